@@ -1,0 +1,68 @@
+"""Reading what users write: TOML presets and `KEY=VALUE` arguments."""
+
+import codecs
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fu_flower.errors import BadInput
+from fu_flower.settings.keys import Flat, flatten
+
+PATH_KEYS = ("data.source",)
+"""Keys whose value may be a path. It is made absolute, since Flower runs elsewhere."""
+
+
+def split_arguments(arguments: Iterable[str]) -> tuple[Path | None, Flat]:
+    """Tell the preset from the `KEY=VALUE` pairs on a command line."""
+    preset, values = None, {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if equals and not (argument.lower().endswith(".toml") and os.path.isfile(argument)):
+            quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+            values[key] = value[1:-1] if quoted else value
+        elif preset is None and (argument.lower().endswith(".toml") or os.path.isfile(argument)):
+            preset = Path(argument)
+        else:
+            raise BadInput(
+                f"Cannot use {argument!r}. Give at most one PRESET.toml, and settings as "
+                "KEY=VALUE with no space round the sign."
+            )
+    return preset, values
+
+
+def gather(preset: str | Path | None, values: Mapping[str, Any] | None) -> Flat:
+    """Return the keys that a user gave: the preset's, with `values` laid over them."""
+    given = _anchor(flatten(values or {}), Path.cwd())
+    if preset is None:
+        return given
+    path = Path(preset).expanduser().absolute()
+    return _anchor(_anchor(_read_preset(path), path.parent), Path.cwd()) | given
+
+
+def _read_preset(path: Path) -> Flat:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise BadInput(f"Cannot read the preset {path}: {error.strerror}. Check the path.") from None
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    try:
+        return flatten(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"The preset {path} is not valid TOML: {error}. Mend that line.") from None
+
+
+def _anchor(flat: Flat, folder: Path) -> Flat:
+    """Make the paths absolute that exist below `folder`. Other values may be names."""
+    anchored = dict(flat)
+    for key in PATH_KEYS:
+        value = flat.get(key)
+        if isinstance(value, str | os.PathLike) and (text := os.fspath(value)):
+            path = folder / os.path.expanduser(text)
+            anchored[key] = os.path.abspath(path) if os.path.exists(path) else text
+    return anchored

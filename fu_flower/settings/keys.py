@@ -1,0 +1,80 @@
+"""The settings as flat `section.key` pairs: the form of arguments and of Flower's run config."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from fu_flower.errors import BadInput, unknown
+from fu_flower.settings.schema import Settings
+from fu_flower.settings.section import Section
+
+Flat = dict[str, Any]
+
+
+def _walk(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for field in section.model_fields.values():
+        if isinstance(field.default, Section):
+            yield from _walk(type(field.default), f"{prefix}{field.alias}.")
+        else:
+            yield f"{prefix}{field.alias}", field
+
+
+@cache
+def fields() -> dict[str, FieldInfo]:
+    """Return every key, with its declaration."""
+    return dict(_walk(Settings))
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
+    """Turn tables into dotted keys. Underscores in a key count as hyphens."""
+    flat: Flat = {}
+    for name, value in nested.items():
+        key = prefix + name.strip().replace("_", "-")
+        flat |= flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+    return flat
+
+
+def as_flat(settings: Settings) -> Flat:
+    """Return the value of every key, as JSON would hold it."""
+    return flatten(settings.model_dump(mode="json"))
+
+
+def validate(values: Mapping[str, Any], base: Settings | None = None) -> Settings:
+    """Lay `values` over `base`, or over the defaults, and check the result."""
+    flat = (as_flat(base) if base else {}) | flatten(values)
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        if key not in fields():
+            raise _unknown_key(key)
+        if value == "" and fields()[key].default is None:
+            value = None
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        settings = Settings.model_validate(nested)
+    except ValidationError as error:
+        raise BadInput(_explain(error, flat)) from None
+    if settings.data.validation + settings.data.test >= 1:
+        raise BadInput("data.validation and data.test leave nothing to train on. Lower one.")
+    return settings
+
+
+def _unknown_key(key: str) -> BadInput:
+    name = key.rpartition(".")[2]
+    namesakes = [known for known in fields() if name in known.split(".")]
+    return unknown("setting", key, namesakes or fields())
+
+
+def _explain(error: ValidationError, flat: Flat) -> str:
+    problems: dict[str, list[str]] = {}
+    for problem in error.errors():
+        path = [str(part) for part in problem["loc"]]
+        key = path[0] if path[0] in flat else ".".join(path[:2])
+        problems.setdefault(key, []).append(problem["msg"].replace("Input", "it", 1))
+    return "\n".join(
+        f"{key}={flat.get(key)!r} is not allowed: {', or '.join(reasons)}."
+        for key, reasons in problems.items()
+    )

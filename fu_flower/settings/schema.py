@@ -1,0 +1,111 @@
+"""Every setting, with its type, default and meaning. All other forms are made from this."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fu_flower.settings.section import Names, Section
+from fu_flower.settings.zerofu import ZeroFUSettings
+
+
+class DataSettings(Section):
+    """Where the images come from, and how simulated clients share them."""
+
+    source: str = Field(default="digits", min_length=1, description="A data set's name, or a path.")
+    partition: Literal["iid", "dirichlet", "pathological"] = Field(
+        default="dirichlet", description="How the samples are dealt to clients."
+    )
+    clients: int = Field(default=10, ge=2, le=100_000, description="The number of clients.")
+    concentration: float = Field(
+        default=0.01, gt=0, description="For `dirichlet`: the lower, the fewer classes a client holds."
+    )
+    classes_per_client: int = Field(default=2, ge=1, description="For `pathological`.")
+    limit: int | None = Field(default=None, ge=1, description="Use a seeded, stratified subset this large.")
+    image_size: int | None = Field(
+        default=None, ge=16, le=1024, description="Pixels a side. Default: the source's, within 16 to 64."
+    )
+    validation: float = Field(default=0.1, ge=0, lt=1, description="Each client's share kept for tuning.")
+    test: float = Field(default=0.25, ge=0, lt=1, description="Each client's share kept for the audit.")
+    seed: int | None = Field(
+        default=None, ge=0, description="Fixes the subset, partition and splits. Default: `seed`."
+    )
+
+
+class ModelSettings(Section):
+    """The network."""
+
+    name: str = Field(default="cnn", description="A backbone's name, or `module:factory`.")
+    conditioned: Literal["auto"] | bool = Field(
+        default="auto", description="Add ZeroFU's condition module. `auto`: if a prepared method needs it."
+    )
+
+
+class TrainSettings(Section):
+    """Federated training, and every retraining."""
+
+    rounds: int = Field(default=20, ge=1, description="Federated rounds.")
+    epochs: int = Field(default=3, ge=1, description="Local epochs a round.")
+    batch_size: int = Field(default=32, ge=1, description="Samples a step.")
+    lr: float = Field(default=0.005, gt=0, le=1e38, description="The learning rate of local SGD.")
+    lr_decay: float = Field(default=1.0, gt=0, le=1, description="Multiplies the rate after each round.")
+    momentum: float = Field(default=0.0, ge=0, lt=1, description="SGD's momentum, reset each round.")
+    fraction: float = Field(default=1.0, gt=0, le=1, description="The share of clients in each round.")
+    quorum: float = Field(
+        default=0.5, gt=0, le=1, description="The share of a round's clients that must deliver an update."
+    )
+    deadline: float = Field(default=3600, gt=0, description="Seconds that nodes have for each answer.")
+    prepare_for: Names = Field(
+        default=(), description="Methods to keep possible, or `all`. Default: `forget.method`."
+    )
+
+
+class ForgetSettings(Section):
+    """The erasure request."""
+
+    client: Names = Field(default=(), description="Who leaves. Default for `fu run`: the first client.")
+    method: str = Field(default="zerofu", description="How; `fu methods` lists the choices.")
+    recovery_rounds: int = Field(
+        default=0, ge=0, description="Rounds of training on the retained clients after the method."
+    )
+
+
+class AuditSettings(Section):
+    """The comparison with retraining."""
+
+    retrainings: int = Field(default=2, ge=0, le=1000, description="Reference retrainings.")
+    margin: float = Field(
+        default=0.05, gt=0, lt=1, description="The gap in accuracy to retraining that a verdict tolerates."
+    )
+
+
+class EngineSettings(Section):
+    """How the work is laid out on the hardware."""
+
+    cores: int | None = Field(default=None, ge=1, description="CPU cores to use. Default: all.")
+    server_threads: int = Field(
+        default=2, ge=1, description="CPU threads for the server's own steps. The count changes rounding."
+    )
+    graphs: bool = Field(default=True, description="On a GPU, capture each step as a CUDA graph.")
+    streams: int = Field(default=32, ge=1, description="On a GPU, the clients that train at once.")
+
+
+class Settings(Section):
+    """All that a run depends on."""
+
+    seed: int = Field(default=0, ge=0, description="All randomness is derived from it.")
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="`auto` prefers a GPU.")
+    runtime: Literal["simulation", "inline"] = Field(
+        default="simulation", description="Flower on Ray, or one process for breakpoints and tests."
+    )
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    forget: ForgetSettings = ForgetSettings()
+    audit: AuditSettings = AuditSettings()
+    engine: EngineSettings = EngineSettings()
+    zerofu: ZeroFUSettings = ZeroFUSettings()
+
+    @property
+    def data_seed(self) -> int:
+        """The seed of the subset, the partition and the splits."""
+        return self.seed if self.data.seed is None else self.data.seed
