@@ -1,0 +1,72 @@
+"""The device, the threads and the random state under which the engine works."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from fu_flower.engine.streams import CudaStream, Stream
+from fu_flower.errors import BadInput
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def choose_device(wanted: str) -> torch.device:
+    """Resolve the setting `device` for this process."""
+    if wanted == "auto":
+        wanted = "cuda" if torch.cuda.is_available() else "cpu"
+    if wanted.startswith("cuda") and not torch.cuda.is_available():
+        raise BadInput(
+            "device=cuda, but PyTorch sees no GPU in this process. Use device=auto; under plain "
+            "`flwr run`, give the clients a GPU with --federation-config federations/gpu.toml."
+        )
+    return torch.device(wanted)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where steps run. `workers` is how many clients train at once, on threads or on streams."""
+
+    device: torch.device = torch.device("cpu")
+    workers: int = 1
+    graphs: bool = True
+
+    @property
+    def has_streams(self) -> bool:
+        """Whether steps are queued on the device, and not run by the calling thread."""
+        return self.device.type == "cuda"
+
+    def stream(self) -> Stream:
+        """Return a new queue of work, with a random state of its own."""
+        return CudaStream(self.device, self.graphs) if self.has_streams else Stream()
+
+    def place(self, module: M) -> M:
+        """Move `module` to the device, in the memory layout that is fastest there."""
+        module.to(self.device)
+        if self.device.type == "cpu":
+            for parameter in module.parameters():
+                if parameter.ndim == 4:
+                    parameter.data = parameter.data.to(memory_format=torch.channels_last)
+        return module
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Fix the threads of each CPU operation, since their number changes rounding."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw the CPU's random numbers from `seed`, and leave the caller's state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

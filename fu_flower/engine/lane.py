@@ -1,0 +1,125 @@
+"""One client's local training: a model, an optimiser and data that stay where they are."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fu_flower.engine.capture import capture
+from fu_flower.engine.hardware import Hardware
+from fu_flower.engine.optimiser import Optimiser, Rule
+from fu_flower.engine.streams import Step
+from fu_flower.engine.weights import Weights
+
+Batch = Mapping[str, Tensor]
+Loss = Callable[[Any, Batch], Tensor]
+"""From a model and a batch to the batch's mean loss."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a client steps through its data, apart from the rate, which may change each round."""
+
+    epochs: int
+    batch_size: int
+    rule: Rule = "sgd"
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    clip: float | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """One client's work in one round.
+
+    `samples` has a row for each sample; pass the same object again and it is not copied again.
+    `constants` are added to every batch as they are.
+    """
+
+    name: str
+    samples: Batch
+    seed: int
+    constants: Batch = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.samples.values())))
+
+
+def batch_sizes(samples: int, batch_size: int, has_batch_norm: bool) -> list[int]:
+    """Cut an epoch into batches. BatchNorm cannot train on one sample, so that joins another."""
+    if has_batch_norm:
+        samples, batch_size = max(samples, 2), max(batch_size, 2)
+    whole, rest = divmod(samples, batch_size)
+    if rest == 1 and has_batch_norm:
+        return [batch_size] * (whole - 1) + [batch_size + 1]
+    return [batch_size] * whole + ([rest] if rest else [])
+
+
+class Lane:
+    """Holds every tensor that a step touches at a fixed address, so its graphs stay valid."""
+
+    def __init__(self, model: nn.Module, loss: Loss, schedule: Schedule, hardware: Hardware):
+        self.model = hardware.place(model).train()
+        self.stream = hardware.stream()
+        self.samples: Batch | None = None
+        self.plan: list[Step] = []
+        self._loss, self._schedule, self._device = loss, schedule, hardware.device
+        self._optimiser = Optimiser(
+            model.parameters(),
+            schedule.rule,
+            lr=0.0,
+            momentum=schedule.momentum,
+            weight_decay=schedule.weight_decay,
+            clip=schedule.clip,
+        )
+        self._cursor = torch.zeros((), dtype=torch.int64, device=self._device)
+        self._loss_sum = torch.zeros((), device=self._device)
+
+    def load(self, task: Task, weights: Weights, lr: float) -> None:
+        """Get ready for `task`; calling each step of `plan` then trains it."""
+        self.model.load_state_dict(weights)
+        if task.samples is not self.samples:
+            self._settle(task)
+        shuffler = torch.Generator().manual_seed(task.seed)
+        length = len(self._order) // self._schedule.epochs
+        epochs = [torch.randperm(length, generator=shuffler) for _ in range(self._schedule.epochs)]
+        self._order.copy_(torch.cat(epochs) % len(task))
+        for name, value in task.constants.items():
+            self._constants[name].copy_(value)
+        for tensor in (self._cursor, self._loss_sum, *self._optimiser.memory()):
+            tensor.zero_()
+        self._optimiser.lr.fill_(lr)
+        self.stream.begin()
+
+    def mean_loss(self) -> float:
+        """Return the loss over the steps since `load`. This waits for the device."""
+        return self._loss_sum.item() / len(self._order)
+
+    def _settle(self, task: Task) -> None:
+        """Move a client's data in, and make one step for each size of batch."""
+        device, epochs = self._device, self._schedule.epochs
+        normed = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in self.model.modules())
+        sizes = batch_sizes(len(task), self._schedule.batch_size, normed)
+        self.samples = None
+        self._resident = {name: rows.to(device) for name, rows in task.samples.items()}
+        self._constants = {name: c.to(device, copy=True) for name, c in task.constants.items()}
+        self._order = torch.zeros(sum(sizes) * epochs, dtype=torch.int64, device=device)
+        self._offsets = torch.arange(max(sizes), device=device)
+        self._cursor.zero_()
+        self.stream.begin()
+        state = (self.model, self._optimiser, self._cursor, self._loss_sum)
+        steps = {n: capture(partial(self._step, n), state, self.stream) for n in set(sizes)}
+        self.stream.join()
+        self.plan = [steps[size] for size in sizes] * epochs
+        self.samples = task.samples
+
+    def _step(self, size: int) -> None:
+        rows = self._order[self._cursor + self._offsets[:size]]
+        batch = {name: values.index_select(0, rows) for name, values in self._resident.items()}
+        loss = self._loss(self.model, batch | self._constants)
+        self._optimiser.descend(loss)
+        self._loss_sum.add_(loss.detach(), alpha=size)
+        self._cursor.add_(size)

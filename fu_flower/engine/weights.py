@@ -1,0 +1,56 @@
+"""Weights as plain tensors, and the sum of updates that does not depend on its order."""
+
+import torch
+from torch import Tensor, nn
+
+Weights = dict[str, Tensor]
+
+_ONE = 2.0**36
+"""The fixed-point unit: steps of 1.5e-11, far below float32's, in sums of up to 1.3e8."""
+_LARGEST_CHANGE = 2.0**26
+
+
+def snapshot(module: nn.Module) -> Weights:
+    """Copy the parameters and buffers of `module`, on its device."""
+    return {
+        name: value.clone(memory_format=torch.contiguous_format)
+        for name, value in module.state_dict().items()
+    }
+
+
+class UpdateSum:
+    """The weighted sum of changes to `start`, in int64 fixed point.
+
+    Integer addition is associative, so the sum is the same however clients are grouped into nodes,
+    and in whatever order they answer. The shares of one sum add up to at most 1.
+    """
+
+    def __init__(self, start: Weights, device: torch.device | str = "cpu") -> None:
+        self._start = dict(sorted(start.items()))
+        self._origin = self._flatten(start).to(device)
+        self.total = torch.zeros_like(self._origin, dtype=torch.int64)
+
+    def add(self, weights: Weights, share: float) -> None:
+        """Add `share` of the change to `weights`. Raise ValueError if they have diverged."""
+        change = self._flatten(weights).to(self._origin.device).sub_(self._origin)
+        if not change.abs().max() < _LARGEST_CHANGE:
+            raise ValueError("its update is not finite, or has diverged (try a lower train.lr)")
+        self.total += change.double().mul_(share * _ONE).round_().long()
+
+    def merge(self, total: Tensor) -> None:
+        """Add the `total` of another sum. Raise ValueError if it is not for this model."""
+        if total.shape != self.total.shape or total.dtype != torch.int64:
+            raise ValueError("its update has the wrong shape for this model")
+        self.total += total.to(self.total.device)
+
+    def apply(self, scale: float = 1.0) -> Weights:
+        """Return `start` plus `scale` times the sum, on the CPU. Counters stay integers."""
+        flat = (self._origin.double() + self.total.double() * (scale / _ONE)).cpu()
+        pieces = flat.split([value.numel() for value in self._start.values()])
+        return {
+            name: (piece if like.is_floating_point() else piece.round()).to(like.dtype).view(like.shape)
+            for (name, like), piece in zip(self._start.items(), pieces, strict=True)
+        }
+
+    def _flatten(self, weights: Weights) -> Tensor:
+        return torch.cat([weights[name].reshape(-1).float() for name in self._start])
