@@ -1,0 +1,47 @@
+"""Small conversions that the encoders and painters share."""
+
+import hashlib
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+
+IMAGENET: Statistics = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+CLIP: Statistics = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+
+
+def to_rgb(pixels: Tensor) -> Tensor:
+    """Turn uint8 (N, H, W, C) into float (N, 3, H, W) from 0 to 1."""
+    return pixels.permute(0, 3, 1, 2).float().div(255).expand(-1, 3, -1, -1)
+
+
+def resize(images: Tensor, size: int) -> Tensor:
+    """Squeeze images (N, C, H, W) from 0 to 1 into squares, with no crop."""
+    if images.shape[2:] == (size, size):
+        return images
+    return F.interpolate(images, (size, size), mode="bicubic", antialias=True).clamp(0, 1)
+
+
+def standardise(images: Tensor, statistics: Statistics) -> Tensor:
+    """Apply the channel means and deviations that a pretrained network was trained with."""
+    mean, deviation = images.new_tensor(statistics)[..., None, None]
+    return (images - mean) / deviation
+
+
+def precision(device: torch.device) -> torch.dtype:
+    """Return the number type of the large networks: half precision on a GPU."""
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def generators(seeds: list[int]) -> list[torch.Generator]:
+    """Give each image its own random numbers, the same in any batch and on any device."""
+    return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+
+def digest(tensor: Tensor) -> str:
+    """Return 16 hex digits that change with the shape, the type or any value of `tensor`."""
+    hasher = hashlib.sha256(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
+    hasher.update(tensor.detach().cpu().contiguous().numpy().data)
+    return hasher.hexdigest()[:16]
