@@ -13,6 +13,9 @@ from fu_flower.settings.keys import Flat, flatten
 PATH_KEYS = ("data.source",)
 """Keys whose value may be a path. It is made absolute, since Flower runs elsewhere."""
 
+SOURCE_NAMES = ("digits", "mnist", "fashion-mnist", "svhn", "cifar10")
+"""These mean a data set even beside a folder of the same name, which is written `./mnist`."""
+
 
 def split_arguments(arguments: Iterable[str]) -> tuple[Path | None, Flat]:
     """Tell the preset from the `KEY=VALUE` pairs on a command line."""
@@ -45,7 +48,9 @@ def _read_preset(path: Path) -> Flat:
     try:
         raw = path.read_bytes()
     except OSError as error:
-        raise BadInput(f"Cannot read the preset {path}: {error.strerror}. Check the path.") from None
+        raise BadInput(
+            f"Cannot read the preset {path}: {error.strerror}. Check the path."
+        ) from None
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
@@ -62,7 +67,8 @@ def _anchor(flat: Flat, folder: Path) -> Flat:
     anchored = dict(flat)
     for key in PATH_KEYS:
         value = flat.get(key)
-        if isinstance(value, str | os.PathLike) and (text := os.fspath(value)):
+        if isinstance(value, str | os.PathLike) and value not in ("", *SOURCE_NAMES):
+            text = os.fspath(value)
             path = folder / os.path.expanduser(text)
             anchored[key] = os.path.abspath(path) if os.path.exists(path) else text
     return anchored

@@ -13,6 +13,9 @@ from fu_flower.settings.section import Section
 
 Flat = dict[str, Any]
 
+_SHAPE_TRAINING = ("seed", "data.", "model.", "train.", "zerofu.l2", "zerofu.embedding-loss")
+_FREE = ("data.source", "train.rounds", "train.quorum", "train.deadline")
+
 
 def _walk(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     for field in section.model_fields.values():
@@ -40,6 +43,15 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
 def as_flat(settings: Settings) -> Flat:
     """Return the value of every key, as JSON would hold it."""
     return flatten(settings.model_dump(mode="json"))
+
+
+def training_values(settings: Settings) -> Flat:
+    """Return the settings that shape each round. They are fixed for a run and its references."""
+    return {
+        key: value
+        for key, value in as_flat(settings).items()
+        if key.startswith(_SHAPE_TRAINING) and key not in _FREE
+    }
 
 
 def validate(values: Mapping[str, Any], base: Settings | None = None) -> Settings:

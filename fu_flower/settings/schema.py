@@ -17,15 +17,26 @@ class DataSettings(Section):
     )
     clients: int = Field(default=10, ge=2, le=100_000, description="The number of clients.")
     concentration: float = Field(
-        default=0.01, gt=0, description="For `dirichlet`: the lower, the fewer classes a client holds."
+        default=0.01,
+        gt=0,
+        description="For `dirichlet`: the lower, the fewer classes a client holds.",
     )
     classes_per_client: int = Field(default=2, ge=1, description="For `pathological`.")
-    limit: int | None = Field(default=None, ge=1, description="Use a seeded, stratified subset this large.")
-    image_size: int | None = Field(
-        default=None, ge=16, le=1024, description="Pixels a side. Default: the source's, within 16 to 64."
+    limit: int | None = Field(
+        default=None, ge=1, description="Use a seeded, stratified subset this large."
     )
-    validation: float = Field(default=0.1, ge=0, lt=1, description="Each client's share kept for tuning.")
-    test: float = Field(default=0.25, ge=0, lt=1, description="Each client's share kept for the audit.")
+    image_size: int | None = Field(
+        default=None,
+        ge=16,
+        le=1024,
+        description="Pixels a side. Default: the source's, within 16 to 64.",
+    )
+    validation: float = Field(
+        default=0.1, ge=0, lt=1, description="Each client's share kept for tuning."
+    )
+    test: float = Field(
+        default=0.25, ge=0, lt=1, description="Each client's share kept for the audit."
+    )
     seed: int | None = Field(
         default=None, ge=0, description="Fixes the subset, partition and splits. Default: `seed`."
     )
@@ -36,7 +47,8 @@ class ModelSettings(Section):
 
     name: str = Field(default="cnn", description="A backbone's name, or `module:factory`.")
     conditioned: Literal["auto"] | bool = Field(
-        default="auto", description="Add ZeroFU's condition module. `auto`: if a prepared method needs it."
+        default="auto",
+        description="Add ZeroFU's condition module. `auto`: if a prepared method needs it.",
     )
 
 
@@ -47,13 +59,24 @@ class TrainSettings(Section):
     epochs: int = Field(default=3, ge=1, description="Local epochs a round.")
     batch_size: int = Field(default=32, ge=1, description="Samples a step.")
     lr: float = Field(default=0.005, gt=0, le=1e38, description="The learning rate of local SGD.")
-    lr_decay: float = Field(default=1.0, gt=0, le=1, description="Multiplies the rate after each round.")
-    momentum: float = Field(default=0.0, ge=0, lt=1, description="SGD's momentum, reset each round.")
-    fraction: float = Field(default=1.0, gt=0, le=1, description="The share of clients in each round.")
-    quorum: float = Field(
-        default=0.5, gt=0, le=1, description="The share of a round's clients that must deliver an update."
+    lr_decay: float = Field(
+        default=1.0, gt=0, le=1, description="Multiplies the rate after each round."
     )
-    deadline: float = Field(default=3600, gt=0, description="Seconds that nodes have for each answer.")
+    momentum: float = Field(
+        default=0.0, ge=0, lt=1, description="SGD's momentum, reset each round."
+    )
+    fraction: float = Field(
+        default=1.0, gt=0, le=1, description="The share of clients in each round."
+    )
+    quorum: float = Field(
+        default=0.5,
+        gt=0,
+        le=1,
+        description="The share of a round's clients that must deliver an update.",
+    )
+    deadline: float = Field(
+        default=3600, gt=0, description="Seconds that nodes have for each answer."
+    )
     prepare_for: Names = Field(
         default=(), description="Methods to keep possible, or `all`. Default: `forget.method`."
     )
@@ -62,7 +85,9 @@ class TrainSettings(Section):
 class ForgetSettings(Section):
     """The erasure request."""
 
-    client: Names = Field(default=(), description="Who leaves. Default for `fu run`: the first client.")
+    client: Names = Field(
+        default=(), description="Who leaves. Default for `fu run`: the first client."
+    )
     method: str = Field(default="zerofu", description="How; `fu methods` lists the choices.")
     recovery_rounds: int = Field(
         default=0, ge=0, description="Rounds of training on the retained clients after the method."
@@ -74,7 +99,10 @@ class AuditSettings(Section):
 
     retrainings: int = Field(default=2, ge=0, le=1000, description="Reference retrainings.")
     margin: float = Field(
-        default=0.05, gt=0, lt=1, description="The gap in accuracy to retraining that a verdict tolerates."
+        default=0.05,
+        gt=0,
+        lt=1,
+        description="The gap in accuracy to retraining that a verdict tolerates.",
     )
 
 
@@ -83,7 +111,9 @@ class EngineSettings(Section):
 
     cores: int | None = Field(default=None, ge=1, description="CPU cores to use. Default: all.")
     server_threads: int = Field(
-        default=2, ge=1, description="CPU threads for the server's own steps. The count changes rounding."
+        default=2,
+        ge=1,
+        description="CPU threads for the server's own steps. The count changes rounding.",
     )
     graphs: bool = Field(default=True, description="On a GPU, capture each step as a CUDA graph.")
     streams: int = Field(default=32, ge=1, description="On a GPU, the clients that train at once.")
@@ -93,7 +123,9 @@ class Settings(Section):
     """All that a run depends on."""
 
     seed: int = Field(default=0, ge=0, description="All randomness is derived from it.")
-    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="`auto` prefers a GPU.")
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        default="auto", description="`auto` prefers a GPU."
+    )
     runtime: Literal["simulation", "inline"] = Field(
         default="simulation", description="Flower on Ray, or one process for breakpoints and tests."
     )

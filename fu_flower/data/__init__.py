@@ -1,0 +1,1 @@
+"""Sources of images, and how they are dealt to simulated clients. Only clients read these."""

@@ -1,0 +1,87 @@
+"""Decoding images of any format, mode and size into one uint8 array."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from fu_flower.data.source import Index, Pixels, Source
+from fu_flower.errors import describe
+from fu_flower.progress import track
+
+SMALLEST, LARGEST = 16, 64
+"""Without `data.image-size`, images keep their own size within these bounds."""
+
+_GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L", "I;16N")
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+
+def open_image(file: Path | bytes) -> Image.Image:
+    """Decode a file, upright, to 8-bit grey or RGB. Transparent parts become white."""
+    with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as stored:
+        image = ImageOps.exif_transpose(stored)
+    mode = "L" if image.mode in _GREY_MODES else "RGB"
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image, dtype=np.float64)
+        peak = values.max()
+        white = 65535 if image.mode != "F" or peak > 255 else 255 if peak > 1 else 1
+        return Image.fromarray((values * 255 / white).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        backdrop = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
+    """Squeeze a decoded image into (size, size, channels)."""
+    image = image.convert("L" if channels == 1 else "RGB")
+    return np.atleast_3d(np.array(image.resize((size, size), Image.Resampling.BILINEAR)))
+
+
+def decode(source: Source, rows: Index, size: int | None) -> tuple[Pixels, Index, list[str]]:
+    """Return the pixels of `rows`, those rows that could be read, and why the others could not."""
+    images = source.images
+    if callable(images):
+        return _decode_files(images, source.name_of, rows, size)
+    _, height, width, channels = images.shape
+    size = size or _bounded(max(height, width))
+    if height == width == size:
+        return images[rows], rows, []
+    arrays = (images[row, :, :, 0] if channels == 1 else images[row] for row in rows)
+    return np.stack([to_pixels(Image.fromarray(a), size, channels) for a in arrays]), rows, []
+
+
+def _decode_files(
+    read: Callable[[int], Image.Image], name_of: Callable[[int], str], rows: Index, size: int | None
+) -> tuple[Pixels, Index, list[str]]:
+    decoded: dict[int, Pixels] = {}
+    skipped = []
+    size = size or _usual_size(read, rows)
+    for row in track("Reading images", rows.tolist()):
+        try:
+            image = read(row)
+            decoded[row] = to_pixels(image, size, len(image.getbands()))
+        except UNREADABLE as error:
+            skipped.append(f"{name_of(row)} ({describe(error)})")
+    kept = np.array(list(decoded), dtype=np.int64)
+    channels = max((image.shape[2] for image in decoded.values()), default=1)
+    pixels = np.empty((len(kept), size, size, channels), dtype=np.uint8)
+    for position, row in enumerate(kept.tolist()):
+        pixels[position] = decoded.pop(row)
+    return pixels, kept, skipped
+
+
+def _usual_size(read: Callable[[int], Image.Image], rows: Index) -> int:
+    sides = []
+    for row in rows[:: max(1, len(rows) // 32)].tolist():
+        try:
+            sides.append(max(read(row).size))
+        except UNREADABLE:
+            continue
+    return _bounded(int(np.median(sides))) if sides else LARGEST
+
+
+def _bounded(side: int) -> int:
+    return min(max(side, SMALLEST), LARGEST)

@@ -1,0 +1,80 @@
+"""The data sets that are known by name, and where they are fetched from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fu_flower.data.source import Column, Source
+from fu_flower.errors import BadInput, describe
+from fu_flower.files import cache_folder, write_bytes
+from fu_flower.progress import log
+
+
+@dataclass(frozen=True)
+class Published:
+    """A data set on the Hugging Face Hub. `installed` is where a system package may keep a copy."""
+
+    repository: str
+    patterns: tuple[str, ...] = ("*.parquet",)
+    classes: tuple[str, ...] = ()
+    installed: str | None = None
+
+
+PUBLISHED = {
+    "mnist": Published("ylecun/mnist"),
+    "fashion-mnist": Published(
+        "zalando-datasets/fashion_mnist",
+        classes=(
+            *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+            *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+        ),
+        installed="/usr/share/datasets/fashion-mnist",
+    ),
+    "svhn": Published("ufldl-stanford/svhn", ("cropped_digits/train-*", "cropped_digits/test-*")),
+    "cifar10": Published(
+        "uoft-cs/cifar10",
+        classes=(
+            *("airplane", "automobile", "bird", "cat", "deer"),
+            *("dog", "frog", "horse", "ship", "truck"),
+        ),
+    ),
+}
+
+
+def digits() -> Source:
+    """The 1,797 handwritten digits of 8 by 8 pixels that scikit-learn ships."""
+    from sklearn.datasets import load_digits
+
+    bunch = load_digits()
+    pixels = (bunch.images * (255 / 16)).round().astype(np.uint8)
+    return Source(Column.of(bunch.target), pixels[..., None])
+
+
+EMBEDDED = {"digits": digits}
+
+
+def fetch(name: str) -> Path:
+    """Return the folder of a published data set. Only its first use reaches the network."""
+    published = PUBLISHED[name]
+    if published.installed and Path(published.installed).is_dir():
+        return Path(published.installed)
+    receipt = cache_folder() / "downloads" / name
+    if receipt.is_file() and (folder := Path(receipt.read_text("utf-8"))).is_dir():
+        return folder
+
+    from huggingface_hub import snapshot_download
+
+    log.info("Downloading %s from the Hugging Face Hub", published.repository)
+    try:
+        path = snapshot_download(
+            published.repository, repo_type="dataset", allow_patterns=list(published.patterns)
+        )
+    except Exception as error:
+        raise BadInput(
+            f"Cannot download {name} ({published.repository}) from the Hugging Face Hub: "
+            f"{describe(error).splitlines()[0]} Check the network, or set data.source to the "
+            "folder of a local copy."
+        ) from error
+    write_bytes(receipt, str(path).encode())
+    return Path(path)

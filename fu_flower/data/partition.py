@@ -1,0 +1,95 @@
+"""Dealing samples to simulated clients. No sample is shared, and no client is empty."""
+
+import numpy as np
+
+from fu_flower.data.sampling import spread
+from fu_flower.data.source import Column, Index
+from fu_flower.errors import BadInput
+from fu_flower.settings.schema import DataSettings
+
+_WANTED_SIZE = 10
+_DRAWS = 100
+
+
+def partition(labels: Column, data: DataSettings, rng: np.random.Generator) -> dict[str, Index]:
+    """Return the rows of each client, by its id."""
+    if len(labels.codes) < data.clients:
+        raise BadInput(
+            f"{len(labels.codes)} samples are too few for {data.clients} clients. "
+            "Lower data.clients, or raise data.limit."
+        )
+    if data.partition == "iid":
+        parts = np.array_split(spread(labels.codes, rng), data.clients)
+    elif data.partition == "dirichlet":
+        parts = dirichlet(labels.codes, data.clients, data.concentration, rng)
+    else:
+        parts = pathological(labels.codes, data.clients, data.classes_per_client, rng)
+    return {str(client): np.sort(rows) for client, rows in enumerate(parts)}
+
+
+def dirichlet(labels: Index, clients: int, alpha: float, rng: np.random.Generator) -> list[Index]:
+    """Share out each class by a Dirichlet draw among the clients that are below the mean size.
+
+    If no draw gives every client ten samples, the smallest take the rest from the largest.
+    """
+    least = max(1, min(_WANTED_SIZE, len(labels) // (2 * clients)))
+    classes = [
+        rng.permutation(np.flatnonzero(labels == c)) for c in rng.permutation(np.unique(labels))
+    ]
+    for _ in range(_DRAWS):
+        counts = _draw_counts([len(rows) for rows in classes], clients, alpha, rng)
+        if counts.sum(axis=0).min() >= least:
+            break
+    sizes = counts.sum(axis=0)
+    while sizes.min() < least:
+        poor, rich = sizes.argmin(), sizes.argmax()
+        label = counts[:, rich].argmax()
+        moved = min(least - sizes[poor], sizes[rich] - least, counts[label, rich])
+        counts[label, [poor, rich]] += moved, -moved
+        sizes[[poor, rich]] += moved, -moved
+    return _deal(classes, counts)
+
+
+def _draw_counts(totals: list[int], clients: int, alpha: float, rng: np.random.Generator) -> Index:
+    counts = np.zeros((len(totals), clients), dtype=np.int64)
+    for label, total in enumerate(totals):
+        # Gamma(a) is Gamma(a + 1) * U ** (1 / a). In logarithms a small `a` does not underflow.
+        logs = np.log(rng.gamma(alpha + 1, size=clients)) + np.log1p(-rng.random(clients)) / alpha
+        logs[counts.sum(axis=0) >= sum(totals) / clients] = -np.inf
+        counts[label] = _apportion(total, np.exp(logs - logs.max()))
+    return counts
+
+
+def pathological(labels: Index, clients: int, each: int, rng: np.random.Generator) -> list[Index]:
+    """Give every client exactly `each` classes, in unequal amounts."""
+    classes = [
+        rng.permutation(np.flatnonzero(labels == c)) for c in rng.permutation(np.unique(labels))
+    ]
+    if not each <= len(classes) <= each * clients:
+        raise BadInput(
+            f"{clients} clients with {each} classes each cannot hold exactly the "
+            f"{len(classes)} classes. Change data.classes-per-client or data.clients."
+        )
+    slots = np.arange(clients * each)
+    counts = np.zeros((len(classes), clients), dtype=np.int64)
+    for label, rows in enumerate(classes):
+        holders = slots[slots % len(classes) == label] // each
+        if len(rows) < len(holders):
+            raise BadInput(
+                f"A class of {len(rows)} samples cannot be shared by {len(holders)} clients. "
+                "Lower data.clients or data.classes-per-client, or raise data.limit."
+            )
+        weights = rng.uniform(0.5, 1.5, len(holders))
+        counts[label, holders] = 1 + _apportion(len(rows) - len(holders), weights)
+    return _deal(classes, counts)
+
+
+def _apportion(total: int, weights: np.typing.NDArray[np.float64]) -> Index:
+    edges = (np.cumsum(weights) / weights.sum() * total).round().astype(np.int64)
+    return np.diff(edges, prepend=0)
+
+
+def _deal(classes: list[Index], counts: Index) -> list[Index]:
+    """Give each client `counts[class, client]` rows of each class."""
+    pieces = [np.split(rows, np.cumsum(n)[:-1]) for rows, n in zip(classes, counts, strict=True)]
+    return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]

@@ -1,0 +1,29 @@
+"""Seeded draws that keep the proportions of classes."""
+
+import numpy as np
+
+from fu_flower.data.source import Index
+
+
+def spread(strata: Index, rng: np.random.Generator) -> Index:
+    """Shuffle the rows so that every stretch of the order holds each stratum in proportion."""
+    position = np.empty(len(strata))
+    for stratum in np.unique(strata):
+        rows = rng.permutation(np.flatnonzero(strata == stratum))
+        position[rows] = (np.arange(len(rows)) + rng.random()) / len(rows)
+    return np.argsort(position, kind="stable")
+
+
+def stratified(strata: Index, count: int, rng: np.random.Generator) -> Index:
+    """Return `count` rows, or all if there are fewer, in their original order."""
+    return np.sort(spread(strata, rng)[:count])
+
+
+def split(
+    labels: Index, validation: float, test: float, rng: np.random.Generator
+) -> tuple[Index, Index, Index]:
+    """Cut one client's rows into train, validation and test. Train is never empty."""
+    order = spread(labels, rng)
+    tests = min(round(len(order) * test), len(order) - 1)
+    held = min(tests + round(len(order) * validation), len(order) - 1)
+    return np.sort(order[held:]), np.sort(order[tests:held]), np.sort(order[:tests])

@@ -1,0 +1,64 @@
+"""What every reader returns, and the decoded form that clients train on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from fu_flower.names import sort_names
+
+Index = NDArray[np.int64]
+Pixels = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A name for each sample, such as its class, held as positions in one list of names."""
+
+    codes: Index
+    names: list[str]
+
+    @classmethod
+    def of(cls, values: ArrayLike, names: Sequence[str] | None = None) -> "Column":
+        """Number `values`, unless they are positions in `names` already."""
+        if names is not None:
+            return cls(np.asarray(values, dtype=np.int64), list(names))
+        distinct, codes = np.unique(values, return_inverse=True)
+        texts = [str(value) for value in distinct]
+        ordered = sort_names(texts)
+        positions = {name: position for position, name in enumerate(ordered)}
+        return cls(np.array([positions[text] for text in texts], dtype=np.int64)[codes], ordered)
+
+    def take(self, rows: Index) -> "Column":
+        """Keep some samples. The list of names stays whole, so every part shares one numbering."""
+        return Column(self.codes[rows], self.names)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Labelled images that are not decoded yet: an array (N, H, W, C), or a way to open each."""
+
+    labels: Column
+    images: Pixels | Callable[[int], Image.Image]
+    domains: Column | None = None
+    name_of: Callable[[int], str] = "image {}".format
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Square uint8 images (N, H, W, C) with their classes and, where known, their domains."""
+
+    pixels: Pixels
+    labels: Column
+    domains: Column | None = None
+    skipped: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def take(self, rows: Index) -> "Dataset":
+        """Copy some samples into memory."""
+        domains = self.domains and self.domains.take(rows)
+        return Dataset(np.asarray(self.pixels[rows]), self.labels.take(rows), domains)
