@@ -23,7 +23,7 @@ class RunFailed(FuError, RuntimeError):
 def unknown(kind: str, name: str, known: Iterable[str], most: int = 16) -> BadInput:
     """Return the error for a name that is not among `known`, with the nearest right one."""
     choices = list(known)
-    nearest = get_close_matches(name.lower(), choices, n=1, cutoff=0.7)
+    nearest = get_close_matches(name.lower(), choices, n=1, cutoff=0.65)
     text = f"There is no {kind} {name!r}."
     if nearest:
         text += f" Did you mean {nearest[0]!r}?"

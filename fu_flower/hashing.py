@@ -10,5 +10,5 @@ def fingerprint(*parts: object) -> str:
 
 
 def derive_seed(*parts: object) -> int:
-    """Return a 63-bit seed for one use, such as (seed, stage, request, replicate, round, client)."""
+    """Return a 63-bit seed for one use, as in (seed, stage, request, replicate, round, client)."""
     return int(fingerprint(*parts), 16) >> 1

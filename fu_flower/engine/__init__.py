@@ -5,6 +5,7 @@ a round of distillation. On a GPU both capture their step as a CUDA graph, so a 
 shapes fixed, and must not read a tensor's value in Python (`.item()`, `if tensor`).
 """
 
+from fu_flower.engine.capture import State
 from fu_flower.engine.hardware import Hardware, choose_device, seeded, threads
 from fu_flower.engine.inference import infer
 from fu_flower.engine.lane import Batch, Loss, Schedule, Task
@@ -19,6 +20,7 @@ __all__ = [
     "Loss",
     "Optimiser",
     "Schedule",
+    "State",
     "Task",
     "Trained",
     "Trainer",

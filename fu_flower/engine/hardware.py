@@ -12,6 +12,7 @@ from fu_flower.engine.streams import CudaStream, Stream
 from fu_flower.errors import BadInput
 
 M = TypeVar("M", bound=nn.Module)
+CPU = torch.device("cpu")
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -30,7 +31,7 @@ def choose_device(wanted: str) -> torch.device:
 class Hardware:
     """Where steps run. `workers` is how many clients train at once, on threads or on streams."""
 
-    device: torch.device = torch.device("cpu")
+    device: torch.device = CPU
     workers: int = 1
     graphs: bool = True
 

@@ -14,5 +14,8 @@ def infer(
 ) -> Tensor:
     """Apply `function` to at least one sample, a batch at a time, and join the rows on the CPU."""
     pieces = zip(*(rows.split(batch_size) for rows in samples.values()), strict=True)
-    batches = ({name: rows.to(device) for name, rows in zip(samples, piece, strict=True)} for piece in pieces)
+    batches = (
+        {name: rows.to(device) for name, rows in zip(samples, piece, strict=True)}
+        for piece in pieces
+    )
     return torch.cat([function(batch) for batch in batches]).cpu()

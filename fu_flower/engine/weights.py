@@ -18,6 +18,19 @@ def snapshot(module: nn.Module) -> Weights:
     }
 
 
+def group(models: list[Weights]) -> Weights:
+    """Put several models' tensors side by side, for one file or one message."""
+    return {f"{n}/{name}": value for n, model in enumerate(models) for name, value in model.items()}
+
+
+def ungroup(tensors: Weights, owners: list[str]) -> dict[str, Weights]:
+    """Undo `group`, and hand the models to `owners` in order."""
+    return {
+        owner: {k.removeprefix(f"{n}/"): v for k, v in tensors.items() if k.startswith(f"{n}/")}
+        for n, owner in enumerate(owners)
+    }
+
+
 class UpdateSum:
     """The weighted sum of changes to `start`, in int64 fixed point.
 
@@ -30,12 +43,13 @@ class UpdateSum:
         self._origin = self._flatten(start).to(device)
         self.total = torch.zeros_like(self._origin, dtype=torch.int64)
 
-    def add(self, weights: Weights, share: float) -> None:
-        """Add `share` of the change to `weights`. Raise ValueError if they have diverged."""
+    def add(self, weights: Weights, share: float) -> bool:
+        """Add `share` of the change to `weights`, and return True, unless it has diverged."""
         change = self._flatten(weights).to(self._origin.device).sub_(self._origin)
         if not change.abs().max() < _LARGEST_CHANGE:
-            raise ValueError("its update is not finite, or has diverged (try a lower train.lr)")
+            return False
         self.total += change.double().mul_(share * _ONE).round_().long()
+        return True
 
     def merge(self, total: Tensor) -> None:
         """Add the `total` of another sum. Raise ValueError if it is not for this model."""
@@ -48,7 +62,9 @@ class UpdateSum:
         flat = (self._origin.double() + self.total.double() * (scale / _ONE)).cpu()
         pieces = flat.split([value.numel() for value in self._start.values()])
         return {
-            name: (piece if like.is_floating_point() else piece.round()).to(like.dtype).view(like.shape)
+            name: (piece if like.is_floating_point() else piece.round())
+            .to(like.dtype)
+            .view(like.shape)
             for (name, like), piece in zip(self._start.items(), pieces, strict=True)
         }
 

@@ -12,7 +12,7 @@ Factory = Callable[..., nn.Module]
 
 
 def cnn(channels: int, size: int) -> nn.Module:
-    """ZeroFU's network. Pooling before the ReLU gives the same values from a quarter of the work."""
+    """ZeroFU's network. Pooling before the ReLU gives the same values with less work."""
     side = ((size - 4) // 2 - 4) // 2
     return nn.Sequential(
         nn.Conv2d(channels, 32, 5),

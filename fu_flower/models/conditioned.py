@@ -1,6 +1,6 @@
 """ZeroFU's personalised network (Eq. 3 to 11), round any backbone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -68,6 +68,14 @@ class Conditioned(Classifier):
     def classify(self, features: Features) -> Tensor:
         """Eq. 11."""
         return self.head(torch.cat(features, dim=1))
+
+    def under_each(self, images: Tensor, shares: Tensor) -> Iterator[Tensor]:
+        """Yield the logits of all `images` under each row of `shares`, from one backbone pass."""
+        personal, general = self.modulations(shares)
+        extracted = self.backbone(images)
+        for row in range(len(shares)):
+            modulation = personal.rows(slice(row, row + 1))
+            yield self.classify(Features(modulation(extracted), general(extracted)))
 
     def forward(self, images: Tensor, shares: Tensor | None = None) -> Tensor:
         """Return the logits under `shares`, or where every class is as likely as any other."""

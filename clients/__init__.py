@@ -1,0 +1,1 @@
+"""What a site does with each message. Import as `fu_flower.clients`."""

@@ -1,0 +1,38 @@
+"""Telling the server who is here."""
+
+from collections import Counter
+
+from fu_flower.clients.node import Node
+from fu_flower.data.simulated import Holding
+from fu_flower.protocol import Describe, Profile, Profiles, Question, Roster
+
+
+def roster(node: Node, question: Question) -> Roster:
+    """Say which clients this node hosts."""
+    return Roster(
+        clients=question.clients or list(node.holdings),
+        simulated_nodes=node.config["num-partitions"],
+        has_gpu=node.hardware.device.type == "cuda",
+    )
+
+
+def describe(node: Node, question: Describe) -> Profiles:
+    """Say what each client holds."""
+    return Profiles(
+        profiles={c: profile(node.holding(c), question.with_labels) for c in question.clients}
+    )
+
+
+def profile(holding: Holding, with_labels: bool) -> Profile:
+    """Sum up a client's training split."""
+    labels = holding.dataset.labels
+    codes = labels.codes[holding.rows["train"]]
+    _, size, _, channels = holding.dataset.pixels.shape
+    return Profile(
+        examples=len(codes),
+        digest=holding.digest(),
+        classes=labels.names,
+        channels=channels,
+        image_size=size,
+        labels=Counter(labels.names[code] for code in codes) if with_labels else None,
+    )

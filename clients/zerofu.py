@@ -1,0 +1,59 @@
+"""ZeroFU: a client's side of Algorithm 1, and the student that the paper distils on each client."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fu_flower.clients.fedavg import train_locally
+from fu_flower.clients.node import Node
+from fu_flower.distillation import distil
+from fu_flower.engine import Batch
+from fu_flower.engine.weights import group
+from fu_flower.hashing import derive_seed
+from fu_flower.models import Conditioned, to_input
+from fu_flower.protocol import Answer, Distil, Train, Update
+
+
+@dataclass(frozen=True)
+class PersonalisedLoss:
+    """Eq. 14: cross-entropy, the class-embedding loss, and an L2 term with one λ for both parts."""
+
+    embedding_loss: bool
+    l2: float
+
+    def __call__(self, network: Conditioned, batch: Batch) -> Tensor:
+        features = network.features(to_input(batch["image"]), batch["shares"])
+        loss = F.cross_entropy(network.classify(features), batch["label"])
+        if self.embedding_loss:
+            cosines = F.normalize(features.general) @ F.normalize(network.embeddings).T
+            loss = loss + F.cross_entropy(cosines, batch["label"])
+        if self.l2:
+            penalised = (network.embeddings, *network.condition.parameters())
+            loss = loss + self.l2 * sum(weight.square().sum() for weight in penalised)
+        return loss
+
+
+def train(node: Node, question: Train) -> Update:
+    """Train each client under its own label distribution."""
+    settings, classes = question.settings.zerofu, question.architecture.classes
+    loss = PersonalisedLoss(settings.embedding_loss, settings.l2)
+    return train_locally(node, question, loss, lambda c: {"shares": node.label_shares(c, classes)})
+
+
+def own_student(node: Node, question: Distil) -> Answer:
+    """Run Algorithm 2 for each client alone. No data is opened."""
+    students = [
+        distil(
+            question.architecture,
+            question.tensors,
+            torch.tensor([question.labels[client]]),
+            torch.tensor(question.leaver_labels),
+            question.settings.zerofu,
+            node.hardware,
+            derive_seed(question.seed, client),
+        )
+        for client in question.clients
+    ]
+    return Answer(tensors=group(students))

@@ -1,0 +1,37 @@
+"""Data-free distillation: ZeroFU's Algorithm 2, for the server and for clients alike."""
+
+from torch import Tensor
+
+from fu_flower.architecture import Architecture
+from fu_flower.distillation.guided import Guided
+from fu_flower.distillation.literal import Literal
+from fu_flower.distillation.pair import Pair
+from fu_flower.engine import Hardware, Weights, repeat, seeded, snapshot
+from fu_flower.hashing import derive_seed
+from fu_flower.settings.zerofu import ZeroFUSettings
+
+
+def distil(
+    architecture: Architecture,
+    weights: Weights,
+    retained: Tensor,
+    leavers: Tensor,
+    settings: ZeroFUSettings,
+    hardware: Hardware,
+    seed: int,
+) -> Weights:
+    """Return a student of `weights` for the clients whose label counts are in `retained`."""
+    pair = Pair(
+        architecture, weights, retained, leavers, settings, hardware, derive_seed(seed, "student")
+    )
+    with seeded(derive_seed(seed, "generator")):
+        recipe = (Guided if settings.recipe == "guided" else Literal)(pair, settings)
+    repeat(
+        recipe.round,
+        settings.rounds,
+        state=recipe.state,
+        hardware=hardware,
+        seed=seed,
+        label="ZeroFU",
+    )
+    return {name: value.cpu() for name, value in snapshot(pair.student).items()}

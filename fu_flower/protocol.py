@@ -1,0 +1,213 @@
+"""The messages between the server and the nodes: their names, payloads and what they disclose.
+
+A payload travels as one JSON text and one array, which holds all its tensors as safetensors.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, Self, TypeVar
+
+import safetensors.torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
+
+from fu_flower.architecture import Architecture
+from fu_flower.errors import RunFailed
+from fu_flower.settings import Settings
+
+VERSION = 1
+
+
+class Payload(BaseModel):
+    """The content of a message."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    tensors: dict[str, Tensor] = Field(default={}, exclude=True)
+
+    def pack(self) -> RecordDict:
+        """Return the form that Flower sends."""
+        content = RecordDict(
+            {"fu": ConfigRecord({"version": VERSION, "json": self.model_dump_json()})}
+        )
+        if self.tensors:
+            data = safetensors.torch.save(
+                {k: v.contiguous().cpu() for k, v in self.tensors.items()}
+            )
+            flat = Array(dtype="uint8", shape=(len(data),), stype="safetensors", data=data)
+            content["tensors"] = ArrayRecord({"flat": flat})
+        return content
+
+    @classmethod
+    def unpack(cls, content: RecordDict) -> Self:
+        """Read and check what `pack` made."""
+        header = content.config_records["fu"]
+        if header["version"] != VERSION:
+            raise RunFailed(
+                f"A message has protocol version {header['version']!r}, and this side speaks "
+                f"{VERSION}. Install the same release of fu-flower on both sides."
+            )
+        payload = cls.model_validate_json(str(header["json"]))
+        if "tensors" in content:
+            payload.tensors = safetensors.torch.load(content.array_records["tensors"]["flat"].data)
+        return payload
+
+
+class Question(Payload):
+    """What the server asks of a node, for the `clients` that it hosts."""
+
+    settings: Settings
+    clients: list[str] = []
+
+
+class Answer(Payload):
+    """A node's reply. `failures` says why a client has no part in it."""
+
+    failures: dict[str, str] = {}
+    bad_input: bool = False
+    warnings: list[str] = []
+
+
+class Roster(Answer):
+    """The clients that a node hosts. Each of a simulation's `simulated_nodes` hosts them all."""
+
+    clients: list[str] = []
+    simulated_nodes: int = 0
+    has_gpu: bool = False
+
+
+class Describe(Question):
+    """Asks for each client's profile."""
+
+    with_labels: bool
+
+
+class Profile(BaseModel):
+    """What the server learns of a client's training data."""
+
+    examples: int = Field(ge=1)
+    digest: str
+    classes: list[str]
+    channels: int
+    image_size: int
+    labels: dict[str, int] | None = None
+
+
+class Profiles(Answer):
+    """Each client's profile."""
+
+    profiles: dict[str, Profile] = {}
+
+
+class ModelQuestion(Question):
+    """A question about the network whose weights are in `tensors`."""
+
+    architecture: Architecture
+    classes: list[str]
+
+
+class Train(ModelQuestion):
+    """One round of local training. A client's seed is derived from `seed` and its id."""
+
+    seed: int
+    lr: float
+    epochs: int
+    shares: dict[str, float]
+
+
+class Tally(BaseModel):
+    """How many of `total` samples were classified correctly."""
+
+    correct: int = 0
+    total: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(correct=self.correct + other.correct, total=self.total + other.total)
+
+    @property
+    def rate(self) -> float | None:
+        """The accuracy, or None without samples."""
+        return self.correct / self.total if self.total else None
+
+
+class Update(Answer):
+    """The weighted `sum` of the clients' changes, their losses, and how the received model did."""
+
+    losses: dict[str, float] = {}
+    validation: dict[str, Tally] = {}
+
+
+class Score(ModelQuestion):
+    """Asks for accuracy under the client's own condition, and under each of `conditions`."""
+
+    split: Literal["validation", "test"]
+    conditions: list[list[float]] = []
+
+
+class Scorecard(BaseModel):
+    """One client's counts for one model."""
+
+    own: Tally
+    conditions: list[Tally] = []
+
+
+class Scores(Answer):
+    """Each client's scorecard."""
+
+    cards: dict[str, Scorecard] = {}
+
+
+class Distil(ModelQuestion):
+    """Asks each client for a ZeroFU student of its own, given the label counts."""
+
+    seed: int
+    labels: dict[str, list[int]]
+    leaver_labels: list[list[int]]
+
+
+Q = TypeVar("Q", bound=Question)
+A = TypeVar("A", bound=Answer)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[Q, A]):
+    """A type of message: Flower's name for it, its two payloads, and what it gives away."""
+
+    name: str
+    question: type[Q]
+    answer: type[A]
+    discloses: str
+
+
+_UPDATE = (
+    "To the server: the sum of the node's updates, and each client's loss and validation accuracy."
+)
+
+ROSTER = Kind(
+    "query.roster",
+    Question,
+    Roster,
+    "To the server: the node's client ids, and whether it has a GPU.",
+)
+DESCRIBE = Kind(
+    "query.describe",
+    Describe,
+    Profiles,
+    "To the server: class names, image shape, and the size and a hash of the training split; "
+    "for a conditioned model also the label counts.",
+)
+TRAIN_FEDAVG = Kind("train.fedavg", Train, Update, _UPDATE)
+TRAIN_ZEROFU = Kind("train.zerofu", Train, Update, _UPDATE)
+SCORE = Kind(
+    "evaluate.score",
+    Score,
+    Scores,
+    "To the server: counts of correct answers. To the leaver, for a conditioned model: the "
+    "retained clients' label distributions, without their ids.",
+)
+DISTIL = Kind(
+    "train.zerofu_student",
+    Distil,
+    Answer,
+    "To a retained client: the leaver's label counts. To the server: a student made without data.",
+)

@@ -1,0 +1,52 @@
+"""Finding model files and reading their cards, which needs no torch."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from fu_flower.errors import BadInput
+from fu_flower.progress import log
+from fu_flower.store.records import ModelCard
+
+_KEPT = 2
+
+
+def read_card(path: Path) -> ModelCard:
+    """Return the card of a model file that is whole."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return ModelCard.model_validate_json((file.metadata() or {})["fu"])
+    except (OSError, KeyError, SafetensorError, ValidationError) as error:
+        raise BadInput(f"{path} is missing or cut short. Restore it from a backup.") from error
+
+
+class Checkpoints:
+    """The last two rounds of one training. The older stands in if the newer is damaged."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, server_round: int) -> Path:
+        """Return where the model after `server_round` goes."""
+        return self.folder / f"round-{server_round:06d}.safetensors"
+
+    def latest(self) -> Path | None:
+        """Return the newest checkpoint that is whole."""
+        for path in reversed(self._all()):
+            try:
+                read_card(path)
+            except BadInput:
+                if path.exists():
+                    log.warning("%s is cut short, so the round before it is used.", path)
+            else:
+                return path
+        return None
+
+    def prune(self) -> None:
+        """Remove older rounds, and what a killed writer left."""
+        for path in (*self._all()[:-_KEPT], *self.folder.glob(".*.partial")):
+            path.unlink()
+
+    def _all(self) -> list[Path]:
+        return sorted(self.folder.glob("round-*.safetensors"))

@@ -1,0 +1,26 @@
+"""One writer at a time in a run folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fu_flower.errors import BadInput
+
+LOCK_FILE = ".lock"
+
+
+@contextmanager
+def locked(run: Path) -> Iterator[None]:
+    """Hold the run for writing. The system lets go of it when the process ends, however it ends."""
+    run.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(run / LOCK_FILE, timeout=1)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BadInput(f"Another command is working on {run}. Wait for it to end.") from None
+    try:
+        yield
+    finally:
+        lock.release()

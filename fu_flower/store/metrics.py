@@ -1,0 +1,44 @@
+"""`metrics.jsonl`: one line for each round of each training in the run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fu_flower.files import write_bytes
+
+Line = dict[str, Any]
+
+
+class Metrics:
+    """The lines of the training whose checkpoints are in `folder`, a path within the run."""
+
+    def __init__(self, run: Path, folder: Path) -> None:
+        self._path = run / "metrics.jsonl"
+        self._folder = folder.relative_to(run).as_posix()
+
+    def append(self, line: Line) -> None:
+        """Add a round. It is written before its checkpoint, so no kept round lacks its line."""
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line | {"folder": self._folder}, allow_nan=False) + "\n")
+
+    def read(self) -> list[Line]:
+        """Return this training's rounds, in order."""
+        return [line for line in read_all(self._path) if line["folder"] == self._folder]
+
+    def rewind(self, last_round: int) -> None:
+        """Drop the lines of rounds that will be repeated, and a line that a kill cut short."""
+        if self._path.exists():
+            lines = read_all(self._path)
+            kept = [x for x in lines if x["folder"] != self._folder or x["round"] <= last_round]
+            write_all(self._path, kept)
+
+
+def read_all(path: Path) -> list[Line]:
+    """Return every whole line of a metrics file."""
+    texts = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [json.loads(text) for text in texts if text.strip()]
+
+
+def write_all(path: Path, lines: list[Line]) -> None:
+    """Replace a metrics file atomically."""
+    write_bytes(path, "".join(json.dumps(line) + "\n" for line in lines).encode())

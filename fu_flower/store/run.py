@@ -1,0 +1,159 @@
+"""A run folder: its settings, clients and requests, and where its models lie."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from fu_flower.errors import BadInput
+from fu_flower.files import write_json
+from fu_flower.settings import Settings, validate
+from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.records import FORMAT, Client, Request, RunRecord
+
+if TYPE_CHECKING:
+    from fu_flower.store.model import Model
+
+LabelCounts = dict[str, list[int]]
+
+
+class Run:
+    """A run folder as it was when it was opened."""
+
+    def __init__(self, path: Path, record: RunRecord) -> None:
+        self.path = path
+        self.record = record
+
+    def __repr__(self) -> str:
+        return f"Run.open({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def open(cls, path: "str | Path | Run") -> "Run":
+        """Open the run at `path`."""
+        run = cls.find(path)
+        if run is None:
+            raise BadInput(
+                f"{Path(path)} is not a run folder: it has no run.json. "
+                "Check the path, or make a run with `fu train --out`."
+            )
+        return run
+
+    @classmethod
+    def find(cls, path: "str | Path | Run") -> "Run | None":
+        """Open the run at `path`, if there is one."""
+        folder = Path(path).expanduser().absolute()
+        if not (folder / "run.json").is_file():
+            return None
+        content = read_json(folder / "run.json")
+        try:
+            return cls(folder, RunRecord.model_validate(content))
+        except ValidationError as error:
+            raise BadInput(
+                f"{folder / 'run.json'} is damaged. Restore it from a backup."
+            ) from error
+
+    def save(self) -> None:
+        """Write `record`. Only the holder of the run's lock may."""
+        write_json(self.path / "run.json", self.record.model_dump(mode="json"))
+
+    @property
+    def settings(self) -> Settings:
+        """The settings of the latest training command."""
+        return validate(self.record.settings)
+
+    @property
+    def members(self) -> dict[str, Client]:
+        """The clients that have not asked to leave."""
+        return {client.id: client for client in self.record.clients if client.state == "member"}
+
+    @property
+    def pending(self) -> Request | None:
+        """The request that was received and is not applied yet."""
+        return next((r for r in self.record.requests if r.state == "received"), None)
+
+    @property
+    def rounds(self) -> int:
+        """The rounds of training behind the current model."""
+        path = self.model_path()
+        return read_card(path).rounds if path else 0
+
+    def training_folder(self, before: Request | None = None) -> Path:
+        """Return where training saves now, or where it saved before a request."""
+        applied = self._applied_folder(before)
+        return (applied / "continued") if applied else self.path / "checkpoints"
+
+    def model_path(self, before: Request | None = None) -> Path | None:
+        """Return the file of the current model, or of the model before a request."""
+        applied = self._applied_folder(before)
+        trained = Checkpoints(self.training_folder(before)).latest()
+        return trained or (applied and applied / "model.safetensors")
+
+    def model(self, before: Request | None = None) -> "Model":
+        """Load the current model, or the model before a request."""
+        from fu_flower.store.model import Model
+
+        path = self.model_path(before)
+        if path is None:
+            raise BadInput(f"{self.path} has no model yet. Train it with `fu train --out`.")
+        return Model.load(path)
+
+    def label_counts(self) -> LabelCounts:
+        """Return each client's count of each class. Only a conditioned run records them."""
+        if not self.record.architecture.conditioned:
+            return {}
+        counts: LabelCounts = read_json(self.path / "labels.json")["counts"]
+        return counts
+
+    def save_label_counts(self, counts: LabelCounts) -> None:
+        """Replace the label counts."""
+        content = {"format": FORMAT, "derives_from": list(counts), "counts": counts}
+        write_json(self.path / "labels.json", content)
+
+    def status(self) -> dict[str, Any]:
+        """Return what `fu status --json` prints."""
+        path = self.model_path()
+        card = read_card(path) if path else None
+        return {
+            "format": FORMAT,
+            "rounds": card.rounds if card else 0,
+            "planned_rounds": self.settings.train.rounds,
+            "model_hash": card and card.hash,
+            "ancestry": card.ancestry if card else [],
+            "architecture": self.record.architecture.model_dump(mode="json"),
+            "classes": self.record.classes,
+            "clients": [client.model_dump(exclude={"digest"}) for client in self.record.clients],
+            "requests": [
+                request.model_dump(mode="json") | {"verdict": self.verdict(request)}
+                for request in self.record.requests
+            ],
+        }
+
+    def verdict(self, request: Request) -> str | None:
+        """Return the audit's verdict on the request's present result, if it has one."""
+        if (
+            request.folder is None
+            or not (path := self.path / request.folder / "audit.json").exists()
+        ):
+            return None
+        return next(row["verdict"] for row in read_json(path)["rows"] if row["role"] == "unlearned")
+
+    def _applied_folder(self, before: Request | None) -> Path | None:
+        earlier = [r for r in self.record.requests if before is None or int(r.id) < int(before.id)]
+        folders = [request.folder for request in earlier if request.folder]
+        return self.path / folders[-1] if folders else None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON file of the run folder, in a format that this release knows."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        newer = content["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"{path} is missing or damaged. Restore it from a backup.") from error
+    if newer:
+        raise BadInput(f"{path} was written by a newer release. Upgrade fu-flower to open it.")
+    return content

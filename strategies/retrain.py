@@ -1,0 +1,16 @@
+"""Retraining: the exact answer, and the reference for every other."""
+
+from flwr.serverapp import Grid
+
+from fu_flower.store.model import Model
+from fu_flower.strategies.method import Method, Need
+
+
+class Retrain(Method):
+    """Train again from fresh weights, without the leaver."""
+
+    name = "retrain"
+    needs = frozenset({Need.RETAINED_DATA})
+
+    def forget(self, grid: Grid, original: Model) -> Model:
+        return self.train(grid, self.fresh(original.architecture), until=original.rounds)

@@ -1,0 +1,82 @@
+"""ZeroFU (IJCAI 2025): the server's side. Algorithm 2 itself is `fu_flower.distillation`."""
+
+import time
+
+import torch
+from flwr.serverapp import Grid
+
+from fu_flower import protocol
+from fu_flower.distillation import distil
+from fu_flower.engine import Hardware, Weights, choose_device, threads
+from fu_flower.engine.weights import ungroup
+from fu_flower.errors import BadInput
+from fu_flower.nodes import exchange
+from fu_flower.progress import log
+from fu_flower.settings import Settings
+from fu_flower.store.model import Model
+from fu_flower.strategies.method import Method, Need
+
+
+class ZeroFU(Method):
+    """Distil the model into a fresh student on generated images, without any client's data."""
+
+    name = "zerofu"
+    needs = frozenset({Need.CONDITIONED_MODEL})
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        if settings.zerofu.student == "per-client" and settings.forget.recovery_rounds:
+            raise BadInput(
+                "Recovery rounds need one model. Use zerofu.student=shared, or "
+                "forget.recovery-rounds=0."
+            )
+
+    def forget(self, grid: Grid, original: Model) -> Model:
+        began = time.perf_counter()
+        counts = self.setup.run.label_counts()
+        retained = {client: counts[client] for client in self.setup.members}
+        leavers = [counts[client] for client in self.setup.leavers]
+        if self.settings.zerofu.student == "shared":
+            student = original.but(weights=self._shared_student(original, retained, leavers))
+        else:
+            students = self._own_students(grid, original, retained, leavers)
+            student = original.but(weights={}, students=students)
+        return student.but(seconds=time.perf_counter() - began)
+
+    def _shared_student(
+        self, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
+    ) -> Weights:
+        hardware = Hardware(choose_device(self.settings.device), graphs=self.settings.engine.graphs)
+        with threads(self.settings.engine.server_threads):
+            return distil(
+                original.architecture,
+                original.weights,
+                torch.tensor(list(retained.values())),
+                torch.tensor(leavers),
+                self.settings.zerofu,
+                hardware,
+                self.seed(),
+            )
+
+    def _own_students(
+        self, grid: Grid, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
+    ) -> dict[str, Weights]:
+        def question(clients: list[str]) -> protocol.Distil:
+            return protocol.Distil(
+                settings=self.settings,
+                architecture=original.architecture,
+                classes=self.setup.run.record.classes,
+                tensors=original.weights,
+                seed=self.seed(),
+                labels={client: retained[client] for client in clients},
+                leaver_labels=leavers,
+            )
+
+        log.info("Each of the %d retained clients distils its own student", len(retained))
+        nodes = self.setup.nodes
+        messages = nodes.address(grid, protocol.DISTIL, question, dict.fromkeys(retained, 1))
+        replies = exchange(grid, messages, self.settings.train.deadline)
+        students: dict[str, Weights] = {}
+        for clients, answer in nodes.read(protocol.DISTIL, replies).whole():
+            students |= ungroup(answer.tensors, clients)
+        return {client: students[client] for client in retained}
