@@ -2,11 +2,42 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from fu_flower.errors import BadInput, RunFailed
+
+if TYPE_CHECKING:
+    from fu_flower.api import Run, audit, export, forget, methods, predict, run, status, train
+    from fu_flower.strategies import FedAvg, Method, Retrain, ZeroFU
 
 __version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "FedAvg",
+    "Method",
+    "Retrain",
+    "Run",
+    "RunFailed",
+    "ZeroFU",
+    "audit",
+    "export",
+    "forget",
+    "methods",
+    "predict",
+    "run",
+    "status",
+    "train",
+]
 
 # In a checkout, `strategies` and `clients` are links to the top-level folders. Flower's app bundle
 # drops links, so there the two packages are found one level up.
 if not Path(__file__).with_name("strategies").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
+
+
+def __getattr__(name: str) -> Any:
+    """Import a public name when it is first used, since the strategies bring in torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    api = import_module("fu_flower.api")
+    return getattr(api if hasattr(api, name) else import_module("fu_flower.strategies"), name)

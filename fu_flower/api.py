@@ -1,0 +1,121 @@
+"""The commands, as Python functions. `fu` is a thin layer over these.
+
+`settings` maps keys such as "train.rounds" to values, and `preset` names a TOML file of them.
+Bad input raises `BadInput` before any work; a run that fails raises `RunFailed`.
+"""
+
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from fu_flower import catalog
+from fu_flower.display import showing_progress
+from fu_flower.errors import BadInput
+from fu_flower.settings import Flat, gather
+from fu_flower.store.run import Run, read_json
+from fu_flower.workflow.job import MAIN_JOB, Step
+from fu_flower.workflow.plan import default_folder, plan
+from fu_flower.workflow.requests import obstacle
+
+Location = str | Path | Run
+Values = Mapping[str, Any] | None
+
+
+def run(
+    out: Location | None = None,
+    settings: Values = None,
+    *,
+    preset: str | Path | None = None,
+    progress: bool = True,
+) -> Run:
+    """Do the main job: train, forget `forget.client`, and audit."""
+    return _do(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
+
+
+def train(
+    out: Location,
+    settings: Values = None,
+    *,
+    preset: str | Path | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train a federation into `out`. On an existing run, resume or go on to more rounds."""
+    return _do(("train",), out, gather(preset, settings), progress)
+
+
+def forget(
+    run: Location,
+    clients: str | int | Iterable[str | int],
+    method: str | None = None,
+    settings: Values = None,
+    *,
+    ticket: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Remove `clients` from the run's model. `method` defaults to the run's `forget.method`."""
+    ids = [str(clients)] if isinstance(clients, str | int) else [str(client) for client in clients]
+    if not ids:
+        raise BadInput("Name at least one client to forget.")
+    given = gather(None, settings) | {"forget.client": ids}
+    given |= {} if method is None else {"forget.method": method}
+    return _do(("forget",), run, given, progress, ticket)
+
+
+def audit(run: Location, settings: Values = None, *, progress: bool = True) -> dict[str, Any]:
+    """Compare the latest request's result with retraining, and return `audit.json`."""
+    return read_json(_do(("audit",), run, gather(None, settings), progress).path / "audit.json")
+
+
+def status(run: Location) -> dict[str, Any]:
+    """Return the run's rounds, classes, clients and requests."""
+    return Run.open(run).status()
+
+
+def export(run: Location, to: str | Path, client: str | int | None = None) -> Path:
+    """Write the current model, as `client` would use it, into the folder `to`."""
+    opened = Run.open(run)
+    from fu_flower import serving
+
+    return serving.export(opened, Path(to).expanduser(), None if client is None else str(client))
+
+
+def predict(
+    run: Location, images: str | Path | Iterable[str | Path], client: str | int | None = None
+) -> list[dict[str, Any]]:
+    """Classify image files with the current model, as `client` would use it."""
+    opened = Run.open(run)
+    from fu_flower import serving
+
+    paths = [Path(images)] if isinstance(images, str | Path) else [Path(image) for image in images]
+    return serving.predict(opened, paths, None if client is None else str(client))
+
+
+def methods(run: Location | None = None) -> list[dict[str, Any]]:
+    """List the methods and their needs. Given a run, also say which are possible there."""
+    settings = None if run is None else Run.open(run).settings
+    listing = []
+    for name in catalog.METHODS:
+        method = catalog.find(name)
+        summary = (method.__doc__ or "").splitlines()[0]
+        entry: dict[str, Any] = {
+            "name": name,
+            "needs": sorted(map(str, method.needs)),
+            "summary": summary,
+        }
+        if settings:
+            reason = obstacle(name, settings)
+            entry |= {"possible": reason is None, "reason": reason}
+        listing.append(entry)
+    return listing
+
+
+def _do(
+    steps: tuple[Step, ...], out: Location, given: Flat, progress: bool, ticket: str | None = None
+) -> Run:
+    with showing_progress() if progress else nullcontext():
+        job = plan(steps, out, given, ticket)
+        from fu_flower.workflow.launch import launch  # Late, so that bad input is refused at once.
+
+        launch(job)
+    return Run.open(job.out)

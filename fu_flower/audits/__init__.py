@@ -1,0 +1,1 @@
+"""Measuring models through the clients, and judging them against retraining."""

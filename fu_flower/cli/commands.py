@@ -1,0 +1,160 @@
+"""The arguments of each command. The work is in `fu_flower.api`."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+
+import fu_flower
+from fu_flower import api, tables
+from fu_flower.display import showing_progress
+from fu_flower.errors import BadInput
+from fu_flower.settings import Flat, split_arguments
+from fu_flower.store.run import Run, read_json
+
+app = typer.Typer(
+    help=fu_flower.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
+PresetAndPairs = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PRESET.toml] [KEY=VALUE]...", help="Settings, such as train.rounds=5."
+    ),
+]
+Pairs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings for this command only."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+AsClient = Annotated[
+    str | None, typer.Option("--client", metavar="ID", help="Use the model as this client would.")
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fu-flower {fu_flower.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    arguments: PresetAndPairs = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/<date-time>.")
+    ] = None,
+) -> None:
+    """Train, forget a client, and audit: the main job."""
+    preset, values = split_arguments(arguments or [])
+    done = api.run(out, values, preset=preset)
+    _show(read_json(done.path / "audit.json"), tables.audit)
+    print(f"The run is in {done.path}")
+
+
+@app.command()
+def train(
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
+    arguments: PresetAndPairs = None,
+) -> None:
+    """Train a federation, resume it, or go on to more rounds."""
+    preset, values = split_arguments(arguments or [])
+    done = api.train(out, values, preset=preset)
+    _show(done, tables.training)
+
+
+@app.command()
+def forget(
+    folder: RunFolder,
+    client: Annotated[list[str], typer.Option(metavar="ID", help="Who leaves. May be repeated.")],
+    arguments: Pairs = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the run's forget.method.")
+    ] = None,
+    ticket: Annotated[str | None, typer.Option(help="Your reference for the request.")] = None,
+) -> None:
+    """Carry out an erasure request."""
+    done = api.forget(folder, client, method, _pairs(arguments), ticket=ticket)
+    _show(done.status()["requests"], tables.requests)
+
+
+@app.command()
+def audit(folder: RunFolder, arguments: Pairs = None, as_json: AsJson = False) -> None:
+    """Compare the latest request's result with retraining."""
+    _show(api.audit(folder, _pairs(arguments)), tables.audit, as_json)
+
+
+@app.command()
+def status(folder: RunFolder, as_json: AsJson = False) -> None:
+    """Show a run's rounds, clients and requests."""
+    _show(Run.open(folder).status(), tables.status, as_json)
+
+
+@app.command()
+def export(
+    folder: RunFolder,
+    to: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    client: AsClient = None,
+) -> None:
+    """Write the model with its classes and preprocessing."""
+    with showing_progress():
+        path = api.export(folder, to, client)
+    print(f"Wrote {path} and {path.with_suffix('.json').name}")
+
+
+@app.command()
+def predict(
+    folder: RunFolder,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
+    client: AsClient = None,
+    as_json: AsJson = False,
+) -> None:
+    """Classify images with the current model."""
+    with showing_progress():
+        predictions = api.predict(folder, images, client)
+    _show(predictions, tables.predictions, as_json)
+
+
+@app.command()
+def methods(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[RUN]", help="Also say which are possible in this run."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the unlearning methods and what they need."""
+    _show(api.methods(folder), tables.methods, as_json)
+
+
+def _pairs(arguments: list[str] | None) -> Flat:
+    preset, values = split_arguments(arguments or [])
+    if preset:
+        raise BadInput(
+            f"This command takes no preset ({preset}): the run has its settings. Use KEY=VALUE."
+        )
+    return values
+
+
+def _show(result: Any, draw: Callable[[Any], RenderableType], as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    else:
+        tables.console().print(draw(result))

@@ -1,0 +1,70 @@
+"""Flower's ClientApp: hands each message to its handler in `fu_flower.clients`."""
+
+import logging
+import traceback
+from collections.abc import Callable
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fu_flower import protocol
+from fu_flower.clients import fedavg, roster, score, zerofu
+from fu_flower.clients.node import Node
+from fu_flower.engine import threads
+from fu_flower.errors import BadInput, FuError, describe
+from fu_flower.progress import Event, listening
+from fu_flower.protocol import A, Kind, Q
+from fu_flower.settings import Settings
+
+app = ClientApp()
+
+# A Ray actor serves any node's messages. All simulated nodes are alike, so they share one `Node`.
+_nodes: dict[tuple[int, Settings], Node] = {}
+
+
+def _node(context: Context, settings: Settings) -> Node:
+    key = (context.run_id, settings)
+    if key not in _nodes:
+        release()
+        _nodes[key] = Node(context.node_config, settings)
+    return _nodes[key]
+
+
+def release() -> None:
+    """Let go of the data, models and graphs that this process keeps between messages."""
+    _nodes.clear()
+
+
+def _answer(kind: Kind[Q, A], handler: Callable[[Node, Q], A], node: Node, question: Q) -> A:
+    """Run a handler. Its warnings and errors go to the server, which alone has the user's ear."""
+    events: list[Event] = []
+    try:
+        with listening(events.append), threads(1):
+            answer = handler(node, question)
+    except Exception as error:
+        if not isinstance(error, FuError):
+            logging.getLogger("flwr").error(traceback.format_exc())
+        failures = dict.fromkeys(question.clients or [""], describe(error))
+        answer = kind.answer(failures=failures, bad_input=isinstance(error, BadInput))
+    answer.warnings = [event.text for event in events if event.level >= logging.WARNING]
+    return answer
+
+
+def serve(kind: Kind[Q, A], handler: Callable[[Node, Q], A]) -> None:
+    """Answer the messages of `kind` with `handler`."""
+
+    def reply(message: Message, context: Context) -> Message:
+        question = kind.question.unpack(message.content)
+        answer = _answer(kind, handler, _node(context, question.settings), question)
+        return Message(answer.pack(), reply_to=message)
+
+    category, action = kind.name.split(".")
+    getattr(app, category)(action)(reply)
+
+
+serve(protocol.ROSTER, roster.roster)
+serve(protocol.DESCRIBE, roster.describe)
+serve(protocol.SCORE, score.score)
+serve(protocol.TRAIN_FEDAVG, fedavg.train)
+serve(protocol.TRAIN_ZEROFU, zerofu.train)
+serve(protocol.DISTIL, zerofu.own_student)

@@ -1,0 +1,50 @@
+"""The environment for Flower's processes, with every call to the outside switched off."""
+
+import os
+import site
+import sysconfig
+from pathlib import Path
+
+from fu_flower.files import cache_folder
+
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, on Linux too.
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_RAY_MARKER = "ray_bootstrap_config.yaml"
+
+
+def flower_environment(scratch: Path) -> dict[str, str]:
+    """Return the variables for a private Flower whose own files go below `scratch`."""
+    variables = os.environ | QUIET | _home_for_ray(scratch / "home")
+    variables["FLWR_HOME"] = str(scratch / "flwr")
+    variables["FU_CACHE"] = str(cache_folder())
+    variables["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    for name in ("NO_PROXY", "no_proxy"):
+        variables[name] = ",".join(filter(None, [os.environ.get(name), "127.0.0.1", "localhost"]))
+    return variables
+
+
+def _home_for_ray(stand_in: Path) -> dict[str, str]:
+    """Ray probes cloud metadata addresses unless the home folder has a certain file.
+
+    No variable turns that off. So that the user's home is not written to, Flower gets a folder of
+    links to its entries, with the file added.
+    """
+    home = Path.home()
+    if (home / _RAY_MARKER).exists():
+        return {}
+    stand_in.mkdir()
+    (stand_in / _RAY_MARKER).write_text("{}\n")
+    for entry in home.iterdir() if os.access(home, os.R_OK) else ():
+        if entry.name != _RAY_MARKER:
+            (stand_in / entry.name).symlink_to(entry)
+    return {
+        "HOME": str(stand_in),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(home / ".cache"),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }

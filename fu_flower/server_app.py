@@ -1,0 +1,49 @@
+"""Flower's ServerApp: does the job that `fu` sent, or under plain `flwr run` the main job."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fu_flower import tables
+from fu_flower.progress import Event, listening
+from fu_flower.runtime.events import reporting
+from fu_flower.settings import gather
+from fu_flower.store.run import read_json
+from fu_flower.workflow.execute import execute
+from fu_flower.workflow.job import MAIN_JOB, Job
+from fu_flower.workflow.plan import default_folder, plan
+
+app = ServerApp()
+_flower_log = logging.getLogger("flwr")
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    """Run one job. An error is raised on, so that Flower marks the run as failed."""
+    config = context.run_config
+    with listening(_to_flower_log):
+        if "job" in config:
+            with reporting(Path(str(config["events"]))):
+                execute(Job.model_validate_json(str(config["job"])), grid)
+        else:
+            job = _main_job(config)
+            execute(job, grid)
+            table = tables.as_text(tables.audit(read_json(job.out / "audit.json")))
+            _flower_log.info("\n%sThe run is in %s", table, job.out)
+
+
+def _main_job(config: Mapping[str, Any]) -> Job:
+    given = {key: value for key, value in config.items() if value != ""}
+    preset, out = given.pop("preset", None), given.pop("out", None)
+    return plan(MAIN_JOB, out or default_folder(), gather(preset, given))
+
+
+def _to_flower_log(event: Event) -> None:
+    if event.total is None:
+        _flower_log.log(event.level, "%s", event.text)
+    elif event.total <= 100 or event.done % 50 == 0:
+        _flower_log.info("%s: %d of %d", event.text, event.done, event.total)

@@ -1,0 +1,103 @@
+"""Using a run's current model: exporting it, and classifying image files with it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from fu_flower.data.images import UNREADABLE, open_image, to_pixels
+from fu_flower.engine import Hardware, choose_device, infer
+from fu_flower.errors import BadInput, describe, unknown
+from fu_flower.files import write_bytes, write_json
+from fu_flower.models import restore
+from fu_flower.progress import log
+from fu_flower.store.model import Model
+from fu_flower.store.records import FORMAT
+from fu_flower.store.run import Run
+
+
+def export(run: Run, to: Path, client: str | None) -> Path:
+    """Write `model.safetensors`, and `model.json` with its class names and preprocessing."""
+    model, shares = _as_used_by(run, client)
+    architecture = model.architecture
+    description = {
+        "format": FORMAT,
+        "architecture": architecture.model_dump(mode="json"),
+        "classes": run.record.classes,
+        "preprocessing": {
+            "mode": "L" if architecture.channels == 1 else "RGB",
+            "size": [architecture.image_size] * 2,
+            "resample": "bilinear",
+            "mean": [0.5] * architecture.channels,
+            "std": [0.5] * architecture.channels,
+        },
+        "client": client,
+        "shares": shares,
+        "model_hash": model.hash,
+        "ancestry": sorted(model.ancestry),
+    }
+    if to.resolve().is_relative_to(run.path.resolve() / "requests"):
+        raise BadInput(f"{to} holds the run's own models. Choose another folder for --to.")
+    try:
+        write_bytes(to / "model.safetensors", safetensors.torch.save(model.weights))
+        write_json(to / "model.json", description)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error
+    return to / "model.safetensors"
+
+
+def predict(run: Run, images: Sequence[Path], client: str | None) -> list[dict[str, Any]]:
+    """Return the likeliest class of each image."""
+    model, shares = _as_used_by(run, client)
+    size, channels = model.architecture.image_size, model.architecture.channels
+    pixels = []
+    for image in images:
+        try:
+            pixels.append(to_pixels(open_image(image), size, channels))
+        except UNREADABLE as error:
+            raise BadInput(
+                f"Cannot read the image {image} ({describe(error)}). Check the file."
+            ) from error
+    if not pixels:
+        return []
+    device = choose_device("cpu" if run.settings.device == "cpu" else "auto")
+    network = Hardware(device).place(restore(model.architecture, model.weights))
+    condition = {} if shares is None else {"shares": torch.tensor(shares, device=device)}
+    samples = {"image": torch.from_numpy(np.stack(pixels))}
+    logits = infer(lambda batch: network.logits({**batch, **condition}), samples, device)
+    probabilities, labels = logits.softmax(dim=1).max(dim=1)
+    return [
+        {"image": str(image), "label": run.record.classes[label], "probability": probability}
+        for image, label, probability in zip(
+            images, labels.tolist(), probabilities.tolist(), strict=True
+        )
+    ]
+
+
+def _as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]:
+    """Return the one network that `client` uses, and its condition if it takes one."""
+    if client is not None and client not in run.members:
+        if client in {known.id for known in run.record.clients}:
+            raise BadInput(
+                f"Client {client} has withdrawn. Choose a member, or leave out --client."
+            )
+        raise unknown("client", client, run.members)
+    model = run.model()
+    model = model.but(weights=model.weights_for(client), students={})
+    if pending := run.pending:
+        log.warning(
+            "Request %s is not applied yet, so this model still holds client %s.",
+            pending.id,
+            ", ".join(pending.leavers),
+        )
+    if not model.architecture.conditioned:
+        return model, None
+    if client is None:
+        log.info(
+            "This model is personalised. Without --client, all classes count as equally likely."
+        )
+    counts = [1] * model.architecture.classes if client is None else run.label_counts()[client]
+    return model, [count / sum(counts) for count in counts]

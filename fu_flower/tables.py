@@ -1,0 +1,145 @@
+"""Results as short tables. Names are users' text, so none is read as markup."""
+
+import io
+from typing import IO, Any
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from fu_flower.store.metrics import Metrics
+from fu_flower.store.run import Run
+
+Json = dict[str, Any]
+
+_COLOURS = {
+    "forgotten": "green",
+    "not-forgotten": "red",
+    "damaged": "red",
+    "inconclusive": "yellow",
+}
+_RATES = {
+    "retained_acc": "Retained",
+    "forgotten_acc": "Leaver",
+    "forgotten_acc_as_retained": "Leaver as\nretained",
+}
+_MOST_CLIENTS = 30
+
+
+def console(file: IO[str] | None = None) -> Console:
+    """Return a console that prints text as it is, and wraps no table when it is piped."""
+    plain = Console(file=file, markup=False, highlight=False, emoji=False)
+    if not plain.is_terminal:
+        plain.width = 120
+    return plain
+
+
+def as_text(table: RenderableType) -> str:
+    """Draw a table for a log."""
+    text = io.StringIO()
+    console(text).print(table)
+    return text.getvalue()
+
+
+def audit(content: Json) -> RenderableType:
+    """One line for each model, and the reason for the verdict."""
+    rows = content["rows"]
+    rates = [name for name in _RATES if any(row["metrics"][name] is not None for row in rows)]
+    table = _table("Model", *(_right(_RATES[name]) for name in rates), _right("Seconds"), "Verdict")
+    for row in rows:
+        figures = [_percent(row["metrics"][name]) for name in rates]
+        table.add_row(
+            row["id"], *figures, f"{row['metrics']['seconds']:.0f}", _verdict(row["verdict"])
+        )
+    title = f"Request {content['request']}, client {', '.join(content['leavers'])}: test accuracy"
+    reasons = [f"{r['id']}: {r['reasons']['verdict']}" for r in rows if r["role"] == "unlearned"]
+    return Group(title, table, *reasons)
+
+
+def training(run: Run) -> RenderableType:
+    """Where training stands."""
+    lines = Metrics(run.path, run.training_folder()).read()
+    last = lines[-1] if lines else {}
+    table = _table(*map(_right, ("Rounds", "Clients", "Loss", "Validation accuracy")), "Run")
+    loss = f"{last['loss']:.3f}" if last else "-"
+    table.add_row(
+        str(run.rounds), str(len(run.members)), loss, _percent(last.get("val_acc")), str(run.path)
+    )
+    return table
+
+
+def status(content: Json) -> RenderableType:
+    """The model, the clients and the requests."""
+    architecture = content["architecture"]
+    kind = ("conditioned " if architecture["conditioned"] else "") + architecture["backbone"]
+    clients = _table("Client", _right("Examples"), "State")
+    for client in content["clients"][:_MOST_CLIENTS]:
+        clients.add_row(client["id"], str(client["examples"]), client["state"])
+    if (more := len(content["clients"]) - _MOST_CLIENTS) > 0:
+        clients.caption = f"and {more} more: see --json"
+    return Group(
+        f"Model: {kind}, {content['rounds']} of {content['planned_rounds']} rounds, "
+        f"hash {_short(content['model_hash'])}",
+        f"Classes: {', '.join(content['classes'])}",
+        clients,
+        requests(content["requests"]) if content["requests"] else "No requests.",
+    )
+
+
+def requests(content: list[Json]) -> RenderableType:
+    """Each request: who, when and how, and what became of it."""
+    tables = []
+    for request in content:
+        table = _table(f"Request {request['id']}", request["state"])
+        table.add_row("Clients", ", ".join(target["client"] for target in request["targets"]))
+        table.add_row("Received", request["received"])
+        if request["ticket"]:
+            table.add_row("Ticket", request["ticket"])
+        table.add_row("Method", request["method"])
+        if request["hash_after"]:
+            table.add_row(
+                "Model", f"{_short(request['hash_before'])} -> {_short(request['hash_after'])}"
+            )
+            table.add_row("Verdict", _verdict(request["verdict"] or "none yet: see `fu audit`"))
+        tables.append(table)
+    return Group(*tables)
+
+
+def predictions(content: list[Json]) -> RenderableType:
+    """Each image with its class."""
+    table = _table("Image", "Label", _right("Probability"))
+    for row in content:
+        table.add_row(row["image"], row["label"], _percent(row["probability"]))
+    return table
+
+
+def methods(content: list[Json]) -> RenderableType:
+    """Each method with its needs, and for a run whether it is possible."""
+    for_run = "possible" in content[0]
+    table = _table("Method", "Needs", "Possible here" if for_run else "What it does")
+    for row in content:
+        last = ("yes" if row["possible"] else f"no: {row['reason']}") if for_run else row["summary"]
+        table.add_row(row["name"], ", ".join(row["needs"]), last)
+    return table
+
+
+def _table(*headers: str | Column) -> Table:
+    columns = (Column(h, overflow="fold") if isinstance(h, str) else h for h in headers)
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def _right(header: str) -> Column:
+    return Column(header, justify="right")
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def _short(model_hash: str | None) -> str:
+    return model_hash[:12] if model_hash else "-"
+
+
+def _verdict(verdict: str) -> Text:
+    return Text(verdict, style=_COLOURS.get(verdict, ""))

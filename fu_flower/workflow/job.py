@@ -1,0 +1,20 @@
+"""A command's work, as it is handed to the ServerApp."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fu_flower.settings import Settings
+
+Step = Literal["train", "forget", "audit"]
+MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
+
+
+class Job(BaseModel):
+    """Steps to take on the run at `out`. The request is in `settings.forget`."""
+
+    out: Path
+    steps: tuple[Step, ...]
+    settings: Settings
+    ticket: str | None = None

@@ -1,0 +1,46 @@
+"""Checking a simulation's data before Flower starts, so that bad input costs no time."""
+
+from fu_flower import catalog
+from fu_flower.clients.roster import profile
+from fu_flower.data.simulated import simulate
+from fu_flower.engine import choose_device
+from fu_flower.errors import BadInput
+from fu_flower.store.lock import locked
+from fu_flower.store.run import Run
+from fu_flower.workflow.enrol import first_record
+from fu_flower.workflow.job import Job
+from fu_flower.workflow.plan import started
+from fu_flower.workflow.requests import leavers_of
+
+
+def preflight(job: Job) -> int:
+    """Raise BadInput for what the simulated clients would refuse, or return their number."""
+    choose_device(job.settings.device)
+    run = started(job.out)
+    if run is None:
+        holdings = simulate(job.settings)
+        first_record(job, {client: profile(held, False) for client, held in holdings.items()})
+        return len(holdings)
+    with locked(job.out):
+        leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
+    if job.steps != ("forget",) or (leavers and _method_reads_data(job)):
+        _check_same_data(run, job, leavers)
+    return len(run.record.clients)
+
+
+def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:
+    holdings = simulate(job.settings)
+    for client in run.record.clients:
+        digest = holdings[client.id].digest() if client.id in holdings else None
+        stays = client.state == "member" and client.id not in leavers
+        scored = "audit" in job.steps and digest is not None
+        if (stays or scored) and digest != client.digest:
+            raise BadInput(
+                f"Client {client.id}'s data in {job.settings.data.source} is not what this run was "
+                "trained on. Point data.source at that data, or start a new run with --out."
+            )
+
+
+def _method_reads_data(job: Job) -> bool:
+    needs = catalog.find(job.settings.forget.method).needs
+    return bool(job.settings.forget.recovery_rounds or needs & {"retained-data", "leaver-online"})

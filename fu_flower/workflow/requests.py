@@ -1,0 +1,93 @@
+"""The rules for requests: who may leave, by which method, and what a repeated request means."""
+
+from collections.abc import Collection
+
+from fu_flower import catalog
+from fu_flower.errors import BadInput, unknown
+from fu_flower.settings import Settings
+from fu_flower.store.checkpoints import read_card
+from fu_flower.store.records import Request
+from fu_flower.store.run import Run
+
+
+def choose_leavers(
+    settings: Settings, clients: Collection[str], members: Collection[str]
+) -> list[str]:
+    """Return the clients that `forget.client` names, in the run's order."""
+    wanted = settings.forget.client or (next(iter(clients)),)
+    for client in wanted:
+        if client not in clients:
+            raise unknown("client", client, clients)
+    if set(members) <= set(wanted):
+        raise BadInput(
+            "That would forget the last client, and leave nothing to keep. "
+            "Name fewer clients, or delete the run folder."
+        )
+    return [client for client in clients if client in wanted]
+
+
+def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]:
+    """Return who leaves, and the request to take up again if they have asked before.
+
+    No leavers means that there is nothing to do.
+    """
+    named = choose_leavers(settings, [client.id for client in run.record.clients], run.members)
+    if new := [client for client in named if client in run.members]:
+        if pending := run.pending:
+            raise BadInput(
+                f"Request {pending.id} is not applied yet. First repeat it, by any method: "
+                f"fu forget RUN --client {' --client '.join(pending.leavers)}"
+            )
+        _check_one_model(run)
+        return new, None
+    request = next(r for r in reversed(run.record.requests) if set(r.leavers) & set(named))
+    method = catalog.find(settings.forget.method)
+    same = (request.method, request.settings) == (method.name, method.own_settings(settings))
+    if same and request.state != "received":
+        return [], request
+    if request is not run.record.requests[-1]:
+        raise BadInput(
+            f"Request {request.id} removed client {', '.join(request.leavers)} with "
+            f"{request.method}, and a later request builds on it. Only the latest can be redone."
+        )
+    return request.leavers, request
+
+
+def obstacle(name: str, settings: Settings) -> str | None:
+    """Say why a run with `settings` did not prepare for a method, if it did not."""
+    if "conditioned-model" in catalog.find(name).needs and not settings.model.conditioned:
+        return f"it needs a conditioned model, which train.prepare-for={name} would have trained"
+    return None
+
+
+def check_method(settings: Settings, run: Run | None) -> None:
+    """Refuse a method whose needs the model does not meet."""
+    name = settings.forget.method
+    if reason := obstacle(name, settings):
+        listing = f"; `fu methods {run.path}` lists them" if run else ""
+        raise BadInput(f"{name} cannot run here: {reason}. Choose another method{listing}.")
+    catalog.find(name).check(settings)
+
+
+def check_trainable(run: Run, settings: Settings) -> None:
+    """Refuse more rounds for a model that is not one network."""
+    if settings.train.rounds > run.rounds:
+        _check_one_model(run)
+
+
+def audited(run: Run) -> Request:
+    """Return the request that an audit is about: the latest."""
+    if not run.record.requests:
+        raise BadInput("There is no request to audit. Make one with `fu forget RUN --client ID`.")
+    if pending := run.pending:
+        raise BadInput(f"Request {pending.id} is not applied yet. Repeat its `fu forget` first.")
+    return run.record.requests[-1]
+
+
+def _check_one_model(run: Run) -> None:
+    path = run.model_path()
+    if path and read_card(path).students:
+        raise BadInput(
+            "The current model is one student for each client, so nothing can go on from it. "
+            "Repeat the latest request with zerofu.student=shared, or with another method."
+        )
