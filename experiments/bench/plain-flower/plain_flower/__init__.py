@@ -1,0 +1,1 @@
+"""The benchmark's baseline. It uses nothing of fu-flower."""

@@ -1,0 +1,57 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from support.runs import FAST
+
+import fu_flower
+from fu_flower.cli import main
+from fu_flower.runtime.environment import QUIET
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FU_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+        for name, value in QUIET.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory, private_environment):
+    return fu_flower.train(tmp_path_factory.mktemp("trained"), FAST, progress=False).path
+
+
+@pytest.fixture
+def trained(trained_once, tmp_path):
+    """A conditioned run of four clients and two rounds, free to be changed."""
+    return Path(shutil.copytree(trained_once, tmp_path / "run"))
+
+
+@pytest.fixture
+def fu(capsys):
+    """Run the command in this process, and return its status, output and error output."""
+
+    def command(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("FU_TEST_DATA"):
+        pytest.skip("FU_TEST_DATA does not name a folder of real data sets")
+    return Path(os.environ["FU_TEST_DATA"])

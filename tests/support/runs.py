@@ -1,0 +1,50 @@
+"""Small settings, and ways to look at what a run left."""
+
+import hashlib
+import sysconfig
+import time
+from pathlib import Path
+
+from fu_flower import Run
+from fu_flower.store.metrics import read_all
+
+ROOT = Path(__file__).parents[2]
+FU = str(Path(sysconfig.get_path("scripts"), "fu"))
+FAST = {
+    "runtime": "inline",
+    "device": "cpu",
+    "data.limit": 240,
+    "data.clients": 4,
+    "data.concentration": 0.1,
+    "train.rounds": 2,
+    "train.epochs": 1,
+    "zerofu.rounds": 2,
+    "zerofu.steps": 2,
+    "zerofu.batch-size": 8,
+    "audit.retrainings": 1,
+    "engine.server-threads": 1,
+}
+
+
+def pairs(values):
+    return [f"{key}={value}" for key, value in values.items()]
+
+
+def model_hash(run):
+    return Run.open(run).status()["model_hash"]
+
+
+def rounds_of(run, stage):
+    return [line for line in read_all(Path(run) / "metrics.jsonl") if line["stage"] == stage]
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.05)

@@ -1,0 +1,158 @@
+"""The product through real Flower and Ray."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+from support.files import some_digits, write_idx
+from support.processes import Command
+from support.runs import FAST, ROOT, model_hash, pairs, rounds_of, wait_for
+
+import fu_flower
+from fu_flower.runtime.environment import QUIET, flower_environment
+from fu_flower.runtime.simulation import federation_config, new_scratch
+from fu_flower.runtime.supervisor import free_port, is_listening
+from fu_flower.settings import validate
+
+SIMULATED = FAST | {"runtime": "simulation"}
+
+
+def hashes(run):
+    return [row["model_hash"] for row in json.loads(Path(run, "audit.json").read_text())["rows"]]
+
+
+def test_the_main_job_gives_the_weights_of_inline_and_leaves_no_process(tmp_path):
+    values = {"train.fraction": 0.75, "zerofu.student": "per-client"}
+    status, out, err = Command(
+        "run", *pairs(SIMULATED | values), "--out", tmp_path / "ray"
+    ).finish()
+    assert (status, "reference-1" in out, "SuperLink" in out + err) == (0, True, False), err
+    assert "SuperLink" in (tmp_path / "ray" / "logs" / "flower.log").read_text()
+    assert hashes(tmp_path / "ray") == hashes(fu_flower.run(tmp_path / "inline", FAST | values))
+
+
+def test_zerofu_needs_neither_the_data_nor_its_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
+    data = write_idx(tmp_path / "data", *some_digits())
+    run = fu_flower.train(tmp_path / "run", FAST | {"data.source": data})
+    shutil.rmtree(data)
+    shutil.rmtree(tmp_path / "cache")
+    status, out, err = Command("forget", run.path, "--client", 1, "runtime=simulation").finish()
+    assert (status, "applied" in out) == (0, True), err
+
+
+@pytest.mark.parametrize(
+    ("backbone", "message"),
+    [
+        ("Raises", "clients 0, 1, 2, 3: ValueError: not in training mode"),
+        pytest.param("Dies", "The simulated node of client", marks=pytest.mark.slow),
+    ],
+)
+def test_a_failed_run_exits_1(tmp_path, backbone, message):
+    model = f"model.name=support.backbones:{backbone}"
+    status, _, err = Command("train", *pairs(SIMULATED), model, "--out", tmp_path).finish()
+    assert (status, message in err) == (1, True), err
+    assert fu_flower.status(tmp_path)["rounds"] == 0
+
+
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
+)
+def test_an_interrupted_command_leaves_no_process_and_resumes(tmp_path, how):
+    out = tmp_path / "broken"
+    command = Command("train", *pairs(SIMULATED), "train.rounds=10000", "--out", out)
+    wait_for(lambda: len(rounds_of(out, "train")) >= 3)
+    assert len(command.family()) > 4
+    command.process.send_signal(how)
+    assert command.finish()[0] == (130 if how == signal.SIGINT else -how)
+    more = FAST | {"train.rounds": fu_flower.status(out)["rounds"] + 2}
+    assert model_hash(fu_flower.train(out, more)) == model_hash(
+        fu_flower.train(tmp_path / "whole", more)
+    )
+
+
+def test_plain_flwr_run_does_the_main_job(tmp_path):
+    scratch, port = new_scratch(), free_port()
+    env = flower_environment(scratch) | {"RAY_TMPDIR": str(scratch)}
+    (scratch / "flwr").mkdir()
+    connection = f'[superlink.own]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
+    (scratch / "flwr" / "config.toml").write_text('[superlink]\ndefault = "own"\n' + connection)
+    (preset := tmp_path / "fast.toml").write_text(
+        "".join(f"{k} = {v!r}\n" for k, v in SIMULATED.items())
+    )
+    # A clone may have any name, and Flower demands a plain one.
+    (app := tmp_path / "fu-flower").mkdir()
+    shutil.copy(ROOT / "pyproject.toml", app)
+    for package in ("fu_flower", "strategies", "clients"):
+        shutil.copytree(ROOT / package, app / package, symlinks=True)
+    link = subprocess.Popen(
+        ["flower-superlink", "--insecure", "--simulation", f"--port={port}"], env=env
+    )
+    try:
+        wait_for(lambda: is_listening(port))
+        config = f'preset="{preset}" out="{tmp_path / "plain"}" forget.client=2'
+        ended = subprocess.run(
+            ["flwr", "run", ".", "--stream", "-c", config],
+            cwd=app,
+            env=env,
+            capture_output=True,
+            text=True,
+        )
+    finally:
+        link.terminate()
+        link.wait()
+        shutil.rmtree(scratch, ignore_errors=True)
+    assert "reference-1" in ended.stdout, ended.stdout + ended.stderr
+    assert hashes(tmp_path / "plain") == hashes(
+        fu_flower.run(tmp_path / "inline", FAST | {"forget.client": 2})
+    )
+
+
+def test_calls_to_the_outside_are_off_and_the_users_home_is_not_written_to(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    (home / "photos").mkdir()
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("FLWR_TELEMETRY_ENABLED", "1")
+    env = flower_environment(scratch)
+    assert QUIET.items() <= env.items()
+    assert sorted(os.listdir(env["HOME"])) == ["photos", "ray_bootstrap_config.yaml"]
+    assert os.listdir(home) == ["photos"]
+
+
+def test_each_gpu_gets_one_node(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    layout = dict(
+        pair.split("=") for pair in federation_config(validate({"engine.cores": 16}), 10).split()
+    )
+    assert (layout["num-supernodes"], layout["client-resources-num-gpus"]) == ("4", "1.0")
+    assert tomllib.loads((ROOT / "federations" / "gpu.toml").read_text()).keys() <= layout.keys()
+
+
+@pytest.mark.slow
+def test_the_default_run_closes_most_of_a_real_gap(tmp_path):
+    assert Command("run", "--out", tmp_path).finish()[0] == 0
+    original, *references, zerofu = json.loads((tmp_path / "audit.json").read_text())["rows"]
+    retrained = sum(row["metrics"]["forgotten_acc"] for row in references) / len(references)
+    before, after = (abs(row["metrics"]["forgotten_acc"] - retrained) for row in (original, zerofu))
+    assert after < 0.2 * before
+    assert (original["verdict"], zerofu["verdict"]) == ("not-forgotten", "forgotten")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_the_main_job_on_a_gpu(tmp_path):
+    values = SIMULATED | {
+        "device": "cuda",
+        "data.clients": 50,
+        "data.limit": 1500,
+        "train.rounds": 20,
+    }
+    status, _, err = Command("run", *pairs(values), "--out", tmp_path).finish()
+    assert (status, "Warning" in err) == (0, False), err
