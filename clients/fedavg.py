@@ -3,25 +3,18 @@
 import math
 from collections.abc import Callable
 
-import torch.nn.functional as F
-from torch import Tensor
-
+from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import received, tally
+from fu_flower.clients.score import hits, received, tally
 from fu_flower.engine import Batch, Loss, Schedule, Task, Trainer, UpdateSum
 from fu_flower.errors import describe
 from fu_flower.hashing import derive_seed
-from fu_flower.models import Classifier, build
+from fu_flower.models import build, cross_entropy
 from fu_flower.protocol import Train, Update
 
 
-def cross_entropy(network: Classifier, batch: Batch) -> Tensor:
-    """The loss of plain federated averaging."""
-    return F.cross_entropy(network.logits(batch), batch["label"])
-
-
 def train(node: Node, question: Train) -> Update:
-    """Train each client on cross-entropy."""
+    """Train each client on cross-entropy. With an encoder, that is FedSycle's Eq. 5."""
     return train_locally(node, question, cross_entropy)
 
 
@@ -39,7 +32,7 @@ def train_locally(
         lambda: Trainer(build(architecture), loss, schedule, node.hardware),
     )
     tasks = [
-        Task(c, node.samples(c, "train"), derive_seed(question.seed, c), constants(c))
+        Task(c, inputs(node, c, "train", architecture), derive_seed(question.seed, c), constants(c))
         for c in question.clients
     ]
     answer, updates = Update(), UpdateSum(question.tensors, node.hardware.device)
@@ -57,6 +50,7 @@ def train_locally(
         else:
             answer.losses[client] = trained.loss
     for client in answer.losses:
-        answer.validation[client] = tally(node, network, client, node.samples(client, "validation"))
+        samples = inputs(node, client, "validation", architecture)
+        answer.validation[client] = tally(hits(node, network, client, samples))
     answer.tensors = {"sum": updates.total}
     return answer

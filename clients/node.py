@@ -3,14 +3,18 @@
 import os
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from joblib import cpu_count
 
-from fu_flower.data.simulated import Holding, simulate
+from fu_flower.data.holding import Holding
+from fu_flower.data.simulated import simulate
 from fu_flower.engine import Batch, Hardware, choose_device
 from fu_flower.errors import RunFailed
+from fu_flower.files import cache_folder
+from fu_flower.hashing import fingerprint
 from fu_flower.settings import Settings
 
 T = TypeVar("T")
@@ -46,6 +50,10 @@ class Node:
         if client not in self.holdings:
             raise RunFailed("its data is no longer in data.source")
         return self.holdings[client]
+
+    def state(self, client: str) -> Path:
+        """Return the folder for what is private to a client, and lasts from run to run."""
+        return cache_folder() / "clients" / fingerprint(self.settings.data.source, client)
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what was kept under `key`, making it at the first call."""

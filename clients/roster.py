@@ -3,7 +3,7 @@
 from collections import Counter
 
 from fu_flower.clients.node import Node
-from fu_flower.data.simulated import Holding
+from fu_flower.data.holding import Holding
 from fu_flower.protocol import Describe, Profile, Profiles, Question, Roster
 
 
@@ -25,14 +25,15 @@ def describe(node: Node, question: Describe) -> Profiles:
 
 def profile(holding: Holding, with_labels: bool) -> Profile:
     """Sum up a client's training split."""
-    labels = holding.dataset.labels
-    codes = labels.codes[holding.rows["train"]]
-    _, size, _, channels = holding.dataset.pixels.shape
+    train = holding.read("train")
+    labels, codes = train.labels, train.labels.codes
+    _, size, _, channels = train.pixels.shape
     return Profile(
         examples=len(codes),
         digest=holding.digest(),
         classes=labels.names,
         channels=channels,
         image_size=size,
+        domains=train.domains.present() if train.domains else [],
         labels=Counter(labels.names[code] for code in codes) if with_labels else None,
     )

@@ -8,12 +8,13 @@ from fu_flower.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
     from fu_flower.api import Run, audit, export, forget, methods, predict, run, status, train
-    from fu_flower.strategies import FedAvg, Method, Retrain, ZeroFU
+    from fu_flower.strategies import FedAvg, FedSycle, Method, Retrain, ZeroFU
 
 __version__ = "0.1.0"
 __all__ = [
     "BadInput",
     "FedAvg",
+    "FedSycle",
     "Method",
     "Retrain",
     "Run",

@@ -93,7 +93,7 @@ def predict(
 
 def methods(run: Location | None = None) -> list[dict[str, Any]]:
     """List the methods and their needs. Given a run, also say which are possible there."""
-    settings = None if run is None else Run.open(run).settings
+    network = None if run is None else Run.open(run).architecture()
     listing = []
     for name in catalog.METHODS:
         method = catalog.find(name)
@@ -103,8 +103,8 @@ def methods(run: Location | None = None) -> list[dict[str, Any]]:
             "needs": sorted(map(str, method.needs)),
             "summary": summary,
         }
-        if settings:
-            reason = obstacle(name, settings)
+        if network:
+            reason = obstacle(name, network.conditioned)
             entry |= {"possible": reason is None, "reason": reason}
         listing.append(entry)
     return listing

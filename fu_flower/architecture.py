@@ -1,15 +1,43 @@
-"""The description from which any party builds the same network."""
+"""The descriptions from which any party builds the same network, and the same input for it."""
 
 from pydantic import BaseModel, ConfigDict
 
+from fu_flower.style.spec import EncoderSpec
 
-class Architecture(BaseModel):
-    """A backbone for square images, with or without ZeroFU's condition module."""
+_PRETRAINED_SIZE = 224
+
+
+class Frame(BaseModel):
+    """What all clients' data is brought to: one list of classes, and one shape of image."""
 
     model_config = ConfigDict(frozen=True)
 
-    backbone: str
+    classes: tuple[str, ...]
+    channels: int
+    image_size: int
+
+
+class Architecture(BaseModel):
+    """A backbone for square images, alone or with ZeroFU's conditions or FedSycle's encoder.
+
+    With an encoder there may be no backbone.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    backbone: str | None
     channels: int
     image_size: int
     classes: int
     conditioned: bool = False
+    encoder: EncoderSpec | None = None
+
+    @property
+    def title(self) -> str:
+        """The network in a few words."""
+        name = ("conditioned " if self.conditioned else "") + (self.backbone or "linear classifier")
+        return f"{name} with the {self.encoder.kind} encoder" if self.encoder else name
+
+    def encoder_size(self, encoder: EncoderSpec) -> int:
+        """Return the size at which `encoder` reads a file, however small the backbone's copy is."""
+        return self.image_size if encoder.kind == "fixed" else _PRETRAINED_SIZE

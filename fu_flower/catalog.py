@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 METHODS = {
     "zerofu": "fu_flower.strategies.zerofu:ZeroFU",
+    "fedsycle": "fu_flower.strategies.fedsycle:FedSycle",
     "retrain": "fu_flower.strategies.retrain:Retrain",
 }
 

@@ -8,7 +8,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fu_flower import protocol
-from fu_flower.clients import fedavg, roster, score, zerofu
+from fu_flower.clients import fedavg, fedsycle, roster, score, zerofu
 from fu_flower.clients.node import Node
 from fu_flower.engine import threads
 from fu_flower.errors import BadInput, FuError, describe
@@ -68,3 +68,4 @@ serve(protocol.SCORE, score.score)
 serve(protocol.TRAIN_FEDAVG, fedavg.train)
 serve(protocol.TRAIN_ZEROFU, zerofu.train)
 serve(protocol.DISTIL, zerofu.own_student)
+serve(protocol.STYLES, fedsycle.styles)

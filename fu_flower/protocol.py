@@ -11,11 +11,14 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
-from fu_flower.architecture import Architecture
+from fu_flower.architecture import Architecture, Frame
 from fu_flower.errors import RunFailed
 from fu_flower.settings import Settings
+from fu_flower.style.spec import EncoderSpec
 
 VERSION = 1
+
+Split = Literal["validation", "test", "triggered"]
 
 
 class Payload(BaseModel):
@@ -58,6 +61,7 @@ class Question(Payload):
 
     settings: Settings
     clients: list[str] = []
+    frame: Frame | None = None
 
 
 class Answer(Payload):
@@ -90,6 +94,7 @@ class Profile(BaseModel):
     classes: list[str]
     channels: int
     image_size: int
+    domains: list[str] = []
     labels: dict[str, int] | None = None
 
 
@@ -103,7 +108,6 @@ class ModelQuestion(Question):
     """A question about the network whose weights are in `tensors`."""
 
     architecture: Architecture
-    classes: list[str]
 
 
 class Train(ModelQuestion):
@@ -140,15 +144,16 @@ class Update(Answer):
 class Score(ModelQuestion):
     """Asks for accuracy under the client's own condition, and under each of `conditions`."""
 
-    split: Literal["validation", "test"]
+    split: Split
     conditions: list[list[float]] = []
 
 
 class Scorecard(BaseModel):
     """One client's counts for one model."""
 
-    own: Tally
+    own: Tally = Tally()
     conditions: list[Tally] = []
+    domains: dict[str, Tally] = {}
 
 
 class Scores(Answer):
@@ -163,6 +168,19 @@ class Distil(ModelQuestion):
     seed: int
     labels: dict[str, list[int]]
     leaver_labels: list[list[int]]
+
+
+class Cluster(ModelQuestion):
+    """Asks each client for the centroids of its images' styles under `encoder`."""
+
+    encoder: EncoderSpec
+    seed: int
+
+
+class Centroids(Answer):
+    """Each client's centroids, in `tensors` under its id, and the encoder that they are from."""
+
+    encoder_id: str = ""
 
 
 Q = TypeVar("Q", bound=Question)
@@ -193,8 +211,8 @@ DESCRIBE = Kind(
     "query.describe",
     Describe,
     Profiles,
-    "To the server: class names, image shape, and the size and a hash of the training split; "
-    "for a conditioned model also the label counts.",
+    "To the server: class and domain names, image shape, and the size and a hash of the training "
+    "split; for a conditioned model also the label counts.",
 )
 TRAIN_FEDAVG = Kind("train.fedavg", Train, Update, _UPDATE)
 TRAIN_ZEROFU = Kind("train.zerofu", Train, Update, _UPDATE)
@@ -202,12 +220,18 @@ SCORE = Kind(
     "evaluate.score",
     Score,
     Scores,
-    "To the server: counts of correct answers. To the leaver, for a conditioned model: the "
-    "retained clients' label distributions, without their ids.",
+    "To the server: counts of correct answers, by domain. To the leaver, for a conditioned model: "
+    "the retained clients' label distributions, without their ids.",
 )
 DISTIL = Kind(
     "train.zerofu_student",
     Distil,
     Answer,
     "To a retained client: the leaver's label counts. To the server: a student made without data.",
+)
+STYLES = Kind(
+    "query.styles",
+    Cluster,
+    Centroids,
+    "To the server: a few mean styles, each of `fedsycle.min-cluster` images or more.",
 )

@@ -17,6 +17,7 @@ from fu_flower.progress import log
 from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT
 from fu_flower.store.run import Run
+from fu_flower.style.encoders import open_encoder
 
 
 def export(run: Run, to: Path, client: str | None) -> Path:
@@ -34,6 +35,7 @@ def export(run: Run, to: Path, client: str | None) -> Path:
             "mean": [0.5] * architecture.channels,
             "std": [0.5] * architecture.channels,
         },
+        "encoder_size": architecture.encoder and architecture.encoder_size(architecture.encoder),
         "client": client,
         "shares": shares,
         "model_hash": model.hash,
@@ -52,21 +54,18 @@ def export(run: Run, to: Path, client: str | None) -> Path:
 def predict(run: Run, images: Sequence[Path], client: str | None) -> list[dict[str, Any]]:
     """Return the likeliest class of each image."""
     model, shares = _as_used_by(run, client)
-    size, channels = model.architecture.image_size, model.architecture.channels
-    pixels = []
-    for image in images:
-        try:
-            pixels.append(to_pixels(open_image(image), size, channels))
-        except UNREADABLE as error:
-            raise BadInput(
-                f"Cannot read the image {image} ({describe(error)}). Check the file."
-            ) from error
-    if not pixels:
+    if not images:
         return []
-    device = choose_device("cpu" if run.settings.device == "cpu" else "auto")
+    shape, device = (
+        model.architecture,
+        choose_device("cpu" if run.settings.device == "cpu" else "auto"),
+    )
+    samples = {"image": _read(images, shape.image_size, shape.channels)}
+    if shape.encoder:
+        pixels = _read(images, shape.encoder_size(shape.encoder), shape.channels)
+        samples["content"], _ = open_encoder(shape.encoder, device).encode(pixels)
     network = Hardware(device).place(restore(model.architecture, model.weights))
     condition = {} if shares is None else {"shares": torch.tensor(shares, device=device)}
-    samples = {"image": torch.from_numpy(np.stack(pixels))}
     logits = infer(lambda batch: network.logits({**batch, **condition}), samples, device)
     probabilities, labels = logits.softmax(dim=1).max(dim=1)
     return [
@@ -75,6 +74,18 @@ def predict(run: Run, images: Sequence[Path], client: str | None) -> list[dict[s
             images, labels.tolist(), probabilities.tolist(), strict=True
         )
     ]
+
+
+def _read(images: Sequence[Path], size: int, channels: int) -> torch.Tensor:
+    pixels = []
+    for image in images:
+        try:
+            pixels.append(to_pixels(open_image(image), size, channels))
+        except UNREADABLE as error:
+            raise BadInput(
+                f"Cannot read the image {image} ({describe(error)}). Check the file."
+            ) from error
+    return torch.from_numpy(np.stack(pixels))
 
 
 def _as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]:

@@ -8,6 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from fu_flower.architecture import Architecture
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.run import Run
 
@@ -23,6 +24,7 @@ _RATES = {
     "retained_acc": "Retained",
     "forgotten_acc": "Leaver",
     "forgotten_acc_as_retained": "Leaver as\nretained",
+    "asr": "ASR",
 }
 _MOST_CLIENTS = 30
 
@@ -52,9 +54,22 @@ def audit(content: Json) -> RenderableType:
         table.add_row(
             row["id"], *figures, f"{row['metrics']['seconds']:.0f}", _verdict(row["verdict"])
         )
-    title = f"Request {content['request']}, client {', '.join(content['leavers'])}: test accuracy"
+    title = f"Request {content['request']}, client {', '.join(content['leavers'])}, on test data"
     reasons = [f"{r['id']}: {r['reasons']['verdict']}" for r in rows if r["role"] == "unlearned"]
-    return Group(title, table, *reasons)
+    return Group(title, table, *_domains(rows), *reasons)
+
+
+def _domains(rows: list[Json]) -> list[Table]:
+    changed = [row for row in rows if row["domain_changes"]]
+    if not changed:
+        return []
+    names = list(changed[0]["domain_changes"])
+    table = _table("Change in points", *map(_right, names), _right("DI"))
+    for row in changed:
+        changes = (f"{100 * row['domain_changes'][name]:+.1f}" for name in names)
+        inconsistency = row["metrics"]["domain_inconsistency"]
+        table.add_row(row["id"], *changes, "-" if inconsistency is None else f"{inconsistency:.3f}")
+    return [table]
 
 
 def training(run: Run) -> RenderableType:
@@ -71,8 +86,7 @@ def training(run: Run) -> RenderableType:
 
 def status(content: Json) -> RenderableType:
     """The model, the clients and the requests."""
-    architecture = content["architecture"]
-    kind = ("conditioned " if architecture["conditioned"] else "") + architecture["backbone"]
+    kind = Architecture(**content["architecture"]).title
     clients = _table("Client", _right("Examples"), "State")
     for client in content["clients"][:_MOST_CLIENTS]:
         clients.add_row(client["id"], str(client["examples"]), client["state"])

@@ -11,7 +11,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from fu_flower import protocol
 from fu_flower.architecture import Architecture
-from fu_flower.engine import UpdateSum, Weights
+from fu_flower.engine import Hardware, UpdateSum, Weights, choose_device
 from fu_flower.errors import RunFailed
 from fu_flower.hashing import derive_seed
 from fu_flower.models import initial_weights
@@ -48,6 +48,10 @@ class FedAvg(Strategy):
     def fresh(self, architecture: Architecture) -> Model:
         """Return a model that has seen no client."""
         return Model(architecture, initial_weights(architecture, self.seed("weights")))
+
+    def hardware(self) -> Hardware:
+        """Return where the server's own steps run."""
+        return Hardware(choose_device(self.settings.device), graphs=self.settings.engine.graphs)
 
     def local_training(self) -> Kind[Train, Update]:
         """Return the message that makes a client train."""
@@ -88,7 +92,6 @@ class FedAvg(Strategy):
             return Train(
                 settings=self.settings,
                 architecture=self.architecture,
-                classes=self.setup.run.record.classes,
                 tensors=self._start,
                 seed=self.seed(server_round),
                 lr=self.settings.train.lr * self.decay(server_round),
@@ -129,7 +132,6 @@ class FedAvg(Strategy):
         question = Score(
             settings=self.settings,
             architecture=self.architecture,
-            classes=self.setup.run.record.classes,
             tensors=arrays.to_torch_state_dict(),
             split="validation",
         )
@@ -164,7 +166,7 @@ class FedAvg(Strategy):
         stage = self.setup.stage
         for server_round in track(stage.title, range(model.rounds + 1, until + 1), model.rounds):
             model, metrics = self._round(grid, model, server_round, last=server_round == until)
-            where = {"stage": stage.name, "round": server_round, "clients": self._contributors}
+            where = {"stage": stage.label, "round": server_round, "clients": self._contributors}
             lines.append(where | dict(metrics))
             model.save(checkpoints.path(server_round))
             checkpoints.prune()

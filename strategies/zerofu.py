@@ -7,7 +7,7 @@ from flwr.serverapp import Grid
 
 from fu_flower import protocol
 from fu_flower.distillation import distil
-from fu_flower.engine import Hardware, Weights, choose_device, threads
+from fu_flower.engine import Weights, threads
 from fu_flower.engine.weights import ungroup
 from fu_flower.errors import BadInput
 from fu_flower.nodes import exchange
@@ -46,7 +46,6 @@ class ZeroFU(Method):
     def _shared_student(
         self, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
     ) -> Weights:
-        hardware = Hardware(choose_device(self.settings.device), graphs=self.settings.engine.graphs)
         with threads(self.settings.engine.server_threads):
             return distil(
                 original.architecture,
@@ -54,7 +53,7 @@ class ZeroFU(Method):
                 torch.tensor(list(retained.values())),
                 torch.tensor(leavers),
                 self.settings.zerofu,
-                hardware,
+                self.hardware(),
                 self.seed(),
             )
 
@@ -65,7 +64,6 @@ class ZeroFU(Method):
             return protocol.Distil(
                 settings=self.settings,
                 architecture=original.architecture,
-                classes=self.setup.run.record.classes,
                 tensors=original.weights,
                 seed=self.seed(),
                 labels={client: retained[client] for client in clients},

@@ -9,6 +9,7 @@ from support.runs import FAST
 
 import fu_flower
 from fu_flower.cli import main
+from fu_flower.progress import log
 from fu_flower.runtime.environment import QUIET
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -35,6 +36,14 @@ def trained_once(tmp_path_factory, private_environment):
 def trained(trained_once, tmp_path):
     """A conditioned run of four clients and two rounds, free to be changed."""
     return Path(shutil.copytree(trained_once, tmp_path / "run"))
+
+
+@pytest.fixture
+def caplog(caplog):
+    """The product's warnings, which do not reach the root logger while progress is shown."""
+    log.addHandler(caplog.handler)
+    yield caplog
+    log.removeHandler(caplog.handler)
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ def test_the_commands_from_start_to_end(fu, tmp_path):
     Image.fromarray(pixels[0]).save(image)
 
     status, out, err = fu("train", *pairs(FAST), f"data.source={data}", "--out", run)
-    assert (status, "Validation accuracy" in out, "Train: 2 of 2" in err) == (0, True, True)
+    assert (status, "Validation accuracy" in out, "train: 2 of 2" in err) == (0, True, True)
     assert fu("forget", run, "--client", "1", "--ticket", "[red]T-7[/x]")[0] == 0
     assert json.loads(fu("audit", run, "--json")[1])["leavers"] == ["1"]
     assert "reference-1" in fu("audit", run)[1]

@@ -38,16 +38,9 @@ def spoil(monkeypatch, change):
 
 @pytest.mark.parametrize("method", ["zerofu", "retrain"])
 def test_training_learns(tmp_path, method):
-    longer = {
-        "data.limit": 600,
-        "train.rounds": 6,
-        "train.epochs": 3,
-        "train.lr": 0.1,
-        "train.batch-size": 16,
-    }
-    if method == "zerofu":
-        longer["train.lr"] = 0.005
-    run = train(tmp_path, FAST | longer | {"data.partition": "iid", "forget.method": method})
+    longer = {"data.limit": 600, "train.rounds": 12, "train.epochs": 2, "train.batch-size": 8}
+    lr = {"train.lr": {"zerofu": 0.005, "retrain": 0.1}[method]}
+    run = train(tmp_path, FAST | longer | lr | {"forget.method": method})
     assert run.record.architecture.conditioned == (method == "zerofu")
     assert (tmp_path / "labels.json").exists() == (method == "zerofu")
     assert rounds_of(run, "train")[-1]["val_acc"] > 0.7

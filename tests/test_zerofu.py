@@ -12,7 +12,7 @@ import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.architecture import Architecture
 from fu_flower.clients.zerofu import PersonalisedLoss
-from fu_flower.distillation import distil, losses
+from fu_flower.distillation import distil, losses, targets
 from fu_flower.engine import Hardware, seeded
 from fu_flower.models import build, initial_weights, restore, to_input
 from fu_flower.settings.zerofu import ZeroFUSettings
@@ -61,6 +61,18 @@ def test_the_three_losses_on_cases_worked_by_hand():
     assert losses.a_loss([looked, x], [x, x]) == pytest.approx(math.sqrt(0.8) / 2)
 
 
+def test_the_targets_on_a_case_worked_by_hand():
+    retained, leavers = torch.tensor([[9.0, 1, 0], [6, 0, 0]]), torch.tensor([[0.0, 4, 4]])
+    damping = targets.class_damping(retained, leavers)
+    assert damping.tolist() == pytest.approx(
+        [0, math.log(0.1 / 0.5), math.log(1e-6 / 0.5)], rel=1e-4
+    )
+    assert targets.stand_ins(retained, leavers)[0].tolist() == pytest.approx(
+        [1 / 164, 0, 163 / 164]
+    )
+    assert targets.stand_ins(retained[[1, 1]], retained[1:])[0].tolist() == [0.5, 0.5, 0]
+
+
 def test_the_default_l2_keeps_the_conditions_apart_and_the_papers_does_not(tmp_path):
     def spread(name, values):
         longer = {"train.rounds": 8, "train.epochs": 3, "train.batch-size": 4, "train.lr": 0.1}
@@ -107,7 +119,10 @@ def test_a_cuda_graph_computes_what_eager_cuda_does(recipe, caplog):
     assert all((captured[name] - eager[name]).abs().mean() < 2e-4 for name in eager)
 
 
-@pytest.mark.parametrize("change", [{"feature_loss": False}, {"beta": 0}, {"gamma": 0}])
+@pytest.mark.parametrize(
+    "change",
+    [{"feature_loss": False}, {"beta": 0}, {"gamma": 0}, {"damping": 0}, {"leaver_weight": 0}],
+)
 def test_each_loss_takes_part(change):
     teacher = initial_weights(SHAPE, 0)
     with_it, without = student_of(teacher), student_of(teacher, **change)

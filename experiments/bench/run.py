@@ -22,7 +22,8 @@ from joblib import cpu_count
 from safetensors.torch import load_file, save_file
 
 import fu_flower
-from fu_flower.data.simulated import Holding, simulate
+from fu_flower.data.holding import Holding
+from fu_flower.data.simulated import simulate
 from fu_flower.engine import Weights, choose_device
 from fu_flower.models import restore
 from fu_flower.nodes import Nodes
@@ -60,7 +61,7 @@ def through_fu(values: dict[str, object], out: Path) -> tuple[fu_flower.Run, Tim
     began, ends = time.time(), []
 
     def note(event: Event) -> None:
-        if event.text == "Train" and event.done:
+        if event.text == "train" and event.done:
             ends.append(time.time())
 
     with listening(note):

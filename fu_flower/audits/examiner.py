@@ -1,15 +1,19 @@
 """Measuring a model by asking the clients. The server sees their counts, and no data."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from flwr.serverapp import Grid
 
 from fu_flower import protocol
+from fu_flower.audits.convergence import note_convergence
 from fu_flower.audits.findings import Findings
 from fu_flower.engine import Weights
+from fu_flower.names import sort_names
 from fu_flower.nodes import Nodes, Outcome
-from fu_flower.protocol import Score, Scorecard, Scores, Tally
+from fu_flower.protocol import Score, Scorecard, Scores, Split, Tally
 from fu_flower.settings import Settings
+from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
 
@@ -22,42 +26,54 @@ class Examiner:
         self._leavers = leavers
         self._counts = run.label_counts()
 
-    def examine(self, model: Model) -> Findings:
-        """Return all figures of `model`."""
-        findings = Findings(model.hash, model.ancestry)
+    def examine(self, model: Model, checkpoints: Path) -> Findings:
+        """Return all figures of `model`, whose rounds, if any, were saved in `checkpoints`."""
+        findings = Findings(model.hash, model.architecture, model.ancestry)
         findings.metrics["seconds"] = model.seconds
+        note_convergence(findings, Metrics(self._run.path, checkpoints).read(), model.seconds)
         self._score_retained(model, findings)
-        self._score_leavers(model, findings)
-        findings.reasons["asr"] = "The leaver's data carries no backdoor."
+        self._score_leavers(
+            model, findings, "forgotten_acc", "test", "The leaver has no test samples."
+        )
+        unmarked = "The leaver's test data carries no backdoor; audit.backdoor=true plants one."
+        if self._settings.audit.backdoor:
+            self._score_leavers(model, findings, "asr", "triggered", unmarked)
+        else:
+            findings.reasons |= dict.fromkeys(("asr", "asr_as_retained"), unmarked)
         findings.reasons["mia_auc"] = "This audit makes no membership attack."
-        findings.reasons["domain_inconsistency"] = "The clients' data has no domains."
         return findings
 
     def _score_retained(self, model: Model, findings: Findings) -> None:
         cards: list[Scorecard] = []
         for weights, users in self._in_use(model):
-            answers = self._ask(model, weights, users).whole()
+            answers = self._ask(model, weights, users, "test").whole()
             cards += [answer.cards[client] for clients, answer in answers for client in clients]
         own = _total(card.own for card in cards)
         findings.record_rate("retained_acc", own, "The retained clients have no test samples.")
+        for name in sort_names({name for card in cards for name in card.domains}):
+            tally = _total(card.domains.get(name, Tally()) for card in cards)
+            findings.domains[name] = tally.correct / tally.total
 
-    def _score_leavers(self, model: Model, findings: Findings) -> None:
+    def _score_leavers(
+        self, model: Model, findings: Findings, metric: str, split: Split, missing: str
+    ) -> None:
         """Swapping the condition alone looks like forgetting, so both are scored."""
         cards: list[Scorecard] = []
-        missing = "The leaver has no test samples."
         for weights, users in self._in_use(model):
-            conditions = [_shares(self._counts[c]) for c in users] if self._counts else []
-            outcome = self._ask(model, weights, self._leavers, conditions)
+            conditions = (
+                [_shares(self._counts[c]) for c in users] if model.architecture.conditioned else []
+            )
+            outcome = self._ask(model, weights, self._leavers, split, conditions)
             if outcome.failures:
                 cards, missing = [], f"No answer from {outcome.explain()}."
                 break
             cards += [card for _, answer in outcome.answers for card in answer.cards.values()]
         own = _total(card.own for card in cards)
-        findings.record_rate("forgotten_acc", own, missing, repeats=len(model.students) or 1)
+        findings.record_rate(metric, own, missing, repeats=len(model.students) or 1)
         if not model.architecture.conditioned:
-            missing = "The model has no conditions, so forgotten_acc holds for every client."
+            missing = f"The model has no conditions, so {metric} holds for every client."
         swapped = _total(tally for card in cards for tally in card.conditions)
-        findings.record_rate("forgotten_acc_as_retained", swapped, missing, len(self._run.members))
+        findings.record_rate(f"{metric}_as_retained", swapped, missing, len(self._run.members))
 
     def _in_use(self, model: Model) -> Iterator[tuple[Weights, list[str]]]:
         """Yield each network of `model`, with the members that would use it."""
@@ -71,14 +87,14 @@ class Examiner:
         model: Model,
         weights: Weights,
         clients: list[str],
+        split: Split,
         conditions: Iterable[list[float]] = (),
     ) -> Outcome[Scores]:
         question = Score(
             settings=self._settings,
             architecture=model.architecture,
-            classes=self._run.record.classes,
             tensors=weights,
-            split="test",
+            split=split,
             conditions=list(conditions),
         )
         work = {c.id: c.examples for c in self._run.record.clients if c.id in clients}

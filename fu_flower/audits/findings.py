@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from fu_flower.architecture import Architecture
 from fu_flower.protocol import Tally
 
 METRICS = (
@@ -9,9 +10,12 @@ METRICS = (
     "forgotten_acc",
     "forgotten_acc_as_retained",
     "asr",
+    "asr_as_retained",
     "mia_auc",
     "domain_inconsistency",
     "seconds",
+    "rounds_to_converge",
+    "seconds_to_converge",
 )
 
 
@@ -20,10 +24,12 @@ class Findings:
     """A model's figures. One that is None has its cause in `reasons`."""
 
     model_hash: str
+    architecture: Architecture
     ancestry: frozenset[str]
     metrics: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(METRICS))
     intervals: dict[str, list[float]] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
+    domains: dict[str, float] = field(default_factory=dict)
 
     def record_rate(self, metric: str, tally: Tally, if_empty: str, repeats: int = 1) -> None:
         """Note a rate with its 95% Wilson interval. Each sample was counted `repeats` times."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fu_flower.audits.domains import note_inconsistency
 from fu_flower.audits.findings import Findings
 from fu_flower.audits.verdict import BY_CONSTRUCTION, judge
 from fu_flower.store.records import FORMAT, Request
@@ -21,11 +22,13 @@ class Entry:
 def audit_table(
     request: Request, original: Entry, references: list[Entry], unlearned: Entry, margin: float
 ) -> dict[str, Any]:
-    """Judge each model. The original is judged too, as the control."""
+    """Judge each model against the references of its architecture. The original is the control."""
 
     def row(entry: Entry) -> dict[str, Any]:
         found = entry.findings
-        others = [other for other in references if other is not entry]
+        alike = (other for other in references if other.findings.architecture == found.architecture)
+        others = [other for other in alike if other is not entry]
+        changes = note_inconsistency(found, original.findings)
         verdict = BY_CONSTRUCTION
         if found.ancestry & set(request.leavers):
             figures = [other.findings.metrics for other in others]
@@ -40,6 +43,7 @@ def audit_table(
             "original": original.id,
             "references": [other.id for other in others],
             "metrics": found.metrics,
+            "domain_changes": changes,
             "intervals": found.intervals,
             "reasons": found.reasons | {"verdict": verdict.reason},
         }

@@ -10,6 +10,8 @@ Figures = Mapping[str, float | None]
 _TESTS = {
     "forgotten_acc": "the leaver's accuracy",
     "forgotten_acc_as_retained": "the leaver's accuracy under the retained clients' conditions",
+    "asr": "the backdoor's success rate",
+    "asr_as_retained": "the backdoor's success rate under the retained clients' conditions",
 }
 
 
@@ -66,11 +68,11 @@ def judge(
 
 
 def _values(references: Sequence[Figures], metric: str) -> list[float]:
-    return [value for figures in references if (value := figures[metric]) is not None]
+    return [value for figures in references if (value := figures.get(metric)) is not None]
 
 
 def _gap(model: Figures, references: Sequence[Figures], metric: str) -> float | None:
-    value, others = model[metric], _values(references, metric)
+    value, others = model.get(metric), _values(references, metric)
     return value - fmean(others) if value is not None and others else None
 
 

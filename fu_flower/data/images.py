@@ -40,6 +40,15 @@ def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
     return np.atleast_3d(np.array(image.resize((size, size), Image.Resampling.BILINEAR)))
 
 
+def with_channels(pixels: Pixels, channels: int) -> Pixels:
+    """Turn grey images (N, H, W, C) into colour ones, or the other way round."""
+    if pixels.shape[3] == channels:
+        return pixels
+    if channels == 3:
+        return pixels.repeat(3, axis=3)
+    return np.stack([to_pixels(Image.fromarray(image), len(image), 1) for image in pixels])
+
+
 def decode(source: Source, rows: Index, size: int | None) -> tuple[Pixels, Index, list[str]]:
     """Return the pixels of `rows`, those rows that could be read, and why the others could not."""
     images = source.images

@@ -4,47 +4,92 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from fu_flower import __version__
+from fu_flower.architecture import Frame
 from fu_flower.data import named
 from fu_flower.data.folders import survey
-from fu_flower.data.images import decode
-from fu_flower.data.sampling import stratified
+from fu_flower.data.images import decode, with_channels
+from fu_flower.data.sampling import spread
 from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.errors import BadInput, unknown
 from fu_flower.files import cache_folder, replacing, write_json
 from fu_flower.hashing import derive_seed, fingerprint
 from fu_flower.progress import log
+from fu_flower.settings import Settings
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which images of a source are wanted, and at what size."""
+    """Which images of a source are wanted, and at what size.
+
+    The `public` part is drawn first, so the clients' part shares no image with it.
+    """
 
     source: str
     limit: int | None = None
     size: int | None = None
     seed: int = 0
+    classes: int | None = None
+    public: int = 0
+    part: Literal["clients", "public"] = "clients"
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Selection":
+        """Return the clients' part of `data.source`."""
+        data, published = settings.data, named.PUBLISHED.get(settings.data.source)
+        classes = data.classes or (published.chosen_classes if published else None)
+        return cls(
+            data.source, data.limit, data.image_size, settings.data_seed, classes, data.public
+        )
 
 
-def load(wanted: Selection) -> Dataset:
+def load(wanted: Selection, cache: Path | None = None) -> Dataset:
     """Return the decoded images. The cache is used only while the source's files are unchanged."""
     stamps, read = _locate(wanted.source)
-    folder = cache_folder() / "decoded" / fingerprint(__version__, vars(wanted), stamps)
+    folder = decoded_folder(wanted.source, cache) / fingerprint(__version__, vars(wanted), stamps)
     try:
-        dataset = _read_cache(folder)
+        dataset = _read_cache(folder, wanted.source)
     except (OSError, ValueError, EOFError):
-        source = _with_known_classes(read(), wanted.source)
+        source = _with_chosen_classes(_with_known_classes(read(), wanted.source), wanted)
         _write_cache(folder, _decode(source, _choose(source, wanted), wanted))
-        dataset = _read_cache(folder)
+        dataset = _read_cache(folder, wanted.source)
     if skipped := dataset.skipped:
         more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
         log.warning(
             "Skipped %d unreadable images:\n  %s%s", len(skipped), "\n  ".join(skipped[:20]), more
         )
     return dataset
+
+
+def decoded_folder(source: str, cache: Path | None = None) -> Path:
+    """Return the folder that holds every decoded copy of a source."""
+    return (cache or cache_folder()) / "decoded" / fingerprint(source)
+
+
+def open_source(source: str) -> Source:
+    """Return a source, undecoded."""
+    return _locate(source)[1]()
+
+
+def conform(dataset: Dataset, frame: Frame) -> Dataset:
+    """Bring data that was read on its own to a federation's classes and channels."""
+    labels = dataset.labels.renamed(frame.classes)
+    fitted = replace(dataset, labels=labels, pixels=with_channels(dataset.pixels, frame.channels))
+    if not (strange := [name for name in dataset.labels.names if name not in frame.classes]):
+        return fitted
+    if len(strange) == len(dataset.labels.names):
+        raise BadInput(
+            f"No class in {dataset.location} ({', '.join(strange[:5])}) is one of the "
+            f"federation's ({', '.join(frame.classes[:5])}). Name its classes as those are named."
+        )
+    log.warning(
+        "Left out of %s, as the model has no such class: %s", dataset.location, ", ".join(strange)
+    )
+    return fitted.take(np.flatnonzero(labels.codes >= 0))
 
 
 def _locate(source: str) -> tuple[list[tuple[str, int, int]], Callable[[], Source]]:
@@ -67,12 +112,26 @@ def _with_known_classes(source: Source, location: str) -> Source:
     return source
 
 
+def _with_chosen_classes(source: Source, wanted: Selection) -> Source:
+    names = source.labels.names
+    if wanted.classes is None or wanted.classes >= len(names):
+        return source
+    rng = np.random.default_rng(derive_seed(wanted.seed, "classes"))
+    chosen = sorted(rng.permutation(len(names))[: wanted.classes])
+    return replace(source, labels=source.labels.renamed([names[code] for code in chosen]))
+
+
 def _choose(source: Source, wanted: Selection) -> Index:
-    strata = source.labels.codes
+    """Draw rows so that each class of each domain keeps its share."""
+    rows = np.flatnonzero(source.labels.codes >= 0)
+    strata = source.labels.codes[rows]
     if source.domains:
-        strata = strata * len(source.domains.names) + source.domains.codes
-    rng = np.random.default_rng(derive_seed(wanted.seed, "subset"))
-    return stratified(strata, wanted.limit or len(strata), rng)
+        strata = strata * len(source.domains.names) + source.domains.codes[rows]
+    if wanted.public and wanted.public >= len(rows):
+        raise BadInput(f"data.public takes all {len(rows)} images from the clients. Lower it.")
+    order = rows[spread(strata, np.random.default_rng(derive_seed(wanted.seed, "subset")))]
+    public, others = order[: wanted.public], order[wanted.public :]
+    return np.sort(public if wanted.part == "public" else others[: wanted.limit])
 
 
 def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
@@ -81,17 +140,21 @@ def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
         example = f", such as {skipped[0]}" if skipped else ""
         raise BadInput(f"No image in {wanted.source} can be read{example}. Check the files.")
     domains = source.domains and source.domains.take(rows)
-    return Dataset(pixels, source.labels.take(rows), domains, skipped)
+    return Dataset(pixels, source.labels.take(rows), domains, wanted.source, rows, skipped)
 
 
 def _write_cache(folder: Path, dataset: Dataset) -> None:
     with replacing(folder / "pixels.npy") as scratch, scratch.open("wb") as file:
         np.save(file, np.ascontiguousarray(dataset.pixels))
     columns = [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)]
-    write_json(folder / "index.json", {"columns": columns, "skipped": dataset.skipped})
+    write_json(
+        folder / "index.json",
+        {"columns": columns, "origins": dataset.origins.tolist(), "skipped": dataset.skipped},
+    )
 
 
-def _read_cache(folder: Path) -> Dataset:
+def _read_cache(folder: Path, location: str) -> Dataset:
     index = json.loads((folder / "index.json").read_bytes())
     labels, domains = (column and Column.of(*column) for column in index["columns"])
-    return Dataset(np.load(folder / "pixels.npy", mmap_mode="r"), labels, domains, index["skipped"])
+    pixels = np.load(folder / "pixels.npy", mmap_mode="r")
+    return Dataset(pixels, labels, domains, location, np.array(index["origins"]), index["skipped"])

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fu_flower.data.source import Column, Source
+from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.errors import BadInput, describe
 from fu_flower.files import cache_folder, write_bytes
 from fu_flower.progress import log
@@ -19,6 +20,7 @@ class Published:
     patterns: tuple[str, ...] = ("*.parquet",)
     classes: tuple[str, ...] = ()
     installed: str | None = None
+    chosen_classes: int | None = None
 
 
 PUBLISHED = {
@@ -39,6 +41,8 @@ PUBLISHED = {
             *("dog", "frog", "horse", "ship", "truck"),
         ),
     ),
+    "pacs": Published("flwrlabs/pacs"),
+    "domainnet": Published("wltjr1007/DomainNet", chosen_classes=30),
 }
 
 
@@ -51,7 +55,21 @@ def digits() -> Source:
     return Source(Column.of(bunch.target), pixels[..., None])
 
 
-EMBEDDED = {"digits": digits}
+def _styled_digits() -> Source:
+    pixels, labels, domains = styled_digits()
+    return Source(Column.of(labels), pixels, Column.of(domains))
+
+
+def _public_digits() -> Source:
+    pixels, labels = public_digits()
+    return Source(Column.of(labels), pixels)
+
+
+EMBEDDED = {
+    "digits": digits,
+    "styled-digits": _styled_digits,
+    "styled-digits-public": _public_digits,
+}
 
 
 def fetch(name: str) -> Path:

@@ -5,14 +5,22 @@ import numpy as np
 from fu_flower.data.sampling import spread
 from fu_flower.data.source import Column, Index
 from fu_flower.errors import BadInput
+from fu_flower.names import sort_names
 from fu_flower.settings.schema import DataSettings
 
 _WANTED_SIZE = 10
 _DRAWS = 100
 
 
-def partition(labels: Column, data: DataSettings, rng: np.random.Generator) -> dict[str, Index]:
+def partition(
+    labels: Column, domains: Column | None, data: DataSettings, rng: np.random.Generator
+) -> dict[str, Index]:
     """Return the rows of each client, by its id."""
+    if data.partition in ("domain", "domain-shards"):
+        by_domain = _by_domain(domains, data)
+        if data.partition == "domain":
+            return by_domain
+        return _numbered(domain_shards(labels.codes, list(by_domain.values()), rng))
     if len(labels.codes) < data.clients:
         raise BadInput(
             f"{len(labels.codes)} samples are too few for {data.clients} clients. "
@@ -24,7 +32,28 @@ def partition(labels: Column, data: DataSettings, rng: np.random.Generator) -> d
         parts = dirichlet(labels.codes, data.clients, data.concentration, rng)
     else:
         parts = pathological(labels.codes, data.clients, data.classes_per_client, rng)
+    return _numbered(parts)
+
+
+def _numbered(parts: list[Index]) -> dict[str, Index]:
     return {str(client): np.sort(rows) for client, rows in enumerate(parts)}
+
+
+def _by_domain(domains: Column | None, data: DataSettings) -> dict[str, Index]:
+    names = sort_names(domains.present()) if domains else []
+    if domains is None or len(names) < 2:
+        raise BadInput(
+            f"data.partition={data.partition} needs two domains or more, and {data.source} does "
+            "not have them. Lay the images out as <domain>/<class>/, or choose another partition."
+        )
+    return {name: np.flatnonzero(domains.codes == domains.names.index(name)) for name in names}
+
+
+def domain_shards(labels: Index, domains: list[Index], rng: np.random.Generator) -> list[Index]:
+    """FedSycle's Par-2: cut each domain in two, and give each client halves of two domains."""
+    shuffled = (domains[position] for position in rng.permutation(len(domains)))
+    halves = [np.array_split(rows[spread(labels[rows], rng)], 2) for rows in shuffled]
+    return [np.concatenate([own[0], halves[n - 1][1]]) for n, own in enumerate(halves)]
 
 
 def dirichlet(labels: Index, clients: int, alpha: float, rng: np.random.Generator) -> list[Index]:

@@ -14,11 +14,6 @@ def spread(strata: Index, rng: np.random.Generator) -> Index:
     return np.argsort(position, kind="stable")
 
 
-def stratified(strata: Index, count: int, rng: np.random.Generator) -> Index:
-    """Return `count` rows, or all if there are fewer, in their original order."""
-    return np.sort(spread(strata, rng)[:count])
-
-
 def split(
     labels: Index, validation: float, test: float, rng: np.random.Generator
 ) -> tuple[Index, Index, Index]:

@@ -35,6 +35,16 @@ class Column:
         """Keep some samples. The list of names stays whole, so every part shares one numbering."""
         return Column(self.codes[rows], self.names)
 
+    def renamed(self, names: Sequence[str]) -> "Column":
+        """Number the samples by another list of names. One whose name is not in it gets -1."""
+        positions = {name: position for position, name in enumerate(names)}
+        codes = np.array([positions.get(name, -1) for name in self.names], dtype=np.int64)
+        return Column(codes[self.codes], list(names))
+
+    def present(self) -> list[str]:
+        """Return the names that some sample has."""
+        return [self.names[code] for code in np.unique(self.codes)]
+
 
 @dataclass(frozen=True)
 class Source:
@@ -48,11 +58,16 @@ class Source:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Square uint8 images (N, H, W, C) with their classes and, where known, their domains."""
+    """Square uint8 images (N, H, W, C) with their classes and, where known, their domains.
+
+    `origins` are their rows in the source at `location`.
+    """
 
     pixels: Pixels
     labels: Column
-    domains: Column | None = None
+    domains: Column | None
+    location: str
+    origins: Index
     skipped: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -60,5 +75,5 @@ class Dataset:
 
     def take(self, rows: Index) -> "Dataset":
         """Copy some samples into memory."""
-        domains = self.domains and self.domains.take(rows)
-        return Dataset(np.asarray(self.pixels[rows]), self.labels.take(rows), domains)
+        pixels, domains = np.asarray(self.pixels[rows]), self.domains and self.domains.take(rows)
+        return Dataset(pixels, self.labels.take(rows), domains, self.location, self.origins[rows])

@@ -32,6 +32,6 @@ def distil(
         state=recipe.state,
         hardware=hardware,
         seed=seed,
-        label="ZeroFU",
+        label="zerofu",
     )
     return {name: value.cpu() for name, value in snapshot(pair.student).items()}

@@ -9,6 +9,7 @@ from torch import Tensor
 from fu_flower.distillation.generator import NOISE, Generator, jitter
 from fu_flower.distillation.losses import k_loss
 from fu_flower.distillation.pair import Pair
+from fu_flower.distillation.targets import Targets
 from fu_flower.engine import Optimiser, State
 from fu_flower.settings.zerofu import ZeroFUSettings
 
@@ -24,6 +25,7 @@ class Guided:
         shape, device = pair.architecture, pair.hardware.device
         generator = Generator(shape, NOISE + shape.classes, settings.generator_width)
         self._generator = pair.hardware.place(generator)
+        self._targets = Targets(pair, settings)
         self._lr = settings.lr or 1e-3
         self._learn = Optimiser(pair.student.parameters(), "adam", self._lr)
         self._explore = Optimiser(generator.parameters(), "adam", self._lr)
@@ -64,22 +66,25 @@ class Guided:
         seen = jitter(images)
         teacher, student = pair.look(pair.teacher, seen), pair.look(pair.student, seen)
         client, leaver = pair.retained.rows(clients), pair.leavers.rows(pair.draw_leavers(size))
+        target = self._targets.as_retained(teacher, client)
         self._explore.descend(
             F.cross_entropy(teacher.logits(pair.general), labels)
             - pair.f_loss(teacher, student, client, leaver)
-            - _DISAGREEMENT * k_loss(teacher.logits(client), student.logits(client), 1.0)
+            - _DISAGREEMENT * k_loss(target, student.logits(client), 1.0)
         )
         return images.detach(), clients
 
     def _teach(self, images: Tensor, clients: Tensor) -> None:
-        pair = self._pair
+        pair, settings, leavers = self._pair, self._settings, self._pair.draw_leavers(len(images))
         teacher, student = pair.look(pair.teacher, images), pair.look(pair.student, images)
-        client, leaver = (
-            pair.retained.rows(clients),
-            pair.leavers.rows(pair.draw_leavers(len(images))),
+        client, leaver = pair.retained.rows(clients), pair.leavers.rows(leavers)
+        target = self._targets.as_retained(teacher, client)
+        as_leaver = k_loss(
+            self._targets.as_leaver(teacher, leavers), student.logits(leaver), settings.temperature
         )
         self._learn.descend(
-            pair.student_loss(teacher, student, client, leaver, teacher.logits(client))
+            pair.student_loss(teacher, student, client, leaver, target)
+            + settings.beta * settings.leaver_weight * as_leaver
         )
 
     def _remember(self, images: Tensor, clients: Tensor) -> None:

@@ -39,7 +39,7 @@ class UpdateSum:
     """
 
     def __init__(self, start: Weights, device: torch.device | str = "cpu") -> None:
-        self._start = dict(sorted(start.items()))
+        self.start = dict(sorted(start.items()))
         self._origin = self._flatten(start).to(device)
         self.total = torch.zeros_like(self._origin, dtype=torch.int64)
 
@@ -60,13 +60,13 @@ class UpdateSum:
     def apply(self, scale: float = 1.0) -> Weights:
         """Return `start` plus `scale` times the sum, on the CPU. Counters stay integers."""
         flat = (self._origin.double() + self.total.double() * (scale / _ONE)).cpu()
-        pieces = flat.split([value.numel() for value in self._start.values()])
+        pieces = flat.split([value.numel() for value in self.start.values()])
         return {
             name: (piece if like.is_floating_point() else piece.round())
             .to(like.dtype)
             .view(like.shape)
-            for (name, like), piece in zip(self._start.items(), pieces, strict=True)
+            for (name, like), piece in zip(self.start.items(), pieces, strict=True)
         }
 
     def _flatten(self, weights: Weights) -> Tensor:
-        return torch.cat([weights[name].reshape(-1).float() for name in self._start])
+        return torch.cat([weights[name].reshape(-1).float() for name in self.start])

@@ -1,7 +1,16 @@
 """The networks: a backbone, a head, and what a method puts between the two."""
 
 from fu_flower.models.build import build, initial_weights, restore
-from fu_flower.models.classifier import Classifier, to_input
+from fu_flower.models.classifier import Classifier, cross_entropy
 from fu_flower.models.conditioned import Conditioned
+from fu_flower.pixels import to_input
 
-__all__ = ["Classifier", "Conditioned", "build", "initial_weights", "restore", "to_input"]
+__all__ = [
+    "Classifier",
+    "Conditioned",
+    "build",
+    "cross_entropy",
+    "initial_weights",
+    "restore",
+    "to_input",
+]

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from torch import nn
+from torch import Tensor, nn
 
 from fu_flower import importing
-from fu_flower.errors import unknown
+from fu_flower.errors import BadInput, unknown
 
 Factory = Callable[..., nn.Module]
 """Makes a backbone. It is given those of `channels`, `size` and `classes` that it names."""
@@ -27,7 +27,58 @@ def cnn(channels: int, size: int) -> nn.Module:
     )
 
 
-BACKBONES: dict[str, Factory] = {"cnn": cnn}
+def resnet18(channels: int) -> nn.Module:
+    """torchvision's ResNet-18 without its last layer."""
+    from torchvision.models import resnet18
+
+    network = resnet18()
+    network.fc = nn.Identity()
+    return _for_channels(network, channels)
+
+
+def mobilenet_v2(channels: int) -> nn.Module:
+    """torchvision's MobileNetV2 without its last layer."""
+    from torchvision.models import mobilenet_v2
+
+    network = mobilenet_v2()
+    del network.classifier[-1]
+    return _for_channels(network, channels)
+
+
+def vgg16(channels: int, size: int) -> nn.Module:
+    """torchvision's VGG-16 without its last layer. Below 224 px its first linear layer shrinks."""
+    from torchvision.models.vgg import cfgs, make_layers
+
+    if size < 32:
+        raise BadInput("vgg16 halves its images five times. Set data.image-size=32 or more.")
+    side = min(size // 32, 7)
+    network = nn.Sequential(
+        *(make_layers(cfgs["D"]), nn.AdaptiveAvgPool2d(side), nn.Flatten()),
+        *(nn.Linear(512 * side * side, 4096), nn.ReLU(), nn.Dropout()),
+        *(nn.Linear(4096, 4096), nn.ReLU(), nn.Dropout()),
+    )
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+            nn.init.kaiming_normal_(layer.weight)  # With PyTorch's default the signal fades out.
+            nn.init.zeros_(layer.bias)
+    return _for_channels(network, channels)
+
+
+class _GreyAsColour(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.expand(-1, 3, -1, -1)
+
+
+def _for_channels(network: nn.Module, channels: int) -> nn.Module:
+    return network if channels == 3 else nn.Sequential(_GreyAsColour(), network)
+
+
+BACKBONES: dict[str, Factory] = {
+    "cnn": cnn,
+    "resnet18": resnet18,
+    "mobilenet-v2": mobilenet_v2,
+    "vgg16": vgg16,
+}
 
 
 def find(name: str) -> Factory:

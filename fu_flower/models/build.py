@@ -9,16 +9,21 @@ from fu_flower.architecture import Architecture
 from fu_flower.engine import Weights, seeded, snapshot
 from fu_flower.errors import BadInput, FuError, describe
 from fu_flower.models import backbones
+from fu_flower.models.aligned import Aligned, Probe
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.conditioned import Conditioned
 
 
 def build(architecture: Architecture, seed: int = 0) -> Classifier:
     """Return a new network on the CPU, initialised from `seed`."""
+    classes, encoder = architecture.classes, architecture.encoder
     with seeded(seed):
+        if encoder and architecture.backbone is None:
+            return Probe(classes, encoder.content_width)
         backbone, width = _backbone(architecture)
-        network = Conditioned if architecture.conditioned else Classifier
-        return network(backbone, width, architecture.classes)
+        if encoder:
+            return Aligned(backbone, width, classes, encoder.content_width)
+        return (Conditioned if architecture.conditioned else Classifier)(backbone, width, classes)
 
 
 def initial_weights(architecture: Architecture, seed: int) -> Weights:
@@ -35,7 +40,7 @@ def restore(architecture: Architecture, weights: Weights) -> Classifier:
 
 def _backbone(architecture: Architecture) -> tuple[nn.Module, int]:
     name, channels, size = architecture.backbone, architecture.channels, architecture.image_size
-    factory = backbones.find(name)
+    factory = backbones.find(str(name))
     try:
         offered = {"channels": channels, "size": size, "classes": architecture.classes}
         wanted = inspect.signature(factory).parameters

@@ -1,16 +1,11 @@
-"""The plain network, and the form in which every network takes its input."""
+"""The plain network, and its loss."""
 
 from collections.abc import Mapping
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def to_input(pixels: Tensor) -> Tensor:
-    """Turn uint8 (N, H, W, C) into float (N, C, H, W) from -1 to 1, channels-last in memory.
-
-    The scale is fixed, since a mean taken from the data would derive from every client.
-    """
-    return pixels.permute(0, 3, 1, 2).float().div_(127.5).sub_(1.0)
+from fu_flower.pixels import to_input
 
 
 class Classifier(nn.Module):
@@ -28,3 +23,8 @@ class Classifier(nn.Module):
     def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
         """Return the logits of a batch of client data, from the fields that this network reads."""
         return self(to_input(batch["image"]))
+
+
+def cross_entropy(network: Classifier, batch: Mapping[str, Tensor]) -> Tensor:
+    """The loss of plain supervised training."""
+    return F.cross_entropy(network.logits(batch), batch["label"])

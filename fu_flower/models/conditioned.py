@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fu_flower.models.classifier import Classifier, to_input
+from fu_flower.models.classifier import Classifier
+from fu_flower.pixels import to_input
 
 
 class Features(NamedTuple):

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from fu_flower.errors import BadInput
-from fu_flower.settings.keys import Flat, flatten
+from fu_flower.settings.keys import Flat, fields, flatten
 
-PATH_KEYS = ("data.source",)
+PATH_KEYS = ("data.source", "server.data", *(key for key in fields() if key.endswith("-weights")))
 """Keys whose value may be a path. It is made absolute, since Flower runs elsewhere."""
 
-SOURCE_NAMES = ("digits", "mnist", "fashion-mnist", "svhn", "cifar10")
+SOURCE_NAMES = (
+    *("digits", "styled-digits", "styled-digits-public"),
+    *("mnist", "fashion-mnist", "svhn", "cifar10", "pacs", "domainnet"),
+)
 """These mean a data set even beside a folder of the same name, which is written `./mnist`."""
 
 

@@ -13,7 +13,15 @@ from fu_flower.settings.section import Section
 
 Flat = dict[str, Any]
 
-_SHAPE_TRAINING = ("seed", "data.", "model.", "train.", "zerofu.l2", "zerofu.embedding-loss")
+_SHAPE_TRAINING = (
+    "seed",
+    "data.",
+    "model.",
+    "train.",
+    "audit.backdoor",
+    "zerofu.l2",
+    "zerofu.embedding-loss",
+)
 _FREE = ("data.source", "train.rounds", "train.quorum", "train.deadline")
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fu_flower.settings.fedsycle import FedSycleSettings
 from fu_flower.settings.section import Names, Section
 from fu_flower.settings.zerofu import ZeroFUSettings
 
@@ -12,10 +13,15 @@ class DataSettings(Section):
     """Where the images come from, and how simulated clients share them."""
 
     source: str = Field(default="digits", min_length=1, description="A data set's name, or a path.")
-    partition: Literal["iid", "dirichlet", "pathological"] = Field(
+    partition: Literal["iid", "dirichlet", "pathological", "domain", "domain-shards"] = Field(
         default="dirichlet", description="How the samples are dealt to clients."
     )
-    clients: int = Field(default=10, ge=2, le=100_000, description="The number of clients.")
+    clients: int = Field(
+        default=10,
+        ge=2,
+        le=100_000,
+        description="The number of clients. By domain, there is one for each domain.",
+    )
     concentration: float = Field(
         default=0.01,
         gt=0,
@@ -24,6 +30,16 @@ class DataSettings(Section):
     classes_per_client: int = Field(default=2, ge=1, description="For `pathological`.")
     limit: int | None = Field(
         default=None, ge=1, description="Use a seeded, stratified subset this large."
+    )
+    classes: int | None = Field(
+        default=None,
+        ge=2,
+        description="Use a seeded choice of classes. Default: all; `domainnet`: 30.",
+    )
+    public: int = Field(
+        default=0,
+        ge=0,
+        description="Images of the source set aside for the server, beyond `limit`.",
     )
     image_size: int | None = Field(
         default=None,
@@ -42,10 +58,22 @@ class DataSettings(Section):
     )
 
 
+class ServerSettings(Section):
+    """The server's own images, for methods that need some."""
+
+    data: str | None = Field(
+        default=None, description="A data set's name, or a path. Default: the `data.public` split."
+    )
+    limit: int | None = Field(default=None, ge=1, description="Use a subset this large.")
+
+
 class ModelSettings(Section):
     """The network."""
 
-    name: str = Field(default="cnn", description="A backbone's name, or `module:factory`.")
+    name: str = Field(
+        default="cnn",
+        description="`cnn`, `resnet18`, `mobilenet-v2`, `vgg16`, or `module:factory`.",
+    )
     conditioned: Literal["auto"] | bool = Field(
         default="auto",
         description="Add ZeroFU's condition module. `auto`: if a prepared method needs it.",
@@ -104,6 +132,17 @@ class AuditSettings(Section):
         lt=1,
         description="The gap in accuracy to retraining that a verdict tolerates.",
     )
+    backdoor: bool = Field(
+        default=False,
+        description="Mark the leaver's data with a trigger in training. Simulation only.",
+    )
+    backdoor_clients: Names = Field(
+        default=(),
+        description="Whose data is marked. Default: `forget.client` when training starts.",
+    )
+    backdoor_share: float = Field(
+        default=0.5, gt=0, le=1, description="The share of their training images that is marked."
+    )
 
 
 class EngineSettings(Section):
@@ -130,14 +169,27 @@ class Settings(Section):
         default="simulation", description="Flower on Ray, or one process for breakpoints and tests."
     )
     data: DataSettings = DataSettings()
+    server: ServerSettings = ServerSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     forget: ForgetSettings = ForgetSettings()
     audit: AuditSettings = AuditSettings()
     engine: EngineSettings = EngineSettings()
     zerofu: ZeroFUSettings = ZeroFUSettings()
+    fedsycle: FedSycleSettings = FedSycleSettings()
 
     @property
     def data_seed(self) -> int:
         """The seed of the subset, the partition and the splits."""
         return self.seed if self.data.seed is None else self.data.seed
+
+    @property
+    def server_source(self) -> str | None:
+        """Where the server's images come from, if not from `data.public`."""
+        embedded = self.data.source == "styled-digits" and not self.data.public
+        return self.server.data or ("styled-digits-public" if embedded else None)
+
+    @property
+    def has_server_data(self) -> bool:
+        """Whether the server has images of its own."""
+        return bool(self.server_source or self.data.public)

@@ -34,3 +34,14 @@ class ZeroFUSettings(Section):
     beta: float = Field(default=5.0, ge=0, description="β, the weight of KLoss.")
     gamma: float = Field(default=2.0, ge=0, description="γ, the weight of ALoss.")
     generator_width: int = Field(default=32, ge=2, description="The generator's channels.")
+    damping: float = Field(
+        default=1.0, ge=0, description="`guided`: how far the leaver's classes are damped. 0: not."
+    )
+    leaver_damping: float = Field(
+        default=3.0, ge=0, description="`guided`: the same, under the leaver's condition."
+    )
+    leaver_weight: float = Field(
+        default=0.25,
+        ge=0,
+        description="`guided`: KLoss under the leaver's condition, relative to β.",
+    )

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from fu_flower.architecture import Architecture
+from fu_flower.architecture import Architecture, Frame
 
 FORMAT = 1
 
@@ -27,6 +27,7 @@ class Client(BaseModel):
     id: str
     examples: int
     digest: str
+    domains: list[str] = []
     state: Literal["member", "withdrawn"] = "member"
 
 
@@ -68,3 +69,11 @@ class RunRecord(BaseModel):
     classes: list[str]
     clients: list[Client]
     requests: list[Request] = []
+
+    @property
+    def frame(self) -> Frame:
+        """The classes and the shape of image that all the run's data is brought to."""
+        shape = self.architecture
+        return Frame(
+            classes=tuple(self.classes), channels=shape.channels, image_size=shape.image_size
+        )

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from fu_flower.architecture import Architecture
 from fu_flower.errors import BadInput
 from fu_flower.files import write_json
+from fu_flower.hashing import fingerprint
 from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.records import FORMAT, Client, Request, RunRecord
@@ -101,6 +103,11 @@ class Run:
             raise BadInput(f"{self.path} has no model yet. Train it with `fu train --out`.")
         return Model.load(path)
 
+    def architecture(self, before: Request | None = None) -> Architecture:
+        """Return the network of the current model, or of the one before a request."""
+        path = self.model_path(before)
+        return read_card(path).architecture if path else self.record.architecture
+
     def label_counts(self) -> LabelCounts:
         """Return each client's count of each class. Only a conditioned run records them."""
         if not self.record.architecture.conditioned:
@@ -113,6 +120,12 @@ class Run:
         content = {"format": FORMAT, "derives_from": list(counts), "counts": counts}
         write_json(self.path / "labels.json", content)
 
+    def derived_folder(self, kind: str, clients: list[str]) -> Path:
+        """Return the folder for files of one `kind` that derive from `clients`. It records that."""
+        folder = self.path / kind / fingerprint(sorted(clients))
+        write_json(folder / "origin.json", {"format": FORMAT, "derives_from": sorted(clients)})
+        return folder
+
     def status(self) -> dict[str, Any]:
         """Return what `fu status --json` prints."""
         path = self.model_path()
@@ -123,7 +136,7 @@ class Run:
             "planned_rounds": self.settings.train.rounds,
             "model_hash": card and card.hash,
             "ancestry": card.ancestry if card else [],
-            "architecture": self.record.architecture.model_dump(mode="json"),
+            "architecture": self.architecture().model_dump(mode="json"),
             "classes": self.record.classes,
             "clients": [client.model_dump(exclude={"digest"}) for client in self.record.clients],
             "requests": [

@@ -12,7 +12,7 @@ from torch import Tensor
 from fu_flower.engine import seeded, snapshot
 from fu_flower.files import cache_folder, replacing
 from fu_flower.hashing import derive_seed
-from fu_flower.models.classifier import to_input
+from fu_flower.pixels import to_input
 from fu_flower.settings.style import StyleSettings
 from fu_flower.style.painter import Canvas, Painter
 from fu_flower.style.public import PublicImages

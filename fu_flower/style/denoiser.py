@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fu_flower.engine import Hardware, Optimiser, repeat
-from fu_flower.models.classifier import to_input
+from fu_flower.pixels import to_input
 
 _WIDTHS = (32, 64)
 _STYLE_AXES = 16

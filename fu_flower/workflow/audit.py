@@ -22,14 +22,25 @@ def audit(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
     original, unlearned = run.model(before=request), Model.load(folder / "model.safetensors")
     examiner = Examiner(run, settings, grid, nodes, request.leavers)
 
-    first = Entry("original", "original", None, examiner.examine(original))
-    last = Entry(request.method, "unlearned", request.method, examiner.examine(unlearned))
-    references = []
-    for replicate in range(1, settings.audit.retrainings + 1):
-        model = reference(run, settings, grid, nodes, original, replicate)
-        references.append(
-            Entry(f"reference-{replicate}", "reference", "retrain", examiner.examine(model))
-        )
+    def references_for(model: Model, name: str) -> list[Entry]:
+        entries = []
+        for replicate in range(1, settings.audit.retrainings + 1):
+            strategy = reference(
+                run, settings, nodes, model, Stage("reference", None, replicate, name)
+            )
+            findings = examiner.examine(strategy.forget(grid, model), strategy.setup.folder)
+            entries.append(Entry(f"{name}-{replicate}", "reference", "retrain", findings))
+        return entries
+
+    first = Entry(
+        "original", "original", None, examiner.examine(original, run.training_folder(request))
+    )
+    last = Entry(
+        request.method, "unlearned", request.method, examiner.examine(unlearned, folder / "rounds")
+    )
+    references = references_for(unlearned, "reference")
+    if original.architecture != unlearned.architecture:
+        references = references_for(original, "plain-reference") + references
 
     table = audit_table(request, first, references, last, settings.audit.margin)
     table["derives_from"] = sorted(original.ancestry | {*request.leavers, *run.members})
@@ -37,9 +48,7 @@ def audit(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
     write_json(run.path / "audit.json", table)
 
 
-def reference(
-    run: Run, settings: Settings, grid: Grid, nodes: Nodes, like: Model, replicate: int
-) -> Model:
+def reference(run: Run, settings: Settings, nodes: Nodes, like: Model, stage: Stage) -> Retrain:
     """Return a retraining on the members with the architecture and rounds of `like`.
 
     Its seed is independent of every other model's, and it is cached by all that determines it.
@@ -50,8 +59,6 @@ def reference(
         like.architecture.model_dump(mode="json"),
         like.rounds,
         {client.id: client.digest for client in run.members.values()},
-        replicate,
+        stage.replicate,
     )
-    stage = Stage("reference", replicate=replicate)
-    setup = Setup(run, settings, nodes, stage, run.path / "references" / key, run.members)
-    return Retrain(setup).forget(grid, like)
+    return Retrain(Setup(run, settings, nodes, stage, run.path / "references" / key, run.members))

@@ -53,6 +53,12 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         architecture=architecture,
         classes=first.classes,
         clients=[
-            Client(id=c, examples=profiles[c].examples, digest=profiles[c].digest) for c in ids
+            Client(
+                id=c,
+                examples=profiles[c].examples,
+                digest=profiles[c].digest,
+                domains=profiles[c].domains,
+            )
+            for c in ids
         ],
     )

@@ -3,9 +3,12 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import torch
 from flwr.serverapp import Grid
+from torch import Tensor
 
 from fu_flower import catalog
+from fu_flower.data.public import load_public
 from fu_flower.errors import RunFailed
 from fu_flower.hashing import fingerprint
 from fu_flower.nodes import Nodes
@@ -34,8 +37,10 @@ def forget(run: Run, settings: Settings, grid: Grid, nodes: Nodes, ticket: str |
     if request.folder and Checkpoints(run.training_folder()).latest():
         log.warning("Request %s starts again, without the rounds trained since.", request.id)
     if not result.exists():
-        stage = Stage(method.name, request.id)
+        stage = Stage("forget", request.id, method=method.name)
         setup = Setup(run, settings, nodes, stage, folder / "rounds", run.members, tuple(leavers))
+        if settings.has_server_data:
+            setup = replace(setup, server_data=lambda: _server_data(run, settings))
         _unlearn(method, setup, grid, original).save(result)
 
     request.method, request.settings, request.ticket = method.name, own, ticket or request.ticket
@@ -75,6 +80,14 @@ def _unlearn(method: type[Method], setup: Setup, grid: Grid, original: Model) ->
         recovery = FedAvg(replace(setup, stage=stage, folder=folder))
         model = recovery.train(grid, model.but(rounds=0), until=rounds)
     return model.but(rounds=original.rounds)
+
+
+def _server_data(run: Run, settings: Settings) -> tuple[Tensor, Tensor]:
+    """Leave out each domain that only withdrawn clients had, or the server would teach it back."""
+    had = {domain for client in run.record.clients for domain in client.domains}
+    have = {domain for client in run.members.values() for domain in client.domains}
+    public = load_public(settings, run.record.frame, without=had - have)
+    return torch.tensor(public.pixels), torch.tensor(public.labels.codes)
 
 
 def _now() -> str:

@@ -29,12 +29,12 @@ def plan(
     settings = _prepared(validate(given, run.settings if run else None))
     if run:
         _check_unchanged(run, settings)
+    elif settings.audit.backdoor and not settings.audit.backdoor_clients:
+        settings = validate({"audit.backdoor-clients": settings.forget.client}, settings)
     if "train" in steps and run:
         requests.check_trainable(run, settings)
     if "forget" in steps:
         requests.check_method(settings, run)
-        if run:
-            requests.leavers_of(run, settings)
     if steps == ("audit",) and run:
         requests.audited(run)
     if run and run.model_path() is None:

@@ -2,6 +2,7 @@
 
 from fu_flower import catalog
 from fu_flower.clients.roster import profile
+from fu_flower.data.public import load_public
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import choose_device
 from fu_flower.errors import BadInput
@@ -17,6 +18,8 @@ def preflight(job: Job) -> int:
     """Raise BadInput for what the simulated clients would refuse, or return their number."""
     choose_device(job.settings.device)
     run = started(job.out)
+    if "forget" in job.steps and job.settings.server.data:
+        load_public(job.settings, run.record.frame if run else None)
     if run is None:
         holdings = simulate(job.settings)
         first_record(job, {client: profile(held, False) for client, held in holdings.items()})

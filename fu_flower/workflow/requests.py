@@ -53,17 +53,22 @@ def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]
     return request.leavers, request
 
 
-def obstacle(name: str, settings: Settings) -> str | None:
-    """Say why a run with `settings` did not prepare for a method, if it did not."""
-    if "conditioned-model" in catalog.find(name).needs and not settings.model.conditioned:
+def obstacle(name: str, conditioned: bool) -> str | None:
+    """Say why a method cannot run on a model, if it cannot."""
+    if "conditioned-model" in catalog.find(name).needs and not conditioned:
         return f"it needs a conditioned model, which train.prepare-for={name} would have trained"
     return None
 
 
 def check_method(settings: Settings, run: Run | None) -> None:
-    """Refuse a method whose needs the model does not meet."""
-    name = settings.forget.method
-    if reason := obstacle(name, settings):
+    """Refuse a request that is not allowed, or a method whose needs the model does not meet."""
+    name, conditioned = settings.forget.method, bool(settings.model.conditioned)
+    if run:
+        leavers, request = leavers_of(run, settings)
+        if not leavers:
+            return
+        conditioned = run.architecture(before=request).conditioned
+    if reason := obstacle(name, conditioned):
         listing = f"; `fu methods {run.path}` lists them" if run else ""
         raise BadInput(f"{name} cannot run here: {reason}. Choose another method{listing}.")
     catalog.find(name).check(settings)

@@ -1,6 +1,7 @@
 """Starting `fu` as its own process, and finding every process that descends from it."""
 
 import os
+import signal
 import subprocess
 import uuid
 from contextlib import suppress
@@ -21,6 +22,8 @@ class Command:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            # A shell makes its background jobs ignore Ctrl-C, and they pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def finish(self):

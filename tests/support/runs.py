@@ -24,6 +24,15 @@ FAST = {
     "audit.retrainings": 1,
     "engine.server-threads": 1,
 }
+STYLED = FAST | {
+    "data.source": "styled-digits",
+    "data.partition": "domain",
+    "forget.method": "fedsycle",
+    "fedsycle.compact-steps": 3,
+    "fedsycle.sampling-steps": 2,
+    "fedsycle.images": 1,
+    "fedsycle.centroids": 2,
+}
 
 
 def pairs(values):

@@ -1,0 +1,22 @@
+"""FedSycle: the styles that a client sends. Its training is `clients.fedavg`, under Eq. 5."""
+
+from fu_flower.clients.features import encoded
+from fu_flower.clients.node import Node
+from fu_flower.hashing import derive_seed
+from fu_flower.protocol import Centroids, Cluster
+from fu_flower.style.centroids import centroids
+
+
+def styles(node: Node, question: Cluster) -> Centroids:
+    """Eq. 4: cluster the styles of each client's training images, and return only the centroids."""
+    settings, encoder = question.settings.fedsycle, question.encoder
+    size = question.architecture.encoder_size(encoder)
+    answer = Centroids(encoder_id=encoder.id)
+    for client in question.clients:
+        style = encoded(node, client, "train", encoder, size)["style"]
+        if len(style) < settings.min_cluster:
+            answer.failures[client] = "it has fewer images than fedsycle.min-cluster"
+            continue
+        seed = derive_seed(question.seed, client)
+        answer.tensors[client] = centroids(style, settings.centroids, settings.min_cluster, seed)
+    return answer

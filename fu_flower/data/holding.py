@@ -1,0 +1,75 @@
+"""One client's data, in its splits."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fu_flower.data.backdoor import Backdoor
+from fu_flower.data.images import decode, with_channels
+from fu_flower.data.load import open_source
+from fu_flower.data.sampling import split
+from fu_flower.data.source import Dataset, Index, Pixels
+from fu_flower.errors import BadInput
+from fu_flower.hashing import derive_seed
+from fu_flower.settings import Settings
+
+_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class Holding:
+    """The rows of `dataset` that one client holds, by split: train, validation and test.
+
+    With a backdoor there is also `triggered`: the test images of other classes, with the trigger.
+    """
+
+    dataset: Dataset
+    rows: dict[str, Index]
+    backdoor: Backdoor | None = None
+
+    @classmethod
+    def of(cls, client: str, dataset: Dataset, rows: Index, settings: Settings) -> "Holding":
+        """Split `rows` by a draw that depends on no other client."""
+        rng = np.random.default_rng(derive_seed(settings.data_seed, "split", client))
+        parts = split(dataset.labels.codes[rows], settings.data.validation, settings.data.test, rng)
+        names = ("train", "validation", "test")
+        return cls(dataset, {name: rows[part] for name, part in zip(names, parts, strict=True)})
+
+    def marked(self, share: float, seed: int) -> "Holding":
+        """Return this holding with a backdoor in `share` of its training images."""
+        labels, test = self.dataset.labels, self.rows["test"]
+        backdoor = Backdoor.plant(labels, self.rows["train"], share, np.random.default_rng(seed))
+        triggered = test[labels.codes[test] != backdoor.target]
+        return Holding(self.dataset, self.rows | {"triggered": triggered}, backdoor)
+
+    def read(self, part: str) -> Dataset:
+        """Copy one split into memory."""
+        return self._mark(self.dataset.take(self.rows[part]), self.rows[part], part)
+
+    def read_at(self, part: str, size: int) -> Iterator[Pixels]:
+        """Yield the images of one split, a chunk at a time, decoded again at another size."""
+        _, own_size, _, channels = self.dataset.pixels.shape
+        if size == own_size:
+            yield self.read(part).pixels
+            return
+        source = open_source(self.dataset.location)
+        for first in range(0, len(self.rows[part]), _CHUNK):
+            rows = self.rows[part][first : first + _CHUNK]
+            pixels, _, skipped = decode(source, self.dataset.origins[rows], size)
+            if skipped:
+                raise BadInput(f"{skipped[0]} can no longer be read. Put the file back.")
+            chunk = replace(self.dataset.take(rows), pixels=with_channels(pixels, channels))
+            yield self._mark(chunk, rows, part).pixels
+
+    def digest(self) -> str:
+        """Return a hash of the training split, by which results that derive from it are cached."""
+        train = self.read("train")
+        content = train.pixels.tobytes() + train.labels.codes.tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def _mark(self, data: Dataset, rows: Index, part: str) -> Dataset:
+        if self.backdoor is None:
+            return data
+        return self.backdoor.apply(data, np.isin(rows, self.backdoor.rows) | (part == "triggered"))

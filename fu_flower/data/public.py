@@ -1,0 +1,31 @@
+"""The server's own images. No client holds any of them."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from fu_flower.architecture import Frame
+from fu_flower.data.load import Selection, conform, load
+from fu_flower.data.source import Dataset
+from fu_flower.errors import BadInput
+from fu_flower.settings import Settings
+
+
+def load_public(settings: Settings, frame: Frame | None, without: Collection[str] = ()) -> Dataset:
+    """Return `server.data`, or else the split that `data.public` set aside, less some domains."""
+    if source := settings.server_source:
+        wanted = Selection(source, settings.server.limit, seed=settings.data_seed)
+    else:
+        wanted = replace(Selection.of(settings), part="public")
+    dataset = load(replace(wanted, size=frame.image_size) if frame else wanted)
+    if frame:
+        dataset = conform(dataset, frame)
+    if dataset.domains:
+        kept = [code for code, name in enumerate(dataset.domains.names) if name not in without]
+        dataset = dataset.take(np.flatnonzero(np.isin(dataset.domains.codes, kept)))
+    if not len(dataset):
+        raise BadInput(
+            "All the server's images are in the leaver's domain. Give others in server.data."
+        )
+    return dataset

@@ -1,0 +1,168 @@
+"""FedSycle: Algorithm 1, where the server trains on images painted in the clients' styles."""
+
+import time
+from typing import Any
+
+import torch
+from flwr.serverapp import Grid
+from torch import Tensor
+
+from fu_flower import protocol
+from fu_flower.architecture import Architecture
+from fu_flower.engine import Batch, Schedule, Task, Trainer, UpdateSum, Weights, threads
+from fu_flower.errors import BadInput, RunFailed, describe
+from fu_flower.hashing import derive_seed
+from fu_flower.models import build, cross_entropy
+from fu_flower.progress import log
+from fu_flower.settings import Settings
+from fu_flower.store.model import Model
+from fu_flower.strategies.method import Method, Need
+from fu_flower.style import auxiliary
+from fu_flower.style.encoders import open_encoder
+from fu_flower.style.painters import check_available, needs_public, open_painter
+from fu_flower.style.spec import EncoderSpec, encoder_spec
+
+
+class FedSycle(Method):
+    """Retrain fast on a frozen encoder's features, while the server evens out the domains."""
+
+    name = "fedsycle"
+    needs = frozenset({Need.RETAINED_DATA})
+
+    @classmethod
+    def own_settings(cls, settings: Settings) -> dict[str, Any]:
+        server = {"server.data": settings.server.data, "server.limit": settings.server.limit}
+        return super().own_settings(settings) | server
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        own = settings.fedsycle
+        if not (own.content or own.backbone):
+            raise BadInput("fedsycle.content and fedsycle.backbone cannot both be false.")
+        if own.alpha < 1:
+            check_available(own, encoder_spec(own, settings.data.source), settings.has_server_data)
+        elif own.content:
+            for files in encoder_spec(own, settings.data.source).pretrained():
+                files.check()
+
+    def forget(self, grid: Grid, original: Model) -> Model:
+        own, began = self.settings.fedsycle, time.perf_counter()
+        model = self._first_model(original)
+        self.architecture = model.architecture
+        if own.alpha < 1:
+            encoder = encoder_spec(own, self.settings.data.source)
+            centroids = self._centroids(grid, encoder)
+            with threads(self.settings.engine.server_threads):
+                self._auxiliary = self._paint(centroids, encoder)
+            train = self.settings.train
+            schedule = Schedule(own.server_epochs, train.batch_size, momentum=train.momentum)
+            self._trainer = Trainer(
+                build(self.architecture), cross_entropy, schedule, self.hardware()
+            )
+        model = model.but(seconds=time.perf_counter() - began)
+        return self.train(grid, model, until=own.rounds or original.rounds)
+
+    def weigh(self, client: str) -> float:
+        return super().weigh(client) if self.settings.fedsycle.weighting == "size" else 1.0
+
+    def meanwhile(self, server_round: int, weights: Weights) -> None:
+        """Line 9: the server's steps on the auxiliary images."""
+        own = self.settings.fedsycle
+        if own.alpha == 1:
+            return
+        lr = (own.server_lr or self.settings.train.lr) * self.decay(server_round)
+        task = Task("server", self._auxiliary, self.seed(server_round, "server"))
+        (trained,) = self._trainer.run(weights, [task], lr)
+        if trained.error:
+            raise RunFailed(
+                f"The server's step failed: {describe(trained.error)}"
+            ) from trained.error
+        self._server_weights = trained.weights
+
+    def combine(self, updates: UpdateSum, delivered: float) -> Weights:
+        """Eq. 6: α of the clients' mean change, and the rest of the server's."""
+        clients, alpha = super().combine(updates, delivered), self.settings.fedsycle.alpha
+        if alpha == 1:
+            return clients
+        both = UpdateSum(updates.start)
+        if not (both.add(clients, alpha) and both.add(self._server_weights, 1 - alpha)):
+            raise RunFailed("The server's update has diverged. Lower fedsycle.server-lr.")
+        return both.apply()
+
+    def _first_model(self, original: Model) -> Model:
+        own = self.settings.fedsycle
+        changes: dict[str, object] = {"encoder": None, "backbone": self.settings.model.name}
+        if own.content:
+            changes |= {
+                "encoder": encoder_spec(own, self.settings.data.source),
+                "conditioned": False,
+            }
+        if not own.backbone:
+            changes["backbone"] = None
+        architecture: Architecture = original.architecture.model_copy(update=changes)
+        fresh = self.fresh(architecture)
+        if own.start == "fresh":
+            return fresh
+        inherited = {
+            name: value
+            for name, value in original.weights.items()
+            if name in fresh.weights and value.shape == fresh.weights[name].shape
+        }
+        return fresh.but(weights=fresh.weights | inherited, ancestry=original.ancestry)
+
+    def _centroids(self, grid: Grid, encoder: EncoderSpec) -> Tensor:
+        """Lines 2 to 6: each retained client sums up its style."""
+        log.info("The clients encode their images")
+        question = protocol.Cluster(
+            settings=self.settings,
+            architecture=self.architecture,
+            encoder=encoder,
+            seed=self.seed("styles"),
+        )
+        work = {client.id: client.examples for client in self.setup.members.values()}
+        outcome = self.setup.nodes.ask(grid, protocol.STYLES, question, work)
+        found = {}
+        for clients, answer in outcome.answers:
+            for client in clients:
+                rows = answer.tensors.get(client, torch.empty(0))
+                fits = answer.encoder_id == encoder.id and rows.shape[1:] == (encoder.style_width,)
+                if fits and rows.isfinite().all():
+                    found[client] = rows[: self.settings.fedsycle.centroids].float()
+                else:
+                    outcome.failures[client] = f"its centroids are not those of {encoder.id}"
+        if not found:
+            raise RunFailed(f"No client sent its styles ({outcome.explain()}).")
+        if outcome.failures:
+            log.warning("No images are painted in the styles of %s.", outcome.explain())
+        self._styled = sorted(found)
+        return torch.cat([found[client] for client in self._styled])
+
+    def _paint(self, centroids: Tensor, encoder: EncoderSpec) -> Batch:
+        """Line 7: every label in every style, with the content features that Eq. 5 needs."""
+        own, setup, shape, hardware = (
+            self.settings.fedsycle,
+            self.setup,
+            self.architecture,
+            self.hardware(),
+        )
+        public = setup.server_data() if setup.server_data and needs_public(own) else None
+        seed, classes = derive_seed(self.settings.seed, "painter"), setup.run.record.classes
+        painter = open_painter(
+            own,
+            encoder,
+            classes,
+            shape.image_size,
+            shape.channels,
+            public,
+            hardware.device,
+            hardware,
+            seed,
+        )
+        folder = setup.run.derived_folder("auxiliary", self._styled)
+        painted = auxiliary.generate(painter, centroids, len(classes), own.images, folder, seed)
+        auxiliary.contact_sheet(painted, sheet := setup.folder.with_name("auxiliary.png"))
+        log.info("%d auxiliary images; some are shown in %s", len(painted.labels), sheet)
+        samples = {"image": painted.pixels, "label": painted.labels}
+        if shape.encoder:
+            samples["content"], _ = open_encoder(encoder, hardware.device).encode(painted.pixels)
+        return samples
