@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 import torch
 from joblib import cpu_count
 
+from fu_flower.architecture import Frame
 from fu_flower.data.holding import Holding
+from fu_flower.data.load import decoded_folder
 from fu_flower.data.simulated import simulate
+from fu_flower.data.site import open_site
 from fu_flower.engine import Batch, Hardware, choose_device
-from fu_flower.errors import RunFailed
+from fu_flower.errors import BadInput, RunFailed
 from fu_flower.files import cache_folder
 from fu_flower.hashing import fingerprint
 from fu_flower.settings import Settings
@@ -21,23 +24,45 @@ T = TypeVar("T")
 
 
 class Node:
-    """Lasts as long as its process serves one Flower run, and so do its data and graphs."""
+    """A simulated node, or with `client`, `data`, `state` and `device` in its config a real site.
 
-    def __init__(self, config: Mapping[str, Any], settings: Settings) -> None:
+    It lasts as long as its process serves one Flower run, and so do its data and graphs.
+    """
+
+    def __init__(self, config: Mapping[str, Any], settings: Settings, frame: Frame | None) -> None:
         self.config = config
         self.settings = settings
+        self._frame = frame
         self._kept: dict[Hashable, Any] = {}
+
+    @property
+    def site(self) -> str | None:
+        """The id of a real site's client."""
+        if (
+            "client" in self.config
+            or self.settings.is_remote
+            or "num-partitions" not in self.config
+        ):
+            if missing := [key for key in ("client", "data", "state") if key not in self.config]:
+                raise BadInput(
+                    f"its node config lacks {', '.join(missing)}. Add that to --node-config."
+                )
+            return str(self.config["client"])
+        return None
 
     @cached_property
     def holdings(self) -> dict[str, Holding]:
         """The data of each client that this node can serve."""
-        return simulate(self.settings)
+        if (site := self.site) is None:
+            return simulate(self.settings)
+        source = str(self.config["data"])
+        return {site: open_site(site, source, self.state(site), self.settings, self._frame)}
 
     @cached_property
     def hardware(self) -> Hardware:
         """The device, and how many clients train on it at once."""
         engine = self.settings.engine
-        device = choose_device(self.settings.device)
+        device = choose_device(str(self.config.get("device", self.settings.device)))
         if device.type == "cuda":
             return Hardware(device, engine.streams, engine.graphs)
         # Ray tells an actor its share of the cores in this variable.
@@ -53,7 +78,15 @@ class Node:
 
     def state(self, client: str) -> Path:
         """Return the folder for what is private to a client, and lasts from run to run."""
+        if self.site is not None:
+            return Path(str(self.config["state"])).expanduser()
         return cache_folder() / "clients" / fingerprint(self.settings.data.source, client)
+
+    def caches(self, client: str) -> list[Path]:
+        """Return the folders with copies of a client's data. Simulated clients share the last."""
+        state = self.state(client)
+        decoded = state / "decoded" if self.site else decoded_folder(self.settings.data.source)
+        return [state / "features", decoded]
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what was kept under `key`, making it at the first call."""

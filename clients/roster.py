@@ -9,10 +9,13 @@ from fu_flower.protocol import Describe, Profile, Profiles, Question, Roster
 
 def roster(node: Node, question: Question) -> Roster:
     """Say which clients this node hosts."""
+    has_gpu = node.hardware.device.type == "cuda"
+    if (site := node.site) is not None:
+        return Roster(clients=[site], has_gpu=has_gpu)
     return Roster(
         clients=question.clients or list(node.holdings),
         simulated_nodes=node.config["num-partitions"],
-        has_gpu=node.hardware.device.type == "cuda",
+        has_gpu=has_gpu,
     )
 
 

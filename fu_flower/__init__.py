@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Any
 from fu_flower.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
-    from fu_flower.api import Run, audit, export, forget, methods, predict, run, status, train
+    from fu_flower.api import (
+        Run,
+        audit,
+        export,
+        forget,
+        methods,
+        predict,
+        purge,
+        run,
+        status,
+        train,
+    )
     from fu_flower.strategies import FedAvg, FedSycle, Method, Retrain, ZeroFU
 
 __version__ = "0.1.0"
@@ -25,6 +36,7 @@ __all__ = [
     "forget",
     "methods",
     "predict",
+    "purge",
     "run",
     "status",
     "train",

@@ -4,18 +4,23 @@
 Bad input raises `BadInput` before any work; a run that fails raises `RunFailed`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from fu_flower import catalog
+from fu_flower.deploy.database import check_stopped, scrub
 from fu_flower.display import showing_progress
-from fu_flower.errors import BadInput
+from fu_flower.errors import BadInput, FuError
+from fu_flower.progress import log
 from fu_flower.settings import Flat, gather
-from fu_flower.store.run import Run, read_json
+from fu_flower.store.lock import locked
+from fu_flower.store.records import read_json
+from fu_flower.store.run import Run
 from fu_flower.workflow.job import MAIN_JOB, Step
 from fu_flower.workflow.plan import default_folder, plan
+from fu_flower.workflow.purge import Purge, carry_out, note_scrubbed, plan_purge, read_receipt
 from fu_flower.workflow.requests import obstacle
 
 Location = str | Path | Run
@@ -65,6 +70,46 @@ def forget(
 def audit(run: Location, settings: Values = None, *, progress: bool = True) -> dict[str, Any]:
     """Compare the latest request's result with retraining, and return `audit.json`."""
     return read_json(_do(("audit",), run, gather(None, settings), progress).path / "audit.json")
+
+
+def purge(
+    run: Location,
+    request: str | int | None = None,
+    *,
+    database: str | Path | None = None,
+    confirm: Callable[[Purge], bool] = lambda planned: True,
+    progress: bool = True,
+) -> list[dict[str, Any]]:
+    """Erase what derives from the leavers of `request`, or of all, and return the receipts.
+
+    `confirm` sees the plan first, and may refuse it. `database` is a stopped SuperLink's file.
+    """
+    path, wanted = Run.open(run).path, None if request is None else str(request)
+    if database:
+        check_stopped(Path(database))
+    with locked(path):
+        planned = plan_purge(Run.open(path), wanted)
+        if not confirm(planned):
+            return []
+        carry_out(planned)
+        if database:
+            scrub(Path(database))
+            note_scrubbed(planned)
+    with showing_progress() if progress else nullcontext():
+        if not database:
+            _erase_at_sites(planned.run)
+    return [read_receipt(planned.run, request) for request in planned.requests]
+
+
+def _erase_at_sites(run: Run) -> None:
+    from fu_flower.workflow.launch import launch
+
+    # Simulated clients keep their files on this machine, so Ray need not start for them.
+    job = plan(("erase",), run, {} if run.settings.is_remote else {"runtime": "inline"})
+    try:
+        launch(job)
+    except FuError as error:
+        log.warning("The sites could not be asked to erase their copies. %s", error)
 
 
 def status(run: Location) -> dict[str, Any]:

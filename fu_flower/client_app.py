@@ -2,31 +2,31 @@
 
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fu_flower import protocol
-from fu_flower.clients import fedavg, fedsycle, roster, score, zerofu
+from fu_flower.clients import erase, fedavg, fedsycle, roster, score, zerofu
 from fu_flower.clients.node import Node
 from fu_flower.engine import threads
 from fu_flower.errors import BadInput, FuError, describe
 from fu_flower.progress import Event, listening
-from fu_flower.protocol import A, Kind, Q
-from fu_flower.settings import Settings
+from fu_flower.protocol import A, Kind, Q, Question
 
 app = ClientApp()
 
 # A Ray actor serves any node's messages. All simulated nodes are alike, so they share one `Node`.
-_nodes: dict[tuple[int, Settings], Node] = {}
+_nodes: dict[Hashable, Node] = {}
 
 
-def _node(context: Context, settings: Settings) -> Node:
-    key = (context.run_id, settings)
+def _node(context: Context, question: Question) -> Node:
+    own = {key: value for key, value in context.node_config.items() if key != "partition-id"}
+    key = (context.run_id, tuple(own.items()), question.settings, question.frame)
     if key not in _nodes:
         release()
-        _nodes[key] = Node(context.node_config, settings)
+        _nodes[key] = Node(context.node_config, question.settings, question.frame)
     return _nodes[key]
 
 
@@ -55,7 +55,7 @@ def serve(kind: Kind[Q, A], handler: Callable[[Node, Q], A]) -> None:
 
     def reply(message: Message, context: Context) -> Message:
         question = kind.question.unpack(message.content)
-        answer = _answer(kind, handler, _node(context, question.settings), question)
+        answer = _answer(kind, handler, _node(context, question), question)
         return Message(answer.pack(), reply_to=message)
 
     category, action = kind.name.split(".")
@@ -69,3 +69,4 @@ serve(protocol.TRAIN_FEDAVG, fedavg.train)
 serve(protocol.TRAIN_ZEROFU, zerofu.train)
 serve(protocol.DISTIL, zerofu.own_student)
 serve(protocol.STYLES, fedsycle.styles)
+serve(protocol.ERASE, erase.erase)

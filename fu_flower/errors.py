@@ -1,5 +1,6 @@
 """The two ways in which a command ends badly. Each message names the cause and the remedy."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -36,4 +37,6 @@ def unknown(kind: str, name: str, known: Iterable[str], most: int = 16) -> BadIn
 
 def describe(error: BaseException) -> str:
     """Put any exception in one line."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"The disk is full ({error}). Make room, and repeat the command to resume."
     return str(error) if isinstance(error, FuError) else f"{type(error).__name__}: {error}"

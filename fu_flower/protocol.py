@@ -8,7 +8,7 @@ from typing import Generic, Literal, Self, TypeVar
 
 import safetensors.torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from torch import Tensor
 
 from fu_flower.architecture import Architecture, Frame
@@ -137,7 +137,7 @@ class Tally(BaseModel):
 class Update(Answer):
     """The weighted `sum` of the clients' changes, their losses, and how the received model did."""
 
-    losses: dict[str, float] = {}
+    losses: dict[str, FiniteFloat] = {}
     validation: dict[str, Tally] = {}
 
 
@@ -181,6 +181,19 @@ class Centroids(Answer):
     """Each client's centroids, in `tensors` under its id, and the encoder that they are from."""
 
     encoder_id: str = ""
+
+
+class Erase(Question):
+    """Asks clients to erase what they keep of `leavers`, apart from the current model."""
+
+    leavers: list[str]
+    current_hash: str
+
+
+class Erased(Answer):
+    """How many files and folders each client erased."""
+
+    erased: dict[str, int] = {}
 
 
 Q = TypeVar("Q", bound=Question)
@@ -234,4 +247,7 @@ STYLES = Kind(
     Cluster,
     Centroids,
     "To the server: a few mean styles, each of `fedsycle.min-cluster` images or more.",
+)
+ERASE = Kind(
+    "query.erase", Erase, Erased, "To every site: who has left. To the server: a count of files."
 )

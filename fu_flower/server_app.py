@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from flwr.serverapp import Grid, ServerApp
 
 from fu_flower import tables
 from fu_flower.progress import Event, listening
+from fu_flower.runtime.active import announce
 from fu_flower.runtime.events import reporting
 from fu_flower.settings import gather
-from fu_flower.store.run import read_json
+from fu_flower.store.lock import locked
+from fu_flower.store.records import read_json
 from fu_flower.workflow.execute import execute
 from fu_flower.workflow.job import MAIN_JOB, Job
 from fu_flower.workflow.plan import default_folder, plan
@@ -25,12 +28,17 @@ _flower_log = logging.getLogger("flwr")
 def main(grid: Grid, context: Context) -> None:
     """Run one job. An error is raised on, so that Flower marks the run as failed."""
     config = context.run_config
-    with listening(_to_flower_log):
+    with listening(_to_flower_log), ExitStack() as held:
         if "job" in config:
-            with reporting(Path(str(config["events"]))):
-                execute(Job.model_validate_json(str(config["job"])), grid)
+            text, events = str(config["job"]), Path(str(config["events"]))
+            with reporting(events):  # It writes the outcome while the lock is still held.
+                job = Job.model_validate_json(text)
+                held.enter_context(locked(job.out))
+                announce(job.out, text, events)
+                execute(job, grid)
         else:
             job = _main_job(config)
+            held.enter_context(locked(job.out))
             execute(job, grid)
             table = tables.as_text(tables.audit(read_json(job.out / "audit.json")))
             _flower_log.info("\n%sThe run is in %s", table, job.out)

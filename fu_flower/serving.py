@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from fu_flower.data.images import UNREADABLE, open_image, to_pixels
 from fu_flower.engine import Hardware, choose_device, infer
 from fu_flower.errors import BadInput, describe, unknown
-from fu_flower.files import write_bytes, write_json
+from fu_flower.files import write_json
 from fu_flower.models import restore
 from fu_flower.progress import log
 from fu_flower.store.model import Model
@@ -44,7 +43,7 @@ def export(run: Run, to: Path, client: str | None) -> Path:
     if to.resolve().is_relative_to(run.path.resolve() / "requests"):
         raise BadInput(f"{to} holds the run's own models. Choose another folder for --to.")
     try:
-        write_bytes(to / "model.safetensors", safetensors.torch.save(model.weights))
+        model.save(to / "model.safetensors")
         write_json(to / "model.json", description)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error

@@ -1,6 +1,7 @@
 """Results as short tables. Names are users' text, so none is read as markup."""
 
 import io
+from pathlib import Path
 from typing import IO, Any
 
 from rich import box
@@ -116,6 +117,37 @@ def requests(content: list[Json]) -> RenderableType:
                 "Model", f"{_short(request['hash_before'])} -> {_short(request['hash_after'])}"
             )
             table.add_row("Verdict", _verdict(request["verdict"] or "none yet: see `fu audit`"))
+        derived = [f"{kind} ({count})" for kind, count in request["derived"].items()]
+        inherited = ["the current model's ancestry"] * request["in_ancestry"]
+        table.add_row("Still derived", "\n".join(inherited + derived) or "nothing in this folder")
+        tables.append(table)
+    return Group(*tables)
+
+
+def purge_plan(
+    erased: list[tuple[str, Path, bool]], consequences: list[str], unaudited: list[str]
+) -> RenderableType:
+    """What a purge will erase, each with its kind and whether only in part, and what that costs."""
+    table = _table("To be erased", "Where")
+    for kind, path, partly in erased:
+        table.add_row(kind, f"{path} (the leaver's part)" if partly else str(path))
+    table.add_row("cached data and features, old models", "at the sites")
+    warnings = (
+        Text(f"Warning: request {r} has no audit yet. Run `fu audit` first.", "yellow")
+        for r in unaudited
+    )
+    return Group(table, *consequences, *warnings)
+
+
+def receipts(content: list[Json]) -> RenderableType:
+    """What each purge erased, and what remains."""
+    tables = []
+    for receipt in content:
+        table = _table(f"Request {receipt['request']}", f"purged {receipt['purged']}")
+        table.add_row("Erased", ", ".join(f"{kind} ({n})" for kind, n in receipt["erased"].items()))
+        table.add_row("Confirmed by", ", ".join(c for c, done in receipt["sites"].items() if done))
+        table.add_row("Remains", "\n".join(receipt["remains"]))
+        table.add_row("Receipt", f"requests/{receipt['request']}/receipt.json")
         tables.append(table)
     return Group(*tables)
 

@@ -40,9 +40,11 @@ class FedSycle(Method):
         if not (own.content or own.backbone):
             raise BadInput("fedsycle.content and fedsycle.backbone cannot both be false.")
         if own.alpha < 1:
-            check_available(own, encoder_spec(own, settings.data.source), settings.has_server_data)
+            check_available(
+                own, encoder_spec(own, settings.simulated_source), settings.has_server_data
+            )
         elif own.content:
-            for files in encoder_spec(own, settings.data.source).pretrained():
+            for files in encoder_spec(own, settings.simulated_source).pretrained():
                 files.check()
 
     def forget(self, grid: Grid, original: Model) -> Model:
@@ -50,7 +52,7 @@ class FedSycle(Method):
         model = self._first_model(original)
         self.architecture = model.architecture
         if own.alpha < 1:
-            encoder = encoder_spec(own, self.settings.data.source)
+            encoder = encoder_spec(own, self.settings.simulated_source)
             centroids = self._centroids(grid, encoder)
             with threads(self.settings.engine.server_threads):
                 self._auxiliary = self._paint(centroids, encoder)
@@ -94,7 +96,7 @@ class FedSycle(Method):
         changes: dict[str, object] = {"encoder": None, "backbone": self.settings.model.name}
         if own.content:
             changes |= {
-                "encoder": encoder_spec(own, self.settings.data.source),
+                "encoder": encoder_spec(own, self.settings.simulated_source),
                 "conditioned": False,
             }
         if not own.backbone:
@@ -160,7 +162,7 @@ class FedSycle(Method):
         )
         folder = setup.run.derived_folder("auxiliary", self._styled)
         painted = auxiliary.generate(painter, centroids, len(classes), own.images, folder, seed)
-        auxiliary.contact_sheet(painted, sheet := setup.folder.with_name("auxiliary.png"))
+        auxiliary.contact_sheet(painted, sheet := folder / "contact-sheet.png")
         log.info("%d auxiliary images; some are shown in %s", len(painted.labels), sheet)
         samples = {"image": painted.pixels, "label": painted.labels}
         if shape.encoder:

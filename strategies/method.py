@@ -34,6 +34,11 @@ class Method(FedAvg):
         return {key: value for key, value in as_flat(settings).items() if key.startswith(prefixes)}
 
     @classmethod
+    def asks_members(cls, settings: Settings) -> bool:
+        """Whether the retained clients must be online."""
+        return Need.RETAINED_DATA in cls.needs or settings.forget.recovery_rounds > 0
+
+    @classmethod
     def check(cls, settings: Settings) -> None:
         """Raise BadInput, before any work, if the method cannot run with `settings`."""
 

@@ -24,6 +24,10 @@ class ZeroFU(Method):
     needs = frozenset({Need.CONDITIONED_MODEL})
 
     @classmethod
+    def asks_members(cls, settings: Settings) -> bool:
+        return super().asks_members(settings) or settings.zerofu.student == "per-client"
+
+    @classmethod
     def check(cls, settings: Settings) -> None:
         if settings.zerofu.student == "per-client" and settings.forget.recovery_rounds:
             raise BadInput(

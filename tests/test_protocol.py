@@ -5,6 +5,7 @@ from support.runs import FAST
 
 from fu_flower import RunFailed, client_app, protocol
 from fu_flower.nodes import Nodes
+from fu_flower.nodes.directory import Directory
 from fu_flower.protocol import Question, Update
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
@@ -36,17 +37,17 @@ def test_flowers_private_names_still_do_what_the_inline_grid_needs():
 
 
 def test_clients_are_balanced_over_the_nodes_by_their_work():
-    settings, work = validate(FAST), {"a": 2, "b": 10, "c": 5, "d": 4}
+    settings, work = validate(FAST), {"0": 2, "1": 10, "2": 5, "3": 4}
     grid, question = InlineGrid(client_app.app, simulated_nodes(2)), Question(settings=settings)
-    messages = Nodes(settings, work).address(grid, protocol.ROSTER, lambda clients: question, work)
+    messages = Nodes(settings).address(grid, protocol.ROSTER, lambda clients: question, work)
     assert [Question.unpack(message.content).clients for message in messages] == [
-        ["b"],
-        ["c", "d", "a"],
+        ["1"],
+        ["2", "3", "0"],
     ]
 
 
 def test_a_gpu_that_only_the_server_sees_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr("fu_flower.clients.node.choose_device", lambda wanted: torch.device("cpu"))
-    Nodes(validate({}), ["0"]).hosts(InlineGrid(client_app.app, simulated_nodes(1)))
+    Directory(validate({}), ["0"]).hosts(InlineGrid(client_app.app, simulated_nodes(1)))
     assert "federations/gpu.toml" in caplog.text

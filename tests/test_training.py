@@ -1,4 +1,7 @@
+import errno
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -52,6 +55,7 @@ def test_nodes_and_cores_do_not_change_the_weights(tmp_path, values):
     hashes = set()
     for nodes, cores in ((1, 1), (1, 2), (3, 1), (6, 2)):
         job = plan(("train",), tmp_path / f"{nodes}-{cores}", values | {"engine.cores": cores})
+        job.out.mkdir()
         execute(job, InlineGrid(client_app.app, simulated_nodes(nodes)))
         hashes.add(model_hash(job.out))
     assert len(hashes) == 1
@@ -137,3 +141,25 @@ def test_the_strategy_runs_as_a_flower_strategy(trained):
             dict(result.arrays.to_torch_state_dict()), run.model().weights, rtol=0, atol=0
         )
     assert seen == list(ours.train_metrics_clientapp) == [1, 2]
+
+
+@pytest.mark.parametrize("command", ["train --out RUN train.rounds=3", "forget RUN --client 1"])
+def test_a_full_disk_loses_nothing(fu, trained, tmp_path, monkeypatch, command):
+    spare, before, write = (
+        shutil.copytree(trained, tmp_path / "spare"),
+        model_hash(trained),
+        Path.write_bytes,
+    )
+
+    def fills_up(path, content):
+        write(path, content[:100_000])
+        if len(content) > 100_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fills_up)
+        status, _, err = fu(*command.replace("RUN", str(trained)).split())
+    assert (status, "The disk is full" in err, model_hash(trained)) == (1, True, before)
+    assert not list(trained.rglob("*.partial"))
+    assert [fu(*command.replace("RUN", str(run)).split())[0] for run in (trained, spare)] == [0, 0]
+    assert model_hash(trained) == model_hash(spare) != before

@@ -15,15 +15,17 @@ from fu_flower.protocol import Score, Scorecard, Scores, Split, Tally
 from fu_flower.settings import Settings
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
+from fu_flower.store.records import Request
 from fu_flower.store.run import Run
 
 
 class Examiner:
     """Scores models on the test splits of a run's members, and of the `leavers`."""
 
-    def __init__(self, run: Run, settings: Settings, grid: Grid, nodes: Nodes, leavers: list[str]):
+    def __init__(self, run: Run, settings: Settings, grid: Grid, nodes: Nodes, request: Request):
         self._run, self._settings, self._grid, self._nodes = run, settings, grid, nodes
-        self._leavers = leavers
+        self._leavers = request.leavers
+        self._members = [client for client in run.members if client not in request.away]
         self._counts = run.label_counts()
 
     def examine(self, model: Model, checkpoints: Path) -> Findings:
@@ -73,14 +75,14 @@ class Examiner:
         if not model.architecture.conditioned:
             missing = f"The model has no conditions, so {metric} holds for every client."
         swapped = _total(tally for card in cards for tally in card.conditions)
-        findings.record_rate(f"{metric}_as_retained", swapped, missing, len(self._run.members))
+        findings.record_rate(f"{metric}_as_retained", swapped, missing, len(self._members))
 
     def _in_use(self, model: Model) -> Iterator[tuple[Weights, list[str]]]:
         """Yield each network of `model`, with the members that would use it."""
         if model.students:
             yield from ((weights, [client]) for client, weights in model.students.items())
         else:
-            yield model.weights, list(self._run.members)
+            yield model.weights, self._members
 
     def _ask(
         self,

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from fu_flower.errors import FuError
+from fu_flower.errors import FuError, describe
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -14,5 +14,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="fu")
     except (FuError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {describe(error)}", file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, FuError) else 1)

@@ -10,10 +10,13 @@ from rich.console import RenderableType
 
 import fu_flower
 from fu_flower import api, tables
+from fu_flower.cli import deploy
 from fu_flower.display import showing_progress
 from fu_flower.errors import BadInput
 from fu_flower.settings import Flat, split_arguments
-from fu_flower.store.run import Run, read_json
+from fu_flower.store.records import read_json
+from fu_flower.store.run import Run
+from fu_flower.workflow.purge import Purge
 
 app = typer.Typer(
     help=fu_flower.__doc__,
@@ -22,6 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+app.add_typer(deploy.app, name="deploy")
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
 PresetAndPairs = Annotated[
@@ -105,6 +110,31 @@ def audit(folder: RunFolder, arguments: Pairs = None, as_json: AsJson = False) -
 def status(folder: RunFolder, as_json: AsJson = False) -> None:
     """Show a run's rounds, clients and requests."""
     _show(Run.open(folder).status(), tables.status, as_json)
+
+
+@app.command()
+def purge(
+    folder: RunFolder,
+    request: Annotated[
+        str | None, typer.Option(metavar="ID", help="Default: every applied request.")
+    ] = None,
+    database: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also scrub this stopped SuperLink's database."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Erase what still derives from a leaver, and leave a receipt."""
+
+    def confirm(planned: Purge) -> bool:
+        erased = [
+            (trace.kind, trace.path.relative_to(planned.run.path), trace.partly)
+            for trace in planned.traces
+        ]
+        tables.console().print(tables.purge_plan(erased, planned.consequences, planned.unaudited))
+        return yes or typer.confirm("Erase this for good?", abort=True)
+
+    _show(api.purge(folder, request, database=database, confirm=confirm), tables.receipts)
 
 
 @app.command()

@@ -20,9 +20,13 @@ _RAY_MARKER = "ray_bootstrap_config.yaml"
 
 def flower_environment(scratch: Path) -> dict[str, str]:
     """Return the variables for a private Flower whose own files go below `scratch`."""
-    variables = os.environ | QUIET | _home_for_ray(scratch / "home")
-    variables["FLWR_HOME"] = str(scratch / "flwr")
-    variables["FU_CACHE"] = str(cache_folder())
+    own = {"FLWR_HOME": str(scratch / "flwr"), "FU_CACHE": str(cache_folder())}
+    return quiet_environment() | _home_for_ray(scratch / "home") | own
+
+
+def quiet_environment() -> dict[str, str]:
+    """Return the variables for any of Flower's commands, which are those beside this Python."""
+    variables = os.environ | QUIET
     variables["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     for name in ("NO_PROXY", "no_proxy"):
         variables[name] = ",".join(filter(None, [os.environ.get(name), "127.0.0.1", "localhost"]))

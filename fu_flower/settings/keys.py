@@ -79,6 +79,11 @@ def validate(values: Mapping[str, Any], base: Settings | None = None) -> Setting
         raise BadInput(_explain(error, flat)) from None
     if settings.data.validation + settings.data.test >= 1:
         raise BadInput("data.validation and data.test leave nothing to train on. Lower one.")
+    if settings.is_remote and (settings.audit.backdoor or settings.data.public):
+        raise BadInput(
+            "audit.backdoor and data.public work on simulated clients' data alone. Leave them out, "
+            "or use runtime=simulation."
+        )
     return settings
 
 

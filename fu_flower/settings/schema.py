@@ -125,7 +125,12 @@ class ForgetSettings(Section):
 class AuditSettings(Section):
     """The comparison with retraining."""
 
-    retrainings: int = Field(default=2, ge=0, le=1000, description="Reference retrainings.")
+    retrainings: int | None = Field(
+        default=None,
+        ge=0,
+        le=1000,
+        description="Reference retrainings. Default: 2; across machines, 0.",
+    )
     margin: float = Field(
         default=0.05,
         gt=0,
@@ -142,6 +147,18 @@ class AuditSettings(Section):
     )
     backdoor_share: float = Field(
         default=0.5, gt=0, le=1, description="The share of their training images that is marked."
+    )
+
+
+class SitesSettings(Section):
+    """The sites of a real federation."""
+
+    expected: int = Field(default=2, ge=2, description="Sites that a new run waits for.")
+    patience: float = Field(
+        default=120, ge=0, description="Seconds that a command waits for sites to connect."
+    )
+    classes: Names = Field(
+        default=(), description="The class names. Default: all that the first sites have."
     )
 
 
@@ -165,8 +182,10 @@ class Settings(Section):
     device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="`auto` prefers a GPU."
     )
-    runtime: Literal["simulation", "inline"] = Field(
-        default="simulation", description="Flower on Ray, or one process for breakpoints and tests."
+    runtime: str = Field(
+        default="simulation",
+        min_length=1,
+        description="`simulation` (Flower on Ray), `inline` (one process), or a SuperLink's name.",
     )
     data: DataSettings = DataSettings()
     server: ServerSettings = ServerSettings()
@@ -174,6 +193,7 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     forget: ForgetSettings = ForgetSettings()
     audit: AuditSettings = AuditSettings()
+    sites: SitesSettings = SitesSettings()
     engine: EngineSettings = EngineSettings()
     zerofu: ZeroFUSettings = ZeroFUSettings()
     fedsycle: FedSycleSettings = FedSycleSettings()
@@ -184,9 +204,25 @@ class Settings(Section):
         return self.seed if self.data.seed is None else self.data.seed
 
     @property
+    def is_remote(self) -> bool:
+        """Whether the clients are real sites, which name their own data."""
+        return self.runtime not in ("simulation", "inline")
+
+    @property
+    def simulated_source(self) -> str:
+        """`data.source`, or nothing where real sites name their own."""
+        return "" if self.is_remote else self.data.source
+
+    @property
+    def retrainings(self) -> int:
+        """How many references an audit trains."""
+        chosen = self.audit.retrainings
+        return (0 if self.is_remote else 2) if chosen is None else chosen
+
+    @property
     def server_source(self) -> str | None:
         """Where the server's images come from, if not from `data.public`."""
-        embedded = self.data.source == "styled-digits" and not self.data.public
+        embedded = self.simulated_source == "styled-digits" and not self.data.public
         return self.server.data or ("styled-digits-public" if embedded else None)
 
     @property

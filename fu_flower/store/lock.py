@@ -24,3 +24,14 @@ def locked(run: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(run: Path) -> bool:
+    """Whether a process is at work on the run."""
+    if not (run / LOCK_FILE).exists():
+        return False
+    try:
+        with FileLock(run / LOCK_FILE, timeout=0):
+            return False
+    except Timeout:
+        return True

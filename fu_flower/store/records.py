@@ -1,12 +1,17 @@
 """What the run folder's JSON holds."""
 
+import json
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from fu_flower.architecture import Architecture, Frame
+from fu_flower.errors import BadInput
 
 FORMAT = 1
+ORIGIN_FILE = "origin.json"
 
 
 class ModelCard(BaseModel):
@@ -39,7 +44,11 @@ class Target(BaseModel):
 
 
 class Request(BaseModel):
-    """An erasure request. `folder` holds the result of its latest method and `settings`."""
+    """An erasure request. `folder` holds the result of its latest method and `settings`.
+
+    `away` lists the retained sites that were not connected for it. They are never sent a model that
+    it has replaced.
+    """
 
     id: str
     received: str
@@ -52,6 +61,7 @@ class Request(BaseModel):
     folder: str | None = None
     hash_before: str | None = None
     hash_after: str | None = None
+    away: list[str] = []
 
     @property
     def leavers(self) -> list[str]:
@@ -77,3 +87,20 @@ class RunRecord(BaseModel):
         return Frame(
             classes=tuple(self.classes), channels=shape.channels, image_size=shape.image_size
         )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON file of the run folder, in a format that this release knows."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        newer = content["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"{path} is missing or damaged. Restore it from a backup.") from error
+    if newer:
+        raise BadInput(f"{path} was written by a newer release. Upgrade fu-flower to open it.")
+    return content
+
+
+def now() -> str:
+    """Return the time, as records hold it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")

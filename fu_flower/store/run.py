@@ -1,6 +1,5 @@
 """A run folder: its settings, clients and requests, and where its models lie."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from fu_flower.files import write_json
 from fu_flower.hashing import fingerprint
 from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import Checkpoints, read_card
-from fu_flower.store.records import FORMAT, Client, Request, RunRecord
+from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request, RunRecord, read_json
 
 if TYPE_CHECKING:
     from fu_flower.store.model import Model
@@ -103,6 +102,11 @@ class Run:
             raise BadInput(f"{self.path} has no model yet. Train it with `fu train --out`.")
         return Model.load(path)
 
+    def keeps_model_before(self, request: Request) -> bool:
+        """Whether the model that `request` was applied to is still there, which a purge ends."""
+        path = self.model_path(before=request)
+        return bool(path and path.exists() and read_card(path).hash == request.hash_before)
+
     def architecture(self, before: Request | None = None) -> Architecture:
         """Return the network of the current model, or of the one before a request."""
         path = self.model_path(before)
@@ -123,50 +127,17 @@ class Run:
     def derived_folder(self, kind: str, clients: list[str]) -> Path:
         """Return the folder for files of one `kind` that derive from `clients`. It records that."""
         folder = self.path / kind / fingerprint(sorted(clients))
-        write_json(folder / "origin.json", {"format": FORMAT, "derives_from": sorted(clients)})
+        origin = {"format": FORMAT, "kind": f"{kind} files", "derives_from": sorted(clients)}
+        write_json(folder / ORIGIN_FILE, origin)
         return folder
 
     def status(self) -> dict[str, Any]:
         """Return what `fu status --json` prints."""
-        path = self.model_path()
-        card = read_card(path) if path else None
-        return {
-            "format": FORMAT,
-            "rounds": card.rounds if card else 0,
-            "planned_rounds": self.settings.train.rounds,
-            "model_hash": card and card.hash,
-            "ancestry": card.ancestry if card else [],
-            "architecture": self.architecture().model_dump(mode="json"),
-            "classes": self.record.classes,
-            "clients": [client.model_dump(exclude={"digest"}) for client in self.record.clients],
-            "requests": [
-                request.model_dump(mode="json") | {"verdict": self.verdict(request)}
-                for request in self.record.requests
-            ],
-        }
+        from fu_flower.store.status import status
 
-    def verdict(self, request: Request) -> str | None:
-        """Return the audit's verdict on the request's present result, if it has one."""
-        if (
-            request.folder is None
-            or not (path := self.path / request.folder / "audit.json").exists()
-        ):
-            return None
-        return next(row["verdict"] for row in read_json(path)["rows"] if row["role"] == "unlearned")
+        return status(self)
 
     def _applied_folder(self, before: Request | None) -> Path | None:
         earlier = [r for r in self.record.requests if before is None or int(r.id) < int(before.id)]
         folders = [request.folder for request in earlier if request.folder]
         return self.path / folders[-1] if folders else None
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Read a JSON file of the run folder, in a format that this release knows."""
-    try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-        newer = content["format"] > FORMAT
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise BadInput(f"{path} is missing or damaged. Restore it from a backup.") from error
-    if newer:
-        raise BadInput(f"{path} was written by a newer release. Upgrade fu-flower to open it.")
-    return content

@@ -20,11 +20,11 @@ def audit(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
     request = audited(run)
     folder = run.path / str(request.folder)
     original, unlearned = run.model(before=request), Model.load(folder / "model.safetensors")
-    examiner = Examiner(run, settings, grid, nodes, request.leavers)
+    examiner = Examiner(run, settings, grid, nodes, request)
 
     def references_for(model: Model, name: str) -> list[Entry]:
         entries = []
-        for replicate in range(1, settings.audit.retrainings + 1):
+        for replicate in range(1, settings.retrainings + 1):
             strategy = reference(
                 run, settings, nodes, model, Stage("reference", None, replicate, name)
             )

@@ -1,16 +1,17 @@
 """Starting a run: asking the clients who they are, and writing the first record."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from flwr.serverapp import Grid
 
 from fu_flower import __version__, protocol
-from fu_flower.architecture import Architecture
+from fu_flower.architecture import Architecture, Frame
+from fu_flower.errors import RunFailed
 from fu_flower.models import build
 from fu_flower.names import sort_names
-from fu_flower.nodes import Nodes
-from fu_flower.protocol import Describe, Profile
-from fu_flower.settings import as_flat
+from fu_flower.nodes import Nodes, Outcome
+from fu_flower.protocol import Describe, Profile, Profiles
+from fu_flower.settings import Settings, as_flat
 from fu_flower.store.records import Client, RunRecord
 from fu_flower.store.run import Run
 from fu_flower.workflow.job import Job
@@ -18,47 +19,81 @@ from fu_flower.workflow.requests import choose_leavers
 
 
 def enrol(job: Job, grid: Grid, nodes: Nodes) -> Run:
-    """Create the run. Label counts are recorded now, since a leaver cannot be asked later."""
-    question = Describe(settings=job.settings, with_labels=bool(job.settings.model.conditioned))
-    outcome = nodes.ask(grid, protocol.DESCRIBE, question, dict.fromkeys(nodes.hosts(grid), 1))
-    profiles = {c: answer.profiles[c] for clients, answer in outcome.whole() for c in clients}
-    run = Run(job.out, first_record(job, profiles))
-    if question.with_labels:
-        labels = {client.id: profiles[client.id].labels or {} for client in run.record.clients}
-        classes = run.record.classes
-        run.save_label_counts(
-            {c: [own.get(name, 0) for name in classes] for c, own in labels.items()}
+    """Create the run from the clients that are there."""
+    settings = job.settings
+    expected = settings.sites.expected if settings.is_remote else 0
+    hosts = nodes.directory.wait_for(grid, (), expected)
+    if len(hosts) < expected:
+        raise RunFailed(
+            f"{len(hosts)} of {expected} sites connected within sites.patience "
+            f"({', '.join(hosts) or 'none'}). Start the others, or lower sites.expected."
         )
-    run.save()
+    profiles, outcome = ask_profiles(settings, grid, nodes, hosts)
+    outcome.whole()
+    run = Run(job.out, first_record(job, profiles))
+    nodes.record = run.record
+    if any(_frame_of(profile) != run.record.frame for profile in profiles.values()):
+        profiles, outcome = ask_profiles(settings, grid, nodes, hosts)  # Now in the common frame.
+        outcome.whole()
+    if run.record.architecture.conditioned:
+        run.save_label_counts({})
+    admit(run, profiles)
     return run
 
 
+def ask_profiles(
+    settings: Settings, grid: Grid, nodes: Nodes, clients: Iterable[str]
+) -> tuple[dict[str, Profile], Outcome[Profiles]]:
+    """Ask `clients` what they hold."""
+    question = Describe(settings=settings, with_labels=bool(settings.model.conditioned))
+    outcome = nodes.ask(grid, protocol.DESCRIBE, question, dict.fromkeys(clients, 1))
+    answers = ((c, answer.profiles.get(c)) for asked, answer in outcome.answers for c in asked)
+    return {client: profile for client, profile in answers if profile}, outcome
+
+
+def admit(run: Run, profiles: Mapping[str, Profile]) -> None:
+    """Record clients as members. Label counts are kept now, as a leaver cannot be asked later."""
+    clients, counts = {client.id: client for client in run.record.clients}, run.label_counts()
+    for client, profile in profiles.items():
+        clients[client] = Client(
+            id=client, examples=profile.examples, digest=profile.digest, domains=profile.domains
+        )
+        counts[client] = [(profile.labels or {}).get(name, 0) for name in run.record.classes]
+    run.record.clients = [clients[client] for client in sort_names(clients)]
+    if run.record.architecture.conditioned:
+        run.save_label_counts({client: counts[client] for client in sort_names(counts)})
+    run.save()
+
+
 def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
-    """Return the record of a new run, or refuse a job that these clients cannot do."""
-    ids = sort_names(list(profiles))
-    if "forget" in job.steps or job.settings.forget.client:
-        choose_leavers(job.settings, ids, ids)
-    first = profiles[ids[0]]
+    """Return a new run's record, without clients yet, or refuse a job that these cannot do."""
+    settings, ids = job.settings, sort_names(profiles)
+    if "forget" in job.steps or settings.forget.client:
+        choose_leavers(settings, ids, ids)
+    lists = {tuple(profile.classes) for profile in profiles.values()}
+    classes = (
+        list(lists.pop()) if len(lists) == 1 else sort_names({n for own in lists for n in own})
+    )
+    if settings.is_remote and settings.sites.classes:
+        classes = list(dict.fromkeys(settings.sites.classes))
     architecture = Architecture(
-        backbone=job.settings.model.name,
-        channels=first.channels,
-        image_size=first.image_size,
-        classes=len(first.classes),
-        conditioned=bool(job.settings.model.conditioned),
+        backbone=settings.model.name,
+        channels=max(profile.channels for profile in profiles.values()),
+        image_size=max(profile.image_size for profile in profiles.values()),
+        classes=len(classes),
+        conditioned=bool(settings.model.conditioned),
     )
     build(architecture)
     return RunRecord(
         version=__version__,
-        settings=as_flat(job.settings),
+        settings=as_flat(settings),
         architecture=architecture,
-        classes=first.classes,
-        clients=[
-            Client(
-                id=c,
-                examples=profiles[c].examples,
-                digest=profiles[c].digest,
-                domains=profiles[c].domains,
-            )
-            for c in ids
-        ],
+        classes=classes,
+        clients=[],
+    )
+
+
+def _frame_of(profile: Profile) -> Frame:
+    return Frame(
+        classes=tuple(profile.classes), channels=profile.channels, image_size=profile.image_size
     )

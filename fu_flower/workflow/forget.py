@@ -1,7 +1,6 @@
 """Carrying out a request: received first, and applied whole or not at all."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import torch
 from flwr.serverapp import Grid
@@ -16,10 +15,10 @@ from fu_flower.progress import log
 from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.model import Model
-from fu_flower.store.records import Request, Target
+from fu_flower.store.records import now
 from fu_flower.store.run import Run
 from fu_flower.strategies import FedAvg, Method, Setup, Stage
-from fu_flower.workflow.requests import leavers_of
+from fu_flower.workflow.requests import leavers_of, receive
 
 
 def forget(run: Run, settings: Settings, grid: Grid, nodes: Nodes, ticket: str | None) -> None:
@@ -28,8 +27,13 @@ def forget(run: Run, settings: Settings, grid: Grid, nodes: Nodes, ticket: str |
     if request and not leavers:
         log.info("Request %s did that already.", request.id)
         return
-    request = request or _receive(run, leavers, settings.forget.method, ticket)
+    request = request or receive(run, leavers, settings.forget.method, ticket)
     method = catalog.find(settings.forget.method)
+    if settings.is_remote:
+        awaited = run.members if method.asks_members(settings) else ()
+        hosts = nodes.directory.wait_for(grid, awaited, 0)
+        request.away = [client for client in run.members if client not in hosts]
+        run.save()
     original = run.model(before=request)
     own = method.own_settings(settings)
     folder = run.path / "requests" / request.id / f"{method.name}-{fingerprint(own, original.hash)}"
@@ -44,28 +48,11 @@ def forget(run: Run, settings: Settings, grid: Grid, nodes: Nodes, ticket: str |
         _unlearn(method, setup, grid, original).save(result)
 
     request.method, request.settings, request.ticket = method.name, own, ticket or request.ticket
-    request.state, request.applied = "applied", _now()
+    request.state, request.applied = "applied", now()
     request.folder = folder.relative_to(run.path).as_posix()
     request.hash_before, request.hash_after = original.hash, Model.load(result).hash
     (run.path / "audit.json").unlink(missing_ok=True)
     run.save()
-
-
-def _receive(run: Run, leavers: list[str], method: str, ticket: str | None) -> Request:
-    """Record the request. From here on its clients never train, whatever becomes of the method."""
-    request = Request(
-        id=str(len(run.record.requests) + 1),
-        received=_now(),
-        ticket=ticket,
-        method=method,
-        targets=[Target(client=client) for client in leavers],
-    )
-    run.record.requests.append(request)
-    for client in run.record.clients:
-        if client.id in leavers:
-            client.state = "withdrawn"
-    run.save()
-    return request
 
 
 def _unlearn(method: type[Method], setup: Setup, grid: Grid, original: Model) -> Model:
@@ -88,7 +75,3 @@ def _server_data(run: Run, settings: Settings) -> tuple[Tensor, Tensor]:
     have = {domain for client in run.members.values() for domain in client.domains}
     public = load_public(settings, run.record.frame, without=had - have)
     return torch.tensor(public.pixels), torch.tensor(public.labels.codes)
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

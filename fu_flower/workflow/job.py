@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fu_flower.settings import Settings
 
-Step = Literal["train", "forget", "audit"]
+Step = Literal["train", "forget", "audit", "erase"]
 MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
 
 

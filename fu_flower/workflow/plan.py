@@ -67,6 +67,9 @@ def _prepared(settings: Settings) -> Settings:
 
 
 def _check_unchanged(run: Run, settings: Settings) -> None:
+    if settings.is_remote != run.settings.is_remote:
+        kind = "real sites" if run.settings.is_remote else "simulated clients"
+        raise BadInput(f"{run.path} was trained on {kind}. Use runtime={run.settings.runtime}.")
     before, now = training_values(run.settings), training_values(settings)
     if changed := [key for key in before if before[key] != now[key]]:
         kept = ", ".join(f"{key}={_spelt(before[key])}" for key in changed)

@@ -1,4 +1,4 @@
-"""Checking a simulation's data before Flower starts, so that bad input costs no time."""
+"""Checking the runtime and the data before Flower starts, so that bad input costs no time."""
 
 from fu_flower import catalog
 from fu_flower.clients.roster import profile
@@ -6,6 +6,7 @@ from fu_flower.data.public import load_public
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import choose_device
 from fu_flower.errors import BadInput
+from fu_flower.runtime.remote import check_connection
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
 from fu_flower.workflow.enrol import first_record
@@ -15,18 +16,23 @@ from fu_flower.workflow.requests import leavers_of
 
 
 def preflight(job: Job) -> int:
-    """Raise BadInput for what the simulated clients would refuse, or return their number."""
-    choose_device(job.settings.device)
+    """Raise BadInput for what would be refused later, or return the number of simulated clients."""
     run = started(job.out)
+    if run:
+        with locked(job.out):
+            pass
     if "forget" in job.steps and job.settings.server.data:
         load_public(job.settings, run.record.frame if run else None)
+    if job.settings.is_remote:
+        check_connection(job.settings.runtime)
+        return 0
+    choose_device(job.settings.device)
     if run is None:
         holdings = simulate(job.settings)
         first_record(job, {client: profile(held, False) for client, held in holdings.items()})
         return len(holdings)
-    with locked(job.out):
-        leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
-    if job.steps != ("forget",) or (leavers and _method_reads_data(job)):
+    leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
+    if {"train", "audit"} & set(job.steps) or (leavers and _method_reads_data(job)):
         _check_same_data(run, job, leavers)
     return len(run.record.clients)
 
@@ -36,7 +42,7 @@ def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:
     for client in run.record.clients:
         digest = holdings[client.id].digest() if client.id in holdings else None
         stays = client.state == "member" and client.id not in leavers
-        scored = "audit" in job.steps and digest is not None
+        scored = "audit" in job.steps and digest and client.digest
         if (stays or scored) and digest != client.digest:
             raise BadInput(
                 f"Client {client.id}'s data in {job.settings.data.source} is not what this run was "

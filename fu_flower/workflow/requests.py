@@ -6,7 +6,7 @@ from fu_flower import catalog
 from fu_flower.errors import BadInput, unknown
 from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.records import Request
+from fu_flower.store.records import Request, Target, now
 from fu_flower.store.run import Run
 
 
@@ -50,7 +50,26 @@ def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]
             f"Request {request.id} removed client {', '.join(request.leavers)} with "
             f"{request.method}, and a later request builds on it. Only the latest can be redone."
         )
+    if request.state != "received":
+        _check_not_purged(run, request, "redone")
     return request.leavers, request
+
+
+def receive(run: Run, leavers: list[str], method: str, ticket: str | None) -> Request:
+    """Record the request. From here on its clients never train, whatever becomes of the method."""
+    request = Request(
+        id=str(len(run.record.requests) + 1),
+        received=now(),
+        ticket=ticket,
+        method=method,
+        targets=[Target(client=client) for client in leavers],
+    )
+    run.record.requests.append(request)
+    for client in run.record.clients:
+        if client.id in leavers:
+            client.state = "withdrawn"
+    run.save()
+    return request
 
 
 def obstacle(name: str, conditioned: bool) -> str | None:
@@ -86,7 +105,16 @@ def audited(run: Run) -> Request:
         raise BadInput("There is no request to audit. Make one with `fu forget RUN --client ID`.")
     if pending := run.pending:
         raise BadInput(f"Request {pending.id} is not applied yet. Repeat its `fu forget` first.")
+    _check_not_purged(run, run.record.requests[-1], "audited")
     return run.record.requests[-1]
+
+
+def _check_not_purged(run: Run, request: Request, done: str) -> None:
+    if request.state == "purged" or not run.keeps_model_before(request):
+        raise BadInput(
+            f"The model before request {request.id} was purged, so the request cannot be {done}. "
+            "`fu status` shows its verdict, if it had one."
+        )
 
 
 def _check_one_model(run: Run) -> None:

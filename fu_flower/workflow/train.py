@@ -16,8 +16,8 @@ def train(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
         return
     run.record.settings = as_flat(settings)
     run.save()
-    strategy = FedAvg(
-        Setup(run, settings, nodes, Stage("train"), run.training_folder(), run.members)
-    )
+    away = run.pending.away if run.pending else []
+    members = {name: client for name, client in run.members.items() if name not in away}
+    strategy = FedAvg(Setup(run, settings, nodes, Stage("train"), run.training_folder(), members))
     model = run.model() if run.model_path() else strategy.fresh(run.record.architecture)
     strategy.train(grid, model, until=settings.train.rounds)

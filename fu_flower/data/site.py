@@ -1,0 +1,28 @@
+"""A real site's own data."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fu_flower.architecture import Frame
+from fu_flower.data.holding import Holding
+from fu_flower.data.load import Selection, conform, load
+from fu_flower.data.source import Column
+from fu_flower.errors import BadInput
+from fu_flower.settings import Settings
+
+
+def open_site(
+    client: str, source: str, state: Path, settings: Settings, frame: Frame | None
+) -> Holding:
+    """Read a site's `source`, cached in its `state` folder. The server's settings name no path."""
+    size = frame.image_size if frame else settings.data.image_size
+    dataset = load(Selection(source, settings.data.limit, size, settings.data_seed), cache=state)
+    if frame:
+        dataset = conform(dataset, frame)
+    if not len(dataset):
+        raise BadInput(f"{source} holds no image of the federation's classes.")
+    if dataset.domains is None:
+        dataset = replace(dataset, domains=Column.of(np.zeros(len(dataset)), [client]))
+    return Holding.of(client, dataset, np.arange(len(dataset)), settings)

@@ -1,0 +1,114 @@
+"""Putting one question to many clients, and accounting for each of them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fu_flower.errors import BadInput, RunFailed
+from fu_flower.names import sort_names
+from fu_flower.nodes.directory import Directory
+from fu_flower.nodes.transport import exchange, letter, open_reply
+from fu_flower.protocol import A, Kind, Q
+from fu_flower.settings import Settings
+from fu_flower.store.records import RunRecord
+
+
+@dataclass
+class Outcome(Generic[A]):
+    """The answers to one question, each with the clients that it is for, and who failed and why."""
+
+    answers: list[tuple[list[str], A]] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    bad_input: bool = False
+
+    def explain(self) -> str:
+        """Name the clients that failed, grouped by cause."""
+        by_cause: dict[str, list[str]] = {}
+        for client in sort_names(self.failures):
+            by_cause.setdefault(self.failures[client], []).append(client)
+        return "; ".join(
+            f"client{'s' * (len(clients) > 1)} {', '.join(clients)}: {cause.rstrip('.')}"
+            for cause, clients in by_cause.items()
+        )
+
+    def whole(self) -> list[tuple[list[str], A]]:
+        """Return the answers, or raise if any client has none."""
+        if self.failures:
+            raise (BadInput if self.bad_input else RunFailed)(f"No answer from {self.explain()}.")
+        return self.answers
+
+
+class Nodes:
+    """Routes questions for clients to the nodes that host them. `record` is the run's, if any."""
+
+    def __init__(self, settings: Settings, record: RunRecord | None = None) -> None:
+        self.record = record
+        self.directory = Directory(settings, [c.id for c in record.clients] if record else [])
+        self._settings = settings
+        self._sent: dict[int, list[str]] = {}
+        self._asked: list[str] = []
+
+    def ask(
+        self, grid: Grid, kind: Kind[Q, A], question: Q, work: Mapping[str, float]
+    ) -> Outcome[A]:
+        """Put `question` to the clients in `work`, and wait for their answers."""
+        messages = self.address(grid, kind, lambda clients: question, work)
+        return self.read(kind, exchange(grid, messages, self._settings.train.deadline))
+
+    def address(
+        self,
+        grid: Grid,
+        kind: Kind[Q, A],
+        question_for: Callable[[list[str]], Q],
+        work: Mapping[str, float],
+    ) -> list[Message]:
+        """Return one message a node. The most `work` goes first, each to its least busy host."""
+        hosts = self.directory.hosts(grid)
+        self._asked, self._sent = list(work), {}
+        load: dict[int, float] = {}
+        for client in sorted(work, key=lambda client: -work[client]):
+            if client in hosts:
+                node = min(hosts[client], key=lambda node: load.get(node, 0.0))
+                load[node] = load.get(node, 0.0) + work[client]
+                self._sent.setdefault(node, []).append(client)
+        frame = self.record.frame if self.record else None
+        return [
+            letter(
+                kind,
+                question_for(clients).model_copy(update={"clients": clients, "frame": frame}),
+                node,
+            )
+            for node, clients in self._sent.items()
+        ]
+
+    def read(self, kind: Kind[Q, A], replies: Iterable[Message]) -> Outcome[A]:
+        """Account for every client of the last `address`, with an answer or a failure."""
+        outcome: Outcome[A] = Outcome()
+        causes = dict.fromkeys(self._asked, "its node is not connected")
+        by_node = {reply.metadata.src_node_id: reply for reply in replies}
+        for node, clients in self._sent.items():
+            try:
+                answer = open_reply(kind, by_node.get(node))
+            except RunFailed as error:
+                if self.directory.is_simulated(node):
+                    # Flower does not replace a dead actor, so every later round would fail too.
+                    raise RunFailed(
+                        f"The simulated node of client {', '.join(clients)} failed: {error}. "
+                        "Repeat the command to resume."
+                    ) from error
+                causes |= dict.fromkeys(clients, str(error))
+                continue
+            causes |= {
+                client: answer.failures[client] for client in clients if client in answer.failures
+            }
+            outcome.bad_input |= answer.bad_input
+            if answered := [client for client in clients if client not in answer.failures]:
+                outcome.answers.append((answered, answer))
+        served = {client for clients, _ in outcome.answers for client in clients}
+        outcome.failures = {
+            client: causes[client] for client in self._asked if client not in served
+        }
+        return outcome

@@ -1,0 +1,42 @@
+"""What `fu status` says of a run."""
+
+from collections import Counter
+from typing import Any
+
+from fu_flower.store.checkpoints import read_card
+from fu_flower.store.erasure import traces_in
+from fu_flower.store.records import FORMAT, Request, read_json
+from fu_flower.store.run import Run
+
+
+def status(run: Run) -> dict[str, Any]:
+    """Return the model, the clients, and each request with what still derives from its leavers."""
+    path = run.model_path()
+    card = read_card(path) if path else None
+    ancestry = card.ancestry if card else []
+    return {
+        "format": FORMAT,
+        "rounds": card.rounds if card else 0,
+        "planned_rounds": run.settings.train.rounds,
+        "model_hash": card and card.hash,
+        "ancestry": ancestry,
+        "architecture": run.architecture().model_dump(mode="json"),
+        "classes": run.record.classes,
+        "clients": [client.model_dump(exclude={"digest"}) for client in run.record.clients],
+        "requests": [
+            request.model_dump(mode="json")
+            | {
+                "verdict": verdict(run, request),
+                "in_ancestry": bool(set(request.leavers) & set(ancestry)),
+                "derived": Counter(trace.kind for trace in traces_in(run, request.leavers)),
+            }
+            for request in run.record.requests
+        ],
+    }
+
+
+def verdict(run: Run, request: Request) -> str | None:
+    """Return the audit's verdict on the request's present result, if it has one."""
+    if request.folder is None or not (path := run.path / request.folder / "audit.json").exists():
+        return None
+    return next(row["verdict"] for row in read_json(path)["rows"] if row["role"] == "unlearned")

@@ -1,0 +1,42 @@
+"""The steps that concern real sites: who is there, what they hold, and their part in a purge."""
+
+from flwr.serverapp import Grid
+
+from fu_flower import protocol
+from fu_flower.nodes import Nodes
+from fu_flower.progress import log
+from fu_flower.protocol import Erase
+from fu_flower.settings import Settings
+from fu_flower.store.records import now
+from fu_flower.store.run import Run
+from fu_flower.workflow.enrol import admit, ask_profiles
+from fu_flower.workflow.purge import read_receipt, write_receipt
+
+
+def refresh(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+    """Admit the sites that are new, and note what the others hold now. Leavers are not asked."""
+    withdrawn = {client.id for client in run.record.clients} - run.members.keys()
+    hosts = nodes.directory.wait_for(grid, run.members, 0)
+    asked = [client for client in hosts if client not in withdrawn]
+    profiles, outcome = ask_profiles(settings, grid, nodes, asked)
+    if outcome.failures:
+        log.warning("No answer from %s.", outcome.explain())
+    for client in sorted(profiles.keys() - run.members.keys()):
+        log.info("The site %s joins.", client)
+    admit(run, profiles)
+
+
+def erase_at_sites(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+    """Ask each site that has not confirmed a purge to erase its copies, and note who confirms."""
+    for request in (request for request in run.record.requests if request.state == "purged"):
+        receipt = read_receipt(run, request)
+        silent = [client for client, confirmed in receipt["sites"].items() if not confirmed]
+        nodes.directory.wait_for(grid, [client for client in silent if client in run.members], 0)
+        question = Erase(settings=settings, leavers=request.leavers, current_hash=run.model().hash)
+        for clients, answer in nodes.ask(
+            grid, protocol.ERASE, question, dict.fromkeys(silent, 1)
+        ).answers:
+            receipt["sites"] |= {
+                c: {"confirmed": now(), "erased": answer.erased.get(c, 0)} for c in clients
+            }
+        write_receipt(run, request, receipt)
