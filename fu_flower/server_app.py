@@ -13,6 +13,7 @@ from fu_flower import tables
 from fu_flower.progress import Event, listening
 from fu_flower.runtime.active import announce
 from fu_flower.runtime.events import reporting
+from fu_flower.runtime.handover import CONFIG_KEY, Handover
 from fu_flower.settings import gather
 from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
@@ -29,12 +30,13 @@ def main(grid: Grid, context: Context) -> None:
     """Run one job. An error is raised on, so that Flower marks the run as failed."""
     config = context.run_config
     with listening(_to_flower_log), ExitStack() as held:
-        if "job" in config:
-            text, events = str(config["job"]), Path(str(config["events"]))
-            with reporting(events):  # It writes the outcome while the lock is still held.
+        if CONFIG_KEY in config:
+            handover = Handover(Path(str(config[CONFIG_KEY])))
+            text = handover.job()
+            with reporting(handover.events):  # It writes the outcome while the lock is still held.
                 job = Job.model_validate_json(text)
                 held.enter_context(locked(job.out))
-                announce(job.out, text, events)
+                announce(job.out, text, handover, context.run_id)
                 execute(job, grid)
         else:
             job = _main_job(config)

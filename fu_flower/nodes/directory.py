@@ -16,8 +16,9 @@ Hosts = dict[str, list[int]]
 
 
 class Directory:
-    """Asks each node once whom it hosts, and a node that did not answer again at the next look.
+    """Knows whom each node hosts. A site that was registered under a name hosts that client.
 
+    Any other node is asked once, and if it does not answer, again at the next look.
     `known` holds the run's clients, if it has any yet. Simulated nodes then need not open the data
     to say whom they host.
     """
@@ -36,6 +37,8 @@ class Directory:
         deadline = time.monotonic() + self._settings.train.deadline
         while True:
             online = {node.node_id: node.name for node in grid.get_nodes()}
+            if self._settings.is_remote:
+                self._rosters |= {n: Roster(clients=[name]) for n, name in online.items() if name}
             self._greet(
                 grid, {node: name for node, name in online.items() if node not in self._rosters}
             )
@@ -88,7 +91,8 @@ class Directory:
                 log.warning("The site %s takes no part: %s", name or node, error)
             else:
                 self._rosters[node] = self._believed(roster, name)
-        has_gpu = self._settings.device == "auto" and torch.cuda.is_available()
+        wants_gpu = self._settings.device == "auto" and not self._settings.is_remote
+        has_gpu = wants_gpu and torch.cuda.is_available()
         if has_gpu and not any(roster.has_gpu for roster in self._rosters.values()):
             log.warning(
                 "Only the server sees a GPU, so the clients train on the CPU. In a simulation, "

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 
-from flwr.app import Message
+from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
 from fu_flower.errors import RunFailed, describe
@@ -11,6 +11,8 @@ from fu_flower.progress import log
 from fu_flower.protocol import A, Kind, Q
 
 POLL_SECONDS = 0.02
+NODE_UNAVAILABLE = 5
+"""Flower's error code, which has no public name."""
 
 
 def letter(kind: Kind[Q, A], question: Q, node: int) -> Message:
@@ -27,14 +29,19 @@ def exchange(
 ) -> list[Message]:
     """Send `messages`, do the server's own work, and return the replies that come in time."""
     began, outgoing = time.monotonic(), list(messages)
-    waiting = set(grid.push_messages(outgoing)) if outgoing else set()
+    ids = grid.push_messages(outgoing) if outgoing else ()
+    waiting = {sent: message for sent, message in zip(ids, outgoing, strict=False) if sent}
     if meanwhile:
         meanwhile()
     replies: list[Message] = []
     while waiting:
-        arrived = list(grid.pull_messages(list(waiting)))
-        replies += arrived
-        waiting -= {reply.metadata.reply_to_message_id for reply in arrived}
+        for reply in grid.pull_messages(list(waiting)):
+            sent = waiting.pop(reply.metadata.reply_to_message_id, None)
+            if sent and reply.metadata.src_node_id == sent.metadata.dst_node_id:
+                replies.append(reply)
+            elif sent and reply.has_error() and reply.error.code == NODE_UNAVAILABLE:
+                # The SuperLink answers for a node that is gone, but in its own name.
+                replies.append(Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent))
         waited = time.monotonic() - began
         if not waiting or waited > seconds:
             break

@@ -16,6 +16,10 @@ from fu_flower.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.progress import Event, emit, listening
 
 
+class Vanished(RunFailed):
+    """The ServerApp is gone, and did not say how its job ended."""
+
+
 @contextmanager
 def reporting(path: Path) -> Iterator[None]:
     """Append this process's events to `path`, and then the outcome of the block."""
@@ -43,7 +47,7 @@ def follow(file: BinaryIO, is_alive: Callable[[], bool], log_file: Path) -> None
         if _relay(file):
             return
         if not alive:
-            raise RunFailed(
+            raise Vanished(
                 f"Flower ended before the job did; {log_file} has its output. "
                 "Repeat the command to resume."
             )

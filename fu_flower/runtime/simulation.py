@@ -14,6 +14,7 @@ from fu_flower.engine import choose_device
 from fu_flower.progress import log
 from fu_flower.runtime.environment import flower_environment
 from fu_flower.runtime.events import follow
+from fu_flower.runtime.handover import CONFIG_KEY, Handover
 from fu_flower.runtime.staging import stage_app
 from fu_flower.settings import Settings
 
@@ -25,11 +26,13 @@ def simulate(job: str, settings: Settings, clients: int, log_file: Path) -> None
     """Run the JSON `job`, and show its progress. Flower's and Ray's output goes to `log_file`."""
     log.info("Starting Flower")
     scratch = new_scratch()
-    events = scratch / "events.jsonl"
-    events.touch()
-    app = stage_app(scratch, {"job": job, "events": str(events)})
+    handover = Handover.of(job, scratch / "job")
+    app = stage_app(scratch, {CONFIG_KEY: str(handover.folder)})
     layout = federation_config(settings, clients)
-    with events.open("rb") as reader, running(app, layout, scratch, log_file) as supervisor:
+    with (
+        handover.events.open("rb") as reader,
+        running(app, layout, scratch, log_file) as supervisor,
+    ):
         follow(reader, lambda: supervisor.poll() is None, log_file)
 
 

@@ -19,6 +19,7 @@ from fu_flower.store.records import now
 from fu_flower.store.run import Run
 from fu_flower.strategies import FedAvg, Method, Setup, Stage
 from fu_flower.workflow.requests import leavers_of, receive
+from fu_flower.workflow.sites import absent
 
 
 def forget(run: Run, settings: Settings, grid: Grid, nodes: Nodes, ticket: str | None) -> None:
@@ -30,9 +31,7 @@ def forget(run: Run, settings: Settings, grid: Grid, nodes: Nodes, ticket: str |
     request = request or receive(run, leavers, settings.forget.method, ticket)
     method = catalog.find(settings.forget.method)
     if settings.is_remote:
-        awaited = run.members if method.asks_members(settings) else ()
-        hosts = nodes.directory.wait_for(grid, awaited, 0)
-        request.away = [client for client in run.members if client not in hosts]
+        request.away = absent(run, settings, grid, nodes, wait=method.asks_members(settings))
         run.save()
     original = run.model(before=request)
     own = method.own_settings(settings)

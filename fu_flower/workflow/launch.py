@@ -1,7 +1,7 @@
 """Checking a job, and running it on the runtime that its settings name."""
 
 from fu_flower import client_app
-from fu_flower.runtime.active import attach
+from fu_flower.runtime.active import attach, flower_log
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.runtime.remote import submit
 from fu_flower.runtime.simulation import simulate
@@ -16,7 +16,7 @@ from fu_flower.workflow.requests import leavers_of, receive
 def launch(job: Job) -> None:
     """Return when the job is done."""
     text, settings = job.model_dump_json(), job.settings
-    if attach(job.out, text):
+    if attach(job.out, text, settings.runtime if settings.is_remote else None):
         return
     clients = preflight(job)
     if job.steps == ("forget",):
@@ -24,7 +24,7 @@ def launch(job: Job) -> None:
     if settings.is_remote:
         submit(text, settings.runtime, job.out)
     elif settings.runtime == "simulation":
-        simulate(text, settings, clients, job.out / "logs" / "flower.log")
+        simulate(text, settings, clients, flower_log(job.out))
     else:
         _run_inline(job)
 

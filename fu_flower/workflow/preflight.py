@@ -6,7 +6,7 @@ from fu_flower.data.public import load_public
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import choose_device
 from fu_flower.errors import BadInput
-from fu_flower.runtime.remote import check_connection
+from fu_flower.runtime.control import check_connection
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
 from fu_flower.workflow.enrol import first_record

@@ -5,7 +5,7 @@ from flwr.serverapp import Grid
 from fu_flower import protocol
 from fu_flower.nodes import Nodes
 from fu_flower.progress import log
-from fu_flower.protocol import Erase
+from fu_flower.protocol import Erase, Question
 from fu_flower.settings import Settings
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
@@ -21,9 +21,19 @@ def refresh(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
     profiles, outcome = ask_profiles(settings, grid, nodes, asked)
     if outcome.failures:
         log.warning("No answer from %s.", outcome.explain())
-    for client in sorted(profiles.keys() - run.members.keys()):
+    joining = sorted(profiles.keys() - run.members.keys())
+    for client in joining:
         log.info("The site %s joins.", client)
+    for request in run.record.requests:
+        request.away += joining
     admit(run, profiles)
+
+
+def absent(run: Run, settings: Settings, grid: Grid, nodes: Nodes, wait: bool) -> list[str]:
+    """Return the members that do not answer. Flower lists a dead node as online for a minute."""
+    nodes.directory.wait_for(grid, run.members if wait else (), 0)
+    question, work = Question(settings=settings), dict.fromkeys(run.members, 1)
+    return list(nodes.ask(grid, protocol.ROSTER, question, work).failures)
 
 
 def erase_at_sites(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:

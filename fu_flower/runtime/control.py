@@ -1,0 +1,107 @@
+"""Giving orders to a SuperLink, by its name in Flower's config, through the command `flwr`."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fu_flower.errors import BadInput, RunFailed, unknown
+from fu_flower.progress import log
+from fu_flower.runtime.environment import quiet_environment
+from fu_flower.runtime.staging import stage_app
+
+_SECONDS_TO_STOP = 45
+"""A ServerApp that is computing learns of a stop at its next heartbeat, within about 25 s."""
+
+
+def check_connection(name: str) -> None:
+    """Refuse a name that Flower's config does not have."""
+    config = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr", "config.toml")
+    try:
+        links = tomllib.loads(config.read_text("utf-8-sig")).get("superlink", {})
+    except (OSError, ValueError):
+        links = {}
+    names = [known for known, link in links.items() if isinstance(link, dict)]
+    if name not in names:
+        error = unknown("runtime", name, ["simulation", "inline", *names])
+        raise BadInput(
+            f"{error} SuperLinks are named in {config}. For one from `fu deploy init DIR`, "
+            "first run `. DIR/connection/env`."
+        )
+
+
+def start_run(link: str, config: Mapping[str, str]) -> str:
+    """Start the app and return Flower's run id. The bundle is the same whatever `config` holds."""
+    with tempfile.TemporaryDirectory() as scratch:
+        app = stage_app(Path(scratch), dict.fromkeys(config, ""))
+        (values := Path(scratch, "values.toml")).write_text(tomli_w.dumps(config), "utf-8")
+        return str(_flwr("run", "--run-config", str(values), str(app), link)["run-id"])
+
+
+def stop_run(link: str, run_id: str) -> None:
+    """End a run, so that its messages are never delivered. It may have ended already."""
+    with suppress(RunFailed):
+        _flwr("stop", run_id, link)
+
+
+@contextmanager
+def streaming_log(link: str, run_id: str, path: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    """Append the ServerApp's output to `path`. The process ends with the run or the SuperLink."""
+    with path.open("ab") as output:
+        stream = subprocess.Popen(
+            ["flwr", "log", run_id, link],
+            env=quiet_environment() | {"PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        yield stream
+    except RunFailed:
+        with suppress(subprocess.TimeoutExpired):
+            stream.wait(10)  # The last lines say why.
+        raise
+    finally:
+        stream.kill()
+        stream.wait()
+
+
+@contextmanager
+def stopped_by_ctrl_c(link: str | None, run_id: str, is_busy: Callable[[], bool]) -> Iterator[None]:
+    """On Ctrl-C, stop the run on `link`, if any, and wait until it has let go of the run folder."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if link is not None:
+            log.info("Stopping the job")
+            stop_run(link, run_id)
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            while is_busy() and time.monotonic() < deadline:
+                time.sleep(0.1)
+        raise
+
+
+def _flwr(*arguments: str) -> dict[str, Any]:
+    command = ["flwr", *arguments, "--format", "json"]
+    ended = subprocess.run(
+        command, env=quiet_environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    try:
+        result: dict[str, Any] = json.loads(ended.stdout)
+    except ValueError:
+        result = {"error-message": ended.stderr or ended.stdout}
+    if not result.get("success"):
+        cause = " ".join(str(result.get("error-message")).split()).rstrip(".")
+        raise RunFailed(
+            f"The SuperLink {arguments[-1]} did not take the job ({cause}). "
+            "See that it runs, and repeat the command."
+        )
+    return result
