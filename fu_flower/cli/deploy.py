@@ -1,5 +1,97 @@
-"""The arguments of `fu deploy`."""
+"""The arguments of `fu deploy`. The work is in `fu_flower.deploy`, which is imported late."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from fu_flower.deploy.federation import LINK_NAME, Federation
+
 app = typer.Typer(help="Set up a federation across machines.", no_args_is_help=True)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
+_HOST_HELP = "A name or address of the server. May be repeated; sites use the first."
+
+
+@app.command()
+def init(
+    folder: Folder,
+    site: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="May be repeated. Default: site-1, site-2 and site-3."),
+    ] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help=f"{_HOST_HELP} Default: localhost.")
+    ] = None,
+    port: Annotated[int, typer.Option(metavar="N", help="The port that sites connect to.")] = 8443,
+    link_port: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The SuperLink's port on loopback. Default: --port + 1."),
+    ] = None,
+    sample_data: Annotated[
+        bool, typer.Option("--sample-data", help="Give each site some digits, for a trial.")
+    ] = False,
+) -> None:
+    """Write certificates, keys, start scripts, and a folder for each site."""
+    from fu_flower.deploy.provision import create
+
+    sites = site or ["site-1", "site-2", "site-3"]
+    link_port = port + 1 if link_port is None else link_port
+    federation = Federation(folder.expanduser().absolute(), host or ["localhost"], port, link_port)
+    create(federation, sites, sample_data)
+    print(f"""\
+Wrote a federation of {len(sites)} sites, which connect to {federation.address}.
+
+On this machine, keep these two running, and then register the sites:
+  {_word(folder, "server/start-superlink")}
+  {_word(folder, "server/start-front")}
+  {_word(folder, "server/register-sites")}
+Hand each site its folder in {folder / "sites"}. It sets `data` in node.toml, and runs ./start.
+Then train:
+  . {_word(folder, "connection/env")}
+  fu train runtime={LINK_NAME} sites.expected={len(sites)} --out RUN""")
+    if federation.is_local:
+        print(f"\nFor sites on other machines: fu deploy renew {_word(folder)} --host NAME")
+
+
+@app.command()
+def add_site(
+    folder: Folder,
+    site: Annotated[list[str], typer.Option(metavar="ID", help="May be repeated.")],
+) -> None:
+    """Write a key and a folder for a new site."""
+    from fu_flower.deploy.provision import add_sites
+
+    add_sites(Federation.open(folder), site)
+    for name in site:
+        print(f"Hand {folder / 'sites' / name} to the site.")
+    print(f"Run {_word(folder, 'server/register-sites')}. A site joins at the next `fu train`.")
+
+
+@app.command()
+def renew(
+    folder: Folder,
+    host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help=f"{_HOST_HELP} Default: as before.")
+    ] = None,
+    authority: Annotated[
+        bool, typer.Option("--authority", help="Also replace the authority that the sites trust.")
+    ] = False,
+) -> None:
+    """Make a new certificate for the server, and write the scripts again."""
+    from fu_flower.deploy import provision
+
+    before = Federation.open(folder)
+    until = provision.renew(before, host or (), authority)
+    print(f"The new certificate lasts until {until:%Y-%m-%d}. Restart the SuperLink and the front.")
+    if authority:
+        print(f"Each site needs the new {folder / 'server' / 'ca.crt'}.")
+    if (address := Federation.open(folder).address) != before.address:
+        print(f"A site that has its folder already must run ./start --superlink {address}")
+
+
+def _word(folder: Path, name: str = "") -> str:
+    """Return a path as a word for the shell, which is never taken for an option."""
+    path = str(folder / name)
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)

@@ -1,35 +1,65 @@
-"""Removing from a stopped SuperLink's SQLite database what its messages left there."""
+"""Removing from a stopped SuperLink's SQLite database all that its runs left there."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from fu_flower.errors import BadInput
+from fu_flower.errors import BadInput, RunFailed
+
+_FLOWERS_TABLES = {"node", "run", "fab", "objects", "message_ins", "message_res"}
+_KEPT = {"node", "connector", "alembic_version"}
+"""Registrations and the schema's version. Any other table, known or not, may hold a run's data."""
 
 
 def check_stopped(database: Path) -> None:
-    """Raise BadInput unless `database` is there and no SuperLink has it open."""
+    """Raise BadInput unless `database` is a SuperLink's, and no process has it open."""
     with _alone_with(database):
         pass
 
 
 def scrub(database: Path) -> None:
-    """Rewrite the database without its freed pages, and empty its write-ahead log."""
+    """Delete every run with its messages, objects, app and logs, and leave no freed page or log."""
     with _alone_with(database) as connection:
-        connection.execute("VACUUM")
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        try:
+            connection.executescript("PRAGMA secure_delete=ON; PRAGMA foreign_keys=OFF; BEGIN;")
+            for table in _tables(connection) - _KEPT:
+                connection.execute(f"DELETE FROM {_quoted(table)}")
+            connection.execute("COMMIT")
+            connection.execute("VACUUM")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.Error as error:
+            raise RunFailed(
+                f"{database} was not scrubbed ({error}). See that its disk has room, and repeat "
+                "the command."
+            ) from error
 
 
 @contextmanager
 def _alone_with(database: Path) -> Iterator[sqlite3.Connection]:
+    remedy = "Give the file that the SuperLink has as --database."
     if not database.is_file():
-        raise BadInput(f"There is no database at {database}. Give the SuperLink's --database file.")
-    with closing(sqlite3.connect(database, timeout=1, isolation_level=None)) as connection:
+        raise BadInput(f"There is no database at {database}. {remedy}")
+    try:
+        connection = sqlite3.connect(database, timeout=1, isolation_level=None)
+    except sqlite3.Error as error:
+        raise BadInput(f"Cannot open {database} ({error}). Check its permissions.") from error
+    with closing(connection):
         try:
             connection.executescript("PRAGMA locking_mode=EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
         except sqlite3.Error as error:
-            raise BadInput(
-                f"Cannot open {database} ({error}). Stop the SuperLink first."
-            ) from error
+            if error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+                raise BadInput(f"{database} is in use. Stop the SuperLink first.") from error
+            raise BadInput(f"Cannot open {database} ({error}). {remedy}") from error
+        if _FLOWERS_TABLES - _tables(connection):
+            raise BadInput(f"{database} is not a SuperLink's database. {remedy}")
         yield connection
+
+
+def _tables(connection: sqlite3.Connection) -> set[str]:
+    rows = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+    return {name for (name,) in rows if not name.startswith("sqlite_")}
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,128 @@
+"""A federation's folder: what lies where, and the addresses and names that it may hold."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fu_flower.errors import BadInput
+from fu_flower.files import write_json
+from fu_flower.names import sort_names
+from fu_flower.store.records import FORMAT, read_json
+
+LINK_NAME = "federation"
+"""The SuperLink's name in the connection, and so the value of `runtime`."""
+
+_RECORD = "federation.json"
+_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", re.IGNORECASE | re.ASCII)
+_LONGEST_ID = 100
+
+
+@dataclass(frozen=True)
+class Federation:
+    """Sites reach the front at `hosts[0]` and `port`. The SuperLink has `link_port` on loopback."""
+
+    path: Path
+    hosts: Sequence[str]
+    port: int
+    link_port: int
+
+    def __post_init__(self) -> None:
+        for host in self.hosts:
+            _check_host(host)
+        if not (0 < self.port < 65536 and 0 < self.link_port < 65536):
+            raise BadInput("A port runs from 1 to 65535. Change --port or --link-port.")
+        if self.port == self.link_port:
+            raise BadInput("The front and the SuperLink need a port each. Change --link-port.")
+
+    @classmethod
+    def open(cls, path: Path) -> "Federation":
+        """Open the folder that `fu deploy init` wrote."""
+        folder = path.expanduser().absolute()
+        if not (folder / _RECORD).is_file():
+            raise BadInput(f"{path} has no {_RECORD}. Give the folder of `fu deploy init`.")
+        record = read_json(folder / _RECORD)
+        try:
+            return cls(folder, record["hosts"], record["port"], record["link_port"])
+        except (KeyError, TypeError) as error:
+            raise BadInput(f"{folder / _RECORD} is damaged. Restore it from a backup.") from error
+
+    def save(self) -> None:
+        """Write the record, which is what makes the folder a federation."""
+        record = {"hosts": list(self.hosts), "port": self.port, "link_port": self.link_port}
+        write_json(self.path / _RECORD, {"format": FORMAT} | record)
+
+    @property
+    def server(self) -> Path:
+        """The folder of the SuperLink and its front."""
+        return self.path / "server"
+
+    @property
+    def connection(self) -> Path:
+        """The value of FLWR_HOME for `fu` and `flwr`."""
+        return self.path / "connection"
+
+    @property
+    def authority_key(self) -> Path:
+        """The key that signs the server's certificate. Nothing that runs needs it."""
+        return self.path / "authority" / "ca.key"
+
+    @property
+    def address(self) -> str:
+        """What the sites connect to."""
+        host = self.hosts[0]
+        return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only sites on this machine can connect."""
+        return all(host == "localhost" or _is_loopback(host) for host in self.hosts)
+
+    @property
+    def sites(self) -> list[str]:
+        """The ids of the sites that have a key."""
+        return sort_names(key.stem for key in (self.server / "keys").glob("*.pub"))
+
+    def site(self, name: str) -> Path:
+        """Return the folder that is handed to a site."""
+        return self.path / "sites" / name
+
+    def check_new_sites(self, names: Sequence[str]) -> None:
+        """Refuse an id that is taken, or that cannot be both a folder and a setting's value."""
+        taken = {name.casefold() for name in self.sites}
+        for name in names:
+            plain = name.isprintable() and name == name.strip() and not set(name) & set("/\\,")
+            if not (plain and 0 < len(name.encode()) <= _LONGEST_ID) or name.startswith("."):
+                raise BadInput(
+                    f"{name!r} cannot be a site's id. Use 1 to {_LONGEST_ID} bytes of text without "
+                    "slashes or commas, with no dot at the start and no space at either end."
+                )
+            if name.casefold() in taken or self.site(name).exists():
+                raise BadInput(f"There is a site {name!r} already. Give each site its own id.")
+            taken.add(name.casefold())
+
+
+def as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """Return the address that `host` spells, unless it is a name."""
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _is_loopback(host: str) -> bool:
+    return (address := as_ip(host)) is not None and address.is_loopback
+
+
+def _check_host(host: str) -> None:
+    if address := as_ip(host):
+        usable = not address.is_unspecified and "%" not in host
+    else:
+        labels = host.split(".")
+        usable = len(host) < 254 and all(map(_LABEL.fullmatch, labels)) and not labels[-1].isdigit()
+    if not usable:
+        raise BadInput(
+            f"{host!r} is not an address that a site can connect to. Give --host a DNS name or "
+            "an IP address, without a scheme or a port."
+        )

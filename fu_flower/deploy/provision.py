@@ -1,0 +1,106 @@
+"""Writing a federation's folder, adding sites to it, and renewing its certificates."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from fu_flower.deploy import keys, scripts
+from fu_flower.deploy.federation import Federation
+from fu_flower.deploy.front import nginx_config
+from fu_flower.deploy.samples import MOST_SITES, write_samples
+from fu_flower.errors import BadInput
+from fu_flower.files import replacing
+
+_PRIVATE, _PLAIN, _SCRIPT = 0o600, 0o644, 0o755
+_FIRST_SITE_PORT = 9094
+
+
+def create(federation: Federation, sites: Sequence[str], with_samples: bool = False) -> None:
+    """Write all that a federation needs into a folder that is new or empty."""
+    path = federation.path
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise BadInput(f"{nearest} is not a folder that can be written to. Choose another.")
+    if nearest == path and any(path.iterdir()):
+        raise BadInput(
+            f"{path} is not empty, and nothing was changed. Choose a new folder, or change a "
+            "federation with `fu deploy add-site` and `fu deploy renew`."
+        )
+    federation.check_new_sites(sites)
+    if len(sites) < 2:
+        raise BadInput("A federation needs two sites or more. Give --site for each.")
+    if with_samples and len(sites) > MOST_SITES:
+        raise BadInput(f"There is sample data for {MOST_SITES} sites. Name no more than that.")
+    _write_server(federation, keys.new_authority())
+    add_sites(federation, sites)
+    if with_samples:
+        write_samples([federation.site(site) / "data" for site in sites])
+    federation.save()
+
+
+def add_sites(federation: Federation, sites: Sequence[str]) -> None:
+    """Write a key and a folder for each of `sites`."""
+    federation.check_new_sites(sites)
+    for site in sites:
+        private, public = keys.new_site_key()
+        federation.site(site).mkdir(0o700, parents=True)
+        _write(federation.site(site) / "site.key", private, _PRIVATE)
+        _write(federation.site(site) / "node.toml", scripts.node_config(site))
+        _write(federation.site(site) / "port", f"{_next_site_port(federation)}\n")
+        _write_way_in(federation, site)
+        _write(federation.server / "keys" / f"{site}.pub", public)
+
+
+def renew(federation: Federation, hosts: Sequence[str], new_authority: bool) -> datetime:
+    """Make a new server certificate, and return its last day. The sites' keys stay."""
+    federation = replace(federation, hosts=hosts or federation.hosts)
+    authority = (
+        keys.new_authority()
+        if new_authority
+        else keys.read_authority(federation.authority_key, federation.server / "ca.crt")
+    )
+    until = _write_server(federation, authority)
+    for site in federation.sites:
+        if federation.site(site).is_dir():
+            _write_way_in(federation, site)
+    federation.save()
+    return until
+
+
+def _write_server(federation: Federation, authority: keys.Credential) -> datetime:
+    server, own = federation.server, keys.new_server(authority, federation.hosts)
+    _write(federation.authority_key, authority.key_text, _PRIVATE)
+    _write(server / "ca.crt", authority.certificate_text)
+    _write(server / "server.key", own.key_text, _PRIVATE)
+    _write(server / "server.crt", own.certificate_text)
+    _write(server / "nginx.conf", nginx_config(federation))
+    _write(server / "start-superlink", scripts.start_superlink(federation), _SCRIPT)
+    _write(server / "start-front", scripts.start_front(), _SCRIPT)
+    _write(server / "register-sites", scripts.register_sites(), _SCRIPT)
+    _write(federation.connection / "config.toml", scripts.connection(federation))
+    _write(federation.connection / "env", scripts.environment(federation))
+    return own.certificate.not_valid_after_utc
+
+
+def _next_site_port(federation: Federation) -> int:
+    """Return a loopback port that no other part has, so that all can share a machine."""
+    taken = (federation.port, federation.link_port)
+    free = (port for port in itertools.count(_FIRST_SITE_PORT) if port not in taken)
+    return next(itertools.islice(free, len(federation.sites), None))
+
+
+def _write_way_in(federation: Federation, site: str) -> None:
+    """Write the files of a site that name the server."""
+    folder = federation.site(site)
+    _write(folder / "ca.crt", (federation.server / "ca.crt").read_text())
+    _write(folder / "start", scripts.start_site(federation), _SCRIPT)
+
+
+def _write(path: Path, text: str, mode: int = _PLAIN) -> None:
+    """Replace a file atomically. It has its mode before it has any content."""
+    with replacing(path) as scratch:
+        scratch.touch(mode, exist_ok=False)
+        scratch.write_text(text, encoding="utf-8")

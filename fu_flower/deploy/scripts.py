@@ -1,0 +1,134 @@
+"""The scripts that start each part, and the configs that go with them."""
+
+import shlex
+import sysconfig
+
+import tomli_w
+
+from fu_flower.deploy.federation import LINK_NAME, Federation
+from fu_flower.runtime.environment import QUIET
+
+DATABASE = "state/superlink.db"
+
+
+def connection(federation: Federation) -> str:
+    """Return Flower's config.toml, by which `fu` finds the SuperLink."""
+    link = {
+        "address": f"127.0.0.1:{federation.link_port}",
+        "root-certificates": str(federation.server / "ca.crt"),
+    }
+    return tomli_w.dumps({"superlink": {"default": LINK_NAME, LINK_NAME: link}})
+
+
+def environment(federation: Federation) -> str:
+    """Return the file that an operator's shell sources."""
+    return f"""\
+# Source this file. `fu` and `flwr` then know this SuperLink as {LINK_NAME}.
+export FLWR_HOME={shlex.quote(str(federation.connection))}
+{_quiet()}
+"""
+
+
+def start_superlink(federation: Federation) -> str:
+    """Return the script that runs the SuperLink, on loopback alone."""
+    return f"""\
+{_head("Runs the SuperLink. Sites reach it through start-front.")}
+{_server_path()}
+mkdir -p -m 700 state
+{_flower_home("state/flwr")}
+exec flower-superlink --host 127.0.0.1 --port {federation.link_port} \\
+  --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key \\
+  --enable-supernode-auth --database {DATABASE} \\
+  --disable-runtime-dependency-installation "$@"
+"""
+
+
+def start_front() -> str:
+    """Return the script that runs nginx in the foreground."""
+    return f"""\
+{_head("Runs nginx, which passes the sites' calls to the SuperLink and refuses all else.")}
+PATH="$PATH:/usr/sbin"
+command -v nginx >/dev/null || {{ echo "Install nginx 1.20 or later first." >&2; exit 1; }}
+mkdir -p -m 700 state state/nginx
+exec nginx -e stderr -p "$PWD/" -c nginx.conf "$@"
+"""
+
+
+def register_sites() -> str:
+    """Return the script that registers each public key under its site's id."""
+    return f"""\
+{_head("Tells the running SuperLink each site's key and name. It is safe to repeat.")}
+{_server_path()}
+export FLWR_HOME="$PWD/../connection"
+for key in keys/*.pub; do
+  site=${{key#keys/}}
+  site=${{site%.pub}}
+  reply=$(flwr supernode register "$key" {LINK_NAME} --name="$site" --format json 2>&1) || true
+  case $reply in
+    *'"success": true'*) printf '%s: registered\\n' "$site" ;;
+    *'already in use'*) printf '%s: known already\\n' "$site" ;;
+    *) printf '%s: not registered. Does start-superlink run?\\n%s\\n' "$site" "$reply" >&2
+       exit 1 ;;
+  esac
+done
+"""
+
+
+def start_site(federation: Federation) -> str:
+    """Return the script that runs a SuperNode. Its own loopback port is in the file `port`."""
+    return f"""\
+{_head("Runs this site's SuperNode, as node.toml describes it. Arguments go to flower-supernode.")}
+command -v flower-supernode >/dev/null ||
+  {{ echo "Activate the Python environment that has fu-flower first." >&2; exit 1; }}
+{_flower_home("flwr")}
+exec flower-supernode --superlink {shlex.quote(federation.address)} --root-certificates ca.crt \\
+  --auth-supernode-private-key site.key --node-config node.toml --port "$(cat port)" "$@"
+"""
+
+
+def node_config(site: str) -> str:
+    """Return a site's node config, for the site to edit."""
+    return f"""\
+# This site's settings. Paths are relative to this folder. After a change, restart ./start.
+
+# The id under which the server knows this site's key.
+{tomli_w.dumps({"client": site})}
+# A folder of images for each class, or a folder of idx, .mat or Parquet files.
+data = "./data"
+
+# Where this site keeps decoded images, features and models of its own.
+state = "./state"
+
+# "auto", "cpu" or "cuda".
+device = "auto"
+
+# In an audit, may label counts and the scores and features of single samples go to the server?
+# If not, only counts of correct answers, means and variances do.
+share-scores = false
+"""
+
+
+def _head(purpose: str) -> str:
+    return f"""\
+#!/bin/sh
+# {purpose}
+set -eu
+CDPATH= cd -- "$(dirname -- "$0")"
+{_quiet()}"""
+
+
+def _flower_home(folder: str) -> str:
+    return f"""\
+export FLWR_HOME="$PWD/{folder}"
+rm -rf "$FLWR_HOME/apps"  # Flower would go on using an app that a crash left half unpacked."""
+
+
+def _quiet() -> str:
+    switches = (f"export {name}={value}" for name, value in QUIET.items() if "RAY" not in name)
+    return "\n".join(switches)
+
+
+def _server_path() -> str:
+    return f"""\
+export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"
+export NO_PROXY="127.0.0.1,${{NO_PROXY:-}}" no_proxy="127.0.0.1,${{no_proxy:-}}\""""
