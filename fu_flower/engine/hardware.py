@@ -1,8 +1,11 @@
 """The device, the threads and the random state under which the engine works."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -13,6 +16,7 @@ from fu_flower.errors import BadInput
 
 M = TypeVar("M", bound=nn.Module)
 CPU = torch.device("cpu")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -48,10 +52,19 @@ class Hardware:
         """Move `module` to the device, in the memory layout that is fastest there."""
         module.to(self.device)
         if self.device.type == "cpu":
+            _keep_freed_memory()
             for parameter in module.parameters():
                 if parameter.ndim == 4:
                     parameter.data = parameter.data.to(memory_format=torch.channels_last)
         return module
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each step's activations back to the system, and faults them in at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 512 << 20)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 @contextmanager
