@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import hits, received, tally
+from fu_flower.clients.score import received, validate
 from fu_flower.engine import Batch, Loss, Schedule, Task, Trainer, UpdateSum
 from fu_flower.errors import describe
 from fu_flower.hashing import derive_seed
@@ -50,7 +50,6 @@ def train_locally(
         else:
             answer.losses[client] = trained.loss
     for client in answer.losses:
-        samples = inputs(node, client, "validation", architecture)
-        answer.validation[client] = tally(hits(node, network, client, samples))
+        answer.validation[client] = validate(node, network, client, architecture)
     answer.tensors = {"sum": updates.total}
     return answer

@@ -50,6 +50,11 @@ class Node:
             return str(self.config["client"])
         return None
 
+    @property
+    def shares_scores(self) -> bool:
+        """Whether label counts and single samples' features may go to the server in an audit."""
+        return self.site is None or str(self.config.get("share-scores")).lower() == "true"
+
     @cached_property
     def holdings(self) -> dict[str, Holding]:
         """The data of each client that this node can serve."""

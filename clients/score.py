@@ -1,74 +1,47 @@
-"""Scoring a model on a client's held-out data. Only counts leave the node."""
+"""Scoring a model on a client's validation split. Only counts leave the node."""
 
-import torch
 from torch import Tensor
 
+from fu_flower.architecture import Architecture
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.engine import Batch, infer
-from fu_flower.models import Classifier, Conditioned, build, to_input
-from fu_flower.protocol import ModelQuestion, Score, Scorecard, Scores, Tally
+from fu_flower.engine import infer
+from fu_flower.models import Classifier, build
+from fu_flower.protocol import ModelQuestion, Scores, Tally
 
 
-def score(node: Node, question: Score) -> Scores:
-    """Return each client's scorecard."""
-    network = received(node, question)
+def score(node: Node, question: ModelQuestion) -> Scores:
+    """Return each client's count of correct answers."""
+    network, architecture = received(node, question), question.architecture
     return Scores(
-        cards={client: _card(node, network, client, question) for client in question.clients}
+        validation={c: validate(node, network, c, architecture) for c in question.clients}
     )
-
-
-def _card(node: Node, network: Classifier, client: str, question: Score) -> Scorecard:
-    holding = node.holding(client)
-    if question.split not in holding.rows:
-        return Scorecard()
-    samples = inputs(node, client, question.split, question.architecture)
-    own = hits(node, network, client, samples)
-    card = Scorecard(
-        own=tally(own), conditions=_under_conditions(node, network, samples, question.conditions)
-    )
-    if domains := holding.dataset.domains:
-        domains = domains.take(holding.rows[question.split])
-        for name in domains.present():
-            card.domains[name] = tally(own[domains.codes == domains.names.index(name)])
-    return card
 
 
 def received(node: Node, question: ModelQuestion) -> Classifier:
     """Return the question's model, ready to be scored on this node's device."""
-    architecture = question.architecture
-    network = node.keep(("scored", architecture), lambda: node.hardware.place(build(architecture)))
+    network = scored_network(node, question.architecture)
     network.load_state_dict(question.tensors)
-    return network.eval()
+    return network
 
 
-def hits(node: Node, network: Classifier, client: str, samples: Batch) -> Tensor:
-    """Return whether `network`, as `client` would use it, is right about each sample."""
+def scored_network(node: Node, architecture: Architecture) -> Classifier:
+    """Return the one network of `architecture` into which this node loads weights to score them."""
+    return node.keep(
+        ("scored", architecture), lambda: node.hardware.place(build(architecture)).eval()
+    )
+
+
+def validate(node: Node, network: Classifier, client: str, architecture: Architecture) -> Tally:
+    """Count the validation samples that `network`, as `client` would use it, gets right."""
+    samples, device = inputs(node, client, "validation", architecture), node.hardware.device
     if not len(samples["label"]):
-        return torch.zeros(0, dtype=torch.bool)
-    device = node.hardware.device
-    own = {"shares": node.label_shares(client, network.head.out_features).to(device)}
-    return infer(lambda batch: _right(network.logits({**batch, **own}), batch), samples, device)
+        return Tally()
+    own = {"shares": node.label_shares(client, architecture.classes).to(device)}
+    logits = infer(lambda batch: network.logits({**batch, **own}), samples, device)
+    return Tally(correct=int(is_right(logits, samples["label"]).sum()), total=len(logits))
 
 
-def tally(right: Tensor) -> Tally:
-    """Count the correct answers."""
-    return Tally(correct=int(right.sum()), total=len(right))
-
-
-def _under_conditions(
-    node: Node, network: Classifier, samples: Batch, conditions: list[list[float]]
-) -> list[Tally]:
-    if not (conditions and len(samples["label"]) and isinstance(network, Conditioned)):
-        return []
-    shares = torch.tensor(conditions, device=node.hardware.device)
-
-    def under_each(batch: Batch) -> Tensor:
-        each = network.under_each(to_input(batch["image"]), shares)
-        return torch.stack([_right(logits, batch) for logits in each], dim=1)
-
-    return [tally(right) for right in infer(under_each, samples, node.hardware.device).T]
-
-
-def _right(logits: Tensor, batch: Batch) -> Tensor:
-    return (logits.argmax(dim=1) == batch["label"]) & logits.isfinite().all(dim=1)
+def is_right(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return whether each answer is the label. One that is not finite is wrong."""
+    return (logits.argmax(dim=-1) == labels) & logits.isfinite().all(dim=-1)

@@ -17,7 +17,7 @@ from fu_flower.store.metrics import Metrics, read_all
 
 NAME = "fedsycle-pacs"
 LEAVERS = ("cartoon", "art_painting", "photo", "sketch")
-ABLATION: dict[str, object] = {"audit.retrainings": 0}
+ABLATION: dict[str, object] = {"audit.retrainings": 0, "audit.relearning-rounds": 0}
 VARIANTS: dict[str, dict[str, object]] = {
     "FedSycle": {},
     "client side only": ABLATION | {"fedsycle.alpha": 1},
@@ -31,6 +31,7 @@ CONTROLS = {
     "reference-1": "reference",
 }
 METRICS = ("retained_acc", "forgotten_acc", "asr", "domain_inconsistency", "rounds_to_converge")
+METRICS += tuple(f"{kind}_{n}" for kind in ("image", "real") for n in ("mse", "psnr", "ssim"))
 
 
 def measure(out: Path, values: dict[str, object]) -> list[Row]:
@@ -39,6 +40,7 @@ def measure(out: Path, values: dict[str, object]) -> list[Row]:
 
     def note(leaver: str, model: str, row: Row, **more: object) -> None:
         figures = {metric: row["metrics"][metric] for metric in METRICS}
+        figures["di_interval"] = row["intervals"].get("domain_inconsistency")
         results.append(
             {"leaver": leaver, "model": model, **figures, "changes": row["domain_changes"], **more}
         )

@@ -21,10 +21,12 @@ from fu_flower.store.run import Run
 from fu_flower.workflow.job import MAIN_JOB, Step
 from fu_flower.workflow.plan import default_folder, plan
 from fu_flower.workflow.purge import Purge, carry_out, note_scrubbed, plan_purge, read_receipt
+from fu_flower.workflow.references import cost
 from fu_flower.workflow.requests import obstacle
 
 Location = str | Path | Run
 Values = Mapping[str, Any] | None
+Files = str | Path | Iterable[str | Path]
 
 
 def run(
@@ -34,8 +36,10 @@ def run(
     preset: str | Path | None = None,
     progress: bool = True,
 ) -> Run:
-    """Do the main job: train, forget `forget.client`, and audit."""
-    return _do(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
+    """Do the main job: train, forget `forget.client`, audit, and write the report."""
+    done = _do(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
+    report(done)
+    return done
 
 
 def train(
@@ -67,9 +71,30 @@ def forget(
     return _do(("forget",), run, given, progress, ticket)
 
 
-def audit(run: Location, settings: Values = None, *, progress: bool = True) -> dict[str, Any]:
-    """Compare the latest request's result with retraining, and return `audit.json`."""
-    return read_json(_do(("audit",), run, gather(None, settings), progress).path / "audit.json")
+def audit(
+    run: Location, settings: Values = None, *, models: Files = (), progress: bool = True
+) -> dict[str, Any]:
+    """Compare the latest request's result with retraining, and return `audit.json`.
+
+    `models` are safetensors files made elsewhere. Each gets a row, judged by measurement alone.
+    """
+    done = _do(("audit",), run, gather(None, settings), progress, models=models)
+    return read_json(done.path / "audit.json")
+
+
+def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) -> dict[str, Any]:
+    """Return what `audit` would have to train, and an estimate of its time. Nothing is written."""
+    job = plan(("audit",), run, gather(None, settings))
+    return cost(Run.open(run), job.settings, len(_paths(models)))
+
+
+def report(run: Location) -> Path:
+    """Write the latest audit as one HTML page, with its tables and figures in `report/`."""
+    path = Run.open(run).path
+    from fu_flower.reports.write import write_report
+
+    with locked(path):
+        return write_report(Run.open(path))
 
 
 def purge(
@@ -125,15 +150,12 @@ def export(run: Location, to: str | Path, client: str | int | None = None) -> Pa
     return serving.export(opened, Path(to).expanduser(), None if client is None else str(client))
 
 
-def predict(
-    run: Location, images: str | Path | Iterable[str | Path], client: str | int | None = None
-) -> list[dict[str, Any]]:
+def predict(run: Location, images: Files, client: str | int | None = None) -> list[dict[str, Any]]:
     """Classify image files with the current model, as `client` would use it."""
     opened = Run.open(run)
     from fu_flower import serving
 
-    paths = [Path(images)] if isinstance(images, str | Path) else [Path(image) for image in images]
-    return serving.predict(opened, paths, None if client is None else str(client))
+    return serving.predict(opened, _paths(images), None if client is None else str(client))
 
 
 def methods(run: Location | None = None) -> list[dict[str, Any]]:
@@ -155,11 +177,21 @@ def methods(run: Location | None = None) -> list[dict[str, Any]]:
     return listing
 
 
+def _paths(files: Files) -> list[Path]:
+    return [Path(file) for file in ([files] if isinstance(files, str | Path) else files)]
+
+
 def _do(
-    steps: tuple[Step, ...], out: Location, given: Flat, progress: bool, ticket: str | None = None
+    steps: tuple[Step, ...],
+    out: Location,
+    given: Flat,
+    progress: bool,
+    ticket: str | None = None,
+    models: Files = (),
 ) -> Run:
     with showing_progress() if progress else nullcontext():
         job = plan(steps, out, given, ticket)
+        job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
         from fu_flower.workflow.launch import launch  # Late, so that bad input is refused at once.
 
         launch(job)

@@ -8,10 +8,10 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fu_flower import protocol
-from fu_flower.clients import erase, fedavg, fedsycle, roster, score, zerofu
+from fu_flower.clients import erase, fedavg, fedsycle, leaver, member, roster, score, zerofu
 from fu_flower.clients.node import Node
 from fu_flower.engine import threads
-from fu_flower.errors import BadInput, FuError, describe
+from fu_flower.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.progress import Event, listening
 from fu_flower.protocol import A, Kind, Q, Question
 
@@ -40,6 +40,8 @@ def _answer(kind: Kind[Q, A], handler: Callable[[Node, Q], A], node: Node, quest
     events: list[Event] = []
     try:
         with listening(events.append), threads(1):
+            if node.site is not None and set(question.clients) - {node.site}:
+                raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
             answer = handler(node, question)
     except Exception as error:
         if not isinstance(error, FuError):
@@ -65,6 +67,8 @@ def serve(kind: Kind[Q, A], handler: Callable[[Node, Q], A]) -> None:
 serve(protocol.ROSTER, roster.roster)
 serve(protocol.DESCRIBE, roster.describe)
 serve(protocol.SCORE, score.score)
+serve(protocol.EXAMINE_MEMBER, member.examine)
+serve(protocol.EXAMINE_LEAVER, leaver.examine)
 serve(protocol.TRAIN_FEDAVG, fedavg.train)
 serve(protocol.TRAIN_ZEROFU, zerofu.train)
 serve(protocol.DISTIL, zerofu.own_student)

@@ -4,7 +4,7 @@ A payload travels as one JSON text and one array, which holds all its tensors as
 """
 
 from dataclasses import dataclass
-from typing import Generic, Literal, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 import safetensors.torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -13,12 +13,11 @@ from torch import Tensor
 
 from fu_flower.architecture import Architecture, Frame
 from fu_flower.errors import RunFailed
+from fu_flower.measures.estimate import Estimate
 from fu_flower.settings import Settings
 from fu_flower.style.spec import EncoderSpec
 
 VERSION = 1
-
-Split = Literal["validation", "test", "triggered"]
 
 
 class Payload(BaseModel):
@@ -141,25 +140,57 @@ class Update(Answer):
     validation: dict[str, Tally] = {}
 
 
-class Score(ModelQuestion):
-    """Asks for accuracy under the client's own condition, and under each of `conditions`."""
+class Scores(Answer):
+    """How each client did on its validation split."""
 
-    split: Split
+    validation: dict[str, Tally] = {}
+
+
+class Network(BaseModel):
+    """The weights in `tensors` whose names begin with `key`. A student has an `owner`.
+
+    The leaver also scores it under each of `conditions`.
+    """
+
+    key: str
+    owner: str | None = None
     conditions: list[list[float]] = []
 
 
-class Scorecard(BaseModel):
-    """One client's counts for one model."""
+class Candidate(BaseModel):
+    """A model under audit. `references` are the positions of those that it is judged against."""
 
-    own: Tally = Tally()
-    conditions: list[Tally] = []
-    domains: dict[str, Tally] = {}
+    architecture: Architecture
+    networks: list[Network]
+    references: list[int]
+    relearned: Network | None = None
+    takes_old_head: bool = False
+    generated: str | None = None
 
 
-class Scores(Answer):
-    """Each client's scorecard."""
+class Examine(Question):
+    """Asks for an audit's figures, and for the features of `features` samples of each kind.
 
-    cards: dict[str, Scorecard] = {}
+    The first candidate is the original. `generated` keys a candidate's images in `tensors`.
+    """
+
+    candidates: list[Candidate]
+    features: int
+
+
+class Sheet(BaseModel):
+    """One client's figures, each for all candidates."""
+
+    estimates: dict[str, Estimate] = {}
+    domains: dict[str, Estimate] = {}
+    roc: list[list[FiniteFloat]] = []
+    labels: list[int] | None = None
+
+
+class Sheets(Answer):
+    """Each client's sheet. Shared features are in `tensors`, by the client's place in `sheets`."""
+
+    sheets: dict[str, Sheet] = {}
 
 
 class Distil(ModelQuestion):
@@ -229,12 +260,22 @@ DESCRIBE = Kind(
 )
 TRAIN_FEDAVG = Kind("train.fedavg", Train, Update, _UPDATE)
 TRAIN_ZEROFU = Kind("train.zerofu", Train, Update, _UPDATE)
-SCORE = Kind(
-    "evaluate.score",
-    Score,
-    Scores,
-    "To the server: counts of correct answers, by domain. To the leaver, for a conditioned model: "
-    "the retained clients' label distributions, without their ids.",
+SCORE = Kind("evaluate.score", ModelQuestion, Scores, "To the server: validation accuracy.")
+_SHARED = "With `share-scores`, also its label counts, and the features and labels of some samples."
+EXAMINE_MEMBER = Kind(
+    "evaluate.member",
+    Examine,
+    Sheets,
+    "To a retained client: the audited models, and some generated images. To the server: means and "
+    f"covariances of its scores, by domain. {_SHARED}",
+)
+EXAMINE_LEAVER = Kind(
+    "evaluate.leaver",
+    Examine,
+    Sheets,
+    "To the leaver: the audited models and, if they are conditioned, the retained clients' label "
+    "distributions without ids. To the server: means and covariances of its scores, and ROC "
+    f"curves. {_SHARED}",
 )
 DISTIL = Kind(
     "train.zerofu_student",

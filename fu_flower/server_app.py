@@ -17,6 +17,7 @@ from fu_flower.runtime.handover import CONFIG_KEY, Handover
 from fu_flower.settings import gather
 from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
+from fu_flower.store.run import Run
 from fu_flower.workflow.execute import execute
 from fu_flower.workflow.job import MAIN_JOB, Job
 from fu_flower.workflow.plan import default_folder, plan
@@ -43,13 +44,19 @@ def main(grid: Grid, context: Context) -> None:
             held.enter_context(locked(job.out))
             execute(job, grid)
             table = tables.as_text(tables.audit(read_json(job.out / "audit.json")))
-            _flower_log.info("\n%sThe run is in %s", table, job.out)
+            _flower_log.info("\n%sThe report is %s", table, _report(job.out))
 
 
 def _main_job(config: Mapping[str, Any]) -> Job:
     given = {key: value for key, value in config.items() if value != ""}
     preset, out = given.pop("preset", None), given.pop("out", None)
     return plan(MAIN_JOB, out or default_folder(), gather(preset, given))
+
+
+def _report(run: Path) -> Path:
+    from fu_flower.reports.write import write_report
+
+    return write_report(Run.open(run))
 
 
 def _to_flower_log(event: Event) -> None:

@@ -1,11 +1,13 @@
 """Results as short tables. Names are users' text, so none is read as markup."""
 
 import io
+from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
 from rich import box
 from rich.console import Console, Group, RenderableType
+from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -26,6 +28,7 @@ _RATES = {
     "forgotten_acc": "Leaver",
     "forgotten_acc_as_retained": "Leaver as\nretained",
     "asr": "ASR",
+    "mia_auc": "Membership\nAUC",
 }
 _MOST_CLIENTS = 30
 
@@ -52,12 +55,29 @@ def audit(content: Json) -> RenderableType:
     table = _table("Model", *(_right(_RATES[name]) for name in rates), _right("Seconds"), "Verdict")
     for row in rows:
         figures = [_percent(row["metrics"][name]) for name in rates]
-        table.add_row(
-            row["id"], *figures, f"{row['metrics']['seconds']:.0f}", _verdict(row["verdict"])
-        )
+        seconds = row["metrics"]["seconds"]
+        took = "-" if seconds is None else f"{seconds:.0f}"
+        table.add_row(row["id"], *figures, took, _verdict(row["verdict"]))
     title = f"Request {content['request']}, client {', '.join(content['leavers'])}, on test data"
-    reasons = [f"{r['id']}: {r['reasons']['verdict']}" for r in rows if r["role"] == "unlearned"]
-    return Group(title, table, *_domains(rows), *reasons)
+    judged = (row for row in rows if row["role"] in ("unlearned", "external"))
+    reasons = [f"{row['id']}: {row['reasons']['verdict']}" for row in judged]
+    return Group(title, table, *_domains(rows), *reasons, *content["limits"])
+
+
+def audit_cost(content: Json) -> RenderableType:
+    """What an audit would train."""
+    table = _table(f"Auditing request {content['request']}", _right("would take"))
+    table.add_row(
+        "Retrainings", f"{content['retrainings']}, {content['retrainings_cached']} cached"
+    )
+    table.add_row("Rounds of retraining", str(content["retraining_rounds"]))
+    table.add_row("Rounds of relearning", str(content["relearning_rounds"]))
+    table.add_row("Models to score", str(content["models"]))
+    table.add_row(
+        "Time of those rounds, about", str(timedelta(seconds=round(content["estimated_seconds"])))
+    )
+    table.add_row("Disk, about", decimal(content["estimated_bytes"]))
+    return table
 
 
 def _domains(rows: list[Json]) -> list[Table]:

@@ -17,7 +17,7 @@ from fu_flower.hashing import derive_seed
 from fu_flower.models import initial_weights
 from fu_flower.nodes import Outcome, exchange
 from fu_flower.progress import log, track
-from fu_flower.protocol import Kind, Score, Tally, Train, Update
+from fu_flower.protocol import Kind, ModelQuestion, Tally, Train, Update
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
@@ -129,18 +129,16 @@ class FedAvg(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        question = Score(
-            settings=self.settings,
-            architecture=self.architecture,
-            tensors=arrays.to_torch_state_dict(),
-            split="validation",
+        weights = arrays.to_torch_state_dict()
+        question = ModelQuestion(
+            settings=self.settings, architecture=self.architecture, tensors=weights
         )
         work = {client.id: client.examples for client in self.setup.members.values()}
         return self.setup.nodes.address(grid, protocol.SCORE, lambda clients: question, work)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
         answers = self.setup.nodes.read(protocol.SCORE, replies).answers
-        tally = sum((card.own for _, answer in answers for card in answer.cards.values()), Tally())
+        tally = sum((t for _, answer in answers for t in answer.validation.values()), Tally())
         return MetricRecord({} if tally.rate is None else {"val_acc": tally.rate})
 
     def summary(self) -> None:
@@ -172,6 +170,13 @@ class FedAvg(Strategy):
             checkpoints.prune()
             if after_round:
                 after_round(model, metrics)
+        return model
+
+    def try_out(self, grid: Grid, model: Model, rounds: int) -> Model:
+        """Return what `rounds` more rounds would make of `model`. Nothing is saved."""
+        self.architecture = model.architecture
+        for server_round in range(1, rounds + 1):
+            model, _ = self._round(grid, model, server_round, last=False)
         return model
 
     def start(

@@ -5,22 +5,27 @@ from typing import Any
 
 import torch
 from flwr.serverapp import Grid
+from safetensors.torch import save
 from torch import Tensor
 
 from fu_flower import protocol
 from fu_flower.architecture import Architecture
 from fu_flower.engine import Batch, Schedule, Task, Trainer, UpdateSum, Weights, threads
 from fu_flower.errors import BadInput, RunFailed, describe
+from fu_flower.files import write_bytes
 from fu_flower.hashing import derive_seed
 from fu_flower.models import build, cross_entropy
 from fu_flower.progress import log
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
+from fu_flower.store.records import CONTACT_SHEET, GENERATED_IMAGES
 from fu_flower.strategies.method import Method, Need
 from fu_flower.style import auxiliary
 from fu_flower.style.encoders import open_encoder
 from fu_flower.style.painters import check_available, needs_public, open_painter
 from fu_flower.style.spec import EncoderSpec, encoder_spec
+
+_SAMPLE = 256
 
 
 class FedSycle(Method):
@@ -162,9 +167,18 @@ class FedSycle(Method):
         )
         folder = setup.run.derived_folder("auxiliary", self._styled)
         painted = auxiliary.generate(painter, centroids, len(classes), own.images, folder, seed)
-        auxiliary.contact_sheet(painted, sheet := folder / "contact-sheet.png")
-        log.info("%d auxiliary images; some are shown in %s", len(painted.labels), sheet)
+        self._show(painted)
         samples = {"image": painted.pixels, "label": painted.labels}
         if shape.encoder:
             samples["content"], _ = open_encoder(encoder, hardware.device).encode(painted.pixels)
         return samples
+
+    def _show(self, painted: auxiliary.Auxiliary) -> None:
+        """Keep a contact sheet and a sample beside the result, for the audit and its report."""
+        sample = self.setup.folder.parent / GENERATED_IMAGES
+        self.setup.run.mark_derived(sample.parent, "auxiliary files", self._styled)
+        auxiliary.contact_sheet(painted, sheet := sample.with_name(CONTACT_SHEET))
+        shuffler = torch.Generator().manual_seed(self.seed("sample"))
+        rows = torch.randperm(len(painted.labels), generator=shuffler)[:_SAMPLE]
+        write_bytes(sample, save({"image": painted.pixels[rows], "label": painted.labels[rows]}))
+        log.info("%d auxiliary images; some are shown in %s", len(painted.labels), sheet)

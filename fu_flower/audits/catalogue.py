@@ -73,7 +73,7 @@ MEASURES = {
         "Confidence on the leaver",
         "leaver",
         "number",
-        "The mean log-odds of the true class. Far below retraining's, it gives the leaver away too.",
+        "The mean log-odds of the true class. Far below retraining's is a give-away too.",
     ),
     "confidence_general": Measure(
         "Confidence, general condition",

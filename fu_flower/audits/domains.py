@@ -1,11 +1,15 @@
 """Domain inconsistency (Eq. 3 of FedSycle): how unevenly the retained domains were affected."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import pvariance
 
-from fu_flower.audits.findings import Findings
+import numpy as np
+
+from fu_flower.audits.lineup import Findings
+from fu_flower.measures.estimate import Estimate
 
 _LEAST_CHANGE = 0.01
+_DRAWS = 2000
 
 
 def inconsistency(changes: Iterable[float], overall: float) -> float:
@@ -13,18 +17,19 @@ def inconsistency(changes: Iterable[float], overall: float) -> float:
     return pvariance([abs(change / overall) for change in changes])
 
 
-def note_inconsistency(model: Findings, original: Findings) -> dict[str, float]:
-    """Record the DI of `model`, and return each domain's change since `original`."""
-    changes = {name: model.domains[name] - was for name, was in original.domains.items()}
-    overall = (model.metrics["retained_acc"] or 0) - (original.metrics["retained_acc"] or 0)
-    if model is original:
-        changes, reason = {}, "It is the change from this model that is measured."
-    elif len(changes) < 2:
+def note_inconsistency(findings: Findings, domains: Mapping[str, Estimate], model: int) -> None:
+    """Record each domain's change since the original, and DI with a bootstrap interval."""
+    measured = {name: estimate.difference(model, [0]) for name, estimate in domains.items()}
+    findings.domain_changes = {name: change for name, (change, _) in measured.items()}
+    if len(domains) < 2:
         reason = "The retained clients' test data has fewer than two domains."
-    elif abs(overall) < _LEAST_CHANGE:
+        return findings.excuse(reason, "domain_inconsistency")
+    changes, variances = np.array(list(measured.values())).T
+    sizes = [estimate.samples for estimate in domains.values()]
+    if abs(overall := float(np.average(changes, weights=sizes))) < _LEAST_CHANGE:
         reason = "It divides by the overall change in accuracy, which is under one point."
-    else:
-        model.metrics["domain_inconsistency"] = inconsistency(changes.values(), overall)
-        return changes
-    model.reasons["domain_inconsistency"] = reason
-    return changes
+        return findings.excuse(reason, "domain_inconsistency")
+    drawn = np.random.default_rng(0).normal(changes, variances**0.5, (_DRAWS, len(changes)))
+    relative = np.abs(drawn / np.average(drawn, axis=1, weights=sizes, keepdims=True))
+    low, high = np.quantile(relative.var(axis=1), [0.025, 0.975])
+    findings.record("domain_inconsistency", inconsistency(changes.tolist(), overall), (low, high))

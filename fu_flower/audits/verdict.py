@@ -1,18 +1,28 @@
-"""A verdict from a model's gaps in accuracy to retraining. It is evidence, and not a proof."""
+"""A verdict from a model's comparisons with retraining. It is evidence, and not a proof."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Literal
 
-Figures = Mapping[str, float | None]
+from fu_flower.audits.catalogue import MEASURES
+from fu_flower.audits.comparison import ENOUGH_REFERENCES, Comparison
 
-_TESTS = {
-    "forgotten_acc": "the leaver's accuracy",
-    "forgotten_acc_as_retained": "the leaver's accuracy under the retained clients' conditions",
-    "asr": "the backdoor's success rate",
-    "asr_as_retained": "the backdoor's success rate under the retained clients' conditions",
-}
+RETAINED_TEST = "retained_acc"
+LEAVER_TESTS = (
+    "forgotten_acc",
+    "forgotten_acc_as_retained",
+    "forgotten_acc_general",
+    "forgotten_train_acc",
+    "asr",
+    "asr_as_retained",
+    "relearned_acc",
+    "restored_acc",
+    "mia_auc",
+    "confidence",
+    "confidence_general",
+    "agreement",
+)
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -24,61 +34,80 @@ class Verdict:
     reason: str
 
 
-BY_CONSTRUCTION = Verdict(
-    "forgotten", "by-construction", "The leaver is not in this model's ancestry."
-)
+def by_construction(tests: Sequence[Comparison]) -> Verdict:
+    """Return the verdict on a model that the leaver had no part in."""
+    reason = "The leaver is not in this model's ancestry."
+    if harmed := _harm(tests):
+        reason += f" {_told(harmed)}"
+    return Verdict("forgotten", "by-construction", reason)
 
 
-def judge(
-    model: Figures, original: Figures, references: Sequence[Figures], margin: float
-) -> Verdict:
-    """Judge by measurement alone.
-
-    A test counts only if it tells the original from the retrainings: by more than `margin`, and by
-    more than they differ from each other.
-    """
-    if not references:
-        return Verdict("inconclusive", "none", "Nothing to compare with. Set audit.retrainings=2.")
-    loss = _gap(model, references, "retained_acc")
-    if loss is not None and -loss > margin:
-        return Verdict("damaged", "measured", f"Retained accuracy is {_points(loss)} retraining's.")
-    gaps = {test: gap for test in _TESTS if (gap := _gap(model, references, test)) is not None}
-    if not gaps:
-        return Verdict("inconclusive", "none", "The leaver's data could not be scored.")
-    noise = {test: max(margin, _spread(references, test)) for test in gaps}
-    telling = [test for test in gaps if abs(_gap(original, references, test) or 0) > noise[test]]
-    if not telling:
-        return Verdict(
-            "inconclusive",
-            "measured",
-            "No test tells the original from retraining, so none can show a change.",
+def without_references(loss: float | None, margin: float) -> Verdict:
+    """Judge by the original alone. `loss` is the retained accuracy that is surely lost."""
+    if loss is not None and loss > margin:
+        reason = (
+            f"The retained clients lost at least {_amount(RETAINED_TEST, loss)} since the "
+            f"original, and {_amount(RETAINED_TEST, margin)} are tolerated."
         )
-    for test, gap in gaps.items():
-        if abs(gap) > noise[test]:
-            reason = f"{_TESTS[test].capitalize()} is {_points(gap)} retraining's."
-            return Verdict("not-forgotten", "measured", reason)
-    if any(abs(gaps[test]) > margin for test in telling):
-        reason = "The retrainings differ by more than audit.margin. Train for more rounds."
+        return Verdict("damaged", "measured", reason)
+    reason = f"There is no retraining to compare with. Set audit.retrainings={ENOUGH_REFERENCES}."
+    return Verdict("inconclusive", "none", reason)
+
+
+def judge(tests: Sequence[Comparison], references: int, all_leavers: bool = True) -> Verdict:
+    """Judge by measurement alone. `all_leavers` says whether each leaver gave its figures."""
+    on_leaver = [test for test in tests if test.metric != RETAINED_TEST]
+    seen = [test for test in on_leaver if test.outcome == "beyond"]
+    if harmed := _harm(tests):
+        return Verdict("damaged", "measured", _told([*harmed, *seen]))
+    if seen:
+        return Verdict("not-forgotten", "measured", _told(seen))
+    if not (on_leaver and all_leavers):
+        reason = (
+            "A leaver's data could not be scored, and retained data alone cannot show forgetting. "
+            "Repeat the audit with the leaver connected, or forget it by retraining."
+        )
+        return Verdict("inconclusive", "none", reason)
+
+    more = max(ENOUGH_REFERENCES, references + 2)
+    remedy = f"More retrainings (audit.retrainings={more}), or more of the leaver's data"
+    telling = [test for test in on_leaver if test.telling]
+    if not telling:
+        reason = (
+            "No test tells the original from retraining, so none can show a change. "
+            f"{remedy}, or in a simulation audit.backdoor=true, may give one that does."
+        )
         return Verdict("inconclusive", "measured", reason)
-    return Verdict(
-        "forgotten",
-        "measured",
-        f"Within {100 * margin:g} points of retraining on every test that exposes the original.",
+    doubts = [test for test in telling if test.outcome != "within"]
+    doubts += [t for t in tests if t.metric == RETAINED_TEST and t.interval[0] < -t.margin]
+    if doubts:
+        reason = f"The evidence is too thin. {_told(doubts)} {remedy}, would narrow that."
+        return Verdict("inconclusive", "measured", reason)
+    widest = max(telling, key=lambda test: abs(test.difference) / test.margin)
+    reason = (
+        f"Within the margin of retraining on each test that exposes the original ({len(telling)} "
+        f"of {len(on_leaver)}). The closest call: {_told([widest])}"
     )
+    return Verdict("forgotten", "measured", reason)
 
 
-def _values(references: Sequence[Figures], metric: str) -> list[float]:
-    return [value for figures in references if (value := figures.get(metric)) is not None]
+def _harm(tests: Sequence[Comparison]) -> list[Comparison]:
+    return [test for test in tests if test.metric == RETAINED_TEST and test.outcome == "beyond"]
 
 
-def _gap(model: Figures, references: Sequence[Figures], metric: str) -> float | None:
-    value, others = model.get(metric), _values(references, metric)
-    return value - fmean(others) if value is not None and others else None
+def _told(tests: Sequence[Comparison]) -> str:
+    sentences = [
+        f"{MEASURES[test.metric].title} is {_amount(test.metric, abs(test.difference))} "
+        f"{'above' if test.difference > 0 else 'below'} retraining's, give or take "
+        f"{_amount(test.metric, test.interval[1] - test.difference, '')}, with a margin of "
+        f"{_amount(test.metric, test.margin, '')}."
+        for test in tests[:_MOST_NAMED]
+    ]
+    if (more := len(tests) - _MOST_NAMED) > 0:
+        sentences.append(f"So it is with {more} more test{'s' * (more > 1)}.")
+    return " ".join(sentences)
 
 
-def _spread(references: Sequence[Figures], metric: str) -> float:
-    return max(_values(references, metric)) - min(_values(references, metric))
-
-
-def _points(gap: float) -> str:
-    return f"{100 * abs(gap):.1f} points {'above' if gap > 0 else 'below'}"
+def _amount(metric: str, size: float, unit: str | None = None) -> str:
+    scale, own = (100, " points") if MEASURES[metric].unit == "rate" else (1, " nats")
+    return f"{scale * size:.1f}{own if unit is None else unit}"

@@ -12,7 +12,7 @@ import fu_flower
 from fu_flower import api, tables
 from fu_flower.cli import deploy
 from fu_flower.display import showing_progress
-from fu_flower.errors import BadInput
+from fu_flower.errors import BadInput, RunFailed, unknown
 from fu_flower.settings import Flat, split_arguments
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
@@ -67,11 +67,11 @@ def run(
         Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/<date-time>.")
     ] = None,
 ) -> None:
-    """Train, forget a client, and audit: the main job."""
+    """Train, forget a client, audit and report: the main job."""
     preset, values = split_arguments(arguments or [])
     done = api.run(out, values, preset=preset)
     _show(read_json(done.path / "audit.json"), tables.audit)
-    print(f"The run is in {done.path}")
+    print(f"The report is {done.path / 'report.html'}")
 
 
 @app.command()
@@ -101,9 +101,44 @@ def forget(
 
 
 @app.command()
-def audit(folder: RunFolder, arguments: Pairs = None, as_json: AsJson = False) -> None:
-    """Compare the latest request's result with retraining."""
-    _show(api.audit(folder, _pairs(arguments)), tables.audit, as_json)
+def audit(
+    folder: RunFolder,
+    arguments: Pairs = None,
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Also judge this safetensors file. May be repeated."),
+    ] = None,
+    require: Annotated[
+        str | None, typer.Option(metavar="forgotten", help="Exit with 1 on any other verdict.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what it would cost.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the latest request's result with retraining, and give a verdict."""
+    if require not in (None, "forgotten"):
+        raise unknown("requirement", str(require), ["forgotten"])
+    if dry_run and require:
+        raise BadInput("--dry-run gives no verdict for --require to check. Leave out one of them.")
+    if dry_run:
+        planned = api.audit_cost(folder, _pairs(arguments), models=model or ())
+        return _show(planned, tables.audit_cost, as_json)
+    content = api.audit(folder, _pairs(arguments), models=model or ())
+    _show(content, tables.audit, as_json)
+    judged = (
+        row for row in content["rows"] if row["role"] == ("external" if model else "unlearned")
+    )
+    if require and (failed := [row for row in judged if row["verdict"] != require]):
+        found = ", ".join(f"{row['id']} is {row['verdict']}" for row in failed)
+        raise RunFailed(f"The verdict must be {require}, and {found}.")
+
+
+@app.command()
+def report(folder: RunFolder) -> None:
+    """Write the latest audit as one HTML page."""
+    page = api.report(folder)
+    print(f"Wrote {page}, and its tables and figures in {page.with_suffix('')}")
 
 
 @app.command()

@@ -25,10 +25,13 @@ def group(models: list[Weights]) -> Weights:
 
 def ungroup(tensors: Weights, owners: list[str]) -> dict[str, Weights]:
     """Undo `group`, and hand the models to `owners` in order."""
-    return {
-        owner: {k.removeprefix(f"{n}/"): v for k, v in tensors.items() if k.startswith(f"{n}/")}
-        for n, owner in enumerate(owners)
-    }
+    return {owner: below(tensors, f"{n}/") for n, owner in enumerate(owners)}
+
+
+def below(tensors: Weights, *prefixes: str) -> Weights:
+    """Return the tensors whose names begin with the joined `prefixes`, named without them."""
+    prefix = "".join(prefixes)
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
 class UpdateSum:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from fu_flower.models.classifier import Classifier
-from fu_flower.pixels import to_input
 
 
 class Aligned(Classifier):
@@ -19,8 +18,8 @@ class Aligned(Classifier):
         """Return the logits of `images`, whose content features are `content`."""
         return self.head(self.backbone(images) + self.align(content))
 
-    def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return self(to_input(batch["image"]), batch["content"])
+    def embed(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return super().embed(batch) + self.align(batch["content"])
 
 
 class Probe(Classifier):
@@ -29,5 +28,5 @@ class Probe(Classifier):
     def __init__(self, classes: int, content_width: int) -> None:
         super().__init__(nn.Identity(), content_width, classes)
 
-    def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return self(batch["content"])
+    def embed(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return batch["content"]

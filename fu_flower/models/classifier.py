@@ -20,9 +20,13 @@ class Classifier(nn.Module):
         """Return the logits of `images`."""
         return self.head(self.backbone(images))
 
+    def embed(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Return the head's input for a batch of client data, from the fields that it needs."""
+        return self.backbone(to_input(batch["image"]))
+
     def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
-        """Return the logits of a batch of client data, from the fields that this network reads."""
-        return self(to_input(batch["image"]))
+        """Return the logits of a batch of client data."""
+        return self.head(self.embed(batch))
 
 
 def cross_entropy(network: Classifier, batch: Mapping[str, Tensor]) -> Tensor:

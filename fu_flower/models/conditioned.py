@@ -60,8 +60,10 @@ class Conditioned(Classifier):
         both: Modulation = self.condition(conditions)
         return both.rows(slice(None, -1)), both.rows(slice(-1, None))
 
-    def features(self, images: Tensor, shares: Tensor) -> Features:
-        """Return the personal and general features of `images`."""
+    def features(self, images: Tensor, shares: Tensor | None) -> Features:
+        """Return the personal and general features. Without `shares`, all classes are as likely."""
+        if shares is None:
+            shares = images.new_full((len(self.embeddings),), 1 / len(self.embeddings))
         personal, general = self.modulations(shares)
         extracted = self.backbone(images)
         return Features(personal(extracted), general(extracted))
@@ -79,10 +81,8 @@ class Conditioned(Classifier):
             yield self.classify(Features(modulation(extracted), general(extracted)))
 
     def forward(self, images: Tensor, shares: Tensor | None = None) -> Tensor:
-        """Return the logits under `shares`, or where every class is as likely as any other."""
-        if shares is None:
-            shares = images.new_full((len(self.embeddings),), 1 / len(self.embeddings))
+        """Return the logits under the label distribution `shares`."""
         return self.classify(self.features(images, shares))
 
-    def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return self(to_input(batch["image"]), batch.get("shares"))
+    def embed(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat(self.features(to_input(batch["image"]), batch.get("shares")), dim=1)

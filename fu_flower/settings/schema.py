@@ -129,13 +129,21 @@ class AuditSettings(Section):
         default=None,
         ge=0,
         le=1000,
-        description="Reference retrainings. Default: 2; across machines, 0.",
+        description="Reference retrainings. Default: 3; across machines, 0.",
     )
     margin: float = Field(
         default=0.05,
         gt=0,
         lt=1,
-        description="The gap in accuracy to retraining that a verdict tolerates.",
+        description="The gap in a rate to retraining that a verdict always tolerates.",
+    )
+    relearning_rounds: int = Field(
+        default=1, ge=0, description="Rounds on retained data in the relearning test. 0: no test."
+    )
+    features: int = Field(
+        default=600,
+        ge=0,
+        description="Samples whose features go to the server for t-SNE and the logistic attack.",
     )
     backdoor: bool = Field(
         default=False,
@@ -217,7 +225,7 @@ class Settings(Section):
     def retrainings(self) -> int:
         """How many references an audit trains."""
         chosen = self.audit.retrainings
-        return (0 if self.is_remote else 2) if chosen is None else chosen
+        return (0 if self.is_remote else 3) if chosen is None else chosen
 
     @property
     def server_source(self) -> str | None:

@@ -7,20 +7,12 @@ from typing import Any
 from fu_flower.files import write_json
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.metrics import read_all, write_all
-from fu_flower.store.records import read_json
+from fu_flower.store.records import REPORT_FILES, read_json
 from fu_flower.store.run import Run
 from fu_flower.store.traces import Trace, find_traces, remove
 
 ERASED = "Erased by `fu purge`."
-_NOT_OF_THE_LEAVER = (
-    "retained_",
-    "worst_",
-    "majority_",
-    "domain_",
-    "seconds",
-    "rounds_",
-    "weight_",
-)
+_OF_THE_LEAVER = ("forgotten_", "confidence", "agreement", "relearned_", "restored_", "asr", "mia_")
 
 
 def traces_in(run: Run, clients: Collection[str]) -> list[Trace]:
@@ -34,6 +26,9 @@ def traces_in(run: Run, clients: Collection[str]) -> list[Trace]:
     for path in sorted(run.path.rglob("audit.json")):
         if wanted & set(read_json(path)["derives_from"]):
             traces.append(Trace("figures in audits", path, partly=True))
+    if any(trace.path == run.path / "audit.json" for trace in traces):
+        reports = (run.path / name for name in REPORT_FILES)
+        traces += [Trace("reports", path) for path in reports if path.exists()]
     if any(client.digest for client in run.record.clients if client.id in wanted):
         traces.append(Trace("hash of its data", run.path / "run.json", partly=True))
         traces += [Trace("logs", path) for path in sorted(run.path.glob("logs/*.log"))]
@@ -66,18 +61,17 @@ def _redact(path: Path, clients: Collection[str], domains: set[str]) -> None:
         if set(audit["leavers"]) & set(clients):
             _redact_leaver(row)
         else:
-            row["domain_changes"] = {
-                d: c for d, c in row["domain_changes"].items() if d not in domains
-            }
+            for key, gone in (("domain_changes", domains), ("client_changes", clients)):
+                row[key] = {name: change for name, change in row[key].items() if name not in gone}
     audit["derives_from"] = [client for client in audit["derives_from"] if client not in clients]
     write_json(path, audit)
 
 
 def _redact_leaver(row: dict[str, Any]) -> None:
     for metric, value in row["metrics"].items():
-        if value is not None and not metric.startswith(_NOT_OF_THE_LEAVER):
+        if value is not None and metric.startswith(_OF_THE_LEAVER):
             row["metrics"][metric], row["reasons"][metric] = None, ERASED
             row["intervals"].pop(metric, None)
-    row.pop("tests", None)
+    row["tests"] = []
     if row["basis"] == "measured":
         row["reasons"]["verdict"] = f"Its figures were {ERASED[0].lower()}{ERASED[1:]}"

@@ -12,6 +12,10 @@ from fu_flower.errors import BadInput
 
 FORMAT = 1
 ORIGIN_FILE = "origin.json"
+CONTACT_SHEET = "contact-sheet.png"
+GENERATED_IMAGES = "generated/sample.safetensors"
+"""Beside a request's result: some of the images that its method made and trained on."""
+REPORT_FILES = ("report.html", "report")
 
 
 class ModelCard(BaseModel):

@@ -1,6 +1,7 @@
 """A run folder: its settings, clients and requests, and where its models lie."""
 
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -11,7 +12,17 @@ from fu_flower.files import write_json
 from fu_flower.hashing import fingerprint
 from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import Checkpoints, read_card
-from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request, RunRecord, read_json
+from fu_flower.store.metrics import read_all
+from fu_flower.store.records import (
+    FORMAT,
+    ORIGIN_FILE,
+    REPORT_FILES,
+    Client,
+    Request,
+    RunRecord,
+    read_json,
+)
+from fu_flower.store.traces import remove
 
 if TYPE_CHECKING:
     from fu_flower.store.model import Model
@@ -102,6 +113,15 @@ class Run:
             raise BadInput(f"{self.path} has no model yet. Train it with `fu train --out`.")
         return Model.load(path)
 
+    def result_path(self, request: Request) -> Path:
+        """Return the file of the model that an applied request made."""
+        return self.path / str(request.folder) / "model.safetensors"
+
+    def seconds_a_round(self) -> float:
+        """Return the median time of the run's rounds of training, or 0 without any."""
+        lines = read_all(self.path / "metrics.jsonl")
+        return median([line["seconds"] for line in lines if line["stage"] == "train"] or [0.0])
+
     def keeps_model_before(self, request: Request) -> bool:
         """Whether the model that `request` was applied to is still there, which a purge ends."""
         path = self.model_path(before=request)
@@ -127,9 +147,18 @@ class Run:
     def derived_folder(self, kind: str, clients: list[str]) -> Path:
         """Return the folder for files of one `kind` that derive from `clients`. It records that."""
         folder = self.path / kind / fingerprint(sorted(clients))
-        origin = {"format": FORMAT, "kind": f"{kind} files", "derives_from": sorted(clients)}
+        return self.mark_derived(folder, f"{kind} files", clients)
+
+    def mark_derived(self, folder: Path, kind: str, clients: list[str]) -> Path:
+        """Make `folder`, and record in it that all its files derive from `clients`."""
+        origin = {"format": FORMAT, "kind": kind, "derives_from": sorted(clients)}
         write_json(folder / ORIGIN_FILE, origin)
         return folder
+
+    def drop_audit(self) -> None:
+        """Remove an audit that is out of date, and its report. Its request keeps a copy."""
+        for name in (*REPORT_FILES, "audit.json"):
+            remove(self.path / name)
 
     def status(self) -> dict[str, Any]:
         """Return what `fu status --json` prints."""

@@ -25,6 +25,6 @@ def execute(job: Job, grid: Grid) -> None:
     if "forget" in job.steps:
         forget(run, settings, grid, nodes, job.ticket)
     if "audit" in job.steps:
-        audit(run, settings, grid, nodes)
+        audit(run, settings, grid, nodes, job.models)
     if "erase" in job.steps:
         erase_at_sites(run, settings, grid, nodes)

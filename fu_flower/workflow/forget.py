@@ -50,7 +50,7 @@ def forget(run: Run, settings: Settings, grid: Grid, nodes: Nodes, ticket: str |
     request.state, request.applied = "applied", now()
     request.folder = folder.relative_to(run.path).as_posix()
     request.hash_before, request.hash_after = original.hash, Model.load(result).hash
-    (run.path / "audit.json").unlink(missing_ok=True)
+    run.drop_audit()
     run.save()
 
 

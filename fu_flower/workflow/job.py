@@ -12,9 +12,13 @@ MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
 
 
 class Job(BaseModel):
-    """Steps to take on the run at `out`. The request is in `settings.forget`."""
+    """Steps to take on the run at `out`. The request is in `settings.forget`.
+
+    `models` are files made elsewhere, which the audit judges too.
+    """
 
     out: Path
     steps: tuple[Step, ...]
     settings: Settings
     ticket: str | None = None
+    models: tuple[Path, ...] = ()

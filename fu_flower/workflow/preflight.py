@@ -10,6 +10,7 @@ from fu_flower.runtime.control import check_connection
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
 from fu_flower.workflow.enrol import first_record
+from fu_flower.workflow.external import read_external
 from fu_flower.workflow.job import Job
 from fu_flower.workflow.plan import started
 from fu_flower.workflow.requests import leavers_of
@@ -20,7 +21,8 @@ def preflight(job: Job) -> int:
     run = started(job.out)
     if run:
         with locked(job.out):
-            pass
+            for path in job.models:
+                read_external(run, path)
     if "forget" in job.steps and job.settings.server.data:
         load_public(job.settings, run.record.frame if run else None)
     if job.settings.is_remote:

@@ -41,10 +41,7 @@ def plan_purge(run: Run, request_id: str | None) -> Purge:
     traces = traces_in(run, [client for request in chosen for client in request.leavers])
     going, consequences, unaudited = {trace.path for trace in traces}, [], []
     for request in (r for r in by_id.values() if r.state == "applied"):
-        needed = {
-            run.model_path(before=request),
-            run.path / str(request.folder) / "model.safetensors",
-        }
+        needed = {run.model_path(before=request), run.result_path(request)}
         if request in chosen or needed & going:
             consequences.append(
                 f"Request {request.id} can no longer be audited, or redone by another method."

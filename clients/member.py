@@ -1,0 +1,63 @@
+"""A retained client's part in an audit: what each model is still worth to it."""
+
+import numpy as np
+
+from fu_flower.clients.bench import Bench, Scores, answer, estimates
+from fu_flower.clients.node import Node
+from fu_flower.engine.weights import below
+from fu_flower.measures import likeness
+from fu_flower.measures.estimate import Estimate
+from fu_flower.protocol import Candidate, Examine, Sheet, Sheets
+
+_PAIRS = 100
+
+
+def examine(node: Node, question: Examine) -> Sheets:
+    """Score every candidate on each client's test split."""
+    return answer(node, question, _sheet)
+
+
+def _sheet(bench: Bench) -> Sheet:
+    candidates = bench.question.candidates
+    sheet = Sheet(estimates=estimates([_likeness(bench, candidate) for candidate in candidates]))
+    if not len(bench.whole("test")):
+        return sheet
+    scores = [_accuracy(bench, candidate) for candidate in candidates]
+    right, test = np.stack([own["retained_acc"] for own in scores]), bench.holding.read("test")
+    labels = test.labels.codes
+    by_class = [Estimate.of_means(right[:, labels == label]) for label in np.unique(labels)]
+    sheet.estimates |= estimates(scores)
+    sheet.estimates["retained_balanced_acc"] = Estimate.pooled(by_class, equally=True)
+    if domains := test.domains:
+        for name in domains.present():
+            held = domains.codes == domains.names.index(name)
+            sheet.domains[name] = Estimate.of_means(right[:, held])
+    return sheet
+
+
+def _accuracy(bench: Bench, candidate: Candidate) -> Scores:
+    network = bench.load(candidate, bench.own_network(candidate))
+    seen = bench.look(network, bench.samples(candidate, {"test": bench.whole("test")}))
+    return {
+        "retained_acc": seen.right(),
+        "retained_acc_old_head": bench.with_old_head(candidate, seen).right(),
+        "majority_rate": (seen.labels == bench.shares.argmax()).double().numpy(),
+    }
+
+
+def _likeness(bench: Bench, candidate: Candidate) -> Scores:
+    """Set real images beside a generated one of their class, and beside another real one."""
+    if candidate.generated is None:
+        return {}
+    generated = below(bench.question.tensors, candidate.generated)
+    real, found = bench.holding.read("train"), []
+    for row in bench.rng.permutation(len(real))[:_PAIRS]:
+        label = real.labels.codes[row]
+        painted = np.flatnonzero(generated["label"].numpy() == label)
+        others = np.setdiff1d(np.flatnonzero(real.labels.codes == label), [row])
+        if len(painted) and len(others):
+            image = generated["image"][bench.rng.choice(painted)].numpy()
+            pairs = image, real.pixels[bench.rng.choice(others)]
+            found.append([x for other in pairs for x in likeness.likeness(real.pixels[row], other)])
+    names = [f"{kind}_{name}" for kind in ("image", "real") for name in likeness.NAMES]
+    return dict(zip(names, np.array(found).reshape(-1, len(names)).T, strict=True))

@@ -1,0 +1,103 @@
+"""Setting one figure of a model against the retrainings', as a test of equivalence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean, variance
+from typing import Literal
+
+from scipy.stats import t as student
+
+from fu_flower.audits.catalogue import MEASURES
+from fu_flower.measures.estimate import Estimate, Interval
+
+Outcome = Literal["within", "beyond", "unsure"]
+
+NOISE_WIDTHS = 4.0
+"""The margin is at least this many standard deviations of a retraining."""
+WIDEST = 5.0
+"""A margin over this many times the least is too wide to say anything."""
+NATS = 20.0
+"""From `audit.margin` to the least margin for log-odds: 5 points go with 1 nat."""
+ENOUGH_REFERENCES = 3
+ENOUGH_SAMPLES = 10
+_HIGHER_IS_FINE = ("retained_acc", "agreement")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A model's figure less the retrainings' mean, with its 90% interval.
+
+    `telling`: the original lies two margins or more from retraining, so a pass means something.
+    """
+
+    metric: str
+    retrained: float
+    difference: float
+    interval: Interval
+    margin: float
+    original_difference: float | None
+    telling: bool
+    outcome: Outcome
+
+
+def compare(
+    metric: str,
+    estimate: Estimate,
+    model: int,
+    references: Sequence[int],
+    controls: Sequence[int],
+    least: float,
+) -> Comparison | None:
+    """Compare `model` with its `references`. Model 0 is the original; `controls` are its own."""
+    references, controls = (
+        [n for n in positions if estimate.values[n] is not None]
+        for positions in (references, controls)
+    )
+    value = estimate.values[model]
+    if value is None or not references:
+        return None
+    is_rate = MEASURES[metric].unit == "rate"
+    least *= 1 if is_rate else NATS
+    # A rate on which all samples agree shows no variance, though the next sample might differ.
+    unseen = is_rate / estimate.samples**2
+    spread, sampling = _noise(estimate, references)
+    margin = max(least, NOISE_WIDTHS * (max(spread, sampling) + unseen) ** 0.5)
+
+    difference, error = estimate.difference(model, references)
+    interval = equivalence_interval(
+        difference, error + unseen + spread / len(references), estimate.samples
+    )
+    has_control = bool(controls) and estimate.values[0] is not None
+    gap = estimate.difference(0, controls)[0] if has_control else None
+
+    # Few retrainings cannot show their own spread, so it takes a wider gap to count against one.
+    few = len(references) < ENOUGH_REFERENCES
+    bar = max(2 * margin, abs(gap or 0) / 2) if few else margin
+    low, high = interval
+    if metric in _HIGHER_IS_FINE:
+        low, high = min(low, 0), min(high, 0)
+    outcome: Outcome = "unsure"
+    if estimate.samples >= ENOUGH_SAMPLES:
+        if low > bar or high < -bar:
+            outcome = "beyond"
+        elif -margin <= low and high <= margin <= WIDEST * least:
+            outcome = "within"
+    telling = abs(gap or 0) >= 2 * margin
+    return Comparison(
+        metric, value - difference, difference, interval, margin, gap, telling, outcome
+    )
+
+
+def equivalence_interval(difference: float, error: float, samples: int) -> Interval:
+    """Return the 90% interval. It lies within a margin if both one-sided t-tests pass at 5%."""
+    half = float(student.ppf(0.95, max(1, samples - 1))) * error**0.5
+    return difference - half, difference + half
+
+
+def _noise(estimate: Estimate, references: Sequence[int]) -> tuple[float, float]:
+    """Return the variance between the retrainings, and what sampling alone would make of it."""
+    if len(references) == 1:
+        return 0.0, estimate.contrast({references[0]: 1})[1]
+    apart = fmean(estimate.difference(a, [b])[1] for a, b in combinations(references, 2))
+    return variance(estimate.contrast({n: 1})[0] for n in references), apart / 2

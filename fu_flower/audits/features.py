@@ -1,0 +1,63 @@
+"""ZeroFU's two uses of personal features: its logistic membership attack, and t-SNE.
+
+A client that shares features sends as many of training samples as of test samples, in that order.
+"""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.manifold import TSNE
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fu_flower.audits.lineup import Findings
+from fu_flower.engine import Weights
+from fu_flower.measures.estimate import wilson_interval
+
+Shared = Mapping[str, Weights]
+Array = NDArray[Any]
+
+_LEAST_POINTS = 10
+_MOST_POINTS = 400
+
+
+def note_attack(findings: Findings, retained: Shared, leavers: Shared, model: int) -> None:
+    """Learn from the retained clients what a training sample looks like, and try the leaver's."""
+    attack = make_pipeline(StandardScaler(), LogisticRegression())
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        attack.fit(*_with_membership(retained, str(model)))
+    features, is_member = _with_membership(leavers, str(model))
+    accused = attack.predict(features)
+    found = int((accused & is_member).sum())
+    for metric, among in (("mia_recall", is_member.sum()), ("mia_precision", accused.sum())):
+        if among:
+            findings.record(metric, found / int(among), wilson_interval(found / among, among))
+    findings.excuse("The attack calls no sample a member.", "mia_precision")
+
+
+def projection(retained: Shared, leavers: Shared, model: int) -> dict[str, list[Any]] | None:
+    """Return the test samples' places in a t-SNE plane, if there are enough of them."""
+    everyone = {**retained, **leavers}
+    features, is_member = _with_membership(everyone, str(model))
+    labels, _ = _with_membership(everyone, "labels")
+    is_leaver = np.concatenate([[c in leavers] * len(own["labels"]) for c, own in everyone.items()])
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_member))[:_MOST_POINTS]
+    points = features[rows]
+    if len(rows) < _LEAST_POINTS or points.shape[1] < 2 or not points.std(axis=0).any():
+        return None
+    tsne = TSNE(perplexity=min(30, len(rows) // 3), max_iter=400, random_state=0)
+    x, y = tsne.fit_transform(points / np.abs(points).max()).astype(float).round(3).T.tolist()
+    return {"x": x, "y": y, "label": labels[rows].tolist(), "leaver": is_leaver[rows].tolist()}
+
+
+def _with_membership(shared: Shared, key: str) -> tuple[Array, Array]:
+    rows = [
+        own[key].double().numpy() if key != "labels" else own[key].numpy()
+        for own in shared.values()
+    ]
+    return np.concatenate(rows), np.concatenate([np.arange(len(r)) < len(r) // 2 for r in rows])

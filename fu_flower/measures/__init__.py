@@ -1,0 +1,1 @@
+"""The statistics of an audit, as plain functions of arrays. Clients and the server share them."""

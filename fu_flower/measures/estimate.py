@@ -1,0 +1,90 @@
+"""One figure for several models, measured on the same samples."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
+
+Floats = NDArray[np.float64]
+Interval = tuple[float, float]
+
+Z_95 = 1.959963984540054
+
+
+class Estimate(BaseModel):
+    """Each model's value, or None, and the sampling covariance of those values.
+
+    That gives the error of any difference between models, paired sample by sample, and so no
+    sample's score has to leave its client.
+    """
+
+    samples: int = Field(ge=1)
+    values: list[FiniteFloat | None]
+    covariance: list[list[FiniteFloat]]
+
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        if {len(self.covariance), *map(len, self.covariance)} != {len(self.values)}:
+            raise ValueError("the covariance does not fit the values")
+        return self
+
+    @classmethod
+    def of(cls, samples: int, values: Floats, covariance: Floats) -> Self:
+        """Take arrays, in which NaN stands for a model without this figure."""
+        return cls(
+            samples=samples,
+            values=[None if np.isnan(value) else value for value in values.tolist()],
+            covariance=np.nan_to_num(covariance).tolist(),
+        )
+
+    @classmethod
+    def of_means(cls, scores: Floats) -> Self:
+        """Return the means of `scores`, with a row for each model and a column for each sample."""
+        return cls.of(scores.shape[1], scores.mean(axis=1), covariance_of_means(scores))
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self], equally: bool = False) -> Self:
+        """Average estimates from separate samples, by their sizes or else `equally`."""
+        sizes = np.array([part.samples for part in parts])
+        shares = np.full(len(parts), 1 / len(parts)) if equally else sizes / sizes.sum()
+        values = np.array([part.values for part in parts], dtype=float)
+        covariances = np.array([part.covariance for part in parts])
+        return cls.of(
+            int(sizes.sum()),
+            np.average(values, axis=0, weights=None if equally else sizes),
+            np.tensordot(shares**2, covariances, axes=1),
+        )
+
+    def contrast(self, weights: Mapping[int, float]) -> tuple[float, float]:
+        """Return a weighted sum of some models' values, and its sampling variance."""
+        models, factors = list(weights), np.array(list(weights.values()))
+        covariance = np.array(self.covariance)[np.ix_(models, models)]
+        value = factors @ np.array([self.values[model] for model in models], dtype=float)
+        return float(value), max(0.0, float(factors @ covariance @ factors))
+
+    def difference(self, model: int, others: Sequence[int]) -> tuple[float, float]:
+        """Return a model's value less the mean of `others`, and its sampling variance."""
+        weights = dict.fromkeys(others, -1 / len(others))
+        return self.contrast(weights | {model: weights.get(model, 0.0) + 1})
+
+
+def covariance_of_means(scores: Floats) -> Floats:
+    """Return the sampling covariance of the rows' means. One sample shows none."""
+    count = scores.shape[1]
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    return np.asarray(centred @ centred.T / (count * max(count - 1, 1)))
+
+
+def normal_interval(value: float, variance: float) -> Interval:
+    """Return the 95% interval of a mean."""
+    return value - Z_95 * variance**0.5, value + Z_95 * variance**0.5
+
+
+def wilson_interval(rate: float, samples: int) -> Interval:
+    """Return the 95% interval of a rate. It is on the safe side for a mean of scores in 0 to 1."""
+    pull = Z_95**2 / samples
+    centre = (rate + pull / 2) / (1 + pull)
+    half = (pull * (max(0.0, rate * (1 - rate)) + pull / 4)) ** 0.5 / (1 + pull)
+    return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))

@@ -1,0 +1,87 @@
+"""Which retrainings an audit needs, where they are cached, and what the audit would cost."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fu_flower import __version__
+from fu_flower.architecture import Architecture
+from fu_flower.hashing import fingerprint
+from fu_flower.settings import Settings, training_values
+from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.records import FORMAT, Client, Request
+from fu_flower.store.run import Run
+from fu_flower.workflow.requests import audited
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One retraining without the leavers. Its seed is independent of every other model's."""
+
+    family: str
+    replicate: int
+    architecture: Architecture
+    rounds: int
+    folder: Path
+
+    @property
+    def id(self) -> str:
+        """The name of its row."""
+        return f"{self.family}-{self.replicate}"
+
+    def rounds_left(self) -> int:
+        """Return the rounds that the cache lacks."""
+        latest = Checkpoints(self.folder).latest()
+        return self.rounds - (read_card(latest).rounds if latest else 0)
+
+
+def retained_by(run: Run, request: Request) -> dict[str, Client]:
+    """Return the members, less real sites that joined afterwards and so never saw the original."""
+    ancestry = read_card(Path(str(run.model_path(before=request)))).ancestry
+    earlier = {name: client for name, client in run.members.items() if name in ancestry}
+    return earlier if run.settings.is_remote and earlier else run.members
+
+
+def needed(run: Run, settings: Settings, request: Request) -> list[Reference]:
+    """Return the references of the unlearned model, after the original's if that needs its own."""
+    original = read_card(Path(str(run.model_path(before=request))))
+    unlearned = read_card(run.result_path(request))
+    families = {"reference": unlearned.architecture}
+    if original.architecture != unlearned.architecture:
+        families = {"plain-reference": original.architecture} | families
+    digests = {client.id: client.digest for client in retained_by(run, request).values()}
+
+    def folder(architecture: Architecture, replicate: int) -> Path:
+        shape = architecture.model_dump(mode="json")
+        key = __version__, training_values(settings), shape, original.rounds, digests, replicate
+        return run.path / "references" / fingerprint(*key)
+
+    return [
+        Reference(family, n, architecture, original.rounds, folder(architecture, n))
+        for family, architecture in families.items()
+        for n in range(1, settings.retrainings + 1)
+    ]
+
+
+def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
+    """Say what an audit would train, and guess its time from that of the run's own rounds."""
+    request = audited(run)
+    path = Path(str(run.model_path(before=request)))
+    original, references = read_card(path), needed(run, settings, request)
+    left = [rounds for reference in references if (rounds := reference.rounds_left())]
+    models = 2 + len(references) + external
+    relearning = models * settings.audit.relearning_rounds
+    kept = sum(client.examples for client in retained_by(run, request).values())
+    gone = sum(client.examples for client in run.record.clients if client.id in request.leavers)
+    a_round = run.seconds_a_round() * kept / (kept + gone)
+    return {
+        "format": FORMAT,
+        "request": request.id,
+        "models": models,
+        "retrainings": len(references),
+        "retrainings_cached": len(references) - len(left),
+        "retraining_rounds": sum(left),
+        "relearning_rounds": relearning,
+        "estimated_seconds": (sum(left) + relearning) * a_round,
+        "estimated_bytes": len(left) * min(2, original.rounds) * path.stat().st_size,
+    }
