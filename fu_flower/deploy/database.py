@@ -46,13 +46,14 @@ def _alone_with(database: Path) -> Iterator[sqlite3.Connection]:
         raise BadInput(f"Cannot open {database} ({error}). Check its permissions.") from error
     with closing(connection):
         try:
-            connection.executescript("PRAGMA locking_mode=EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+            connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+            if _FLOWERS_TABLES - _tables(connection):
+                raise BadInput(f"{database} is not a SuperLink's database. {remedy}")
+            connection.executescript("BEGIN EXCLUSIVE; COMMIT;")
         except sqlite3.Error as error:
             if error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
                 raise BadInput(f"{database} is in use. Stop the SuperLink first.") from error
             raise BadInput(f"Cannot open {database} ({error}). {remedy}") from error
-        if _FLOWERS_TABLES - _tables(connection):
-            raise BadInput(f"{database} is not a SuperLink's database. {remedy}")
         yield connection
 
 

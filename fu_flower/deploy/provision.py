@@ -49,7 +49,7 @@ def add_sites(federation: Federation, sites: Sequence[str]) -> None:
         federation.site(site).mkdir(0o700, parents=True)
         _write(federation.site(site) / "site.key", private, _PRIVATE)
         _write(federation.site(site) / "node.toml", scripts.node_config(site))
-        _write(federation.site(site) / "port", f"{_next_site_port(federation)}\n")
+        _write(federation.site(site) / "port", _unused_port(federation))
         _write_way_in(federation, site)
         _write(federation.server / "keys" / f"{site}.pub", public)
 
@@ -85,11 +85,11 @@ def _write_server(federation: Federation, authority: keys.Credential) -> datetim
     return own.certificate.not_valid_after_utc
 
 
-def _next_site_port(federation: Federation) -> int:
+def _unused_port(federation: Federation) -> str:
     """Return a loopback port that no other part has, so that all can share a machine."""
-    taken = (federation.port, federation.link_port)
-    free = (port for port in itertools.count(_FIRST_SITE_PORT) if port not in taken)
-    return next(itertools.islice(free, len(federation.sites), None))
+    taken = {file.read_text().strip() for file in federation.path.glob("sites/*/port")}
+    taken |= {str(federation.port), str(federation.link_port)}
+    return next(port for port in map(str, itertools.count(_FIRST_SITE_PORT)) if port not in taken)
 
 
 def _write_way_in(federation: Federation, site: str) -> None:

@@ -55,7 +55,7 @@ exec nginx -e stderr -p "$PWD/" -c nginx.conf "$@"
 
 
 def register_sites() -> str:
-    """Return the script that registers each public key under its site's id."""
+    """Return the script that registers each public key under its site's id, and notes its node."""
     return f"""\
 {_head("Tells the running SuperLink each site's key and name. It is safe to repeat.")}
 {_server_path()}
@@ -65,7 +65,9 @@ for key in keys/*.pub; do
   site=${{site%.pub}}
   reply=$(flwr supernode register "$key" {LINK_NAME} --name="$site" --format json 2>&1) || true
   case $reply in
-    *'"success": true'*) printf '%s: registered\\n' "$site" ;;
+    *'"success": true'*)
+       printf '%s\\n' "${{reply##*node-id}}" | tr -cd 0-9 >"keys/$site.node"
+       printf '%s: registered\\n' "$site" ;;
     *'already in use'*) printf '%s: known already\\n' "$site" ;;
     *) printf '%s: not registered. Does start-superlink run?\\n%s\\n' "$site" "$reply" >&2
        exit 1 ;;

@@ -7,7 +7,7 @@ import json
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +33,8 @@ def reporting(path: Path) -> Iterator[None]:
                 yield
         except Exception as error:
             if not isinstance(error, FuError):
-                traceback.print_exc()  # For the log, before `fu` ends this process.
+                with suppress(OSError):  # The log may be on the disk that is full.
+                    traceback.print_exc()  # Now, before `fu` ends this process.
             status = error.exit_status if isinstance(error, FuError) else 1
             write({"exit": status, "text": describe(error)})
             raise

@@ -1,0 +1,130 @@
+"""An erasure request from start to end, through a SuperLink, its front and real sites."""
+
+import json
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+from support.federation import Deployment, needs_nginx
+from support.namespaces import Namespaces
+from support.processes import Command
+from support.runs import contents, model_hash, pairs, rounds_of
+
+import fu_flower
+from fu_flower import Run
+
+pytestmark = needs_nginx
+
+LEAVER, TICKET = "brick", "ticket 4711 of Zoë"
+METHODS = {
+    "zerofu": {"forget.method": "zerofu", "train.rounds": 1},
+    "fedsycle": {
+        "forget.method": "fedsycle",
+        "train.rounds": 1,
+        "server.data": "styled-digits-public",
+        "fedsycle.compact-encoder": "fixed",
+        "fedsycle.compact-steps": 3,
+        "fedsycle.sampling-steps": 2,
+        "fedsycle.images": 1,
+        "fedsycle.centroids": 2,
+    },
+}
+
+
+@contextmanager
+def nothing_overwritten(database):
+    """While a reader is open, SQLite reuses none of its log, so no byte is lost by chance."""
+    with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM node").fetchall()
+        yield
+
+
+def found_in(folder, secrets):
+    """Return which secrets have a piece in any file. SQLite may cut one piece, at a page's end."""
+    held = b"".join(path.read_bytes() for path in contents(folder))
+    return [name for name, pieces in secrets.items() if any(piece in held for piece in pieces)]
+
+
+def train_forget_and_audit(deployment, run, values):
+    """Return what a purge must erase."""
+    deployment.fu("train", *pairs(deployment.settings | values), "--out", run)
+    assert rounds_of(run, "train")[0]["clients"] == deployment.sites
+    head = Run.open(run).model().weights["head.weight"].numpy().tobytes()
+    digest = Run.open(run).members[LEAVER].digest.encode()
+
+    deployment.parts[LEAVER].stop()
+    deployment.fu("forget", run, "--client", LEAVER, "--ticket", TICKET)
+    audit = json.loads(deployment.fu("audit", run, "--json")[0])
+    original, unlearned = audit["rows"]
+    assert (unlearned["method"], unlearned["model_hash"]) == (
+        values["forget.method"],
+        model_hash(run),
+    )
+    for row in (original, unlearned):
+        assert 0 <= row["metrics"]["retained_acc"] <= 1
+        assert (row["metrics"]["forgotten_acc"], "forgotten_acc" in row["reasons"]) == (None, True)
+    return {"the old model": [head[:48], head[48:96]], "the hash": [digest[:12], digest[4:]]}
+
+
+def purge_and_scrub(deployment, run, secrets, reader):
+    server = deployment.federation.server
+    assert found_in(run, secrets) == list(secrets)
+    deployment.fu("purge", run, "--yes")
+    scrub = ("purge", run, "--yes", "--database", deployment.database)
+    deployment.parts["link"].stop()
+    reader.close()
+    assert found_in(server, secrets) == list(secrets)
+    assert found_in(deployment.federation.path, {"the ticket": [b"ticket 4711"]}) == []
+
+    deployment.fu(*scrub)
+    assert found_in(run, secrets) == found_in(server, secrets) == []
+    receipt = json.loads((run / "requests" / "1" / "receipt.json").read_text())
+    confirmed = [site for site, confirmation in receipt["sites"].items() if confirmation]
+    assert (confirmed, bool(receipt["database_scrubbed"])) == (deployment.sites[1:], True)
+    (request,) = json.loads(deployment.fu("status", run, "--json")[0])["requests"]
+    assert (request["state"], request["ticket"]) == ("purged", TICKET)
+
+
+def assert_same_weights(run, twin):
+    fu_flower.train(twin, {"train.rounds": 2, "runtime": "inline"})
+    ours, theirs = (Run.open(path).record.requests[0] for path in (run, twin))
+    assert (ours.hash_before, ours.hash_after) == (theirs.hash_before, theirs.hash_after)
+    assert model_hash(run) == model_hash(twin) != ours.hash_after
+
+
+def test_two_sites_on_loopback(tmp_path):
+    run, values = tmp_path / "our run", METHODS["zerofu"]
+    with Deployment(tmp_path, [LEAVER, "chalk"]) as deployment, ExitStack() as reader:
+        deployment.start_server()
+        deployment.start_sites()
+        reader.enter_context(nothing_overwritten(deployment.database))
+        secrets = train_forget_and_audit(deployment, run, values)
+        purge_and_scrub(deployment, run, secrets, reader)
+        deployment.start_link()
+        deployment.fu("train", "train.rounds=2", "--out", run)
+    assert [line["clients"] for line in rounds_of(run, "train")] == [["chalk"]]
+    settings = deployment.twin_settings | values | {"runtime": "inline"}
+    twin = fu_flower.forget(fu_flower.train(tmp_path / "twin", settings), LEAVER)
+    assert_same_weights(run, twin)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_three_sites_in_network_namespaces(tmp_path, method):
+    run, values, sites = tmp_path / "run", METHODS[method], [LEAVER, "chalk", "paper"]
+    with (
+        Namespaces(sites) as network,
+        Deployment(tmp_path, sites, network) as deployment,
+        ExitStack() as reader,
+    ):
+        deployment.start_server()
+        deployment.start_sites()
+        reader.enter_context(nothing_overwritten(deployment.database))
+        secrets = train_forget_and_audit(deployment, run, values)
+        deployment.fu("train", "train.rounds=2", "--out", run)
+        purge_and_scrub(deployment, run, secrets, reader)
+    settings = deployment.twin_settings | values | {"forget.client": LEAVER, "audit.retrainings": 0}
+    status, _, err = Command("run", *pairs(settings), "--out", tmp_path / "twin").finish()
+    assert status == 0, err
+    assert_same_weights(run, tmp_path / "twin")
