@@ -18,7 +18,11 @@ def open_site(
 ) -> Holding:
     """Read a site's `source`, cached in its `state` folder. The server's settings name no path."""
     size = frame.image_size if frame else settings.data.image_size
-    dataset = load(Selection(source, settings.data.limit, size, settings.data_seed), cache=state)
+    wanted = Selection(source, settings.data.limit, size, settings.data_seed)
+    try:
+        dataset = load(wanted, cache=state)
+    except BadInput as error:
+        raise BadInput(str(error).replace("data.source", "`data` in the node config")) from error
     if frame:
         dataset = conform(dataset, frame)
     if not len(dataset):

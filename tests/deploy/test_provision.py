@@ -9,7 +9,9 @@ import pytest
 from cryptography import x509
 from support.runs import contents
 
+from fu_flower import Run
 from fu_flower.deploy.federation import Federation
+from fu_flower.runtime.supervisor import free_port
 
 
 @pytest.fixture
@@ -141,6 +143,17 @@ def test_an_unknown_superlink_is_refused_with_the_nearest_name(fu, folder, tmp_p
     status, _, err = fu("train", "runtime=federaton", "--out", tmp_path / "run")
     assert (status, "Did you mean 'federation'" in err) == (2, True), err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_request_holds_even_if_the_superlink_is_down(fu, trained, tmp_path, monkeypatch):
+    assert fu("deploy", "init", tmp_path / "fed", "--link-port", free_port())[0] == 0
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "fed" / "connection"))
+    run = Run.open(trained)
+    run.record.settings["runtime"] = "federation"
+    run.save()
+    status, _, err = fu("forget", trained, "--client", 1)
+    assert (status, "See that it runs" in err) == (1, True), err
+    assert (Run.open(trained).pending.leavers, "1" in Run.open(trained).members) == (["1"], False)
 
 
 @pytest.mark.parametrize("content", [None, b"", b"not a database, but long enough to be read"])

@@ -1,0 +1,100 @@
+"""The server's dealings with real sites, in one process."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support.federation import SHARED
+from support.files import some_digits, write_folders
+from support.runs import rounds_of
+
+from fu_flower import BadInput, Run, RunFailed, client_app
+from fu_flower.runtime.inline import InlineGrid
+from fu_flower.workflow.execute import execute
+from fu_flower.workflow.plan import plan
+
+
+class Recording(InlineGrid):
+    """Notes the kinds of message that each site gets."""
+
+    def __init__(self, configs):
+        super().__init__(client_app.app, configs)
+        self.configs = dict(zip(self.get_node_ids(), configs, strict=True))
+        self.kinds = {config.get("client"): set() for config in configs}
+
+    def push_messages(self, messages):
+        for message in messages:
+            site = self.configs[message.metadata.dst_node_id].get("client")
+            self.kinds[site].add(message.metadata.message_type)
+        return super().push_messages(messages)
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Write a site's data, and return its node config."""
+
+    def make(name, classes=range(10), colour=False):
+        pixels, labels = some_digits(80)
+        rows = np.isin(labels, classes)
+        images = np.stack([pixels, pixels // 2, pixels], axis=-1) if colour else pixels
+        data = write_folders(tmp_path / name / "data", images[rows], labels[rows])
+        return {"client": name, "data": str(data), "state": str(tmp_path / name / "state")}
+
+    return make
+
+
+@pytest.fixture
+def do(tmp_path):
+    """Take one step with the sites of `configs`, and return what each was sent."""
+
+    def step(name, configs, values=None):
+        given = SHARED | {"runtime": "link", "sites.patience": 0, "train.rounds": 1}
+        grid = Recording(configs)
+        execute(plan((name,), tmp_path / "run", given | (values or {})), grid)
+        return grid.kinds
+
+    yield step
+    client_app.release()
+
+
+def test_sites_of_other_classes_and_colours_share_one_model(site, do, tmp_path):
+    do("train", [site("north", [1, 2]), site("south", [2, 7], colour=True)])
+    run = Run.open(tmp_path / "run")
+    assert (run.record.classes, run.record.architecture.channels) == (["1", "2", "7"], 3)
+    held = {name: [count > 0 for count in row] for name, row in run.label_counts().items()}
+    assert held == {"north": [True, True, False], "south": [False, True, True]}
+
+
+def test_the_settings_may_name_the_classes(site, do, tmp_path, caplog):
+    do("train", [site("north", [1, 2]), site("south", [2, 7])], {"sites.classes": "7,2"})
+    assert Run.open(tmp_path / "run").record.classes == ["7", "2"]
+    assert "no such class: 1" in caplog.text
+
+
+def test_a_site_without_its_data_is_named_with_the_key_to_mend(site, do):
+    south = site("south")
+    shutil.rmtree(south["data"])
+    with pytest.raises(BadInput, match=r"client south: .* Set `data` in the node config"):
+        do("train", [site("north"), south])
+
+
+def test_a_node_config_that_lacks_a_key_is_pointed_out(site, do, caplog):
+    with pytest.raises(RunFailed, match="1 of 2 sites"):
+        do("train", [site("north"), {"client": "south"}])
+    assert "lacks data, state" in caplog.text
+
+
+def test_without_registered_names_two_claims_to_one_id_stop_the_run(site, do):
+    with pytest.raises(RunFailed, match="both claim to be the site north"):
+        do("train", [site("north"), site("south") | {"client": "north"}])
+
+
+def test_a_site_that_joins_after_a_request_gets_only_the_new_model(site, do, tmp_path):
+    north, south, west = map(site, ("north", "south", "west"))
+    do("train", [north, south])
+    assert do("forget", [north, south], {"forget.client": "north"})["north"] == {"query.roster"}
+    audited = do("audit", [south, west])
+    assert audited["west"] == {"query.roster", "query.describe"} < audited["south"]
+    trained = do("train", [north, south, west], {"train.rounds": 2})
+    assert trained["north"] == {"query.roster"}
+    assert rounds_of(tmp_path / "run", "train")[-1]["clients"] == ["south", "west"]
