@@ -1,0 +1,1 @@
+"""The report of an audit: one page, with its tables and figures as files beside it."""

@@ -1,0 +1,184 @@
+"""What a report consists of. Sections make these, and the page and the exports render them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+
+from fu_flower.reports.evidence import Span
+from fu_flower.reports.marks import Mark
+
+Spell = Callable[[str], str]
+"""Turns a user's name into text that the figure's format can show."""
+
+
+@dataclass(frozen=True)
+class Number:
+    """A cell with a value for programs and a text for readers."""
+
+    value: float | None
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Cell = str | Number
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table, exported as `name`. It is `shown` as `open`, `facts`, `folded` or only `links`."""
+
+    name: str
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    shown: str = "folded"
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Whether each column holds numbers."""
+        places = range(len(self.columns))
+        return [any(isinstance(row[at], Number) for row in self.rows) for at in places]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure, exported as `name`. Its size is in inches."""
+
+    name: str
+    title: str
+    draw: Callable[[Axes, Spell], None]
+    size: tuple[float, float] = (4.2, 3.2)
+
+
+@dataclass(frozen=True)
+class Charts:
+    """Figures that stand side by side where there is room."""
+
+    charts: Sequence[Chart]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A PNG image, and the figure that exports it."""
+
+    png: bytes
+    chart: Chart
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One line of a gauge: a model's value and interval, or with `ticks` its references' values."""
+
+    label: str
+    mark: Mark
+    text: str
+    aside: str = ""
+    value: float | None = None
+    interval: Span | None = None
+    band: Span | None = None
+    ticks: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Readings on one scale, whose ends are `span`."""
+
+    title: str
+    meaning: str
+    readings: Sequence[Reading]
+    span: Span
+    ends: tuple[str, str]
+
+    def place(self, value: float) -> float:
+        """Return where `value` lies on the scale, from 0 to 1."""
+        low, high = self.span
+        return min(1.0, max(0.0, (value - low) / (high - low)))
+
+
+@dataclass(frozen=True)
+class Gauges:
+    """A group of measures, with the figure that exports it and what it lacks, by the reason."""
+
+    title: str
+    gauges: Sequence[Gauge]
+    chart: Chart | None
+    missing: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One test behind a verdict. Its gauge has the margin for a band."""
+
+    gauge: Gauge
+    outcome: str
+    finding: str
+
+
+@dataclass(frozen=True)
+class Trials:
+    """A model's tests. `void` names those that cannot tell the original from retraining."""
+
+    model: str
+    mark: Mark
+    trials: Sequence[Trial]
+    void: Sequence[str]
+    remark: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the audit says of one model, with its main figures as (title, value, comparison)."""
+
+    model: str
+    verdict: str
+    headline: str
+    reason: str
+    basis: str
+    figures: Sequence[tuple[str, str, str]] = ()
+
+
+@dataclass(frozen=True)
+class Note:
+    """A paragraph whose `tone` is `plain`, `absent` or `warning`, or the heading of `points`."""
+
+    text: str
+    tone: str = "plain"
+    points: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Command:
+    """Lines for a shell."""
+
+    text: str
+
+
+Block = Table | Charts | Picture | Gauges | Trials | Verdict | Note | Command
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the page. `name` is its anchor."""
+
+    name: str
+    title: str
+    blocks: Sequence[Block]
+
+
+def absent(name: str, title: str, reason: str) -> Section:
+    """Return a section that only says why it is empty."""
+    return Section(name, title, [Note(reason, "absent")])
+
+
+def charts_in(blocks: Iterable[Block]) -> list[Chart]:
+    """Return every figure that `blocks` export."""
+    charts: list[Chart] = []
+    for block in blocks:
+        if isinstance(block, Charts):
+            charts += block.charts
+        elif isinstance(block, Gauges | Picture) and block.chart:
+            charts.append(block.chart)
+    return charts

@@ -1,0 +1,173 @@
+"""All that a report is made from, read from the run folder and checked once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from fu_flower.errors import BadInput
+from fu_flower.store.erasure import ERASED
+from fu_flower.store.records import read_json
+from fu_flower.store.run import Run
+
+Json = dict[str, Any]
+Span = tuple[float, float]
+_Content = TypeVar("_Content", bound=BaseModel)
+
+
+class Comparison(BaseModel):
+    """One test of a model against the mean of its references."""
+
+    metric: str
+    retrained: float
+    difference: float
+    interval: Span | None = None
+    margin: float
+    original_difference: float | None = None
+    telling: bool
+    outcome: Literal["within", "beyond", "unsure"]
+
+
+class Row(BaseModel):
+    """One model of the audit."""
+
+    id: str
+    role: Literal["original", "reference", "unlearned", "external"]
+    method: str | None = None
+    verdict: Literal["forgotten", "not-forgotten", "damaged", "inconclusive"] | None = None
+    basis: Literal["measured", "by-construction", "none"] = "none"
+    model_hash: str | None = None
+    references: list[str] = []
+    metrics: dict[str, float | None] = {}
+    intervals: dict[str, Span | None] = {}
+    reasons: dict[str, str] = {}
+    domain_changes: dict[str, float | None] = {}
+    client_changes: dict[str, float | None] = {}
+    tests: list[Comparison] = []
+
+
+class Audit(BaseModel):
+    """`audit.json`."""
+
+    request: str
+    leavers: list[str]
+    margin: float
+    limits: list[str] = []
+    seconds: dict[str, float | None] = {}
+    versions: dict[str, str] = {}
+    settings: Json = {}
+    details: str | None = None
+    rows: list[Row]
+
+
+class Roc(BaseModel):
+    """A membership attack's rates at each threshold."""
+
+    fpr: list[float]
+    tpr: list[float]
+
+
+class Embedding(BaseModel):
+    """Samples' features on a plane."""
+
+    x: list[float]
+    y: list[float]
+    label: list[int]
+    leaver: list[bool]
+
+
+class Details(BaseModel):
+    """`details.json`, which holds what only figures show."""
+
+    labels: dict[str, list[int]] = {}
+    curves: dict[str, list[tuple[int, float | None]]] = {}
+    roc: dict[str, Roc] = {}
+    layers: dict[str, dict[str, float | None]] = {}
+    tsne: dict[str, Embedding] = {}
+    contact_sheet: str | None = None
+    reasons: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A run with its latest audit. `details` is None once they are gone."""
+
+    run: Run
+    audit: Audit
+    details: Details | None
+    status: Json
+    receipt: Json | None
+
+    @property
+    def request(self) -> Json:
+        """The audited request, as `fu status` gives it."""
+        return next(r for r in self.status["requests"] if r["id"] == self.audit.request)
+
+    @property
+    def judged(self) -> list[Row]:
+        """The models that are meant to have forgotten."""
+        return [row for row in self.audit.rows if row.role in ("unlearned", "external")]
+
+    @property
+    def subjects(self) -> list[Row]:
+        """The original, and then the judged models."""
+        return [row for row in self.audit.rows if row.role == "original"] + self.judged
+
+    @property
+    def families(self) -> dict[str, list[Row]]:
+        """Each set of references that some model is set against, by a name for it."""
+        sets = list(dict.fromkeys(tuple(row.references) for row in self.subjects if row.references))
+        named = {}
+        for ids in sets:
+            users = [row.id for row in self.subjects if tuple(row.references) == ids]
+            name = "retrained" if len(sets) == 1 else f"retrained ({users[0]})"
+            named[name] = [row for row in self.audit.rows if row.id in ids]
+        return named
+
+    def family_of(self, row: Row) -> str | None:
+        """Return the name of the references that `row` is set against, if it has any."""
+        wanted = set(row.references)
+        return next(
+            (n for n, rows in self.families.items() if {r.id for r in rows} == wanted), None
+        )
+
+    def why_no(self, detail: str) -> str:
+        """Say why the details hold nothing under that key."""
+        if self.details:
+            return self.details.reasons.get(detail, "The audit did not record this.")
+        purged = any(request["state"] == "purged" for request in self.status["requests"])
+        return ERASED if purged else "The audit's details are missing. Repeat `fu audit`."
+
+
+def read_evidence(run: Run) -> Evidence:
+    """Read the latest audit of `run`, and what belongs with it."""
+    path = run.path / "audit.json"
+    if not path.is_file():
+        steps = "`fu audit`" if run.record.requests else "`fu forget`, and then `fu audit`,"
+        raise BadInput(f"{run.path} has no audit to report on. Run {steps} first.")
+    audit = _read(path, Audit)
+    if audit.request not in (request.id for request in run.record.requests):
+        raise BadInput(f"{path} is the audit of another run. Repeat `fu audit`.")
+    details = file_within(run, audit.details and f"{audit.details}/details.json")
+    receipt = file_within(run, f"requests/{audit.request}/receipt.json")
+    return Evidence(
+        run,
+        audit,
+        _read(details, Details) if details else None,
+        run.status(),
+        read_json(receipt) if receipt else None,
+    )
+
+
+def file_within(run: Run, name: str | None) -> Path | None:
+    """Return the run's file of that name. A path that leads out of the run names none."""
+    path = (run.path / (name or "")).resolve()
+    return path if path.is_file() and path.is_relative_to(run.path.resolve()) else None
+
+
+def _read(path: Path, kind: type[_Content]) -> _Content:
+    try:
+        return kind.model_validate(read_json(path))
+    except ValidationError as error:
+        raise BadInput(f"{path} is damaged. Repeat `fu audit`, or restore it.") from error

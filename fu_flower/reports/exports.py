@@ -1,0 +1,70 @@
+"""Tables as CSV and LaTeX, in which users' names stay text."""
+
+import csv
+import io
+import re
+
+from fu_flower.reports.blocks import Cell, Number, Table
+from fu_flower.reports.text import printable
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_ROWS_ON_A_PAGE = 40
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "−": "$-$",
+        "±": r"$\pm$",
+        "–": r"\textendash{}",
+        "\ufffd": "?",
+    }
+)
+
+
+def as_csv(table: Table) -> str:
+    """Write numbers in full, and put `'` before text that a spreadsheet would run as a formula."""
+    file = io.StringIO()
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_csv_cell(cell) for cell in row] for row in (table.columns, *table.rows))
+    return file.getvalue()
+
+
+def as_latex(table: Table) -> str:
+    """Write a `tabular` to be input into a document, or a `longtable` if it passes a page."""
+    long = len(table.rows) > _ROWS_ON_A_PAGE
+    environment = "longtable" if long else "tabular"
+    head, *body = (
+        " & ".join(_latex_cell(cell) for cell in row) + r" \\"
+        for row in (table.columns, *table.rows)
+    )
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    lines = [
+        f"% {_latex_cell(table.title)}",
+        f"% Needs \\usepackage{{booktabs{',longtable' * long}}}",
+        f"\\begin{{{environment}}}{{{alignment}}}",
+        r"\toprule",
+        head,
+        r"\midrule" + r" \endhead" * long,
+        *body,
+        r"\bottomrule",
+        f"\\end{{{environment}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _csv_cell(cell: Cell) -> str | float | None:
+    if isinstance(cell, Number):
+        return cell.value
+    return "'" * bool(_FORMULA.match(cell)) + printable(cell)
+
+
+def _latex_cell(cell: Cell) -> str:
+    line = " ".join(printable(str(cell)).split())
+    return re.sub("-(?=-)", "-{}", line.translate(_LATEX))

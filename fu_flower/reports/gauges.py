@@ -1,0 +1,119 @@
+"""A measure as a gauge: each model's value and interval against its retrained band."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from matplotlib.axes import Axes
+
+from fu_flower.audits.catalogue import MEASURES, Measure
+from fu_flower.reports.blocks import Chart, Gauge, Gauges, Reading, Spell
+from fu_flower.reports.drawing import marker
+from fu_flower.reports.evidence import Evidence, Row, Span
+from fu_flower.reports.marks import GREY, model_marks
+from fu_flower.reports.text import MISSING, amount, between, counted
+
+_HEADING_LINES = 1.6
+
+
+def measures_in(evidence: Evidence) -> dict[str, Measure]:
+    """Return the audit's measures in the catalogue's order, and then any that it does not know."""
+    names = dict.fromkeys(name for row in evidence.audit.rows for name in row.metrics)
+    return {name: measure(name) for name in (*MEASURES, *names) if name in names}
+
+
+def measure(name: str) -> Measure:
+    """Return what is known of a measure. An audit by another release may have others."""
+    return MEASURES.get(name) or Measure(title=name, group="retained", unit="number", meaning="")
+
+
+def retrained_values(evidence: Evidence, row: Row, name: str) -> list[float]:
+    """Return the values of the references that `row` is judged against, in rising order."""
+    values = (r.metrics.get(name) for r in evidence.audit.rows if r.id in row.references)
+    return sorted(value for value in values if value is not None)
+
+
+def band_text(values: Sequence[float], unit: str) -> str:
+    """Write the range of sorted values."""
+    return between(amount(end, unit) for end in (values[0], values[-1])) if values else MISSING
+
+
+def group_of(evidence: Evidence, group: str, title: str) -> list[Gauges]:
+    """Return the gauges of one group of measures, unless the audit has none of them."""
+    gauges = []
+    missing: dict[str, list[str]] = {}
+    for name, about in measures_in(evidence).items():
+        if about.group != group:
+            continue
+        lacking = [row for row in evidence.subjects if row.metrics.get(name) is None]
+        wholly = len(lacking) == len(evidence.subjects)
+        if not wholly:
+            gauges.append(_gauge(evidence, name, about))
+        for row in lacking[-1:] if wholly else lacking:
+            what = about.title if wholly else f"{about.title} ({row.id})"
+            missing.setdefault(row.reasons.get(name, "It was not measured."), []).append(what)
+    height = 0.1 + 0.18 * sum(_HEADING_LINES + len(gauge.readings) for gauge in gauges)
+    chart = Chart(f"measures-{group}", title, partial(_draw, gauges), (6.5, height))
+    return [Gauges(title, gauges, chart if gauges else None, missing)] if gauges or missing else []
+
+
+def _gauge(evidence: Evidence, name: str, about: Measure) -> Gauge:
+    marks, readings = model_marks(evidence), []
+    families = {row.id: evidence.family_of(row) for row in evidence.subjects}
+    for family in dict.fromkeys(families.values()):
+        rows = [row for row in evidence.subjects if families[row.id] == family]
+        values = retrained_values(evidence, rows[0], name)
+        band = (values[0], values[-1]) if values else None
+        for row in rows:
+            value, interval = row.metrics.get(name), row.intervals.get(name)
+            if value is not None:
+                text, aside = amount(value, about.unit), band_text(interval or (), about.unit)
+                aside = aside if interval else ""
+                readings.append(Reading(row.id, marks[row.id], text, aside, value, interval, band))
+        if family and values:
+            mean = amount(sum(values) / len(values), about.unit)
+            aside = band_text(values, about.unit)
+            aside = counted(len(values), "model") if aside == mean else aside
+            mark = marks[rows[0].references[0]]
+            readings.append(Reading("retrained", mark, mean, aside, band=band, ticks=values))
+    span = _span(readings, about.unit)
+    ends = (amount(span[0], about.unit), amount(span[1], about.unit))
+    return Gauge(about.title, about.meaning, readings, span, ends)
+
+
+def _span(readings: Iterable[Reading], unit: str) -> Span:
+    """Return a scale that includes zero, and for a rate 100%, so that a small gap looks small."""
+    values = [x for r in readings for x in (r.value or 0.0, *(r.interval or ()), *r.ticks)]
+    low, high = min(0.0, *values), max(float(unit == "rate"), *values)
+    return low, high if high > low else 1.0
+
+
+def _draw(gauges: Sequence[Gauge], axes: Axes, spell: Spell) -> None:
+    """Draw all gauges on one plane, where each scale runs from 0 to 1."""
+    y = 0.0
+    for gauge in gauges:
+        y += _HEADING_LINES
+        axes.text(-1.25, y - 0.1, gauge.title, weight="bold", va="center")
+        for x, end, side in zip((0, 1), gauge.ends, ("left", "right"), strict=True):
+            axes.text(x, y, end, ha=side, va="center", color=GREY, size="small")
+        for reading in gauge.readings:
+            y += 1
+            axes.text(-1.25, y, spell(reading.label), va="center")
+            axes.text(-0.52, y, reading.text, ha="right", va="center")
+            axes.text(-0.48, y, reading.aside, va="center", color=GREY, size="small")
+            _draw_reading(axes, gauge, reading, y)
+    axes.set(xlim=(-1.27, 1.03), ylim=(y + 0.7, _HEADING_LINES - 0.8))
+    axes.set_axis_off()
+    axes.set_position((0.01, 0.01, 0.98, 0.98))
+    axes.figure.set_layout_engine("none")  # type: ignore[union-attr]
+
+
+def _draw_reading(axes: Axes, gauge: Gauge, reading: Reading, y: float) -> None:
+    axes.plot((0, 1), (y, y), color="#e6e9ee", linewidth=0.8, zorder=0)
+    if reading.band:
+        low, high = map(gauge.place, reading.band)
+        axes.fill_between((low - 0.004, high + 0.004), y - 0.5, y + 0.5, color="#d3dae3", lw=0)
+    if reading.interval:
+        ends = [gauge.place(end) for end in reading.interval]
+        axes.plot(ends, (y, y), color=reading.mark.colour, linewidth=1.2)
+    places = [gauge.place(x) for x in (reading.value, *reading.ticks) if x is not None]
+    axes.plot(places, [y] * len(places), linestyle="", **marker(reading.mark))

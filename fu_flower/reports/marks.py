@@ -1,0 +1,73 @@
+"""Each model's colour, shape and dashes, which are the same all through the report."""
+
+import math
+from dataclasses import dataclass
+from itertools import cycle
+
+from fu_flower.reports.evidence import Evidence
+
+INK = "#1c2430"
+GREY = "#5b6573"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b5cb8")
+"""Okabe and Ito's palette for colour-blind readers, with a violet for its faint yellow."""
+
+Outline = tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How a model is drawn. `dashes` are lengths on and off, and none make a solid line."""
+
+    colour: str
+    outline: Outline
+    dashes: tuple[float, ...] = ()
+    hollow: bool = False
+
+    @property
+    def fill(self) -> str:
+        """The colour inside the outline."""
+        return "#ffffff" if self.hollow else self.colour
+
+
+def _polygon(corners: int, turn: float = 0.0, dent: float = 1.0) -> Outline:
+    """Return a regular polygon, or a star if every second corner is drawn in to `dent`."""
+    angles = (2 * math.pi * (corner / corners + turn) for corner in range(corners))
+    return tuple(
+        (round(radius * math.sin(angle), 3), round(radius * math.cos(angle), 3))
+        for angle, radius in zip(angles, cycle((1.0, dent)))
+    )
+
+
+_ORIGINAL = Mark(INK, _polygon(20), (1, 1.6), hollow=True)
+_OUTLINES = (
+    _polygon(4),
+    _polygon(3),
+    _polygon(4, 1 / 8),
+    _polygon(3, 1 / 2),
+    _polygon(10, dent=0.5),
+    _polygon(3, 1 / 4),
+    _polygon(8, 1 / 8, dent=0.45),
+    _polygon(3, 3 / 4),
+)
+_DASHES = ((), (4, 1.5), (5, 1.5, 1, 1.5))
+_FAMILIES = (
+    Mark("#8d98a7", ((-0.2, -1), (0.2, -1), (0.2, 1), (-0.2, 1))),
+    Mark("#b79f6b", ((-0.55, -1), (-0.15, -1), (0.55, 1), (0.15, 1)), (3, 1.5)),
+)
+
+
+def nth_mark(index: int) -> Mark:
+    """Return one of 56 marks. Neighbours differ in colour and in shape."""
+    return Mark(
+        COLOURS[index % len(COLOURS)],
+        _OUTLINES[index % len(_OUTLINES)],
+        _DASHES[index % len(_DASHES)],
+    )
+
+
+def model_marks(evidence: Evidence) -> dict[str, Mark]:
+    """Return the mark of each row, by its id. References share their family's."""
+    marks = {r.id: _ORIGINAL if r.role == "original" else _FAMILIES[0] for r in evidence.audit.rows}
+    for rows, mark in zip(reversed(evidence.families.values()), cycle(_FAMILIES)):
+        marks |= dict.fromkeys((row.id for row in rows), mark)
+    return marks | {row.id: nth_mark(index) for index, row in enumerate(evidence.judged)}

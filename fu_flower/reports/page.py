@@ -1,0 +1,63 @@
+"""Filling the page's template. Everything is escaped but the figures and the style sheet."""
+
+import base64
+import re
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup, escape
+
+from fu_flower import __version__
+from fu_flower.reports.blocks import Section
+from fu_flower.reports.drawing import as_svg
+from fu_flower.reports.evidence import Evidence
+from fu_flower.reports.marks import Mark
+from fu_flower.reports.stylesheet import STYLESHEET
+from fu_flower.reports.template import TEMPLATE
+from fu_flower.reports.text import counted, listing, printable
+from fu_flower.store.records import now
+
+
+def render_page(evidence: Evidence, sections: list[Section]) -> str:
+    """Return the whole page."""
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "svg": lambda chart: Markup(as_svg(chart)),
+        "base64": lambda content: base64.b64encode(content).decode(),
+        "prose": _prose,
+        "corners": _corners,
+    }
+    leavers = evidence.audit.leavers
+    page = environment.from_string(TEMPLATE).render(
+        title=f"Removal of client{'s' * (len(leavers) > 1)} {listing(leavers, 6)}",
+        request=evidence.request,
+        setting=_setting(evidence),
+        sections=sections,
+        stylesheet=Markup(STYLESHEET),
+        written=f"Written by fu-flower {__version__} at {now()}.",
+    )
+    return printable(page)
+
+
+def _setting(evidence: Evidence) -> list[str]:
+    """Describe the federation in a few words."""
+    record, rows = evidence.run.record, evidence.audit.rows
+    return [
+        f"Run {evidence.run.path.name}",
+        counted(len(record.clients), "client"),
+        f"{len(record.classes):,} classes",
+        evidence.run.architecture().title,
+        counted(sum(row.role == "reference" for row in rows), "retraining"),
+    ]
+
+
+def _prose(text: str) -> Markup:
+    """Set the commands and settings that a sentence names in backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _corners(mark: Mark) -> str:
+    radius = 4.5 if mark.hollow else 6.0
+    return " ".join(f"{radius * x:.1f},{-radius * y:.1f}" for x, y in mark.outline)

@@ -1,0 +1,140 @@
+"""The measures against the retrained band, the generated images, and the cost."""
+
+import io
+from functools import partial
+
+from matplotlib.axes import Axes
+from PIL import Image
+
+from fu_flower.reports.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Note,
+    Number,
+    Picture,
+    Section,
+    Spell,
+    Table,
+)
+from fu_flower.reports.evidence import Evidence, file_within
+from fu_flower.reports.gauges import band_text, group_of, measures_in, retrained_values
+from fu_flower.reports.text import amount
+
+_GROUPS = {
+    "leaver": "On the leaver's data",
+    "membership": "Membership attacks",
+    "retained": "On the retained clients' data",
+    "weights": "Weights",
+}
+_MARKS = (
+    "A mark is a model's value, and the line through it is its 95% interval (for weight distance, "
+    "its range over the retrainings). "
+)
+_STAGES = {
+    "training": "Training the original",
+    "retraining": "The audit's retrainings",
+    "measuring": "The audit's measurements",
+}
+
+
+def measures(evidence: Evidence) -> Section:
+    """Set each measure against the retrained band."""
+    lead = _MARKS + (
+        "The shaded band runs from the lowest to the highest of its retrainings. The aim is to "
+        "lie in the band, not at zero or at chance."
+        if evidence.families
+        else "There is no retrained band, since this audit has no retraining."
+    )
+    if len(evidence.families) > 1:
+        lead += " The models' networks differ, so each has retrainings of its own, listed below it."
+    groups = [g for group, title in _GROUPS.items() for g in group_of(evidence, group, title)]
+    blocks: list[Block] = [Note(lead), *groups, _summary(evidence), _in_full(evidence)]
+    return Section("measures", "Measures", blocks)
+
+
+def images(evidence: Evidence) -> Section | None:
+    """Show what the method generated, if it generates images."""
+    sheet, likeness = _contact_sheet(evidence), _likeness(evidence)
+    if not (sheet or likeness.rows):
+        return None
+    blocks: list[Block] = [Note(evidence.why_no("contact_sheet"), "absent")]
+    if sheet:
+        blocks = [
+            Note("The server generated these. No client's own image is in this report."),
+            sheet,
+        ]
+    return Section("images", "Generated images", blocks + [likeness] * bool(likeness.rows))
+
+
+def cost(evidence: Evidence) -> Section:
+    """Show what each model took to make, and what the audit took."""
+    blocks: list[Block] = [*group_of(evidence, "cost", "Making each model")]
+    rows: list[list[Cell]] = [
+        [_STAGES.get(stage, stage), Number(seconds, amount(seconds, "seconds"))]
+        for stage, seconds in evidence.audit.seconds.items()
+    ]
+    blocks.append(Table("cost", "Time by stage", ("Stage", "Time"), rows, "open"))
+    return Section("cost", "Cost", blocks)
+
+
+def _summary(evidence: Evidence) -> Table:
+    """Return the table for a paper: a column for each model, and one for each retrained band."""
+    users = {evidence.family_of(row): row for row in evidence.subjects}
+    bands = {family: row for family, row in users.items() if family}
+    rows: list[list[Cell]] = []
+    for name, about in measures_in(evidence).items():
+        values = [row.metrics.get(name) for row in evidence.subjects]
+        if any(value is not None for value in values):
+            ranges = (retrained_values(evidence, row, name) for row in bands.values())
+            numbers = (Number(value, amount(value, about.unit)) for value in values)
+            rows.append([about.title, *numbers, *(band_text(r, about.unit) for r in ranges)])
+    columns = ("Measure", *(row.id for row in evidence.subjects), *bands)
+    return Table("summary", "The measures in one table", columns, rows)
+
+
+def _in_full(evidence: Evidence) -> Table:
+    rows: list[list[Cell]] = []
+    for name, about in measures_in(evidence).items():
+        for row in (row for row in evidence.audit.rows if name in row.metrics):
+            figures = (row.metrics[name], *(row.intervals.get(name) or (None, None)))
+            numbers = (Number(figure, amount(figure, about.unit)) for figure in figures)
+            rows.append([name, row.id, *numbers, row.reasons.get(name, "")])
+    columns = ("Measure", "Model", "Value", "Low", "High", "Note")
+    return Table("measures", "Every model's values and intervals", columns, rows, "links")
+
+
+def _likeness(evidence: Evidence) -> Table:
+    """Return each measure of the generated images, beside its control on real ones."""
+    found = {
+        name: about for name, about in measures_in(evidence).items() if about.group == "images"
+    }
+    rows: list[list[Cell]] = []
+    for row in evidence.judged:
+        for name in sorted(found, key=lambda name: name.rpartition("_")[2]):
+            if (value := row.metrics.get(name)) is not None:
+                about, ends = found[name], row.intervals.get(name) or ()
+                number = Number(value, amount(value, about.unit))
+                rows.append(
+                    [about.title, row.id, number, band_text(ends, about.unit), about.meaning]
+                )
+    columns = ("Measure", "Model", "Value", "95% interval", "Meaning")
+    return Table("likeness", "Likeness to real images", columns, rows, "open")
+
+
+def _contact_sheet(evidence: Evidence) -> Picture | None:
+    path = file_within(evidence.run, evidence.details.contact_sheet if evidence.details else None)
+    if path is None:
+        return None
+    png = path.read_bytes()
+    try:
+        image = Image.open(io.BytesIO(png), formats=["PNG"]).convert("RGB")
+    except OSError:
+        return None
+    size = (6.5, min(9.0, 0.1 + 6.4 * image.height / image.width))
+    return Picture(png, Chart("generated-images", "A sample", partial(_draw, image), size))
+
+
+def _draw(image: Image.Image, axes: Axes, spell: Spell) -> None:
+    axes.imshow(image, interpolation="none")
+    axes.set_axis_off()

@@ -1,0 +1,121 @@
+"""The request's record, and what repeats the run."""
+
+import shlex
+
+from fu_flower.reports.blocks import Block, Command, Note, Section, Table
+from fu_flower.reports.evidence import Evidence, Json
+from fu_flower.reports.text import counted, listing
+from fu_flower.settings import Flat, Settings, as_flat
+
+_LINE = 76
+
+
+def record(evidence: Evidence) -> Section:
+    """Show who asked and when, what was done, and what remains."""
+    request, receipt = evidence.request, evidence.receipt
+    leavers = [c for c in evidence.status["clients"] if c["id"] in evidence.audit.leavers]
+    derived = [f"{kind} ({count})" for kind, count in request["derived"].items()]
+    inherited = ["the current model's ancestry"] * request["in_ancestry"]
+    facts = {
+        "Request": request["id"],
+        "Ticket": request["ticket"],
+        "Who left": listing(
+            [f"{c['id']} ({counted(c['examples'], 'example')})" for c in leavers], 100
+        ),
+        "Their domains": listing(list(dict.fromkeys(d for c in leavers for d in c["domains"]))),
+        "State": request["state"],
+        "Received": request["received"],
+        "Applied": request["applied"],
+        "Method": request["method"],
+        "Sites that were away": listing(request["away"]),
+        "Model before": request["hash_before"],
+        "Model after": request["hash_after"],
+        "Current model": evidence.status["model_hash"],
+        "Still derived from the leaver": ", ".join(inherited + derived) or "nothing in this folder",
+    }
+    blocks: list[Block] = [_facts("request", "The request", facts)]
+    if receipt:
+        blocks += _receipt(receipt)
+    else:
+        blocks.append(Note("The request has no receipt, since `fu purge` has not run.", "absent"))
+    return Section("record", "The request's record", blocks)
+
+
+def repeat(evidence: Evidence) -> Section:
+    """Give the commands, settings and versions that repeat the run."""
+    settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | evidence.request[
+        "settings"
+    ]
+    lead = "On the same kind of processor and with these versions, this gives the same weights."
+    if evidence.run.settings.is_remote:
+        lead = "This needs the same sites with the same data, the leaver among them."
+    if evidence.audit.request != "1":
+        lead = "This repeats the requests in turn. Add any `fu train` that ran between them."
+    rows = [[key, _spelt(value)] for key, value in settings.items()]
+    blocks: list[Block] = [
+        Note(lead),
+        Command(_commands(evidence, settings)),
+        _facts("versions", "Versions", evidence.audit.versions),
+        Table("settings", "All settings", ("Setting", "Value"), rows),
+    ]
+    return Section("repeat", "Repeating the run", blocks)
+
+
+def _receipt(receipt: Json) -> list[Block]:
+    sites = receipt["sites"]
+    confirmed = [site for site in sites if sites[site]]
+    facts = {
+        "Purged": receipt["purged"],
+        "Erased": ", ".join(f"{kind} ({count})" for kind, count in receipt["erased"].items()),
+        "Sites that confirmed": listing(confirmed) or "none",
+        "Sites that have not": listing([site for site in sites if not sites[site]]),
+        "SuperLink's database scrubbed": receipt["database_scrubbed"],
+    }
+    remains = Note("What remains after the purge", points=receipt.get("remains", ()))
+    return [_facts("receipt", "The purge's receipt", facts), remains]
+
+
+def _facts(name: str, title: str, facts: Json) -> Table:
+    rows = [[what, value] for what, value in facts.items() if value]
+    return Table(name, title, ("Item", "Value"), rows, "facts")
+
+
+def _commands(evidence: Evidence, settings: Flat) -> str:
+    """Return one `fu run` for a first request, and each step for a later one."""
+    requests = [r for r in evidence.run.record.requests if int(r.id) <= int(evidence.audit.request)]
+    first, *later = requests
+    asked = {"forget.client": first.leavers, "forget.method": first.method}
+    if not later:
+        return _command("fu run --out again", _pairs(settings | asked))
+    lines = [_command("fu train --out again", _pairs(settings | asked))]
+    for request in requests:
+        clients = [f"--client={client}" for client in request.leavers]
+        own = [f"{key}={_spelt(value)}" for key, value in request.settings.items()]
+        lines.append(_command("fu forget again", [*clients, f"--method={request.method}", *own]))
+    return "\n".join([*lines, "fu audit again"])
+
+
+def _pairs(settings: Flat) -> list[str]:
+    defaults = as_flat(Settings())
+    return [
+        f"{key}={_spelt(value)}" for key, value in settings.items() if value != defaults.get(key)
+    ]
+
+
+def _command(start: str, arguments: list[str]) -> str:
+    lines = [start]
+    for word in map(shlex.quote, arguments):
+        if len(lines[-1]) + len(word) < _LINE:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(f"  {word}")
+    return " \\\n".join(lines)
+
+
+def _spelt(value: object) -> str:
+    """Write a setting's value as the command line takes it."""
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)

@@ -1,0 +1,169 @@
+"""The verdict, and the tests that led to it."""
+
+from fu_flower.reports.blocks import (
+    Block,
+    Cell,
+    Gauge,
+    Note,
+    Number,
+    Reading,
+    Section,
+    Table,
+    Trial,
+    Trials,
+    Verdict,
+    absent,
+)
+from fu_flower.reports.evidence import Comparison, Evidence, Row
+from fu_flower.reports.gauges import band_text, measure, retrained_values
+from fu_flower.reports.marks import Mark, model_marks
+from fu_flower.reports.text import MISSING, amount, between, change
+from fu_flower.store.erasure import ERASED
+
+_HEADLINES = {
+    "forgotten": "Forgotten",
+    "not-forgotten": "Not forgotten",
+    "damaged": "Damaged",
+    "inconclusive": "Inconclusive",
+    None: "No verdict",
+}
+_MEANINGS = {
+    "not-forgotten": "A test still sees the leaver. ",
+    "damaged": "The retained clients lost more than the margin allows. ",
+}
+_BASES = {"measured": "by measurement", "by-construction": "by construction", "none": ""}
+_RETAINED = "retained_acc"
+_MAIN_MEASURES = ("forgotten_acc", _RETAINED, "mia_auc", "asr")
+_OUTCOMES = {"within": "Within the margin", "beyond": "Beyond the margin", "unsure": "Unsure"}
+_NOT_A_PROOF = (
+    "This is evidence, not a proof. The audit sets a model against others that were trained "
+    "without the leaver, on the tests below. A test that it did not run could still find a trace."
+)
+
+
+def verdict(evidence: Evidence) -> Section:
+    """Say what became of each model, and what the audit could not do."""
+    blocks: list[Block] = [Note(text, "warning") for text in _since_the_audit(evidence)]
+    blocks += [_verdict(evidence, row) for row in evidence.judged]
+    blocks.append(Note(_NOT_A_PROOF))
+    if limits := evidence.audit.limits:
+        blocks.append(Note("What the audit could not do", points=limits))
+    rows = [
+        [
+            r.id,
+            r.role,
+            r.verdict or MISSING,
+            r.basis,
+            r.reasons.get("verdict", ""),
+            r.model_hash or "",
+        ]
+        for r in evidence.audit.rows
+    ]
+    columns = ("Model", "Role", "Verdict", "Basis", "Reason", "Hash")
+    title = "Every model's verdict, with the original as a control"
+    return Section("verdict", "Verdict", [*blocks, Table("verdicts", title, columns, rows)])
+
+
+def tests(evidence: Evidence) -> Section:
+    """Show each test of each judged model against its margin."""
+    name, title = "tests", "Tests behind the verdict"
+    tested = [row for row in evidence.judged if row.tests]
+    if not tested:
+        purged = evidence.request["state"] == "purged"
+        return absent(name, title, ERASED if purged else "No model was tested against retraining.")
+    lead = Note(
+        "Each test takes a model's difference from the mean of its retrainings, in percentage "
+        "points for a rate. The line is its 90% interval, and the shaded zone is the margin. To "
+        "pass, the whole line must lie in the zone: finding no difference is not enough. A test "
+        "is also unsure when there are too few samples or retrainings to trust it."
+    )
+    marks = model_marks(evidence)
+    blocks = [_trials(row, marks[row.id], marks[evidence.subjects[0].id]) for row in tested]
+    return Section(name, title, [lead, *blocks, _test_table(evidence)])
+
+
+def _since_the_audit(evidence: Evidence) -> list[str]:
+    """Say if the run's model is no longer the one that was audited."""
+    request, latest = evidence.request, evidence.status["requests"][-1]
+    if latest["id"] != request["id"]:
+        return [f"This audit is of request {request['id']}. Request {latest['id']} came after it."]
+    if request["hash_after"] not in (row.model_hash for row in evidence.audit.rows):
+        return [
+            f"This audit is not of the request's present result, made by {request['method']}. "
+            "Repeat `fu audit`."
+        ]
+    if evidence.status["model_hash"] != request["hash_after"]:
+        return ["Training has gone on since the request. The audit is of the model before that."]
+    return []
+
+
+def _verdict(evidence: Evidence, row: Row) -> Verdict:
+    figures = []
+    for name in _MAIN_MEASURES if len(evidence.judged) == 1 else ():
+        if (value := row.metrics.get(name)) is not None:
+            about, before = measure(name), evidence.subjects[0].metrics.get(name)
+            others = {
+                "retrained": band_text(retrained_values(evidence, row, name), about.unit),
+                "original": amount(before, about.unit),
+            }
+            aside = "\n".join(f"{who} {text}" for who, text in others.items() if text != MISSING)
+            figures.append((about.title, amount(value, about.unit), aside))
+    reason = _MEANINGS.get(row.verdict or "", "") + row.reasons.get("verdict", "")
+    headline = _HEADLINES[row.verdict]
+    return Verdict(row.id, row.verdict or "none", headline, reason, _BASES[row.basis], figures)
+
+
+def _trials(row: Row, mark: Mark, original: Mark) -> Trials:
+    """Show the tests that can bear on the verdict, and only name the others."""
+    trials, void = [], []
+    for test in sorted(row.tests, key=lambda test: test.metric == _RETAINED):
+        if test.telling or test.outcome == "beyond" or test.metric == _RETAINED:
+            trials.append(Trial(_test_gauge(row, test, mark, original), *_finding(test)))
+        else:
+            void.append(measure(test.metric).title)
+    remark = "Its verdict rests on its ancestry, and not on these tests."
+    return Trials(row.id, mark, trials, void, remark if row.basis == "by-construction" else "")
+
+
+def _finding(test: Comparison) -> tuple[str, str]:
+    """Return the outcome and its name. Only a loss counts against retained accuracy."""
+    if test.metric == _RETAINED and test.interval and test.interval[0] >= -test.margin:
+        return "within", "No loss beyond the margin"
+    return test.outcome, _OUTCOMES[test.outcome]
+
+
+def _test_gauge(row: Row, test: Comparison, mark: Mark, original: Mark) -> Gauge:
+    about, zone = measure(test.metric), (-test.margin, test.margin)
+    interval = between(change(end, about.unit) for end in test.interval or ())
+    difference = change(test.difference, about.unit)
+    readings = [Reading(row.id, mark, difference, interval, test.difference, test.interval, zone)]
+    if (before := test.original_difference) is not None:
+        control = Reading("original", original, change(before, about.unit), "", before, None, zone)
+        readings.insert(0, control)
+    values = (-2 * test.margin, 2 * test.margin, test.difference, before or 0.0)
+    low, high = min(*values, *test.interval or ()), max(*values, *test.interval or ())
+    margin = amount(test.margin, about.unit).replace("%", " points")
+    meaning = f"Retrained: {amount(test.retrained, about.unit)}. Margin: {margin}."
+    ends = (change(low, about.unit), change(high, about.unit))
+    return Gauge(about.title, meaning, readings, (low, high if high > low else low + 1), ends)
+
+
+def _test_table(evidence: Evidence) -> Table:
+    rows: list[list[Cell]] = []
+    for row in evidence.subjects:
+        for test in row.tests:
+            about = measure(test.metric)
+            low, high = test.interval or (None, None)
+            gaps = (test.difference, low, high, test.margin, test.original_difference)
+            rows.append(
+                [
+                    row.id,
+                    about.title,
+                    Number(test.retrained, amount(test.retrained, about.unit)),
+                    *(Number(gap, change(gap, about.unit)) for gap in gaps),
+                    "yes" if test.telling else "no",
+                    test.outcome,
+                ]
+            )
+    figures = ("Retrained", "Difference", "Low", "High", "Margin", "Original's difference")
+    return Table("tests", "All tests", ("Model", "Test", *figures, "Telling", "Outcome"), rows)

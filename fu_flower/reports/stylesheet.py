@@ -1,0 +1,141 @@
+"""The page's style sheet. It is a module because Flower's app bundle keeps only those."""
+
+STYLESHEET = """
+:root { --ink: #1c2430; --grey: #5b6573; --rule: #dde2e8; --wash: #f4f6f9; --link: #005c91; }
+* { box-sizing: border-box; }
+html { color-scheme: only light; background: #fff; print-color-adjust: exact; }
+body { max-width: 60rem; margin: 0 auto; padding: 2.5rem 1rem; color: var(--ink);
+  font: 1rem/1.5 system-ui, -apple-system, "Segoe UI", Roboto, Arial, sans-serif;
+  font-variant-numeric: tabular-nums; overflow-wrap: anywhere; }
+h1 { margin: .1rem 0 .3rem; font-size: clamp(1.5rem, 5vw, 2.1rem); line-height: 1.2; }
+h2 { margin: 3rem 0 .6rem; padding-top: 1rem; border-top: 2px solid; font-size: 1.35rem; }
+h3 { margin: 1.8rem 0 .4rem; font-size: 1.05rem; }
+h4 { margin: 0; font-size: .92rem; }
+p, ul { max-width: 47rem; margin: .6rem 0; }
+ul { padding-left: 1.2rem; }
+li { margin: .25rem 0; }
+a { color: var(--link); }
+small { color: var(--grey); font-size: .78rem; }
+code, pre { font-family: ui-monospace, Menlo, Consolas, "Liberation Mono", monospace; }
+code { font-size: .9em; }
+pre { padding: .9rem 1rem; border-radius: 6px; background: var(--wash); font-size: .85rem;
+  white-space: pre-wrap; }
+.kicker, .setting { max-width: none; margin: 0; color: var(--grey); font-size: .92rem; }
+.kicker { font-weight: 600; }
+footer { margin-top: 3rem; padding-top: 1rem; border-top: 1px solid var(--rule);
+  color: var(--grey); font-size: .82rem; }
+nav { display: none; }
+
+.forgotten, .within { --tone: #00664d; --tint: #eaf6f1; }
+.not-forgotten, .damaged, .beyond { --tone: #a63d00; --tint: #fdf0e8; }
+.inconclusive, .unsure, .warning { --tone: #755600; --tint: #fdf7e3; }
+.none { --tone: var(--grey); --tint: var(--wash); }
+#verdict h2 { position: absolute; clip-path: inset(50%); }
+#verdict { margin-top: 1.5rem; }
+.verdict { margin: .8rem 0; padding: 1.1rem 1.3rem; border: 1px solid var(--tone);
+  border-radius: 8px; background: var(--tint); }
+.headline { display: flex; flex-wrap: wrap; align-items: center; gap: .1rem .65rem; margin: 0; }
+.headline strong { color: var(--tone); font-size: 1.6rem; line-height: 1.2; }
+.sign { width: 1.9rem; border-radius: 50%; background: var(--tone); color: #fff;
+  font-weight: 700; line-height: 1.9rem; text-align: center; }
+.of { color: var(--grey); }
+.reason { max-width: none; margin-bottom: 0; font-size: 1.05rem; }
+.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(8rem, 1fr));
+  gap: .8rem 1rem; margin: 1rem 0 0; padding-top: .9rem; border-top: 1px solid #0002; }
+.figures div { display: grid; grid-row: span 2; grid-template-rows: subgrid; gap: 0; }
+.figures dt { font-size: .85rem; }
+.figures dd { margin: 0; }
+.figures b { display: block; font-size: 1.5rem; line-height: 1.3; }
+.figures small { display: block; white-space: pre-line; }
+.warning { max-width: none; padding: .6rem 1rem; border: 2px dashed var(--tone); font-weight: 600; }
+.absent { max-width: none; color: var(--grey); font-size: .88rem; }
+.absent b { font-weight: 600; }
+
+.gauge { display: grid; grid-template-columns: minmax(0, 4fr) minmax(0, 8fr); gap: .3rem 1.5rem;
+  padding: .65rem 0 .35rem; border-top: 1px solid var(--rule); }
+.about p { margin: .1rem 0; color: var(--grey); font-size: .8rem; line-height: 1.35; }
+.about .outcome { display: inline-block; margin-top: .25rem; padding: .1rem .5rem;
+  border-radius: 1rem; background: var(--tint); color: var(--tone); font-weight: 600; }
+.readings { display: grid; grid-template-columns: 7.5rem 4.2rem 7rem minmax(0, 1fr); gap: 0 .6rem;
+  align-content: start; align-items: center; padding-right: 6px; font-size: .88rem; }
+.readings b { font-weight: 600; text-align: right; }
+.who { padding-left: 1.15rem; line-height: 1.2; text-indent: -1.15rem; }
+.key { width: .8rem; height: .8rem; margin-right: .35rem; vertical-align: -.08em; }
+.scale { width: 100%; height: 22px; }
+.scale, .scale svg { overflow: visible; }
+.track { stroke: var(--rule); }
+.band { stroke: #dbe1e9; stroke-width: 22px; }
+.edge { stroke: #b4bdc9; }
+.ends { display: flex; grid-column: -2; justify-content: space-between; font-size: .7rem; }
+
+.charts { display: flex; flex-wrap: wrap; gap: 0 1.2rem; }
+figure { min-width: 0; margin: .8rem 0; }
+.charts figure { flex: 1 1 calc(var(--inches) * 5.4rem); max-width: calc(var(--inches) * 7rem); }
+.charts svg { display: block; width: 100%; min-width: calc(var(--inches) * 4.6rem); height: auto;
+  stroke-linejoin: round; }
+.charts text { font-family: inherit !important; }
+figcaption { margin-bottom: .2rem; font-size: .92rem; font-weight: 600; }
+img { display: block; width: 100%; max-width: 44rem; max-height: 56rem; object-fit: contain;
+  object-position: left; image-rendering: pixelated; }
+.files { font-size: .75rem; font-weight: 400; white-space: nowrap; }
+.files a { margin-left: .3rem; }
+
+details, .export { max-width: none; margin: .5rem 0; font-size: .9rem; }
+summary { cursor: pointer; }
+.scroll { overflow-x: auto; }
+table { margin: .3rem 0; border-collapse: collapse; font-size: .88rem; }
+th, td { max-width: 30rem; padding: .3rem 1.2rem .3rem 0; border-bottom: 1px solid var(--rule);
+  font-weight: 400; text-align: left; vertical-align: top; overflow-wrap: break-word; }
+thead th { border-bottom-color: var(--ink); font-weight: 600; vertical-align: bottom; }
+.n { text-align: right; }
+td.n { white-space: nowrap; }
+.facts { width: 100%; table-layout: fixed; }
+.facts th { width: 33%; color: var(--grey); }
+.verdicts td:last-child { min-width: 9rem; font-size: .75rem; overflow-wrap: anywhere; }
+.verdicts td:nth-last-child(2) { min-width: 16rem; }
+
+@media print, (min-width: 56rem) {
+  section:has(> .lone) { display: grid; grid-template-columns: minmax(0, 4fr) minmax(0, 8fr);
+    column-gap: 1.5rem; }
+  section:has(> .lone) > :not(.plain, .lone) { grid-column: 1 / -1; }
+}
+@media screen and (min-width: 80rem) {
+  body { max-width: 75rem; padding-left: 16rem; }
+  nav { position: fixed; top: 2.5rem; display: grid; gap: .4rem; width: 13rem;
+    margin-left: -15rem; font-size: .85rem; }
+  nav a { color: var(--grey); text-decoration: none; }
+  nav a:hover { color: var(--link); text-decoration: underline; }
+}
+@media screen and (max-width: 50rem) {
+  body { padding-top: 1.2rem; }
+  .gauge { grid-template-columns: minmax(0, 1fr); }
+}
+@media screen and (max-width: 32rem) {
+  .verdict { padding: .9rem; }
+  .readings { grid-template-columns: 5.6rem 3.8rem minmax(0, 1fr); }
+  .readings b + small { display: none; }
+}
+@page { margin: 16mm 15mm; @bottom-right { content: counter(page); font: 8pt sans-serif; } }
+@media print {
+  html { font-size: 12px; }
+  body { max-width: none; padding: 0; }
+  h2 { margin-top: 2rem; }
+  h2, h3, h2 + .plain, summary { break-after: avoid; }
+  .charts { display: block; }
+  .charts figure { display: inline-block; vertical-align: top; }
+  .verdict, .gauge, .whole, section:has(> .lone), figure, tr, pre, p { break-inside: avoid; }
+  .files, .export, details:not([open], .verdicts, .settings) { display: none; }
+  details::details-content { content-visibility: visible; }
+  summary { display: block; margin-top: 1.5rem; font-weight: 600; }
+  .scroll { overflow: visible; }
+  th, td { max-width: 20rem; padding-right: .7rem; }
+  .verdicts table { font-size: .78rem; }
+  .verdicts td:nth-last-child(2) { width: 40%; max-width: none; }
+  .settings td { overflow-wrap: anywhere; }
+  .charts svg { min-width: 0; }
+  .charts figure { width: calc(var(--inches) * 6.1rem); max-width: 100%; }
+  .settings .scroll { columns: 2; }
+  .settings table { width: 100%; }
+  .settings th, .settings td { padding-block: .1rem; }
+}
+"""

@@ -1,0 +1,204 @@
+"""The page's Jinja template. It is a module because Flower's app bundle keeps only those."""
+
+TEMPLATE = """\
+{% set most_rows, most_columns = 120, 16 %}
+{% set signs = {"forgotten": "✓", "within": "✓", "not-forgotten": "✕", "beyond": "✕",
+                "damaged": "!", "inconclusive": "?", "unsure": "?", "none": "–"} %}
+
+{% macro shape(mark) -%}
+<polygon points="{{ mark|corners }}" fill="{{ mark.fill }}" stroke="{{ mark.colour }}"
+ stroke-width="{{ 1.5 if mark.hollow else 0.5 }}"/>
+{%- endmacro %}
+
+{% macro key(mark) -%}
+<svg class="key" viewBox="-7 -7 14 14" aria-hidden="true">{{ shape(mark) }}</svg>
+{%- endmacro %}
+
+{% macro at(gauge, value) %}{{ "%.2f"|format(100 * gauge.place(value)) }}%{% endmacro %}
+
+{% macro links(name, suffixes) -%}
+<span class="files">
+{% for suffix, label in suffixes.items() %}
+<a href="report/{{ name }}.{{ suffix }}">{{ label }}</a>
+{% endfor %}
+</span>
+{%- endmacro %}
+
+{% macro scale(gauge, reading) -%}
+<svg class="scale" aria-hidden="true">
+<line class="track" x1="0" x2="100%" y1="50%" y2="50%"/>
+{% if reading.band %}
+<line class="band" x1="{{ at(gauge, reading.band[0]) }}" x2="{{ at(gauge, reading.band[1]) }}"
+ y1="50%" y2="50%"/>
+{% for end in reading.band %}
+<line class="edge" x1="{{ at(gauge, end) }}" x2="{{ at(gauge, end) }}" y1="0" y2="100%"/>
+{% endfor %}
+{% endif %}
+{% if reading.interval %}
+<line x1="{{ at(gauge, reading.interval[0]) }}" x2="{{ at(gauge, reading.interval[1]) }}"
+ y1="50%" y2="50%" stroke="{{ reading.mark.colour }}" stroke-width="2"/>
+{% endif %}
+{% for value in reading.ticks or [reading.value] %}
+<svg x="{{ at(gauge, value) }}" y="50%">{{ shape(reading.mark) }}</svg>
+{% endfor %}
+</svg>
+{%- endmacro %}
+
+{% macro show_gauge(gauge, trial=none) %}
+<div class="gauge">
+<div class="about">
+<h4>{{ gauge.title }}</h4>
+<p>{{ gauge.meaning|prose }}</p>
+{% if trial %}
+<p class="outcome {{ trial.outcome }}">{{ signs[trial.outcome] }} {{ trial.finding }}</p>
+{% endif %}
+</div>
+<div class="readings">
+{% for reading in gauge.readings %}
+<span class="who">{{ key(reading.mark) }}{{ reading.label }}</span>
+<b>{{ reading.text }}</b>
+<small>{{ reading.aside }}</small>
+{{ scale(gauge, reading) }}
+{% endfor %}
+<small class="ends"><span>{{ gauge.ends[0] }}</span><span>{{ gauge.ends[1] }}</span></small>
+</div>
+</div>
+{% endmacro %}
+
+{% macro grid(table) %}
+{% set numeric = table.numeric %}
+<div class="scroll" tabindex="0" role="region" aria-label="{{ table.title }}">
+<table class="{{ table.shown }}" id="table-{{ table.name }}">
+{% if table.shown != "facts" %}
+<thead><tr>
+{% for column in table.columns[:most_columns] %}
+<th scope="col"{% if numeric[loop.index0] %} class="n"{% endif %}>{{ column }}</th>
+{% endfor %}
+</tr></thead>
+{% endif %}
+<tbody>
+{% for row in table.rows[:most_rows] %}
+<tr><th scope="row">{{ row[0] }}</th>
+{%- for cell in row[1:most_columns] -%}
+<td{% if numeric[loop.index] %} class="n"{% endif %}>{{ cell }}</td>
+{%- endfor %}</tr>
+{% endfor %}
+</tbody>
+</table>
+</div>
+{% if table.rows|length > most_rows or table.columns|length > most_columns %}
+<p class="absent">This is the start of a table of {{ "{:,}".format(table.rows|length) }} rows and
+{{ "{:,}".format(table.columns|length) }} columns. The CSV file has all of it.</p>
+{% endif %}
+{% endmacro %}
+
+{% macro show_table(table) %}
+{% set files = links(table.name, {"csv": "CSV", "tex": "LaTeX"}) %}
+{% if table.shown == "links" %}
+<p class="export">{{ table.title }} {{ files }}</p>
+{% elif table.shown == "folded" %}
+<details class="{{ table.name }}"><summary>{{ table.title }} {{ files }}</summary>
+{{ grid(table) }}</details>
+{% else %}
+<div class="whole"><h3>{{ table.title }} {{ files }}</h3>
+{{ grid(table) }}</div>
+{% endif %}
+{% endmacro %}
+
+{% macro show_verdict(block) %}
+<div class="verdict {{ block.verdict }}">
+<p class="headline"><span class="sign" aria-hidden="true">{{ signs[block.verdict] }}</span>
+<strong>{{ block.headline }}</strong>
+<span class="of">{{ block.model }}{% if block.basis %}, {{ block.basis }}{% endif %}</span></p>
+<p class="reason">{{ block.reason|prose }}</p>
+{% if block.figures %}
+<dl class="figures">
+{% for title, value, aside in block.figures %}
+<div><dt>{{ title }}</dt><dd><b>{{ value }}</b><small>{{ aside }}</small></dd></div>
+{% endfor %}
+</dl>
+{% endif %}
+</div>
+{% endmacro %}
+
+{% macro show(block) %}
+{% set kind = block|kind %}
+{% if kind == "Verdict" %}
+{{ show_verdict(block) }}
+{% elif kind == "Table" %}
+{{ show_table(block) }}
+{% elif kind == "Command" %}
+<pre>{{ block.text }}</pre>
+{% elif kind == "Note" and block.points %}
+<div class="whole"><h3>{{ block.text }}</h3>
+<ul>{% for point in block.points %}<li>{{ point|prose }}</li>{% endfor %}</ul></div>
+{% elif kind == "Note" %}
+<p class="{{ block.tone }}">{{ block.text|prose }}</p>
+{% elif kind == "Trials" %}
+<h3>{{ key(block.mark) }}{{ block.model }}</h3>
+{% if block.remark %}<p>{{ block.remark }}</p>{% endif %}
+{% for trial in block.trials %}{{ show_gauge(trial.gauge, trial) }}{% endfor %}
+{% if block.void %}
+<p class="absent"><b>Tests that cannot tell the original from retraining, so that a pass means
+nothing:</b> {{ block.void|join("; ") }}.</p>
+{% endif %}
+{% elif kind == "Gauges" %}
+<h3>{{ block.title }} {{ links(block.chart.name, {"pdf": "PDF"}) if block.chart }}</h3>
+{% for gauge in block.gauges %}{{ show_gauge(gauge) }}{% endfor %}
+{% for reason, titles in block.missing.items() %}
+<p class="absent"><b>No figure for:</b> {{ titles|join("; ") }}. <i>{{ reason|prose }}</i></p>
+{% endfor %}
+{% elif kind == "Picture" %}
+<figure>
+<figcaption>{{ block.chart.title }} {{ links(block.chart.name, {"pdf": "PDF"}) }}</figcaption>
+<img alt="A sheet of generated images" src="data:image/png;base64,{{ block.png|base64 }}">
+</figure>
+{% else %}
+{% set lone = block.charts|length == 1 and block.charts[0].size[0] < 4.5 %}
+<div class="charts{{ " lone" if lone }}">
+{% for chart in block.charts %}
+<figure style="--inches: {{ chart.size[0] }}">
+<figcaption>{{ chart.title }} {{ links(chart.name, {"pdf": "PDF"}) }}</figcaption>
+<div class="scroll" role="img" aria-label="{{ chart.title }}">{{ chart|svg }}</div>
+</figure>
+{% endfor %}
+</div>
+{% endif %}
+{% endmacro -%}
+
+<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{{ title }}</title>
+<link rel="icon" href="data:,">
+<style>{{ stylesheet }}</style>
+</head>
+<body>
+<header>
+<p class="kicker">Audit of request {{ request.id }}
+{%- if request.ticket %} · ticket {{ request.ticket }}{% endif %}</p>
+<h1>{{ title }}</h1>
+<p class="setting">{{ setting|join(" · ") }}</p>
+</header>
+<nav aria-label="Sections">
+{% for section in sections %}
+<a href="#{{ section.name }}">{{ section.title }}</a>
+{% endfor %}
+</nav>
+<main>
+{% for section in sections %}
+<section id="{{ section.name }}">
+<h2>{{ section.title }}</h2>
+{% for block in section.blocks %}{{ show(block) }}{% endfor %}
+</section>
+{% endfor %}
+</main>
+<footer>{{ written }} This page stands alone. The CSV, LaTeX and PDF files are in the folder
+<code>report</code> beside it.</footer>
+</body>
+</html>
+"""

@@ -1,0 +1,57 @@
+"""Writing `report.html`, and its tables and figures into `report/`."""
+
+from pathlib import Path
+
+from fu_flower.files import write_bytes
+from fu_flower.reports.blocks import Section, Table, charts_in
+from fu_flower.reports.drawing import as_pdf
+from fu_flower.reports.evidence import Evidence, read_evidence
+from fu_flower.reports.exports import as_csv, as_latex
+from fu_flower.reports.page import render_page
+from fu_flower.reports.sections import clients, measures, models, record, verdict
+from fu_flower.store.run import Run
+
+_SECTIONS = (
+    verdict.verdict,
+    verdict.tests,
+    measures.measures,
+    clients.labels,
+    models.curves,
+    clients.changes,
+    models.roc,
+    models.layers,
+    models.tsne,
+    measures.images,
+    measures.cost,
+    record.record,
+    record.repeat,
+)
+
+
+def write_report(run: Run) -> Path:
+    """Write the report of the run's latest audit, and return the path of its page."""
+    evidence = read_evidence(run)
+    sections = sections_of(evidence)
+    page, files = render_page(evidence, sections), _exports(sections)
+    folder = run.path / "report"
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    for path in folder.iterdir():
+        if path.suffix in (".csv", ".tex", ".pdf") and path.name not in files:
+            path.unlink()
+    write_bytes(run.path / "report.html", page.encode())
+    return run.path / "report.html"
+
+
+def sections_of(evidence: Evidence) -> list[Section]:
+    """Return the sections that apply, in the page's order."""
+    return [section for make in _SECTIONS if (section := make(evidence))]
+
+
+def _exports(sections: list[Section]) -> dict[str, bytes]:
+    blocks = [block for section in sections for block in section.blocks]
+    files = {f"{chart.name}.pdf": as_pdf(chart) for chart in charts_in(blocks)}
+    for table in (block for block in blocks if isinstance(block, Table)):
+        files[f"{table.name}.csv"] = as_csv(table).encode()
+        files[f"{table.name}.tex"] = as_latex(table).encode()
+    return files
