@@ -58,18 +58,19 @@ def group_of(evidence: Evidence, group: str, title: str) -> list[Gauges]:
 
 def _gauge(evidence: Evidence, name: str, about: Measure) -> Gauge:
     marks, readings = model_marks(evidence), []
-    families = {row.id: evidence.family_of(row) for row in evidence.subjects}
-    for family in dict.fromkeys(families.values()):
-        rows = [row for row in evidence.subjects if families[row.id] == family]
+    families: dict[str | None, list[Row]] = {}
+    for row in evidence.subjects:
+        if row.metrics.get(name) is not None:
+            families.setdefault(evidence.family_of(row), []).append(row)
+    for rows in families.values():
         values = retrained_values(evidence, rows[0], name)
         band = (values[0], values[-1]) if values else None
         for row in rows:
-            value, interval = row.metrics.get(name), row.intervals.get(name)
-            if value is not None:
-                text, aside = amount(value, about.unit), band_text(interval or (), about.unit)
-                aside = aside if interval else ""
-                readings.append(Reading(row.id, marks[row.id], text, aside, value, interval, band))
-        if family and values:
+            value, interval = row.metrics[name], row.intervals.get(name)
+            text = amount(value, about.unit)
+            aside = band_text(interval, about.unit) if interval else ""
+            readings.append(Reading(row.id, marks[row.id], text, aside, value, interval, band))
+        if values:
             mean = amount(sum(values) / len(values), about.unit)
             aside = band_text(values, about.unit)
             aside = counted(len(values), "model") if aside == mean else aside

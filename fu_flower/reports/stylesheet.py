@@ -121,6 +121,8 @@ td.n { white-space: nowrap; }
   body { max-width: none; padding: 0; }
   h2 { margin-top: 2rem; }
   h2, h3, h2 + .plain, summary { break-after: avoid; }
+  section:has(> .lone) > * { break-after: auto; }
+  h3 + p:not(.absent) { break-after: avoid; }
   .charts { display: block; }
   .charts figure { display: inline-block; vertical-align: top; }
   .verdict, .gauge, .whole, section:has(> .lone), figure, tr, pre, p { break-inside: avoid; }
@@ -132,6 +134,7 @@ td.n { white-space: nowrap; }
   .verdicts table { font-size: .78rem; }
   .verdicts td:nth-last-child(2) { width: 40%; max-width: none; }
   .settings td { overflow-wrap: anywhere; }
+  img { max-width: 36rem; }
   .charts svg { min-width: 0; }
   .charts figure { width: calc(var(--inches) * 6.1rem); max-width: 100%; }
   .settings .scroll { columns: 2; }

@@ -31,6 +31,10 @@ _MARKS = (
     "A mark is a model's value, and the line through it is its 95% interval (for weight distance, "
     "its range over the retrainings). "
 )
+_LIKENESS = (
+    "Each pair is of one class. A copy would have an MSE of 0, a high PSNR (in dB) and an SSIM of "
+    "1. Pairs of real images are the control."
+)
 _STAGES = {
     "training": "Training the original",
     "retraining": "The audit's retrainings",
@@ -64,7 +68,9 @@ def images(evidence: Evidence) -> Section | None:
             Note("The server generated these. No client's own image is in this report."),
             sheet,
         ]
-    return Section("images", "Generated images", blocks + [likeness] * bool(likeness.rows))
+    if likeness.rows:
+        blocks += [likeness, Note(_LIKENESS)]
+    return Section("images", "Generated images", blocks)
 
 
 def cost(evidence: Evidence) -> Section:
@@ -115,10 +121,8 @@ def _likeness(evidence: Evidence) -> Table:
             if (value := row.metrics.get(name)) is not None:
                 about, ends = found[name], row.intervals.get(name) or ()
                 number = Number(value, amount(value, about.unit))
-                rows.append(
-                    [about.title, row.id, number, band_text(ends, about.unit), about.meaning]
-                )
-    columns = ("Measure", "Model", "Value", "95% interval", "Meaning")
+                rows.append([about.title, row.id, number, band_text(ends, about.unit)])
+    columns = ("Measure", "Model", "Value", "95% interval")
     return Table("likeness", "Likeness to real images", columns, rows, "open")
 
 

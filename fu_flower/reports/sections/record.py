@@ -6,6 +6,7 @@ from fu_flower.reports.blocks import Block, Command, Note, Section, Table
 from fu_flower.reports.evidence import Evidence, Json
 from fu_flower.reports.text import counted, listing
 from fu_flower.settings import Flat, Settings, as_flat
+from fu_flower.store.checkpoints import read_card
 
 _LINE = 76
 
@@ -46,7 +47,9 @@ def repeat(evidence: Evidence) -> Section:
     settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | evidence.request[
         "settings"
     ]
-    lead = "On the same kind of processor and with these versions, this gives the same weights."
+    lead = (
+        "On the same kind of processor and with these versions, this should give the same weights."
+    )
     if evidence.run.settings.is_remote:
         lead = "This needs the same sites with the same data, the leaver among them."
     if evidence.audit.request != "1":
@@ -84,7 +87,9 @@ def _commands(evidence: Evidence, settings: Flat) -> str:
     """Return one `fu run` for a first request, and each step for a later one."""
     requests = [r for r in evidence.run.record.requests if int(r.id) <= int(evidence.audit.request)]
     first, *later = requests
-    asked = {"forget.client": first.leavers, "forget.method": first.method}
+    asked: Flat = {"forget.client": first.leavers, "forget.method": first.method}
+    if evidence.run.keeps_model_before(first) and (trained := evidence.run.model_path(first)):
+        asked["train.rounds"] = read_card(trained).rounds
     if not later:
         return _command("fu run --out again", _pairs(settings | asked))
     lines = [_command("fu train --out again", _pairs(settings | asked))]

@@ -127,7 +127,8 @@ def _trials(row: Row, mark: Mark, original: Mark) -> Trials:
 
 def _finding(test: Comparison) -> tuple[str, str]:
     """Return the outcome and its name. Only a loss counts against retained accuracy."""
-    if test.metric == _RETAINED and test.interval and test.interval[0] >= -test.margin:
+    low, high = test.interval or (test.difference, test.difference)
+    if test.metric == _RETAINED and low >= -test.margin and high > test.margin:
         return "within", "No loss beyond the margin"
     return test.outcome, _OUTCOMES[test.outcome]
 
