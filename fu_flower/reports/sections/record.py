@@ -44,9 +44,9 @@ def record(evidence: Evidence) -> Section:
 
 def repeat(evidence: Evidence) -> Section:
     """Give the commands, settings and versions that repeat the run."""
-    settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | evidence.request[
-        "settings"
-    ]
+    request = evidence.request
+    settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | request["settings"]
+    settings |= {"forget.client": evidence.audit.leavers, "forget.method": request["method"]}
     lead = (
         "On the same kind of processor and with these versions, this should give the same weights."
     )
