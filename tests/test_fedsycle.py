@@ -175,7 +175,9 @@ def test_the_audit_has_the_backdoor_the_domains_and_a_reference_with_the_same_en
     assert unlearned["metrics"]["domain_inconsistency"] >= 0
     assert 1 <= unlearned["metrics"]["rounds_to_converge"] <= 5
     assert 0 < unlearned["metrics"]["seconds_to_converge"] <= unlearned["metrics"]["seconds"]
-    assert len(list(run.path.glob("auxiliary/*/contact-sheet.png"))) == 1
+    assert unlearned["metrics"]["image_mse"] > unlearned["metrics"]["real_mse"] > 0
+    assert original["metrics"]["image_ssim"] is None
+    assert len(list(run.path.glob("requests/1/*/generated/contact-sheet.png"))) == 1
 
     test = simulate(run.settings)["chalk"].read("test")
     files = sorted(

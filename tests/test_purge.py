@@ -6,6 +6,7 @@ from support.runs import STYLED, contents, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import BadInput, Run
+from fu_flower.audits.catalogue import MEASURES
 from fu_flower.clients.node import Node
 from fu_flower.store.checkpoints import read_card
 
@@ -21,6 +22,7 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     fu_flower.export(run, trained / "old-export")
     fu_flower.audit(fu_flower.forget(run, 1, "retrain"))
     table = fu_flower.audit(fu_flower.forget(run, 1, "zerofu"))
+    fu_flower.report(run)
     fu_flower.train(run, {"train.rounds": 3})
     unpurged, current = shutil.copytree(trained, tmp_path / "unpurged"), model_hash(run)
     assert all(secret in everything_below(trained) for secret in (head, digest))
@@ -31,12 +33,12 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     assert [read_card(path).hash for path in descended] == [current]
     assert list(Run.open(run).label_counts()) == ["0", "2", "3"]
     assert [line["round"] for line in rounds_of(run, "train")] == [3]
+    assert not [*trained.glob("report*"), *trained.rglob("details.json")]
     for path in trained.rglob("audit.json"):
         for row in json.loads(path.read_text())["rows"]:
-            assert (row["metrics"]["forgotten_acc"], "forgotten_acc" in row["intervals"]) == (
-                None,
-                False,
-            )
+            own = {n for n, m in MEASURES.items() if m.group in ("leaver", "membership")}
+            assert {row["metrics"][name] for name in own} == {None}
+            assert (own & row["intervals"].keys(), row["tests"]) == (set(), [])
             assert row["metrics"]["retained_acc"] is not None
 
     (request,) = fu_flower.status(run)["requests"]

@@ -15,12 +15,12 @@ Outcome = Literal["within", "beyond", "unsure"]
 
 NOISE_WIDTHS = 4.0
 """The margin is at least this many standard deviations of a retraining."""
-WIDEST = 5.0
-"""A margin over this many times the least is too wide to say anything."""
+AFFORDABLE = 1 / 3
+"""The share of the original's gap up to which doubt about that deviation may widen the margin."""
 NATS = 20.0
 """From `audit.margin` to the least margin for log-odds: 5 points go with 1 nat."""
 ENOUGH_REFERENCES = 3
-ENOUGH_SAMPLES = 10
+ENOUGH_SAMPLES = 20
 _HIGHER_IS_FINE = ("retained_acc", "agreement")
 
 
@@ -62,14 +62,17 @@ def compare(
     # A rate on which all samples agree shows no variance, though the next sample might differ.
     unseen = is_rate / estimate.samples**2
     spread, sampling = _noise(estimate, references)
-    margin = max(least, NOISE_WIDTHS * (max(spread, sampling) + unseen) ** 0.5)
-
+    has_control = bool(controls) and estimate.values[0] is not None
+    gap = estimate.difference(0, controls)[0] if has_control else None
+    margin = max(
+        least,
+        NOISE_WIDTHS * (max(spread, sampling) + unseen) ** 0.5,
+        min(_prediction_bound(spread, len(references)), AFFORDABLE * abs(gap or 0)),
+    )
     difference, error = estimate.difference(model, references)
     interval = equivalence_interval(
         difference, error + unseen + spread / len(references), estimate.samples
     )
-    has_control = bool(controls) and estimate.values[0] is not None
-    gap = estimate.difference(0, controls)[0] if has_control else None
 
     # Few retrainings cannot show their own spread, so it takes a wider gap to count against one.
     few = len(references) < ENOUGH_REFERENCES
@@ -81,9 +84,9 @@ def compare(
     if estimate.samples >= ENOUGH_SAMPLES:
         if low > bar or high < -bar:
             outcome = "beyond"
-        elif -margin <= low and high <= margin <= WIDEST * least:
+        elif -margin <= low and high <= margin:
             outcome = "within"
-    telling = abs(gap or 0) >= 2 * margin
+    telling = abs(gap or 0) >= 2 * margin and estimate.samples >= ENOUGH_SAMPLES
     return Comparison(
         metric, value - difference, difference, interval, margin, gap, telling, outcome
     )
@@ -93,6 +96,11 @@ def equivalence_interval(difference: float, error: float, samples: int) -> Inter
     """Return the 90% interval. It lies within a margin if both one-sided t-tests pass at 5%."""
     half = float(student.ppf(0.95, max(1, samples - 1))) * error**0.5
     return difference - half, difference + half
+
+
+def _prediction_bound(spread: float, count: int) -> float:
+    """Return how far from the mean of `count` retrainings another one lies, 99 times in 100."""
+    return float(student.ppf(0.995, max(1, count - 1))) * (spread * (1 + 1 / count)) ** 0.5
 
 
 def _noise(estimate: Estimate, references: Sequence[int]) -> tuple[float, float]:

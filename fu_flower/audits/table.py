@@ -22,7 +22,8 @@ def audit_rows(
         if entry.role != "external" and entry.model.ancestry.isdisjoint(leavers):
             judged = verdict.by_construction(tests)
         elif references:
-            judged = verdict.judge(tests, len(references), all_leavers=not gone.absent)
+            classes = entry.model.architecture.classes
+            judged = verdict.judge(tests, len(references), classes, all_leavers=not gone.absent)
         else:
             judged = verdict.without_references(_sure_loss(estimates, model), margin)
         rows.append(

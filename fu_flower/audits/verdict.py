@@ -54,7 +54,9 @@ def without_references(loss: float | None, margin: float) -> Verdict:
     return Verdict("inconclusive", "none", reason)
 
 
-def judge(tests: Sequence[Comparison], references: int, all_leavers: bool = True) -> Verdict:
+def judge(
+    tests: Sequence[Comparison], references: int, classes: int, all_leavers: bool = True
+) -> Verdict:
     """Judge by measurement alone. `all_leavers` says whether each leaver gave its figures."""
     on_leaver = [test for test in tests if test.metric != RETAINED_TEST]
     seen = [test for test in on_leaver if test.outcome == "beyond"]
@@ -69,6 +71,16 @@ def judge(tests: Sequence[Comparison], references: int, all_leavers: bool = True
         )
         return Verdict("inconclusive", "none", reason)
 
+    retained = next((test for test in tests if test.metric == RETAINED_TEST), None)
+    if retained is None:
+        reason = "No retained client's test data was scored, so a broken model would pass too."
+        return Verdict("inconclusive", "measured", f"{reason} Keep some with data.test.")
+    if retained.retrained - retained.margin <= 1 / classes:
+        reason = (
+            "The retrainings are not surely better than chance, so a broken model would pass too."
+        )
+        return Verdict("inconclusive", "measured", f"{reason} Train for more rounds.")
+
     more = max(ENOUGH_REFERENCES, references + 2)
     remedy = f"More retrainings (audit.retrainings={more}), or more of the leaver's data"
     telling = [test for test in on_leaver if test.telling]
@@ -78,8 +90,8 @@ def judge(tests: Sequence[Comparison], references: int, all_leavers: bool = True
             f"{remedy}, or in a simulation audit.backdoor=true, may give one that does."
         )
         return Verdict("inconclusive", "measured", reason)
-    doubts = [test for test in telling if test.outcome != "within"]
-    doubts += [t for t in tests if t.metric == RETAINED_TEST and t.interval[0] < -t.margin]
+    doubts = [test for test in on_leaver if _is_in_doubt(test)]
+    doubts += [retained] * (retained.interval[0] < -retained.margin)
     if doubts:
         reason = f"The evidence is too thin. {_told(doubts)} {remedy}, would narrow that."
         return Verdict("inconclusive", "measured", reason)
@@ -89,6 +101,13 @@ def judge(tests: Sequence[Comparison], references: int, all_leavers: bool = True
         f"of {len(on_leaver)}). The closest call: {_told([widest])}"
     )
     return Verdict("forgotten", "measured", reason)
+
+
+def _is_in_doubt(test: Comparison) -> bool:
+    """A test that is not telling may be unsure, unless the model looks like the original on it."""
+    gap = test.original_difference or 0
+    resembles = abs(gap) > test.margin / 2 and test.difference / gap > 1 / 2
+    return test.outcome != "within" and (test.telling or resembles)
 
 
 def _harm(tests: Sequence[Comparison]) -> list[Comparison]:

@@ -22,6 +22,7 @@ FAST = {
     "zerofu.steps": 2,
     "zerofu.batch-size": 8,
     "audit.retrainings": 1,
+    "audit.features": 24,
     "engine.server-threads": 1,
 }
 STYLED = FAST | {
