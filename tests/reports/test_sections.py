@@ -63,6 +63,12 @@ def test_the_tests_shown_are_those_that_bear_on_the_verdict(run, values, outcome
     assert len(shown.void) == 2 - len(outcomes)
 
 
+def test_an_inconclusive_verdict_shows_every_unsure_test(run):
+    edit_unlearned(run, verdict="inconclusive")
+    (shown,) = blocks_of(run, "tests", Trials)
+    assert [trial.outcome for trial in shown.trials] == ["beyond", "unsure"]
+
+
 def test_a_failed_method_without_references_or_details_is_reported(tmp_path):
     run = made_up_run(tmp_path, clients=("a", "b"), references=0)
     edit_unlearned(run, verdict=None, basis="none", metrics={}, reasons={"verdict": "It failed."})

@@ -116,8 +116,9 @@ def _verdict(evidence: Evidence, row: Row) -> Verdict:
 def _trials(row: Row, mark: Mark, original: Mark) -> Trials:
     """Show the tests that can bear on the verdict, and only name the others."""
     trials, void = [], []
+    against = ("beyond", "unsure") if row.verdict == "inconclusive" else ("beyond",)
     for test in sorted(row.tests, key=lambda test: test.metric == _RETAINED):
-        if test.telling or test.outcome == "beyond" or test.metric == _RETAINED:
+        if test.telling or test.outcome in against or test.metric == _RETAINED:
             trials.append(Trial(_test_gauge(row, test, mark, original), *_finding(test)))
         else:
             void.append(measure(test.metric).title)
