@@ -3,7 +3,7 @@
 python experiments/calibration.py OUT [FIRST LAST]    run or resume these seeds, and print the table
 python experiments/calibration.py                     print it from results/
 
-The margins were set on the seeds 0 to 5. The default, which is what is reported, is 100 to 107.
+The margins were set on the seeds 0 and 1. The default, which is what is reported, is 100 to 105.
 """
 
 import sys
@@ -144,6 +144,6 @@ def _counts(results: list[Row], model: str, verdict: str) -> str:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        first, last = map(int, sys.argv[2:] or (100, 107))
+        first, last = map(int, sys.argv[2:] or (100, 105))
         save(NAME, measure(Path(sys.argv[1]).absolute(), range(first, last + 1)))
     print_tables(load(NAME))

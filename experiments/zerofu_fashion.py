@@ -21,8 +21,7 @@ METRICS = ("retained_acc", "forgotten_acc_as_retained", "forgotten_acc")
 HEADER = ["Retained", "Leaver, retained conditions", "Leaver, own condition"]
 VARIANTS: dict[str, dict[str, object]] = {
     "ZeroFU": {},
-    "ZeroFU without damping": {"zerofu.damping": 0, "zerofu.leaver-weight": 0},
-    "ZeroFU, literal": {"zerofu.recipe": "literal"},
+    "ZeroFU, literal": {"zerofu.recipe": "literal", "audit.relearning-rounds": 0},
 }
 
 

@@ -17,8 +17,8 @@ NOISE_WIDTHS = 4.0
 """The margin is at least this many standard deviations of a retraining."""
 AFFORDABLE = 1 / 3
 """The share of the original's gap up to which doubt about that deviation may widen the margin."""
-NATS = 20.0
-"""From `audit.margin` to the least margin for log-odds: 5 points go with 1 nat."""
+NATS = 40.0
+"""From `audit.margin` to the least margin for log-odds: 5 points go with 2 nats."""
 ENOUGH_REFERENCES = 3
 ENOUGH_SAMPLES = 20
 _HIGHER_IS_FINE = ("retained_acc", "agreement")
@@ -80,11 +80,13 @@ def compare(
     low, high = interval
     if metric in _HIGHER_IS_FINE:
         low, high = min(low, 0), min(high, 0)
+    # However much retrainings differ, they do not excuse this much harm to the retained clients.
+    is_harm = metric == "retained_acc" and difference < -2 * least
     outcome: Outcome = "unsure"
     if estimate.samples >= ENOUGH_SAMPLES:
         if low > bar or high < -bar:
             outcome = "beyond"
-        elif -margin <= low and high <= margin:
+        elif -margin <= low and high <= margin and not is_harm:
             outcome = "within"
     telling = abs(gap or 0) >= 2 * margin and estimate.samples >= ENOUGH_SAMPLES
     return Comparison(

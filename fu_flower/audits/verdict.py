@@ -91,7 +91,7 @@ def judge(
         )
         return Verdict("inconclusive", "measured", reason)
     doubts = [test for test in on_leaver if _is_in_doubt(test)]
-    doubts += [retained] * (retained.interval[0] < -retained.margin)
+    doubts += [retained] * (retained.outcome != "within")
     if doubts:
         reason = f"The evidence is too thin. {_told(doubts)} {remedy}, would narrow that."
         return Verdict("inconclusive", "measured", reason)

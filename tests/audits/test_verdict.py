@@ -37,6 +37,11 @@ PASSED = rates(0.95, 0.32, *CLOSE)
         ({"forgotten_acc": rates(0.95, 0.5, 0.3)}, "inconclusive", "retrainings=3"),
         ({"forgotten_acc": rates(0.95, 0.9, 0.3)}, "not-forgotten", "above"),
         ({"forgotten_acc": PASSED, "retained_acc": rates(*[0.12] * 5)}, "inconclusive", "chance"),
+        (
+            {"forgotten_acc": PASSED, "retained_acc": rates(0.9, 0.65, 0.7, 0.8, 0.9)},
+            "inconclusive",
+            "Retained",
+        ),
         ({"retained_acc": rates(*[0.9] * 5)}, "inconclusive", "retained data alone"),
         (
             {"forgotten_acc": PASSED, "mia_auc": rates(0.5, 0.05, 0.5, 0.5, 0.5)},
