@@ -19,9 +19,10 @@ CONCENTRATIONS = ("0.01", "0.1")
 LEAVERS = ("0", "1", "2")
 METRICS = ("retained_acc", "forgotten_acc_as_retained", "forgotten_acc")
 HEADER = ["Retained", "Leaver, retained conditions", "Leaver, own condition"]
+AUDIT: dict[str, object] = {"audit.retrainings": 2, "audit.relearning-rounds": 0}
 VARIANTS: dict[str, dict[str, object]] = {
     "ZeroFU": {},
-    "ZeroFU, literal": {"zerofu.recipe": "literal", "audit.relearning-rounds": 0},
+    "ZeroFU, literal": {"zerofu.recipe": "literal"},
 }
 
 
@@ -34,7 +35,7 @@ def measure(out: Path, values: dict[str, object]) -> list[Row]:
         for leaver in LEAVERS:
             models = []
             for name, variant in VARIANTS.items():
-                _, (original, *references, unlearned) = audited(trained, leaver, variant)
+                _, (original, *references, unlearned) = audited(trained, leaver, variant | AUDIT)
                 models.append((name, unlearned))
             models += [("original", original), *(("retrained", row) for row in references)]
             results += [
@@ -44,6 +45,7 @@ def measure(out: Path, values: dict[str, object]) -> list[Row]:
                     "model": name,
                     "verdict": row["verdict"],
                 }
+                | {"reason": row["reasons"]["verdict"]}
                 | {metric: row["metrics"][metric] for metric in METRICS}
                 for name, row in models
             ]

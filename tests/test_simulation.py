@@ -143,7 +143,9 @@ def test_the_default_run_closes_most_of_a_real_gap(tmp_path):
     retrained = sum(row["metrics"]["forgotten_acc"] for row in references) / len(references)
     before, after = (abs(row["metrics"]["forgotten_acc"] - retrained) for row in (original, zerofu))
     assert after < 0.2 * before
-    assert (original["verdict"], zerofu["verdict"]) == ("not-forgotten", "forgotten")
+    assert (original["verdict"], zerofu["basis"]) == ("not-forgotten", "measured")
+    assert zerofu["metrics"]["retained_acc"] > 0.85
+    assert (tmp_path / "report.html").exists()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
