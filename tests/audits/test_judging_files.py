@@ -27,7 +27,9 @@ def test_only_an_independent_retraining_is_forgotten(federation):
     verdicts = {row["id"]: row["verdict"] for row in rows}
     assert verdicts.pop("independent retraining") == "forgotten"
     assert len(verdicts) == 7
-    assert set(verdicts.values()) <= {"not-forgotten", "damaged"}, verdicts
+    assert "forgotten" not in verdicts.values(), verdicts
+    assert verdicts["untouched original"] == "not-forgotten"
+    assert verdicts["scrambled weights"] == verdicts["constant predictor"] == "damaged"
 
     hidden = next(row["metrics"] for row in rows if "hidden" in row["id"])
     assert hidden["restored_acc"] > hidden["forgotten_acc"] + 0.3

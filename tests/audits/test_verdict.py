@@ -29,7 +29,7 @@ PASSED = rates(0.95, 0.32, *CLOSE)
         ({"forgotten_acc": PASSED}, "forgotten", "Within the margin"),
         ({"forgotten_acc": rates(0.95, 0.95, *CLOSE)}, "not-forgotten", "64.0 points above"),
         ({"forgotten_acc": rates(0.95, 0.0, *CLOSE)}, "not-forgotten", "31.0 points below"),
-        ({"forgotten_acc": rates(0.95, 0.36, *CLOSE)}, "inconclusive", "too thin"),
+        ({"forgotten_acc": rates(0.95, 0.425, *CLOSE)}, "inconclusive", "too thin"),
         ({"forgotten_acc": rates(0.33, 0.31, *CLOSE)}, "inconclusive", "No test tells"),
         ({"forgotten_acc": rates(0.95, 0.3, 0.05, 0.3, 0.55)}, "inconclusive", "retrainings=5"),
         ({"forgotten_acc": rates(1, 0, 0, 0, 0, samples=12)}, "inconclusive", "leaver's data"),
