@@ -9,7 +9,7 @@ from fu_flower.clients.score import received, validate
 from fu_flower.engine import Batch, Loss, Schedule, Task, Trainer, UpdateSum
 from fu_flower.errors import describe
 from fu_flower.hashing import derive_seed
-from fu_flower.models import build, cross_entropy
+from fu_flower.models import Vectors, build, cross_entropy
 from fu_flower.protocol import Train, Update
 
 
@@ -19,36 +19,50 @@ def train(node: Node, question: Train) -> Update:
 
 
 def train_locally(
-    node: Node, question: Train, loss: Loss, constants: Callable[[str], Batch] = lambda client: {}
+    node: Node,
+    question: Train,
+    loss: Loss,
+    constants: Batch | None = None,
+    *,
+    columns: Callable[[str, Batch], Batch] | None = None,
+    schedule: Schedule | None = None,
 ) -> Update:
     """Train the question's clients side by side, and return the weighted sum of their changes.
 
+    Each batch also holds `constants`, and its rows of what `columns` makes of a client's samples.
     Pass an equal `loss` each round, since the node keeps one trainer for it.
     """
     settings, architecture = question.settings.train, question.architecture
-    schedule = Schedule(question.epochs, settings.batch_size, momentum=settings.momentum)
+    steps = schedule or Schedule(question.epochs, settings.batch_size, momentum=settings.momentum)
     trainer = node.keep(
-        ("trainer", architecture, loss, schedule),
-        lambda: Trainer(build(architecture), loss, schedule, node.hardware),
+        ("trainer", architecture, loss, steps),
+        lambda: Trainer(build(architecture), loss, steps, node.hardware),
     )
-    tasks = [
-        Task(c, inputs(node, c, "train", architecture), derive_seed(question.seed, c), constants(c))
-        for c in question.clients
-    ]
+
+    def task(client: str) -> Task:
+        samples, own = inputs(node, client, "train", architecture), dict(constants or {})
+        if columns:
+            samples = {**samples, **columns(client, samples)}
+        if architecture.conditioned:
+            own["shares"] = node.label_shares(client, architecture.classes)
+        return Task(client, samples, derive_seed(question.seed, client), own)
+
+    tasks = [task(client) for client in question.clients]
     answer, updates = Update(), UpdateSum(question.tensors, node.hardware.device)
-    network = received(node, question)
     for trained in trainer.run(question.tensors, tasks, question.lr):
         client = trained.task.name
         if trained.error is not None:
             answer.failures[client] = describe(trained.error)
-        elif not (
-            math.isfinite(trained.loss) and updates.add(trained.weights, question.shares[client])
-        ):
-            answer.failures[client] = (
-                "its update is not finite or has diverged; try a lower train.lr"
-            )
-        else:
+        elif math.isfinite(trained.loss) and updates.add(trained.weights, question.shares[client]):
             answer.losses[client] = trained.loss
+            if question.each:
+                vectors = node.keep(("vectors", architecture), lambda: Vectors(architecture))
+                answer.extras[f"of {client}"] = vectors.of(trained.weights)
+        else:
+            answer.failures[client] = (
+                "its update is not finite or has diverged; try a lower train.lr, or the method's lr"
+            )
+    network = received(node, question)
     for client in answer.losses:
         answer.validation[client] = validate(node, network, client, architecture)
     answer.tensors = {"sum": updates.total}

@@ -5,7 +5,7 @@ from torch import Tensor
 from fu_flower.architecture import Architecture
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.engine import infer
+from fu_flower.engine import Batch, infer
 from fu_flower.models import Classifier, build
 from fu_flower.protocol import ModelQuestion, Scores, Tally
 
@@ -34,12 +34,18 @@ def scored_network(node: Node, architecture: Architecture) -> Classifier:
 
 def validate(node: Node, network: Classifier, client: str, architecture: Architecture) -> Tally:
     """Count the validation samples that `network`, as `client` would use it, gets right."""
-    samples, device = inputs(node, client, "validation", architecture), node.hardware.device
+    samples = inputs(node, client, "validation", architecture)
     if not len(samples["label"]):
         return Tally()
-    own = {"shares": node.label_shares(client, architecture.classes).to(device)}
-    logits = infer(lambda batch: network.logits({**batch, **own}), samples, device)
+    logits = answers(node, network, client, samples)
     return Tally(correct=int(is_right(logits, samples["label"]).sum()), total=len(logits))
+
+
+def answers(node: Node, network: Classifier, client: str, samples: Batch) -> Tensor:
+    """Return the logits of `samples`, under the condition of `client` if the network takes one."""
+    device = node.hardware.device
+    own = {"shares": node.label_shares(client, network.head.out_features).to(device)}
+    return infer(lambda batch: network.logits({**batch, **own}), samples, device)
 
 
 def is_right(logits: Tensor, labels: Tensor) -> Tensor:

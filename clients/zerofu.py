@@ -37,9 +37,8 @@ class PersonalisedLoss:
 
 def train(node: Node, question: Train) -> Update:
     """Train each client under its own label distribution."""
-    settings, classes = question.settings.zerofu, question.architecture.classes
-    loss = PersonalisedLoss(settings.embedding_loss, settings.l2)
-    return train_locally(node, question, loss, lambda c: {"shares": node.label_shares(c, classes)})
+    settings = question.settings.zerofu
+    return train_locally(node, question, PersonalisedLoss(settings.embedding_loss, settings.l2))
 
 
 def own_student(node: Node, question: Distil) -> Answer:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         Run,
         audit,
         audit_cost,
+        compare,
         export,
         forget,
         methods,
@@ -19,22 +20,26 @@ if TYPE_CHECKING:
         report,
         run,
         status,
+        sweep,
         train,
     )
-    from fu_flower.strategies import FedAvg, FedSycle, Method, Retrain, ZeroFU
+    from fu_flower.strategies import FedAvg, FedSycle, Local, Method, Need, Retrain, ZeroFU
 
 __version__ = "0.1.0"
 __all__ = [
     "BadInput",
     "FedAvg",
     "FedSycle",
+    "Local",
     "Method",
+    "Need",
     "Retrain",
     "Run",
     "RunFailed",
     "ZeroFU",
     "audit",
     "audit_cost",
+    "compare",
     "export",
     "forget",
     "methods",
@@ -43,6 +48,7 @@ __all__ = [
     "report",
     "run",
     "status",
+    "sweep",
     "train",
 ]
 

@@ -4,7 +4,7 @@
 Bad input raises `BadInput` before any work; a run that fails raises `RunFailed`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,19 @@ from fu_flower.deploy.database import check_stopped, scrub
 from fu_flower.display import showing_progress
 from fu_flower.errors import BadInput, FuError
 from fu_flower.progress import log
-from fu_flower.settings import Flat, gather
+from fu_flower.settings import Flat, gather, gather_sweep
 from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.workflow.job import MAIN_JOB, Step
+from fu_flower.workflow.needs import listed
 from fu_flower.workflow.plan import default_folder, plan
 from fu_flower.workflow.purge import Purge, carry_out, note_scrubbed, plan_purge, read_receipt
 from fu_flower.workflow.references import cost
-from fu_flower.workflow.requests import obstacle
 
 Location = str | Path | Run
 Values = Mapping[str, Any] | None
+Clients = str | int | Iterable[str | int]
 Files = str | Path | Iterable[str | Path]
 
 
@@ -55,7 +56,7 @@ def train(
 
 def forget(
     run: Location,
-    clients: str | int | Iterable[str | int],
+    clients: Clients,
     method: str | None = None,
     settings: Values = None,
     *,
@@ -63,10 +64,7 @@ def forget(
     progress: bool = True,
 ) -> Run:
     """Remove `clients` from the run's model. `method` defaults to the run's `forget.method`."""
-    ids = [str(clients)] if isinstance(clients, str | int) else [str(client) for client in clients]
-    if not ids:
-        raise BadInput("Name at least one client to forget.")
-    given = gather(None, settings) | {"forget.client": ids}
+    given = gather(None, settings) | {"forget.client": _ids(clients)}
     given |= {} if method is None else {"forget.method": method}
     return _do(("forget",), run, given, progress, ticket)
 
@@ -88,8 +86,40 @@ def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) ->
     return cost(Run.open(run), job.settings, len(_paths(models)))
 
 
+def compare(
+    run: Location,
+    clients: Clients,
+    methods: str | Iterable[str] = "all",
+    settings: Values = None,
+    *,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Try `methods` on `clients`, and return the audit's format with a row for each.
+
+    The run's model, requests and audit stay as they are.
+    """
+    texts = [methods] if isinstance(methods, str) else methods
+    names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
+    given = gather(None, settings) | {"forget.client": _ids(clients)}
+    return read_json(Path(str(_do(("compare",), run, given, progress, methods=names).comparison())))
+
+
+def sweep(
+    preset: str | Path, out: str | Path, settings: Values = None, *, progress: bool = True
+) -> list[dict[str, Any]]:
+    """Run or resume the preset's `[sweep]`, write `out/results.csv`, and return the means."""
+    from fu_flower.sweeps.grid import cells
+
+    grid = cells(*gather_sweep(preset, settings))
+    from fu_flower.sweeps.results import summary
+    from fu_flower.sweeps.work import work_through
+
+    with showing_progress() if progress else nullcontext():
+        return summary(work_through(grid, Path(out).expanduser().absolute()))
+
+
 def report(run: Location) -> Path:
-    """Write the latest audit as one HTML page, with its tables and figures in `report/`."""
+    """Write the latest audit and comparison as one page, with its exports in `report/`."""
     path = Run.open(run).path
     from fu_flower.reports.write import write_report
 
@@ -160,21 +190,15 @@ def predict(run: Location, images: Files, client: str | int | None = None) -> li
 
 def methods(run: Location | None = None) -> list[dict[str, Any]]:
     """List the methods and their needs. Given a run, also say which are possible there."""
-    network = None if run is None else Run.open(run).architecture()
-    listing = []
-    for name in catalog.METHODS:
-        method = catalog.find(name)
-        summary = (method.__doc__ or "").splitlines()[0]
-        entry: dict[str, Any] = {
-            "name": name,
-            "needs": sorted(map(str, method.needs)),
-            "summary": summary,
-        }
-        if network:
-            reason = obstacle(name, network.conditioned)
-            entry |= {"possible": reason is None, "reason": reason}
-        listing.append(entry)
-    return listing
+    opened = None if run is None else Run.open(run)
+    return [listed(name, opened) for name in catalog.installed()]
+
+
+def _ids(clients: Clients) -> list[str]:
+    ids = [str(clients)] if isinstance(clients, str | int) else [str(client) for client in clients]
+    if not ids:
+        raise BadInput("Name at least one client to forget.")
+    return ids
 
 
 def _paths(files: Files) -> list[Path]:
@@ -188,9 +212,10 @@ def _do(
     progress: bool,
     ticket: str | None = None,
     models: Files = (),
+    methods: Sequence[str] = (),
 ) -> Run:
     with showing_progress() if progress else nullcontext():
-        job = plan(steps, out, given, ticket)
+        job = plan(steps, out, given, ticket, methods)
         job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
         from fu_flower.workflow.launch import launch  # Late, so that bad input is refused at once.
 

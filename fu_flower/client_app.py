@@ -8,7 +8,22 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fu_flower import protocol
-from fu_flower.clients import erase, fedavg, fedsycle, leaver, member, roster, score, zerofu
+from fu_flower.clients import (
+    custom,
+    erase,
+    ewc_sga,
+    fedavg,
+    fedosd,
+    fedquit,
+    fedsycle,
+    leaver,
+    member,
+    mode,
+    pga,
+    roster,
+    score,
+    zerofu,
+)
 from fu_flower.clients.node import Node
 from fu_flower.engine import threads
 from fu_flower.errors import BadInput, FuError, RunFailed, describe
@@ -71,6 +86,13 @@ serve(protocol.EXAMINE_MEMBER, member.examine)
 serve(protocol.EXAMINE_LEAVER, leaver.examine)
 serve(protocol.TRAIN_FEDAVG, fedavg.train)
 serve(protocol.TRAIN_ZEROFU, zerofu.train)
+serve(protocol.TRAIN_FEDQUIT, fedquit.train)
+serve(protocol.TRAIN_FEDOSD, fedosd.train)
+serve(protocol.TRAIN_PGA, pga.train)
+serve(protocol.TRAIN_MODE, mode.train)
+serve(protocol.TRAIN_EWC_SGA, ewc_sga.train)
+serve(protocol.TRAIN_CUSTOM, custom.train)
+serve(protocol.FISHER, ewc_sga.fisher)
 serve(protocol.DISTIL, zerofu.own_student)
 serve(protocol.STYLES, fedsycle.styles)
 serve(protocol.ERASE, erase.erase)

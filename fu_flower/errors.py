@@ -35,8 +35,13 @@ def unknown(kind: str, name: str, known: Iterable[str], most: int = 16) -> BadIn
     return BadInput(text)
 
 
+def is_disk_full(error: BaseException) -> bool:
+    """Whether a write failed for lack of room."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def describe(error: BaseException) -> str:
     """Put any exception in one line."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if is_disk_full(error):
         return f"The disk is full ({error}). Make room, and repeat the command to resume."
     return str(error) if isinstance(error, FuError) else f"{type(error).__name__}: {error}"

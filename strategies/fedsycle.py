@@ -1,8 +1,5 @@
 """FedSycle: Algorithm 1, where the server trains on images painted in the clients' styles."""
 
-import time
-from typing import Any
-
 import torch
 from flwr.serverapp import Grid
 from safetensors.torch import save
@@ -17,6 +14,7 @@ from fu_flower.hashing import derive_seed
 from fu_flower.models import build, cross_entropy
 from fu_flower.progress import log
 from fu_flower.settings import Settings
+from fu_flower.settings.fedsycle import FedSycleSettings
 from fu_flower.store.model import Model
 from fu_flower.store.records import CONTACT_SHEET, GENERATED_IMAGES
 from fu_flower.strategies.method import Method, Need
@@ -33,11 +31,17 @@ class FedSycle(Method):
 
     name = "fedsycle"
     needs = frozenset({Need.RETAINED_DATA})
+    starts_afresh = True
+    citation = (
+        "Anonymous, FedSycle: Mitigating Post-Unlearning Performance Inconsistency in Federated "
+        "Learning via Latent Feature Decoupling"
+    )
+    options: FedSycleSettings
 
     @classmethod
-    def own_settings(cls, settings: Settings) -> dict[str, Any]:
-        server = {"server.data": settings.server.data, "server.limit": settings.server.limit}
-        return super().own_settings(settings) | server
+    def uses(cls, settings: Settings) -> frozenset[Need]:
+        own = settings.fedsycle
+        return cls.needs | ({Need.SERVER_DATA} if own.alpha < 1 and needs_public(own) else set())
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -53,7 +57,7 @@ class FedSycle(Method):
                 files.check()
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        own, began = self.settings.fedsycle, time.perf_counter()
+        own = self.options
         model = self._first_model(original)
         self.architecture = model.architecture
         if own.alpha < 1:
@@ -66,15 +70,14 @@ class FedSycle(Method):
             self._trainer = Trainer(
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )
-        model = model.but(seconds=time.perf_counter() - began)
         return self.train(grid, model, until=own.rounds or original.rounds)
 
     def weigh(self, client: str) -> float:
-        return super().weigh(client) if self.settings.fedsycle.weighting == "size" else 1.0
+        return super().weigh(client) if self.options.weighting == "size" else 1.0
 
     def meanwhile(self, server_round: int, weights: Weights) -> None:
         """Line 9: the server's steps on the auxiliary images."""
-        own = self.settings.fedsycle
+        own = self.options
         if own.alpha == 1:
             return
         lr = (own.server_lr or self.settings.train.lr) * self.decay(server_round)
@@ -88,7 +91,7 @@ class FedSycle(Method):
 
     def combine(self, updates: UpdateSum, delivered: float) -> Weights:
         """Eq. 6: α of the clients' mean change, and the rest of the server's."""
-        clients, alpha = super().combine(updates, delivered), self.settings.fedsycle.alpha
+        clients, alpha = super().combine(updates, delivered), self.options.alpha
         if alpha == 1:
             return clients
         both = UpdateSum(updates.start)
@@ -97,7 +100,7 @@ class FedSycle(Method):
         return both.apply()
 
     def _first_model(self, original: Model) -> Model:
-        own = self.settings.fedsycle
+        own = self.options
         changes: dict[str, object] = {"encoder": None, "backbone": self.settings.model.name}
         if own.content:
             changes |= {
@@ -134,7 +137,7 @@ class FedSycle(Method):
                 rows = answer.tensors.get(client, torch.empty(0))
                 fits = answer.encoder_id == encoder.id and rows.shape[1:] == (encoder.style_width,)
                 if fits and rows.isfinite().all():
-                    found[client] = rows[: self.settings.fedsycle.centroids].float()
+                    found[client] = rows[: self.options.centroids].float()
                 else:
                     outcome.failures[client] = f"its centroids are not those of {encoder.id}"
         if not found:
@@ -147,7 +150,7 @@ class FedSycle(Method):
     def _paint(self, centroids: Tensor, encoder: EncoderSpec) -> Batch:
         """Line 7: every label in every style, with the content features that Eq. 5 needs."""
         own, setup, shape, hardware = (
-            self.settings.fedsycle,
+            self.options,
             self.setup,
             self.architecture,
             self.hardware(),

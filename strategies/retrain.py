@@ -11,6 +11,7 @@ class Retrain(Method):
 
     name = "retrain"
     needs = frozenset({Need.RETAINED_DATA})
+    starts_afresh = True
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        return self.train(grid, self.fresh(original.architecture), until=original.rounds)
+        return self.train_original(grid, original.architecture, original.rounds)

@@ -1,7 +1,5 @@
 """ZeroFU (IJCAI 2025): the server's side. Algorithm 2 itself is `fu_flower.distillation`."""
 
-import time
-
 import torch
 from flwr.serverapp import Grid
 
@@ -13,6 +11,7 @@ from fu_flower.errors import BadInput
 from fu_flower.nodes import exchange
 from fu_flower.progress import log
 from fu_flower.settings import Settings
+from fu_flower.settings.zerofu import ZeroFUSettings
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import Method, Need
 
@@ -22,6 +21,11 @@ class ZeroFU(Method):
 
     name = "zerofu"
     needs = frozenset({Need.CONDITIONED_MODEL})
+    citation = (
+        "Wu et al., Zero-shot Federated Unlearning via Transforming from Data-Dependent to "
+        "Personalized Model-Centric, IJCAI 2025"
+    )
+    options: ZeroFUSettings
 
     @classmethod
     def asks_members(cls, settings: Settings) -> bool:
@@ -36,16 +40,13 @@ class ZeroFU(Method):
             )
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        began = time.perf_counter()
         counts = self.setup.run.label_counts()
         retained = {client: counts[client] for client in self.setup.members}
         leavers = [counts[client] for client in self.setup.leavers]
-        if self.settings.zerofu.student == "shared":
-            student = original.but(weights=self._shared_student(original, retained, leavers))
-        else:
-            students = self._own_students(grid, original, retained, leavers)
-            student = original.but(weights={}, students=students)
-        return student.but(seconds=time.perf_counter() - began)
+        if self.options.student == "shared":
+            return original.but(weights=self._shared_student(original, retained, leavers))
+        students = self._own_students(grid, original, retained, leavers)
+        return original.but(weights={}, students=students)
 
     def _shared_student(
         self, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
@@ -56,7 +57,7 @@ class ZeroFU(Method):
                 original.weights,
                 torch.tensor(list(retained.values())),
                 torch.tensor(leavers),
-                self.settings.zerofu,
+                self.options,
                 self.hardware(),
                 self.seed(),
             )

@@ -10,7 +10,7 @@ class Measure:
 
     title: str
     group: Literal["retained", "leaver", "membership", "weights", "images", "cost"]
-    unit: Literal["rate", "number", "seconds", "rounds"]
+    unit: Literal["rate", "number", "seconds", "rounds", "bytes"]
     meaning: str
 
 
@@ -159,6 +159,13 @@ MEASURES = {
     "real_psnr": Measure("PSNR, real to real", "images", "number", "The control for PSNR."),
     "real_ssim": Measure("SSIM, real to real", "images", "number", "The control for SSIM."),
     "seconds": Measure("Time", "cost", "seconds", "The time that making this model took."),
+    "rounds": Measure("Rounds", "cost", "rounds", "The federated rounds that it took."),
+    "bytes_sent": Measure(
+        "Bytes sent", "cost", "bytes", "Tensors sent both ways, with each client a site of its own."
+    ),
+    "bytes_stored": Measure(
+        "Bytes stored", "cost", "bytes", "What training had to keep on disk for the method."
+    ),
     "rounds_to_converge": Measure(
         "Rounds to converge",
         "cost",
@@ -169,3 +176,16 @@ MEASURES = {
         "Time to converge", "cost", "seconds", "The time until the end of that round."
     ),
 }
+
+COMPARED = {
+    "retained_acc": "Retained",
+    "forgotten_acc": "Leaver",
+    "asr": "ASR",
+    "mia_auc": "MIA AUC",
+    "domain_inconsistency": "DI",
+    "seconds": "Time",
+    "rounds": "Rounds",
+    "bytes_sent": "Sent",
+    "bytes_stored": "Stored",
+}
+"""The columns of a comparison, with their headings."""

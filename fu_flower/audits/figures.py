@@ -67,7 +67,15 @@ def _note_cost(entry: Entry, run: Path) -> None:
     if entry.checkpoints is None:
         return entry.findings.excuse("The model was made elsewhere.", *_group("cost"))
     entry.findings.record("seconds", entry.model.seconds)
-    note_convergence(entry.findings, Metrics(run, entry.checkpoints).read(), entry.model.seconds)
+    lines = Metrics(run, entry.checkpoints).read()
+    note_convergence(entry.findings, lines, entry.model.seconds)
+    cost = entry.cost or {"rounds": entry.model.rounds}
+    if entry.cost is None and len(lines) == entry.model.rounds:
+        cost["bytes_sent"] = sum(line.get("bytes", 0) for line in lines)
+    for metric, value in cost.items():
+        entry.findings.record(metric, value)
+    entry.findings.excuse("Only a method needs anything stored.", "bytes_stored")
+    entry.findings.excuse("Its rounds were not one training's.", "bytes_sent")
 
 
 def _note_clients(findings: Findings, retained: Testimony, model: int) -> None:

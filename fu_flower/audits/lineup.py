@@ -46,6 +46,7 @@ class Entry:
     model: Model
     checkpoints: Path | None = None
     generated: Path | None = None
+    cost: dict[str, float] | None = None
     relearned: Model | None = None
     findings: Findings = field(default_factory=Findings)
 

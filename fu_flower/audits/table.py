@@ -2,13 +2,17 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
 from fu_flower.audits import verdict
+from fu_flower.audits.catalogue import MEASURES
 from fu_flower.audits.comparison import Comparison, compare, equivalence_interval
 from fu_flower.audits.examiner import Testimony
 from fu_flower.audits.lineup import Lineup
 from fu_flower.measures.estimate import Estimate
+
+_DISTANCE = ("retained_acc", "forgotten_acc", "mia_auc", "asr")
 
 
 def audit_rows(
@@ -44,6 +48,34 @@ def audit_rows(
                 "tests": [asdict(test) for test in tests],
             }
         )
+    return rows
+
+
+def failed_row(name: str, method: str, reason: str) -> dict[str, Any]:
+    """Return the row of a method that gave no model."""
+    return {
+        "id": name,
+        "role": "unlearned",
+        "method": method,
+        "verdict": None,
+        "basis": "none",
+        "model_hash": None,
+        "original": None,
+        "references": [],
+        "metrics": dict.fromkeys(MEASURES),
+        "intervals": {},
+        "reasons": dict.fromkeys((*MEASURES, "verdict"), reason),
+        "domain_changes": {},
+        "client_changes": {},
+        "tests": [],
+    }
+
+
+def with_distances(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Add `distance`: a row's mean absolute gap to its references in four of the rates."""
+    for row in rows:
+        gaps = [abs(test["difference"]) for test in row["tests"] if test["metric"] in _DISTANCE]
+        row["distance"] = fmean(gaps) if gaps else None
     return rows
 
 

@@ -1,19 +1,17 @@
 """The arguments of each command. The work is in `fu_flower.api`."""
 
-import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.console import RenderableType
 
 import fu_flower
 from fu_flower import api, tables
-from fu_flower.cli import deploy
+from fu_flower.cli import deploy, research
+from fu_flower.cli.options import AsClient, AsJson, Pairs, PresetAndPairs, RunFolder, pairs, show
 from fu_flower.display import showing_progress
 from fu_flower.errors import BadInput, RunFailed, unknown
-from fu_flower.settings import Flat, split_arguments
+from fu_flower.settings import split_arguments
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.workflow.purge import Purge
@@ -26,23 +24,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.add_typer(research.app)
 app.add_typer(deploy.app, name="deploy")
-
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
-PresetAndPairs = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[PRESET.toml] [KEY=VALUE]...", help="Settings, such as train.rounds=5."
-    ),
-]
-Pairs = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings for this command only."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
-AsClient = Annotated[
-    str | None, typer.Option("--client", metavar="ID", help="Use the model as this client would.")
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -70,7 +53,7 @@ def run(
     """Train, forget a client, audit and report: the main job."""
     preset, values = split_arguments(arguments or [])
     done = api.run(out, values, preset=preset)
-    _show(read_json(done.path / "audit.json"), tables.audit)
+    show(read_json(done.path / "audit.json"), tables.audit)
     print(f"The report is {done.path / 'report.html'}")
 
 
@@ -82,7 +65,7 @@ def train(
     """Train a federation, resume it, or go on to more rounds."""
     preset, values = split_arguments(arguments or [])
     done = api.train(out, values, preset=preset)
-    _show(done, tables.training)
+    show(done, tables.training)
 
 
 @app.command()
@@ -96,8 +79,8 @@ def forget(
     ticket: Annotated[str | None, typer.Option(help="Your reference for the request.")] = None,
 ) -> None:
     """Carry out an erasure request."""
-    done = api.forget(folder, client, method, _pairs(arguments), ticket=ticket)
-    _show(done.status()["requests"], tables.requests)
+    done = api.forget(folder, client, method, pairs(arguments), ticket=ticket)
+    show(done.status()["requests"], tables.requests)
 
 
 @app.command()
@@ -122,10 +105,10 @@ def audit(
     if dry_run and require:
         raise BadInput("--dry-run gives no verdict for --require to check. Leave out one of them.")
     if dry_run:
-        planned = api.audit_cost(folder, _pairs(arguments), models=model or ())
-        return _show(planned, tables.audit_cost, as_json)
-    content = api.audit(folder, _pairs(arguments), models=model or ())
-    _show(content, tables.audit, as_json)
+        planned = api.audit_cost(folder, pairs(arguments), models=model or ())
+        return show(planned, tables.audit_cost, as_json)
+    content = api.audit(folder, pairs(arguments), models=model or ())
+    show(content, tables.audit, as_json)
     judged = (
         row for row in content["rows"] if row["role"] == ("external" if model else "unlearned")
     )
@@ -144,7 +127,7 @@ def report(folder: RunFolder) -> None:
 @app.command()
 def status(folder: RunFolder, as_json: AsJson = False) -> None:
     """Show a run's rounds, clients and requests."""
-    _show(Run.open(folder).status(), tables.status, as_json)
+    show(Run.open(folder).status(), tables.status, as_json)
 
 
 @app.command()
@@ -169,7 +152,7 @@ def purge(
         tables.console().print(tables.purge_plan(erased, planned.consequences, planned.unaudited))
         return yes or typer.confirm("Erase this for good?", abort=True)
 
-    _show(api.purge(folder, request, database=database, confirm=confirm), tables.receipts)
+    show(api.purge(folder, request, database=database, confirm=confirm), tables.receipts)
 
 
 @app.command()
@@ -194,32 +177,4 @@ def predict(
     """Classify images with the current model."""
     with showing_progress():
         predictions = api.predict(folder, images, client)
-    _show(predictions, tables.predictions, as_json)
-
-
-@app.command()
-def methods(
-    folder: Annotated[
-        Path | None,
-        typer.Argument(metavar="[RUN]", help="Also say which are possible in this run."),
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the unlearning methods and what they need."""
-    _show(api.methods(folder), tables.methods, as_json)
-
-
-def _pairs(arguments: list[str] | None) -> Flat:
-    preset, values = split_arguments(arguments or [])
-    if preset:
-        raise BadInput(
-            f"This command takes no preset ({preset}): the run has its settings. Use KEY=VALUE."
-        )
-    return values
-
-
-def _show(result: Any, draw: Callable[[Any], RenderableType], as_json: bool = False) -> None:
-    if as_json:
-        print(json.dumps(result, indent=2, allow_nan=False))
-    else:
-        tables.console().print(draw(result))
+    show(predictions, tables.predictions, as_json)

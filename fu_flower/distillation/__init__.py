@@ -1,4 +1,4 @@
-"""Data-free distillation: ZeroFU's Algorithm 2, for the server and for clients alike."""
+"""Data-free distillation. `distil` is ZeroFU's Algorithm 2, for the server and clients alike."""
 
 from torch import Tensor
 
@@ -21,9 +21,7 @@ def distil(
     seed: int,
 ) -> Weights:
     """Return a student of `weights` for the clients whose label counts are in `retained`."""
-    pair = Pair(
-        architecture, weights, retained, leavers, settings, hardware, derive_seed(seed, "student")
-    )
+    pair = Pair(architecture, weights, retained, leavers, hardware, derive_seed(seed, "student"))
     with seeded(derive_seed(seed, "generator")):
         recipe = (Guided if settings.recipe == "guided" else Literal)(pair, settings)
     repeat(

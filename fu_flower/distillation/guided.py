@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fu_flower.distillation.generator import NOISE, Generator, jitter
 from fu_flower.distillation.losses import k_loss
+from fu_flower.distillation.objective import Objective
 from fu_flower.distillation.pair import Pair
 from fu_flower.distillation.targets import Targets
 from fu_flower.engine import Optimiser, State
@@ -21,7 +22,7 @@ class Guided:
     """The generator draws the retained clients' classes, and the student replays them."""
 
     def __init__(self, pair: Pair, settings: ZeroFUSettings) -> None:
-        self._pair, self._settings = pair, settings
+        self._pair, self._settings, self._objective = pair, settings, Objective(settings)
         shape, device = pair.architecture, pair.hardware.device
         generator = Generator(shape, NOISE + shape.classes, settings.generator_width)
         self._generator = pair.hardware.place(generator)
@@ -69,7 +70,7 @@ class Guided:
         target = self._targets.as_retained(teacher, client)
         self._explore.descend(
             F.cross_entropy(teacher.logits(pair.general), labels)
-            - pair.f_loss(teacher, student, client, leaver)
+            - self._objective.f_loss(teacher, student, client, leaver)
             - _DISAGREEMENT * k_loss(target, student.logits(client), 1.0)
         )
         return images.detach(), clients
@@ -83,7 +84,7 @@ class Guided:
             self._targets.as_leaver(teacher, leavers), student.logits(leaver), settings.temperature
         )
         self._learn.descend(
-            pair.student_loss(teacher, student, client, leaver, target)
+            self._objective.student_loss(teacher, student, client, leaver, target)
             + settings.beta * settings.leaver_weight * as_leaver
         )
 

@@ -3,6 +3,7 @@
 import torch
 
 from fu_flower.distillation.generator import NOISE, Generator
+from fu_flower.distillation.objective import Objective
 from fu_flower.distillation.pair import Pair
 from fu_flower.engine import Optimiser, State
 from fu_flower.settings.zerofu import ZeroFUSettings
@@ -12,7 +13,7 @@ class Literal:
     """Plain SGD on one batch of unbounded images, from a generator that only maximises FLoss."""
 
     def __init__(self, pair: Pair, settings: ZeroFUSettings) -> None:
-        self._pair, self._settings = pair, settings
+        self._pair, self._settings, self._objective = pair, settings, Objective(settings)
         generator = Generator(pair.architecture, NOISE, settings.generator_width)
         self._generator = pair.hardware.place(generator)
         self._learn = Optimiser(pair.student.parameters(), "sgd", settings.lr or 0.005)
@@ -23,16 +24,16 @@ class Literal:
         """Lines 4 to 15."""
         pair, size, device = self._pair, self._settings.batch_size, self._pair.hardware.device
         images = self._generator(torch.randn(size, NOISE, device=device))
-        client = pair.retained.rows(
-            torch.randint(len(pair.retained_counts), (size,), device=device)
-        )
+        client = pair.retained.rows(pair.draw_retained(size))
         leaver = pair.leavers.rows(pair.draw_leavers(size))
 
         teacher = pair.look(pair.teacher, images.detach())
         target = teacher.logits(client)
         for _ in range(self._settings.steps):
             student = pair.look(pair.student, images.detach())
-            self._learn.descend(pair.student_loss(teacher, student, client, leaver, target))
+            self._learn.descend(
+                self._objective.student_loss(teacher, student, client, leaver, target)
+            )
 
         teacher, student = pair.look(pair.teacher, images), pair.look(pair.student, images)
-        self._explore.descend(-pair.f_loss(teacher, student, client, leaver))
+        self._explore.descend(-self._objective.f_loss(teacher, student, client, leaver))

@@ -1,4 +1,4 @@
-"""The three losses of Algorithm 2."""
+"""The losses of distillation. The equations are ZeroFU's."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +13,12 @@ def k_loss(teacher: Tensor, student: Tensor, temperature: float) -> Tensor:
     """Eq. 16, without its stray logarithm: τ² KL(teacher ‖ student) of the softened logits."""
     target, guess = (F.log_softmax(logits / temperature, dim=1) for logits in (teacher, student))
     return temperature**2 * F.kl_div(guess, target, reduction="batchmean", log_target=True)
+
+
+def divergences(teacher: Tensor, student: Tensor) -> Tensor:
+    """Return KL(teacher ‖ student) for each row of logits."""
+    target, guess = F.log_softmax(teacher, dim=1), F.log_softmax(student, dim=1)
+    return F.kl_div(guess, target, reduction="none", log_target=True).sum(dim=1)
 
 
 def a_loss(teacher: list[Tensor], student: list[Tensor]) -> Tensor | float:

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from fu_flower.architecture import Architecture
-from fu_flower.distillation.losses import a_loss, attention, f_loss, k_loss
+from fu_flower.distillation.losses import attention
 from fu_flower.engine import Hardware, Weights
 from fu_flower.models import Conditioned, build, restore
 from fu_flower.models.conditioned import Features, Modulation
-from fu_flower.settings.zerofu import ZeroFUSettings
 
 _ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Hardswish, nn.Tanh)
 
@@ -34,7 +33,7 @@ class Pair:
     """A frozen teacher, and a fresh student with its embeddings and condition module (lines 1, 2).
 
     The paper's retained and forgotten models are the one teacher under two conditions. `retained`
-    and `leavers` hold label counts, a row for each client.
+    and `leavers` hold label counts, a row for each client. Without a `seed`, the student is a copy.
     """
 
     def __init__(
@@ -43,11 +42,12 @@ class Pair:
         weights: Weights,
         retained: Tensor,
         leavers: Tensor,
-        settings: ZeroFUSettings,
         hardware: Hardware,
-        seed: int,
+        seed: int | None,
     ) -> None:
-        teacher, student = restore(architecture, weights), build(architecture, seed)
+        teacher, student = restore(architecture, weights), build(architecture, seed or 0)
+        if seed is None:
+            student.load_state_dict(weights)
         assert isinstance(teacher, Conditioned)
         assert isinstance(student, Conditioned)
         student.condition.load_state_dict(teacher.condition.state_dict())
@@ -55,7 +55,7 @@ class Pair:
         student.embeddings.requires_grad_(False).copy_(teacher.embeddings.detach())
         self.teacher = hardware.place(teacher).requires_grad_(False)
         self.student = hardware.place(student)
-        self.architecture, self.hardware, self._settings = architecture, hardware, settings
+        self.architecture, self.hardware = architecture, hardware
         self.retained_counts = retained.float().to(hardware.device)
         self.leaver_counts = leavers.float().to(hardware.device)
         self.retained, self.general = self.teacher.modulations(shares(self.retained_counts))
@@ -81,23 +81,14 @@ class Pair:
         """Pick the leaver that each of `count` images is set against."""
         return torch.randint(len(self.leaver_counts), (count,), device=self.hardware.device)
 
-    def f_loss(
-        self, teacher: View, student: View, client: Modulation, leaver: Modulation
-    ) -> Tensor:
-        """FLoss between the student as a retained `client` and the teacher as the `leaver`."""
-        loss = f_loss(client(student.features), leaver(teacher.features))
-        return loss * float(self._settings.feature_loss)
+    def draw_retained(self, count: int) -> Tensor:
+        """Pick the retained client under whose condition each of `count` images is seen."""
+        return torch.randint(len(self.retained_counts), (count,), device=self.hardware.device)
 
-    def student_loss(
-        self, teacher: View, student: View, client: Modulation, leaver: Modulation, target: Tensor
-    ) -> Tensor:
-        """Eq. 19, with `target` as the teacher's logits."""
-        settings = self._settings
-        return (
-            self.f_loss(teacher, student, client, leaver)
-            + settings.beta * k_loss(target, student.logits(client), settings.temperature)
-            + settings.gamma * a_loss(teacher.maps, student.maps)
-        )
+    def leavers_classes(self, least: float) -> Tensor:
+        """Mark each leaver's commonest class, and those that have the share `least` of its data."""
+        held = shares(self.leaver_counts)
+        return (held >= held.amax(dim=1, keepdim=True).clamp(max=least)).any(dim=0)
 
 
 def shares(counts: Tensor) -> Tensor:

@@ -21,7 +21,10 @@ Loss = Callable[[Any, Batch], Tensor]
 
 @dataclass(frozen=True)
 class Schedule:
-    """How a client steps through its data, apart from the rate, which may change each round."""
+    """How a client steps through its data, apart from the rate, which may change each round.
+
+    `constraint` runs after each step, and may change the model and the task's constants in place.
+    """
 
     epochs: int
     batch_size: int
@@ -29,6 +32,7 @@ class Schedule:
     momentum: float = 0.0
     weight_decay: float = 0.0
     clip: float | None = None
+    constraint: Callable[[Any, Batch], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -121,5 +125,8 @@ class Lane:
         batch = {name: values.index_select(0, rows) for name, values in self._resident.items()}
         loss = self._loss(self.model, batch | self._constants)
         self._optimiser.descend(loss)
+        if self._schedule.constraint:
+            with torch.no_grad():
+                self._schedule.constraint(self.model, self._constants)
         self._loss_sum.add_(loss.detach(), alpha=size)
         self._cursor.add_(size)

@@ -3,11 +3,13 @@
 from fu_flower.models.build import build, initial_weights, restore
 from fu_flower.models.classifier import Classifier, cross_entropy
 from fu_flower.models.conditioned import Conditioned
+from fu_flower.models.vectors import Vectors
 from fu_flower.pixels import to_input
 
 __all__ = [
     "Classifier",
     "Conditioned",
+    "Vectors",
     "build",
     "cross_entropy",
     "initial_weights",

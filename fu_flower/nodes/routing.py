@@ -1,11 +1,13 @@
 """Putting one question to many clients, and accounting for each of them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic
 
 from flwr.app import Message
 from flwr.serverapp import Grid
+from torch import Tensor
 
 from fu_flower.errors import BadInput, RunFailed
 from fu_flower.names import sort_names
@@ -42,7 +44,10 @@ class Outcome(Generic[A]):
 
 
 class Nodes:
-    """Routes questions for clients to the nodes that host them. `record` is the run's, if any."""
+    """Routes questions for clients to the nodes that host them. `record` is the run's, if any.
+
+    `traffic` counts the bytes of tensors, both ways, as if each client were a site of its own.
+    """
 
     def __init__(self, settings: Settings, record: RunRecord | None = None) -> None:
         self.record = record
@@ -50,6 +55,17 @@ class Nodes:
         self._settings = settings
         self._sent: dict[int, list[str]] = {}
         self._asked: list[str] = []
+        self._allowed: Collection[str] | None = None
+        self.traffic = 0
+
+    @contextmanager
+    def only(self, clients: Collection[str]) -> Iterator[None]:
+        """Refuse questions to any other client while the block runs."""
+        self._allowed = clients
+        try:
+            yield
+        finally:
+            self._allowed = None
 
     def ask(
         self, grid: Grid, kind: Kind[Q, A], question: Q, work: Mapping[str, float]
@@ -66,6 +82,10 @@ class Nodes:
         work: Mapping[str, float],
     ) -> list[Message]:
         """Return one message a node. The most `work` goes first, each to its least busy host."""
+        if self._allowed is not None and (others := [c for c in work if c not in self._allowed]):
+            raise RunFailed(
+                f"The method asks client {', '.join(others)}, which its `needs` do not declare."
+            )
         hosts = self.directory.hosts(grid)
         self._asked, self._sent = list(work), {}
         load: dict[int, float] = {}
@@ -75,14 +95,12 @@ class Nodes:
                 load[node] = load.get(node, 0.0) + work[client]
                 self._sent.setdefault(node, []).append(client)
         frame = self.record.frame if self.record else None
-        return [
-            letter(
-                kind,
-                question_for(clients).model_copy(update={"clients": clients, "frame": frame}),
-                node,
-            )
-            for node, clients in self._sent.items()
-        ]
+        messages = []
+        for node, clients in self._sent.items():
+            question = question_for(clients).model_copy(update={"clients": clients, "frame": frame})
+            self.traffic += len(clients) * (_size(question.tensors) + _size(question.extras))
+            messages.append(letter(kind, question, node))
+        return messages
 
     def read(self, kind: Kind[Q, A], replies: Iterable[Message]) -> Outcome[A]:
         """Account for every client of the last `address`, with an answer or a failure."""
@@ -104,6 +122,8 @@ class Nodes:
             causes |= {
                 client: answer.failures[client] for client in clients if client in answer.failures
             }
+            copies = len(clients) if "sum" in answer.tensors else 1
+            self.traffic += copies * _size(answer.tensors) + _size(answer.extras)
             outcome.bad_input |= answer.bad_input
             if answered := [client for client in clients if client not in answer.failures]:
                 outcome.answers.append((answered, answer))
@@ -112,3 +132,7 @@ class Nodes:
             client: causes[client] for client in self._asked if client not in served
         }
         return outcome
+
+
+def _size(tensors: Mapping[str, Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors.values())

@@ -45,6 +45,7 @@ class Row(BaseModel):
     domain_changes: dict[str, float | None] = {}
     client_changes: dict[str, float | None] = {}
     tests: list[Comparison] = []
+    distance: float | None = None
 
 
 class Audit(BaseModel):
@@ -158,6 +159,12 @@ def read_evidence(run: Run) -> Evidence:
         run.status(),
         read_json(receipt) if receipt else None,
     )
+
+
+def read_comparison(run: Run) -> Audit | None:
+    """Read the latest comparison of `run`, if it has one."""
+    path = run.comparison()
+    return _read(path, Audit) if path else None
 
 
 def file_within(run: Run, name: str | None) -> Path | None:

@@ -9,16 +9,17 @@ from markupsafe import Markup, escape
 from fu_flower import __version__
 from fu_flower.reports.blocks import Section
 from fu_flower.reports.drawing import as_svg
-from fu_flower.reports.evidence import Evidence
+from fu_flower.reports.evidence import Audit
 from fu_flower.reports.marks import Mark
 from fu_flower.reports.stylesheet import STYLESHEET
 from fu_flower.reports.template import TEMPLATE
 from fu_flower.reports.text import counted, listing, printable
 from fu_flower.store.records import now
+from fu_flower.store.run import Run
 
 
-def render_page(evidence: Evidence, sections: list[Section]) -> str:
-    """Return the whole page."""
+def render_page(run: Run, audit: Audit, kicker: str, sections: list[Section]) -> str:
+    """Return the whole page. `kicker` is the line above its title."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -29,11 +30,11 @@ def render_page(evidence: Evidence, sections: list[Section]) -> str:
         "prose": _prose,
         "corners": _corners,
     }
-    leavers = evidence.audit.leavers
+    leavers = audit.leavers
     page = environment.from_string(TEMPLATE).render(
         title=f"Removal of client{'s' * (len(leavers) > 1)} {listing(leavers, 6)}",
-        request=evidence.request,
-        setting=_setting(evidence),
+        kicker=kicker,
+        setting=_setting(run, audit),
         sections=sections,
         stylesheet=Markup(STYLESHEET),
         written=f"Written by fu-flower {__version__} at {now()}.",
@@ -41,14 +42,14 @@ def render_page(evidence: Evidence, sections: list[Section]) -> str:
     return printable(page)
 
 
-def _setting(evidence: Evidence) -> list[str]:
+def _setting(run: Run, audit: Audit) -> list[str]:
     """Describe the federation in a few words."""
-    record, rows = evidence.run.record, evidence.audit.rows
+    record, rows = run.record, audit.rows
     return [
-        f"Run {evidence.run.path.name}",
+        f"Run {run.path.name}",
         counted(len(record.clients), "client"),
         f"{len(record.classes):,} classes",
-        evidence.run.architecture().title,
+        run.architecture().title,
         counted(sum(row.role == "reference" for row in rows), "retraining"),
     ]
 

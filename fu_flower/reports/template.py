@@ -179,8 +179,7 @@ nothing:</b> {{ block.void|join("; ") }}.</p>
 </head>
 <body>
 <header>
-<p class="kicker">Audit of request {{ request.id }}
-{%- if request.ticket %} · ticket {{ request.ticket }}{% endif %}</p>
+<p class="kicker">{{ kicker }}</p>
 <h1>{{ title }}</h1>
 <p class="setting">{{ setting|join(" · ") }}</p>
 </header>

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from rich.filesize import decimal
+
 MISSING = "–"
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -50,6 +52,8 @@ def amount(value: float | None, unit: str) -> str:
         text = f"{100 * value:z.1f}%"
     elif unit == "seconds":
         text = _duration(value)
+    elif unit == "bytes":
+        text = decimal(round(value))
     elif unit == "rounds":
         text = f"{value:z,.1f}".removesuffix(".0")
     elif abs(value) >= 999.5 or value == 0:

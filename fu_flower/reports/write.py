@@ -5,10 +5,11 @@ from pathlib import Path
 from fu_flower.files import write_bytes
 from fu_flower.reports.blocks import Section, Table, charts_in
 from fu_flower.reports.drawing import as_pdf
-from fu_flower.reports.evidence import Evidence, read_evidence
+from fu_flower.reports.evidence import Evidence, read_comparison, read_evidence
 from fu_flower.reports.exports import as_csv, as_latex
 from fu_flower.reports.page import render_page
 from fu_flower.reports.sections import clients, measures, models, record, verdict
+from fu_flower.reports.sections.comparison import comparison
 from fu_flower.store.run import Run
 
 _SECTIONS = (
@@ -29,10 +30,19 @@ _SECTIONS = (
 
 
 def write_report(run: Run) -> Path:
-    """Write the report of the run's latest audit, and return the path of its page."""
-    evidence = read_evidence(run)
-    sections = sections_of(evidence)
-    page, files = render_page(evidence, sections), _exports(sections)
+    """Write the report of the run's latest audit and comparison, and return its page's path."""
+    if (compared := read_comparison(run)) and not (run.path / "audit.json").exists():
+        sections = [comparison(compared)]
+        page = render_page(run, compared, "A comparison, which has not changed the model", sections)
+    else:
+        evidence = read_evidence(run)
+        sections, request = sections_of(evidence), evidence.request
+        sections[2:2] = [comparison(compared)] if compared else []
+        ticket = f" · ticket {request['ticket']}" if request["ticket"] else ""
+        page = render_page(
+            run, evidence.audit, f"Audit of request {request['id']}{ticket}", sections
+        )
+    files = _exports(sections)
     folder = run.path / "report"
     for name, content in files.items():
         write_bytes(folder / name, content)

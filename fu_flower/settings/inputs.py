@@ -19,6 +19,9 @@ SOURCE_NAMES = (
 )
 """These mean a data set even beside a folder of the same name, which is written `./mnist`."""
 
+_SWEEP = "sweep."
+_AXES = {"seeds": "seed", "leavers": "forget.client", "methods": "forget.method"}
+
 
 def split_arguments(arguments: Iterable[str]) -> tuple[Path | None, Flat]:
     """Tell the preset from the `KEY=VALUE` pairs on a command line."""
@@ -44,7 +47,30 @@ def gather(preset: str | Path | None, values: Mapping[str, Any] | None) -> Flat:
     if preset is None:
         return given
     path = Path(preset).expanduser().absolute()
-    return _anchor(_anchor(_read_preset(path), path.parent), Path.cwd()) | given
+    own = {key: value for key, value in _read_preset(path).items() if not key.startswith(_SWEEP)}
+    return _anchor(_anchor(own, path.parent), Path.cwd()) | given
+
+
+def gather_sweep(
+    preset: str | Path, values: Mapping[str, Any] | None
+) -> tuple[Flat, dict[str, list[Any]]]:
+    """Return the fixed keys, and the values of each key in `[sweep]`. `values` override both."""
+    path, given = Path(preset).expanduser().absolute(), gather(None, values)
+    axes: dict[str, list[Any]] = {}
+    for name, listed in (_read_preset(path) | given).items():
+        key = _AXES.get(name.removeprefix(_SWEEP), name.removeprefix(_SWEEP))
+        if name.startswith(_SWEEP) and key not in given:
+            if not isinstance(listed, list | tuple):
+                listed = [part.strip() for part in str(listed).split(",")]
+            anchored = (_anchor(_anchor({key: v}, path.parent), Path.cwd()) for v in listed)
+            axes[key] = [pair[key] for pair in anchored]
+    fixed = {k: v for k, v in gather(preset, values).items() if not k.startswith(_SWEEP)}
+    if not axes:
+        raise BadInput(
+            f"{path} has no grid. Add a table [sweep] with lists, such as seeds = [0, 1], "
+            'leavers = ["0", "1"] and methods = ["zerofu", "continue"].'
+        )
+    return fixed, axes
 
 
 def _read_preset(path: Path) -> Flat:

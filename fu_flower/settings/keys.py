@@ -1,8 +1,9 @@
 """The settings as flat `section.key` pairs: the form of arguments and of Flower's run config."""
 
+import json
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -12,6 +13,7 @@ from fu_flower.settings.schema import Settings
 from fu_flower.settings.section import Section
 
 Flat = dict[str, Any]
+S = TypeVar("S", bound=Section)
 
 _SHAPE_TRAINING = (
     "seed",
@@ -87,16 +89,39 @@ def validate(values: Mapping[str, Any], base: Settings | None = None) -> Setting
     return settings
 
 
+def extra_values(text: str | None) -> Flat:
+    """Return the keys that the setting `extra` holds."""
+    try:
+        return flatten(json.loads(text or "{}"))
+    except (ValueError, AttributeError):
+        raise BadInput(
+            f'extra={text!r} is not a JSON object. Write it as {{"method.key": value}}.'
+        ) from None
+
+
+def section_of(settings: Settings, name: str, kind: type[S]) -> S:
+    """Return the keys that begin with `name` as a `kind`, whether they are ours or in `extra`."""
+    flat, prefix = as_flat(settings) | extra_values(settings.extra), f"{name}."
+    own = {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
+    known = [key for key, _ in _walk(kind, prefix)]
+    if wrong := [prefix + key for key in own if prefix + key not in known]:
+        raise unknown("setting", wrong[0], known)
+    try:
+        return kind.model_validate(own)
+    except ValidationError as error:
+        raise BadInput(_explain(error, flat, name)) from None
+
+
 def _unknown_key(key: str) -> BadInput:
     name = key.rpartition(".")[2]
     namesakes = [known for known in fields() if name in known.split(".")]
     return unknown("setting", key, namesakes or fields())
 
 
-def _explain(error: ValidationError, flat: Flat) -> str:
+def _explain(error: ValidationError, flat: Flat, *section: str) -> str:
     problems: dict[str, list[str]] = {}
     for problem in error.errors():
-        path = [str(part) for part in problem["loc"]]
+        path = [str(part) for part in (*section, *problem["loc"])]
         key = path[0] if path[0] in flat else ".".join(path[:2])
         problems.setdefault(key, []).append(problem["msg"].replace("Input", "it", 1))
     return "\n".join(

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fu_flower.settings import baselines
 from fu_flower.settings.fedsycle import FedSycleSettings
 from fu_flower.settings.section import Names, Section
 from fu_flower.settings.zerofu import ZeroFUSettings
@@ -116,7 +117,9 @@ class ForgetSettings(Section):
     client: Names = Field(
         default=(), description="Who leaves. Default for `fu run`: the first client."
     )
-    method: str = Field(default="zerofu", description="How; `fu methods` lists the choices.")
+    method: str = Field(
+        default="zerofu", description="How: a name from `fu methods`, or `module:Class`."
+    )
     recovery_rounds: int = Field(
         default=0, ge=0, description="Rounds of training on the retained clients after the method."
     )
@@ -195,6 +198,9 @@ class Settings(Section):
         min_length=1,
         description="`simulation` (Flower on Ray), `inline` (one process), or a SuperLink's name.",
     )
+    extra: str | None = Field(
+        default=None, description="The settings of other packages' methods, as a JSON object."
+    )
     data: DataSettings = DataSettings()
     server: ServerSettings = ServerSettings()
     model: ModelSettings = ModelSettings()
@@ -205,6 +211,20 @@ class Settings(Section):
     engine: EngineSettings = EngineSettings()
     zerofu: ZeroFUSettings = ZeroFUSettings()
     fedsycle: FedSycleSettings = FedSycleSettings()
+    fedmm: baselines.FedMMSettings = baselines.FedMMSettings()
+    fedgkt: baselines.FedGKTSettings = baselines.FedGKTSettings()
+    fedbadt: baselines.FedBadTSettings = baselines.FedBadTSettings()
+    federaser: baselines.FedEraserSettings = baselines.FedEraserSettings()
+    fedrecovery: baselines.FedRecoverySettings = baselines.FedRecoverySettings()
+    knot: baselines.KnotSettings = baselines.KnotSettings()
+    fedkdu: baselines.FedKDUSettings = baselines.FedKDUSettings()
+    ewc_sga: baselines.EWCSGASettings = baselines.EWCSGASettings()
+    mode: baselines.MoDeSettings = baselines.MoDeSettings()
+    fedosd: baselines.FedOSDSettings = baselines.FedOSDSettings()
+    not_: baselines.NoTSettings = baselines.NoTSettings()
+    fedquit: baselines.FedQUITSettings = baselines.FedQUITSettings()
+    pga: baselines.PGASettings = baselines.PGASettings()
+    continue_: baselines.ContinueSettings = baselines.ContinueSettings()
 
     @property
     def data_seed(self) -> int:

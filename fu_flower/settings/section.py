@@ -9,7 +9,7 @@ class Section(BaseModel):
     """A frozen group of settings, whose keys are spelt with hyphens."""
 
     model_config = ConfigDict(
-        alias_generator=lambda name: name.replace("_", "-"),
+        alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
         validate_by_name=True,
         serialize_by_alias=True,
         extra="forbid",

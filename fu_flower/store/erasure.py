@@ -26,7 +26,7 @@ def traces_in(run: Run, clients: Collection[str]) -> list[Trace]:
     for path in sorted(run.path.rglob("audit.json")):
         if wanted & set(read_json(path)["derives_from"]):
             traces.append(Trace("figures in audits", path, partly=True))
-    if any(trace.path == run.path / "audit.json" for trace in traces):
+    if any(t.path == run.path / "audit.json" or t.kind == "comparisons" for t in traces):
         reports = (run.path / name for name in REPORT_FILES)
         traces += [Trace("reports", path) for path in reports if path.exists()]
     if any(client.digest for client in run.record.clients if client.id in wanted):

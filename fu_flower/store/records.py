@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,18 @@ CONTACT_SHEET = "contact-sheet.png"
 GENERATED_IMAGES = "generated/sample.safetensors"
 """Beside a request's result: some of the images that its method made and trained on."""
 REPORT_FILES = ("report.html", "report")
+COST_FILE = "cost.json"
+HISTORY = "history"
+COMPARISON_FILE = "comparison.json"
+
+
+class Kept(StrEnum):
+    """What training can store of single clients. Each round's shares and lengths go with any."""
+
+    UPDATES = "updates"
+    FIRST_ROUND = "first-round"
+    SUMS = "sums"
+    LAST_MODELS = "last-models"
 
 
 class ModelCard(BaseModel):
@@ -51,7 +64,7 @@ class Request(BaseModel):
     """An erasure request. `folder` holds the result of its latest method and `settings`.
 
     `away` lists the retained sites that were not connected for it. They are never sent a model that
-    it has replaced.
+    it has replaced. `source` is `module:Class@hash` for a method from another package.
     """
 
     id: str
@@ -66,6 +79,7 @@ class Request(BaseModel):
     hash_before: str | None = None
     hash_after: str | None = None
     away: list[str] = []
+    source: str | None = None
 
     @property
     def leavers(self) -> list[str]:

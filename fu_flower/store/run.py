@@ -14,6 +14,7 @@ from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.metrics import read_all
 from fu_flower.store.records import (
+    COMPARISON_FILE,
     FORMAT,
     ORIGIN_FILE,
     REPORT_FILES,
@@ -159,6 +160,11 @@ class Run:
         """Remove an audit that is out of date, and its report. Its request keeps a copy."""
         for name in (*REPORT_FILES, "audit.json"):
             remove(self.path / name)
+
+    def comparison(self) -> Path | None:
+        """Return the file of the latest `fu compare`."""
+        paths = self.path.glob(f"comparisons/*/{COMPARISON_FILE}")
+        return max(paths, key=lambda path: read_json(path)["written"], default=None)
 
     def status(self) -> dict[str, Any]:
         """Return what `fu status --json` prints."""

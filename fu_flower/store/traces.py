@@ -21,8 +21,11 @@ class Trace:
 
 def find_traces(root: Path, clients: Collection[str], keep_hash: str | None = None) -> list[Trace]:
     """Return the models and derived folders below `root`, but for the model with `keep_hash`."""
-    wanted, traces, derived = set(clients), [], []
-    for origin in sorted(root.rglob(ORIGIN_FILE)):
+    wanted, derived = set(clients), []
+    traces: list[Trace] = []
+    for origin in sorted(root.rglob(ORIGIN_FILE), key=lambda path: (len(path.parts), path)):
+        if any(origin.is_relative_to(trace.path) for trace in traces):
+            continue
         derived.append(origin.parent)
         content = read_json(origin)
         if wanted & set(content["derives_from"]):

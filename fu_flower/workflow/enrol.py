@@ -42,10 +42,12 @@ def enrol(job: Job, grid: Grid, nodes: Nodes) -> Run:
 
 
 def ask_profiles(
-    settings: Settings, grid: Grid, nodes: Nodes, clients: Iterable[str]
+    settings: Settings, grid: Grid, nodes: Nodes, clients: Iterable[str], with_labels: bool = False
 ) -> tuple[dict[str, Profile], Outcome[Profiles]]:
-    """Ask `clients` what they hold."""
-    question = Describe(settings=settings, with_labels=bool(settings.model.conditioned))
+    """Ask `clients` what they hold, and for a conditioned model their label counts."""
+    question = Describe(
+        settings=settings, with_labels=with_labels or bool(settings.model.conditioned)
+    )
     outcome = nodes.ask(grid, protocol.DESCRIBE, question, dict.fromkeys(clients, 1))
     answers = ((c, answer.profiles.get(c)) for asked, answer in outcome.answers for c in asked)
     return {client: profile for client, profile in answers if profile}, outcome

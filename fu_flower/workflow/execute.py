@@ -4,6 +4,7 @@ from flwr.serverapp import Grid
 
 from fu_flower.nodes import Nodes
 from fu_flower.workflow.audit import audit
+from fu_flower.workflow.compare import compare
 from fu_flower.workflow.enrol import enrol
 from fu_flower.workflow.forget import forget
 from fu_flower.workflow.job import Job
@@ -20,11 +21,15 @@ def execute(job: Job, grid: Grid) -> None:
         run = enrol(job, grid, nodes)
     elif settings.is_remote and {"train", "audit"} & set(job.steps):
         refresh(run, settings, grid, nodes)
+    elif settings.is_remote and "compare" in job.steps:
+        nodes.directory.wait_for(grid, run.members, 0)
     if "train" in job.steps:
         train(run, settings, grid, nodes)
     if "forget" in job.steps:
         forget(run, settings, grid, nodes, job.ticket)
     if "audit" in job.steps:
         audit(run, settings, grid, nodes, job.models)
+    if "compare" in job.steps:
+        compare(run, settings, grid, nodes, job.contenders)
     if "erase" in job.steps:
         erase_at_sites(run, settings, grid, nodes)

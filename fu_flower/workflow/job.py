@@ -7,8 +7,17 @@ from pydantic import BaseModel
 
 from fu_flower.settings import Settings
 
-Step = Literal["train", "forget", "audit", "erase"]
+Step = Literal["train", "forget", "audit", "compare", "erase"]
 MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
+
+
+class Contender(BaseModel):
+    """One row of a comparison: a method with its settings, and why it cannot run, if it cannot."""
+
+    id: str
+    method: str
+    settings: Settings
+    obstacle: str | None = None
 
 
 class Job(BaseModel):
@@ -22,3 +31,4 @@ class Job(BaseModel):
     settings: Settings
     ticket: str | None = None
     models: tuple[Path, ...] = ()
+    contenders: tuple[Contender, ...] = ()

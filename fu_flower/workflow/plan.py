@@ -1,6 +1,7 @@
 """Turning what a user gave into a job. Nothing is written here, so bad input changes nothing."""
 
 import os
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from fu_flower.errors import BadInput
 from fu_flower.settings import Flat, Settings, training_values, validate
 from fu_flower.store.lock import LOCK_FILE
 from fu_flower.store.run import Run
-from fu_flower.workflow import requests
+from fu_flower.workflow import contenders, needs, requests
 from fu_flower.workflow.job import Job, Step
 
 
@@ -19,27 +20,35 @@ def default_folder() -> Path:
 
 
 def plan(
-    steps: tuple[Step, ...], out: str | Path | Run, given: Flat, ticket: str | None = None
+    steps: tuple[Step, ...],
+    out: str | Path | Run,
+    given: Flat,
+    ticket: str | None = None,
+    methods: Sequence[str] = (),
 ) -> Job:
     """Lay `given` over the run's settings, and check all that can be checked without clients."""
     path = Path(out).expanduser().absolute()
     run = started(path) if "train" in steps else Run.open(path)
     if run is None:
         _check_new_folder(path)
-    settings = _prepared(validate(given, run.settings if run else None))
+    settings = catalog.settle(given, run.settings if run else None, methods)
+    if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:
+        settings = prepared(settings, is_new=run is None)
     if run:
         _check_unchanged(run, settings)
-    elif settings.audit.backdoor and not settings.audit.backdoor_clients:
-        settings = validate({"audit.backdoor-clients": settings.forget.client}, settings)
     if "train" in steps and run:
         requests.check_trainable(run, settings)
     if "forget" in steps:
-        requests.check_method(settings, run)
+        needs.check_method(settings, run, trains_first="train" in steps)
     if steps == ("audit",) and run:
         requests.audited(run)
     if run and run.model_path() is None:
         raise BadInput(f"{path} has no model yet. Train it with `fu train --out`.")
-    return Job(out=path, steps=steps, settings=settings, ticket=ticket)
+    job = Job(out=path, steps=steps, settings=settings, ticket=ticket)
+    if "compare" in steps and run:
+        contenders.supposed_request(run, settings)
+        job.contenders = contenders.choose(run, settings, methods)
+    return job
 
 
 def started(path: Path) -> Run | None:
@@ -48,10 +57,12 @@ def started(path: Path) -> Run | None:
     return run if run and (run.record.requests or run.model_path()) else None
 
 
-def _prepared(settings: Settings) -> Settings:
+def prepared(settings: Settings, is_new: bool) -> Settings:
     """Settle `train.prepare-for` and `model.conditioned`, which the run then records."""
+    if is_new and settings.audit.backdoor and not settings.audit.backdoor_clients:
+        settings = validate({"audit.backdoor-clients": settings.forget.client}, settings)
     names = settings.train.prepare_for or (settings.forget.method,)
-    names = tuple(sorted(catalog.METHODS if "all" in names else set(names)))
+    names = tuple(sorted(catalog.expand(names)))
     catalog.find(settings.forget.method)
     wanting = [name for name in names if "conditioned-model" in catalog.find(name).needs]
     conditioned = settings.model.conditioned
@@ -91,11 +102,16 @@ def _spelt(value: object) -> str:
     )
 
 
-def _check_new_folder(path: Path) -> None:
+def check_writable(path: Path) -> None:
+    """Refuse an `--out` that is no folder, or cannot be made."""
     nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise BadInput(f"{nearest} is not a folder that can be written to. Choose another --out.")
-    if nearest == path and not (path / "run.json").exists():
+
+
+def _check_new_folder(path: Path) -> None:
+    check_writable(path)
+    if path.exists() and not (path / "run.json").exists():
         ours = ("logs", "labels.json", LOCK_FILE)
         if any(e.name not in ours and not e.name.startswith(".") for e in path.iterdir()):
             raise BadInput(f"{path} holds other files and is not a run. Choose an empty --out.")

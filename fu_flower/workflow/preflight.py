@@ -23,7 +23,7 @@ def preflight(job: Job) -> int:
         with locked(job.out):
             for path in job.models:
                 read_external(run, path)
-    if "forget" in job.steps and job.settings.server.data:
+    if {"forget", "compare"} & set(job.steps) and job.settings.server.data:
         load_public(job.settings, run.record.frame if run else None)
     if job.settings.is_remote:
         check_connection(job.settings.runtime)
@@ -34,7 +34,7 @@ def preflight(job: Job) -> int:
         first_record(job, {client: profile(held, False) for client, held in holdings.items()})
         return len(holdings)
     leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
-    if {"train", "audit"} & set(job.steps) or (leavers and _method_reads_data(job)):
+    if {"train", "audit", "compare"} & set(job.steps) or (leavers and _method_reads_data(job)):
         _check_same_data(run, job, leavers)
     return len(run.record.clients)
 
@@ -43,9 +43,11 @@ def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:
     holdings = simulate(job.settings)
     for client in run.record.clients:
         digest = holdings[client.id].digest() if client.id in holdings else None
-        stays = client.state == "member" and client.id not in leavers
-        scored = "audit" in job.steps and digest and client.digest
-        if (stays or scored) and digest != client.digest:
+        is_read = client.state == "member" and client.id not in leavers
+        if client.id in leavers:
+            is_read = "leaver-online" in catalog.find(job.settings.forget.method).needs
+        scored = {"audit", "compare"} & set(job.steps) and digest and client.digest
+        if (is_read or scored) and digest != client.digest:
             raise BadInput(
                 f"Client {client.id}'s data in {job.settings.data.source} is not what this run was "
                 "trained on. Point data.source at that data, or start a new run with --out."

@@ -47,6 +47,8 @@ def plan_purge(run: Run, request_id: str | None) -> Purge:
                 f"Request {request.id} can no longer be audited, or redone by another method."
             )
             unaudited += [] if verdict(run, request) else [request.id]
+    if {"stored updates", "methods' own originals"} & {trace.kind for trace in traces}:
+        consequences.append("Methods that need stored updates or their own training cannot run.")
     return Purge(run, chosen, traces, consequences, unaudited)
 
 
@@ -102,8 +104,9 @@ def write_receipt(run: Run, request: Request, receipt: Receipt) -> None:
         remains.append(
             "The current model, and models trained on from it, descend from one that the leaver "
             "trained. ZeroFU keeps that model's class embeddings and condition module as they were."
-            if card.architecture.conditioned
-            else "The current model inherited tensors from one that the leaver trained."
+            if request.method == "zerofu"
+            else "The current model, and models trained on from it, descend from one that the "
+            "leaver trained."
         )
     if silent := [
         c for c, confirmed in receipt["sites"].items() if not confirmed and c in run.members

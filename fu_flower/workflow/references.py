@@ -1,5 +1,6 @@
 """Which retrainings an audit needs, where they are cached, and what the audit would cost."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from fu_flower.architecture import Architecture
 from fu_flower.hashing import fingerprint
 from fu_flower.settings import Settings, training_values
 from fu_flower.store.checkpoints import Checkpoints, read_card
-from fu_flower.store.records import FORMAT, Client, Request
+from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
 from fu_flower.store.run import Run
 from fu_flower.workflow.requests import audited
 
@@ -36,25 +37,38 @@ class Reference:
 
 
 def retained_by(run: Run, request: Request) -> dict[str, Client]:
-    """Return the members, less real sites that joined afterwards and so never saw the original."""
+    """Return who stays, less real sites that joined afterwards and so never saw the original."""
     ancestry = read_card(Path(str(run.model_path(before=request)))).ancestry
-    earlier = {name: client for name, client in run.members.items() if name in ancestry}
-    return earlier if run.settings.is_remote and earlier else run.members
+    staying = {name: c for name, c in run.members.items() if name not in request.leavers}
+    earlier = {name: client for name, client in staying.items() if name in ancestry}
+    is_own_original = (run.path / ORIGIN_FILE).exists()
+    return earlier if run.settings.is_remote and earlier and not is_own_original else staying
 
 
-def needed(run: Run, settings: Settings, request: Request) -> list[Reference]:
+def for_audit(run: Run, settings: Settings, request: Request) -> list[Reference]:
     """Return the references of the unlearned model, after the original's if that needs its own."""
+    families = {"reference": read_card(run.result_path(request)).architecture}
+    if (original := run.architecture(before=request)) != families["reference"]:
+        families = {"plain-reference": original} | families
+    return needed(run, settings, request, families)
+
+
+def needed(
+    run: Run,
+    settings: Settings,
+    request: Request,
+    families: Mapping[str, Architecture],
+    training: Sequence[object] = (),
+) -> list[Reference]:
+    """Return the references of each family. `training` is the key of a method's own training."""
     original = read_card(Path(str(run.model_path(before=request))))
-    unlearned = read_card(run.result_path(request))
-    families = {"reference": unlearned.architecture}
-    if original.architecture != unlearned.architecture:
-        families = {"plain-reference": original.architecture} | families
     digests = {client.id: client.digest for client in retained_by(run, request).values()}
 
     def folder(architecture: Architecture, replicate: int) -> Path:
         shape = architecture.model_dump(mode="json")
         key = __version__, training_values(settings), shape, original.rounds, digests, replicate
-        return run.path / "references" / fingerprint(*key)
+        folder = run.path / "references" / fingerprint(*key, *training)
+        return folder / "checkpoints" if training else folder
 
     return [
         Reference(family, n, architecture, original.rounds, folder(architecture, n))
@@ -67,7 +81,7 @@ def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
     """Say what an audit would train, and guess its time from that of the run's own rounds."""
     request = audited(run)
     path = Path(str(run.model_path(before=request)))
-    original, references = read_card(path), needed(run, settings, request)
+    original, references = read_card(path), for_audit(run, settings, request)
     left = [rounds for reference in references if (rounds := reference.rounds_left())]
     models = 2 + len(references) + external
     relearning = models * settings.audit.relearning_rounds

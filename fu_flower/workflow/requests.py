@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from fu_flower import catalog
 from fu_flower.errors import BadInput, unknown
+from fu_flower.importing import is_ours, reference_to
 from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import Request, Target, now
@@ -38,12 +39,12 @@ def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]
                 f"Request {pending.id} is not applied yet. First repeat it, by any method: "
                 f"fu forget RUN --client {' --client '.join(pending.leavers)}"
             )
-        _check_one_model(run)
+        check_one_model(run)
         return new, None
     request = next(r for r in reversed(run.record.requests) if set(r.leavers) & set(named))
     method = catalog.find(settings.forget.method)
-    same = (request.method, request.settings) == (method.name, method.own_settings(settings))
-    if same and request.state != "received":
+    asked = method.name, method.own_settings(settings), source_of(method)
+    if (request.method, request.settings, request.source) == asked and request.state != "received":
         return [], request
     if request is not run.record.requests[-1]:
         raise BadInput(
@@ -51,7 +52,7 @@ def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]
             f"{request.method}, and a later request builds on it. Only the latest can be redone."
         )
     if request.state != "received":
-        _check_not_purged(run, request, "redone")
+        check_not_purged(run, request, "redone")
     return request.leavers, request
 
 
@@ -72,31 +73,15 @@ def receive(run: Run, leavers: list[str], method: str, ticket: str | None) -> Re
     return request
 
 
-def obstacle(name: str, conditioned: bool) -> str | None:
-    """Say why a method cannot run on a model, if it cannot."""
-    if "conditioned-model" in catalog.find(name).needs and not conditioned:
-        return f"it needs a conditioned model, which train.prepare-for={name} would have trained"
-    return None
-
-
-def check_method(settings: Settings, run: Run | None) -> None:
-    """Refuse a request that is not allowed, or a method whose needs the model does not meet."""
-    name, conditioned = settings.forget.method, bool(settings.model.conditioned)
-    if run:
-        leavers, request = leavers_of(run, settings)
-        if not leavers:
-            return
-        conditioned = run.architecture(before=request).conditioned
-    if reason := obstacle(name, conditioned):
-        listing = f"; `fu methods {run.path}` lists them" if run else ""
-        raise BadInput(f"{name} cannot run here: {reason}. Choose another method{listing}.")
-    catalog.find(name).check(settings)
+def source_of(method: type) -> str | None:
+    """Return `module:Class@hash` for another package's method, so that an edit makes it new."""
+    return None if is_ours(method) else f"{reference_to(method)}@{vars(method)['source']}"
 
 
 def check_trainable(run: Run, settings: Settings) -> None:
     """Refuse more rounds for a model that is not one network."""
     if settings.train.rounds > run.rounds:
-        _check_one_model(run)
+        check_one_model(run)
 
 
 def audited(run: Run) -> Request:
@@ -105,11 +90,12 @@ def audited(run: Run) -> Request:
         raise BadInput("There is no request to audit. Make one with `fu forget RUN --client ID`.")
     if pending := run.pending:
         raise BadInput(f"Request {pending.id} is not applied yet. Repeat its `fu forget` first.")
-    _check_not_purged(run, run.record.requests[-1], "audited")
+    check_not_purged(run, run.record.requests[-1], "audited")
     return run.record.requests[-1]
 
 
-def _check_not_purged(run: Run, request: Request, done: str) -> None:
+def check_not_purged(run: Run, request: Request, done: str) -> None:
+    """Refuse what needs the model before `request`, once that is gone."""
     if request.state == "purged" or not run.keeps_model_before(request):
         raise BadInput(
             f"The model before request {request.id} was purged, so the request cannot be {done}. "
@@ -117,7 +103,8 @@ def _check_not_purged(run: Run, request: Request, done: str) -> None:
         )
 
 
-def _check_one_model(run: Run) -> None:
+def check_one_model(run: Run) -> None:
+    """Refuse to go on from a model that is not one network."""
     path = run.model_path()
     if path and read_card(path).students:
         raise BadInput(

@@ -3,12 +3,14 @@
 from flwr.serverapp import Grid
 
 from fu_flower import protocol
+from fu_flower.errors import BadInput
 from fu_flower.nodes import Nodes
 from fu_flower.progress import log
 from fu_flower.protocol import Erase, Question
 from fu_flower.settings import Settings
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
+from fu_flower.strategies import Method, Need
 from fu_flower.workflow.enrol import admit, ask_profiles
 from fu_flower.workflow.purge import read_receipt, write_receipt
 
@@ -34,6 +36,23 @@ def absent(run: Run, settings: Settings, grid: Grid, nodes: Nodes, wait: bool) -
     nodes.directory.wait_for(grid, run.members if wait else (), 0)
     question, work = Question(settings=settings), dict.fromkeys(run.members, 1)
     return list(nodes.ask(grid, protocol.ROSTER, question, work).failures)
+
+
+def check_leavers_online(
+    method: type[Method], settings: Settings, grid: Grid, nodes: Nodes, leavers: list[str]
+) -> None:
+    """Refuse a method that needs a leaver who does not answer."""
+    if Need.LEAVER_ONLINE not in method.uses(settings):
+        return
+    nodes.directory.wait_for(grid, leavers, 0)
+    outcome = nodes.ask(
+        grid, protocol.ROSTER, Question(settings=settings), dict.fromkeys(leavers, 1)
+    )
+    if outcome.failures:
+        raise BadInput(
+            f"{method.name} needs the leaver online ({outcome.explain()}). Start its site, or "
+            "choose a method without that need; `fu methods` lists them."
+        )
 
 
 def erase_at_sites(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:

@@ -46,7 +46,7 @@ def repeat(evidence: Evidence) -> Section:
     """Give the commands, settings and versions that repeat the run."""
     request = evidence.request
     settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | request["settings"]
-    settings |= {"forget.client": evidence.audit.leavers, "forget.method": request["method"]}
+    settings |= {"forget.client": evidence.audit.leavers, "forget.method": _method(request)}
     lead = (
         "On the same kind of processor and with these versions, this should give the same weights."
     )
@@ -87,7 +87,7 @@ def _commands(evidence: Evidence, settings: Flat) -> str:
     """Return one `fu run` for a first request, and each step for a later one."""
     requests = [r for r in evidence.run.record.requests if int(r.id) <= int(evidence.audit.request)]
     first, *later = requests
-    asked: Flat = {"forget.client": first.leavers, "forget.method": first.method}
+    asked: Flat = {"forget.client": first.leavers, "forget.method": _method(vars(first))}
     if evidence.run.keeps_model_before(first) and (trained := evidence.run.model_path(first)):
         asked["train.rounds"] = read_card(trained).rounds
     if not later:
@@ -96,8 +96,14 @@ def _commands(evidence: Evidence, settings: Flat) -> str:
     for request in requests:
         clients = [f"--client={client}" for client in request.leavers]
         own = [f"{key}={_spelt(value)}" for key, value in request.settings.items()]
-        lines.append(_command("fu forget again", [*clients, f"--method={request.method}", *own]))
+        method = f"--method={_method(vars(request))}"
+        lines.append(_command("fu forget again", [*clients, method, *own]))
     return "\n".join([*lines, "fu audit again"])
+
+
+def _method(request: Json) -> str:
+    """Return what finds a request's method again."""
+    return str(request["source"] or request["method"]).partition("@")[0]
 
 
 def _pairs(settings: Flat) -> list[str]:

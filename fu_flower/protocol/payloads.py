@@ -1,10 +1,10 @@
-"""The messages between the server and the nodes: their names, payloads and what they disclose.
+"""What the messages hold.
 
 A payload travels as one JSON text and one array, which holds all its tensors as safetensors.
+What goes beside a model, such as single clients' updates, is in a second array.
 """
 
-from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import safetensors.torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -26,18 +26,18 @@ class Payload(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     tensors: dict[str, Tensor] = Field(default={}, exclude=True)
+    extras: dict[str, Tensor] = Field(default={}, exclude=True)
 
     def pack(self) -> RecordDict:
         """Return the form that Flower sends."""
         content = RecordDict(
             {"fu": ConfigRecord({"version": VERSION, "json": self.model_dump_json()})}
         )
-        if self.tensors:
-            data = safetensors.torch.save(
-                {k: v.contiguous().cpu() for k, v in self.tensors.items()}
-            )
-            flat = Array(dtype="uint8", shape=(len(data),), stype="safetensors", data=data)
-            content["tensors"] = ArrayRecord({"flat": flat})
+        for name, tensors in (("tensors", self.tensors), ("extras", self.extras)):
+            if tensors:
+                data = safetensors.torch.save({k: v.contiguous().cpu() for k, v in tensors.items()})
+                flat = Array(dtype="uint8", shape=(len(data),), stype="safetensors", data=data)
+                content[name] = ArrayRecord({"flat": flat})
         return content
 
     @classmethod
@@ -50,8 +50,8 @@ class Payload(BaseModel):
                 f"{VERSION}. Install the same release of fu-flower on both sides."
             )
         payload = cls.model_validate_json(str(header["json"]))
-        if "tensors" in content:
-            payload.tensors = safetensors.torch.load(content.array_records["tensors"]["flat"].data)
+        for name in {"tensors", "extras"} & content.array_records.keys():
+            setattr(payload, name, safetensors.torch.load(content.array_records[name]["flat"].data))
         return payload
 
 
@@ -110,12 +110,24 @@ class ModelQuestion(Question):
 
 
 class Train(ModelQuestion):
-    """One round of local training. A client's seed is derived from `seed` and its id."""
+    """One round of local training. A client's seed is derived from `seed` and its id.
+
+    `each` asks for every client's own weights too. `handler` names another package's function.
+    """
 
     seed: int
     lr: float
     epochs: int
     shares: dict[str, float]
+    each: bool = False
+    handler: str | None = None
+
+
+class Fisher(ModelQuestion):
+    """Asks for the Fisher diagonal, as a share of the mean over all the clients' `examples`."""
+
+    seed: int
+    examples: int
 
 
 class Tally(BaseModel):
@@ -225,70 +237,3 @@ class Erased(Answer):
     """How many files and folders each client erased."""
 
     erased: dict[str, int] = {}
-
-
-Q = TypeVar("Q", bound=Question)
-A = TypeVar("A", bound=Answer)
-
-
-@dataclass(frozen=True)
-class Kind(Generic[Q, A]):
-    """A type of message: Flower's name for it, its two payloads, and what it gives away."""
-
-    name: str
-    question: type[Q]
-    answer: type[A]
-    discloses: str
-
-
-_UPDATE = (
-    "To the server: the sum of the node's updates, and each client's loss and validation accuracy."
-)
-
-ROSTER = Kind(
-    "query.roster",
-    Question,
-    Roster,
-    "To the server: the node's client ids, and whether it has a GPU.",
-)
-DESCRIBE = Kind(
-    "query.describe",
-    Describe,
-    Profiles,
-    "To the server: class and domain names, image shape, and the size and a hash of the training "
-    "split; for a conditioned model also the label counts.",
-)
-TRAIN_FEDAVG = Kind("train.fedavg", Train, Update, _UPDATE)
-TRAIN_ZEROFU = Kind("train.zerofu", Train, Update, _UPDATE)
-SCORE = Kind("evaluate.score", ModelQuestion, Scores, "To the server: validation accuracy.")
-_SHARED = "With `share-scores`, also its label counts, and the features and labels of some samples."
-EXAMINE_MEMBER = Kind(
-    "evaluate.member",
-    Examine,
-    Sheets,
-    "To a retained client: the audited models, and some generated images. To the server: means and "
-    f"covariances of its scores, by domain. {_SHARED}",
-)
-EXAMINE_LEAVER = Kind(
-    "evaluate.leaver",
-    Examine,
-    Sheets,
-    "To the leaver: the audited models and, if they are conditioned, the retained clients' label "
-    "distributions without ids. To the server: means and covariances of its scores, and ROC "
-    f"curves. {_SHARED}",
-)
-DISTIL = Kind(
-    "train.zerofu_student",
-    Distil,
-    Answer,
-    "To a retained client: the leaver's label counts. To the server: a student made without data.",
-)
-STYLES = Kind(
-    "query.styles",
-    Cluster,
-    Centroids,
-    "To the server: a few mean styles, each of `fedsycle.min-cluster` images or more.",
-)
-ERASE = Kind(
-    "query.erase", Erase, Erased, "To every site: who has left. To the server: a count of files."
-)

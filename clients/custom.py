@@ -1,0 +1,11 @@
+"""The client's side of a method from another package."""
+
+from fu_flower import importing
+from fu_flower.clients.node import Node
+from fu_flower.protocol import Train, Update
+
+
+def train(node: Node, question: Train) -> Update:
+    """Hand the question to the function that it names, which this site must have installed."""
+    update: Update = importing.load(str(question.handler))(node, question)
+    return update

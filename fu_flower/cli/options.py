@@ -1,0 +1,47 @@
+"""Arguments that several commands take, and how results are shown."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+
+from fu_flower import tables
+from fu_flower.errors import BadInput
+from fu_flower.settings import Flat, split_arguments
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
+PresetAndPairs = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PRESET.toml] [KEY=VALUE]...", help="Settings, such as train.rounds=5."
+    ),
+]
+Pairs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings for this command only."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+AsClient = Annotated[
+    str | None, typer.Option("--client", metavar="ID", help="Use the model as this client would.")
+]
+
+
+def pairs(arguments: list[str] | None) -> Flat:
+    """Read the settings of a command that takes no preset."""
+    preset, values = split_arguments(arguments or [])
+    if preset:
+        raise BadInput(
+            f"This command takes no preset ({preset}): the run has its settings. Use KEY=VALUE."
+        )
+    return values
+
+
+def show(result: Any, draw: Callable[[Any], RenderableType], as_json: bool = False) -> None:
+    """Print a result as a table, or as JSON."""
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    else:
+        tables.console().print(draw(result))

@@ -1,0 +1,133 @@
+"""What training stores of single clients' updates, for the methods that read them afterwards.
+
+Each update is one vector in a file of its own, so nothing holds more than a round in memory.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from fu_flower.errors import BadInput
+from fu_flower.files import size_of, write_bytes, write_json
+from fu_flower.hashing import fingerprint
+from fu_flower.store.records import FORMAT, HISTORY, Kept, read_json
+from fu_flower.store.run import Run
+
+_LATEST = 2
+"""As with checkpoints, the round before stands in if the last is damaged."""
+
+
+class Round(BaseModel):
+    """Who took part in a round, with their weights in the average and their updates' lengths."""
+
+    format: int = FORMAT
+    number: int
+    shares: dict[str, float]
+    norms: dict[str, float]
+
+
+def vectors_kept(kinds: Collection[Kept], clients: int, a_round: int, rounds: int) -> int:
+    """Return how many vectors a training leaves on disk, at most."""
+    latest = min(_LATEST * clients, rounds * a_round)
+    counts = {
+        Kept.UPDATES: rounds * a_round,
+        Kept.FIRST_ROUND: a_round + 1,
+        Kept.SUMS: latest,
+        Kept.LAST_MODELS: latest,
+    }
+    return sum(counts[kind] for kind in kinds)
+
+
+class History:
+    """The `kinds` of record that a run's training keeps, up to its round `rounds`."""
+
+    def __init__(self, run: Run, kinds: Collection[Kept], rounds: int) -> None:
+        self._run, self._kinds, self._rounds = run, kinds, rounds
+        self._folder = run.path / HISTORY
+
+    def record(
+        self, number: int, start: Tensor, trained: Mapping[str, Tensor], shares: dict[str, float]
+    ) -> None:
+        """Add the round that led from `start` to each client's `trained`, before its checkpoint."""
+        self._run.mark_derived(self._folder, "stored updates", list(self._run.members))
+        for kind in self._kinds:
+            for stale in (self._folder / kind).glob(f"*/{_name(number)}"):
+                stale.unlink()
+        if number == 1 and Kept.FIRST_ROUND in self._kinds:
+            _write(self._folder / Kept.FIRST_ROUND / "start.safetensors", start)
+        norms, self._rounds = {}, number
+        for client, local in trained.items():
+            update = local - start
+            norms[client] = float(update.norm())
+            kept = {Kept.UPDATES: update, Kept.LAST_MODELS: local}
+            if number == 1:
+                kept[Kept.FIRST_ROUND] = update
+            if Kept.SUMS in self._kinds:
+                before = self.latest(Kept.SUMS, client)
+                kept[Kept.SUMS] = shares[client] * update + (0 if before is None else before)
+            for kind in kept.keys() & self._kinds:
+                _write(self._of(kind, client) / _name(number), kept[kind])
+        content = Round(number=number, shares=shares, norms=norms)
+        write_json(self._round_file(number), content.model_dump())
+
+    def prune(self) -> None:
+        """Remove the sums and last models that no checkpoint needs any more."""
+        for kind in (Kept.SUMS, Kept.LAST_MODELS):
+            for client in (self._folder / kind).glob("*"):
+                for path in sorted(client.glob("round-*"))[:-_LATEST]:
+                    path.unlink()
+
+    def rounds(self) -> Iterator[Round]:
+        """Yield the rounds in order."""
+        for number in range(1, self._rounds + 1):
+            yield Round.model_validate(read_json(self._round_file(number)))
+
+    def start(self) -> Tensor:
+        """Return the weights before the first round."""
+        return _read(self._kind(Kept.FIRST_ROUND) / "start.safetensors")
+
+    def update(self, number: int, client: str, kind: Kept = Kept.UPDATES) -> Tensor:
+        """Return a client's weights after a round, less those that it was sent."""
+        return _read(self._of(kind, client) / _name(number))
+
+    def latest(self, kind: Kept, client: str) -> Tensor | None:
+        """Return a client's running sum or last model, unless it never took part."""
+        paths = (p for p in self._of(kind, client).glob("round-*") if p.name <= _name(self._rounds))
+        path = max(paths, default=None)
+        return _read(path) if path else None
+
+    def size(self) -> int:
+        """Return the bytes on disk."""
+        return sum(size_of(self._folder / kind) for kind in self._kinds)
+
+    def _kind(self, kind: Kept) -> Path:
+        if kind not in self._kinds:
+            raise BadInput(f"The method reads {kind}, which its `keeps` does not declare.")
+        return self._folder / kind
+
+    def _of(self, kind: Kept, client: str) -> Path:
+        return self._kind(kind) / fingerprint(client)
+
+    def _round_file(self, number: int) -> Path:
+        return self._folder / "rounds" / f"{number:06d}.json"
+
+
+def _name(number: int) -> str:
+    return f"round-{number:06d}.safetensors"
+
+
+def _write(path: Path, vector: Tensor) -> None:
+    write_bytes(path, save({"vector": vector}))
+
+
+def _read(path: Path) -> Tensor:
+    try:
+        return load_file(path)["vector"]
+    except (OSError, SafetensorError) as error:
+        raise BadInput(
+            f"{path} is missing or cut short. Restore it from a backup, or choose another method."
+        ) from error

@@ -1,0 +1,159 @@
+"""Running several methods from one original and judging them alike. The run's model stays."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from fu_flower import __version__, catalog
+from fu_flower.audits.lineup import Entry, Findings, Lineup
+from fu_flower.audits.table import failed_row, with_distances
+from fu_flower.errors import FuError, describe, is_disk_full
+from fu_flower.files import write_json
+from fu_flower.hashing import fingerprint
+from fu_flower.nodes import Nodes
+from fu_flower.progress import log
+from fu_flower.settings import Settings, as_flat
+from fu_flower.store.checkpoints import read_card
+from fu_flower.store.records import COMPARISON_FILE, FORMAT
+from fu_flower.store.run import Run
+from fu_flower.strategies import Retrain
+from fu_flower.workflow import originals, references
+from fu_flower.workflow.assess import Assessor, unlearned
+from fu_flower.workflow.audit import versions
+from fu_flower.workflow.contenders import folder_for, supposed_request
+from fu_flower.workflow.job import Contender
+from fu_flower.workflow.own_training import provide
+from fu_flower.workflow.sites import check_leavers_online
+from fu_flower.workflow.unlearn import unlearn
+
+Row = dict[str, Any]
+Results = list[tuple[Contender, Path]]
+
+_BYTES_AT_ONCE = 200e6
+"""Results are scored in groups of this size, which bounds the size of a message."""
+
+
+def compare(
+    run: Run, settings: Settings, grid: Grid, nodes: Nodes, contenders: Sequence[Contender]
+) -> None:
+    """Write `comparison.json`: the audit's format, with a row for each contender."""
+    comparison = Comparison(run, settings, grid, nodes)
+    by_original: dict[Path, Results] = {}
+    failures = []
+    for contender in contenders:
+        try:
+            own, result = comparison.attempt(contender)
+            by_original.setdefault(own.path, []).append((contender, result))
+        except Exception as error:
+            failures.append(failed_row(contender.id, contender.method, _reason(contender, error)))
+    rows = []
+    for path, results in sorted(by_original.items(), key=lambda group: group[0] != run.path):
+        try:
+            rows += comparison.judge(run if path == run.path else Run.open(path), results)
+        except FuError as error:
+            reason = f"Its result could not be judged. {error}"
+            failures += [failed_row(c.id, c.method, reason) for c, _ in results]
+    comparison.save(with_distances(rows + failures))
+
+
+class Comparison:
+    """The steps of one comparison. Each result is cached, so an interrupted one resumes."""
+
+    def __init__(self, run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+        self._run, self._settings, self._grid, self._nodes = run, settings, grid, nodes
+        self._request = supposed_request(run, settings)
+        self._limits: list[str] = []
+        self._prefixes: list[str] = []
+        self._sources = sorted({*run.members, *self._request.leavers, *self._ancestry()})
+        self._folder = run.mark_derived(
+            folder_for(run, self._request), "comparisons", self._sources
+        )
+
+    def attempt(self, contender: Contender) -> tuple[Run, Path]:
+        """Run one method. Return the run that holds its original, and the file of its result."""
+        if contender.obstacle:
+            raise FuError(f"It cannot run here: {contender.obstacle}.")
+        method, settings = catalog.find(contender.method), contender.settings
+        grid, nodes, request = self._grid, self._nodes, self._request
+        own = provide(self._run, settings, grid, nodes, method, request)
+        key = fingerprint(method.own_settings(settings), __version__, method.source)
+        folder = folder_for(own, request) / f"{method.name}-{key}"
+        if settings.is_remote and not (folder / "model.safetensors").exists():
+            check_leavers_online(method, settings, grid, nodes, request.leavers)
+        return own, unlearn(method, own, request, settings, grid, nodes, folder, own)
+
+    def judge(self, own: Run, results: Results) -> list[Row]:
+        """Return the rows of one original: itself, and each family of references with its users."""
+        assessor = Assessor(own, self._request, self._settings, self._grid, self._nodes)
+        controls = self._controls(own, assessor, results)
+        at_once = max(1, int(_BYTES_AT_ONCE // max(path.stat().st_size for _, path in results)))
+        rows: dict[str, Row] = {}
+        for first in range(0, len(results), at_once):
+            entries = [replace(entry, findings=Findings()) for entry in controls]
+            entries += [unlearned(c.id, c.method, path) for c, path in results[first:][:at_once]]
+            found = assessor.assess(Lineup(entries))
+            controls = entries[: len(controls)]
+            rows |= {row["id"]: row for row in found.rows}
+            self._limits += found.limits
+        networks = [entry.model.architecture for entry in controls]
+        networks += [read_card(path).architecture for _, path in results]
+        ranked = sorted(
+            zip(networks, rows.values(), strict=True), key=lambda n: networks.index(n[0])
+        )
+        return [row for _, row in ranked]
+
+    def save(self, rows: list[Row]) -> None:
+        """Write the comparison."""
+        content = {
+            "format": FORMAT,
+            "request": self._request.id,
+            "leavers": self._request.leavers,
+            "margin": self._settings.audit.margin,
+            "rows": rows,
+            "limits": list(dict.fromkeys(self._limits)),
+            "versions": versions(),
+            "settings": as_flat(self._settings),
+            "derives_from": self._sources,
+            "written": time.time(),
+        }
+        write_json(self._folder / COMPARISON_FILE, content)
+
+    def _controls(self, own: Run, assessor: Assessor, results: Results) -> list[Entry]:
+        """Return the original, and references for its network and for each other one."""
+        contender = results[0][0]
+        method = catalog.find(contender.method)
+        key = originals.training_key(method, contender.settings)
+        prefix = (
+            "" if own is self._run else self._prefix(originals.label(method, contender.settings))
+        )
+        original = assessor.original(f"{prefix}original")
+        families = {f"{prefix}reference": original.model.architecture}
+        for contender, path in results:
+            if (network := read_card(path).architecture) not in families.values():
+                families[f"{self._prefix(contender.id)}reference"] = network
+        trainer = Assessor(own, self._request, contender.settings, self._grid, self._nodes)
+        needed = references.needed(own, self._settings, self._request, families, key)
+        return [original, *(trainer.reference(n, method if key else Retrain) for n in needed)]
+
+    def _prefix(self, word: str) -> str:
+        self._prefixes.append(word)
+        return f"{word}-" if (count := self._prefixes.count(word)) == 1 else f"{word}{count}-"
+
+    def _ancestry(self) -> list[str]:
+        return read_card(Path(str(self._run.model_path(before=self._request)))).ancestry
+
+
+def _reason(contender: Contender, error: Exception) -> str:
+    """Return why a method failed. A full disk is no method's fault, and ends the comparison."""
+    if is_disk_full(error):
+        raise error
+    if not isinstance(error, FuError):
+        logging.getLogger("flwr").error("%s failed", contender.id, exc_info=error)
+    if not contender.obstacle:
+        log.warning("%s failed, and the others go on. %s", contender.id, describe(error))
+    return describe(error)

@@ -1,0 +1,84 @@
+import csv
+import json
+from statistics import fmean, stdev
+
+import pytest
+import tomli_w
+from scipy.stats import ttest_1samp
+from support.methods import SMALL
+from support.runs import contents, rounds_of
+
+import fu_flower
+
+GRID = {"seeds": [0, 1], "leavers": [0, "2"], "methods": ["continue", "not"]}
+
+
+def preset(folder, grid):
+    path = folder / "sweep.toml"
+    path.write_text(tomli_w.dumps(SMALL | {"audit.retrainings": 1, "sweep": grid}))
+    return path
+
+
+def lines_in(out):
+    with (out / "results.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_sweep_shares_its_trainings_and_sums_up_its_lines(tmp_path, fu):
+    path, out = preset(tmp_path, GRID | {"continue": {"rounds": [1, 2]}}), tmp_path / "out"
+    status, text, _ = fu("sweep", path, "--out", out)
+    assert (status, "Paired differences" in text) == (0, True)
+    lines = lines_in(out)
+    models = ["original", "reference-1", "continue (rounds=1)", "continue (rounds=2)", "not"]
+    assert [(line["seed"], line["leaver"], line["model"]) for line in lines] == [
+        (seed, leaver, model) for seed in "01" for leaver in "02" for model in models
+    ]
+    runs = list(out.glob("runs/*"))
+    assert [(len(rounds_of(r, "train")), len(rounds_of(r, "reference"))) for r in runs] == [
+        (3, 6)
+    ] * 2
+
+    before = contents(out)
+    summary = json.loads(fu("sweep", path, "--out", out, "--json")[1])
+    assert contents(out) == before
+    (means,) = (row["means"] for row in summary if row["model"] == "not")
+    own, retrained = (
+        [float(line["retained_acc"]) for line in lines if line["model"] == model]
+        for model in ("not", "reference-1")
+    )
+    assert (means["retained_acc"]["value"], means["retained_acc"]["deviation"]) == pytest.approx(
+        (fmean(own), stdev(own))
+    )
+    gaps = [a - b for a, b in zip(own, retrained, strict=True)]
+    gap = means["retained_acc_gap"]
+    assert gap["value"] + gap["half_width"] == pytest.approx(
+        ttest_1samp(gaps, 0).confidence_interval().high
+    )
+
+
+def test_a_wider_grid_keeps_what_was_done_and_arguments_override_it(tmp_path):
+    path, out = preset(tmp_path, GRID | {"train.lr": [0.01]}), tmp_path / "out"
+    fu_flower.sweep(path, out, {"seed": 5, "sweep.leavers": "3"})
+    cells = contents(out / "cells")
+    summary = fu_flower.sweep(path, out, {"seed": 5, "sweep.leavers": "3,4"})
+    assert cells.items() < contents(out / "cells").items()
+    assert {(line["seed"], line["train.lr"]) for line in lines_in(out)} == {("5", "0.01")}
+    assert {(row["settings"], row["cases"]) for row in summary} == {("train.lr=0.01", 2)}
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({}, "has no grid"),
+        ({"seeds": []}, "sweep.seed is empty"),
+        ({"methods": []}, "sweep.methods is empty"),
+        ({"sede": [1]}, "no setting 'sede'"),
+        (GRID | {"leavers": [0, 99]}, "no client '99'"),
+        (GRID | {"train.lr": [0.1, -1]}, "train.lr=-1"),
+        (GRID | {"methods": ["fedkdu"], "data.public": [60, 0]}, "server.data"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_work(tmp_path, fu, grid, message):
+    status, _, error = fu("sweep", preset(tmp_path, grid), "--out", tmp_path / "out")
+    assert (status, message in error) == (2, True), error
+    assert not (tmp_path / "out").exists()
