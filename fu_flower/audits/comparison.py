@@ -28,7 +28,8 @@ _HIGHER_IS_FINE = ("retained_acc", "agreement")
 class Comparison:
     """A model's figure less the retrainings' mean, with its 90% interval.
 
-    `telling`: the original lies two margins or more from retraining, so a pass means something.
+    `telling`: the original lies two margins or more from retraining, on a side that can fail, so a
+    pass means something.
     """
 
     metric: str
@@ -88,7 +89,8 @@ def compare(
             outcome = "beyond"
         elif -margin <= low and high <= margin and not is_harm:
             outcome = "within"
-    telling = abs(gap or 0) >= 2 * margin and estimate.samples >= ENOUGH_SAMPLES
+    exposure = -(gap or 0) if metric in _HIGHER_IS_FINE else abs(gap or 0)
+    telling = exposure >= 2 * margin and estimate.samples >= ENOUGH_SAMPLES
     return Comparison(
         metric, value - difference, difference, interval, margin, gap, telling, outcome
     )

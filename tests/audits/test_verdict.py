@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from fu_flower.audits.table import comparisons
-from fu_flower.audits.verdict import judge
+from fu_flower.audits.verdict import LEAVER_TESTS, judge
 from fu_flower.measures.estimate import Estimate
 
 
@@ -75,3 +77,10 @@ def test_one_silent_leaver_of_several_keeps_the_verdict_open():
     tests = comparisons(estimates, 1, [2, 3, 4], [2, 3, 4], 0.05)
     assert judge(tests, 3, 10, all_leavers=True).verdict == "forgotten"
     assert judge(tests, 3, 10, all_leavers=False).verdict == "inconclusive"
+
+
+@given(st.sampled_from(LEAVER_TESTS), st.lists(st.floats(0, 1), min_size=2, max_size=5))
+@example("agreement", [0.8, 0.5, 0.5])
+def test_the_original_is_never_forgotten_whatever_its_figures(metric, values):
+    original, *references = values
+    assert verdict(**{metric: rates(original, original, *references)}).verdict != "forgotten"
