@@ -1,0 +1,45 @@
+import pytest
+from support.methods import QUICK
+from support.runs import ROOT
+
+from fu_flower import catalog, testing
+
+EXAMPLE = "random_labels:RandomLabels"
+
+
+@pytest.fixture(autouse=True)
+def beside_the_example(monkeypatch):
+    monkeypatch.chdir(ROOT / "examples")
+
+
+@pytest.mark.parametrize("method", [*catalog.METHODS, EXAMPLE])
+def test_every_method_conforms(method, tmp_path):
+    testing.check_inline(method, tmp_path, QUICK)
+
+
+def test_every_method_gives_the_same_weights_through_real_flower(tmp_path):
+    own = {"random-labels.recovery-rounds": 1}
+    testing.check_through_flower([*catalog.METHODS, EXAMPLE], tmp_path, QUICK | own)
+
+
+@pytest.mark.parametrize(
+    ("method", "fault"),
+    [
+        ("Unseeded", "not deterministic"),
+        ("NotFinite", "not finite"),
+        ("NegativeVariance", "variance negative"),
+        ("AsksTheLeaver", "asks client 1, 2, which its `needs` do not declare"),
+        ("AsksTheMembers", "asks client 0, 3, 4, which"),
+        ("ReadsUpdates", "reads stored updates, which"),
+        ("Litters", "outside its own folder: notes.txt"),
+    ],
+)
+def test_a_method_that_breaks_a_rule_does_not(method, fault, tmp_path):
+    with pytest.raises(AssertionError, match=fault):
+        testing.check_inline(f"support.methods:{method}", tmp_path)
+
+
+def test_the_guide_shows_the_example_as_it_is():
+    source = (ROOT / "examples" / "random_labels.py").read_text("utf-8")
+    assert source in (ROOT / "docs" / "adding-a-method.md").read_text("utf-8")
+    assert len(source.splitlines()) < 60
