@@ -46,6 +46,8 @@ SKEWS = {
     "domains": {"data.partition": "domain"},
 }
 DOMAINS = ("upright", "left", "inverted", "right")
+REFERENCES = (3, 8, 1)
+"""The first, which is the default, decides whether the original is detectable."""
 VERDICTS = ("forgotten", "not-forgotten", "damaged", "inconclusive")
 
 
@@ -105,7 +107,7 @@ def suspects(out: Path, values: Row) -> tuple[fu_flower.Run, list[Path]]:
 
 
 def measure(out: Path, seeds: range) -> list[Row]:
-    """Return the verdicts in each federation, with three references and with one."""
+    """Return the verdicts in each federation, for each number of references."""
     results, turned = [], turned_digits(out / "turned-digits")
     for seed in seeds:
         for skew, own in SKEWS.items():
@@ -115,7 +117,7 @@ def measure(out: Path, seeds: range) -> list[Row]:
                 values |= {"data.source": turned} if skew == "domains" else {}
                 run, files = suspects(out / f"{seed}-{skew}-{backdoor}", values)
                 result: Row = {"seed": seed, "skew": skew, "backdoor": backdoor}
-                for count in (3, 1):
+                for count in REFERENCES:
                     given = {"audit.retrainings": count}
                     rows = fu_flower.audit(run, given, models=files, progress=False)["rows"]
                     result.setdefault("detectable", any(t["telling"] for t in rows[0]["tests"][1:]))
@@ -133,17 +135,19 @@ def print_tables(results: list[Row]) -> None:
         print(f"{title}: {len(chosen)} federations; {dict(kinds)}\n")
         models = dict.fromkeys(model for result in chosen for model in result["3"])
         print_table(
-            ["Model, with three references / one", *VERDICTS],
+            ["Model, with 8 / 3 / 1 references", *VERDICTS],
             ([model, *(_counts(chosen, model, v) for v in VERDICTS)] for model in models),
         )
 
 
 def _counts(results: list[Row], model: str, verdict: str) -> str:
-    return " / ".join(str(sum(r[k].get(model) == verdict for r in results)) for k in ("3", "1"))
+    return " / ".join(
+        str(sum(r[k].get(model) == verdict for r in results)) for k in ("8", "3", "1")
+    )
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        first, last = map(int, sys.argv[2:] or (100, 105))
+        first, last = map(int, sys.argv[2:] or (200, 205))
         save(NAME, measure(Path(sys.argv[1]).absolute(), range(first, last + 1)))
     print_tables(load(NAME))

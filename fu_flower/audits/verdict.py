@@ -23,6 +23,7 @@ LEAVER_TESTS = (
     "agreement",
 )
 _MOST_NAMED = 3
+_SAME = 1e-4
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ def judge(
             f"{remedy}, or in a simulation audit.backdoor=true, may give one that does."
         )
         return Verdict("inconclusive", "measured", reason)
+    if any(_is_unchanged(test) for test in on_leaver):
+        reason = (
+            "Under some condition the model is exactly as sure of the leaver's data as the "
+            "original, so it may only be the original under another. Change the weights themselves."
+        )
+        return Verdict("inconclusive", "measured", reason)
     doubts = [test for test in on_leaver if _is_in_doubt(test)]
     doubts += [retained] * (retained.outcome != "within")
     if doubts:
@@ -108,6 +115,13 @@ def _is_in_doubt(test: Comparison) -> bool:
     gap = test.original_difference or 0
     resembles = abs(gap) > test.margin / 2 and test.difference / gap > 1 / 2
     return test.outcome != "within" and (test.telling or resembles)
+
+
+def _is_unchanged(test: Comparison) -> bool:
+    """Two different networks agree on a mean of log-odds to four digits only by rare chance."""
+    if test.original_difference is None or not test.metric.startswith("confidence"):
+        return False
+    return abs(test.difference - test.original_difference) < _SAME
 
 
 def _harm(tests: Sequence[Comparison]) -> list[Comparison]:

@@ -44,6 +44,11 @@ PASSED = rates(0.95, 0.32, *CLOSE)
             "inconclusive",
             "Retained",
         ),
+        (
+            {"forgotten_acc": PASSED, "confidence_general": rates(0.4, 0.4, *CLOSE)},
+            "inconclusive",
+            "exactly as sure",
+        ),
         ({"retained_acc": rates(*[0.9] * 5)}, "inconclusive", "retained data alone"),
         (
             {"forgotten_acc": PASSED, "mia_auc": rates(0.5, 0.05, 0.5, 0.5, 0.5)},
