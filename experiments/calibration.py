@@ -3,7 +3,7 @@
 python experiments/calibration.py OUT [FIRST LAST]    run or resume these seeds, and print the table
 python experiments/calibration.py                     print it from results/
 
-The margins were set on the seeds 0 and 1. The default, which is what is reported, is 100 to 105.
+The rules were set on the seeds 0, 1 and 100 to 105. The default, which is reported, is 200 to 205.
 """
 
 import sys
