@@ -4,6 +4,7 @@ import numpy as np
 
 from fu_flower.clients.bench import Bench, Scores, answer, estimates
 from fu_flower.clients.node import Node
+from fu_flower.engine import Weights
 from fu_flower.engine.weights import below
 from fu_flower.measures import likeness
 from fu_flower.measures.estimate import Estimate
@@ -19,7 +20,7 @@ def examine(node: Node, question: Examine) -> Sheets:
 
 def _sheet(bench: Bench) -> Sheet:
     candidates = bench.question.candidates
-    sheet = Sheet(estimates=estimates([_likeness(bench, candidate) for candidate in candidates]))
+    sheet = Sheet(estimates=estimates(_likeness(bench)))
     if not len(bench.whole("test")):
         return sheet
     scores = [_accuracy(bench, candidate) for candidate in candidates]
@@ -45,19 +46,31 @@ def _accuracy(bench: Bench, candidate: Candidate) -> Scores:
     }
 
 
-def _likeness(bench: Bench, candidate: Candidate) -> Scores:
-    """Set real images beside a generated one of their class, and beside another real one."""
-    if candidate.generated is None:
-        return {}
-    generated = below(bench.question.tensors, candidate.generated)
-    real, found = bench.holding.read("train"), []
+def _likeness(bench: Bench) -> list[Scores]:
+    """Set real images beside a generated one of their class, and beside another real one.
+
+    Every candidate with generated images gets the same real ones.
+    """
+    tensors, candidates = bench.question.tensors, bench.question.candidates
+    generated = {c.generated: below(tensors, c.generated) for c in candidates if c.generated}
+    if not generated:
+        return [{} for _ in candidates]
+    real = bench.holding.read("train")
+    labels, pairs = real.labels.codes, []
     for row in bench.rng.permutation(len(real))[:_PAIRS]:
-        label = real.labels.codes[row]
-        painted = np.flatnonzero(generated["label"].numpy() == label)
-        others = np.setdiff1d(np.flatnonzero(real.labels.codes == label), [row])
-        if len(painted) and len(others):
-            image = generated["image"][bench.rng.choice(painted)].numpy()
-            pairs = image, real.pixels[bench.rng.choice(others)]
-            found.append([x for other in pairs for x in likeness.likeness(real.pixels[row], other)])
-    names = [f"{kind}_{name}" for kind in ("image", "real") for name in likeness.NAMES]
-    return dict(zip(names, np.array(found).reshape(-1, len(names)).T, strict=True))
+        others = np.setdiff1d(np.flatnonzero(labels == labels[row]), [row])
+        if len(others) and all(labels[row] in own["label"].numpy() for own in generated.values()):
+            pairs.append((row, bench.rng.choice(others)))
+
+    def scores(own: Weights) -> Scores:
+        found = []
+        for row, other in pairs:
+            painted = bench.rng.choice(np.flatnonzero(own["label"].numpy() == labels[row]))
+            images = own["image"][painted].numpy(), real.pixels[other]
+            found.append(
+                [x for image in images for x in likeness.likeness(real.pixels[row], image)]
+            )
+        names = [f"{kind}_{name}" for kind in ("image", "real") for name in likeness.NAMES]
+        return dict(zip(names, np.array(found).reshape(-1, len(names)).T, strict=True))
+
+    return [scores(generated[c.generated]) if c.generated else {} for c in candidates]

@@ -13,8 +13,9 @@ import fu_flower
 from fu_flower.settings import split_arguments
 
 NAME = "methods-fashion"
-TUNING = {"sweep.seeds": [1], "sweep.leavers": ["3", "4"], "audit.retrainings": 2}
+TUNING = {"sweep.seeds": [1], "sweep.leavers": ["4"], "audit.retrainings": 2}
 TUNING |= {"audit.relearning-rounds": 0, "audit.features": 0}
+"""That leaver holds most of two classes. For one that changes nothing, doing nothing would win."""
 CANDIDATES: dict[str, list[float]] = {
     "zerofu.damping": [0.5, 1],
     "zerofu.leaver-damping": [1, 3],
@@ -46,7 +47,7 @@ def chosen(tuning: list[Row]) -> dict[str, str]:
     """Return each method's settings with the least distance from retraining.
 
     A method with references of its own is near them by construction, so it gets those with the
-    best retained accuracy. A candidate that failed for a leaver is out.
+    best retained accuracy. A candidate that failed is out.
     """
 
     def badness(row: Row) -> float:

@@ -135,7 +135,7 @@ class Comparison:
         families = {f"{prefix}reference": original.model.architecture}
         for contender, path in results:
             if (network := read_card(path).architecture) not in families.values():
-                families[f"{self._prefix(contender.id)}reference"] = network
+                families[f"{self._prefix(catalog.find(contender.method).name)}reference"] = network
         trainer = Assessor(own, self._request, contender.settings, self._grid, self._nodes)
         needed = references.needed(own, self._settings, self._request, families, key)
         return [original, *(trainer.reference(n, method if key else Retrain) for n in needed)]

@@ -82,3 +82,12 @@ def test_a_bad_grid_is_refused_before_any_work(tmp_path, fu, grid, message):
     status, _, error = fu("sweep", preset(tmp_path, grid), "--out", tmp_path / "out")
     assert (status, message in error) == (2, True), error
     assert not (tmp_path / "out").exists()
+
+
+def test_several_results_with_generated_images_are_scored_together(tmp_path):
+    grid = {"methods": ["fedsycle"], "fedsycle.alpha": [0.3, 0.5, 0.7], "data.concentration": [0.2]}
+    fu_flower.sweep(preset(tmp_path, grid), tmp_path / "out", {"train.rounds": 1})
+    lines = [line for line in lines_in(tmp_path / "out") if line["role"] == "unlearned"]
+    assert len(lines) == 3
+    assert all(line["retained_acc"] and line["image_mse"] for line in lines)
+    assert len({line["real_mse"] for line in lines}) == 1
