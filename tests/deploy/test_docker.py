@@ -104,7 +104,7 @@ def test_the_demos_own_commands_train_and_forget(tmp_path):
     def wait_until(name, condition):
         if condition == "service_healthy":
             wait_for(lambda: is_healthy(name))
-        else:
+        elif condition != "service_started":
             assert started[name].process.wait(900) == 0, started[name].log.read_text()
 
     needs = {name: service.get("depends_on", {}) for name, service in found.items()}
