@@ -37,8 +37,7 @@ CANDIDATES: dict[str, list[float]] = {
     "not.recovery-rounds": [2, 5, 10, 20],
     "fedquit.lr": [1e-4, 1e-3],
     "fedquit.recovery-rounds": [10, 20],
-    "pga.distance": [2.2, 20],
-    "pga.recovery-rounds": [10, 20],
+    "pga.lr": [3e-4, 1e-3, 3e-3, 1e-2],
 }
 OWN_REFERENCES = ("fedsycle", "knot")
 
