@@ -34,8 +34,8 @@ def train_locally(
     """
     settings, architecture = question.settings.train, question.architecture
     steps = schedule or Schedule(question.epochs, settings.batch_size, momentum=settings.momentum)
-    trainer = node.keep(
-        ("trainer", architecture, loss, steps),
+    trainer = node.trainer(
+        (architecture, loss, steps),
         lambda: Trainer(build(architecture), loss, steps, node.hardware),
     )
 

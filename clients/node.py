@@ -1,26 +1,30 @@
 """A node: the clients that it hosts, their data, and the hardware that they share."""
 
-import os
+import gc
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from joblib import cpu_count
 
 from fu_flower.architecture import Frame
 from fu_flower.data.holding import Holding
 from fu_flower.data.load import decoded_folder
+from fu_flower.data.mapped import mapped_pixels
 from fu_flower.data.simulated import simulate
 from fu_flower.data.site import open_site
-from fu_flower.engine import Batch, Hardware, choose_device
+from fu_flower.devices import hardware_for
+from fu_flower.engine import Batch, Hardware, Trainer
 from fu_flower.errors import BadInput, RunFailed
 from fu_flower.files import cache_folder
 from fu_flower.hashing import fingerprint
+from fu_flower.machine import fits_in_memory
 from fu_flower.settings import Settings
 
 T = TypeVar("T")
+_TRAINERS = 3
+"""The most that one method uses in turn within a round."""
 
 
 class Node:
@@ -34,6 +38,7 @@ class Node:
         self.settings = settings
         self._frame = frame
         self._kept: dict[Hashable, Any] = {}
+        self._trainers: dict[Hashable, Trainer] = {}
 
     @property
     def site(self) -> str | None:
@@ -66,14 +71,7 @@ class Node:
     @cached_property
     def hardware(self) -> Hardware:
         """The device, and how many clients train on it at once."""
-        engine = self.settings.engine
-        device = choose_device(str(self.config.get("device", self.settings.device)))
-        if device.type == "cuda":
-            return Hardware(device, engine.streams, engine.graphs)
-        # Ray tells an actor its share of the cores in this variable.
-        share = os.environ.get("OMP_NUM_THREADS", "")
-        cores = int(share) if share.isdecimal() else cpu_count()
-        return Hardware(device, max(1, min(cores, engine.cores or cores)))
+        return hardware_for(self.settings, str(self.config.get("device", "")))
 
     def holding(self, client: str) -> Holding:
         """Return one client's data."""
@@ -100,19 +98,32 @@ class Node:
         kept: T = self._kept[key]
         return kept
 
+    def trainer(self, key: Hashable, make: Callable[[], Trainer]) -> Trainer:
+        """As `keep`, for the last few trainers only, since their lanes fill the device."""
+        trainer = self._trainers[key] = self._trainers.pop(key, None) or make()
+        if len(self._trainers) > _TRAINERS:
+            del self._trainers[next(iter(self._trainers))]
+            gc.collect()
+        return trainer
+
     def samples(self, client: str, part: str) -> Batch:
         """Return one split of a client as tensors: `image` and `label`."""
 
         def read() -> Batch:
-            data = self.holding(client).read(part)
-            return {
-                "image": torch.from_numpy(data.pixels),
-                "label": torch.from_numpy(data.labels.codes),
-            }
+            holding = self.holding(client)
+            if self._holds_in_memory or not len(holding.rows[part]):
+                pixels = torch.from_numpy(holding.read(part).pixels)
+            else:
+                pixels = mapped_pixels(holding, part, self.caches(client)[-1] / "splits")
+            return {"image": pixels, "label": torch.from_numpy(holding.labels(part))}
 
         return self.keep(("samples", client, part), read)
 
     def label_shares(self, client: str, classes: int) -> torch.Tensor:
         """Return the label distribution of a client's training split (Eq. 6 of ZeroFU)."""
-        labels = self.samples(client, "train")["label"]
+        labels = torch.from_numpy(self.holding(client).labels("train"))
         return labels.bincount(minlength=classes) / len(labels)
+
+    @cached_property
+    def _holds_in_memory(self) -> bool:
+        return fits_in_memory(next(iter(self.holdings.values())).dataset.pixels.nbytes)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from fu_flower.clients.node import Node
+from fu_flower.cluster import workers
 from fu_flower.data.holding import Holding
 from fu_flower.protocol import Describe, Profile, Profiles, Question, Roster
 
@@ -16,6 +17,7 @@ def roster(node: Node, question: Question) -> Roster:
         clients=question.clients or list(node.holdings),
         simulated_nodes=node.config["num-partitions"],
         has_gpu=has_gpu,
+        workers=workers(),
     )
 
 
@@ -28,15 +30,14 @@ def describe(node: Node, question: Describe) -> Profiles:
 
 def profile(holding: Holding, with_labels: bool) -> Profile:
     """Sum up a client's training split."""
-    train = holding.read("train")
-    labels, codes = train.labels, train.labels.codes
-    _, size, _, channels = train.pixels.shape
+    dataset, codes = holding.dataset, holding.labels("train")
+    labels, (_, size, _, channels) = dataset.labels, dataset.pixels.shape
     return Profile(
         examples=len(codes),
         digest=holding.digest(),
         classes=labels.names,
         channels=channels,
         image_size=size,
-        domains=train.domains.present() if train.domains else [],
+        domains=dataset.domains.take(holding.rows["train"]).present() if dataset.domains else [],
         labels=Counter(labels.names[code] for code in codes) if with_labels else None,
     )

@@ -1,11 +1,15 @@
 """Flower's ClientApp: hands each message to its handler in `fu_flower.clients`."""
 
 import logging
+import pickle
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
 
 from fu_flower import protocol
 from fu_flower.clients import (
@@ -25,10 +29,11 @@ from fu_flower.clients import (
     zerofu,
 )
 from fu_flower.clients.node import Node
-from fu_flower.engine import threads
+from fu_flower.engine import deterministic, threads
 from fu_flower.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.progress import Event, listening
-from fu_flower.protocol import A, Kind, Q, Question
+from fu_flower.protocol import A, Answer, Errand, Kind, Q, Question
+from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 
 app = ClientApp()
 
@@ -50,11 +55,32 @@ def release() -> None:
     _nodes.clear()
 
 
+@contextmanager
+def own_grid() -> Iterator[Grid]:
+    """Yield a grid whose one simulated node is this process."""
+    try:
+        yield InlineGrid(app, simulated_nodes(1))
+    finally:
+        release()
+
+
+def _run_errand(node: Node, question: Errand) -> Answer:
+    """Do a whole piece of a simulation's work, with the server's side and the clients in here."""
+    if node.site is not None:
+        raise RunFailed("a site runs no errands")
+    if not Path(question.token).exists():
+        raise RunFailed(f"the worker does not see {Path(question.token).parent}")
+    with own_grid() as grid:
+        pickle.loads(question.tensors["work"].numpy().tobytes())(grid)
+    return Answer()
+
+
 def _answer(kind: Kind[Q, A], handler: Callable[[Node, Q], A], node: Node, question: Q) -> A:
     """Run a handler. Its warnings and errors go to the server, which alone has the user's ear."""
     events: list[Event] = []
     try:
-        with listening(events.append), threads(1):
+        exact = deterministic(question.settings.engine.deterministic)
+        with listening(events.append), threads(1), exact:
             if node.site is not None and set(question.clients) - {node.site}:
                 raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
             answer = handler(node, question)
@@ -63,7 +89,7 @@ def _answer(kind: Kind[Q, A], handler: Callable[[Node, Q], A], node: Node, quest
             logging.getLogger("flwr").error(traceback.format_exc())
         failures = dict.fromkeys(question.clients or [""], describe(error))
         answer = kind.answer(failures=failures, bad_input=isinstance(error, BadInput))
-    answer.warnings = [event.text for event in events if event.level >= logging.WARNING]
+    answer.warnings = list({event.text: 0 for event in events if event.level >= logging.WARNING})
     return answer
 
 
@@ -96,3 +122,4 @@ serve(protocol.FISHER, ewc_sga.fisher)
 serve(protocol.DISTIL, zerofu.own_student)
 serve(protocol.STYLES, fedsycle.styles)
 serve(protocol.ERASE, erase.erase)
+serve(protocol.ERRAND, _run_errand)

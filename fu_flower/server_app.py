@@ -18,7 +18,7 @@ from fu_flower.settings import gather
 from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
-from fu_flower.workflow.execute import execute
+from fu_flower.workflow.cells import execute_any
 from fu_flower.workflow.job import MAIN_JOB, Job
 from fu_flower.workflow.plan import default_folder, plan
 
@@ -38,11 +38,11 @@ def main(grid: Grid, context: Context) -> None:
                 job = Job.model_validate_json(text)
                 held.enter_context(locked(job.out))
                 announce(job.out, text, handover, context.run_id)
-                execute(job, grid)
+                execute_any(job, grid)
         else:
             job = _main_job(config)
             held.enter_context(locked(job.out))
-            execute(job, grid)
+            execute_any(job, grid)
             table = tables.as_text(tables.audit(read_json(job.out / "audit.json")))
             _flower_log.info("\n%sThe report is %s", table, _report(job.out))
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -15,12 +15,16 @@ from fu_flower.engine import UpdateSum, Weights
 from fu_flower.errors import RunFailed
 from fu_flower.importing import reference_to
 from fu_flower.models import Vectors
-from fu_flower.nodes import Outcome, exchange
+from fu_flower.nodes import Outcome, arrivals
 from fu_flower.progress import log
 from fu_flower.protocol import Kind, ModelQuestion, Tally, Train, Update
 from fu_flower.store.model import Model
+from fu_flower.store.shelf import Shelf
 from fu_flower.strategies.loop import Loop
 from fu_flower.strategies.setup import Local, Setup
+
+_WEIGHTS_A_REPLY = 8_000_000
+"""Single clients' weights come back in replies of this size, to bound the server's memory."""
 
 
 class FedAvg(Loop):
@@ -34,7 +38,7 @@ class FedAvg(Loop):
         super().__init__(setup)
         self.local = local or Local()
         self.shares: dict[str, float] = {}
-        self.trained: dict[str, Tensor] = {}
+        self.trained: Mapping[str, Tensor] = {}
         """With `local.each`, the vector that each client ended the last round with."""
         self._start: Weights = {}
 
@@ -78,7 +82,7 @@ class FedAvg(Loop):
         deadline, config = self.settings.train.deadline, ConfigRecord()
         messages = self.configure_train(server_round, ArrayRecord(model.weights), config, grid)
         began = time.perf_counter()
-        replies = exchange(
+        replies = arrivals(
             grid, messages, deadline, lambda: self.meanwhile(server_round, self._start)
         )
         arrays, metrics = self.aggregate_train(server_round, replies)
@@ -97,7 +101,7 @@ class FedAvg(Loop):
             return MetricRecord()
         self.architecture, arrays = model.architecture, ArrayRecord(model.weights)
         messages = self.configure_evaluate(model.rounds, arrays, ConfigRecord(), grid)
-        replies = exchange(grid, messages, self.settings.train.deadline)
+        replies = arrivals(grid, messages, self.settings.train.deadline)
         return self.aggregate_evaluate(model.rounds, replies)
 
     def configure_train(
@@ -122,28 +126,35 @@ class FedAvg(Loop):
                 handler=reference_to(local.handler) if callable(local.handler) else None,
             )
 
-        work = {client: self.setup.members[client].examples for client in sampled}
-        return self.setup.nodes.address(grid, self.local_training(), question, work)
+        steps = {c: math.ceil(self.setup.members[c].examples / train.batch_size) for c in sampled}
+        at_most = max(1, _WEIGHTS_A_REPLY // self.vectors.length) if local.each else None
+        return self.setup.nodes.address(grid, self.local_training(), question, steps, at_most)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        outcome = self.setup.nodes.read(self.local_training(), replies)
-        updates, validation = UpdateSum(self._start), Tally()
+        updates, trained = UpdateSum(self._start), Shelf(self.setup.run.path)
         losses: dict[str, float] = {}
-        trained: dict[str, Tensor] = {}
-        for clients, answer in outcome.answers:
+        tallies: list[Tally] = []
+        misfits: list[str] = []
+
+        def absorb(clients: list[str], answer: Update) -> None:
             try:
                 reported = {client: answer.losses[client] for client in clients}
                 own = self._vectors_in(answer, clients) if self.local.each else {}
                 updates.merge(answer.tensors["sum"])
             except (KeyError, ValueError):
-                outcome.failures |= dict.fromkeys(clients, "its update does not fit this model")
-            else:
-                losses, trained = losses | reported, trained | own
-                validation = sum(answer.validation.values(), validation)
+                return misfits.extend(clients)
+            losses.update(reported)
+            tallies.extend(answer.validation.values())
+            for client, vector in own.items():
+                trained.put(client, vector)
+
+        outcome = self.setup.nodes.read(self.local_training(), replies, absorb)
+        outcome.failures |= dict.fromkeys(misfits, "its update does not fit this model")
         self.contributors = [client for client in self.shares if client in losses]
-        self.trained = {client: trained[client] for client in self.shares if client in trained}
+        trained.arrange(self.contributors)
+        self.trained, validation = trained, sum(tallies, Tally())
         self._check_quorum(server_round, outcome)
         delivered = math.fsum(self.shares[client] for client in losses)
         loss = math.fsum(self.shares[client] * losses[client] for client in losses) / delivered

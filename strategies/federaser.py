@@ -44,8 +44,9 @@ class FedEraser(Method):
     def round(self, grid: Grid, model: Model, server_round: int) -> tuple[Model, MetricRecord]:
         averaged, metrics = super().round(grid, model, server_round)
         weights = self.vectors.of(model.weights)
-        updates = {client: trained - weights for client, trained in self.trained.items()}
-        step = calibrated(updates, self._replayed[server_round - 1].norms, self.shares)
+        lengths, step = self._replayed[server_round - 1].norms, torch.zeros_like(weights)
+        for client, trained in self.trained.items():
+            step += calibrated({client: trained - weights}, lengths, self.shares)
         return averaged.but(weights=self.vectors.into(averaged.weights, weights + step)), metrics
 
     def _after(self, first: Round) -> Tensor:

@@ -1,5 +1,7 @@
 """FedSycle: Algorithm 1, where the server trains on images painted in the clients' styles."""
 
+from functools import partial
+
 import torch
 from flwr.serverapp import Grid
 from safetensors.torch import save
@@ -10,17 +12,18 @@ from fu_flower.architecture import Architecture
 from fu_flower.engine import Batch, Schedule, Task, Trainer, UpdateSum, Weights, threads
 from fu_flower.errors import BadInput, RunFailed, describe
 from fu_flower.files import write_bytes
-from fu_flower.hashing import derive_seed
 from fu_flower.models import build, cross_entropy
+from fu_flower.nodes import Workers
 from fu_flower.progress import log
 from fu_flower.settings import Settings
 from fu_flower.settings.fedsycle import FedSycleSettings
 from fu_flower.store.model import Model
 from fu_flower.store.records import CONTACT_SHEET, GENERATED_IMAGES
 from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.studio import Studio
 from fu_flower.style import auxiliary
 from fu_flower.style.encoders import open_encoder
-from fu_flower.style.painters import check_available, needs_public, open_painter
+from fu_flower.style.painters import check_available, needs_public
 from fu_flower.style.spec import EncoderSpec, encoder_spec
 
 _SAMPLE = 256
@@ -64,7 +67,7 @@ class FedSycle(Method):
             encoder = encoder_spec(own, self.settings.simulated_source)
             centroids = self._centroids(grid, encoder)
             with threads(self.settings.engine.server_threads):
-                self._auxiliary = self._paint(centroids, encoder)
+                self._auxiliary = self._paint(grid, centroids, encoder)
             train = self.settings.train
             schedule = Schedule(own.server_epochs, train.batch_size, momentum=train.momentum)
             self._trainer = Trainer(
@@ -147,29 +150,17 @@ class FedSycle(Method):
         self._styled = sorted(found)
         return torch.cat([found[client] for client in self._styled])
 
-    def _paint(self, centroids: Tensor, encoder: EncoderSpec) -> Batch:
+    def _paint(self, grid: Grid, centroids: Tensor, encoder: EncoderSpec) -> Batch:
         """Line 7: every label in every style, with the content features that Eq. 5 needs."""
-        own, setup, shape, hardware = (
-            self.options,
-            self.setup,
-            self.architecture,
-            self.hardware(),
-        )
+        own, setup, shape = self.options, self.setup, self.architecture
         public = setup.server_data() if setup.server_data and needs_public(own) else None
-        seed, classes = derive_seed(self.settings.seed, "painter"), setup.run.record.classes
-        painter = open_painter(
-            own,
-            encoder,
-            classes,
-            shape.image_size,
-            shape.channels,
-            public,
-            hardware.device,
-            hardware,
-            seed,
-        )
         folder = setup.run.derived_folder("auxiliary", self._styled)
-        painted = auxiliary.generate(painter, centroids, len(classes), own.images, folder, seed)
+        studio = Studio(self.settings, encoder, setup.run.record.classes, shape, public, folder)
+        painter = studio.painter(hardware := self.hardware())
+        workers = Workers(grid, setup.nodes, self.settings, setup.run.path)
+        shares = [centroids[n :: len(workers)] for n in range(min(len(workers), len(centroids)))]
+        workers.spread("painting", [partial(studio.errand, share) for share in shares])
+        painted = studio.paint(painter, centroids)
         self._show(painted)
         samples = {"image": painted.pixels, "label": painted.labels}
         if shape.encoder:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from flwr.serverapp import Grid
-from scipy.optimize import linear_sum_assignment
 
 from fu_flower.architecture import Architecture
 from fu_flower.files import write_json
@@ -81,8 +80,9 @@ class Knot(Method):
         probe = self.phase("probe", members, Local(each=True, everyone=True))
         averaged, _ = probe.round(grid, start, 1)
         origin = self.vectors.of(start.weights)
-        updates = torch.stack([probe.trained[client] for client in members]) - origin
-        cosines = F.cosine_similarity(updates, (self.vectors.of(averaged.weights) - origin)[None])
+        mean = self.vectors.of(averaged.weights) - origin
+        updates = (probe.trained[client] - origin for client in members)
+        cosines = torch.stack([F.cosine_similarity(update, mean, dim=0) for update in updates])
         points = np.column_stack(
             [[c.examples for c in members.values()], (1 + cosines.numpy()) / 2]
         )
@@ -99,6 +99,8 @@ class Knot(Method):
 
 def assign(points: Floats, clusters: int) -> list[int]:
     """Return each point's cluster: least distance to evenly spaced anchors, at even sizes."""
+    from scipy.optimize import linear_sum_assignment  # Late, as it takes half a second.
+
     spans = np.ptp(points, axis=0)
     scaled = (points - points.min(axis=0)) / np.where(spans > 0, spans, 1)
     anchors = np.linspace(0, 1, clusters)

@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fu_flower.architecture import Architecture
-from fu_flower.engine import Hardware, choose_device
+from fu_flower.devices import hardware_for
+from fu_flower.engine import Hardware
 from fu_flower.hashing import derive_seed
 from fu_flower.models import initial_weights
 from fu_flower.progress import log, track
@@ -46,7 +48,7 @@ class Loop(Strategy):
 
     def hardware(self) -> Hardware:
         """Return where the server's own steps run."""
-        return Hardware(choose_device(self.settings.device), graphs=self.settings.engine.graphs)
+        return replace(hardware_for(self.settings), workers=1)
 
     def summary(self) -> None:
         log.debug("%s with %d clients", self.setup.stage.title, len(self.setup.members))

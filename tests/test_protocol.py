@@ -48,6 +48,6 @@ def test_clients_are_balanced_over_the_nodes_by_their_work():
 
 def test_a_gpu_that_only_the_server_sees_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("fu_flower.clients.node.choose_device", lambda wanted: torch.device("cpu"))
+    monkeypatch.setattr("fu_flower.devices.choose_device", lambda wanted: torch.device("cpu"))
     Directory(validate({}), ["0"]).hosts(InlineGrid(client_app.app, simulated_nodes(1)))
     assert "federations/gpu.toml" in caplog.text

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,9 +15,8 @@ from support.runs import FAST, ROOT, model_hash, pairs, rounds_of, wait_for
 
 import fu_flower
 from fu_flower.runtime.environment import QUIET, flower_environment
-from fu_flower.runtime.simulation import federation_config, new_scratch
+from fu_flower.runtime.simulation import new_scratch
 from fu_flower.runtime.supervisor import free_port, is_listening
-from fu_flower.settings import validate
 
 SIMULATED = FAST | {"runtime": "simulation"}
 
@@ -124,16 +122,6 @@ def test_calls_to_the_outside_are_off_and_the_users_home_is_not_written_to(tmp_p
     assert QUIET.items() <= env.items()
     assert sorted(os.listdir(env["HOME"])) == ["photos", "ray_bootstrap_config.yaml"]
     assert os.listdir(home) == ["photos"]
-
-
-def test_each_gpu_gets_one_node(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    layout = dict(
-        pair.split("=") for pair in federation_config(validate({"engine.cores": 16}), 10).split()
-    )
-    assert (layout["num-supernodes"], layout["client-resources-num-gpus"]) == ("4", "1.0")
-    assert tomllib.loads((ROOT / "federations" / "gpu.toml").read_text()).keys() <= layout.keys()
 
 
 @pytest.mark.slow

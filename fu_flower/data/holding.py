@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fu_flower.data.backdoor import Backdoor
 from fu_flower.data.images import decode, with_channels
@@ -48,11 +49,25 @@ class Holding:
         """Copy one split into memory."""
         return self._mark(self.dataset.take(self.rows[part]), self.rows[part], part)
 
+    def chunks(self, part: str) -> Iterator[Dataset]:
+        """Yield one split in pieces that fit into memory."""
+        for first in range(0, len(self.rows[part]), _CHUNK):
+            rows = self.rows[part][first : first + _CHUNK]
+            yield self._mark(self.dataset.take(rows), rows, part)
+
+    def labels(self, part: str) -> Index:
+        """Return the classes of one split, without reading its images."""
+        rows = self.rows[part]
+        codes = self.dataset.labels.codes[rows]
+        if self.backdoor is None:
+            return codes
+        return np.where(self._is_marked(self.backdoor, rows, part), self.backdoor.target, codes)
+
     def read_at(self, part: str, size: int) -> Iterator[Pixels]:
         """Yield the images of one split, a chunk at a time, decoded again at another size."""
         _, own_size, _, channels = self.dataset.pixels.shape
         if size == own_size:
-            yield self.read(part).pixels
+            yield from (chunk.pixels for chunk in self.chunks(part))
             return
         source = open_source(self.dataset.location)
         for first in range(0, len(self.rows[part]), _CHUNK):
@@ -63,13 +78,19 @@ class Holding:
             chunk = replace(self.dataset.take(rows), pixels=with_channels(pixels, channels))
             yield self._mark(chunk, rows, part).pixels
 
-    def digest(self) -> str:
-        """Return a hash of the training split, by which results that derive from it are cached."""
-        train = self.read("train")
-        content = train.pixels.tobytes() + train.labels.codes.tobytes()
-        return hashlib.sha256(content).hexdigest()[:16]
+    def digest(self, part: str = "train") -> str:
+        """Return a hash of a split, by which results that derive from it are cached."""
+        content = hashlib.sha256()
+        for chunk in self.chunks(part):
+            content.update(chunk.pixels.tobytes())
+        content.update(self.labels(part).tobytes())
+        return content.hexdigest()[:16]
 
     def _mark(self, data: Dataset, rows: Index, part: str) -> Dataset:
         if self.backdoor is None:
             return data
-        return self.backdoor.apply(data, np.isin(rows, self.backdoor.rows) | (part == "triggered"))
+        return self.backdoor.apply(data, self._is_marked(self.backdoor, rows, part))
+
+    @staticmethod
+    def _is_marked(backdoor: Backdoor, rows: Index, part: str) -> NDArray[np.bool_]:
+        return np.isin(rows, backdoor.rows) | (part == "triggered")

@@ -1,6 +1,9 @@
 """Decoding images of any format, mode and size into one uint8 array."""
 
 import io
+import math
+import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,6 +12,8 @@ from PIL import Image, ImageOps
 
 from fu_flower.data.source import Index, Pixels, Source
 from fu_flower.errors import describe
+from fu_flower.files import cache_folder
+from fu_flower.machine import fits_in_memory
 from fu_flower.progress import track
 
 SMALLEST, LARGEST = 16, 64
@@ -65,21 +70,30 @@ def decode(source: Source, rows: Index, size: int | None) -> tuple[Pixels, Index
 def _decode_files(
     read: Callable[[int], Image.Image], name_of: Callable[[int], str], rows: Index, size: int | None
 ) -> tuple[Pixels, Index, list[str]]:
-    decoded: dict[int, Pixels] = {}
-    skipped = []
     size = size or _usual_size(read, rows)
+    pixels, channels = _room_for((len(rows), size, size, 3)), 1
+    kept: list[int] = []
+    skipped = []
     for row in track("Reading images", rows.tolist()):
         try:
             image = read(row)
-            decoded[row] = to_pixels(image, size, len(image.getbands()))
+            pixels[len(kept)] = to_pixels(image, size, bands := len(image.getbands()))
         except UNREADABLE as error:
             skipped.append(f"{name_of(row)} ({describe(error)})")
-    kept = np.array(list(decoded), dtype=np.int64)
-    channels = max((image.shape[2] for image in decoded.values()), default=1)
-    pixels = np.empty((len(kept), size, size, channels), dtype=np.uint8)
-    for position, row in enumerate(kept.tolist()):
-        pixels[position] = decoded.pop(row)
-    return pixels, kept, skipped
+        else:
+            kept.append(row)
+            channels = max(channels, bands)
+    return pixels[: len(kept), :, :, :channels], np.array(kept, dtype=np.int64), skipped
+
+
+def _room_for(shape: tuple[int, ...]) -> Pixels:
+    """Return an empty array, which lies in a file without a name if memory is short."""
+    if fits_in_memory(math.prod(shape)):
+        return np.empty(shape, dtype=np.uint8)
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        os.posix_fallocate(file.fileno(), 0, math.prod(shape))
+        return np.memmap(file, np.uint8, "r+", shape=shape)
 
 
 def _usual_size(read: Callable[[int], Image.Image], rows: Index) -> int:

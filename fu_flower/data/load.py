@@ -145,7 +145,9 @@ def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
 
 def _write_cache(folder: Path, dataset: Dataset) -> None:
     with replacing(folder / "pixels.npy") as scratch, scratch.open("wb") as file:
-        np.save(file, np.ascontiguousarray(dataset.pixels))
+        header = {"descr": "|u1", "fortran_order": False, "shape": dataset.pixels.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(image.tobytes() for image in dataset.pixels)
     columns = [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)]
     write_json(
         folder / "index.json",

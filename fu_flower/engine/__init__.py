@@ -5,10 +5,12 @@ a round of distillation. On a GPU both capture their step as a CUDA graph, so a 
 shapes fixed, and must not read a tensor's value in Python (`.item()`, `if tensor`).
 """
 
+from fu_flower.engine.arithmetic import deterministic
 from fu_flower.engine.capture import State
+from fu_flower.engine.feed import Batch
 from fu_flower.engine.hardware import Hardware, choose_device, seeded, threads
 from fu_flower.engine.inference import infer
-from fu_flower.engine.lane import Batch, Loss, Schedule, Task
+from fu_flower.engine.lane import Loss, Schedule, Task
 from fu_flower.engine.loop import repeat
 from fu_flower.engine.optimiser import Optimiser
 from fu_flower.engine.trainer import Trained, Trainer
@@ -27,6 +29,7 @@ __all__ = [
     "UpdateSum",
     "Weights",
     "choose_device",
+    "deterministic",
     "infer",
     "repeat",
     "seeded",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
+from fu_flower.engine.memory import is_out_of_memory
 from fu_flower.engine.optimiser import Optimiser
 from fu_flower.engine.streams import Step, Stream
 from fu_flower.errors import describe
@@ -38,6 +39,8 @@ def capture(step: Step, state: Iterable[State], stream: Stream) -> Step:
         try:
             step = stream.capture(step)
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             log.warning(
                 "A step cannot be captured as a CUDA graph, so it runs eagerly, which is slower "
                 "(%s). Keep `.item()` and branches on values out of the model.",

@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from fu_flower.engine.memory import free_bytes
 from fu_flower.engine.streams import CudaStream, Stream
 from fu_flower.errors import BadInput
 
@@ -33,16 +34,22 @@ def choose_device(wanted: str) -> torch.device:
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where steps run. `workers` is how many clients train at once, on threads or on streams."""
+    """Where steps run. At most `workers` clients train at once, on threads or on streams."""
 
     device: torch.device = CPU
     workers: int = 1
     graphs: bool = True
+    bfloat16: bool = False
+    compiled: bool = False
 
     @property
     def has_streams(self) -> bool:
         """Whether steps are queued on the device, and not run by the calling thread."""
         return self.device.type == "cuda"
+
+    def free_bytes(self) -> int:
+        """Return the memory that is still to be had on the device."""
+        return free_bytes(self.device)
 
     def stream(self) -> Stream:
         """Return a new queue of work, with a random state of its own."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fu_flower.engine.lane import Batch
+from fu_flower.engine.feed import Batch
 
 
 @torch.no_grad()

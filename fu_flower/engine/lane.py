@@ -1,6 +1,6 @@
 """One client's local training: a model, an optimiser and data that stay where they are."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fu_flower.engine.arithmetic import StepLoss
 from fu_flower.engine.capture import capture
+from fu_flower.engine.feed import Batch, Resident, Streamed
 from fu_flower.engine.hardware import Hardware
+from fu_flower.engine.memory import saved_for_backward
 from fu_flower.engine.optimiser import Optimiser, Rule
 from fu_flower.engine.streams import Step
 from fu_flower.engine.weights import Weights
 
-Batch = Mapping[str, Tensor]
 Loss = Callable[[Any, Batch], Tensor]
 """From a model and a batch to the batch's mean loss."""
 
@@ -65,7 +67,7 @@ def batch_sizes(samples: int, batch_size: int, has_batch_norm: bool) -> list[int
 class Lane:
     """Holds every tensor that a step touches at a fixed address, so its graphs stay valid."""
 
-    def __init__(self, model: nn.Module, loss: Loss, schedule: Schedule, hardware: Hardware):
+    def __init__(self, model: nn.Module, loss: StepLoss, schedule: Schedule, hardware: Hardware):
         self.model = hardware.place(model).train()
         self.stream = hardware.stream()
         self.samples: Batch | None = None
@@ -79,54 +81,60 @@ class Lane:
             weight_decay=schedule.weight_decay,
             clip=schedule.clip,
         )
-        self._cursor = torch.zeros((), dtype=torch.int64, device=self._device)
+        self._normed = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in model.modules())
         self._loss_sum = torch.zeros((), device=self._device)
 
-    def load(self, task: Task, weights: Weights, lr: float) -> None:
+    def load(self, task: Task, weights: Weights, lr: float, streamed: bool) -> None:
         """Get ready for `task`; calling each step of `plan` then trains it."""
         self.model.load_state_dict(weights)
         if task.samples is not self.samples:
-            self._settle(task)
-        shuffler = torch.Generator().manual_seed(task.seed)
-        length = len(self._order) // self._schedule.epochs
-        epochs = [torch.randperm(length, generator=shuffler) for _ in range(self._schedule.epochs)]
-        self._order.copy_(torch.cat(epochs) % len(task))
+            self._settle(task, streamed)
+        shuffler, epochs = torch.Generator().manual_seed(task.seed), self._schedule.epochs
+        orders = [torch.randperm(self._length, generator=shuffler) for _ in range(epochs)]
+        self._feed.begin(torch.cat(orders) % len(task))
         for name, value in task.constants.items():
             self._constants[name].copy_(value)
-        for tensor in (self._cursor, self._loss_sum, *self._optimiser.memory()):
+        for tensor in (self._loss_sum, *self._optimiser.memory()):
             tensor.zero_()
         self._optimiser.lr.fill_(lr)
         self.stream.begin()
 
     def mean_loss(self) -> float:
         """Return the loss over the steps since `load`. This waits for the device."""
-        return self._loss_sum.item() / len(self._order)
+        return self._loss_sum.item() / (self._length * self._schedule.epochs)
 
-    def _settle(self, task: Task) -> None:
+    def footprint(self, task: Task) -> int:
+        """Estimate the bytes that training `task` takes, apart from its samples."""
+        rows = torch.arange(self._sizes(task)[0]) % len(task)
+        batch = {**{name: values[rows] for name, values in task.samples.items()}, **task.constants}
+        batch = {name: values.to(self._device) for name, values in batch.items()}
+        activations = saved_for_backward(lambda: self._loss(self.model, batch, False))
+        weights = sum(value.nbytes for value in self.model.state_dict().values())
+        remembered = sum(tensor.nbytes for tensor in self._optimiser.memory())
+        # A lane has two graphs, each with its own gradients, and its result is a copy.
+        return 2 * (2 * activations + weights) + 2 * weights + remembered
+
+    def _sizes(self, task: Task) -> list[int]:
+        return batch_sizes(len(task), self._schedule.batch_size, self._normed)
+
+    def _settle(self, task: Task, streamed: bool) -> None:
         """Move a client's data in, and make one step for each size of batch."""
-        device, epochs = self._device, self._schedule.epochs
-        normed = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in self.model.modules())
-        sizes = batch_sizes(len(task), self._schedule.batch_size, normed)
-        self.samples = None
-        self._resident = {name: rows.to(device) for name, rows in task.samples.items()}
+        device, sizes = self._device, self._sizes(task) * self._schedule.epochs
+        self.samples, self.plan, self._length = None, [], sum(self._sizes(task))
+        self._feed = feed = (Streamed if streamed else Resident)(task.samples, sizes, device)
         self._constants = {name: c.to(device, copy=True) for name, c in task.constants.items()}
-        self._order = torch.zeros(sum(sizes) * epochs, dtype=torch.int64, device=device)
-        self._offsets = torch.arange(max(sizes), device=device)
-        self._cursor.zero_()
         self.stream.begin()
-        state = (self.model, self._optimiser, self._cursor, self._loss_sum)
-        steps = {n: capture(partial(self._step, n), state, self.stream) for n in set(sizes)}
+        state = (self.model, self._optimiser, self._loss_sum, *feed.state)
+        graphs = {n: capture(partial(self._step, n), state, self.stream) for n in set(sizes)}
         self.stream.join()
-        self.plan = [steps[size] for size in sizes] * epochs
-        self.samples = task.samples
+        steps = {size: feed.before(graph, size) for size, graph in graphs.items()}
+        self.samples, self.plan = task.samples, [steps[size] for size in sizes]
 
     def _step(self, size: int) -> None:
-        rows = self._order[self._cursor + self._offsets[:size]]
-        batch = {name: values.index_select(0, rows) for name, values in self._resident.items()}
-        loss = self._loss(self.model, batch | self._constants)
+        batch = {**self._feed.take(size), **self._constants}
+        loss = self._loss(self.model, batch, size == self._schedule.batch_size)
         self._optimiser.descend(loss)
         if self._schedule.constraint:
             with torch.no_grad():
                 self._schedule.constraint(self.model, self._constants)
         self._loss_sum.add_(loss.detach(), alpha=size)
-        self._cursor.add_(size)

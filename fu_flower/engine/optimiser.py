@@ -1,10 +1,15 @@
-"""Fused optimisers whose whole state sits in fixed tensors, as a graph needs."""
+"""Fused optimisers whose whole state sits in fixed tensors, as a graph needs.
+
+They call PyTorch's functions and not its classes, whose first use imports its compiler for seconds.
+"""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 Rule = Literal["sgd", "adam", "adamw"]
 
@@ -26,40 +31,40 @@ class Optimiser:
         clip: float | None = None,
     ) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self._clip = clip
-        device = self._parameters[0].device
-        self.lr = torch.tensor(lr, device=device)
-        self._inner: torch.optim.Optimizer
-        if rule == "sgd":
-            self._inner = torch.optim.SGD(
-                self._parameters, self.lr, momentum, weight_decay=weight_decay, fused=True
-            )
-            moments = ["momentum_buffer"] if momentum else []
-        else:
-            adam = torch.optim.AdamW if rule == "adamw" else torch.optim.Adam
-            self._inner = adam(
-                self._parameters,
-                self.lr,
-                weight_decay=weight_decay,
-                fused=True,
-                capturable=device.type == "cuda",
-            )
-            moments = ["exp_avg", "exp_avg_sq"]
-        # PyTorch would make this state in the first step, too late to save it before a warm-up.
-        for parameter in self._parameters:
-            state = self._inner.state[parameter]
-            state.update({name: torch.zeros_like(parameter) for name in moments})
-            if rule != "sgd":
-                state["step"] = torch.zeros((), device=device)
+        self._rule, self._momentum, self._decay, self._clip = rule, momentum, weight_decay, clip
+        self.lr = torch.tensor(lr, device=self._parameters[0].device)
+        moments = 2 if rule != "sgd" else int(momentum > 0)
+        self._state = [[torch.zeros_like(p) for p in self._parameters] for _ in range(moments)]
+        if rule != "sgd":
+            self._state.append([self.lr.new_zeros(()) for _ in self._parameters])
 
     def descend(self, loss: Tensor) -> None:
         """Take one step down `loss`. No other parameter gets a gradient."""
-        self._inner.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         torch.autograd.backward(loss, inputs=self._parameters)
         if self._clip is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._clip)
-        self._inner.step()
+        used = [n for n, parameter in enumerate(self._parameters) if parameter.grad is not None]
+        weights, *state = ([column[n] for n in used] for column in (self._parameters, *self._state))
+        with torch.no_grad():
+            self._step(weights, [weight.grad for weight in weights], state)
 
     def memory(self) -> list[Tensor]:
         """Return what is remembered of earlier steps. All zeros is a fresh start."""
-        return [tensor for state in self._inner.state.values() for tensor in state.values()]
+        return [tensor for column in self._state for tensor in column]
+
+    def _step(self, weights: list[Any], gradients: list[Any], state: list[list[Any]]) -> None:
+        common: dict[str, Any] = {"lr": self.lr, "weight_decay": self._decay}
+        common |= {"fused": True, "maximize": False}
+        if self._rule == "sgd":
+            buffers = state[0] if state else [None] * len(weights)
+            common |= {"momentum": self._momentum, "dampening": 0.0, "nesterov": False}
+            sgd(weights, gradients, buffers, **common)
+        else:
+            means, squares, counts = state
+            common |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            common |= {"decoupled_weight_decay": self._rule == "adamw"}
+            adam(
+                weights, gradients, means, squares, [], counts, capturable=self.lr.is_cuda, **common
+            )

@@ -7,7 +7,7 @@ import torch
 from flwr.serverapp import Grid
 
 from fu_flower.errors import BadInput, RunFailed
-from fu_flower.nodes.transport import POLL_SECONDS, exchange, letter, open_reply
+from fu_flower.nodes.transport import POLL_SECONDS, exchange, letters, open_reply
 from fu_flower.progress import log
 from fu_flower.protocol import ROSTER, Question, Roster
 from fu_flower.settings import Settings
@@ -39,12 +39,11 @@ class Directory:
             online = {node.node_id: node.name for node in grid.get_nodes()}
             if self._settings.is_remote:
                 self._rosters |= {n: Roster(clients=[name]) for n, name in online.items() if name}
-            self._greet(
-                grid, {node: name for node, name in online.items() if node not in self._rosters}
-            )
+            strangers = {node: name for node, name in online.items() if node not in self._rosters}
+            self._greet(grid, strangers)
             expected = max((roster.simulated_nodes for roster in self._rosters.values()), default=1)
             if self._settings.is_remote or len(self._rosters) >= expected:
-                return self._by_client(sorted(online.keys() & self._rosters.keys()))
+                return self._by_client(self._in_use(sorted(online.keys() & self._rosters.keys())))
             if time.monotonic() > deadline:
                 raise RunFailed("No nodes connected within train.deadline. Check that they run.")
             time.sleep(POLL_SECONDS)
@@ -58,6 +57,18 @@ class Directory:
             time.sleep(1)
             hosts = self.hosts(grid)
         return hosts
+
+    def workers(self, grid: Grid) -> dict[int, Roster]:
+        """Return the simulated nodes that can work at the same time."""
+        self.hosts(grid)
+        nodes = self._in_use(sorted(filter(self.is_simulated, self._rosters)))
+        return {node: self._rosters[node] for node in nodes}
+
+    def _in_use(self, nodes: list[int]) -> list[int]:
+        """A simulation may have more nodes than actors. Work that is dealt to those would queue."""
+        if not (nodes and self.is_simulated(nodes[0])):
+            return nodes
+        return nodes[: self._rosters[nodes[0]].workers]
 
     def _by_client(self, nodes: list[int]) -> Hosts:
         hosts: Hosts = {}
@@ -77,7 +88,7 @@ class Directory:
         question = Question(
             settings=self._settings, clients=[] if self._settings.is_remote else self._known
         )
-        messages = [letter(ROSTER, question, node) for node in names]
+        messages = letters(ROSTER, ((question, n) for n in names), self._settings.train.deadline)
         replies = exchange(grid, messages, self._settings.train.deadline)
         by_node = {reply.metadata.src_node_id: reply for reply in replies}
         for node, name in names.items():

@@ -12,7 +12,7 @@ from torch import Tensor
 from fu_flower.errors import BadInput, RunFailed
 from fu_flower.names import sort_names
 from fu_flower.nodes.directory import Directory
-from fu_flower.nodes.transport import exchange, letter, open_reply
+from fu_flower.nodes.transport import arrivals, letters, open_reply
 from fu_flower.protocol import A, Kind, Q
 from fu_flower.settings import Settings
 from fu_flower.store.records import RunRecord
@@ -53,7 +53,7 @@ class Nodes:
         self.record = record
         self.directory = Directory(settings, [c.id for c in record.clients] if record else [])
         self._settings = settings
-        self._sent: dict[int, list[str]] = {}
+        self._sent: list[tuple[int, list[str]]] = []
         self._asked: list[str] = []
         self._allowed: Collection[str] | None = None
         self.traffic = 0
@@ -72,7 +72,7 @@ class Nodes:
     ) -> Outcome[A]:
         """Put `question` to the clients in `work`, and wait for their answers."""
         messages = self.address(grid, kind, lambda clients: question, work)
-        return self.read(kind, exchange(grid, messages, self._settings.train.deadline))
+        return self.read(kind, arrivals(grid, messages, self._settings.train.deadline))
 
     def address(
         self,
@@ -80,36 +80,55 @@ class Nodes:
         kind: Kind[Q, A],
         question_for: Callable[[list[str]], Q],
         work: Mapping[str, float],
+        at_most: int | None = None,
     ) -> list[Message]:
-        """Return one message a node. The most `work` goes first, each to its least busy host."""
+        """Return one message a node, or one for each `at_most` of its clients.
+
+        The most `work` goes first, each to its least busy host.
+        """
         if self._allowed is not None and (others := [c for c in work if c not in self._allowed]):
             raise RunFailed(
                 f"The method asks client {', '.join(others)}, which its `needs` do not declare."
             )
         hosts = self.directory.hosts(grid)
-        self._asked, self._sent = list(work), {}
+        dealt: dict[int, list[str]] = {}
         load: dict[int, float] = {}
         for client in sorted(work, key=lambda client: -work[client]):
             if client in hosts:
                 node = min(hosts[client], key=lambda node: load.get(node, 0.0))
                 load[node] = load.get(node, 0.0) + work[client]
-                self._sent.setdefault(node, []).append(client)
-        frame = self.record.frame if self.record else None
-        messages = []
-        for node, clients in self._sent.items():
+                dealt.setdefault(node, []).append(client)
+        self._asked, size = list(work), at_most or max(1, len(work))
+        self._sent = [
+            (node, clients[first : first + size])
+            for first in range(0, len(work), size)
+            for node, clients in dealt.items()
+            if first < len(clients)
+        ]
+        frame, questions = self.record.frame if self.record else None, []
+        for node, clients in self._sent:
             question = question_for(clients).model_copy(update={"clients": clients, "frame": frame})
             self.traffic += len(clients) * (_size(question.tensors) + _size(question.extras))
-            messages.append(letter(kind, question, node))
-        return messages
+            questions.append((question, node))
+        return letters(kind, questions, self._settings.train.deadline)
 
-    def read(self, kind: Kind[Q, A], replies: Iterable[Message]) -> Outcome[A]:
-        """Account for every client of the last `address`, with an answer or a failure."""
+    def read(
+        self,
+        kind: Kind[Q, A],
+        replies: Iterable[Message],
+        absorb: Callable[[list[str], A], None] | None = None,
+    ) -> Outcome[A]:
+        """Account for every client of the last `address`, with an answer or a failure.
+
+        `absorb` gets each answer as it comes, and its tensors are then dropped.
+        """
         outcome: Outcome[A] = Outcome()
         causes = dict.fromkeys(self._asked, "its node is not connected")
-        by_node = {reply.metadata.src_node_id: reply for reply in replies}
-        for node, clients in self._sent.items():
+        answers: dict[int, tuple[list[str], A]] = {}
+        for number, reply in self._numbered(replies):
+            node, clients = self._sent[number]
             try:
-                answer = open_reply(kind, by_node.get(node))
+                answer = open_reply(kind, reply)
             except RunFailed as error:
                 if self.directory.is_simulated(node):
                     # Flower does not replace a dead actor, so every later round would fail too.
@@ -126,12 +145,24 @@ class Nodes:
             self.traffic += copies * _size(answer.tensors) + _size(answer.extras)
             outcome.bad_input |= answer.bad_input
             if answered := [client for client in clients if client not in answer.failures]:
-                outcome.answers.append((answered, answer))
+                answers[number] = answered, answer
+                if absorb:
+                    absorb(answered, answer)
+                    answer.tensors, answer.extras = {}, {}
+        outcome.answers = [answers[number] for number in sorted(answers)]
         served = {client for clients, _ in outcome.answers for client in clients}
         outcome.failures = {
             client: causes[client] for client in self._asked if client not in served
         }
         return outcome
+
+    def _numbered(self, replies: Iterable[Message]) -> Iterator[tuple[int, Message | None]]:
+        """Yield the place in `_sent` of each reply, and then of each message that got none."""
+        awaited = {(node, str(number)): number for number, (node, _) in enumerate(self._sent)}
+        for reply in replies:
+            if (key := (reply.metadata.src_node_id, reply.metadata.group_id)) in awaited:
+                yield awaited.pop(key), reply
+        yield from ((number, None) for number in awaited.values())
 
 
 def _size(tensors: Mapping[str, Tensor]) -> int:

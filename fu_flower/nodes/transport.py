@@ -1,7 +1,8 @@
 """Getting a question to a node, and its answer back."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
@@ -13,12 +14,55 @@ from fu_flower.protocol import A, Kind, Q
 POLL_SECONDS = 0.02
 NODE_UNAVAILABLE = 5
 """Flower's error code, which has no public name."""
+_IN_FLIGHT = 2
+_AT_ONCE = 8
 
 
-def letter(kind: Kind[Q, A], question: Q, node: int) -> Message:
-    """Return a message that expires at the deadline, so a node that returns gets no stale model."""
-    lifetime = question.settings.train.deadline
-    return Message(question.pack(), dst_node_id=node, message_type=kind.name, ttl=lifetime)
+def letters(kind: Kind[Q, A], questions: Iterable[tuple[Q, int]], seconds: float) -> list[Message]:
+    """Return a message for each question and its node, numbered in its `group_id`.
+
+    They expire after `seconds`, so a node that returns gets no stale model.
+    """
+    messages: list[Message] = []
+    previous: Q | None = None
+    for question, node in questions:
+        if previous is not None and question.has_tensors_of(previous):
+            content = question.model_copy(update={"tensors": {}, "extras": {}}).pack()
+            content.update(messages[-1].content.array_records)
+        else:
+            content = question.pack()
+        previous, number = question, str(len(messages))
+        messages.append(Message(content, node, kind.name, ttl=seconds, group_id=number))
+    return messages
+
+
+def arrivals(
+    grid: Grid,
+    messages: Iterable[Message],
+    seconds: float,
+    meanwhile: Callable[[], None] | None = None,
+) -> Iterator[Message]:
+    """Send `messages`, do the server's own work, and yield the replies that come in time.
+
+    Replies are fetched a few at a time, and more messages go out only as they come in.
+    """
+    began, unsent = time.monotonic(), deque(messages)
+    window = _IN_FLIGHT * len({message.metadata.dst_node_id for message in unsent})
+    waiting: dict[str, Message] = {}
+    while unsent or waiting:
+        if outgoing := [unsent.popleft() for _ in range(min(len(unsent), window - len(waiting)))]:
+            ids = grid.push_messages(outgoing)
+            waiting |= {sent: message for sent, message in zip(ids, outgoing, strict=False) if sent}
+        if meanwhile:
+            meanwhile()
+            meanwhile = None
+        before, awaited = len(waiting), list(waiting)
+        for first in range(0, before, _AT_ONCE):
+            yield from _answers(grid.pull_messages(awaited[first : first + _AT_ONCE]), waiting)
+        if (waited := time.monotonic() - began) > seconds:
+            return
+        if waiting and len(waiting) == before:
+            time.sleep(min(max(POLL_SECONDS, waited / 200), 10 * POLL_SECONDS))
 
 
 def exchange(
@@ -27,26 +71,18 @@ def exchange(
     seconds: float,
     meanwhile: Callable[[], None] | None = None,
 ) -> list[Message]:
-    """Send `messages`, do the server's own work, and return the replies that come in time."""
-    began, outgoing = time.monotonic(), list(messages)
-    ids = grid.push_messages(outgoing) if outgoing else ()
-    waiting = {sent: message for sent, message in zip(ids, outgoing, strict=False) if sent}
-    if meanwhile:
-        meanwhile()
-    replies: list[Message] = []
-    while waiting:
-        for reply in grid.pull_messages(list(waiting)):
-            sent = waiting.pop(reply.metadata.reply_to_message_id, None)
-            if sent and reply.metadata.src_node_id == sent.metadata.dst_node_id:
-                replies.append(reply)
-            elif sent and reply.has_error() and reply.error.code == NODE_UNAVAILABLE:
-                # The SuperLink answers for a node that is gone, but in its own name.
-                replies.append(Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent))
-        waited = time.monotonic() - began
-        if not waiting or waited > seconds:
-            break
-        time.sleep(POLL_SECONDS if waited < 2 else 10 * POLL_SECONDS)
-    return replies
+    """Return all of `arrivals` at once."""
+    return list(arrivals(grid, messages, seconds, meanwhile))
+
+
+def _answers(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterator[Message]:
+    for reply in replies:
+        sent = waiting.pop(reply.metadata.reply_to_message_id, None)
+        if sent and reply.metadata.src_node_id == sent.metadata.dst_node_id:
+            yield reply
+        elif sent and reply.has_error() and reply.error.code == NODE_UNAVAILABLE:
+            # The SuperLink answers for a node that is gone, but in its own name.
+            yield Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent)
 
 
 def open_reply(kind: Kind[Q, A], reply: Message | None) -> A:

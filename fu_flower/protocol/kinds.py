@@ -11,6 +11,7 @@ from fu_flower.protocol.payloads import (
     Distil,
     Erase,
     Erased,
+    Errand,
     Examine,
     Fisher,
     ModelQuestion,
@@ -101,4 +102,10 @@ STYLES = Kind(
 )
 ERASE = Kind(
     "query.erase", Erase, Erased, "To every site: who has left. To the server: a count of files."
+)
+ERRAND = Kind(
+    "train.errand",
+    Errand,
+    Answer,
+    "Nothing: it is for a simulation's workers, and a site refuses it.",
 )

@@ -40,6 +40,11 @@ class Payload(BaseModel):
                 content[name] = ArrayRecord({"flat": flat})
         return content
 
+    def has_tensors_of(self, other: "Payload") -> bool:
+        """Whether both hold the very same tensors, so that one packing serves both."""
+        pairs = (self.tensors, other.tensors), (self.extras, other.extras)
+        return all(a.keys() == b.keys() and all(a[k] is b[k] for k in a) for a, b in pairs)
+
     @classmethod
     def unpack(cls, content: RecordDict) -> Self:
         """Read and check what `pack` made."""
@@ -72,11 +77,15 @@ class Answer(Payload):
 
 
 class Roster(Answer):
-    """The clients that a node hosts. Each of a simulation's `simulated_nodes` hosts them all."""
+    """The clients that a node hosts. Each of a simulation's `simulated_nodes` hosts them all.
+
+    On Ray, `workers` actors serve those nodes.
+    """
 
     clients: list[str] = []
     simulated_nodes: int = 0
     has_gpu: bool = False
+    workers: int | None = None
 
 
 class Describe(Question):
@@ -237,3 +246,12 @@ class Erased(Answer):
     """How many files and folders each client erased."""
 
     erased: dict[str, int] = {}
+
+
+class Errand(Question):
+    """Independent work for a simulation's worker, as a pickled function in `tensors`.
+
+    The worker does it only if it sees the file `token`, and so shares the server's folder.
+    """
+
+    token: str

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from fu_flower.files import cache_folder
 
+LOOPBACK_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, on Linux too.
+    LOOPBACK_SWITCH: "0",  # Loopback only, on Linux too.
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _RAY_MARKER = "ray_bootstrap_config.yaml"

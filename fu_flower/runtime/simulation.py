@@ -1,5 +1,6 @@
 """Running a job as a Flower simulation on Ray, from start to clean-up."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -7,14 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
-from joblib import cpu_count
-
-from fu_flower.engine import choose_device
 from fu_flower.progress import log
-from fu_flower.runtime.environment import flower_environment
+from fu_flower.runtime.environment import LOOPBACK_SWITCH, flower_environment
 from fu_flower.runtime.events import follow
 from fu_flower.runtime.handover import CONFIG_KEY, Handover
+from fu_flower.runtime.placement import cluster_config, federation_config
 from fu_flower.runtime.staging import stage_app
 from fu_flower.settings import Settings
 
@@ -25,13 +23,17 @@ _LONGEST_TEMP_PATH = 24
 def simulate(job: str, settings: Settings, clients: int, log_file: Path) -> None:
     """Run the JSON `job`, and show its progress. Flower's and Ray's output goes to `log_file`."""
     log.info("Starting Flower")
+    if address := settings.engine.ray_address:
+        with tempfile.TemporaryDirectory() as folder:
+            layout = cluster_config(settings, _environment(Path(folder), address))
+    else:
+        layout = federation_config(settings, clients)
     scratch = new_scratch()
     handover = Handover.of(job, scratch / "job")
-    app = stage_app(scratch, {CONFIG_KEY: str(handover.folder)})
-    layout = federation_config(settings, clients)
+    app = stage_app(scratch, {CONFIG_KEY: str(handover.folder)}, with_source=False)
     with (
         handover.events.open("rb") as reader,
-        running(app, layout, scratch, log_file) as supervisor,
+        running(app, layout, scratch, log_file, address) as supervisor,
     ):
         follow(reader, lambda: supervisor.poll() is None, log_file)
 
@@ -44,14 +46,14 @@ def new_scratch() -> Path:
 
 @contextmanager
 def running(
-    app: Path, layout: str, scratch: Path, log_file: Path
+    app: Path, layout: str, scratch: Path, log_file: Path, ray_address: str | None = None
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a Flower app on a private SuperLink. Afterwards its processes and `scratch` are gone."""
     log_file.parent.mkdir(parents=True, exist_ok=True)
     with log_file.open("ab") as output:
         supervisor = subprocess.Popen(
             [sys.executable, "-P", "-m", "fu_flower.runtime.supervisor", scratch, app, layout],
-            env=flower_environment(scratch) | {"RAY_TMPDIR": str(scratch), "RAY_ADDRESS": "local"},
+            env=_environment(scratch, ray_address),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -63,13 +65,8 @@ def running(
         supervisor.communicate()
 
 
-def federation_config(settings: Settings, clients: int) -> str:
-    """Lay out the nodes: one for each GPU, or else one for each core."""
-    cores = settings.engine.cores or cpu_count()
-    gpus = torch.cuda.device_count() if choose_device(settings.device).type == "cuda" else 0
-    nodes = min(gpus or cores, clients)
-    share = max(1, cores // nodes) if gpus else 1
-    return (
-        f"num-supernodes={nodes} client-resources-num-cpus={share} "
-        f"client-resources-num-gpus={float(gpus > 0)} init-args-num-cpus={nodes * share}"
-    )
+def _environment(scratch: Path, ray_address: str | None) -> dict[str, str]:
+    variables = flower_environment(scratch) | {"RAY_ADDRESS": ray_address or "local"}
+    if not ray_address:
+        return variables | {"RAY_TMPDIR": str(scratch)}
+    return variables | {LOOPBACK_SWITCH: os.environ.get(LOOPBACK_SWITCH, "1")}

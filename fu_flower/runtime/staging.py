@@ -9,10 +9,14 @@ import fu_flower
 from fu_flower import clients, strategies
 
 
-def stage_app(parent: Path, config: Mapping[str, str]) -> Path:
-    """Write an app whose run config is `config` below `parent`, and return its folder."""
+def stage_app(parent: Path, config: Mapping[str, str], with_source: bool = True) -> Path:
+    """Write an app whose run config is `config` below `parent`, and return its folder.
+
+    Without its source it uses the installed package, which is compiled already.
+    """
     app = parent / "fu-flower"
-    for package in (fu_flower, clients, strategies):
+    app.mkdir()
+    for package in (fu_flower, clients, strategies) if with_source else ():
         source = Path(package.__path__[0])
         for file in source.rglob("*.py"):
             target = app.joinpath(*package.__name__.split("."), file.relative_to(source))

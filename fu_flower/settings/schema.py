@@ -94,6 +94,9 @@ class TrainSettings(Section):
     momentum: float = Field(
         default=0.0, ge=0, lt=1, description="SGD's momentum, reset each round."
     )
+    precision: Literal["float32", "bfloat16"] = Field(
+        default="float32", description="Of local steps. The weights stay in float32."
+    )
     fraction: float = Field(
         default=1.0, gt=0, le=1, description="The share of clients in each round."
     )
@@ -183,7 +186,22 @@ class EngineSettings(Section):
         description="CPU threads for the server's own steps. The count changes rounding.",
     )
     graphs: bool = Field(default=True, description="On a GPU, capture each step as a CUDA graph.")
-    streams: int = Field(default=32, ge=1, description="On a GPU, the clients that train at once.")
+    streams: int = Field(
+        default=32, ge=1, description="On a GPU, the most clients that train at once."
+    )
+    compile: bool = Field(default=False, description="Put local steps through `torch.compile`.")
+    deterministic: bool = Field(
+        default=False, description="On a GPU, use only kernels that repeat exactly."
+    )
+    side_by_side: Literal["auto"] | bool = Field(
+        default="auto",
+        description="Give workers whole references, methods or cells. `auto`: on several GPUs.",
+    )
+    ray_address: str | None = Field(
+        default=None,
+        pattern=r"^\S+:\d{1,5}$",
+        description="`HOST:PORT` of a Ray cluster's head. Default: start Ray on this machine.",
+    )
 
 
 class Settings(Section):

@@ -4,7 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from fu_flower.files import write_bytes
+from fu_flower.store.lock import LOCK_FILE
 
 Line = dict[str, Any]
 
@@ -14,11 +17,12 @@ class Metrics:
 
     def __init__(self, run: Path, folder: Path) -> None:
         self._path = run / "metrics.jsonl"
+        self._lock = FileLock(run / "logs" / LOCK_FILE)  # Workers may train side by side.
         self._folder = folder.relative_to(run).as_posix()
 
     def append(self, line: Line) -> None:
         """Add a round. It is written before its checkpoint, so no kept round lacks its line."""
-        with self._path.open("a", encoding="utf-8") as file:
+        with self._lock, self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line | {"folder": self._folder}, allow_nan=False) + "\n")
 
     def read(self) -> list[Line]:
@@ -27,7 +31,9 @@ class Metrics:
 
     def rewind(self, last_round: int) -> None:
         """Drop the lines of rounds that will be repeated, and a line that a kill cut short."""
-        if self._path.exists():
+        with self._lock:
+            if not self._path.exists():
+                return
             lines = read_all(self._path)
             kept = [x for x in lines if x["folder"] != self._folder or x["round"] <= last_round]
             write_all(self._path, kept)

@@ -1,6 +1,7 @@
 """What an audit and a comparison share: training the references, and measuring a lineup."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from fu_flower.audits.figures import note_figures
 from fu_flower.audits.lineup import Entry, Lineup
 from fu_flower.audits.table import audit_rows
 from fu_flower.errors import RunFailed
-from fu_flower.nodes import Nodes
+from fu_flower.nodes import Nodes, Workers
+from fu_flower.nodes.errands import Work
 from fu_flower.progress import log, track
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
@@ -49,6 +51,17 @@ class Assessor:
         """Return the model before the request."""
         run, request = self._run, self._request
         return Entry(name, "original", None, run.model(request), run.training_folder(request))
+
+    def references(self, needed: list[Reference], trainer: type[Method] = Retrain) -> list[Entry]:
+        """Train the references that are not cached, side by side if there are workers for it."""
+        workers = Workers(self._grid, self._setup.nodes, self._settings, self._run.path)
+        workers.spread("references", self.errands(needed, trainer))
+        return [self.reference(reference, trainer) for reference in needed]
+
+    def errands(self, needed: list[Reference], trainer: type[Method] = Retrain) -> list[Work]:
+        """Return the training of each reference that is not cached, for a worker to do."""
+        retrain = partial(_retrain, self._run, self._request, self._settings, trainer)
+        return [partial(retrain, reference) for reference in needed if reference.rounds_left()]
 
     def reference(self, needed: Reference, trainer: type[Method] = Retrain) -> Entry:
         """Train a reference, unless it is cached."""
@@ -102,6 +115,17 @@ class Assessor:
                 "must be wider to count."
             )
         return limits
+
+
+def _retrain(
+    run: Run,
+    request: Request,
+    settings: Settings,
+    trainer: type[Method],
+    needed: Reference,
+    grid: Grid,
+) -> None:
+    Assessor(run, request, settings, grid, Nodes(settings, run.record)).reference(needed, trainer)
 
 
 def unlearned(name: str, method: str, result: Path) -> Entry:

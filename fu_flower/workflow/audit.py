@@ -70,7 +70,7 @@ def _line_up(
     run: Run, settings: Settings, request: Request, assessor: Assessor, files: Sequence[Path]
 ) -> Lineup:
     entries = [assessor.original()]
-    entries += map(assessor.reference, references.for_audit(run, settings, request))
+    entries += assessor.references(references.for_audit(run, settings, request))
     entries.append(unlearned(request.method, request.method, run.result_path(request)))
     for path in files:
         taken = {entry.id for entry in entries}

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ from fu_flower.audits.table import failed_row, with_distances
 from fu_flower.errors import FuError, describe, is_disk_full
 from fu_flower.files import write_json
 from fu_flower.hashing import fingerprint
-from fu_flower.nodes import Nodes
+from fu_flower.nodes import Nodes, Workers
+from fu_flower.nodes.errands import Work
 from fu_flower.progress import log
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.records import COMPARISON_FILE, FORMAT
+from fu_flower.store.records import COMPARISON_FILE, FORMAT, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import Retrain
+from fu_flower.strategies import Method, Retrain
 from fu_flower.workflow import originals, references
 from fu_flower.workflow.assess import Assessor, unlearned
 from fu_flower.workflow.audit import versions
@@ -43,6 +45,7 @@ def compare(
 ) -> None:
     """Write `comparison.json`: the audit's format, with a row for each contender."""
     comparison = Comparison(run, settings, grid, nodes)
+    comparison.spread([contender for contender in contenders if not contender.obstacle])
     by_original: dict[Path, Results] = {}
     failures = []
     for contender in contenders:
@@ -73,6 +76,29 @@ class Comparison:
         self._folder = run.mark_derived(
             folder_for(run, self._request), "comparisons", self._sources
         )
+
+    def spread(self, contenders: list[Contender]) -> None:
+        """Have workers train the methods' own originals, and then run methods and references."""
+        run, request, settings = self._run, self._request, self._settings
+        if len(workers := Workers(self._grid, self._nodes, settings, run.path)) < 2:
+            return
+
+        def original(c: Contender) -> tuple[Run, Settings, type[Method], Request]:
+            return run, c.settings, catalog.find(c.method), request
+
+        lacking = {
+            originals.folder_of(*original(c)): c
+            for c in contenders
+            if not originals.is_trained(*original(c))
+        }
+        # One contender for each of these goes first, so that no two train the same original.
+        first = self._attempts(list(lacking.values()))
+        needed = references.needed(run, settings, request, {"reference": run.architecture(request)})
+        first += Assessor(run, request, settings, self._grid, self._nodes).errands(needed)
+        ready = [c for c in contenders if originals.is_trained(*original(c))]
+        workers.spread("methods and references", first + self._attempts(ready))
+        later = [c for c in contenders if c not in ready and originals.is_trained(*original(c))]
+        workers.spread("methods", self._attempts([c for c in later if c not in lacking.values()]))
 
     def attempt(self, contender: Contender) -> tuple[Run, Path]:
         """Run one method. Return the run that holds its original, and the file of its result."""
@@ -138,7 +164,10 @@ class Comparison:
                 families[f"{self._prefix(catalog.find(contender.method).name)}reference"] = network
         trainer = Assessor(own, self._request, contender.settings, self._grid, self._nodes)
         needed = references.needed(own, self._settings, self._request, families, key)
-        return [original, *(trainer.reference(n, method if key else Retrain) for n in needed)]
+        return [original, *trainer.references(needed, method if key else Retrain)]
+
+    def _attempts(self, contenders: list[Contender]) -> list[Work]:
+        return [partial(_attempt, self._run, self._settings, c) for c in contenders]
 
     def _prefix(self, word: str) -> str:
         self._prefixes.append(word)
@@ -146,6 +175,10 @@ class Comparison:
 
     def _ancestry(self) -> list[str]:
         return read_card(Path(str(self._run.model_path(before=self._request)))).ancestry
+
+
+def _attempt(run: Run, settings: Settings, contender: Contender, grid: Grid) -> None:
+    Comparison(run, settings, grid, Nodes(settings, run.record)).attempt(contender)
 
 
 def _reason(contender: Contender, error: Exception) -> str:

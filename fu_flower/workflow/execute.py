@@ -2,9 +2,8 @@
 
 from flwr.serverapp import Grid
 
+from fu_flower.engine import deterministic
 from fu_flower.nodes import Nodes
-from fu_flower.workflow.audit import audit
-from fu_flower.workflow.compare import compare
 from fu_flower.workflow.enrol import enrol
 from fu_flower.workflow.forget import forget
 from fu_flower.workflow.job import Job
@@ -15,6 +14,11 @@ from fu_flower.workflow.train import train
 
 def execute(job: Job, grid: Grid) -> None:
     """Take the job's steps. The caller holds the run's lock."""
+    with deterministic(job.settings.engine.deterministic):
+        _take_steps(job, grid)
+
+
+def _take_steps(job: Job, grid: Grid) -> None:
     settings, run = job.settings, started(job.out)
     nodes = Nodes(settings, run.record if run else None)
     if run is None:
@@ -28,8 +32,12 @@ def execute(job: Job, grid: Grid) -> None:
     if "forget" in job.steps:
         forget(run, settings, grid, nodes, job.ticket)
     if "audit" in job.steps:
+        from fu_flower.workflow.audit import audit  # Late, as scikit-learn takes a second.
+
         audit(run, settings, grid, nodes, job.models)
     if "compare" in job.steps:
+        from fu_flower.workflow.compare import compare
+
         compare(run, settings, grid, nodes, job.contenders)
     if "erase" in job.steps:
         erase_at_sites(run, settings, grid, nodes)

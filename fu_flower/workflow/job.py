@@ -23,7 +23,7 @@ class Contender(BaseModel):
 class Job(BaseModel):
     """Steps to take on the run at `out`. The request is in `settings.forget`.
 
-    `models` are files made elsewhere, which the audit judges too.
+    `models` are files made elsewhere, which the audit judges too. With `cells`, `out` is a sweep.
     """
 
     out: Path
@@ -32,3 +32,14 @@ class Job(BaseModel):
     ticket: str | None = None
     models: tuple[Path, ...] = ()
     contenders: tuple[Contender, ...] = ()
+    cells: tuple["CellJob", ...] = ()
+
+
+class CellJob(BaseModel):
+    """One cell of a sweep: the training of its run, and each row's method and settings."""
+
+    title: str
+    training: Job
+    settings: Settings
+    rows: dict[str, tuple[str, Settings]]
+    result: Path

@@ -1,13 +1,10 @@
 """Checking a job, and running it on the runtime that its settings name."""
 
-from fu_flower import client_app
 from fu_flower.runtime.active import attach, flower_log
-from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.runtime.remote import submit
 from fu_flower.runtime.simulation import simulate
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
-from fu_flower.workflow.execute import execute
 from fu_flower.workflow.job import Job
 from fu_flower.workflow.preflight import preflight
 from fu_flower.workflow.requests import leavers_of, receive
@@ -15,12 +12,18 @@ from fu_flower.workflow.requests import leavers_of, receive
 
 def launch(job: Job) -> None:
     """Return when the job is done."""
-    text, settings = job.model_dump_json(), job.settings
-    if attach(job.out, text, settings.runtime if settings.is_remote else None):
+    link = job.settings.runtime if job.settings.is_remote else None
+    if attach(job.out, job.model_dump_json(), link):
         return
     clients = preflight(job)
     if job.steps == ("forget",):
         _receive_now(job)
+    start(job, clients)
+
+
+def start(job: Job, clients: int) -> None:
+    """Run a job that has been checked, and return when it is done."""
+    text, settings = job.model_dump_json(), job.settings
     if settings.is_remote:
         submit(text, settings.runtime, job.out)
     elif settings.runtime == "simulation":
@@ -39,8 +42,8 @@ def _receive_now(job: Job) -> None:
 
 
 def _run_inline(job: Job) -> None:
-    try:
-        with locked(job.out):
-            execute(job, InlineGrid(client_app.app, simulated_nodes(1)))
-    finally:
-        client_app.release()
+    from fu_flower.client_app import own_grid  # Late, as only this runtime needs them here.
+    from fu_flower.workflow.cells import execute_any
+
+    with locked(job.out), own_grid() as grid:
+        execute_any(job, grid)

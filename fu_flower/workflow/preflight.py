@@ -7,6 +7,7 @@ from fu_flower.data.simulated import simulate
 from fu_flower.engine import choose_device
 from fu_flower.errors import BadInput
 from fu_flower.runtime.control import check_connection
+from fu_flower.runtime.placement import check_address
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
 from fu_flower.workflow.enrol import first_record
@@ -28,7 +29,10 @@ def preflight(job: Job) -> int:
     if job.settings.is_remote:
         check_connection(job.settings.runtime)
         return 0
-    choose_device(job.settings.device)
+    if job.settings.engine.ray_address and job.settings.runtime == "simulation":
+        check_address(job.settings.engine.ray_address)
+    else:
+        choose_device(job.settings.device)
     if run is None:
         holdings = simulate(job.settings)
         first_record(job, {client: profile(held, False) for client, held in holdings.items()})

@@ -1,14 +1,12 @@
 """Every path of the engine computes what a plain eager loop computes."""
 
-import copy
-
 import pytest
 import torch
-import torch.nn.functional as F
+from support.plain import clients, loss, network, plain_loop, tasks_of
 from support.recorded import RecordedHardware
 from torch import nn
 
-from fu_flower.engine import Hardware, Schedule, Task, Trainer, seeded, snapshot
+from fu_flower.engine import Hardware, Schedule, Trainer, deterministic, snapshot
 from fu_flower.engine.lane import batch_sizes
 
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -17,52 +15,24 @@ HARDWARE = [
     pytest.param(lambda: Hardware(workers=3), id="threads"),
     pytest.param(lambda: RecordedHardware(workers=4), id="graphs"),
     pytest.param(lambda: RecordedHardware(workers=2), id="graphs-in-waves"),
+    pytest.param(lambda: RecordedHardware(workers=4, free=0), id="streamed"),
+    pytest.param(lambda: Hardware(bfloat16=True), id="bfloat16"),
+    pytest.param(lambda: RecordedHardware(workers=4, bfloat16=True), id="graphs-bfloat16"),
+    pytest.param(lambda: Hardware(workers=2, compiled=True), id="compiled", marks=pytest.mark.slow),
     pytest.param(lambda: Hardware(torch.device("cuda"), 4), id="cuda", marks=CUDA),
     pytest.param(lambda: Hardware(torch.device("cuda"), 2, False), id="cuda-eager", marks=CUDA),
+    pytest.param(
+        lambda: Hardware(torch.device("cuda"), 4, bfloat16=True), id="cuda-bfloat16", marks=CUDA
+    ),
+    pytest.param(
+        lambda: Hardware(torch.device("cuda"), 4, compiled=True), id="cuda-compiled", marks=CUDA
+    ),
 ]
 
 
-def network(*middle):
-    with seeded(0):
-        return nn.Sequential(
-            nn.Conv2d(3, 4, 3, bias=False), *middle, nn.Tanh(), nn.Flatten(), nn.Linear(64, 3)
-        )
-
-
-def loss(model, batch):
-    return F.cross_entropy(model(batch["x"]) + batch["offset"], batch["y"])
-
-
-def clients(sizes=(19, 8, 3, 12)):
-    with seeded(1):
-        return [{"x": torch.randn(n, 3, 6, 6), "y": torch.randint(3, (n,))} for n in sizes]
-
-
-def tasks_of(data, server_round):
-    offset = {"offset": torch.tensor([0.1 * server_round, 0, 0])}
-    return [Task(str(n), samples, 10 * server_round + n, offset) for n, samples in enumerate(data)]
-
-
-def plain_loop(model, weights, task, schedule, lr, device):
-    model = copy.deepcopy(model).to(device)
-    model.load_state_dict(weights)
-    if schedule.rule == "sgd":
-        optimiser = torch.optim.SGD(model.parameters(), lr, momentum=schedule.momentum)
-    else:
-        optimiser = torch.optim.AdamW(model.parameters(), lr, weight_decay=schedule.weight_decay)
-    shuffler, total = torch.Generator().manual_seed(task.seed), 0.0
-    torch.manual_seed(task.seed)
-    for _ in range(schedule.epochs):
-        for rows in torch.randperm(len(task), generator=shuffler).split(schedule.batch_size):
-            batch = {name: values[rows] for name, values in task.samples.items()} | task.constants
-            value = loss(model, {name: values.to(device) for name, values in batch.items()})
-            optimiser.zero_grad()
-            value.backward()
-            if schedule.clip:
-                nn.utils.clip_grad_norm_(model.parameters(), schedule.clip)
-            optimiser.step()
-            total += value.item() * len(rows)
-    return model.state_dict(), total / (schedule.epochs * len(task))
+def peeking(model, batch):
+    value = loss(model, batch)
+    return value if value.item() > 0 else -value
 
 
 @pytest.mark.parametrize("make_hardware", HARDWARE)
@@ -75,7 +45,8 @@ def plain_loop(model, weights, task, schedule, lr, device):
     ],
     ids=["sgd", "batch-norm", "dropout"],
 )
-def test_three_rounds_equal_a_plain_loop(make_hardware, middle, schedule, monkeypatch):
+def test_three_rounds_equal_a_plain_loop(make_hardware, middle, schedule, monkeypatch, caplog):
+    torch.compiler.reset()
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, data, hardware = network(*middle), clients(), make_hardware()
     trainer, weights = Trainer(model, loss, schedule, hardware), snapshot(model)
@@ -84,10 +55,45 @@ def test_three_rounds_equal_a_plain_loop(make_hardware, middle, schedule, monkey
         assert len(results) == len(data)
         for result in results:
             assert result.error is None
-            expected, mean = plain_loop(model, weights, result.task, schedule, lr, hardware.device)
+            how = hardware.device, hardware.bfloat16
+            if hardware.bfloat16:  # So few bits show the order of sums, which the layout decides.
+                hardware.place(model)
+            expected, mean = plain_loop(model, weights, result.task, schedule, lr, *how)
             torch.testing.assert_close(result.weights, dict(expected), atol=2e-5, rtol=1e-4)
             assert result.loss == pytest.approx(mean, rel=1e-4)
         weights = results[0].weights
+    assert "A step cannot" not in caplog.text
+    assert trainer.layout.streamed == (hardware.free_bytes() == 0)
+
+
+def test_bfloat16_is_near_float32_and_not_the_same():
+    model, tasks = network(), tasks_of(clients((19,)), 0)
+    (full,), (half,) = (
+        Trainer(model, loss, Schedule(2, 8), Hardware(bfloat16=b)).run(snapshot(model), tasks, 0.05)
+        for b in (False, True)
+    )
+    assert half.loss != full.loss
+    torch.testing.assert_close(half.weights, full.weights, atol=2e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_so(caplog):
+    model, schedule, tasks = network(), Schedule(2, 8), tasks_of(clients((19,)), 0)
+    trainer = Trainer(model, peeking, schedule, Hardware(compiled=True))
+    (result,) = trainer.run(snapshot(model), tasks, 0.1)
+    expected, _ = plain_loop(model, snapshot(model), tasks[0], schedule, 0.1, "cpu")
+    torch.testing.assert_close(result.weights, dict(expected))
+    assert sum("cannot be compiled" in record.msg for record in set(caplog.records)) == 1
+
+
+def test_the_deterministic_mode_holds_for_its_block_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+    with deterministic(True):
+        with deterministic(True):
+            pass
+        assert torch.are_deterministic_algorithms_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_a_client_keeps_its_graphs_from_round_to_round():
@@ -99,10 +105,6 @@ def test_a_client_keeps_its_graphs_from_round_to_round():
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so(caplog):
-    def peeking(model, batch):
-        value = loss(model, batch)
-        return value if value.item() > 0 else -value
-
     model, schedule, (task,) = network(), Schedule(2, 8), tasks_of(clients((19,)), 0)
     (result,) = Trainer(model, peeking, schedule, RecordedHardware()).run(
         snapshot(model), [task], 0.1

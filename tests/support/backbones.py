@@ -1,8 +1,11 @@
 """Backbones that tests name as `model.name=support.backbones:...`."""
 
 import os
+from pathlib import Path
 
 from torch import nn
+
+PLACES = "TEST_PLACES"
 
 
 def normed(channels):
@@ -22,4 +25,17 @@ class Dies(nn.Flatten):
     def forward(self, images):
         if self.training:
             os._exit(9)
+        return super().forward(images)
+
+
+class Placed(nn.Flatten):
+    """Leaves a file named for its GPU and Ray node in the folder that `PLACES` names."""
+
+    def forward(self, images):
+        if self.training and PLACES in os.environ:
+            import ray
+
+            gpu, node = os.getenv("CUDA_VISIBLE_DEVICES"), ray.get_runtime_context().get_node_id()
+            Path(os.environ[PLACES]).mkdir(exist_ok=True)
+            Path(os.environ[PLACES], f"{gpu}@{node}").touch()
         return super().forward(images)

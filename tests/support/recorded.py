@@ -66,10 +66,14 @@ class RecordedStream(Stream):
 @dataclass(frozen=True)
 class RecordedHardware(Hardware):
     captures: list = field(default_factory=list)
+    free: int = 1 << 40
 
     @property
     def has_streams(self):
         return True
+
+    def free_bytes(self):
+        return self.free
 
     def stream(self):
         return RecordedStream(self.captures)

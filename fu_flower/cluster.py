@@ -1,0 +1,35 @@
+"""What a Ray cluster holds. As a program, with its head's address, it prints that as JSON."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+
+Resources = Mapping[str, float]
+
+
+def actors(machines: Sequence[Resources], each: Resources) -> int:
+    """Return how many actors Flower starts on `machines`, if one takes `each`."""
+    wanted = [name for name in ("CPU", "GPU") if each.get(name)]
+    return sum(min(int(own.get(name, 0) / each[name]) for name in wanted) for own in machines)
+
+
+def workers() -> int | None:
+    """In one of Flower's actors, return their number."""
+    ray = sys.modules.get("ray")
+    if not (ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id()):
+        return None
+    return actors(machines(), ray.get_runtime_context().get_assigned_resources())
+
+
+def machines() -> list[Resources]:
+    """Return the resources of each machine in the cluster that this process has joined."""
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+if __name__ == "__main__":
+    import ray
+
+    ray.init(sys.argv[1], logging_level="error")
+    print(json.dumps(machines()))

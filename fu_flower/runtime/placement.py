@@ -1,0 +1,87 @@
+"""Laying a simulation's nodes out on this machine or on a Ray cluster."""
+
+import json
+import math
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+
+import torch
+from joblib import cpu_count
+
+from fu_flower import cluster
+from fu_flower.engine import choose_device
+from fu_flower.errors import BadInput
+from fu_flower.machine import free_memory
+from fu_flower.settings import Settings
+
+_MOST_ACTORS = 32
+"""Flower serves no more at once."""
+_BYTES_AN_ACTOR = 1 << 30
+_SECONDS_TO_JOIN = 60
+
+
+def federation_config(settings: Settings, clients: int) -> str:
+    """Lay out the nodes: one for each GPU, or else one for each core that there is memory for."""
+    cores = settings.engine.cores or cpu_count()
+    if choose_device(settings.device).type == "cuda":
+        nodes = torch.cuda.device_count()
+        share, gpus = max(1, cores // nodes), 1
+    else:
+        most = max(1, min(_MOST_ACTORS, free_memory() // _BYTES_AN_ACTOR))
+        share, gpus = math.ceil(cores / most), 0
+        nodes = cores // share
+        nodes = nodes if settings.engine.side_by_side is True else min(nodes, clients)
+    return f"{_spelt(nodes, share, gpus)} init-args-num-cpus={nodes * share}"
+
+
+def cluster_config(settings: Settings, environment: Mapping[str, str]) -> str:
+    """Lay the nodes out on the cluster at `engine.ray-address`, which decides what there is."""
+    address = str(settings.engine.ray_address)
+    machines = _machines(address, environment)
+    has_gpus = any(machine.get("GPU") for machine in machines)
+    gpus = int(settings.device == "cuda" or (settings.device == "auto" and has_gpus))
+    cores = sum(machine.get("CPU", 0) for machine in machines)
+    share = 1 if gpus else max(1, math.ceil(cores / _MOST_ACTORS))
+    if not (nodes := cluster.actors(machines, {"CPU": share, "GPU": gpus})):
+        raise BadInput(
+            f"The Ray cluster at {address} has no machine with {'a GPU' if gpus else 'a CPU'} to "
+            "give. Add one with `ray start --address`, or change `device`."
+        )
+    return _spelt(nodes, share, gpus)
+
+
+def check_address(address: str) -> None:
+    """Refuse an address at which nothing listens. Ray itself would keep trying for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise _no_cluster(address, str(error)) from error
+
+
+def _machines(address: str, environment: Mapping[str, str]) -> list[dict[str, float]]:
+    command = [sys.executable, "-P", "-m", cluster.__name__, address]
+    try:
+        ended = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=_SECONDS_TO_JOIN
+        )
+    except subprocess.TimeoutExpired:
+        raise _no_cluster(address, f"no answer in {_SECONDS_TO_JOIN} s") from None
+    if ended.returncode:
+        raise _no_cluster(address, ended.stderr.strip().rpartition("\n")[2])
+    machines: list[dict[str, float]] = json.loads(ended.stdout.splitlines()[-1])
+    return machines
+
+
+def _no_cluster(address: str, cause: str) -> BadInput:
+    return BadInput(
+        f"Cannot join a Ray cluster at {address} ({cause}). Run `fu` on one of its machines, and "
+        "set engine.ray-address to what `ray start --head` printed, or to nothing."
+    )
+
+
+def _spelt(nodes: int, cpus: int, gpus: int) -> str:
+    each = f"client-resources-num-cpus={cpus} client-resources-num-gpus={float(gpus)}"
+    return f"num-supernodes={nodes} {each}"

@@ -1,0 +1,87 @@
+"""Memory decides how many clients train at once, and never what they compute."""
+
+import pytest
+import torch
+from support.plain import clients, loss, network, plain_loop, tasks_of
+from support.recorded import RecordedHardware
+from support.runs import STYLED, model_hash
+
+import fu_flower
+from fu_flower import machine
+from fu_flower.engine import Hardware, Schedule, Trainer, snapshot
+from fu_flower.engine.layout import Layout
+from fu_flower.engine.memory import is_out_of_memory, saved_for_backward
+
+SCHEDULE = Schedule(2, 8)
+
+
+def trained(trainer, model):
+    return list(trainer.run(snapshot(model), tasks_of(clients(), 0), 0.1))
+
+
+def test_what_a_step_keeps_is_counted_once():
+    x = torch.ones(1000, requires_grad=True)
+    assert saved_for_backward(lambda: (x * x).exp().sum()) == 2 * x.nbytes
+
+
+def test_more_free_memory_lets_more_clients_train_at_once():
+    layouts, model, largest = [], network(), tasks_of(clients(), 0)[0]
+    for free in range(50_000, 600_000, 5_000):
+        trainer = Trainer(model, loss, SCHEDULE, RecordedHardware(workers=4, free=free))
+        layouts.append(trainer._first_layout(largest))
+    assert list(dict.fromkeys(layouts)) == [Layout(1, streamed=True), *map(Layout, (1, 2, 3, 4))]
+
+
+@pytest.mark.parametrize(
+    ("hardware", "fits", "warnings"),
+    [
+        (RecordedHardware(workers=4), Layout(2), 1),
+        (RecordedHardware(workers=4), Layout(1, streamed=True), 3),
+        (Hardware(workers=4), Layout(1), 2),
+    ],
+)
+def test_out_of_memory_leads_to_fewer_clients_and_the_same_weights(
+    hardware, fits, warnings, caplog
+):
+    def hungry(model, batch):
+        if trainer.layout != fits:
+            raise torch.OutOfMemoryError
+        return loss(model, batch)
+
+    model = network(torch.nn.BatchNorm2d(4))
+    results = trained(trainer := Trainer(model, hungry, SCHEDULE, hardware), model)
+    assert sorted(result.task.name for result in results) == list("0123")
+    for result in results:
+        expected, _ = plain_loop(model, snapshot(model), result.task, SCHEDULE, 0.1, "cpu")
+        torch.testing.assert_close(result.weights, dict(expected))
+    assert sum("Out of memory" in record.msg for record in set(caplog.records)) == warnings
+
+
+def test_a_real_failed_allocation_ends_in_a_clear_error():
+    def greedy(model, batch):
+        return torch.empty(1 << 60, dtype=torch.uint8)
+
+    results = trained(Trainer(network(), greedy, SCHEDULE, Hardware(workers=2)), network())
+    assert ["train.batch-size" in str(result.error) for result in results] == [True] * 4
+    assert not is_out_of_memory(RuntimeError("shapes cannot be multiplied"))
+
+
+def test_data_beyond_memory_is_mapped_and_gives_the_same_model(tmp_path, monkeypatch):
+    values = STYLED | {"audit.backdoor": True, "forget.method": "retrain"}
+    expected = model_hash(fu_flower.train(tmp_path / "held", values))
+    monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(machine, "free_memory", lambda: 0)
+    run = fu_flower.train(tmp_path / "mapped", values)
+    assert model_hash(run) == expected
+    assert len(list(tmp_path.glob("cache/decoded/*/splits/*"))) == 2 * len(run.members)
+    fu_flower.purge(fu_flower.forget(run, next(iter(run.members))))
+    assert not list(tmp_path.glob("cache/decoded/*/splits/*"))
+
+
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    (tmp_path / "memory.stat").write_text("anon 300\nfile 600\n")
+    (tmp_path / "memory.max").write_text("1000\n")
+    assert machine.free_memory() == 700
+    (tmp_path / "memory.max").write_text("max\n")
+    assert machine.free_memory() > 1000

@@ -1,0 +1,118 @@
+"""Where work runs. GPUs are declared to Ray, which hands out their ids as it would real ones."""
+
+import socket
+import subprocess
+import sys
+import tomllib
+from subprocess import PIPE
+
+import pytest
+import torch
+from support.backbones import PLACES
+from support.runs import FAST, ROOT, model_hash, pairs
+
+import fu_flower
+from fu_flower.cluster import actors
+from fu_flower.progress import listening
+from fu_flower.runtime import placement, simulation
+from fu_flower.runtime.environment import flower_environment
+from fu_flower.runtime.supervisor import is_listening
+from fu_flower.settings import validate
+from fu_flower.store.traces import remove
+
+PLACED = FAST | {"model.name": "support.backbones:Placed", "forget.method": "continue"}
+PLACED |= {"audit.retrainings": 2, "audit.relearning-rounds": 0, "continue.rounds": 1}
+
+
+def layout_of(values, clients=100):
+    layout = dict(
+        p.split("=") for p in placement.federation_config(validate(values), clients).split()
+    )
+    return [float(value) for value in layout.values()]
+
+
+def test_each_gpu_gets_one_node(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    assert layout_of({"engine.cores": 16}, clients=2) == [4, 4, 1, 16]
+
+
+@pytest.mark.parametrize(
+    ("cores", "gigabytes", "expected"),
+    [(8, 64, [8, 1, 0, 8]), (8, 2, [2, 4, 0, 8]), (96, 512, [32, 3, 0, 96]), (2, 0, [1, 2, 0, 2])],
+)
+def test_cores_are_shared_by_as_many_actors_as_fit(cores, gigabytes, expected, monkeypatch):
+    monkeypatch.setattr(placement, "free_memory", lambda: gigabytes << 30)
+    assert layout_of({"engine.cores": cores, "device": "cpu"}) == expected
+
+
+def test_actors_are_counted_machine_by_machine():
+    machines = [{"CPU": 3, "GPU": 2}, {"CPU": 3}, {"CPU": 8, "GPU": 1}]
+    assert [actors(machines, each) for each in ({"CPU": 2}, {"CPU": 1, "GPU": 1})] == [6, 3]
+
+
+def places(folder):
+    """Return the GPU ids, and the Ray nodes, on which steps were taken."""
+    return map(
+        set, zip(*(path.name.split("@") for path in (folder / PLACES).iterdir()), strict=True)
+    )
+
+
+def references(run):
+    return {
+        path.parent.name: path.read_bytes()[-999:]
+        for path in run.path.glob("references/*/round-*2.*")
+    }
+
+
+@pytest.mark.slow
+def test_clients_and_references_are_spread_over_declared_gpus(tmp_path, monkeypatch):
+    shipped = tomllib.loads((ROOT / "federations" / "gpu.toml").read_text())
+    layout = " ".join(pairs(shipped | {"init-args-num-cpus": 4, "init-args-num-gpus": 2}))
+    monkeypatch.setattr(simulation, "federation_config", lambda *_: layout)
+    inline = fu_flower.run(tmp_path / "inline", PLACED)
+    monkeypatch.setenv(PLACES, str(tmp_path / PLACES))
+    events = []
+    with listening(events.append):
+        apart = {"runtime": "simulation", "engine.side-by-side": True}
+        run = fu_flower.run(tmp_path / "run", PLACED | apart)
+    assert next(places(tmp_path)) == {"0", "1"}
+    said = [event.text for event in events]
+    assert ("2 workers share the references" in said, "reference 1" in said) == (True, False)
+    assert len(references(run)) == 2
+    assert (model_hash(run), references(run)) == (model_hash(inline), references(inline))
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The address of a Ray cluster of two nodes."""
+    scratch = simulation.new_scratch()
+    own = {"RAY_TMPDIR": str(scratch), PLACES: str(tmp_path / PLACES)}
+    command, environment = [sys.executable, "-m", "support.two_nodes"], flower_environment(scratch)
+    with subprocess.Popen(
+        command, env=environment | own, stdin=PIPE, stdout=PIPE, text=True
+    ) as ray:
+        yield next(line.split()[1] for line in ray.stdout if line.startswith("head "))
+        ray.communicate()
+    remove(scratch)
+
+
+@pytest.mark.slow
+def test_a_run_joins_a_cluster_of_two_nodes_and_leaves_it_running(tmp_path, cluster):
+    inline = fu_flower.train(tmp_path / "inline", PLACED)
+    joined = PLACED | {"runtime": "simulation", "engine.ray-address": cluster}
+    with pytest.raises(fu_flower.BadInput, match="no machine with a GPU"):
+        fu_flower.train(tmp_path / "run", joined | {"device": "cuda"})
+    run = fu_flower.train(tmp_path / "run", joined)
+    assert is_listening(int(cluster.rpartition(":")[2]))
+    assert [len(found) for found in places(tmp_path)] == [1, 2]
+    assert model_hash(run) == model_hash(inline)
+
+
+def test_an_address_without_a_cluster_is_refused(tmp_path, fu):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"engine.ray-address=127.0.0.1:{ours.getsockname()[1]}"
+        status, _, error = fu("train", "--out", tmp_path / "run", address)
+    assert (status, "ray start --head" in error) == (2, True)
+    assert not (tmp_path / "run").exists()
