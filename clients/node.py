@@ -1,6 +1,5 @@
 """A node: the clients that it hosts, their data, and the hardware that they share."""
 
-import gc
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -103,7 +102,6 @@ class Node:
         trainer = self._trainers[key] = self._trainers.pop(key, None) or make()
         if len(self._trainers) > _TRAINERS:
             del self._trainers[next(iter(self._trainers))]
-            gc.collect()
         return trainer
 
     def samples(self, client: str, part: str) -> Batch:

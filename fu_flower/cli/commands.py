@@ -1,20 +1,18 @@
 """The arguments of each command. The work is in `fu_flower.api`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import fu_flower
-from fu_flower import api, tables
 from fu_flower.cli import deploy, research
+from fu_flower.cli.late import api, display, records, runs, settings, tables
 from fu_flower.cli.options import AsClient, AsJson, Pairs, PresetAndPairs, RunFolder, pairs, show
-from fu_flower.display import showing_progress
 from fu_flower.errors import BadInput, RunFailed, unknown
-from fu_flower.settings import split_arguments
-from fu_flower.store.records import read_json
-from fu_flower.store.run import Run
-from fu_flower.workflow.purge import Purge
+
+if TYPE_CHECKING:
+    from fu_flower.workflow.purge import Purge
 
 app = typer.Typer(
     help=fu_flower.__doc__,
@@ -51,9 +49,9 @@ def run(
     ] = None,
 ) -> None:
     """Train, forget a client, audit and report: the main job."""
-    preset, values = split_arguments(arguments or [])
+    preset, values = settings.split_arguments(arguments or [])
     done = api.run(out, values, preset=preset)
-    show(read_json(done.path / "audit.json"), tables.audit)
+    show(records.read_json(done.path / "audit.json"), tables.audit)
     print(f"The report is {done.path / 'report.html'}")
 
 
@@ -63,7 +61,7 @@ def train(
     arguments: PresetAndPairs = None,
 ) -> None:
     """Train a federation, resume it, or go on to more rounds."""
-    preset, values = split_arguments(arguments or [])
+    preset, values = settings.split_arguments(arguments or [])
     done = api.train(out, values, preset=preset)
     show(done, tables.training)
 
@@ -127,7 +125,7 @@ def report(folder: RunFolder) -> None:
 @app.command()
 def status(folder: RunFolder, as_json: AsJson = False) -> None:
     """Show a run's rounds, clients and requests."""
-    show(Run.open(folder).status(), tables.status, as_json)
+    show(runs.Run.open(folder).status(), tables.status, as_json)
 
 
 @app.command()
@@ -144,7 +142,7 @@ def purge(
 ) -> None:
     """Erase what still derives from a leaver, and leave a receipt."""
 
-    def confirm(planned: Purge) -> bool:
+    def confirm(planned: "Purge") -> bool:
         erased = [
             (trace.kind, trace.path.relative_to(planned.run.path), trace.partly)
             for trace in planned.traces
@@ -162,7 +160,7 @@ def export(
     client: AsClient = None,
 ) -> None:
     """Write the model with its classes and preprocessing."""
-    with showing_progress():
+    with display.showing_progress():
         path = api.export(folder, to, client)
     print(f"Wrote {path} and {path.with_suffix('.json').name}")
 
@@ -175,6 +173,6 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify images with the current model."""
-    with showing_progress():
+    with display.showing_progress():
         predictions = api.predict(folder, images, client)
     show(predictions, tables.predictions, as_json)

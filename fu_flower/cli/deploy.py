@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fu_flower.deploy.federation import LINK_NAME, Federation
+from fu_flower.cli.late import federations
 
 app = typer.Typer(help="Set up a federation across machines.", no_args_is_help=True)
 
@@ -38,7 +38,9 @@ def init(
 
     sites = site or ["site-1", "site-2", "site-3"]
     link_port = port + 1 if link_port is None else link_port
-    federation = Federation(folder.expanduser().absolute(), host or ["localhost"], port, link_port)
+    federation = federations.Federation(
+        folder.expanduser().absolute(), host or ["localhost"], port, link_port
+    )
     create(federation, sites, sample_data)
     print(f"""\
 Wrote a federation of {len(sites)} sites, which connect to {federation.address}.
@@ -50,7 +52,7 @@ On this machine, keep these two running, and then register the sites:
 Hand each site its folder in {folder / "sites"}. It sets `data` in node.toml, and runs ./start.
 Then train:
   . {_word(folder, "connection/env")}
-  fu train runtime={LINK_NAME} sites.expected={len(sites)} --out RUN""")
+  fu train runtime={federations.LINK_NAME} sites.expected={len(sites)} --out RUN""")
     if federation.is_local:
         print(f"\nFor sites on other machines: fu deploy renew {_word(folder)} --host NAME")
 
@@ -63,7 +65,7 @@ def add_site(
     """Write a key and a folder for a new site."""
     from fu_flower.deploy.provision import add_sites
 
-    add_sites(Federation.open(folder), site)
+    add_sites(federations.Federation.open(folder), site)
     for name in site:
         print(f"Hand {folder / 'sites' / name} to the site.")
     print(f"Run {_word(folder, 'server/register-sites')}. A site joins at the next `fu train`.")
@@ -82,12 +84,12 @@ def renew(
     """Make a new certificate for the server, and write the scripts again."""
     from fu_flower.deploy import provision
 
-    before = Federation.open(folder)
+    before = federations.Federation.open(folder)
     until = provision.renew(before, host or (), authority)
     print(f"The new certificate lasts until {until:%Y-%m-%d}. Restart the SuperLink and the front.")
     if authority:
         print(f"Each site needs the new {folder / 'server' / 'ca.crt'}.")
-    if (address := Federation.open(folder).address) != before.address:
+    if (address := federations.Federation.open(folder).address) != before.address:
         print(f"A site that has its folder already must run ./start --superlink {address}")
 
 

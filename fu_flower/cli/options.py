@@ -3,14 +3,15 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import RenderableType
 
-from fu_flower import tables
+from fu_flower.cli.late import settings, tables
 from fu_flower.errors import BadInput
-from fu_flower.settings import Flat, split_arguments
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
 PresetAndPairs = Annotated[
@@ -29,9 +30,9 @@ AsClient = Annotated[
 ]
 
 
-def pairs(arguments: list[str] | None) -> Flat:
+def pairs(arguments: list[str] | None) -> dict[str, Any]:
     """Read the settings of a command that takes no preset."""
-    preset, values = split_arguments(arguments or [])
+    preset, values = settings.split_arguments(arguments or [])
     if preset:
         raise BadInput(
             f"This command takes no preset ({preset}): the run has its settings. Use KEY=VALUE."
@@ -39,7 +40,7 @@ def pairs(arguments: list[str] | None) -> Flat:
     return values
 
 
-def show(result: Any, draw: Callable[[Any], RenderableType], as_json: bool = False) -> None:
+def show(result: Any, draw: Callable[[Any], "RenderableType"], as_json: bool = False) -> None:
     """Print a result as a table, or as JSON."""
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fu_flower import api
+from fu_flower.cli.late import api, research
 from fu_flower.cli.options import AsJson, Pairs, RunFolder, pairs, show
-from fu_flower.tables import research
 
 app = typer.Typer()
 

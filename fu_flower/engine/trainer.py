@@ -1,7 +1,7 @@
 """Training many clients side by side: on streams on a GPU, on threads on a CPU."""
 
 import copy
-import gc
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -43,6 +43,7 @@ class Trainer:
         self._lanes: list[Lane] = []
         self._draws_random: bool | None = None
         self.layout: Layout | None = None
+        weakref.finalize(self, _retire, self._lanes)
 
     def run(self, weights: Weights, tasks: Sequence[Task], lr: float) -> Iterator[Trained]:
         """Train each task from `weights`, longest first, and yield the results as they come.
@@ -60,8 +61,7 @@ class Trainer:
                     yield trained
             if not starved:
                 return
-            self._lanes.clear()
-            gc.collect()  # A lane and its steps refer to each other.
+            _retire(self._lanes)
             if (smaller := layout.smaller(self._hardware)) is None:
                 yield from (_failed(task, RunFailed(NO_ROOM)) for task in starved)
                 return
@@ -180,6 +180,12 @@ class Trainer:
         lanes = self._grow(min(workers, len(self._lanes) + len(homeless)))
         spare = [lane for lane in reversed(lanes) if lane not in assigned]
         return assigned | dict(zip(spare, homeless, strict=False))
+
+
+def _retire(lanes: list[Lane]) -> None:
+    """A lane and its steps refer to each other, which would keep its memory for a while."""
+    while lanes:
+        lanes.pop().plan.clear()
 
 
 def _train(lane: Lane, weights: Weights, task: Task, lr: float) -> Trained:

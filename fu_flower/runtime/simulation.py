@@ -18,6 +18,10 @@ from fu_flower.settings import Settings
 
 _LONGEST_TEMP_PATH = 24
 """Ray's sockets lie below the scratch folder, and a socket's path has at most 107 bytes."""
+_QUICK_START = {
+    "RAY_enable_worker_prestart": "0",  # Flower's actors cannot use Ray's spare workers.
+    "RAY_prestart_worker_first_driver": "0",
+}
 
 
 def simulate(job: str, settings: Settings, clients: int, log_file: Path) -> None:
@@ -68,5 +72,5 @@ def running(
 def _environment(scratch: Path, ray_address: str | None) -> dict[str, str]:
     variables = flower_environment(scratch) | {"RAY_ADDRESS": ray_address or "local"}
     if not ray_address:
-        return variables | {"RAY_TMPDIR": str(scratch)}
+        return variables | {"RAY_TMPDIR": str(scratch)} | _QUICK_START
     return variables | {LOOPBACK_SWITCH: os.environ.get(LOOPBACK_SWITCH, "1")}

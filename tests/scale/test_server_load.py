@@ -61,7 +61,7 @@ def test_all_messages_of_a_round_share_one_packed_model():
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import fu_flower.cli.commands", {"torch", "flwr", "numpy"}),
+        ("import fu_flower.cli.commands", {"torch", "flwr", "pydantic"}),
         (
             f"import fu_flower; fu_flower.train('run', {FAST | {'data.source': 'data'}})",
             {"torch._dynamo", "torchvision", "sklearn", "scipy", "matplotlib", "transformers"},

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from safetensors.torch import load_file, save_file
 
-from plain_flower.task import Net, load_partition, train
+from plain_flower.task import Conditioned, Plain, load_partition, train
 
 client = ClientApp()
 server = ServerApp()
@@ -20,7 +20,7 @@ server = ServerApp()
 def train_client(message: Message, context: Context) -> Message:
     """Train one client."""
     config = context.run_config
-    net = Net()
+    net = (Conditioned if config["conditioned"] else Plain)(config)
     net.load_state_dict(message.content["arrays"].to_torch_state_dict())
     data = load_partition(Path(config["folder"], f"{context.node_config['partition-id']}.npz"))
     loss = train(net, data, config["epochs"], config["batch-size"], config["lr"])
@@ -34,7 +34,12 @@ def main(grid: Grid, context: Context) -> None:
     """Train, and save the weights and the time at which each round ended."""
     config, ends = context.run_config, []
     folder, clients = Path(config["folder"]), config["clients"]
-    strategy = FedAvg(fraction_evaluate=0.0, min_train_nodes=clients, min_available_nodes=clients)
+    strategy = FedAvg(
+        fraction_train=config["fraction"],
+        fraction_evaluate=0.0,
+        min_train_nodes=round(config["fraction"] * clients),
+        min_available_nodes=clients,
+    )
     result = strategy.start(
         grid,
         ArrayRecord(load_file(folder / "start.safetensors")),

@@ -1,7 +1,9 @@
 """The model, the data and an eager training loop."""
 
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,19 +11,41 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
+from torchvision.models import mobilenet_v2
 from torchvision.transforms import Compose, Normalize, ToTensor
 
 
-class Net(nn.Module):
-    """ZeroFU's network for 28 by 28 grey images in ten classes."""
+class Plain(nn.Module):
+    """MobileNetV2, or ZeroFU's two convolutions for 28 by 28 grey images."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
-        self.backbone = nn.Sequential(
-            *(nn.Conv2d(1, 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Conv2d(32, 64, 5), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Flatten(), nn.Linear(1024, 512), nn.ReLU()),
-        )
+        if config["backbone"] == "mobilenet-v2":
+            self.backbone, width = mobilenet_v2(), 1280
+            del self.backbone.classifier[-1]
+        else:
+            width = 512
+            self.backbone = nn.Sequential(
+                *(nn.Conv2d(1, 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
+                *(nn.Conv2d(32, 64, 5), nn.ReLU(), nn.MaxPool2d(2)),
+                *(nn.Flatten(), nn.Linear(1024, width), nn.ReLU()),
+            )
+        self.head = nn.Linear(width, config["classes"])
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return the logits."""
+        return self.head(self.backbone(images))
+
+    def objective(self, images: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
+        """Return the training loss."""
+        return F.cross_entropy(self(images), labels)
+
+
+class Conditioned(Plain):
+    """ZeroFU's network, for ten classes."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__(config)
         self.head = nn.Linear(1024, 10)
         self.embeddings = nn.Parameter(torch.randn(10, 512))
         branches = {
@@ -30,15 +54,16 @@ class Net(nn.Module):
         }
         self.condition = nn.ModuleDict(branches)
 
-    def forward(self, images: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits, and the cosines to the class embeddings."""
+    def objective(self, images: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
+        """Return the loss of the logits, and of the cosines to the class embeddings."""
         features, table = self.backbone(images), self.embeddings.detach()
         personal, general = (
             F.relu((self.condition["weight"](c) + 1) * features + self.condition["bias"](c))
             for c in (shares @ table, table.mean(dim=0))
         )
         cosines = F.normalize(general) @ F.normalize(self.embeddings).T
-        return self.head(torch.cat([personal, general], dim=1)), cosines
+        logits = self.head(torch.cat([personal, general], dim=1))
+        return F.cross_entropy(logits, labels) + F.cross_entropy(cosines, labels)
 
 
 class Partition(Dataset[tuple[Tensor, int]]):
@@ -46,7 +71,7 @@ class Partition(Dataset[tuple[Tensor, int]]):
 
     def __init__(self, file: Path) -> None:
         content = np.load(file)
-        self.images = [Image.fromarray(image[..., 0]) for image in content["pixels"]]
+        self.images = [Image.fromarray(image.squeeze()) for image in content["pixels"]]
         self.labels = content["labels"].tolist()
         self.transform = Compose([ToTensor(), Normalize((0.5,), (0.5,))])
 
@@ -60,7 +85,7 @@ class Partition(Dataset[tuple[Tensor, int]]):
 load_partition = cache(Partition)
 
 
-def train(net: Net, data: Partition, epochs: int, batch_size: int, lr: float) -> float:
+def train(net: Plain, data: Partition, epochs: int, batch_size: int, lr: float) -> float:
     """Train in place, and return the mean loss."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     net.to(device).train()
@@ -70,9 +95,7 @@ def train(net: Net, data: Partition, epochs: int, batch_size: int, lr: float) ->
     total = 0.0
     for _ in range(epochs):
         for images, labels in loader:
-            logits, cosines = net(images.to(device), shares)
-            labels = labels.to(device)
-            loss = F.cross_entropy(logits, labels) + F.cross_entropy(cosines, labels)
+            loss = net.objective(images.to(device), labels.to(device), shares)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

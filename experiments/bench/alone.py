@@ -1,0 +1,66 @@
+"""fu-flower against itself: its options, ten times the work, and a request beside retraining."""
+
+from pathlib import Path
+
+import torch
+from rivals import FEDAVG, ZEROFU, accuracy
+from study import print_table
+from timing import ratios, spread, through_fu
+
+import fu_flower
+from fu_flower import Run
+from fu_flower.store.checkpoints import read_card
+
+BASE = FEDAVG | {"data.partition": "iid", "data.limit": 2000, "train.epochs": 1}
+TENFOLD: dict[str, dict[str, object]] = {
+    "10 clients, 2,000 images, 5 rounds": {},
+    "ten times the clients, each as large": {"data.clients": 100, "data.limit": 20_000},
+    "ten times the images": {"data.limit": 20_000},
+    "ten times the rounds": {"train.rounds": 51},
+    "ten times the clients, updates stored": {
+        "data.clients": 100,
+        "data.limit": 20_000,
+        "train.prepare-for": "pga",
+    },
+}
+
+
+def options(values: dict[str, object], folder: Path) -> None:
+    """Time the ZeroFU round with each option."""
+    tried = ["train.precision=bfloat16", "engine.compile=true"]
+    tried += ["engine.deterministic=true", "engine.graphs=false"] * torch.cuda.is_available()
+    rows, default = [], None
+    for number, option in enumerate(["", *tried]):
+        own, out = dict([option.split("=")] if option else []), folder / str(number)
+        timing = through_fu(ZEROFU | values | own, out)
+        default, run = default or timing, Run.open(out)
+        times = spread(timing.rounds), spread(ratios(timing, default)), f"{timing.start_up:.0f} s"
+        rows.append([option or "default", *times, f"{accuracy(run, run.model().weights):.1%}"])
+    print_table(["Option", "Seconds a round", "Ratio", "To round 1's end", "Accuracy"], rows)
+
+
+def scaling(values: dict[str, object], folder: Path) -> None:
+    """Time the rounds after the first."""
+    rows, base = [], None
+    for number, (name, more) in enumerate(TENFOLD.items()):
+        timing = through_fu(BASE | values | more, folder / str(number))
+        seconds = sum(timing.rounds)
+        base = base or seconds
+        rows.append(
+            [name, f"{seconds:.1f}", f"{seconds / base:.1f}", f"{timing.server / 1e6:.0f} MB"]
+        )
+    print_table(["Work", "Seconds", "Ratio", "The server's peak memory"], rows)
+
+
+def request(values: dict[str, object], folder: Path) -> None:
+    """Forget one client of all of Fashion-MNIST, with one student for all who stay."""
+    work = ZEROFU | {"data.limit": None, "train.rounds": 20} | values
+    run = fu_flower.train(folder / "run", work, progress=False)
+    original, rows = run.model().weights, []
+    for method in ("zerofu", "retrain"):
+        run = fu_flower.forget(run, "0", method, progress=False)
+        seconds = read_card(run.model_path()).seconds
+        rows.append([method, seconds, f"{accuracy(run, run.model().weights):.1%}"])
+    rows = [[name, f"{s:.0f}", f"{s / rows[-1][1]:.2f}", right] for name, s, right in rows]
+    rows.append(["the original", "", "", f"{accuracy(run, original):.1%}"])
+    print_table(["Model", "Seconds", "Ratio", "Retained accuracy"], rows)

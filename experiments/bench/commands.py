@@ -1,0 +1,43 @@
+"""What a command costs before and after its work."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from rivals import hand_over, through_plain_flower
+from study import print_table
+from timing import spread
+
+from fu_flower import Run, RunFailed
+
+NEXT_TO_NOTHING = {"data.source": "fashion-mnist", "data.limit": 40, "data.clients": 2}
+NEXT_TO_NOTHING |= {"data.partition": "iid", "train.rounds": 1, "train.epochs": 1}
+NEXT_TO_NOTHING |= {"zerofu.rounds": 1, "zerofu.steps": 1, "audit.retrainings": 1}
+
+
+def seconds(*arguments: object, status: int = 0) -> float:
+    """Return how long `fu` takes to end with `status`."""
+    began, command = time.perf_counter(), [sys.executable, "-m", "fu_flower", *map(str, arguments)]
+    if (ended := subprocess.run(command, capture_output=True, text=True)).returncode != status:
+        raise RunFailed(ended.stderr)
+    return time.perf_counter() - began
+
+
+def commands(values: dict[str, object], folder: Path) -> None:
+    """Time the quick commands, and the slow ones with next to no work."""
+    tiny = [f"{key}={value}" for key, value in (NEXT_TO_NOTHING | values).items()]
+    times = {
+        f"`fu {name}`, next to no work": [
+            seconds(name, "--out", folder / f"{name}{n}", *tiny) for n in range(2)
+        ]
+        for name in ("run", "train")
+    }
+    config = hand_over(Run.open(folder / "train0"), folder)
+    times["Plain Flower, to the end of that one round"] = [
+        through_plain_flower(config, folder, 1, 0.0).start_up for _ in range(2)
+    ]
+    times["`fu --help`"] = [seconds("--help") for _ in range(9)]
+    times["`fu status`"] = [seconds("status", folder / "run0") for _ in range(9)]
+    times["A wrong key"] = [seconds("run", "train.ronds=1", status=2) for _ in range(9)]
+    print_table(["Command", "Seconds"], ([name, spread(own)] for name, own in times.items()))

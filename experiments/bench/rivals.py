@@ -1,0 +1,143 @@
+"""The same SGD steps through fu-flower, a plain Flower app and pfl-research."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+import torch
+from joblib import cpu_count
+from safetensors.torch import load_file, save_file
+from study import print_table
+from timing import Timing, ratios, spread, through_fu, timed
+
+from fu_flower import FedAvg, Run, RunFailed
+from fu_flower.data.simulated import simulate
+from fu_flower.engine import Weights, choose_device, infer
+from fu_flower.files import cache_folder
+from fu_flower.models import restore
+from fu_flower.nodes import Nodes
+from fu_flower.runtime.simulation import new_scratch, running
+from fu_flower.runtime.supervisor import free_port
+from fu_flower.strategies import Setup, Stage
+
+HERE = Path(__file__).parent
+PFL = "pfl==0.6.0"
+ZEROFU: dict[str, object] = {"data.source": "fashion-mnist", "data.concentration": 0.1}
+ZEROFU |= {"train.rounds": 6, "train.epochs": 3, "train.batch-size": 32, "train.lr": 0.005}
+ZEROFU |= {} if torch.cuda.is_available() else {"data.limit": 6000}
+FEDAVG = ZEROFU | {"forget.method": "retrain"}
+MANY = FEDAVG | {"data.limit": None, "data.clients": 1000, "data.partition": "iid"}
+MANY |= {"train.fraction": 0.1, "train.epochs": 1, "train.lr": 0.05, "train.rounds": 8}
+MOBILENET = FEDAVG | {"data.source": "pacs", "data.partition": "domain", "data.limit": None}
+MOBILENET |= {"model.name": "mobilenet-v2"}
+_AGREEMENT = 0.05
+"""The contenders shuffle and sample with their own random numbers, so they differ a little."""
+
+
+def race(work: dict[str, object], values: dict[str, object], folder: Path) -> None:
+    """Run every contender from the same partitions and first weights, and print the table."""
+    ours = through_fu(work | values, folder / "run")
+    run = Run.open(folder / "run")
+    config = hand_over(run, folder)
+    results = [("fu-flower", ours, accuracy(run, run.model().weights))]
+    for name, timing in rivals(run, config, folder):
+        results.append((name, timing, accuracy(run, load_file(folder / "end.safetensors"))))
+    print_table(
+        ["Through", "Seconds a round", "Ratio", "To round 1's end", "Peak memory", "Accuracy"],
+        (
+            [
+                name,
+                spread(timing.rounds),
+                spread(ratios(timing, ours)) if timing is not ours else "",
+                f"{timing.start_up:.0f} s",
+                f"{timing.memory / 1e9:.1f} GB",
+                f"{right:.1%}",
+            ]
+            for name, timing, right in results
+        ),
+    )
+    if any(abs(right - results[0][2]) > _AGREEMENT for *_, right in results):
+        raise RunFailed("The accuracies disagree, so these ratios compare unlike work.")
+
+
+def hand_over(run: Run, folder: Path) -> dict[str, object]:
+    """Write the run's partitions and first weights for the others, and return their config."""
+    settings, shape = run.settings, run.record.architecture
+    for number, holding in enumerate(simulate(settings).values()):
+        train = holding.read("train")
+        np.savez(folder / f"{number}.npz", pixels=train.pixels, labels=train.labels.codes)
+    first = FedAvg(Setup(run, settings, Nodes(settings), Stage("train"), folder, run.members))
+    save_file(first.fresh(shape).weights, folder / "start.safetensors")
+    steps = settings.train.model_dump(include={"rounds", "epochs", "batch_size", "lr", "fraction"})
+    network = shape.model_dump(include={"backbone", "classes", "conditioned"})
+    return {"folder": str(folder), "clients": len(run.members)} | steps | network
+
+
+def rivals(run: Run, config: dict[str, object], folder: Path) -> Iterator[tuple[str, Timing]]:
+    """Run each rival in each layout that could be its best."""
+    has_gpu, cores = choose_device(run.settings.device).type == "cuda", cpu_count()
+    if has_gpu:
+        layouts = {f"{n} GPU a client": (1, n) for n in (0.1, 0.25)}
+    else:
+        layouts = {f"{n} core{'s' * (n > 1)} a client": (n, 0.0) for n in sorted({1, cores})}
+    for name, (cpus, gpus) in layouts.items():
+        yield f"plain Flower, {name}", through_plain_flower(config, folder, cpus, gpus)
+    if config["backbone"] == "cnn" and not config["conditioned"]:
+        for count in [1] if has_gpu else sorted({1, cores}):
+            name = f"pfl-research, {count} process{'es' * (count > 1)}"
+            yield name, through_pfl(config, folder, count, has_gpu)
+
+
+def through_plain_flower(config: dict[str, object], folder: Path, cpus: int, gpus: float) -> Timing:
+    """Train with the plain app, which has a node for each client."""
+    scratch = new_scratch()
+    app = Path(shutil.copytree(HERE / "plain-flower", scratch / "plain-flower"))
+    with (app / "pyproject.toml").open("a") as file:
+        file.write("\n[tool.flwr.app.config]\n" + tomli_w.dumps(config))
+    resources = f"client-resources-num-cpus={cpus} client-resources-num-gpus={gpus}"
+    layout, timing = f"num-supernodes={config['clients']} {resources}", Timing()
+    with running(app, layout, scratch, folder / "log") as supervisor:
+        return timing.watch(supervisor, folder)
+
+
+def through_pfl(config: dict[str, object], folder: Path, processes: int, has_gpu: bool) -> Timing:
+    """Train with pfl-research. Its processes share the cores."""
+    own = {"OMP_NUM_THREADS": str(cpu_count() // processes or 1), "GLOO_SOCKET_IFNAME": "lo"}
+    own |= {"PYTHONPATH": str(HERE / "plain-flower")}
+    own |= {"PFL_PYTORCH_DEVICE": "cuda:0" if has_gpu else "cpu"}
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    script = [HERE / "pfl_train.py", json.dumps(config)]
+    return timed([pfl_python(), *launcher * (processes > 1), *script], folder, os.environ | own)
+
+
+def pfl_python() -> Path:
+    """Install pfl-research into its own environment, which falls back on this one for torch."""
+    home = cache_folder() / "bench" / PFL
+    python, packages = home / "bin" / "python", sysconfig.get_path("purelib", vars={"base": home})
+    if not Path(packages, "pfl").exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        Path(packages, "base.pth").write_text(sysconfig.get_path("purelib"))
+        subprocess.run([python, "-m", "pip", "install", "--quiet", PFL], check=True)
+    return python
+
+
+def accuracy(run: Run, weights: Weights) -> float:
+    """Score weights on the first 200 members' test splits, each under its own condition."""
+    network, hits = restore(run.record.architecture, weights), []
+    for client, holding in list(simulate(run.settings).items())[:200]:
+        if client not in run.members or not len(test := holding.read("test")):
+            continue
+        counts = np.bincount(holding.labels("train"), minlength=len(run.record.classes))
+        own = {"shares": torch.tensor(counts / counts.sum()).float()}
+        images = {"image": torch.from_numpy(test.pixels)}
+        logits = infer(lambda b, own=own: network.logits({**b, **own}), images, torch.device("cpu"))
+        hits.append(logits.argmax(dim=1).numpy() == test.labels.codes)
+    return float(np.concatenate(hits).mean())
