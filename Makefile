@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/fu run
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

@@ -39,8 +39,9 @@ def trained(trained_once, tmp_path):
 
 
 @pytest.fixture
-def caplog(caplog):
+def caplog(caplog, monkeypatch):
     """The product's warnings, which do not reach the root logger while progress is shown."""
+    monkeypatch.setattr(log, "propagate", False)
     log.addHandler(caplog.handler)
     yield caplog
     log.removeHandler(caplog.handler)

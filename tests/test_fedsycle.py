@@ -132,11 +132,11 @@ def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, ca
         "Task",
         lambda name, samples, seed: seen.append(samples) or task(name, samples, seed),
     )
-    monkeypatch.setattr(fedsycle, "open_painter", lambda *arguments: Spoilt(every=1))
+    monkeypatch.setattr(studio, "open_painter", lambda *arguments: Spoilt(every=1))
     with pytest.raises(RunFailed, match="black or not finite"):
         fu_flower.forget(styled, "sky")
     assert (model_hash(styled), seen) == (before, [])
-    monkeypatch.setattr(fedsycle, "open_painter", lambda *arguments: Spoilt(every=2))
+    monkeypatch.setattr(studio, "open_painter", lambda *arguments: Spoilt(every=2))
     fu_flower.forget(styled, "sky")
     assert seen[0]["image"].unique().tolist() == [128]
     assert f"{len(seen[0]['label'])} of {2 * len(seen[0]['label'])} generated" in caplog.text

@@ -54,7 +54,7 @@ def test_out_of_memory_leads_to_fewer_clients_and_the_same_weights(
     for result in results:
         expected, _ = plain_loop(model, snapshot(model), result.task, SCHEDULE, 0.1, "cpu")
         torch.testing.assert_close(result.weights, dict(expected))
-    assert sum("Out of memory" in record.msg for record in set(caplog.records)) == warnings
+    assert caplog.text.count("Out of memory") == warnings
 
 
 def test_a_real_failed_allocation_ends_in_a_clear_error():

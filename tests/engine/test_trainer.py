@@ -83,7 +83,7 @@ def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_so(caplog):
     (result,) = trainer.run(snapshot(model), tasks, 0.1)
     expected, _ = plain_loop(model, snapshot(model), tasks[0], schedule, 0.1, "cpu")
     torch.testing.assert_close(result.weights, dict(expected))
-    assert sum("cannot be compiled" in record.msg for record in set(caplog.records)) == 1
+    assert caplog.text.count("cannot be compiled") == 1
 
 
 def test_the_deterministic_mode_holds_for_its_block_alone(monkeypatch):
