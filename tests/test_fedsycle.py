@@ -21,7 +21,7 @@ from fu_flower.engine import UpdateSum
 from fu_flower.models import build
 from fu_flower.nodes import Nodes
 from fu_flower.settings import validate
-from fu_flower.strategies import FedSycle, Setup, Stage, fedsycle
+from fu_flower.strategies import FedSycle, Setup, Stage, fedsycle, studio
 
 
 def write_domains(folder, change=lambda pixels, domain: pixels):
@@ -296,7 +296,8 @@ def test_a_client_smaller_than_a_batch_trains_and_weighs_its_real_count(tmp_path
 
 
 @pytest.mark.parametrize(
-    "name", ["resnet18", "mobilenet-v2", pytest.param("vgg16", marks=pytest.mark.slow)]
+    "name",
+    ["mobilenet-v2", *(pytest.param(n, marks=pytest.mark.slow) for n in ("resnet18", "vgg16"))],
 )
 def test_each_backbone_works_with_both_methods(tmp_path, name):
     small = {
