@@ -167,6 +167,14 @@ def _erase_at_sites(run: Run) -> None:
         log.warning("The sites could not be asked to erase their copies. %s", error)
 
 
+def inspect_data(settings: Values = None, *, preset: str | Path | None = None) -> dict[str, Any]:
+    """Return what is understood of `data.source`, and how simulated clients would share it."""
+    chosen = catalog.settle(gather(preset, settings))
+    from fu_flower.data.overview import overview
+
+    return overview(chosen)
+
+
 def status(run: Location) -> dict[str, Any]:
     """Return the run's rounds, classes, clients and requests."""
     return Run.open(run).status()

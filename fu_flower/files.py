@@ -1,5 +1,6 @@
-"""Writing files whole or not at all, and where caches live."""
+"""Reading users' text, writing files whole or not at all, and where caches live."""
 
+import codecs
 import json
 import os
 import uuid
@@ -14,6 +15,16 @@ def cache_folder() -> Path:
     """Return the folder for what can be made again: `$FU_CACHE`, or the user's cache."""
     chosen = os.environ.get("FU_CACHE")
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("fu-flower")
+
+
+def decode_text(raw: bytes) -> str:
+    """Decode a file as any editor or spreadsheet may have saved it, with Unix line ends."""
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

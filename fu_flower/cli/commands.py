@@ -56,6 +56,17 @@ def run(
 
 
 @app.command()
+def data(arguments: PresetAndPairs = None, as_json: AsJson = False) -> None:
+    """Show what is understood of the data, and how clients share it."""
+    from fu_flower.tables.data import overview
+
+    preset, values = settings.split_arguments(arguments or [])
+    with display.showing_progress():
+        found = api.inspect_data(values, preset=preset)
+    show(found, overview, as_json)
+
+
+@app.command()
 def train(
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
     arguments: PresetAndPairs = None,

@@ -10,11 +10,8 @@ from numpy.typing import NDArray
 from fu_flower.data.backdoor import Backdoor
 from fu_flower.data.images import decode, with_channels
 from fu_flower.data.load import open_source
-from fu_flower.data.sampling import split
 from fu_flower.data.source import Dataset, Index, Pixels
 from fu_flower.errors import BadInput
-from fu_flower.hashing import derive_seed
-from fu_flower.settings import Settings
 
 _CHUNK = 1024
 
@@ -29,14 +26,6 @@ class Holding:
     dataset: Dataset
     rows: dict[str, Index]
     backdoor: Backdoor | None = None
-
-    @classmethod
-    def of(cls, client: str, dataset: Dataset, rows: Index, settings: Settings) -> "Holding":
-        """Split `rows` by a draw that depends on no other client."""
-        rng = np.random.default_rng(derive_seed(settings.data_seed, "split", client))
-        parts = split(dataset.labels.codes[rows], settings.data.validation, settings.data.test, rng)
-        names = ("train", "validation", "test")
-        return cls(dataset, {name: rows[part] for name, part in zip(names, parts, strict=True)})
 
     def marked(self, share: float, seed: int) -> "Holding":
         """Return this holding with a backdoor in `share` of its training images."""
@@ -69,7 +58,7 @@ class Holding:
         if size == own_size:
             yield from (chunk.pixels for chunk in self.chunks(part))
             return
-        source = open_source(self.dataset.location)
+        source = open_source(self.dataset.location, self.dataset.columns)
         for first in range(0, len(self.rows[part]), _CHUNK):
             rows = self.rows[part][first : first + _CHUNK]
             pixels, _, skipped = decode(source, self.dataset.origins[rows], size)

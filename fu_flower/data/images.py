@@ -4,11 +4,12 @@ import io
 import math
 import os
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fu_flower.data.source import Index, Pixels, Source
 from fu_flower.errors import describe
@@ -25,8 +26,19 @@ UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBom
 
 def open_image(file: Path | bytes) -> Image.Image:
     """Decode a file, upright, to 8-bit grey or RGB. Transparent parts become white."""
-    with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as stored:
-        image = ImageOps.exif_transpose(stored)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as stored,
+        ):
+            return upright_8_bit(stored)
+    except UnidentifiedImageError:
+        raise OSError("it is empty, or in no format that Pillow reads") from None
+
+
+def upright_8_bit(stored: Image.Image) -> Image.Image:
+    """Return a decoded copy in the form that `open_image` gives."""
+    image = ImageOps.exif_transpose(stored)
     mode = "L" if image.mode in _GREY_MODES else "RGB"
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image, dtype=np.float64)

@@ -8,18 +8,22 @@ from typing import Literal
 
 import numpy as np
 
-from fu_flower import __version__
+from fu_flower import __version__, importing
 from fu_flower.architecture import Frame
 from fu_flower.data import named
-from fu_flower.data.folders import survey
+from fu_flower.data.columns import Named
+from fu_flower.data.factory import read_factory
 from fu_flower.data.images import decode, with_channels
 from fu_flower.data.sampling import spread
 from fu_flower.data.source import Column, Dataset, Index, Source
+from fu_flower.data.survey import survey
 from fu_flower.errors import BadInput, unknown
 from fu_flower.files import cache_folder, replacing, write_json
 from fu_flower.hashing import derive_seed, fingerprint
 from fu_flower.progress import log
 from fu_flower.settings import Settings
+
+MOST_NAMES = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,27 +40,28 @@ class Selection:
     classes: int | None = None
     public: int = 0
     part: Literal["clients", "public"] = "clients"
+    columns: Named = ()
 
     @classmethod
     def of(cls, settings: Settings) -> "Selection":
         """Return the clients' part of `data.source`."""
         data, published = settings.data, named.PUBLISHED.get(settings.data.source)
         classes = data.classes or (published.chosen_classes if published else None)
-        return cls(
-            data.source, data.limit, data.image_size, settings.data_seed, classes, data.public
-        )
+        chosen = data.limit, data.image_size, settings.data_seed, classes, data.public
+        return cls(data.source, *chosen, columns=data.columns)
 
 
 def load(wanted: Selection, cache: Path | None = None) -> Dataset:
     """Return the decoded images. The cache is used only while the source's files are unchanged."""
-    stamps, read = _locate(wanted.source)
+    stamps, read = _locate(wanted.source, wanted.columns)
     folder = decoded_folder(wanted.source, cache) / fingerprint(__version__, vars(wanted), stamps)
     try:
-        dataset = _read_cache(folder, wanted.source)
+        dataset = _read_cache(folder, wanted)
     except (OSError, ValueError, EOFError):
         source = _with_chosen_classes(_with_known_classes(read(), wanted.source), wanted)
+        _check_counts(source, wanted.source)
         _write_cache(folder, _decode(source, _choose(source, wanted), wanted))
-        dataset = _read_cache(folder, wanted.source)
+        dataset = _read_cache(folder, wanted)
     if skipped := dataset.skipped:
         more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
         log.warning(
@@ -70,9 +75,9 @@ def decoded_folder(source: str, cache: Path | None = None) -> Path:
     return (cache or cache_folder()) / "decoded" / fingerprint(source)
 
 
-def open_source(source: str) -> Source:
+def open_source(source: str, columns: Named = ()) -> Source:
     """Return a source, undecoded."""
-    return _locate(source)[1]()
+    return _locate(source, columns)[1]()
 
 
 def conform(dataset: Dataset, frame: Frame) -> Dataset:
@@ -92,15 +97,19 @@ def conform(dataset: Dataset, frame: Frame) -> Dataset:
     return fitted.take(np.flatnonzero(labels.codes >= 0))
 
 
-def _locate(source: str) -> tuple[list[tuple[str, int, int]], Callable[[], Source]]:
+def _locate(source: str, columns: Named) -> tuple[object, Callable[[], Source]]:
     if source in named.EMBEDDED:
         return [], named.EMBEDDED[source]
-    root = named.fetch(source) if source in named.PUBLISHED else Path(source).expanduser()
+    is_published = source in named.PUBLISHED or source.startswith(named.HUB)
+    root = named.fetch(source) if is_published else Path(source).expanduser()
+    if not root.exists() and importing.is_reference(source):
+        digest, made = read_factory(source, columns)
+        return digest, lambda: made
     if not root.exists():
         if root.name == source:
             raise unknown("data set or path", source, [*named.EMBEDDED, *named.PUBLISHED])
         raise BadInput(f"The path {root} does not exist. Set data.source to where the data is.")
-    files, read = survey(root)
+    files, read = survey(root, columns)
     return [(str(f), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files], read
 
 
@@ -119,6 +128,20 @@ def _with_chosen_classes(source: Source, wanted: Selection) -> Source:
     rng = np.random.default_rng(derive_seed(wanted.seed, "classes"))
     chosen = sorted(rng.permutation(len(names))[: wanted.classes])
     return replace(source, labels=source.labels.renamed([names[code] for code in chosen]))
+
+
+def _check_counts(source: Source, location: str) -> None:
+    counted = {
+        "classes": source.labels,
+        "domains": source.domains,
+        "clients": source.marks.get("client"),
+    }
+    for what, column in counted.items():
+        if column and len(column.names) > MOST_NAMES:
+            raise BadInput(
+                f"{location} has {len(column.names):,} {what}, and the limit is {MOST_NAMES:,}. "
+                "Check that data.columns names the right column."
+            )
 
 
 def _choose(source: Source, wanted: Selection) -> Index:
@@ -140,7 +163,8 @@ def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
         example = f", such as {skipped[0]}" if skipped else ""
         raise BadInput(f"No image in {wanted.source} can be read{example}. Check the files.")
     domains = source.domains and source.domains.take(rows)
-    return Dataset(pixels, source.labels.take(rows), domains, wanted.source, rows, skipped)
+    marks = {role: column.take(rows) for role, column in source.marks.items()}
+    return Dataset(pixels, source.labels.take(rows), domains, wanted.source, rows, skipped, marks)
 
 
 def _write_cache(folder: Path, dataset: Dataset) -> None:
@@ -149,14 +173,15 @@ def _write_cache(folder: Path, dataset: Dataset) -> None:
         np.lib.format.write_array_header_1_0(file, header)
         file.writelines(image.tobytes() for image in dataset.pixels)
     columns = [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)]
-    write_json(
-        folder / "index.json",
-        {"columns": columns, "origins": dataset.origins.tolist(), "skipped": dataset.skipped},
-    )
+    marks = {role: [c.codes.tolist(), c.names] for role, c in dataset.marks.items()}
+    index = {"columns": columns, "marks": marks, "origins": dataset.origins.tolist()}
+    write_json(folder / "index.json", index | {"skipped": dataset.skipped})
 
 
-def _read_cache(folder: Path, location: str) -> Dataset:
+def _read_cache(folder: Path, wanted: Selection) -> Dataset:
     index = json.loads((folder / "index.json").read_bytes())
     labels, domains = (column and Column.of(*column) for column in index["columns"])
-    pixels = np.load(folder / "pixels.npy", mmap_mode="r")
-    return Dataset(pixels, labels, domains, location, np.array(index["origins"]), index["skipped"])
+    marks = {role: Column.of(*column) for role, column in index["marks"].items()}
+    pixels, origins = np.load(folder / "pixels.npy", mmap_mode="r"), np.array(index["origins"])
+    known = index["skipped"], marks, wanted.columns
+    return Dataset(pixels, labels, domains, wanted.source, origins, *known)

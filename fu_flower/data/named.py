@@ -9,6 +9,7 @@ from fu_flower.data.source import Column, Source
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.errors import BadInput, describe
 from fu_flower.files import cache_folder, write_bytes
+from fu_flower.hashing import fingerprint
 from fu_flower.progress import log
 
 
@@ -21,8 +22,10 @@ class Published:
     classes: tuple[str, ...] = ()
     installed: str | None = None
     chosen_classes: int | None = None
+    folder: str = ""
 
 
+HUB = "hf://"
 PUBLISHED = {
     "mnist": Published("ylecun/mnist"),
     "fashion-mnist": Published(
@@ -74,10 +77,10 @@ EMBEDDED = {
 
 def fetch(name: str) -> Path:
     """Return the folder of a published data set. Only its first use reaches the network."""
-    published = PUBLISHED[name]
+    published = PUBLISHED.get(name) or _on_the_hub(name)
     if published.installed and Path(published.installed).is_dir():
         return Path(published.installed)
-    receipt = cache_folder() / "downloads" / name
+    receipt = cache_folder() / "downloads" / (name if name in PUBLISHED else fingerprint(name))
     if receipt.is_file() and (folder := Path(receipt.read_text("utf-8"))).is_dir():
         return folder
 
@@ -94,5 +97,18 @@ def fetch(name: str) -> Path:
             f"{describe(error).splitlines()[0]} Check the network, or set data.source to the "
             "folder of a local copy."
         ) from error
-    write_bytes(receipt, str(path).encode())
-    return Path(path)
+    folder = Path(path, published.folder)
+    if not any(folder.rglob("*.parquet")):
+        raise BadInput(
+            f"{name} has no Parquet files. Check its folder, or download it and name the copy."
+        )
+    write_bytes(receipt, str(folder).encode())
+    return folder
+
+
+def _on_the_hub(name: str) -> Published:
+    parts = name.removeprefix(HUB).removeprefix("datasets/").strip("/").split("/")
+    if len(parts) < 2 or {"", ".."} & set(parts):
+        raise BadInput(f"{name} names no data set. Write {HUB}OWNER/NAME, or add /FOLDER to that.")
+    folder = "/".join(parts[2:])
+    return Published("/".join(parts[:2]), (f"{folder}/*.parquet".lstrip("/"),), folder=folder)

@@ -3,13 +3,41 @@
 import numpy as np
 
 from fu_flower.data.sampling import spread
-from fu_flower.data.source import Column, Index
+from fu_flower.data.source import Column, Dataset, Index
 from fu_flower.errors import BadInput
 from fu_flower.names import sort_names
 from fu_flower.settings.schema import DataSettings
 
 _WANTED_SIZE = 10
 _DRAWS = 100
+
+
+def deal(dataset: Dataset, data: DataSettings, rng: np.random.Generator) -> dict[str, Index]:
+    """Return the rows of each client. A drawn partition deals whole groups, by a label each."""
+    groups = dataset.marks.get("group")
+    if data.partition == "natural":
+        return _natural(dataset.marks.get("client") or dataset.domains, data)
+    if groups is None or data.partition.startswith("domain"):
+        return partition(dataset.labels, dataset.domains, data, rng)
+    units, first = np.unique(groups.codes, return_index=True)
+    if len(units) < data.clients:
+        raise BadInput(f"{len(units)} groups are too few for the clients. Lower data.clients.")
+    dealt = partition(dataset.labels.take(first), None, data, rng)
+    return {c: np.flatnonzero(np.isin(groups.codes, units[own])) for c, own in dealt.items()}
+
+
+def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:
+    if owners is None or len(owners.present()) < 2:
+        raise BadInput(
+            f"data.partition=natural needs two clients or more in {data.source}. Lay the images "
+            "out as <client>/<class>/, or name a column with data.columns=client:NAME."
+        )
+    if listed := [name for name in owners.present() if "," in name]:
+        raise BadInput(f"A comma parts clients' ids, so {listed[0]!r} cannot be one. Rename it.")
+    order = np.argsort(owners.codes, kind="stable")
+    codes, starts = np.unique(owners.codes[order], return_index=True)
+    rows = {owners.names[c]: own for c, own in zip(codes, np.split(order, starts[1:]), strict=True)}
+    return {client: rows[client] for client in sort_names(rows)}
 
 
 def partition(

@@ -4,7 +4,8 @@ import numpy as np
 
 from fu_flower.data.holding import Holding
 from fu_flower.data.load import Selection, load
-from fu_flower.data.partition import partition
+from fu_flower.data.partition import deal
+from fu_flower.data.splits import check_groups, splits_of
 from fu_flower.errors import BadInput, unknown
 from fu_flower.hashing import derive_seed
 from fu_flower.settings import Settings
@@ -19,8 +20,15 @@ def simulate(settings: Settings) -> dict[str, Holding]:
             "data.source at the folder that holds a folder for each class."
         )
     rng = np.random.default_rng(derive_seed(settings.data_seed, "partition"))
-    dealt = partition(dataset.labels, dataset.domains, settings.data, rng)
-    held = {client: Holding.of(client, dataset, rows, settings) for client, rows in dealt.items()}
+    check_groups(dataset, settings)
+    dealt, shared = deal(dataset, settings.data, rng), []
+    if groups := dataset.marks.get("group"):
+        holders = np.concatenate([np.unique(groups.codes[rows]) for rows in dealt.values()])
+        shared = np.flatnonzero(np.bincount(holders) > 1).tolist()
+    held = {
+        client: Holding(dataset, splits_of(client, dataset, rows, settings, shared))
+        for client, rows in dealt.items()
+    }
     if settings.audit.backdoor:
         for client in settings.audit.backdoor_clients or list(held)[:1]:
             if client not in held:

@@ -9,6 +9,7 @@ from fu_flower.architecture import Frame
 from fu_flower.data.holding import Holding
 from fu_flower.data.load import Selection, conform, load
 from fu_flower.data.source import Column
+from fu_flower.data.splits import check_groups, splits_of
 from fu_flower.errors import BadInput
 from fu_flower.settings import Settings
 
@@ -18,7 +19,9 @@ def open_site(
 ) -> Holding:
     """Read a site's `source`, cached in its `state` folder. The server's settings name no path."""
     size = frame.image_size if frame else settings.data.image_size
-    wanted = Selection(source, settings.data.limit, size, settings.data_seed)
+    wanted = Selection(
+        source, settings.data.limit, size, settings.data_seed, columns=settings.data.columns
+    )
     try:
         dataset = load(wanted, cache=state)
     except BadInput as error:
@@ -29,4 +32,5 @@ def open_site(
         raise BadInput(f"{source} holds no image of the federation's classes.")
     if dataset.domains is None:
         dataset = replace(dataset, domains=Column.of(np.zeros(len(dataset)), [client]))
-    return Holding.of(client, dataset, np.arange(len(dataset)), settings)
+    check_groups(dataset, settings)
+    return Holding(dataset, splits_of(client, dataset, np.arange(len(dataset)), settings))

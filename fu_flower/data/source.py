@@ -11,6 +11,7 @@ from fu_flower.names import sort_names
 
 Index = NDArray[np.int64]
 Pixels = NDArray[np.uint8]
+FOLDER_SPLIT = "folder-split"
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,34 @@ class Column:
 
 @dataclass(frozen=True)
 class Source:
-    """Labelled images that are not decoded yet: an array (N, H, W, C), or a way to open each."""
+    """Labelled images that are not decoded yet: an array (N, H, W, C), or a way to open each.
+
+    `marks` are what else is known of the samples: their client, group or split.
+    """
 
     labels: Column
     images: Pixels | Callable[[int], Image.Image]
     domains: Column | None = None
     name_of: Callable[[int], str] = "image {}".format
+    marks: dict[str, Column] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        columns: dict[str, Column],
+        images: Pixels | Callable[[int], Image.Image],
+        name_of: Callable[[int], str] = "image {}".format,
+    ) -> "Source":
+        """Return the source with a column for each role."""
+        marks = {role: own for role, own in columns.items() if role not in ("label", "domain")}
+        return cls(columns["label"], images, columns.get("domain"), name_of, marks)
 
 
 @dataclass(frozen=True)
 class Dataset:
     """Square uint8 images (N, H, W, C) with their classes and, where known, their domains.
 
-    `origins` are their rows in the source at `location`.
+    `origins` are their rows in the source at `location`, as read with `columns`.
     """
 
     pixels: Pixels
@@ -69,6 +85,8 @@ class Dataset:
     location: str
     origins: Index
     skipped: list[str] = field(default_factory=list)
+    marks: dict[str, Column] = field(default_factory=dict)
+    columns: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -76,4 +94,6 @@ class Dataset:
     def take(self, rows: Index) -> "Dataset":
         """Copy some samples into memory."""
         pixels, domains = np.asarray(self.pixels[rows]), self.domains and self.domains.take(rows)
-        return Dataset(pixels, self.labels.take(rows), domains, self.location, self.origins[rows])
+        labels, marks = self.labels.take(rows), {k: v.take(rows) for k, v in self.marks.items()}
+        origins = self.origins[rows]
+        return Dataset(pixels, labels, domains, self.location, origins, [], marks, self.columns)

@@ -1,6 +1,5 @@
 """Reading what users write: TOML presets and `KEY=VALUE` arguments."""
 
-import codecs
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fu_flower.errors import BadInput
+from fu_flower.files import decode_text
 from fu_flower.settings.keys import Flat, fields, flatten
 
 PATH_KEYS = ("data.source", "server.data", *(key for key in fields() if key.endswith("-weights")))
@@ -80,13 +80,8 @@ def _read_preset(path: Path) -> Flat:
         raise BadInput(
             f"Cannot read the preset {path}: {error.strerror}. Check the path."
         ) from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    try:
-        return flatten(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")))
+        return flatten(tomllib.loads(decode_text(raw)))
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"The preset {path} is not valid TOML: {error}. Mend that line.") from None
 

@@ -13,15 +13,22 @@ from fu_flower.settings.zerofu import ZeroFUSettings
 class DataSettings(Section):
     """Where the images come from, and how simulated clients share them."""
 
-    source: str = Field(default="digits", min_length=1, description="A data set's name, or a path.")
-    partition: Literal["iid", "dirichlet", "pathological", "domain", "domain-shards"] = Field(
-        default="dirichlet", description="How the samples are dealt to clients."
+    source: str = Field(
+        default="digits",
+        min_length=1,
+        description="A data set's name, a path, `hf://OWNER/NAME` or `module:factory`.",
+    )
+    columns: Names = Field(
+        default=(), description="Which column is what, such as `label:diagnosis,client:hospital`."
+    )
+    partition: Literal["iid", "dirichlet", "pathological", "domain", "domain-shards", "natural"] = (
+        Field(default="dirichlet", description="How the samples are dealt to clients.")
     )
     clients: int = Field(
         default=10,
         ge=2,
         le=100_000,
-        description="The number of clients. By domain, there is one for each domain.",
+        description="The number of clients, unless they are the data's own or its domains.",
     )
     concentration: float = Field(
         default=0.01,

@@ -1,0 +1,82 @@
+"""The reader for NumPy files, and from any array of images to pixels."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fu_flower.data.columns import Named, column, required_roles
+from fu_flower.data.source import Pixels, Source
+from fu_flower.errors import BadInput
+
+Array = NDArray[Any]
+
+_PART = re.compile(r"[_-]?(train(?:ing)?|val(?:id(?:ation)?)?|test)[_-]?", re.IGNORECASE)
+_CHANNELS = (1, 3, 4)
+
+
+def read_numpy(files: list[Path], named: Named) -> Source:
+    """Pool arrays such as `x` and `y`, or `train_images`, from .npz files or one .npy file each."""
+    parts: dict[tuple[Path, str], dict[str, Array]] = {}
+    for file in files:
+        for name, array in _arrays(file).items():
+            part = "".join(_PART.findall(name)).lower()
+            owner = file.parent if file.suffix.lower() == ".npy" else file
+            parts.setdefault((owner, part), {})[_PART.sub("", name)] = array
+    found = []
+    for (where, _), arrays in parts.items():
+        own = {role: arrays[n] for role, n in required_roles(list(arrays), named, where).items()}
+        if len({array.shape[:1] for array in own.values()}) > 1:
+            raise BadInput(f"The arrays in {where} differ in length. Give each a row an image.")
+        found.append(own | {"image": as_pixels(own["image"], where)})
+    if len({(own["image"].shape[1:], *sorted(own)) for own in found}) > 1:
+        raise BadInput(f"The arrays beside {files[0]} differ in shape or names. Make them alike.")
+    pooled = {role: np.concatenate([own[role] for own in found]) for role in found[0]}
+    pixels = pooled.pop("image")
+    columns = {role: column(role, as_names(rows), files[0]) for role, rows in pooled.items()}
+    return Source.of(columns, pixels)
+
+
+def as_pixels(images: Array, where: object) -> Pixels:
+    """Return uint8 (N, H, W, 1 or 3), from either order of axes and the usual ranges of values."""
+    images = images[..., None] if images.ndim == 3 else images
+    if images.ndim == 4 and images.shape[3] not in _CHANNELS:
+        images = images.transpose(0, 2, 3, 1)
+    if images.ndim != 4 or images.shape[3] not in _CHANNELS or images.dtype.kind not in "buif":
+        raise BadInput(
+            f"The images in {where} are not numbers of shape (N, H, W), (N, H, W, C) or "
+            "(N, C, H, W), with 1, 3 or 4 channels. Reshape them."
+        )
+    if images.dtype == np.uint8 or not images.size:
+        return images[..., :3].astype(np.uint8, copy=False)
+    least, most = float(images.min()), float(images.max())
+    for low, high in ((0, 1), (-1, 1), (0, 255), (0, 65535)):
+        if low <= least and most <= high:
+            scaled = (images[..., :3].astype(np.float32) - low) * (255 / (high - low))
+            return scaled.round().astype(np.uint8)
+    raise BadInput(
+        f"The images in {where} run from {least:.3g} to {most:.3g}. Give them before they are "
+        "normalised: from 0 to 1, or from 0 to 255."
+    )
+
+
+def as_names(values: Array) -> list[object]:
+    """Return one value a sample. Rows of scores, such as one-hot labels, give their largest."""
+    values = values.reshape(len(values), -1)
+    values = values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
+    if values.dtype.kind == "f" and (values == values.round()).all():
+        values = values.astype(np.int64)
+    return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.tolist()]
+
+
+def _arrays(file: Path) -> dict[str, Array]:
+    try:
+        content = np.load(file, mmap_mode="r", allow_pickle=False)
+        return {file.stem: content} if isinstance(content, np.ndarray) else dict(content)
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+        raise BadInput(
+            f"Cannot read {file} ({error}). Save plain arrays of numbers or text with np.savez."
+        ) from error

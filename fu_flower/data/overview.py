@@ -1,0 +1,56 @@
+"""What was understood of a source and its partition, before any training."""
+
+import hashlib
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fu_flower.data.holding import Holding
+from fu_flower.data.simulated import simulate
+from fu_flower.data.splits import PARTS
+from fu_flower.names import sort_names
+from fu_flower.settings import Settings
+
+
+def overview(settings: Settings) -> dict[str, Any]:
+    """Return the classes, each client's counts, the skipped files and the duplicates."""
+    held = simulate(settings)
+    dataset = next(iter(held.values())).dataset
+    _, size, _, channels = dataset.pixels.shape
+    return {
+        "source": dataset.location,
+        "images": len(dataset),
+        "image_size": size,
+        "channels": channels,
+        "classes": dataset.labels.names,
+        "clients": [_client(client, holding) for client, holding in held.items()],
+        "skipped": dataset.skipped,
+        "duplicates": _duplicates(held),
+    }
+
+
+def _rows(holding: Holding) -> np.typing.NDArray[np.int64]:
+    return np.concatenate([holding.rows[part] for part in PARTS])
+
+
+def _client(client: str, holding: Holding) -> dict[str, Any]:
+    dataset, rows = holding.dataset, _rows(holding)
+    counts = np.bincount(dataset.labels.codes[rows], minlength=len(dataset.labels.names))
+    return {
+        "id": client,
+        **{part: len(holding.rows[part]) for part in PARTS},
+        "labels": counts.tolist(),
+        "domains": dataset.domains.take(rows).present() if dataset.domains else [],
+    }
+
+
+def _duplicates(held: dict[str, Holding]) -> list[dict[str, Any]]:
+    """Count the images whose decoded pixels several clients hold, for each set of holders."""
+    holders: dict[bytes, set[str]] = {}
+    for client, holding in held.items():
+        for row in _rows(holding):
+            key = hashlib.sha256(holding.dataset.pixels[row].tobytes()).digest()
+            holders.setdefault(key, set()).add(client)
+    counts = Counter(tuple(sort_names(own)) for own in holders.values() if len(own) > 1)
+    return [{"clients": list(clients), "images": count} for clients, count in counts.most_common()]

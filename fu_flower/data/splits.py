@@ -1,0 +1,69 @@
+"""Cutting one client's rows into train, validation and test."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from fu_flower.data.sampling import split
+from fu_flower.data.source import FOLDER_SPLIT, Column, Dataset, Index
+from fu_flower.errors import BadInput
+from fu_flower.hashing import derive_seed
+from fu_flower.settings import Settings
+
+PARTS = ("train", "validation", "test")
+_STEPS = 1_000_000
+
+
+def splits_of(
+    client: str, dataset: Dataset, rows: Index, settings: Settings, shared: Collection[int] = ()
+) -> dict[str, Index]:
+    """Keep the splits that the data gives, and draw the others from its training rows.
+
+    A group stays whole. One of the `shared` groups, which other clients hold too, is placed by its
+    name, so that it is in the same split everywhere.
+    """
+    data, groups = settings.data, dataset.marks.get("group")
+    given = _given(dataset, settings)
+    place = given.codes[rows] if given else np.zeros(len(rows), dtype=np.int64)
+    has = given.present() if given else []
+    validation, test = data.validation * ("validation" not in has), data.test * ("test" not in has)
+    if not len(free := np.flatnonzero(place == 0)):
+        raise BadInput(f"Client {client} has no image in the train split. Give it some.")
+
+    codes = groups.codes[rows[free]] if groups else free
+    units, first, unit_of = np.unique(codes, return_index=True, return_inverse=True)
+    drawn, is_shared = np.zeros(len(units), dtype=np.int64), np.isin(units, list(shared))
+    if len(own := np.flatnonzero(~is_shared)):
+        rng = np.random.default_rng(derive_seed(settings.data_seed, "split", client))
+        labels = dataset.labels.codes[rows[free[first[own]]]]
+        for code, part in enumerate(split(labels, validation, test, rng)):
+            drawn[own[part]] = code
+    for unit in np.flatnonzero(is_shared):
+        assert groups
+        lot = derive_seed(settings.data_seed, "group", groups.names[units[unit]]) % _STEPS / _STEPS
+        drawn[unit] = 2 if lot < test else 1 if lot < test + validation else 0
+    if drawn.all():
+        raise BadInput(
+            f"All groups of client {client} fall outside the train split. Change data.seed, or "
+            "lower data.test."
+        )
+    place[free] = drawn[unit_of]
+    return {name: rows[place == code] for code, name in enumerate(PARTS)}
+
+
+def check_groups(dataset: Dataset, settings: Settings) -> None:
+    """Refuse given splits that part a group."""
+    if (groups := dataset.marks.get("group")) and (given := _given(dataset, settings)):
+        pairs = np.unique(np.column_stack([groups.codes, given.codes]), axis=0)[:, 0]
+        if len(parted := pairs[1:][pairs[1:] == pairs[:-1]]):
+            raise BadInput(
+                f"The group {groups.names[parted[0]]} lies in two splits of {dataset.location}. "
+                "Move it into one, or remove the column `split`."
+            )
+
+
+def _given(dataset: Dataset, settings: Settings) -> Column | None:
+    """Folders of splits count where the clients are the data's own, and are pooled otherwise."""
+    is_natural = settings.data.partition == "natural" or settings.is_remote
+    given = dataset.marks.get("split") or (dataset.marks.get(FOLDER_SPLIT) if is_natural else None)
+    return given.renamed(PARTS) if given and len(given.present()) > 1 else None

@@ -1,0 +1,63 @@
+"""Finding out what a path holds."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import Image
+
+from fu_flower.data import manifest
+from fu_flower.data.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat
+from fu_flower.data.columns import Named
+from fu_flower.data.folders import read_folders
+from fu_flower.data.numpy_files import read_numpy
+from fu_flower.data.parquet import read_parquet
+from fu_flower.data.source import Source
+from fu_flower.data.tree import Archive, open_tree
+from fu_flower.errors import BadInput
+
+
+def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Source]]:
+    """Return the data files at or below `root`, and the function that reads them."""
+    tree = open_tree(root)
+    # Official splits are pooled with `train` first, the order in which every copy agrees.
+    files = sorted(tree.files, key=lambda file: (not file.name.lower().startswith("train"), file))
+
+    def ending(*suffixes: str) -> list[Path]:
+        return [file for file in files if file.suffix.lower() in suffixes]
+
+    if not isinstance(tree, Archive):
+        if any(IDX_IMAGES.search(file.name) for file in files):
+            idx = [f for f in files if IDX_IMAGES.search(f.name) or IDX_LABELS.search(f.name)]
+            return idx, lambda: read_idx(idx)
+        if parquet := ending(".parquet"):
+            return parquet, lambda: read_parquet(parquet, named)
+    depth = min((len(file.parts) for file in files), default=0)
+    tables = [table for table in ending(*manifest.SUFFIXES) if len(table.parts) == depth]
+    listing = [table for table in tables if manifest.is_manifest(tree, table, named)]
+    images = sorted(f for f in ending(*_image_suffixes()) if root not in (f, f.parent))
+    in_classes = len({image.parent for image in images}) > 1
+    if root.suffix.lower() == ".txt":
+        listing = [root]
+    if listing or (tables and (named or not in_classes)):
+        listed = manifest.read_manifest(tree, listing or tables[:1], named)
+        return tree.on_disk([*listed.tables, *listed.images]), listed.source
+    if images:
+        return tree.on_disk(images), lambda: read_folders(tree, images)
+    if isinstance(tree, Archive):
+        raise BadInput(
+            f"{root} holds no folders of images and no CSV manifest. Unpack other kinds of data."
+        )
+    if arrays := ending(".npz", ".npy"):
+        return arrays, lambda: read_numpy(arrays, named)
+    if mat := ending(".mat"):
+        return mat, lambda: read_mat(mat)
+    raise BadInput(
+        f"There is no labelled data in {root}. Point data.source at a folder or zip file with a "
+        "folder of images for each class, or at CSV, Parquet, NumPy, idx or .mat files."
+    )
+
+
+def _image_suffixes() -> set[str]:
+    suffixes = {s for s, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    unreadable = {".heic", ".heif"} - suffixes  # Named as skipped, and not passed over in silence.
+    return (suffixes | unreadable) - {".h5", ".hdf", ".mpg", ".mpeg", ".ps", ".eps"}

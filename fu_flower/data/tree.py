@@ -1,0 +1,119 @@
+"""The files below a path or within a zip archive, without litter. No archive is unpacked."""
+
+import os
+import unicodedata
+import zipfile
+import zlib
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from fu_flower.errors import BadInput, describe
+
+MOST_UNPACKED = 10**12
+LARGEST_MEMBER = 10**9
+_LITTER = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_UTF8_NAME, _ENCRYPTED = 0x800, 0x1
+
+
+class Tree:
+    """A folder, or one file."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """Every file, in order."""
+        if self.root.is_file():
+            return [self.root]
+        files, seen = [], set()
+        for folder, folders, names in os.walk(self.root, followlinks=True):
+            seen.add(os.path.realpath(folder))
+            folders[:] = [
+                name
+                for name in sorted(folders)
+                if not name.startswith(_LITTER) and os.path.realpath(Path(folder, name)) not in seen
+            ]
+            files += [Path(folder, name) for name in names if not name.startswith(_LITTER)]
+        return sorted(file for file in files if file.is_file())
+
+    def read(self, file: Path) -> bytes:
+        """Return a file's content, or raise OSError."""
+        return file.read_bytes()
+
+    def on_disk(self, files: list[Path]) -> list[Path]:
+        """Return the files whose change would change these."""
+        return [file for file in files if os.path.isfile(file)]
+
+    def find(self, folder: Path, written: str) -> Path:
+        """Return the file that a manifest in `folder` means, as Windows or macOS would find it."""
+        path = folder / written.replace("\\", "/")
+        if os.path.isfile(path) or os.path.isfile(path := Path(os.path.normpath(path))):
+            return path
+        return self._by_spelling.get(_spelling(path), path)
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, Path]:
+        files = Tree(self.root.parent).files if self.files == [self.root] else self.files
+        return {_spelling(file): file for file in files} | {str(file): file for file in files}
+
+
+class Archive(Tree):
+    """A zip file, as if it were a folder of that name."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        try:
+            self._zip = zipfile.ZipFile(root)
+        except (zipfile.BadZipFile, OSError, ValueError) as error:
+            raise BadInput(f"{root} is not a whole zip file ({error}). Copy it again.") from error
+        named = ((_parts(info), info) for info in self._zip.infolist() if not info.is_dir())
+        self._members = {
+            root.joinpath(*parts): info
+            for parts, info in named
+            if parts and not any(part.startswith(_LITTER) for part in parts)
+        }
+        sizes = [info.file_size for info in self._members.values()]
+        if sum(sizes) > MOST_UNPACKED or max(sizes, default=0) > LARGEST_MEMBER:
+            raise BadInput(f"{root} holds over 1 TB, or a file of over 1 GB. Unpack it yourself.")
+        if any(info.flag_bits & _ENCRYPTED for info in self._members.values()):
+            raise BadInput(f"{root} has a password. Unpack it, and name the folder.")
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return sorted(self._members)
+
+    def read(self, file: Path) -> bytes:
+        try:
+            with self._zip.open(info := self._members[file]) as member:
+                return member.read(info.file_size + 1)
+        except KeyError:
+            raise FileNotFoundError("it is not in the archive") from None
+        except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+            raise OSError(describe(error)) from error
+
+    def on_disk(self, files: list[Path]) -> list[Path]:
+        return [self.root]
+
+    def find(self, folder: Path, written: str) -> Path:
+        path = Path(os.path.normpath(folder / written.replace("\\", "/")))
+        return path if path in self._members else self._by_spelling.get(_spelling(path), path)
+
+
+def open_tree(root: Path) -> Tree:
+    """Return the files of a folder, an archive or a single file."""
+    return Archive(root) if root.is_file() and root.suffix.lower() == ".zip" else Tree(root)
+
+
+def _spelling(path: Path) -> str:
+    return unicodedata.normalize("NFC", str(path)).casefold()
+
+
+def _parts(info: zipfile.ZipInfo) -> list[str]:
+    """Many programs write names in UTF-8 without saying so, and some with backslashes."""
+    name = info.filename
+    if not info.flag_bits & _UTF8_NAME:
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
