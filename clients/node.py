@@ -99,7 +99,8 @@ class Node:
 
     def trainer(self, key: Hashable, make: Callable[[], Trainer]) -> Trainer:
         """As `keep`, for the last few trainers only, since their lanes fill the device."""
-        trainer = self._trainers[key] = self._trainers.pop(key, None) or make()
+        trainer = self._trainers.pop(key) if key in self._trainers else make()
+        self._trainers[key] = trainer
         if len(self._trainers) > _TRAINERS:
             del self._trainers[next(iter(self._trainers))]
         return trainer

@@ -1,13 +1,15 @@
 """The commands, as Python functions. `fu` is a thin layer over these.
 
 `settings` maps keys such as "train.rounds" to values, and `preset` names a TOML file of them.
-Bad input raises `BadInput` before any work; a run that fails raises `RunFailed`.
+Bad input raises `BadInput` before any work; a run that fails raises `RunFailed`. Within your own
+ServerApp, pass its `grid`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from fu_flower import catalog
 from fu_flower.deploy.database import check_stopped, scrub
@@ -23,6 +25,11 @@ from fu_flower.workflow.needs import listed
 from fu_flower.workflow.plan import default_folder, plan
 from fu_flower.workflow.purge import Purge, carry_out, note_scrubbed, plan_purge, read_receipt
 from fu_flower.workflow.references import cost
+
+if TYPE_CHECKING:
+    from flwr.clientapp import ClientApp
+    from flwr.serverapp import Grid
+    from torch import Tensor
 
 Location = str | Path | Run
 Values = Mapping[str, Any] | None
@@ -54,6 +61,43 @@ def train(
     return _do(("train",), out, gather(preset, settings), progress)
 
 
+def import_model(
+    model: "str | Path | Mapping[str, Tensor]",
+    clients: Clients,
+    out: Location,
+    settings: Values = None,
+    *,
+    preset: str | Path | None = None,
+    grid: "Grid | None" = None,
+    progress: bool = True,
+) -> Run:
+    """Start a run from a file or state dict that `clients` trained elsewhere."""
+    given: Flat = {"forget.method": "retrain", "train.prepare-for": "retrain"}
+    given |= {} if grid is None else {"runtime": "own-app", "sites.patience": 5}
+    job = plan(("import",), out, given | gather(preset, settings))
+    job.clients = tuple(dict.fromkeys(c.strip() for text in _ids(clients) for c in text.split(",")))
+    with TemporaryDirectory() as folder, showing_progress() if progress else nullcontext():
+        from safetensors.torch import save_file
+
+        from fu_flower.workflow.launch import launch
+
+        if isinstance(model, Mapping):
+            tensors = {
+                name: value.detach().cpu().contiguous().clone() for name, value in model.items()
+            }
+            save_file(tensors, model := Path(folder, "model.safetensors"))
+        job.models = (Path(model).expanduser().absolute(),)
+        launch(job, grid)
+    return Run.open(job.out)
+
+
+def add_forgetting(app: "ClientApp", data: Callable[[str], Any]) -> None:
+    """Let your own ClientApp answer fu-flower. `data` returns a client's PyTorch data set."""
+    from fu_flower.client_app import serve_in
+
+    serve_in(app, data)
+
+
 def forget(
     run: Location,
     clients: Clients,
@@ -61,22 +105,28 @@ def forget(
     settings: Values = None,
     *,
     ticket: str | None = None,
+    grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
     """Remove `clients` from the run's model. `method` defaults to the run's `forget.method`."""
     given = gather(None, settings) | {"forget.client": _ids(clients)}
     given |= {} if method is None else {"forget.method": method}
-    return _do(("forget",), run, given, progress, ticket)
+    return _do(("forget",), run, given, progress, ticket, grid=grid)
 
 
 def audit(
-    run: Location, settings: Values = None, *, models: Files = (), progress: bool = True
+    run: Location,
+    settings: Values = None,
+    *,
+    models: Files = (),
+    grid: "Grid | None" = None,
+    progress: bool = True,
 ) -> dict[str, Any]:
     """Compare the latest request's result with retraining, and return `audit.json`.
 
     `models` are safetensors files made elsewhere. Each gets a row, judged by measurement alone.
     """
-    done = _do(("audit",), run, gather(None, settings), progress, models=models)
+    done = _do(("audit",), run, gather(None, settings), progress, models=models, grid=grid)
     return read_json(done.path / "audit.json")
 
 
@@ -205,7 +255,7 @@ def methods(run: Location | None = None) -> list[dict[str, Any]]:
 def _ids(clients: Clients) -> list[str]:
     ids = [str(clients)] if isinstance(clients, str | int) else [str(client) for client in clients]
     if not ids:
-        raise BadInput("Name at least one client to forget.")
+        raise BadInput("Name at least one client.")
     return ids
 
 
@@ -221,11 +271,12 @@ def _do(
     ticket: str | None = None,
     models: Files = (),
     methods: Sequence[str] = (),
+    grid: "Grid | None" = None,
 ) -> Run:
     with showing_progress() if progress else nullcontext():
         job = plan(steps, out, given, ticket, methods)
         job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
         from fu_flower.workflow.launch import launch  # Late, so that bad input is refused at once.
 
-        launch(job)
+        launch(job, grid)
     return Run.open(job.out)

@@ -20,7 +20,7 @@ class Frame(BaseModel):
 class Architecture(BaseModel):
     """A backbone for square images, alone or with ZeroFU's conditions or FedSycle's encoder.
 
-    With an encoder there may be no backbone.
+    With an encoder there may be no backbone. `pretrained` is where the backbone's training starts.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -31,6 +31,7 @@ class Architecture(BaseModel):
     classes: int
     conditioned: bool = False
     encoder: EncoderSpec | None = None
+    pretrained: str | None = None
 
     @property
     def title(self) -> str:

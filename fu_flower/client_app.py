@@ -5,7 +5,9 @@ import pickle
 import traceback
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
@@ -31,6 +33,9 @@ from fu_flower.clients import (
 from fu_flower.clients.node import Node
 from fu_flower.engine import deterministic, threads
 from fu_flower.errors import BadInput, FuError, RunFailed, describe
+from fu_flower.files import cache_folder
+from fu_flower.hashing import fingerprint
+from fu_flower.importing import reference_to
 from fu_flower.progress import Event, listening
 from fu_flower.protocol import A, Answer, Errand, Kind, Q, Question
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
@@ -41,12 +46,17 @@ app = ClientApp()
 _nodes: dict[Hashable, Node] = {}
 
 
-def _node(context: Context, question: Question) -> Node:
-    own = {key: value for key, value in context.node_config.items() if key != "partition-id"}
-    key = (context.run_id, tuple(own.items()), question.settings, question.frame)
+def _node(context: Context, question: Question, data: str | None) -> Node:
+    config = dict(context.node_config)
+    if data is not None:
+        client = str(config.get("client", config.get("partition-id", context.node_id)))
+        state = cache_folder() / "sites" / fingerprint(data, client)
+        config = {"state": str(state)} | config | {"client": client, "data": f"{data}({client})"}
+    own = tuple((key, value) for key, value in config.items() if key != "partition-id")
+    key = (context.run_id, own, question.settings, question.frame)
     if key not in _nodes:
         release()
-        _nodes[key] = Node(context.node_config, question.settings, question.frame)
+        _nodes[key] = Node(config, question.settings, question.frame)
     return _nodes[key]
 
 
@@ -93,33 +103,44 @@ def _answer(kind: Kind[Q, A], handler: Callable[[Node, Q], A], node: Node, quest
     return answer
 
 
-def serve(kind: Kind[Q, A], handler: Callable[[Node, Q], A]) -> None:
-    """Answer the messages of `kind` with `handler`."""
-
-    def reply(message: Message, context: Context) -> Message:
-        question = kind.question.unpack(message.content)
-        answer = _answer(kind, handler, _node(context, question), question)
-        return Message(answer.pack(), reply_to=message)
-
-    category, action = kind.name.split(".")
-    getattr(app, category)(action)(reply)
+def serve_in(app: ClientApp, data: Callable[[str], Any] | None = None) -> None:
+    """Have `app` answer every kind of message. With `data`, each of its nodes is a site."""
+    reference = reference_to(data) if data else None
+    for kind, handler in _HANDLERS.items():
+        category, action = kind.name.split(".")
+        getattr(app, category)(action)(partial(_reply, kind, handler, reference))
 
 
-serve(protocol.ROSTER, roster.roster)
-serve(protocol.DESCRIBE, roster.describe)
-serve(protocol.SCORE, score.score)
-serve(protocol.EXAMINE_MEMBER, member.examine)
-serve(protocol.EXAMINE_LEAVER, leaver.examine)
-serve(protocol.TRAIN_FEDAVG, fedavg.train)
-serve(protocol.TRAIN_ZEROFU, zerofu.train)
-serve(protocol.TRAIN_FEDQUIT, fedquit.train)
-serve(protocol.TRAIN_FEDOSD, fedosd.train)
-serve(protocol.TRAIN_PGA, pga.train)
-serve(protocol.TRAIN_MODE, mode.train)
-serve(protocol.TRAIN_EWC_SGA, ewc_sga.train)
-serve(protocol.TRAIN_CUSTOM, custom.train)
-serve(protocol.FISHER, ewc_sga.fisher)
-serve(protocol.DISTIL, zerofu.own_student)
-serve(protocol.STYLES, fedsycle.styles)
-serve(protocol.ERASE, erase.erase)
-serve(protocol.ERRAND, _run_errand)
+def _reply(
+    kind: Kind[Q, A],
+    handler: Callable[[Node, Q], A],
+    data: str | None,
+    message: Message,
+    context: Context,
+) -> Message:
+    question = kind.question.unpack(message.content)
+    answer = _answer(kind, handler, _node(context, question, data), question)
+    return Message(answer.pack(), reply_to=message)
+
+
+_HANDLERS: dict[Kind[Any, Any], Callable[[Node, Any], Any]] = {
+    protocol.ROSTER: roster.roster,
+    protocol.DESCRIBE: roster.describe,
+    protocol.SCORE: score.score,
+    protocol.EXAMINE_MEMBER: member.examine,
+    protocol.EXAMINE_LEAVER: leaver.examine,
+    protocol.TRAIN_FEDAVG: fedavg.train,
+    protocol.TRAIN_ZEROFU: zerofu.train,
+    protocol.TRAIN_FEDQUIT: fedquit.train,
+    protocol.TRAIN_FEDOSD: fedosd.train,
+    protocol.TRAIN_PGA: pga.train,
+    protocol.TRAIN_MODE: mode.train,
+    protocol.TRAIN_EWC_SGA: ewc_sga.train,
+    protocol.TRAIN_CUSTOM: custom.train,
+    protocol.FISHER: ewc_sga.fisher,
+    protocol.DISTIL: zerofu.own_student,
+    protocol.STYLES: fedsycle.styles,
+    protocol.ERASE: erase.erase,
+    protocol.ERRAND: _run_errand,
+}
+serve_in(app)

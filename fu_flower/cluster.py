@@ -1,6 +1,7 @@
 """What a Ray cluster holds. As a program, with its head's address, it prints that as JSON."""
 
 import json
+import logging
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -31,5 +32,5 @@ def machines() -> list[Resources]:
 if __name__ == "__main__":
     import ray
 
-    ray.init(sys.argv[1], logging_level="error")
+    ray.init(sys.argv[1], logging_level=logging.ERROR)
     print(json.dumps(machines()))

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from fu_flower.data.images import UNREADABLE, open_image, to_pixels
 from fu_flower.engine import Hardware, choose_device, infer
 from fu_flower.errors import BadInput, describe, unknown
-from fu_flower.files import write_json
-from fu_flower.models import restore
+from fu_flower.files import write_bytes, write_json
+from fu_flower.models import restore, to_classifier
 from fu_flower.progress import log
 from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT
@@ -44,6 +45,10 @@ def export(run: Run, to: Path, client: str | None) -> Path:
         raise BadInput(f"{to} holds the run's own models. Choose another folder for --to.")
     try:
         model.save(to / "model.safetensors")
+        if own := to_classifier(architecture, model.weights):
+            write_bytes(to / "classifier.safetensors", safetensors.torch.save(own))
+        else:
+            (to / "classifier.safetensors").unlink(missing_ok=True)  # It would be an earlier model.
         write_json(to / "model.json", description)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error

@@ -318,6 +318,7 @@ def test_each_backbone_works_with_both_methods(tmp_path, name):
     assert grey(torch.zeros(2, 1, 32, 32)).shape == (2, 3)
 
 
+@pytest.mark.slow
 def test_through_real_flower_it_gives_the_weights_of_inline(styled):
     inline = fu_flower.train(styled.path.with_name("inline"), STYLED)
     status, _, err = Command(

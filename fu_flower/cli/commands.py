@@ -77,6 +77,20 @@ def train(
     show(done, tables.training)
 
 
+@app.command("import")
+def import_model(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A state dict's file.")],
+    client: Annotated[
+        list[str], typer.Option(metavar="ID", help="Who trained it. Repeat it, or write a,b,c.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")],
+    arguments: PresetAndPairs = None,
+) -> None:
+    """Start a run from a model that was trained elsewhere."""
+    preset, values = settings.split_arguments(arguments or [])
+    show(api.import_model(model, client, out, values, preset=preset).status(), tables.status)
+
+
 @app.command()
 def forget(
     folder: RunFolder,

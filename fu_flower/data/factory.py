@@ -17,8 +17,13 @@ from fu_flower.errors import BadInput, FuError, describe
 
 
 def read_factory(reference: str, named: Named) -> tuple[str, Source]:
-    """Return a hash of all samples, since no file's date shows a change, and the samples."""
-    factory, digest = importing.load(reference), hashlib.sha256()
+    """Return a hash of all samples, since no file's date shows a change, and the samples.
+
+    `module:factory(text)` gives the factory that text as its one argument.
+    """
+    name, bracket, rest = reference.partition("(")
+    factory, digest = importing.load(name), hashlib.sha256()
+    arguments = [rest.removesuffix(")")] if bracket else []
 
     def sample(row: int) -> dict[str, Any]:
         item = dataset[row]
@@ -31,7 +36,7 @@ def read_factory(reference: str, named: Named) -> tuple[str, Source]:
 
     values: dict[str, list[object]] = {}
     try:
-        dataset = factory() if callable(factory) else factory
+        dataset = factory(*arguments) if callable(factory) else factory
         first = [image(row).tobytes() for row in range(min(8, len(dataset)))]
         for row in range(len(dataset)):
             own = sample(row)
@@ -47,7 +52,7 @@ def read_factory(reference: str, named: Named) -> tuple[str, Source]:
         raise
     except Exception as error:
         raise BadInput(
-            f"Cannot read {reference} ({describe(error)}). Called without arguments, it must "
+            f"Cannot read {reference} ({describe(error)}). It must "
             "return a data set with a length, whose items are (image, label) or dicts."
         ) from error
     if not values:
@@ -72,6 +77,6 @@ def _as_image(value: Any, reference: str) -> Image.Image:
             "its Normalize: give floats from 0 to 1, integers, or PIL images."
         )
     (pixels,) = as_pixels(
-        array[None] if array.dtype != np.int64 else np.uint8(array)[None], reference
+        array[None].astype(np.uint8 if array.dtype == np.int64 else array.dtype), reference
     )
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

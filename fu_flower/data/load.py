@@ -102,7 +102,7 @@ def _locate(source: str, columns: Named) -> tuple[object, Callable[[], Source]]:
         return [], named.EMBEDDED[source]
     is_published = source in named.PUBLISHED or source.startswith(named.HUB)
     root = named.fetch(source) if is_published else Path(source).expanduser()
-    if not root.exists() and importing.is_reference(source):
+    if not root.exists() and importing.is_reference(source.partition("(")[0]):
         digest, made = read_factory(source, columns)
         return digest, lambda: made
     if not root.exists():

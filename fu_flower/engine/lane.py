@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fu_flower.engine.arithmetic import StepLoss
-from fu_flower.engine.capture import capture
+from fu_flower.engine.capture import State, capture
 from fu_flower.engine.feed import Batch, Resident, Streamed
 from fu_flower.engine.hardware import Hardware
 from fu_flower.engine.memory import saved_for_backward
@@ -124,7 +124,7 @@ class Lane:
         self._feed = feed = (Streamed if streamed else Resident)(task.samples, sizes, device)
         self._constants = {name: c.to(device, copy=True) for name, c in task.constants.items()}
         self.stream.begin()
-        state = (self.model, self._optimiser, self._loss_sum, *feed.state)
+        state: list[State] = [self.model, self._optimiser, self._loss_sum, *feed.state]
         graphs = {n: capture(partial(self._step, n), state, self.stream) for n in set(sizes)}
         self.stream.join()
         steps = {size: feed.before(graph, size) for size, graph in graphs.items()}

@@ -46,7 +46,8 @@ class Optimiser:
         if self._clip is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._clip)
         used = [n for n, parameter in enumerate(self._parameters) if parameter.grad is not None]
-        weights, *state = ([column[n] for n in used] for column in (self._parameters, *self._state))
+        weights = [self._parameters[n] for n in used]
+        state = [[column[n] for n in used] for column in self._state]
         with torch.no_grad():
             self._step(weights, [weight.grad for weight in weights], state)
 

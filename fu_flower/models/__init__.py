@@ -1,6 +1,6 @@
 """The networks: a backbone, a head, and what a method puts between the two."""
 
-from fu_flower.models.build import build, initial_weights, restore
+from fu_flower.models.build import build, from_classifier, initial_weights, restore, to_classifier
 from fu_flower.models.classifier import Classifier, cross_entropy
 from fu_flower.models.conditioned import Conditioned
 from fu_flower.models.vectors import Vectors
@@ -12,7 +12,9 @@ __all__ = [
     "Vectors",
     "build",
     "cross_entropy",
+    "from_classifier",
     "initial_weights",
     "restore",
+    "to_classifier",
     "to_input",
 ]

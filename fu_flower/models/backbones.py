@@ -6,9 +6,10 @@ from torch import Tensor, nn
 
 from fu_flower import importing
 from fu_flower.errors import BadInput, unknown
+from fu_flower.models import zoo
 
 Factory = Callable[..., nn.Module]
-"""Makes a backbone. It is given those of `channels`, `size` and `classes` that it names."""
+"""Makes a backbone or classifier, from those of `channels`, `size` and `classes` that it names."""
 
 
 def cnn(channels: int, size: int) -> nn.Module:
@@ -83,9 +84,17 @@ BACKBONES: dict[str, Factory] = {
 
 def find(name: str) -> Factory:
     """Return the factory that `model.name` stands for."""
-    if importing.is_reference(name):
+    if name in BACKBONES:
+        return BACKBONES[name]
+    if importing.is_reference(name) and not name.startswith(zoo.PREFIX):
         factory: Factory = importing.load(name)
         return factory
-    if name not in BACKBONES:
-        raise unknown("model", name, [*BACKBONES, "module:factory"])
-    return BACKBONES[name]
+    if zoo.own_name(name).replace("_", "-") not in zoo.names():
+        raise unknown("model", name, dict.fromkeys([*BACKBONES, "module:factory", *zoo.names()]), 5)
+    return lambda channels, size: _for_channels(zoo.features_of(name, size), channels)
+
+
+def unwrapped(backbone: nn.Module) -> nn.Module:
+    """Return the network whose weights have the names that its makers gave them."""
+    is_wrapped = isinstance(backbone, nn.Sequential) and isinstance(backbone[0], _GreyAsColour)
+    return backbone.get_submodule("1") if is_wrapped else backbone

@@ -10,7 +10,7 @@ from fu_flower.errors import BadInput
 from fu_flower.files import decode_text
 from fu_flower.settings.keys import Flat, fields, flatten
 
-PATH_KEYS = ("data.source", "server.data", *(key for key in fields() if key.endswith("-weights")))
+PATH_KEYS = ("data.source", "server.data", *(key for key in fields() if key.endswith("weights")))
 """Keys whose value may be a path. It is made absolute, since Flower runs elsewhere."""
 
 SOURCE_NAMES = (

@@ -80,7 +80,11 @@ class ModelSettings(Section):
 
     name: str = Field(
         default="cnn",
-        description="`cnn`, `resnet18`, `mobilenet-v2`, `vgg16`, or `module:factory`.",
+        description="`cnn`, any torchvision classifier such as `resnet18`, or `module:factory`.",
+    )
+    weights: str | None = Field(
+        default=None,
+        description="Pretrained weights: a file, or torchvision's name, such as `DEFAULT`.",
     )
     conditioned: Literal["auto"] | bool = Field(
         default="auto",

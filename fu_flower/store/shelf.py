@@ -15,7 +15,7 @@ class Shelf(Mapping[str, Tensor]):
     """Each client's float32 vector. Past 64 MB they go to a file in `folder` that has no name."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
+        self._file = SpooledTemporaryFile(_IN_MEMORY, dir=str(folder))  # noqa: SIM115
         self._places: dict[str, tuple[int, int]] = {}
         weakref.finalize(self, self._file.close)
 

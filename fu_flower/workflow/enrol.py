@@ -7,7 +7,7 @@ from flwr.serverapp import Grid
 from fu_flower import __version__, protocol
 from fu_flower.architecture import Architecture, Frame
 from fu_flower.errors import RunFailed
-from fu_flower.models import build
+from fu_flower.models import initial_weights
 from fu_flower.names import sort_names
 from fu_flower.nodes import Nodes, Outcome
 from fu_flower.protocol import Describe, Profile, Profiles
@@ -22,7 +22,7 @@ def enrol(job: Job, grid: Grid, nodes: Nodes) -> Run:
     """Create the run from the clients that are there."""
     settings = job.settings
     expected = settings.sites.expected if settings.is_remote else 0
-    hosts = nodes.directory.wait_for(grid, (), expected)
+    hosts = nodes.directory.wait_for(grid, job.clients * settings.is_remote, expected)
     if len(hosts) < expected:
         raise RunFailed(
             f"{len(hosts)} of {expected} sites connected within sites.patience "
@@ -70,7 +70,7 @@ def admit(run: Run, profiles: Mapping[str, Profile]) -> None:
 def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     """Return a new run's record, without clients yet, or refuse a job that these cannot do."""
     settings, ids = job.settings, sort_names(profiles)
-    if "forget" in job.steps or settings.forget.client:
+    if "forget" in job.steps or (settings.forget.client and "import" not in job.steps):
         choose_leavers(settings, ids, ids)
     lists = {tuple(profile.classes) for profile in profiles.values()}
     classes = (
@@ -84,8 +84,9 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         image_size=max(profile.image_size for profile in profiles.values()),
         classes=len(classes),
         conditioned=bool(settings.model.conditioned),
+        pretrained=settings.model.weights,
     )
-    build(architecture)
+    initial_weights(architecture, 0)
     return RunRecord(
         version=__version__,
         settings=as_flat(settings),

@@ -4,6 +4,7 @@ from flwr.serverapp import Grid
 
 from fu_flower.engine import deterministic
 from fu_flower.nodes import Nodes
+from fu_flower.workflow.adopt import adopt
 from fu_flower.workflow.enrol import enrol
 from fu_flower.workflow.forget import forget
 from fu_flower.workflow.job import Job
@@ -22,7 +23,7 @@ def _take_steps(job: Job, grid: Grid) -> None:
     settings, run = job.settings, started(job.out)
     nodes = Nodes(settings, run.record if run else None)
     if run is None:
-        run = enrol(job, grid, nodes)
+        run = (adopt if "import" in job.steps else enrol)(job, grid, nodes)
     elif settings.is_remote and {"train", "audit"} & set(job.steps):
         refresh(run, settings, grid, nodes)
     elif settings.is_remote and "compare" in job.steps:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fu_flower.settings import Settings
 
-Step = Literal["train", "forget", "audit", "compare", "erase"]
+Step = Literal["import", "train", "forget", "audit", "compare", "erase"]
 MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
 
 
@@ -23,7 +23,8 @@ class Contender(BaseModel):
 class Job(BaseModel):
     """Steps to take on the run at `out`. The request is in `settings.forget`.
 
-    `models` are files made elsewhere, which the audit judges too. With `cells`, `out` is a sweep.
+    `models` are files made elsewhere, which the audit judges too, or the one to import, which
+    `clients` trained. With `cells`, `out` is a sweep.
     """
 
     out: Path
@@ -31,6 +32,7 @@ class Job(BaseModel):
     settings: Settings
     ticket: str | None = None
     models: tuple[Path, ...] = ()
+    clients: tuple[str, ...] = ()
     contenders: tuple[Contender, ...] = ()
     cells: tuple["CellJob", ...] = ()
 

@@ -1,24 +1,30 @@
 """Checking a job, and running it on the runtime that its settings name."""
 
+from flwr.serverapp import Grid
+
 from fu_flower.runtime.active import attach, flower_log
 from fu_flower.runtime.remote import submit
 from fu_flower.runtime.simulation import simulate
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
+from fu_flower.workflow.cells import execute_any
 from fu_flower.workflow.job import Job
 from fu_flower.workflow.preflight import preflight
 from fu_flower.workflow.requests import leavers_of, receive
 
 
-def launch(job: Job) -> None:
-    """Return when the job is done."""
+def launch(job: Job, grid: Grid | None = None) -> None:
+    """Return when the job is done. Within a ServerApp, its `grid` takes the runtime's place."""
     link = job.settings.runtime if job.settings.is_remote else None
-    if attach(job.out, job.model_dump_json(), link):
+    if grid is None and attach(job.out, job.model_dump_json(), link):
         return
-    clients = preflight(job)
+    clients = preflight(job, has_grid=grid is not None)
     if job.steps == ("forget",):
         _receive_now(job)
-    start(job, clients)
+    if grid is None:
+        return start(job, clients)
+    with locked(job.out):
+        execute_any(job, grid)
 
 
 def start(job: Job, clients: int) -> None:
@@ -42,8 +48,7 @@ def _receive_now(job: Job) -> None:
 
 
 def _run_inline(job: Job) -> None:
-    from fu_flower.client_app import own_grid  # Late, as only this runtime needs them here.
-    from fu_flower.workflow.cells import execute_any
+    from fu_flower.client_app import own_grid  # Late, as only this runtime needs it here.
 
     with locked(job.out), own_grid() as grid:
         execute_any(job, grid)

@@ -28,12 +28,21 @@ def plan(
 ) -> Job:
     """Lay `given` over the run's settings, and check all that can be checked without clients."""
     path = Path(out).expanduser().absolute()
-    run = started(path) if "train" in steps else Run.open(path)
+    run = started(path) if {"train", "import"} & set(steps) else Run.open(path)
+    if run and "import" in steps:
+        raise BadInput(f"{path} has a model already. Import into another --out.")
     if run is None:
         _check_new_folder(path)
     settings = catalog.settle(given, run.settings if run else None, methods)
     if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:
         settings = prepared(settings, is_new=run is None)
+    if "import" in steps and (
+        settings.model.conditioned or settings.train.prepare_for != ("retrain",)
+    ):
+        raise BadInput(
+            "An imported model is trained, so nothing can be prepared for it. Leave out "
+            "train.prepare-for and model.conditioned."
+        )
     if run:
         _check_unchanged(run, settings)
     if "train" in steps and run:

@@ -10,6 +10,7 @@ from fu_flower.runtime.control import check_connection
 from fu_flower.runtime.placement import check_address
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
+from fu_flower.workflow.adopt import check_present, read_model
 from fu_flower.workflow.enrol import first_record
 from fu_flower.workflow.external import read_external
 from fu_flower.workflow.job import Job
@@ -17,7 +18,7 @@ from fu_flower.workflow.plan import started
 from fu_flower.workflow.requests import leavers_of
 
 
-def preflight(job: Job) -> int:
+def preflight(job: Job, has_grid: bool = False) -> int:
     """Raise BadInput for what would be refused later, or return the number of simulated clients."""
     run = started(job.out)
     if run:
@@ -27,7 +28,8 @@ def preflight(job: Job) -> int:
     if {"forget", "compare"} & set(job.steps) and job.settings.server.data:
         load_public(job.settings, run.record.frame if run else None)
     if job.settings.is_remote:
-        check_connection(job.settings.runtime)
+        if not has_grid:
+            check_connection(job.settings.runtime)
         return 0
     if job.settings.engine.ray_address and job.settings.runtime == "simulation":
         check_address(job.settings.engine.ray_address)
@@ -35,7 +37,10 @@ def preflight(job: Job) -> int:
         choose_device(job.settings.device)
     if run is None:
         holdings = simulate(job.settings)
-        first_record(job, {client: profile(held, False) for client, held in holdings.items()})
+        record = first_record(job, {c: profile(held, False) for c, held in holdings.items()})
+        if "import" in job.steps:
+            check_present(job, list(holdings))
+            read_model(job.models[0], record.architecture)
         return len(holdings)
     leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
     if {"train", "audit", "compare"} & set(job.steps) or (leavers and _method_reads_data(job)):

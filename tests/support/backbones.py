@@ -39,3 +39,11 @@ class Placed(nn.Flatten):
             Path(os.environ[PLACES]).mkdir(exist_ok=True)
             Path(os.environ[PLACES], f"{gpu}@{node}").touch()
         return super().forward(images)
+
+
+def classifier(channels, classes):
+    return nn.Sequential(normed(channels), nn.Linear(16, classes))
+
+
+def softmaxed(channels, classes):
+    return nn.Sequential(classifier(channels, classes), nn.LogSoftmax(dim=1))
