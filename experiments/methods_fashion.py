@@ -68,21 +68,20 @@ def print_tables(tuning: list[Row], results: list[Row]) -> None:
     """Print the means over the three leavers, with the settings that tuning chose."""
     settings = chosen(tuning)
 
-    def cell(row: Row, name: str, scale: int = 100) -> str:
+    def cell(row: Row, name: str) -> str:
         mean = row["means"].get(name)
-        return f"{scale * mean['value']:.{int(scale > 1)}f}" if mean else "-"
+        return f"{100 * mean['value']:.1f}" if mean else "-"
 
     def tuned(row: Row) -> str:
         own = (key for key in settings if key.startswith(f"{row['model']}."))
         return ", ".join(f"{key.partition('.')[2]}={settings[key]}" for key in own)
 
     print_table(
-        ["Model", "Retained", "Leaver", "MIA AUC", "Distance", "Seconds", "Verdicts", "Tuned to"],
+        ["Model", "Retained", "Leaver", "MIA AUC", "Distance", "Verdicts", "Tuned to"],
         (
             [
                 row["model"],
                 *(cell(row, n) for n in ("retained_acc", "forgotten_acc", "mia_auc", "distance")),
-                cell(row, "seconds", 1),
                 ", ".join(f"{count} {name}" for name, count in sorted(row["verdicts"].items())),
                 tuned(row),
             ]
