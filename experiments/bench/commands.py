@@ -28,16 +28,14 @@ def commands(values: dict[str, object], folder: Path) -> None:
     """Time the quick commands, and the slow ones with next to no work."""
     tiny = [f"{key}={value}" for key, value in (NEXT_TO_NOTHING | values).items()]
     times = {
-        f"`fu {name}`, next to no work": [
-            seconds(name, "--out", folder / f"{name}{n}", *tiny) for n in range(2)
-        ]
+        f"`fu {name}`, next to no work": [seconds(name, "--out", folder / name, *tiny)]
         for name in ("run", "train")
     }
-    config = hand_over(Run.open(folder / "train0"), folder)
+    config = hand_over(Run.open(folder / "train"), folder)
     times["Plain Flower, to the end of that one round"] = [
-        through_plain_flower(config, folder, 1, 0.0).start_up for _ in range(2)
+        through_plain_flower(config, folder, 1, 0.0).start_up
     ]
-    times["`fu --help`"] = [seconds("--help") for _ in range(9)]
-    times["`fu status`"] = [seconds("status", folder / "run0") for _ in range(9)]
-    times["A wrong key"] = [seconds("run", "train.ronds=1", status=2) for _ in range(9)]
+    times["`fu --help`"] = [seconds("--help") for _ in range(5)]
+    times["`fu status`"] = [seconds("status", folder / "run") for _ in range(5)]
+    times["A wrong key"] = [seconds("run", "train.ronds=1", status=2) for _ in range(5)]
     print_table(["Command", "Seconds"], ([name, spread(own)] for name, own in times.items()))

@@ -77,7 +77,8 @@ def through_fu(values: dict[str, object], out: Path) -> Timing:
 
 def spread(values: list[float], digits: int = 2) -> str:
     """Return the median and the range."""
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+    limits = f" ({min(values):.{digits}f} to {max(values):.{digits}f})"
+    return f"{median(values):.{digits}f}" + limits * (len(values) > 1)
 
 
 def ratios(theirs: Timing, ours: Timing) -> list[float]:
