@@ -11,15 +11,15 @@ import fu_flower
 from fu_flower import Run
 from fu_flower.store.checkpoints import read_card
 
-BASE = FEDAVG | {"data.partition": "iid", "data.limit": 2000, "train.epochs": 1}
+BASE = FEDAVG | {"data.partition": "iid", "data.limit": 1000, "train.epochs": 1}
 TENFOLD: dict[str, dict[str, object]] = {
-    "10 clients, 2,000 images, 5 rounds": {},
-    "ten times the clients, each as large": {"data.clients": 100, "data.limit": 20_000},
-    "ten times the images": {"data.limit": 20_000},
+    "10 clients, 1,000 images, 5 rounds": {},
+    "ten times the clients, each as large": {"data.clients": 100, "data.limit": 10_000},
+    "ten times the images": {"data.limit": 10_000},
     "ten times the rounds": {"train.rounds": 51},
     "ten times the clients, updates stored": {
         "data.clients": 100,
-        "data.limit": 20_000,
+        "data.limit": 10_000,
         "train.prepare-for": "pga",
     },
 }

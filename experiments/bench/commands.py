@@ -5,11 +5,10 @@ import sys
 import time
 from pathlib import Path
 
-from rivals import hand_over, through_plain_flower
 from study import print_table
 from timing import spread
 
-from fu_flower import Run, RunFailed
+from fu_flower import RunFailed
 
 NEXT_TO_NOTHING = {"data.source": "fashion-mnist", "data.limit": 40, "data.clients": 2}
 NEXT_TO_NOTHING |= {"data.partition": "iid", "train.rounds": 1, "train.epochs": 1}
@@ -25,16 +24,9 @@ def seconds(*arguments: object, status: int = 0) -> float:
 
 
 def commands(values: dict[str, object], folder: Path) -> None:
-    """Time the quick commands, and the slow ones with next to no work."""
+    """Time the quick commands, and the main job with next to no work."""
     tiny = [f"{key}={value}" for key, value in (NEXT_TO_NOTHING | values).items()]
-    times = {
-        f"`fu {name}`, next to no work": [seconds(name, "--out", folder / name, *tiny)]
-        for name in ("run", "train")
-    }
-    config = hand_over(Run.open(folder / "train"), folder)
-    times["Plain Flower, to the end of that one round"] = [
-        through_plain_flower(config, folder, 1, 0.0).start_up
-    ]
+    times = {"`fu run`, next to no work": [seconds("run", "--out", folder / "run", *tiny)]}
     times["`fu --help`"] = [seconds("--help") for _ in range(5)]
     times["`fu status`"] = [seconds("status", folder / "run") for _ in range(5)]
     times["A wrong key"] = [seconds("run", "train.ronds=1", status=2) for _ in range(5)]

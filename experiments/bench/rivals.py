@@ -43,11 +43,13 @@ _AGREEMENT = 0.05
 
 def race(work: dict[str, object], values: dict[str, object], folder: Path) -> None:
     """Run every contender from the same partitions and first weights, and print the table."""
+    values = dict(values)
+    against = str(values.pop("against", "plain,pfl"))
     ours = through_fu(work | values, folder / "run")
     run = Run.open(folder / "run")
     config = hand_over(run, folder)
     results = [("fu-flower", ours, accuracy(run, run.model().weights))]
-    for name, timing in rivals(run, config, folder):
+    for name, timing in rivals(run, config, folder, against):
         results.append((name, timing, accuracy(run, load_file(folder / "end.safetensors"))))
     print_table(
         ["Through", "Seconds a round", "Ratio", "To round 1's end", "Peak memory", "Accuracy"],
@@ -80,16 +82,18 @@ def hand_over(run: Run, folder: Path) -> dict[str, object]:
     return {"folder": str(folder), "clients": len(run.members)} | steps | network
 
 
-def rivals(run: Run, config: dict[str, object], folder: Path) -> Iterator[tuple[str, Timing]]:
+def rivals(
+    run: Run, config: dict[str, object], folder: Path, against: str
+) -> Iterator[tuple[str, Timing]]:
     """Run each rival in each layout that could be its best."""
     has_gpu, cores = choose_device(run.settings.device).type == "cuda", cpu_count()
     if has_gpu:
         layouts = {f"{n} GPU a client": (1, n) for n in (0.1, 0.25)}
     else:
         layouts = {f"{n} core{'s' * (n > 1)} a client": (n, 0.0) for n in sorted({1, cores})}
-    for name, (cpus, gpus) in layouts.items():
+    for name, (cpus, gpus) in layouts.items() if "plain" in against else ():
         yield f"plain Flower, {name}", through_plain_flower(config, folder, cpus, gpus)
-    if config["backbone"] == "cnn" and not config["conditioned"]:
+    if "pfl" in against and config["backbone"] == "cnn" and not config["conditioned"]:
         for count in [1] if has_gpu else sorted({1, cores}):
             name = f"pfl-research, {count} process{'es' * (count > 1)}"
             yield name, through_pfl(config, folder, count, has_gpu)

@@ -3,6 +3,7 @@
     python experiments/bench/run.py [PART...] [KEY=VALUE...]
 
 Without a part, all run that suit the device. Settings go to every part that is run.
+In the parts with rivals, `against=plain` or `against=pfl` leaves the other out.
 """
 
 import os
