@@ -6,6 +6,7 @@ from collections.abc import Callable
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received, validate
+from fu_flower.devices import schedule_for
 from fu_flower.engine import Batch, Loss, Schedule, Task, Trainer, UpdateSum
 from fu_flower.errors import describe
 from fu_flower.hashing import derive_seed
@@ -32,8 +33,8 @@ def train_locally(
     Each batch also holds `constants`, and its rows of what `columns` makes of a client's samples.
     Pass an equal `loss` each round, since the node keeps one trainer for it.
     """
-    settings, architecture = question.settings.train, question.architecture
-    steps = schedule or Schedule(question.epochs, settings.batch_size, momentum=settings.momentum)
+    architecture = question.architecture
+    steps = schedule or schedule_for(question.settings, question.epochs)
     trainer = node.trainer(
         (architecture, loss, steps),
         lambda: Trainer(build(architecture), loss, steps, node.hardware),

@@ -29,7 +29,7 @@ def _sheet(bench: Bench) -> Sheet:
     by_class = [Estimate.of_means(right[:, labels == label]) for label in np.unique(labels)]
     sheet.estimates |= estimates(scores)
     sheet.estimates["retained_balanced_acc"] = Estimate.pooled(by_class, equally=True)
-    if domains := test.domains:
+    if domains := test.domains or (test.labels if test.frames else None):  # As FedSycle's B.13.
         for name in domains.present():
             held = domains.codes == domains.names.index(name)
             sheet.domains[name] = Estimate.of_means(right[:, held])
@@ -56,6 +56,7 @@ def _likeness(bench: Bench) -> list[Scores]:
     if not generated:
         return [{} for _ in candidates]
     real = bench.holding.read("train")
+    pixels = real.pixels[:, real.frames // 2] if real.frames else real.pixels
     labels, pairs = real.labels.codes, []
     for row in bench.rng.permutation(len(real))[:_PAIRS]:
         others = np.setdiff1d(np.flatnonzero(labels == labels[row]), [row])
@@ -66,10 +67,8 @@ def _likeness(bench: Bench) -> list[Scores]:
         found = []
         for row, other in pairs:
             painted = bench.rng.choice(np.flatnonzero(own["label"].numpy() == labels[row]))
-            images = own["image"][painted].numpy(), real.pixels[other]
-            found.append(
-                [x for image in images for x in likeness.likeness(real.pixels[row], image)]
-            )
+            images = own["image"][painted].numpy(), pixels[other]
+            found.append([x for image in images for x in likeness.likeness(pixels[row], image)])
         names = [f"{kind}_{name}" for kind in ("image", "real") for name in likeness.NAMES]
         return dict(zip(names, np.array(found).reshape(-1, len(names)).T, strict=True))
 

@@ -31,13 +31,14 @@ def describe(node: Node, question: Describe) -> Profiles:
 def profile(holding: Holding, with_labels: bool) -> Profile:
     """Sum up a client's training split."""
     dataset, codes = holding.dataset, holding.labels("train")
-    labels, (_, size, _, channels) = dataset.labels, dataset.pixels.shape
+    labels, (size, channels) = dataset.labels, dataset.pixels.shape[-2:]
     return Profile(
         examples=len(codes),
         digest=holding.digest(),
         classes=labels.names,
         channels=channels,
         image_size=size,
+        frames=dataset.frames,
         domains=dataset.domains.take(holding.rows["train"]).present() if dataset.domains else [],
         labels=Counter(labels.names[code] for code in codes) if with_labels else None,
     )

@@ -1,6 +1,6 @@
 """The descriptions from which any party builds the same network, and the same input for it."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from fu_flower.style.spec import EncoderSpec
 
@@ -8,19 +8,21 @@ _PRETRAINED_SIZE = 224
 
 
 class Frame(BaseModel):
-    """What all clients' data is brought to: one list of classes, and one shape of image."""
+    """What all clients' data is brought to: one list of classes, and one shape of image or clip."""
 
     model_config = ConfigDict(frozen=True)
 
     classes: tuple[str, ...]
     channels: int
     image_size: int
+    frames: int | None = None
 
 
 class Architecture(BaseModel):
     """A backbone for square images, alone or with ZeroFU's conditions or FedSycle's encoder.
 
     With an encoder there may be no backbone. `pretrained` is where the backbone's training starts.
+    With `frames` it takes clips of that length.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -32,6 +34,7 @@ class Architecture(BaseModel):
     conditioned: bool = False
     encoder: EncoderSpec | None = None
     pretrained: str | None = None
+    frames: int | None = Field(default=None, exclude_if=lambda frames: frames is None)
 
     @property
     def title(self) -> str:

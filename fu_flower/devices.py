@@ -1,10 +1,10 @@
-"""From the settings to the hardware that the engine works on."""
+"""From the settings to what the engine takes: its hardware, and the schedule of its steps."""
 
 import os
 
 from joblib import cpu_count
 
-from fu_flower.engine import Hardware, choose_device
+from fu_flower.engine import Hardware, Schedule, choose_device
 from fu_flower.settings import Settings
 
 
@@ -17,3 +17,9 @@ def hardware_for(settings: Settings, device: str | None = None) -> Hardware:
     workers = engine.streams if chosen.type == "cuda" else min(cores, engine.cores or cores)
     bfloat16 = settings.train.precision == "bfloat16"
     return Hardware(chosen, max(1, workers), engine.graphs, bfloat16, engine.compile)
+
+
+def schedule_for(settings: Settings, epochs: int) -> Schedule:
+    """Return `epochs` of the steps that `train.*` describes."""
+    train = settings.train
+    return Schedule(epochs, train.batch_size, train.optimiser, train.momentum, train.weight_decay)

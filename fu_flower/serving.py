@@ -1,4 +1,4 @@
-"""Using a run's current model: exporting it, and classifying image files with it."""
+"""Using a run's current model: exporting it, and classifying images or videos with it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +8,15 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from fu_flower.data.images import UNREADABLE, open_image, to_pixels
+from fu_flower.architecture import Architecture
+from fu_flower.data.clips import is_video, read_clip
+from fu_flower.data.images import UNREADABLE, open_image, to_pixels, with_channels
+from fu_flower.data.source import Pixels
 from fu_flower.engine import Hardware, choose_device, infer
 from fu_flower.errors import BadInput, describe, unknown
 from fu_flower.files import write_bytes, write_json
 from fu_flower.models import restore, to_classifier
+from fu_flower.models.program import input_sizes, program
 from fu_flower.progress import log
 from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT
@@ -21,7 +25,7 @@ from fu_flower.style.encoders import open_encoder
 
 
 def export(run: Run, to: Path, client: str | None) -> Path:
-    """Write `model.safetensors`, and `model.json` with its class names and preprocessing."""
+    """Write the weights, a program for plain PyTorch, and the class names and preprocessing."""
     model, shares = _as_used_by(run, client)
     architecture = model.architecture
     description = {
@@ -31,11 +35,13 @@ def export(run: Run, to: Path, client: str | None) -> Path:
         "preprocessing": {
             "mode": "L" if architecture.channels == 1 else "RGB",
             "size": [architecture.image_size] * 2,
+            "frames": architecture.frames,
             "resample": "bilinear",
             "mean": [0.5] * architecture.channels,
             "std": [0.5] * architecture.channels,
         },
         "encoder_size": architecture.encoder and architecture.encoder_size(architecture.encoder),
+        "input_sizes": input_sizes(architecture),
         "client": client,
         "shares": shares,
         "model_hash": model.hash,
@@ -43,12 +49,11 @@ def export(run: Run, to: Path, client: str | None) -> Path:
     }
     if to.resolve().is_relative_to(run.path.resolve() / "requests"):
         raise BadInput(f"{to} holds the run's own models. Choose another folder for --to.")
+    own = to_classifier(architecture, model.weights)
     try:
         model.save(to / "model.safetensors")
-        if own := to_classifier(architecture, model.weights):
-            write_bytes(to / "classifier.safetensors", safetensors.torch.save(own))
-        else:
-            (to / "classifier.safetensors").unlink(missing_ok=True)  # It would be an earlier model.
+        _replace(to / "classifier.safetensors", safetensors.torch.save(own) if own else None)
+        _replace(to / "model.pt2", _program(model, shares))
         write_json(to / "model.json", description)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error
@@ -64,9 +69,9 @@ def predict(run: Run, images: Sequence[Path], client: str | None) -> list[dict[s
         model.architecture,
         choose_device("cpu" if run.settings.device == "cpu" else "auto"),
     )
-    samples = {"image": _read(images, shape.image_size, shape.channels)}
+    samples = {"image": _read(images, shape.image_size, shape)}
     if shape.encoder:
-        pixels = _read(images, shape.encoder_size(shape.encoder), shape.channels)
+        pixels = _read(images, shape.encoder_size(shape.encoder), shape)
         samples["content"], _ = open_encoder(shape.encoder, device).encode(pixels)
     network = Hardware(device).place(restore(model.architecture, model.weights))
     condition = {} if shares is None else {"shares": torch.tensor(shares, device=device)}
@@ -80,15 +85,38 @@ def predict(run: Run, images: Sequence[Path], client: str | None) -> list[dict[s
     ]
 
 
-def _read(images: Sequence[Path], size: int, channels: int) -> torch.Tensor:
+def _program(model: Model, shares: list[float] | None) -> bytes | None:
+    try:
+        return program(model.architecture, model.weights, shares)
+    except Exception as error:
+        cause = describe(error).splitlines()[0]
+        log.warning("There is no model.pt2, as torch.export cannot trace this model (%s).", cause)
+        return None
+
+
+def _replace(path: Path, content: bytes | None) -> None:
+    """Without `content` the file goes, since it would be an earlier model."""
+    if content:
+        write_bytes(path, content)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _read(files: Sequence[Path], size: int, shape: Architecture) -> torch.Tensor:
+    def read(file: Path) -> Pixels:
+        if not is_video(file):
+            image = to_pixels(open_image(file), size, shape.channels)
+            return np.stack([image] * shape.frames) if shape.frames else image
+        if not shape.frames:
+            raise ValueError("it is a video, and the model takes images")
+        return with_channels(read_clip(file, shape.frames, size), shape.channels)
+
     pixels = []
-    for image in images:
+    for file in files:
         try:
-            pixels.append(to_pixels(open_image(image), size, channels))
+            pixels.append(read(file))
         except UNREADABLE as error:
-            raise BadInput(
-                f"Cannot read the image {image} ({describe(error)}). Check the file."
-            ) from error
+            raise BadInput(f"Cannot read {file} ({describe(error)}). Check the file.") from error
     return torch.from_numpy(np.stack(pixels))
 
 

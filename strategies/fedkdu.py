@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from flwr.serverapp import Grid
 from torch import Tensor
 
+from fu_flower.devices import schedule_for
 from fu_flower.distillation.losses import k_loss
 from fu_flower.distillation.pair import shares
-from fu_flower.engine import Batch, Schedule, Task, Trainer, Weights, infer
+from fu_flower.engine import Batch, Task, Trainer, Weights, infer
 from fu_flower.errors import RunFailed, describe
 from fu_flower.models import Classifier, build, restore
 from fu_flower.settings.baselines import FedKDUSettings
@@ -45,7 +46,7 @@ class FedKDU(Method):
     def forget(self, grid: Grid, original: Model) -> Model:
         options, train = self.options, self.settings.train
         loss = DistillationLoss(options.temperature, options.alpha)
-        schedule = Schedule(options.epochs, train.batch_size, momentum=train.momentum)
+        schedule = schedule_for(self.settings, options.epochs)
         trainer = Trainer(build(self.architecture), loss, schedule, self.hardware())
         task = Task("server", self._lessons(original), self.seed("distil"))
         (student,) = trainer.run(self.subtract(original.weights), [task], options.lr or train.lr)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fu_flower import protocol
 from fu_flower.architecture import Architecture
-from fu_flower.engine import Batch, Schedule, Task, Trainer, UpdateSum, Weights, threads
+from fu_flower.devices import schedule_for
+from fu_flower.engine import Batch, Task, Trainer, UpdateSum, Weights, threads
 from fu_flower.errors import BadInput, RunFailed, describe
 from fu_flower.files import write_bytes
 from fu_flower.models import build, cross_entropy
@@ -68,8 +69,7 @@ class FedSycle(Method):
             centroids = self._centroids(grid, encoder)
             with threads(self.settings.engine.server_threads):
                 self._auxiliary = self._paint(grid, centroids, encoder)
-            train = self.settings.train
-            schedule = Schedule(own.server_epochs, train.batch_size, momentum=train.momentum)
+            schedule = schedule_for(self.settings, own.server_epochs)
             self._trainer = Trainer(
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )

@@ -36,8 +36,8 @@ class Studio:
 
     def paint(self, painter: Painter, centroids: Tensor) -> Auxiliary:
         """Return every class in each of these styles."""
-        images = self.settings.fedsycle.images
-        return generate(painter, centroids, len(self.classes), images, self.folder, self._seed)
+        counts = len(self.classes), self.settings.fedsycle.images
+        return generate(painter, centroids, *counts, self.folder, self._seed, painter.lacks)
 
     def errand(self, centroids: Tensor, grid: Grid) -> None:
         """Paint some of the styles on a worker's own device."""

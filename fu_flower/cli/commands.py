@@ -187,13 +187,13 @@ def export(
     """Write the model with its classes and preprocessing."""
     with display.showing_progress():
         path = api.export(folder, to, client)
-    print(f"Wrote {path} and {path.with_suffix('.json').name}")
+    print(f"Wrote {path}, with its classes and preprocessing in model.json")
 
 
 @app.command()
 def predict(
     folder: RunFolder,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image or video files.")],
     client: AsClient = None,
     as_json: AsJson = False,
 ) -> None:

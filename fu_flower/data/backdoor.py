@@ -12,10 +12,10 @@ _CELLS = 4
 
 def stamp(pixels: Pixels) -> Pixels:
     """Return a copy with a black and white chequerboard in the lower right corner of each image."""
-    side = round(pixels.shape[1] * _PATCH_SHARE)
+    side = round(pixels.shape[-2] * _PATCH_SHARE)
     cell = np.arange(side) * _CELLS // side
     stamped = np.array(pixels)
-    stamped[:, -side:, -side:] = (255 * ((cell[:, None] + cell) % 2))[..., None]
+    stamped[..., -side:, -side:, :] = (255 * ((cell[:, None] + cell) % 2))[..., None]
     return stamped
 
 

@@ -13,7 +13,10 @@ Named = tuple[str, ...]
 """The setting `data.columns`: pairs of the form `ROLE:NAME`."""
 
 SPELLINGS = {
-    "image": ("image", "img", "path", "filepath", "imagepath", "file", "filename", "images", "x"),
+    "image": (
+        *("image", "img", "path", "filepath", "imagepath", "file", "filename", "images", "x"),
+        *("video", "videopath", "clip"),
+    ),
     "label": ("label", "class", "target", "category", "labels", "targets", "y"),
     "client": ("client", "clientid", "clients"),
     "domain": ("domain", "domains"),

@@ -1,9 +1,10 @@
-"""The reader for folders of image files."""
+"""The reader for folders of images or videos."""
 
 from pathlib import Path
 
+from fu_flower.data.clips import is_video, scenes
 from fu_flower.data.columns import SPLITS, column
-from fu_flower.data.images import open_image
+from fu_flower.data.images import samples_in
 from fu_flower.data.source import FOLDER_SPLIT, Source
 from fu_flower.data.tree import Tree
 from fu_flower.errors import BadInput
@@ -35,6 +36,7 @@ def read_folders(tree: Tree, files: list[Path]) -> Source:
     splits = [[part for part in parts[:-1] if part.lower() in SPLITS] for parts in folders]
     if all(splits):
         columns[FOLDER_SPLIT] = column("split", (own[-1] for own in splits), tree.root)
-    return Source.of(
-        columns, lambda row: open_image(tree.read(files[row])), lambda row: str(files[row])
-    )
+    # Clips of one scene must not lie on both sides of a split that is drawn.
+    if FOLDER_SPLIT not in columns and is_video(files[0]) and (groups := scenes(files)):
+        columns["group"] = column("group", groups, tree.root)
+    return Source.of(columns, samples_in(tree, files), lambda row: str(files[row]))

@@ -40,8 +40,7 @@ class Holding:
 
     def chunks(self, part: str) -> Iterator[Dataset]:
         """Yield one split in pieces that fit into memory."""
-        for first in range(0, len(self.rows[part]), _CHUNK):
-            rows = self.rows[part][first : first + _CHUNK]
+        for rows in self._pieces(part):
             yield self._mark(self.dataset.take(rows), rows, part)
 
     def labels(self, part: str) -> Index:
@@ -54,14 +53,14 @@ class Holding:
 
     def read_at(self, part: str, size: int) -> Iterator[Pixels]:
         """Yield the images of one split, a chunk at a time, decoded again at another size."""
-        _, own_size, _, channels = self.dataset.pixels.shape
+        own_size, channels = self.dataset.pixels.shape[-2:]
         if size == own_size:
             yield from (chunk.pixels for chunk in self.chunks(part))
             return
         source = open_source(self.dataset.location, self.dataset.columns)
-        for first in range(0, len(self.rows[part]), _CHUNK):
-            rows = self.rows[part][first : first + _CHUNK]
-            pixels, _, skipped = decode(source, self.dataset.origins[rows], size)
+        frames = self.dataset.frames or 1
+        for rows in self._pieces(part):
+            pixels, _, skipped = decode(source, self.dataset.origins[rows], size, frames)
             if skipped:
                 raise BadInput(f"{skipped[0]} can no longer be read. Put the file back.")
             chunk = replace(self.dataset.take(rows), pixels=with_channels(pixels, channels))
@@ -74,6 +73,10 @@ class Holding:
             content.update(chunk.pixels.tobytes())
         content.update(self.labels(part).tobytes())
         return content.hexdigest()[:16]
+
+    def _pieces(self, part: str) -> list[Index]:
+        rows, step = self.rows[part], _CHUNK // (self.dataset.frames or 1)
+        return [rows[first : first + step] for first in range(0, len(rows), step)]
 
     def _mark(self, data: Dataset, rows: Index, part: str) -> Dataset:
         if self.backdoor is None:

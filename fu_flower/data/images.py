@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fu_flower.data.source import Index, Pixels, Source
-from fu_flower.errors import describe
+from fu_flower.data.clips import is_video, read_clip
+from fu_flower.data.source import Index, Pixels, Samples, Source, Videos
+from fu_flower.data.tree import Tree
+from fu_flower.errors import BadInput, describe
 from fu_flower.files import cache_folder
 from fu_flower.machine import fits_in_memory
 from fu_flower.progress import track
@@ -59,18 +61,36 @@ def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
 
 def with_channels(pixels: Pixels, channels: int) -> Pixels:
     """Turn grey images (N, H, W, C) into colour ones, or the other way round."""
-    if pixels.shape[3] == channels:
+    if pixels.shape[-1] == channels:
         return pixels
     if channels == 3:
-        return pixels.repeat(3, axis=3)
-    return np.stack([to_pixels(Image.fromarray(image), len(image), 1) for image in pixels])
+        return pixels.repeat(3, axis=-1)
+    images = pixels.reshape(-1, *pixels.shape[-3:])
+    grey = np.stack([to_pixels(Image.fromarray(image), len(image), 1) for image in images])
+    return grey.reshape(*pixels.shape[:-1], 1)
 
 
-def decode(source: Source, rows: Index, size: int | None) -> tuple[Pixels, Index, list[str]]:
+def samples_in(tree: Tree, files: list[Path]) -> Samples:
+    """Return the way to open each of `files`, which are all images or all videos."""
+    if len(kinds := {is_video(file): file for file in files}) > 1:
+        raise BadInput(f"{kinds[True]} is a video, and {kinds[False]} is not. Keep one kind.")
+    if True in kinds:
+        return Videos(lambda row: tree.read(files[row]))
+    return lambda row: open_image(tree.read(files[row]))
+
+
+def decode(
+    source: Source, rows: Index, size: int | None, frames: int = 1
+) -> tuple[Pixels, Index, list[str]]:
     """Return the pixels of `rows`, those rows that could be read, and why the others could not."""
     images = source.images
+    if isinstance(images, Videos):
+        side, read = size or LARGEST, images.read
+        shape = frames, side, side
+        return _decode_files(lambda n: read_clip(read(n), frames, side), source, rows, shape)
     if callable(images):
-        return _decode_files(images, source.name_of, rows, size)
+        side, opened = size or _usual_size(images, rows), images
+        return _decode_files(lambda n: _own_pixels(opened(n), side), source, rows, (side, side))
     _, height, width, channels = images.shape
     size = size or _bounded(max(height, width))
     if height == width == size:
@@ -79,23 +99,25 @@ def decode(source: Source, rows: Index, size: int | None) -> tuple[Pixels, Index
     return np.stack([to_pixels(Image.fromarray(a), size, channels) for a in arrays]), rows, []
 
 
+def _own_pixels(image: Image.Image, size: int) -> Pixels:
+    return to_pixels(image, size, len(image.getbands()))
+
+
 def _decode_files(
-    read: Callable[[int], Image.Image], name_of: Callable[[int], str], rows: Index, size: int | None
+    read: Callable[[int], Pixels], source: Source, rows: Index, shape: tuple[int, ...]
 ) -> tuple[Pixels, Index, list[str]]:
-    size = size or _usual_size(read, rows)
-    pixels, channels = _room_for((len(rows), size, size, 3)), 1
+    pixels, channels = _room_for((len(rows), *shape, 3)), 1
     kept: list[int] = []
     skipped = []
-    for row in track("Reading images", rows.tolist()):
+    for row in track("Reading files", rows.tolist()):
         try:
-            image = read(row)
-            pixels[len(kept)] = to_pixels(image, size, bands := len(image.getbands()))
+            pixels[len(kept)] = sample = read(row)
         except UNREADABLE as error:
-            skipped.append(f"{name_of(row)} ({describe(error)})")
+            skipped.append(f"{source.name_of(row)} ({describe(error)})")
         else:
             kept.append(row)
-            channels = max(channels, bands)
-    return pixels[: len(kept), :, :, :channels], np.array(kept, dtype=np.int64), skipped
+            channels = max(channels, sample.shape[-1])
+    return pixels[: len(kept), ..., :channels], np.array(kept, dtype=np.int64), skipped
 
 
 def _room_for(shape: tuple[int, ...]) -> Pixels:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fu_flower import __version__, importing
 from fu_flower.architecture import Frame
@@ -41,6 +42,7 @@ class Selection:
     public: int = 0
     part: Literal["clients", "public"] = "clients"
     columns: Named = ()
+    frames: int = 16
 
     @classmethod
     def of(cls, settings: Settings) -> "Selection":
@@ -48,7 +50,7 @@ class Selection:
         data, published = settings.data, named.PUBLISHED.get(settings.data.source)
         classes = data.classes or (published.chosen_classes if published else None)
         chosen = data.limit, data.image_size, settings.data_seed, classes, data.public
-        return cls(data.source, *chosen, columns=data.columns)
+        return cls(data.source, *chosen, columns=data.columns, frames=data.frames)
 
 
 def load(wanted: Selection, cache: Path | None = None) -> Dataset:
@@ -65,7 +67,7 @@ def load(wanted: Selection, cache: Path | None = None) -> Dataset:
     if skipped := dataset.skipped:
         more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
         log.warning(
-            "Skipped %d unreadable images:\n  %s%s", len(skipped), "\n  ".join(skipped[:20]), more
+            "Skipped %d unreadable files:\n  %s%s", len(skipped), "\n  ".join(skipped[:20]), more
         )
     return dataset
 
@@ -82,6 +84,8 @@ def open_source(source: str, columns: Named = ()) -> Source:
 
 def conform(dataset: Dataset, frame: Frame) -> Dataset:
     """Bring data that was read on its own to a federation's classes and channels."""
+    if dataset.frames and not frame.frames:
+        raise BadInput(f"{dataset.location} holds videos, and the model takes images. Give images.")
     labels = dataset.labels.renamed(frame.classes)
     fitted = replace(dataset, labels=labels, pixels=with_channels(dataset.pixels, frame.channels))
     if not (strange := [name for name in dataset.labels.names if name not in frame.classes]):
@@ -150,15 +154,25 @@ def _choose(source: Source, wanted: Selection) -> Index:
     strata = source.labels.codes[rows]
     if source.domains:
         strata = strata * len(source.domains.names) + source.domains.codes[rows]
-    if wanted.public and wanted.public >= len(rows):
-        raise BadInput(f"data.public takes all {len(rows)} images from the clients. Lower it.")
     order = rows[spread(strata, np.random.default_rng(derive_seed(wanted.seed, "subset")))]
-    public, others = order[: wanted.public], order[wanted.public :]
-    return np.sort(public if wanted.part == "public" else others[: wanted.limit])
+    is_public = _set_aside(order, wanted.public, source.marks.get("group"))
+    if wanted.public and is_public.all():
+        raise BadInput(f"data.public takes all {len(rows)} images from the clients. Lower it.")
+    chosen = order[is_public] if wanted.part == "public" else order[~is_public][: wanted.limit]
+    return np.sort(chosen)
+
+
+def _set_aside(order: Index, count: int, groups: Column | None) -> NDArray[np.bool_]:
+    """Mark the first `count` rows, or the first whole groups that hold as many."""
+    units = groups.codes[order] if groups else order
+    distinct, first, sizes = np.unique(units, return_index=True, return_counts=True)
+    turn = np.argsort(first)
+    return np.isin(units, distinct[turn][sizes[turn].cumsum() - sizes[turn] < count])
 
 
 def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
-    pixels, rows, skipped = decode(source, rows, wanted.size) if len(rows) else (None, rows, [])
+    found = decode(source, rows, wanted.size, wanted.frames) if len(rows) else (None, rows, [])
+    pixels, rows, skipped = found
     if pixels is None or not len(rows):
         example = f", such as {skipped[0]}" if skipped else ""
         raise BadInput(f"No image in {wanted.source} can be read{example}. Check the files.")

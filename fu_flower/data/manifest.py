@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from fu_flower.data.columns import SPLITS, Named, column, required_roles, roles
-from fu_flower.data.images import open_image
+from fu_flower.data.images import samples_in
 from fu_flower.data.source import Source
 from fu_flower.data.tree import Tree
 from fu_flower.errors import BadInput
@@ -30,11 +30,8 @@ class Manifest:
     def source(self) -> Source:
         """Return the images, undecoded."""
         columns = {role: column(role, own, self.tables[0]) for role, own in self.values.items()}
-        return Source.of(
-            columns,
-            lambda row: open_image(self.tree.read(self.images[row])),
-            lambda row: str(self.images[row]),
-        )
+        samples = samples_in(self.tree, self.images)
+        return Source.of(columns, samples, lambda row: str(self.images[row]))
 
 
 def is_manifest(tree: Tree, table: Path, named: Named) -> bool:

@@ -1,10 +1,12 @@
 """The data sets that are known by name, and where they are fetched from."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from fu_flower.data.download import unpacked
 from fu_flower.data.source import Column, Source
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.errors import BadInput, describe
@@ -15,7 +17,10 @@ from fu_flower.progress import log
 
 @dataclass(frozen=True)
 class Published:
-    """A data set on the Hugging Face Hub. `installed` is where a system package may keep a copy."""
+    """A data set on the Hugging Face Hub, or in an archive at an address of its own.
+
+    `installed` is where a system package may keep a copy.
+    """
 
     repository: str
     patterns: tuple[str, ...] = ("*.parquet",)
@@ -46,6 +51,7 @@ PUBLISHED = {
     ),
     "pacs": Published("flwrlabs/pacs"),
     "domainnet": Published("wltjr1007/DomainNet", chosen_classes=30),
+    "ucf50": Published("https://www.crcv.ucf.edu/data/UCF50.rar"),
 }
 
 
@@ -78,8 +84,12 @@ EMBEDDED = {
 def fetch(name: str) -> Path:
     """Return the folder of a published data set. Only its first use reaches the network."""
     published = PUBLISHED.get(name) or _on_the_hub(name)
-    if published.installed and Path(published.installed).is_dir():
-        return Path(published.installed)
+    kept = os.environ.get("FU_DATA") if name in PUBLISHED else None
+    for copy in (kept and Path(kept, name).expanduser().absolute(), published.installed):
+        if copy and Path(copy).is_dir():
+            return Path(copy)
+    if "://" in published.repository:
+        return unpacked(published.repository, cache_folder() / "archives" / name)
     receipt = cache_folder() / "downloads" / (name if name in PUBLISHED else fingerprint(name))
     if receipt.is_file() and (folder := Path(receipt.read_text("utf-8"))).is_dir():
         return folder

@@ -17,12 +17,13 @@ def overview(settings: Settings) -> dict[str, Any]:
     """Return the classes, each client's counts, the skipped files and the duplicates."""
     held = simulate(settings)
     dataset = next(iter(held.values())).dataset
-    _, size, _, channels = dataset.pixels.shape
+    size, channels = dataset.pixels.shape[-2:]
     return {
         "source": dataset.location,
         "images": len(dataset),
         "image_size": size,
         "channels": channels,
+        "frames": dataset.frames,
         "classes": dataset.labels.names,
         "clients": [_client(client, holding) for client, holding in held.items()],
         "skipped": dataset.skipped,

@@ -58,6 +58,8 @@ def partition(
         parts = np.array_split(spread(labels.codes, rng), data.clients)
     elif data.partition == "dirichlet":
         parts = dirichlet(labels.codes, data.clients, data.concentration, rng)
+    elif data.partition == "disjoint":
+        parts = disjoint(labels.codes, data.clients, rng)
     else:
         parts = pathological(labels.codes, data.clients, data.classes_per_client, rng)
     return _numbered(parts)
@@ -139,6 +141,16 @@ def pathological(labels: Index, clients: int, each: int, rng: np.random.Generato
         weights = rng.uniform(0.5, 1.5, len(holders))
         counts[label, holders] = 1 + _apportion(len(rows) - len(holders), weights)
     return _deal(classes, counts)
+
+
+def disjoint(labels: Index, clients: int, rng: np.random.Generator) -> list[Index]:
+    """Deal out whole classes, so that no two clients share one."""
+    if len(classes := np.unique(labels)) < clients:
+        raise BadInput(
+            f"{len(classes)} classes are too few for {clients} clients. Lower data.clients."
+        )
+    dealt = np.array_split(rng.permutation(classes), clients)
+    return [np.flatnonzero(np.isin(labels, own)) for own in dealt]
 
 
 def _apportion(total: int, weights: np.typing.NDArray[np.float64]) -> Index:

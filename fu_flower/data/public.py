@@ -18,7 +18,8 @@ def load_public(settings: Settings, frame: Frame | None, without: Collection[str
         wanted = Selection(source, settings.server.limit, seed=settings.data_seed)
     else:
         wanted = replace(Selection.of(settings), part="public")
-    dataset = load(replace(wanted, size=frame.image_size) if frame else wanted)
+    size = frame.image_size if frame else wanted.size
+    dataset = load(replace(wanted, size=size, frames=settings.data.frames))
     if frame:
         dataset = conform(dataset, frame)
     if dataset.domains:

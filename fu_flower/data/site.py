@@ -19,9 +19,7 @@ def open_site(
 ) -> Holding:
     """Read a site's `source`, cached in its `state` folder. The server's settings name no path."""
     size = frame.image_size if frame else settings.data.image_size
-    wanted = Selection(
-        source, settings.data.limit, size, settings.data_seed, columns=settings.data.columns
-    )
+    wanted = replace(Selection.of(settings), source=source, size=size, classes=None, public=0)
     try:
         dataset = load(wanted, cache=state)
     except BadInput as error:

@@ -48,6 +48,16 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Videos:
+    """Samples that are video files. `read` returns the content of one."""
+
+    read: Callable[[int], bytes]
+
+
+Samples = Pixels | Callable[[int], Image.Image] | Videos
+
+
+@dataclass(frozen=True)
 class Source:
     """Labelled images that are not decoded yet: an array (N, H, W, C), or a way to open each.
 
@@ -55,7 +65,7 @@ class Source:
     """
 
     labels: Column
-    images: Pixels | Callable[[int], Image.Image]
+    images: Samples
     domains: Column | None = None
     name_of: Callable[[int], str] = "image {}".format
     marks: dict[str, Column] = field(default_factory=dict)
@@ -64,7 +74,7 @@ class Source:
     def of(
         cls,
         columns: dict[str, Column],
-        images: Pixels | Callable[[int], Image.Image],
+        images: Samples,
         name_of: Callable[[int], str] = "image {}".format,
     ) -> "Source":
         """Return the source with a column for each role."""
@@ -76,7 +86,8 @@ class Source:
 class Dataset:
     """Square uint8 images (N, H, W, C) with their classes and, where known, their domains.
 
-    `origins` are their rows in the source at `location`, as read with `columns`.
+    Clips are (N, T, H, W, C). `origins` are their rows in the source at `location`, as read with
+    `columns`.
     """
 
     pixels: Pixels
@@ -90,6 +101,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    @property
+    def frames(self) -> int | None:
+        """The length of each clip, or nothing for images."""
+        return self.pixels.shape[1] if self.pixels.ndim == 5 else None
 
     def take(self, rows: Index) -> "Dataset":
         """Copy some samples into memory."""

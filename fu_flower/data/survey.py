@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from fu_flower.data import manifest
+from fu_flower.data import clips, manifest
 from fu_flower.data.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat
 from fu_flower.data.columns import Named
 from fu_flower.data.folders import read_folders
@@ -14,6 +14,7 @@ from fu_flower.data.parquet import read_parquet
 from fu_flower.data.source import Source
 from fu_flower.data.tree import Archive, open_tree
 from fu_flower.errors import BadInput
+from fu_flower.progress import log
 
 
 def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Source]]:
@@ -34,13 +35,23 @@ def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Sour
     depth = min((len(file.parts) for file in files), default=0)
     tables = [table for table in ending(*manifest.SUFFIXES) if len(table.parts) == depth]
     listing = [table for table in tables if manifest.is_manifest(tree, table, named)]
-    images = sorted(f for f in ending(*_image_suffixes()) if root not in (f, f.parent))
+    images, others = sorted(
+        (
+            sorted(file for file in ending(*suffixes) if root not in (file, file.parent))
+            for suffixes in (_image_suffixes(), clips.SUFFIXES)
+        ),
+        key=len,
+        reverse=True,
+    )
     in_classes = len({image.parent for image in images}) > 1
     if root.suffix.lower() == ".txt":
         listing = [root]
     if listing or (tables and (named or not in_classes)):
         listed = manifest.read_manifest(tree, listing or tables[:1], named)
         return tree.on_disk([*listed.tables, *listed.images]), listed.source
+    if others:
+        text = "%s holds both images and videos. The fewer are left out: %d, such as %s."
+        log.warning(text, root, len(others), others[0])
     if images:
         return tree.on_disk(images), lambda: read_folders(tree, images)
     if isinstance(tree, Archive):
@@ -53,7 +64,7 @@ def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Sour
         return mat, lambda: read_mat(mat)
     raise BadInput(
         f"There is no labelled data in {root}. Point data.source at a folder or zip file with a "
-        "folder of images for each class, or at CSV, Parquet, NumPy, idx or .mat files."
+        "folder of images or videos for each class, or at CSV, Parquet, NumPy, idx or .mat files."
     )
 
 

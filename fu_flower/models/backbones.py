@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from fu_flower import importing
 from fu_flower.errors import BadInput, unknown
 from fu_flower.models import zoo
+from fu_flower.models.video import OnClips
 
 Factory = Callable[..., nn.Module]
 """Makes a backbone or classifier, from those of `channels`, `size` and `classes` that it names."""
@@ -96,5 +97,6 @@ def find(name: str) -> Factory:
 
 def unwrapped(backbone: nn.Module) -> nn.Module:
     """Return the network whose weights have the names that its makers gave them."""
+    backbone = backbone.network if isinstance(backbone, OnClips) else backbone
     is_wrapped = isinstance(backbone, nn.Sequential) and isinstance(backbone[0], _GreyAsColour)
     return backbone.get_submodule("1") if is_wrapped else backbone

@@ -1,6 +1,7 @@
 """From an architecture to a network."""
 
 import inspect
+import math
 import os
 from pathlib import Path
 
@@ -12,11 +13,11 @@ from fu_flower.architecture import Architecture
 from fu_flower.engine import Weights, seeded, snapshot
 from fu_flower.engine.weights import below
 from fu_flower.errors import BadInput, FuError, describe
-from fu_flower.models import backbones, zoo
+from fu_flower.models import backbones, video, zoo
 from fu_flower.models.aligned import Aligned, Probe
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.conditioned import Conditioned
-from fu_flower.models.foreign import lack, misfit, read_weights
+from fu_flower.models.foreign import HUB, from_the_hub, lack, misfit, read_weights
 from fu_flower.models.heads import behead
 
 
@@ -36,10 +37,7 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
     """Return the weights from which a training starts."""
     network, named = build(architecture, seed), architecture.pretrained
     if named and architecture.backbone:
-        is_file = os.path.isfile(named) or Path(named).name != named or Path(named).suffix
-        tensors = (
-            read_weights(Path(named)) if is_file else zoo.published(architecture.backbone, named)
-        )
+        tensors = _pretrained(named, _image_name(architecture))
         own = backbones.unwrapped(network.backbone)
         counters = {k: v for k, v in own.state_dict().items() if k.endswith("num_batches_tracked")}
         if cause := lack(counters | tensors, own.state_dict()):
@@ -56,7 +54,7 @@ def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
     wanted, head = snapshot(build(architecture)), _backbone(architecture)[2]
     if head and misfit(tensors, wanted):
         tensors = {
-            f"head.{leaf}" if layer == head else f"backbone.{name}": value
+            f"head.{leaf}" if layer == head else _prefix(architecture) + name: value
             for name, value in tensors.items()
             for layer, _, leaf in [name.rpartition(".")]
         }
@@ -74,7 +72,7 @@ def to_classifier(architecture: Architecture, weights: Weights) -> Weights | Non
     """Undo `from_classifier`, if the network is no more than a classifier of the user's."""
     if architecture.conditioned or architecture.encoder or not (head := _backbone(architecture)[2]):
         return None
-    return below(weights, "backbone.") | {
+    return below(weights, _prefix(architecture)) | {
         f"{head}.{k}": v for k, v in below(weights, "head.").items()
     }
 
@@ -86,20 +84,30 @@ def restore(architecture: Architecture, weights: Weights) -> Classifier:
     return network.eval()
 
 
+def _pretrained(named: str, backbone: str) -> Weights:
+    if named.startswith(HUB):
+        return read_weights(from_the_hub(named))
+    is_file = os.path.isfile(named) or Path(named).name != named or Path(named).suffix
+    return read_weights(Path(named)) if is_file else zoo.published(backbone, named)
+
+
 def _backbone(architecture: Architecture) -> tuple[nn.Module, int, str | None]:
     """Return the backbone, its width, and the name of the last layer if one was taken out."""
-    name, channels, size = architecture.backbone, architecture.channels, architecture.image_size
-    factory = backbones.find(str(name))
+    name, channels, size = _image_name(architecture), architecture.channels, architecture.image_size
+    factory, frames = backbones.find(name), architecture.frames or 1
     try:
-        offered = {"channels": channels, "size": size, "classes": architecture.classes}
         wanted = inspect.signature(factory).parameters
+        offered = {"channels": channels, "size": size, "classes": architecture.classes}
+        takes_clips = "frames" in wanted and architecture.frames is not None
+        offered |= {"frames": frames} if takes_clips else {}
         backbone = factory(**{key: value for key, value in offered.items() if key in wanted})
-        images, head = torch.linspace(-1, 1, 2 * channels * size**2).view(2, -1, size, size), None
+        shape = (2, channels, *[frames] * takes_clips, size, size)
+        images, head = torch.linspace(-1, 1, math.prod(shape)).view(shape), None
         with torch.no_grad():
             _, width = backbone.eval()(images).shape
-            is_own = importing.is_reference(str(name)) and not hasattr(backbone, "gives_features")
+            is_own = importing.is_reference(name) and not hasattr(backbone, "gives_features")
             if is_own and width == architecture.classes:
-                head = behead(backbone, images, str(name))
+                head = behead(backbone, images, name)
                 _, width = backbone(images).shape
     except FuError:
         raise
@@ -107,6 +115,21 @@ def _backbone(architecture: Architecture) -> tuple[nn.Module, int, str | None]:
         raise BadInput(
             f"model.name={name} does not turn images of shape (N, {channels}, {size}, {size}) into "
             f"scores or features of shape (N, width): {describe(error)}. Try another "
-            "data.image-size. A factory may take `channels`, `size` and `classes`."
+            "data.image-size. A factory may take `channels`, `size`, `classes` and `frames`."
         ) from error
+    if takes_clips:
+        backbone = video.OnClips(backbone, frames)
+    elif name != architecture.backbone:
+        backbone, width, head = video.FrameLSTM(backbone, frames, width), video.MEMORY, None
+    elif architecture.frames:
+        backbone = video.FrameMean(backbone, frames)
     return backbone.train(), width, head
+
+
+def _image_name(architecture: Architecture) -> str:
+    return str(architecture.backbone).removesuffix(video.LSTM)
+
+
+def _prefix(architecture: Architecture) -> str:
+    """Return what stands before the names of a user's own weights."""
+    return "backbone.network." if architecture.frames else "backbone."

@@ -8,9 +8,26 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fu_flower.engine import Weights
-from fu_flower.errors import BadInput
+from fu_flower.errors import BadInput, describe
+
+HUB = "hf://"
 
 _WRAPPERS = ("module.", "_orig_mod.")
+
+
+def from_the_hub(named: str) -> Path:
+    """Return the `model.safetensors` of `hf://OWNER/NAME`. Only its first use needs the network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    address = named.removeprefix(HUB), "model.safetensors"
+    try:
+        kept = try_to_load_from_cache(*address)
+        return Path(kept if isinstance(kept, str) else hf_hub_download(*address))
+    except Exception as error:
+        raise BadInput(
+            f"Cannot download model.safetensors from {named} ({describe(error).splitlines()[0]}). "
+            "Check the name and the network, or give a file in model.weights."
+        ) from error
 
 
 def read_weights(path: Path) -> Weights:

@@ -102,6 +102,7 @@ class Profile(BaseModel):
     classes: list[str]
     channels: int
     image_size: int
+    frames: int | None = None
     domains: list[str] = []
     labels: dict[str, int] | None = None
 

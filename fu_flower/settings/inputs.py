@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fu_flower.errors import BadInput
+from fu_flower.errors import BadInput, unknown
 from fu_flower.files import decode_text
 from fu_flower.settings.keys import Flat, fields, flatten
 
@@ -15,12 +15,15 @@ PATH_KEYS = ("data.source", "server.data", *(key for key in fields() if key.ends
 
 SOURCE_NAMES = (
     *("digits", "styled-digits", "styled-digits-public"),
-    *("mnist", "fashion-mnist", "svhn", "cifar10", "pacs", "domainnet"),
+    *("mnist", "fashion-mnist", "svhn", "cifar10", "pacs", "domainnet", "ucf50"),
 )
 """These mean a data set even beside a folder of the same name, which is written `./mnist`."""
 
-_SWEEP = "sweep."
-_AXES = {"seeds": "seed", "leavers": "forget.client", "methods": "forget.method"}
+CASE = "case"
+"""The axis of a sweep whose values are tables of settings, each with its name under this key."""
+
+_SWEEP, _CASES = "sweep.", "cases."
+_AXES = {"seeds": "seed", "leavers": "forget.client", "methods": "forget.method", "cases": CASE}
 
 
 def split_arguments(arguments: Iterable[str]) -> tuple[Path | None, Flat]:
@@ -46,9 +49,8 @@ def gather(preset: str | Path | None, values: Mapping[str, Any] | None) -> Flat:
     given = _anchor(flatten(values or {}), Path.cwd())
     if preset is None:
         return given
-    path = Path(preset).expanduser().absolute()
-    own = {key: value for key, value in _read_preset(path).items() if not key.startswith(_SWEEP)}
-    return _anchor(_anchor(own, path.parent), Path.cwd()) | given
+    own = _read_preset(Path(preset).expanduser().absolute())
+    return {k: v for k, v in own.items() if not k.startswith((_SWEEP, _CASES))} | given
 
 
 def gather_sweep(
@@ -57,14 +59,16 @@ def gather_sweep(
     """Return the fixed keys, and the values of each key in `[sweep]`. `values` override both."""
     path, given = Path(preset).expanduser().absolute(), gather(None, values)
     axes: dict[str, list[Any]] = {}
-    for name, listed in (_read_preset(path) | given).items():
+    written = _read_preset(path) | given
+    for name, listed in written.items():
         key = _AXES.get(name.removeprefix(_SWEEP), name.removeprefix(_SWEEP))
         if name.startswith(_SWEEP) and key not in given:
             if not isinstance(listed, list | tuple):
                 listed = [part.strip() for part in str(listed).split(",")]
-            anchored = (_anchor(_anchor({key: v}, path.parent), Path.cwd()) for v in listed)
-            axes[key] = [pair[key] for pair in anchored]
-    fixed = {k: v for k, v in gather(preset, values).items() if not k.startswith(_SWEEP)}
+            axes[key] = _anchor({key: list(listed)}, Path.cwd())[key]
+    if CASE in axes:
+        axes[CASE] = [_case(str(name), written, given) for name in axes[CASE]]
+    fixed = {k: v for k, v in written.items() if not k.startswith((_SWEEP, _CASES))}
     if not axes:
         raise BadInput(
             f"{path} has no grid. Add a table [sweep] with lists, such as seeds = [0, 1], "
@@ -73,7 +77,28 @@ def gather_sweep(
     return fixed, axes
 
 
-def _read_preset(path: Path) -> Flat:
+def _case(name: str, written: Flat, given: Flat) -> Flat:
+    """Return the table `[cases.NAME]`, less the keys that arguments override."""
+    prefix = f"{_CASES}{name.replace('_', '-')}."
+    own = {k.removeprefix(prefix): v for k, v in written.items() if k.startswith(prefix)}
+    if not own:
+        known = dict.fromkeys(key.split(".")[1] for key in written if key.startswith(_CASES))
+        raise unknown("case", name, known) if known else BadInput(f"Add a table [cases.{name}].")
+    return {key: value for key, value in own.items() if key not in given} | {CASE: name}
+
+
+def _read_preset(path: Path, within: tuple[Path, ...] = ()) -> Flat:
+    """Return a preset's keys, laid over those of the presets that its `base` names."""
+    if path.resolve() in within:
+        raise BadInput(f"The preset {path} is its own base. Remove it from `base`.")
+    own, merged = _read_toml(path), {}
+    bases = own.pop("base", [])
+    for base in bases if isinstance(bases, list) else [bases]:
+        merged |= _read_preset(path.parent / str(base), (*within, path.resolve()))
+    return merged | _anchor(_anchor(own, path.parent), Path.cwd())
+
+
+def _read_toml(path: Path) -> Flat:
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -88,11 +113,17 @@ def _read_preset(path: Path) -> Flat:
 
 def _anchor(flat: Flat, folder: Path) -> Flat:
     """Make the paths absolute that exist below `folder`. Other values may be names."""
-    anchored = dict(flat)
-    for key in PATH_KEYS:
-        value = flat.get(key)
-        if isinstance(value, str | os.PathLike) and value not in ("", *SOURCE_NAMES):
-            text = os.fspath(value)
-            path = folder / os.path.expanduser(text)
-            anchored[key] = os.path.abspath(path) if os.path.exists(path) else text
-    return anchored
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(anchored, value))
+        if not isinstance(value, str | os.PathLike) or value in ("", *SOURCE_NAMES):
+            return value
+        path = folder / os.path.expanduser(value)
+        return os.path.abspath(path) if os.path.exists(path) else os.fspath(value)
+
+    def holds_paths(key: str) -> bool:
+        own = key.split(".", 2)[-1] if key.startswith(_CASES) else key.removeprefix(_SWEEP)
+        return own in PATH_KEYS
+
+    return {key: anchored(value) if holds_paths(key) else value for key, value in flat.items()}

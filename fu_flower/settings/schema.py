@@ -21,9 +21,9 @@ class DataSettings(Section):
     columns: Names = Field(
         default=(), description="Which column is what, such as `label:diagnosis,client:hospital`."
     )
-    partition: Literal["iid", "dirichlet", "pathological", "domain", "domain-shards", "natural"] = (
-        Field(default="dirichlet", description="How the samples are dealt to clients.")
-    )
+    partition: Literal[
+        "iid", "dirichlet", "pathological", "disjoint", "domain", "domain-shards", "natural"
+    ] = Field(default="dirichlet", description="How the samples are dealt to clients.")
     clients: int = Field(
         default=10,
         ge=2,
@@ -55,6 +55,7 @@ class DataSettings(Section):
         le=1024,
         description="Pixels a side. Default: the source's, within 16 to 64.",
     )
+    frames: int = Field(default=16, ge=1, le=1024, description="For videos: frames a clip.")
     validation: float = Field(
         default=0.1, ge=0, lt=1, description="Each client's share kept for tuning."
     )
@@ -80,11 +81,12 @@ class ModelSettings(Section):
 
     name: str = Field(
         default="cnn",
-        description="`cnn`, any torchvision classifier such as `resnet18`, or `module:factory`.",
+        description="`cnn`, a torchvision classifier such as `resnet18`, either with `-lstm` for "
+        "videos, or `module:factory`.",
     )
     weights: str | None = Field(
         default=None,
-        description="Pretrained weights: a file, or torchvision's name, such as `DEFAULT`.",
+        description="Pretrained weights: a file, `hf://OWNER/NAME`, or torchvision's `DEFAULT`.",
     )
     conditioned: Literal["auto"] | bool = Field(
         default="auto",
@@ -98,13 +100,15 @@ class TrainSettings(Section):
     rounds: int = Field(default=20, ge=1, description="Federated rounds.")
     epochs: int = Field(default=3, ge=1, description="Local epochs a round.")
     batch_size: int = Field(default=32, ge=1, description="Samples a step.")
-    lr: float = Field(default=0.005, gt=0, le=1e38, description="The learning rate of local SGD.")
+    optimiser: Literal["sgd", "adam", "adamw"] = Field(
+        default="sgd", description="Of local steps. Its state is reset each round."
+    )
+    lr: float = Field(default=0.005, gt=0, le=1e38, description="Its learning rate.")
     lr_decay: float = Field(
         default=1.0, gt=0, le=1, description="Multiplies the rate after each round."
     )
-    momentum: float = Field(
-        default=0.0, ge=0, lt=1, description="SGD's momentum, reset each round."
-    )
+    momentum: float = Field(default=0.0, ge=0, lt=1, description="For `sgd`.")
+    weight_decay: float = Field(default=0.0, ge=0, le=1e38, description="Its weight decay.")
     precision: Literal["float32", "bfloat16"] = Field(
         default="float32", description="Of local steps. The weights stay in float32."
     )

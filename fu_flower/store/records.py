@@ -101,10 +101,8 @@ class RunRecord(BaseModel):
     @property
     def frame(self) -> Frame:
         """The classes and the shape of image that all the run's data is brought to."""
-        shape = self.architecture
-        return Frame(
-            classes=tuple(self.classes), channels=shape.channels, image_size=shape.image_size
-        )
+        shape = self.architecture.model_dump(include={"channels", "image_size", "frames"})
+        return Frame(classes=tuple(self.classes), **shape)
 
 
 def read_json(path: Path) -> dict[str, Any]:

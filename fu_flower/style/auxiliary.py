@@ -1,5 +1,6 @@
 """The server's auxiliary images: every class in every client's styles."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,18 +37,24 @@ class Auxiliary:
 
 
 def generate(
-    painter: Painter, centroids: Tensor, classes: int, images_each: int, folder: Path, seed: int
+    painter: Painter,
+    centroids: Tensor,
+    classes: int,
+    images_each: int,
+    folder: Path,
+    seed: int,
+    without: Collection[int] = (),
 ) -> Auxiliary:
     """Paint `images_each` images for every centroid and label, or read them back from `folder`.
 
     Each batch is one file, so an interruption costs one batch at most. The images of a centroid
     do not depend on the other centroids, or on its place among them.
     """
-    batches = []
+    batches, wanted = [], [label for label in range(classes) if label not in without]
     for row, centroid in enumerate(centroids):
         style = digest(centroid)
-        labels = [label for label in range(classes) for _ in range(images_each)]
-        first = [derive_seed(seed, "auxiliary", style, label) // 2 for label in range(classes)]
+        labels = [label for label in wanted for _ in range(images_each)]
+        first = [derive_seed(seed, "auxiliary", style, label) // 2 for label in wanted]
         seeds = [start + copy for start in first for copy in range(images_each)]
         for start in range(0, len(labels), painter.batch_size):
             part = slice(start, start + painter.batch_size)
@@ -65,7 +72,7 @@ def generate(
         painted.append(batch)
         rows += [row] * len(batch["labels"])
 
-    total = len(centroids) * classes * images_each
+    total = len(centroids) * len(wanted) * images_each
     causes = "A safety checker blackens images, and half precision can give NaN"
     if not rows:
         for *_, path in batches:  # The next attempt must paint again, not read this failure back.

@@ -41,6 +41,7 @@ class CompactPainter(Painter):
         self._model_id = canvas.key(public.id, self._budget, self._crop, self._strength, seed)
         recipe = "compact", self._model_id, self._among, self._steps, self._guidance
         super().__init__(canvas, settings.sampling_batch or 64, *recipe)
+        self.lacks = public.lacks
 
     def draw(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
         canvas, device = self.canvas, self.canvas.hardware.device

@@ -33,23 +33,37 @@ class Encoder(ABC):
 
     @torch.no_grad()
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return content and style. Up to rounding, a row depends on its own image alone."""
-        content = torch.empty(len(pixels), self.spec.content_width)
-        style = torch.empty(len(pixels), self.spec.style_width)
-        starts = range(0, len(pixels), self.batch_size)
+        """Return content and style. Up to rounding, a row depends on its own image alone.
+
+        A clip (T, H, W, C) gets the mean of its frames'.
+        """
+        images = pixels.flatten(0, -4)
+        content = torch.empty(len(images), self.spec.content_width)
+        style = torch.empty(len(images), self.spec.style_width)
+        starts = range(0, len(images), self.batch_size)
         for start in track("Encoding images", starts) if len(starts) > 1 else starts:
             rows = slice(start, start + self.batch_size)
-            content[rows], style[rows] = self.features(to_rgb(pixels[rows].to(self.device)))
+            content[rows], style[rows] = self.features(to_rgb(images[rows].to(self.device)))
         if not (content.isfinite().all() and style.isfinite().all()):
             raise RunFailed(
                 f"The {self.spec.kind} encoder gave features that are not finite. Check its "
                 "weights, or use device=cpu, which avoids half precision."
             )
-        return CONTENT_NORM * F.normalize(content - content.mean(1, keepdim=True)), style
+        return content_of(content, pixels), _by_sample(style, pixels)
 
     def styles(self, pixels: Tensor) -> Tensor:
         """Return the style alone, which some encoders can do far faster."""
         return self.encode(pixels)[1]
+
+
+def content_of(raw: Tensor, pixels: Tensor) -> Tensor:
+    """Return the content of each sample in `pixels`, from the `raw` content of each image."""
+    content = _by_sample(raw, pixels)
+    return CONTENT_NORM * F.normalize(content - content.mean(1, keepdim=True))
+
+
+def _by_sample(rows: Tensor, pixels: Tensor) -> Tensor:
+    return rows.unflatten(0, (-1, pixels.shape[1])).mean(dim=1) if pixels.ndim == 5 else rows
 
 
 def load_transformer(model_class: Any, source: Pretrained, subfolder: str = "") -> nn.Module:

@@ -39,11 +39,13 @@ class Painter(ABC):
     """A source of images. It loads and trains nothing until the first one is asked for.
 
     `id` changes with all that determines the images. `batch_size` is how many to ask for at once.
+    It cannot paint the labels that it `lacks`.
     """
 
     def __init__(self, canvas: Canvas, batch_size: int, *recipe: object) -> None:
         self.canvas = canvas
         self.batch_size = batch_size
+        self.lacks: set[int] = set()
         self.id = canvas.key(batch_size, *recipe)
 
     @abstractmethod

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fu_flower.errors import BadInput
+from fu_flower.progress import log
 from fu_flower.style.encoders import open_encoder
 from fu_flower.style.painter import Canvas, Painter
 from fu_flower.style.tensors import digest
@@ -15,6 +16,8 @@ class PublicImages:
     """Labelled images that belong to no client, searchable by style."""
 
     def __init__(self, canvas: Canvas, pixels: Tensor, labels: Tensor) -> None:
+        if pixels.ndim == 5:  # Each frame of a clip is an image.
+            pixels, labels = pixels.flatten(0, 1), labels.repeat_interleave(pixels.shape[1])
         self._canvas = canvas
         self.pixels, self.labels = pixels.cpu(), labels.cpu().long()
         shape = (len(labels), canvas.size, canvas.size, canvas.channels)
@@ -28,10 +31,12 @@ class PublicImages:
             raise BadInput(
                 "The server's images have classes that no client has. Check server.data."
             )
-        if missing := [canvas.classes[label] for label in sorted(wanted - held)]:
-            raise BadInput(
-                f"The server has no public image of: {', '.join(missing)}. Add some to "
-                "server.data, or raise data.public."
+        self.lacks = wanted - held
+        if missing := [canvas.classes[label] for label in sorted(self.lacks)]:
+            log.warning(
+                "No image is painted of %s, as the server has no public one. Add some to "
+                "server.data, or raise data.public.",
+                ", ".join(missing),
             )
         self.id = digest(self.pixels) + digest(self.labels)
 
@@ -59,6 +64,7 @@ class UntouchedPainter(Painter):
     def __init__(self, canvas: Canvas, public: PublicImages, among: int) -> None:
         super().__init__(canvas, 256, "untouched-public", public.id, among)
         self._public, self._among = public, among
+        self.lacks = public.lacks
 
     def draw(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
         return self._public.nearest(centroid, labels, seeds, self._among).permute(0, 3, 1, 2) / 255

@@ -9,6 +9,7 @@ from fu_flower import catalog
 from fu_flower.errors import BadInput
 from fu_flower.hashing import fingerprint
 from fu_flower.settings import Flat, Settings, as_flat, training_values
+from fu_flower.settings.inputs import CASE
 from fu_flower.workflow.needs import obstacle, refusal
 from fu_flower.workflow.plan import prepared
 
@@ -51,12 +52,15 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
     }
     shared = {k: v for k, v in axes.items() if not any(k in its for its in own.values())}
     prepare = [name for name, method in methods.items() if "own-training" not in method.needs]
-    if "model.conditioned" in given | shared:
-        prepare = [name for name in prepare if "conditioned-model" not in methods[name].needs]
+    plain = [name for name in prepare if "conditioned-model" not in methods[name].needs]
 
     grid = []
     for place in _places(shared):
-        values = {"train.prepare-for": prepare or "retrain"} | given | place
+        values = given | place.get(CASE, {}) | place
+        if case := values.pop(CASE, None):
+            place[CASE] = case[CASE]
+        preparing = plain if "model.conditioned" in values else prepare
+        values = {"train.prepare-for": preparing or "retrain"} | values
         settings, rows = prepared(catalog.settle(values, None, methods), is_new=True), {}
         for name, method in methods.items():
             for choice in _places(own[name]):

@@ -28,7 +28,7 @@ def work_through(grid: list[Cell], out: Path) -> list[Json]:
     left = [
         _job(cell, out, f"Cell {number} of {len(grid)}")
         for number, cell in enumerate(grid, start=1)
-        if not _is_whole(_result(cell, out))
+        if not _is_whole(result_of(cell, out))
     ]
     clients = max((preflight(job.training) for job in left), default=0)
     with locked(out):
@@ -38,8 +38,8 @@ def work_through(grid: list[Cell], out: Path) -> list[Json]:
         for _, alike in groupby(left, key=_runs_on):
             _run(tuple(alike), out, clients)
     finally:
-        done = (cell for cell in grid if _result(cell, out).exists())
-        lines = [line for cell in done for line in lines_of(cell, read_json(_result(cell, out)))]
+        done = (cell for cell in grid if result_of(cell, out).exists())
+        lines = [line for cell in done for line in lines_of(cell, read_json(result_of(cell, out)))]
         if lines:
             write_bytes(out / "results.csv", as_text(lines).encode())
     return lines
@@ -75,9 +75,10 @@ def _job(cell: Cell, out: Path, title: str) -> CellJob:
         training=plan(("train",), out / "runs" / cell.run_key, cell.given, methods=methods),
         settings=cell.settings,
         rows=cell.rows,
-        result=_result(cell, out),
+        result=result_of(cell, out),
     )
 
 
-def _result(cell: Cell, out: Path) -> Path:
+def result_of(cell: Cell, out: Path) -> Path:
+    """Return the file of a cell's comparison."""
     return out / "cells" / f"{cell.key}.json"

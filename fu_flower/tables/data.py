@@ -16,8 +16,9 @@ def overview(found: Json) -> RenderableType:
     """Return the counts, with a picture of each client's classes."""
     classes, clients, size = found["classes"], found["clients"], found["image_size"]
     colour = "grey" if found["channels"] == 1 else "colour"
+    kind = f"clips of {found['frames']} frames" if found["frames"] else f"{colour} images"
     lines: list[RenderableType] = [
-        Text(f"{found['source']}: {found['images']:,} {colour} images, read at {size} by {size}."),
+        Text(f"{found['source']}: {found['images']:,} {kind}, read at {size} by {size}."),
         Text(f"{len(classes):,} classes: {_some(classes, _MOST_CLASSES)}."),
     ]
     counts = table("Client", *map(right, ("Train", "Validation", "Test")), "Classes", "Domains")

@@ -71,6 +71,7 @@ class Comparison:
         self._run, self._settings, self._grid, self._nodes = run, settings, grid, nodes
         self._request = supposed_request(run, settings)
         self._limits: list[str] = []
+        self._layers: dict[str, dict[str, float]] = {}
         self._prefixes: list[str] = []
         self._sources = sorted({*run.members, *self._request.leavers, *self._ancestry()})
         self._folder = run.mark_derived(
@@ -126,6 +127,7 @@ class Comparison:
             controls = entries[: len(controls)]
             rows |= {row["id"]: row for row in found.rows}
             self._limits += found.limits
+            self._layers |= found.layers
         networks = [entry.model.architecture for entry in controls]
         networks += [read_card(path).architecture for _, path in results]
         ranked = sorted(
@@ -142,6 +144,7 @@ class Comparison:
             "margin": self._settings.audit.margin,
             "rows": rows,
             "limits": list(dict.fromkeys(self._limits)),
+            "layers": self._layers,
             "versions": versions(),
             "settings": as_flat(self._settings),
             "derives_from": self._sources,

@@ -82,6 +82,7 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         backbone=settings.model.name,
         channels=max(profile.channels for profile in profiles.values()),
         image_size=max(profile.image_size for profile in profiles.values()),
+        frames=max(profile.frames or 0 for profile in profiles.values()) or None,
         classes=len(classes),
         conditioned=bool(settings.model.conditioned),
         pretrained=settings.model.weights,
@@ -97,6 +98,4 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
 
 
 def _frame_of(profile: Profile) -> Frame:
-    return Frame(
-        classes=tuple(profile.classes), channels=profile.channels, image_size=profile.image_size
-    )
+    return Frame(**profile.model_dump(include=set(Frame.model_fields)))

@@ -9,6 +9,8 @@ from support.methods import SMALL
 from support.runs import contents, rounds_of
 
 import fu_flower
+from fu_flower.settings import gather, gather_sweep
+from fu_flower.sweeps.grid import cells
 
 GRID = {"seeds": [0, 1], "leavers": [0, "2"], "methods": ["continue", "not"]}
 
@@ -91,3 +93,31 @@ def test_several_results_with_generated_images_are_scored_together(tmp_path):
     assert len(lines) == 3
     assert all(line["retained_acc"] and line["image_mse"] for line in lines)
     assert len({line["real_mse"] for line in lines}) == 1
+
+
+def test_cases_and_bases_hold_settings_that_go_together(tmp_path):
+    (tmp_path / "common" / "photos").mkdir(parents=True)
+    (tmp_path / "common" / "base.toml").write_text(
+        'train = {lr = 0.5, epochs = 2}\nsweep = {cases = ["a"], methods = ["not"]}\n'
+        '[cases.a]\ndata.source = "photos"\ntrain.lr = 0.1\nseed = 1\n[cases.b_c]\nseed = 2\n'
+    )
+    path = tmp_path / "top.toml"
+    path.write_text('base = "common/base.toml"\ntrain.epochs = 4\nsweep.cases = ["a", "b_c"]')
+
+    def grid(given):
+        found = cells(*gather_sweep(path, given))
+        return [
+            (c.place, c.settings.seed, c.settings.train.lr, c.settings.data.source) for c in found
+        ]
+
+    assert grid({}) == [
+        ({"case": "a"}, 1, 0.1, str(tmp_path / "common" / "photos")),
+        ({"case": "b_c"}, 2, 0.5, "digits"),
+    ]
+    assert [lr for _, _, lr, _ in grid({"train.lr": 0.3})] == [0.3, 0.3]
+    assert gather(path, None) == {"train.lr": 0.5, "train.epochs": 4}
+    with pytest.raises(fu_flower.BadInput, match="Choose from: a, b-c"):
+        grid({"sweep.cases": "z"})
+    path.write_text('base = ["top.toml"]')
+    with pytest.raises(fu_flower.BadInput, match="its own base"):
+        grid({})

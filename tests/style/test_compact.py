@@ -110,10 +110,10 @@ def test_an_edit_stays_near_its_public_image_at_any_size(painter_of):
     assert 0 < (images - public / 255).abs().mean() < 0.1
 
 
-def test_unfit_public_images_and_centroids_are_refused(painter_of, public):
+def test_unfit_public_images_and_centroids_are_named(painter_of, public, caplog):
     pixels, labels = public
-    with pytest.raises(BadInput, match="no public image of: 7"):
-        painter_of(BRIEF, (pixels[labels != 7], labels[labels != 7]))
+    assert painter_of(BRIEF, (pixels[labels != 7], labels[labels != 7])).lacks == {7}
+    assert "No image is painted of 7" in caplog.text
     with pytest.raises(BadInput, match="like the clients'"):
         painter_of(BRIEF, public, size=32)
     with pytest.raises(BadInput, match="have 6 numbers"):

@@ -47,3 +47,8 @@ def classifier(channels, classes):
 
 def softmaxed(channels, classes):
     return nn.Sequential(classifier(channels, classes), nn.LogSoftmax(dim=1))
+
+
+def cube(channels, classes, frames):
+    layers = [nn.Conv3d(channels, 4, (frames, 3, 3)), nn.ReLU(), nn.AdaptiveAvgPool3d(1)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, classes))
