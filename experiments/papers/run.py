@@ -1,0 +1,95 @@
+"""Run the papers' presets, and keep their figures in experiments/results/papers.
+
+    python experiments/papers/run.py OUT small|full [PAPER[/PRESET]...] [KEY=VALUE...]
+
+Presets share the trainings and results in OUT, and an interrupted run resumes.
+"""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Any
+
+import fu_flower
+from fu_flower.display import showing_progress
+from fu_flower.errors import BadInput, FuError, unknown
+from fu_flower.settings import Flat, gather_sweep, split_arguments
+from fu_flower.store.records import read_json
+from fu_flower.sweeps.grid import cells
+from fu_flower.sweeps.results import lines_of
+from fu_flower.sweeps.work import result_of, work_through
+
+HERE = Path(__file__).parent
+RESULTS = HERE.parent / "results" / "papers"
+FORMS = {"small": "*/small/*.toml", "full": "*/*.toml"}
+PICTURE = "zerofu/figure-5"
+_KEPT = (
+    *("seed", "leaver", "model", "role", "verdict", "retained_acc", "forgotten_acc"),
+    *("forgotten_acc_as_retained", "asr", "domain_inconsistency", "mia_precision", "mia_recall"),
+    *("weight_distance", "seconds", "rounds"),
+    *(f"{kind}_{name}" for kind in ("image", "real") for name in ("mse", "psnr", "ssim")),
+)
+
+
+def presets(form: str) -> dict[str, Path]:
+    """Return the presets of one form, by names such as `zerofu/table-1`."""
+    paths = sorted(path for path in HERE.glob(FORMS[form]) if path.stem != "common")
+    return {f"{path.relative_to(HERE).parts[0]}/{path.stem}": path for path in paths}
+
+
+def figures(preset: Path, out: Path, values: Flat) -> list[dict[str, Any]]:
+    """Work through a preset, and return a line for each model."""
+    grid, lines = cells(*gather_sweep(preset, values)), []
+    work_through(grid, out)
+    for cell in grid:
+        comparison = read_json(result_of(cell, out))
+        place = (f"{v}" for key, v in cell.place.items() if key not in ("seed", "forget.client"))
+        own = {"setting": " ".join(place)}
+        for line in lines_of(cell, comparison):
+            layers = comparison["layers"].get(line["model"], {})
+            backbone = [apart for name, apart in layers.items() if name.startswith("backbone")]
+            ends = {"first_layer": next(iter(backbone), None), "head": layers.get("head")}
+            lines.append(own | {key: line[key] for key in _KEPT} | ends)
+    return lines
+
+
+def save(lines: list[dict[str, Any]], path: Path) -> None:
+    """Write the columns that hold anything, with four digits to a figure."""
+    names = [name for name in lines[0] if any(line[name] is not None for line in lines)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, names, extrasaction="ignore", lineterminator="\n")
+        writer.writeheader()
+        for line in lines:
+            writer.writerow(
+                {k: round(v, 4) if isinstance(v, float) else v for k, v in line.items()}
+            )
+
+
+def main(arguments: list[str]) -> None:
+    """Run the presets that are named, or all."""
+    words = [word for word in arguments if "=" not in word]
+    values = split_arguments([word for word in arguments if "=" in word])[1]
+    if len(words) < 2 or words[1] not in FORMS:
+        raise BadInput(str(__doc__))
+    out, form, known, chosen = Path(words[0]).absolute(), words[1], presets(words[1]), {}
+    for word in words[2:] or known:
+        if not (found := {n: p for n, p in known.items() if word in (n, n.partition("/")[0])}):
+            raise unknown("preset", word, known, most=30)
+        chosen |= found
+    for name, preset in chosen.items():
+        print(name, flush=True)
+        if name == PICTURE:
+            print(fu_flower.run(out / form / name, values, preset=preset).path / "report.html")
+            continue
+        with showing_progress():
+            lines = figures(preset, out / form / name.partition("/")[0] / "sweep", values)
+        save(lines, RESULTS / form / f"{name}.csv")
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except FuError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
