@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint wheel-check reference bench
+.PHONY: demo test test-slow lint wheel-check install-check reference bench
 
 demo: $(READY)
 	$(BIN)/fu run
@@ -22,8 +22,12 @@ lint: $(READY)
 wheel-check: $(READY)
 	bash .ci/wheel-check
 
+install-check: $(READY)
+	bash .ci/install-check
+
 reference: $(READY)
 	$(BIN)/python docs/make_reference.py
+	$(BIN)/python experiments/papers/tables.py
 
 bench: $(READY)
 	$(BIN)/python experiments/bench/run.py $(ARGS)

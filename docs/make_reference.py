@@ -1,12 +1,16 @@
-"""Write what is made from the settings: docs/settings.md, and the run config in pyproject.toml."""
+"""Write what is made from the code: the pages of commands and settings, and Flower's run config."""
 
 import json
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+import click
+import typer
 from pydantic.fields import FieldInfo
 
+from fu_flower.cli.commands import app
 from fu_flower.settings import fields
 
 ROOT = Path(__file__).parent.parent
@@ -16,7 +20,8 @@ INTRODUCTION = """\
 
 Give a setting as `KEY=VALUE`, in a TOML preset, as a dictionary in Python, or in Flower's
 `--run-config`. Arguments override the preset. A list is written `a,b`. A relative path in a preset
-starts at the preset's folder, or else at the working directory.
+starts at the preset's folder, or else at the working directory. With `base = "other.toml"`, or a
+list of files, a preset lays its keys over theirs.
 
 A run keeps the settings of its latest training. Those that shape a round (`seed`, `data.*`,
 `model.*`, `train.*` and a method's training keys) cannot change afterwards, except `data.source`
@@ -24,6 +29,47 @@ when the data has moved, `train.rounds`, `train.quorum` and `train.deadline`.
 
 `make reference` writes this page from the code.
 """
+COMMANDS = """\
+# Commands
+
+Every command exits with 0 when done, 1 when it failed and 2 on bad input. `KEY=VALUE` is a
+[setting](settings.md). In Python each has a function in `fu_flower`, of the same name but for
+`import_model` and `inspect_data`; `fu deploy` has none.
+
+| Variable | Names the folder for |
+|---|---|
+| `FU_CACHE` | Decoded images and other files that can be made again. Default: the user's cache. |
+| `FU_DATA` | Your copies of named data sets: `$FU_DATA/pacs` is used in place of a download. |
+
+`make reference` writes this page from the code.
+"""
+
+
+def commands_page() -> str:
+    """Return each command's usage, with a table of its arguments."""
+    return "\n".join([COMMANDS, *_sections(typer.main.get_command(app), "fu")])
+
+
+def _sections(command: click.Command, name: str) -> Iterator[str]:
+    if isinstance(command, click.Group):
+        for word, own in command.commands.items():
+            yield from _sections(own, f"{name} {word}")
+        return
+    written = {_written(parameter): parameter for parameter in command.params}
+    usage = (w if p.required or w.startswith("[") else f"[{w}]" for w, p in written.items())
+    yield f"## {name}\n\n{command.help}\n\n```\n{name} {' '.join(usage)}\n```\n"
+    yield "| Argument | Meaning |\n|---|---|"
+    for words, parameter in written.items():
+        is_told = parameter.default not in (None, False) and not parameter.required
+        default = f" Default: {parameter.default}." * is_told
+        yield f"| `{words.replace('|', chr(92) + '|')}` | {vars(parameter)['help']}{default} |"
+    yield ""
+
+
+def _written(parameter: click.Parameter) -> str:
+    if isinstance(parameter, click.Option):
+        return parameter.opts[0] + f" {parameter.metavar or 'TEXT'}" * (not parameter.is_flag)
+    return str(parameter.metavar)
 
 
 def settings_page() -> str:
@@ -51,7 +97,11 @@ def pyproject() -> str:
     return head + CONFIG_TABLE + "".join(f'{key} = ""\n' for key in ("preset", "out", *fields()))
 
 
-FILES = {"docs/settings.md": settings_page, "pyproject.toml": pyproject}
+FILES = {
+    "docs/commands.md": commands_page,
+    "docs/settings.md": settings_page,
+    "pyproject.toml": pyproject,
+}
 
 if __name__ == "__main__":
     for name, make in FILES.items():

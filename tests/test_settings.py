@@ -1,4 +1,3 @@
-import make_reference
 import pytest
 from support.runs import ROOT
 
@@ -60,11 +59,6 @@ def test_a_path_in_a_preset_starts_at_the_preset_and_a_name_stays_a_name(tmp_pat
 def test_a_wrong_setting_is_named(values, message):
     with pytest.raises(BadInput, match=message):
         validate(values)
-
-
-@pytest.mark.parametrize("name", make_reference.FILES)
-def test_what_is_made_from_the_settings_is_current(name):
-    assert (ROOT / name).read_text("utf-8") == make_reference.FILES[name](), "run `make reference`"
 
 
 @pytest.mark.parametrize(

@@ -163,3 +163,16 @@ def test_a_full_disk_loses_nothing(fu, trained, tmp_path, monkeypatch, command):
     assert not list(trained.rglob("*.partial"))
     assert [fu(*command.replace("RUN", str(run)).split())[0] for run in (trained, spare)] == [0, 0]
     assert model_hash(trained) == model_hash(spare) != before
+
+
+def test_the_optimiser_and_its_decay_are_those_that_were_named(tmp_path):
+    """A feature that is always 0 gets no gradient, so only the decay moves its weights."""
+    values = FAST | {"model.name": "support.backbones:Blind", "forget.method": "retrain"}
+    values |= {"train.optimiser": "adamw", "train.lr": 0.1, "train.batch-size": 1000}
+    kept, decayed = (
+        train(tmp_path / str(decay), values | {"train.weight-decay": decay}).model().weights
+        for decay in (0, 2)
+    )
+    torch.testing.assert_close(decayed["head.weight"], kept["head.weight"] * (1 - 0.1 * 2) ** 2)
+    coupled = train(tmp_path / "adam", values | {"train.optimiser": "adam", "train.weight-decay": 2})
+    assert not coupled.model().weights["head.weight"].allclose(decayed["head.weight"], atol=1e-3)

@@ -1,15 +1,12 @@
 """Forgetting in a model that stock Flower trained: within its own app, and by `fu import`."""
 
-import re
 import runpy
 import shutil
-import subprocess
-import sys
 from contextlib import chdir
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from support.files import write_folders
 from support.runs import ROOT
 
@@ -71,14 +68,11 @@ def test_a_stock_model_is_imported_without_its_leaver_and_exported(own_run, two_
     assert fu_flower.report("run").exists()
 
     fu_flower.export("run", "model")
-    snippet = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-models.md").read_text(), re.S)[
-        -1
-    ]
-    shutil.copy(APP / "task.py", ".")
-    shutil.copy(next(Run.open("run").path.parent.glob("scans/0/7/*")), "photo.png")
-    blocked = "import sys; sys.modules['fu_flower'] = None\n"
-    said = subprocess.check_output([sys.executable, "-c", blocked + snippet], text=True)
-    assert said.strip() == fu_flower.predict("run", "photo.png")[0]["label"]
+    exported = load_file("model/classifier.safetensors")
+    task["Net"]().load_state_dict(exported)
+    assert any(
+        value.equal(Run.open("run").model().weights["head.bias"]) for value in exported.values()
+    )
 
 
 @pytest.mark.parametrize(

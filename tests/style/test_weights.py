@@ -8,7 +8,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from fu_flower.architecture import Architecture
 from fu_flower.errors import BadInput
+from fu_flower.models import initial_weights, restore
+from fu_flower.models.program import program
 from fu_flower.settings.style import StyleSettings
 from fu_flower.style.encoders import open_encoder
 from fu_flower.style.painters import check_available, starting_point
@@ -131,3 +134,14 @@ def test_the_id_follows_the_weights_and_not_their_place(dinov2, digits, tmp_path
         open_encoder(spec, "cpu")
     with pytest.raises(BadInput, match=r"missing, such as layernorm\.bias"):
         open_encoder(encoder_spec(dinov2, "pacs"), "cpu").encode(digits[0][:1])
+
+
+@pytest.mark.slow
+def test_an_exported_program_holds_the_encoder(dinov2, digits, tmp_path):
+    spec, small = encoder_spec(dinov2, "pacs"), digits[0][:3]
+    large = small.repeat_interleave(14, 1).repeat_interleave(14, 2)
+    shape = Architecture(backbone="cnn", channels=3, image_size=16, classes=4, encoder=spec)
+    (tmp_path / "a.pt2").write_bytes(program(shape, weights := initial_weights(shape, 0), None))
+    batch = {"image": small, "content": open_encoder(spec, "cpu").encode(large)[0]}
+    loaded = torch.export.load(tmp_path / "a.pt2").module()
+    torch.testing.assert_close(loaded(small, large), restore(shape, weights).logits(batch))

@@ -52,3 +52,13 @@ def softmaxed(channels, classes):
 def cube(channels, classes, frames):
     layers = [nn.Conv3d(channels, 4, (frames, 3, 3)), nn.ReLU(), nn.AdaptiveAvgPool3d(1)]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, classes))
+
+
+class Peeks(nn.Flatten):
+    def forward(self, images):
+        return super().forward(images if images.sum() > 0 else -images)
+
+
+class Blind(nn.Flatten):
+    def forward(self, images):
+        return 0 * super().forward(images)

@@ -1,0 +1,130 @@
+"""The manual's commands and snippets, run page by page as they are written, on less data."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from safetensors.torch import save_file
+from support.files import some_digits, write_folders, write_idx
+from support.methods import QUICK
+from support.pages import blocks, commands
+from support.runs import FAST, ROOT
+from support.videos import write_moving_digits
+
+import fu_flower
+from fu_flower import catalog, importing
+from fu_flower.runtime.environment import quiet_environment
+
+LESS = FAST | QUICK | {"data.clients": 5, "data.frames": 2, "fedsycle.min-cluster": 2}
+
+
+def sites(*names):
+    pixels, labels = some_digits(80 * len(names))
+    for n, name in enumerate(names):
+        own = slice(n, None, len(names))
+        write_folders(Path("scans", name), pixels[own, ::2, ::2], labels[own])
+
+
+def trained():
+    return fu_flower.train("RUN")
+
+
+def forgotten():
+    fu_flower.export(fu_flower.forget(trained(), "3", "retrain"), "theirs")
+    shutil.move("theirs/model.safetensors", "theirs.safetensors")
+
+
+def manifest():
+    sites("north", "south")
+    rows = (
+        f"{f},{f.parent.name},{f.parts[1]},{f.parts[1]}{f.stem[:3]}"
+        for f in Path().glob("scans/*/*/*")
+    )
+    Path("scans.csv").write_text("\n".join(["path,diagnosis,client,patient", *rows]))
+
+
+def own_model():
+    sites("north", "south", "west")
+    shutil.copy(ROOT / "examples/own-app/task.py", ".")
+    save_file(importing.load("task:Net")().state_dict(), "model.safetensors")
+
+
+def styles():
+    sites("cartoon", "photo")
+    write_folders(Path("PUBLIC_IMAGES"), *some_digits(40))
+    given = {"data.source": "scans", "data.partition": "domain"}
+    fu_flower.train("RUN", given | {"fedsycle.compact-encoder": "fixed"})
+
+
+def clips():
+    shutil.copy(next(write_moving_digits(Path("data/ucf50"), 60).glob("*/*")), "clip.avi")
+
+
+SLOW = {
+    "README.md": None,
+    "docs/audit.md": forgotten,
+    "docs/compare.md": None,
+    "docs/data.md": trained,
+    "docs/erasure.md": trained,
+    "docs/fedsycle.md": styles,
+    "docs/methods.md": None,
+    "docs/video.md": clips,
+    "docs/zerofu.md": lambda: write_idx(Path("data/fashion-mnist"), *some_digits()),
+}
+
+
+@pytest.mark.parametrize(
+    ("page", "prepare"),
+    [
+        ("docs/tutorial.md", None),
+        ("docs/own-data.md", manifest),
+        ("docs/own-models.md", own_model),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW.items()),
+    ],
+)
+def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
+    def settle(given, base=None, named=(), settle=catalog.settle):
+        return settle(given if base else LESS | given, base, named)
+
+    monkeypatch.setattr(catalog, "settle", settle)
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: True)
+    monkeypatch.setenv("FU_DATA", str(tmp_path / "data"))
+    monkeypatch.chdir(tmp_path)
+    Path("experiments").symlink_to(ROOT / "experiments")
+    shutil.copy(next(write_folders(Path("one"), *some_digits(1)).glob("*/*")), "photo.png")
+    if prepare:
+        prepare()
+    ran = 0
+    for language, text in blocks(page):
+        if language == "toml":
+            Path("grid.toml").write_text(text)
+        elif language == "python" and text.startswith("import"):
+            exec(text, {})
+        for words in commands(text):
+            status, _, error = fu(*words)
+            assert status == 0 or "The verdict must be" in error, (words, error)
+            ran += 1
+    assert ran
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not installed")
+def test_the_trial_of_a_deployment_runs_in_a_shell(tmp_path):
+    steps = [text for _, text in blocks("docs/deployment.md", "A trial on one machine")]
+    script = "\n".join(["trap 'kill $(jobs -p); wait' EXIT", *steps])
+    shell = subprocess.Popen(
+        ["bash", "-c", script], cwd=tmp_path, env=quiet_environment(), start_new_session=True
+    )
+    try:
+        shell.wait(1200)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    receipt = json.loads((tmp_path / "run/requests/1/receipt.json").read_text())
+    assert all([receipt["verdict"], receipt["database_scrubbed"], *receipt["sites"].values()])
+    assert fu_flower.status(tmp_path / "run")["rounds"] == 4

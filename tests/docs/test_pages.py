@@ -1,0 +1,58 @@
+"""What can be checked of the manual without running it."""
+
+import re
+
+import make_reference
+import pytest
+import typer
+from papers import run as papers
+from papers import tables
+from support.pages import PAGES, blocks, commands
+from support.runs import ROOT
+
+from fu_flower.cli.commands import app
+from fu_flower.settings import fields, gather, gather_sweep, validate
+from fu_flower.style.pretrained import Pretrained
+from fu_flower.sweeps.grid import cells
+
+
+@pytest.mark.parametrize("name", make_reference.FILES)
+def test_what_is_made_from_the_code_is_current(name):
+    assert (ROOT / name).read_text("utf-8") == make_reference.FILES[name](), "run `make reference`"
+
+
+def test_the_papers_page_shows_every_presets_result_files():
+    assert tables.PAGE.read_text("utf-8") == tables.page(), "run `make reference`"
+    for name in papers.presets("small").keys() - {papers.PICTURE}:
+        assert f"<!-- {name} -->" in tables.page()
+        assert (papers.RESULTS / "small" / f"{name}.csv").exists()
+
+
+@pytest.mark.parametrize("form", papers.FORMS)
+def test_every_preset_of_the_papers_is_valid(form, monkeypatch):
+    monkeypatch.setattr(Pretrained, "check", lambda self: None)  # It would ask the Hub.
+    assert papers.presets("small").keys() == papers.presets("full").keys()
+    for name, path in papers.presets(form).items():
+        assert (validate(gather(path, None)).data.limit is None) == (form == "full")
+        if name != papers.PICTURE:
+            grid = cells(*gather_sweep(path, None))
+            assert all(cell.settings.data.source != "digits" for cell in grid), name
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere_and_commands_parse(page):
+    text = (ROOT / page).read_text("utf-8")
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+    for words in (words for _, block in blocks(page) for words in commands(block)):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        if page != "docs/commands.md":
+            keys = {word.partition("=")[0] for word in words if "=" in word}
+            assert keys <= {*fields(), "sweep.seeds", "random-labels.lr"}
+            command.make_context("fu", words)
