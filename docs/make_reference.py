@@ -15,6 +15,7 @@ from fu_flower.settings import fields
 
 ROOT = Path(__file__).parent.parent
 CONFIG_TABLE = "[tool.flwr.app.config]\n"
+_AS_TEXT = str.maketrans({"|": "\\|", "<": "&lt;"})
 INTRODUCTION = """\
 # Settings
 
@@ -46,7 +47,7 @@ Every command exits with 0 when done, 1 when it failed and 2 on bad input. `KEY=
 
 
 def commands_page() -> str:
-    """Return each command's usage, with a table of its arguments."""
+    """Return each command's usage, with a table of its options."""
     return "\n".join([COMMANDS, *_sections(typer.main.get_command(app), "fu")])
 
 
@@ -58,12 +59,13 @@ def _sections(command: click.Command, name: str) -> Iterator[str]:
     written = {_written(parameter): parameter for parameter in command.params}
     usage = (w if p.required or w.startswith("[") else f"[{w}]" for w, p in written.items())
     yield f"## {name}\n\n{command.help}\n\n```\n{name} {' '.join(usage)}\n```\n"
-    yield "| Argument | Meaning |\n|---|---|"
-    for words, parameter in written.items():
-        is_told = parameter.default not in (None, False) and not parameter.required
-        default = f" Default: {parameter.default}." * is_told
-        yield f"| `{words.replace('|', chr(92) + '|')}` | {vars(parameter)['help']}{default} |"
-    yield ""
+    if options := {w: p for w, p in written.items() if isinstance(p, click.Option)}:
+        yield "| Option | Meaning |\n|---|---|"
+        for words, option in options.items():
+            default = f" Default: {option.default}." * (type(option.default) is int)
+            row = f"`{words}`", f"{option.help}{default}"
+            yield f"| {' | '.join(cell.translate(_AS_TEXT) for cell in row)} |"
+        yield ""
 
 
 def _written(parameter: click.Parameter) -> str:

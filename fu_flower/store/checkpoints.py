@@ -1,9 +1,7 @@
-"""Finding model files and reading their cards, which needs no torch."""
+"""Finding model files and reading their cards, which needs neither torch nor NumPy."""
 
+import json
 from pathlib import Path
-
-from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
 
 from fu_flower.errors import BadInput
 from fu_flower.progress import log
@@ -15,9 +13,16 @@ _KEPT = 2
 def read_card(path: Path) -> ModelCard:
     """Return the card of a model file that is whole."""
     try:
-        with safe_open(path, framework="numpy") as file:
-            return ModelCard.model_validate_json((file.metadata() or {})["fu"])
-    except (OSError, KeyError, SafetensorError, ValidationError) as error:
+        # safetensors' own reader imports NumPy, which would take a quarter of `fu status`.
+        with path.open("rb") as file:
+            length, size = int.from_bytes(file.read(8), "little"), file.seek(0, 2)
+            file.seek(8)
+            header = json.loads(file.read(min(length, size)))
+        card = header.pop("__metadata__")["fu"]
+        if 8 + length + max((t["data_offsets"][1] for t in header.values()), default=0) != size:
+            raise ValueError("its tensors do not end where it ends")
+        return ModelCard.model_validate_json(card)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise BadInput(f"{path} is missing or cut short. Restore it from a backup.") from error
 
 

@@ -10,7 +10,6 @@ from fu_flower.architecture import Architecture
 from fu_flower.errors import BadInput
 from fu_flower.files import write_json
 from fu_flower.hashing import fingerprint
-from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.metrics import read_all
 from fu_flower.store.records import (
@@ -26,6 +25,7 @@ from fu_flower.store.records import (
 from fu_flower.store.traces import remove
 
 if TYPE_CHECKING:
+    from fu_flower.settings import Settings
     from fu_flower.store.model import Model
 
 LabelCounts = dict[str, list[int]]
@@ -74,8 +74,10 @@ class Run:
         write_json(self.path / "run.json", self.record.model_dump(mode="json"))
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> "Settings":
         """The settings of the latest training command."""
+        from fu_flower.settings import validate  # Late, as `fu status` needs none of it.
+
         return validate(self.record.settings)
 
     @property

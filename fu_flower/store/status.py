@@ -17,7 +17,7 @@ def status(run: Run) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "rounds": card.rounds if card else 0,
-        "planned_rounds": run.settings.train.rounds,
+        "planned_rounds": run.record.settings["train.rounds"],
         "model_hash": card and card.hash,
         "ancestry": ancestry,
         "architecture": run.architecture().model_dump(mode="json"),

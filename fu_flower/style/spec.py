@@ -1,14 +1,16 @@
 """The description of an encoder, which travels to clients and is saved with a model."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from fu_flower.errors import BadInput
 from fu_flower.hashing import fingerprint
-from fu_flower.settings.style import StyleSettings
 from fu_flower.style.pretrained import Pretrained
+
+if TYPE_CHECKING:
+    from fu_flower.settings.style import StyleSettings
 
 Kind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]
 
@@ -18,7 +20,6 @@ VERSION = 1
 DEADIFF_CHECKPOINT = "deadiff_v1.ckpt"
 IMAGE_ENCODER = "models/image_encoder"
 
-_DEFAULTS = StyleSettings()
 _NEEDS: dict[Kind, dict[str, tuple[str, ...]]] = {
     "fixed": {},
     "dinov2": {
@@ -72,7 +73,7 @@ class EncoderSpec(BaseModel):
         return sources
 
 
-def encoder_spec(settings: StyleSettings, source: str) -> EncoderSpec:
+def encoder_spec(settings: "StyleSettings", source: str) -> EncoderSpec:
     """Describe the encoder that `settings` choose for the data set `source`."""
     kind: Kind
     if settings.backend != "compact":
@@ -84,7 +85,7 @@ def encoder_spec(settings: StyleSettings, source: str) -> EncoderSpec:
     chosen = settings.model_dump()
     sources = _sources(kind, tuple(chosen[setting] for setting in _NEEDS[kind]))
     identities = tuple(files.identity() for files in sources)
-    content_width, style_width = _widths(kind, sources)
+    content_width, style_width = _widths(kind, sources, type(settings)())
     return EncoderSpec(
         kind=kind,
         content_width=content_width,
@@ -121,7 +122,7 @@ def _sources(kind: Kind, names: tuple[str, ...]) -> list[Pretrained]:
     ]
 
 
-def _widths(kind: Kind, sources: list[Pretrained]) -> tuple[int, int]:
+def _widths(kind: Kind, sources: list[Pretrained], defaults: "StyleSettings") -> tuple[int, int]:
     """Return the widths of content and style. Those of the default weights need no network."""
     if kind == "fixed":
         return 192, 6
@@ -131,8 +132,8 @@ def _widths(kind: Kind, sources: list[Pretrained]) -> tuple[int, int]:
         width = shapes["queries"] * shapes["qformer"]["hidden_size"]
         return width, width
     if kind == "dinov2":
-        return _configured(source, "hidden_size", {_DEFAULTS.dinov2_weights: 384}), 128
-    width = _configured(source, "projection_dim", {_DEFAULTS.ip_adapter_weights: 1024})
+        return _configured(source, "hidden_size", {defaults.dinov2_weights: 384}), 128
+    width = _configured(source, "projection_dim", {defaults.ip_adapter_weights: 1024})
     return width, width
 
 
