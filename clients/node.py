@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from fu_flower.architecture import Frame
+from fu_flower.architecture import Standard
 from fu_flower.data.holding import Holding
 from fu_flower.data.load import decoded_folder
 from fu_flower.data.mapped import mapped_pixels
@@ -32,10 +32,12 @@ class Node:
     It lasts as long as its process serves one Flower run, and so do its data and graphs.
     """
 
-    def __init__(self, config: Mapping[str, Any], settings: Settings, frame: Frame | None) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], settings: Settings, standard: Standard | None
+    ) -> None:
         self.config = config
         self.settings = settings
-        self._frame = frame
+        self._standard = standard
         self._kept: dict[Hashable, Any] = {}
         self._trainers: dict[Hashable, Trainer] = {}
 
@@ -65,7 +67,7 @@ class Node:
         if (site := self.site) is None:
             return simulate(self.settings)
         source = str(self.config["data"])
-        return {site: open_site(site, source, self.state(site), self.settings, self._frame)}
+        return {site: open_site(site, source, self.state(site), self.settings, self._standard)}
 
     @cached_property
     def hardware(self) -> Hardware:

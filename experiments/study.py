@@ -2,12 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import fu_flower
+from fu_flower.errors import FuError
 from fu_flower.files import write_json
+from fu_flower.settings import Flat, split_arguments
 
 HERE = Path(__file__).parent
 Row = dict[str, Any]
@@ -45,3 +48,13 @@ def print_table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |")
     print()
+
+
+def run_command(main: Callable[[list[str], Flat], None]) -> None:
+    """Call `main` with the command line's words and settings, and show an error as `fu` does."""
+    words = [word for word in sys.argv[1:] if "=" not in word]
+    try:
+        main(words, split_arguments([word for word in sys.argv[1:] if "=" in word])[1])
+    except FuError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

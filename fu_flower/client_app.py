@@ -53,10 +53,10 @@ def _node(context: Context, question: Question, data: str | None) -> Node:
         state = cache_folder() / "sites" / fingerprint(data, client)
         config = {"state": str(state)} | config | {"client": client, "data": f"{data}({client})"}
     own = tuple((key, value) for key, value in config.items() if key != "partition-id")
-    key = (context.run_id, own, question.settings, question.frame)
+    key = (context.run_id, own, question.settings, question.standard)
     if key not in _nodes:
         release()
-        _nodes[key] = Node(config, question.settings, question.frame)
+        _nodes[key] = Node(config, question.settings, question.standard)
     return _nodes[key]
 
 

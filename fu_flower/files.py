@@ -10,6 +10,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+HUB = "hf://"
+"""What stands before a name on the Hugging Face Hub, in the place of a path."""
+
 
 def cache_folder() -> Path:
     """Return the folder for what can be made again: `$FU_CACHE`, or the user's cache."""

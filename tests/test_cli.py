@@ -148,4 +148,4 @@ def test_quick_commands_import_neither_torch_nor_flower(trained, command):
     )
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "flwr", "ray", "sklearn"}
+    assert not imported & {"torch", "flwr", "ray", "sklearn", "numpy"}

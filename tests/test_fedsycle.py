@@ -11,10 +11,7 @@ from support.runs import ROOT, STYLED, model_hash, pairs, rounds_of
 import fu_flower
 from fu_flower import BadInput, Run, RunFailed, protocol
 from fu_flower.architecture import Architecture
-from fu_flower.audits.convergence import first_round_at, learning_curve
-from fu_flower.audits.domains import inconsistency
 from fu_flower.clients import features
-from fu_flower.data.public import load_public
 from fu_flower.data.simulated import simulate
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.engine import UpdateSum
@@ -104,13 +101,6 @@ def test_changing_the_leavers_domain_leaves_the_result_equal(tmp_path):
         requests += fu_flower.forget(run, "sky").record.requests
     assert requests[0].hash_before != requests[1].hash_before
     assert requests[0].hash_after == requests[1].hash_after
-
-
-def test_the_public_split_shares_no_image_with_the_clients():
-    settings = validate(STYLED | {"data.public": 200})
-    public, (held, *_) = load_public(settings, None, without=["sky"]), simulate(settings).values()
-    assert public.domains.present() == ["brick", "chalk", "paper"]
-    assert not set(public.origins) & set(held.dataset.origins)
 
 
 @pytest.mark.parametrize("bad", [0.0, float("nan")])
@@ -229,55 +219,6 @@ def test_what_is_missing_is_named_before_any_work(tmp_path, values, remedy):
     with pytest.raises(BadInput, match=remedy):
         fu_flower.run(tmp_path / "run", STYLED | values)
     assert Run.find(tmp_path / "run") is None
-
-
-def test_the_backdoor_marks_only_the_leavers_training_images():
-    clean = simulate(validate(STYLED))
-    marked = simulate(validate(STYLED | {"audit.backdoor": True, "audit.backdoor-clients": "sky"}))
-    assert [c for c in clean if clean[c].digest() != marked[c].digest()] == ["sky"]
-    before, after, target = (
-        clean["sky"].read("train"),
-        marked["sky"].read("train"),
-        marked["sky"].backdoor.target,
-    )
-    changed = (before.pixels != after.pixels).any(axis=(1, 2, 3))
-    assert np.array_equal(changed, before.labels.codes != after.labels.codes)
-    assert set(after.labels.codes[changed]) == {target}
-    assert 0.4 < changed.mean() <= 0.5
-    test = marked["sky"].read("test")
-    assert np.array_equal(test.pixels, clean["sky"].read("test").pixels)
-    assert len(marked["sky"].read("triggered")) == (test.labels.codes != target).sum()
-    (large,) = marked["sky"].read_at("train", 64)
-    assert (large[changed, -1, -5] == 255).all()
-
-
-def test_di_and_convergence_on_cases_worked_by_hand():
-    assert inconsistency([0.1, -0.3, 0.2], 0.1) == pytest.approx(2 / 3)  # The variance of 1, 3, 2.
-    lines = [
-        {"round": 1, "val_acc_before": 0.9},
-        {"round": 2, "val_acc_before": 0.5, "val_acc": 0.8},
-    ]
-    assert learning_curve(lines) == {0: 0.9, 1: 0.5, 2: 0.8}
-    assert [first_round_at(learning_curve(lines), wanted) for wanted in (0.5, 0.6, 0.85)] == [
-        1,
-        2,
-        None,
-    ]
-
-
-def test_domain_shards_give_each_client_halves_of_two_domains():
-    held = simulate(validate(STYLED | {"data.partition": "domain-shards"}))
-    domains = [tuple(holding.read("train").domains.present()) for holding in held.values()]
-    assert [len(pair) for pair in domains] == [2] * 4
-    assert sorted(sum(domains, ())) == sorted(["brick", "chalk", "paper", "sky"] * 2)
-
-
-def test_a_seeded_choice_of_classes():
-    def chosen(seed):
-        return simulate(validate(STYLED | {"data.classes": 3, "seed": seed}))["sky"].dataset.labels
-
-    assert chosen(0).names == chosen(0).present() != chosen(1).names
-    assert len(chosen(1).names) == 3
 
 
 def test_a_client_smaller_than_a_batch_trains_and_weighs_its_real_count(tmp_path, caplog):

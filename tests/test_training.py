@@ -174,5 +174,7 @@ def test_the_optimiser_and_its_decay_are_those_that_were_named(tmp_path):
         for decay in (0, 2)
     )
     torch.testing.assert_close(decayed["head.weight"], kept["head.weight"] * (1 - 0.1 * 2) ** 2)
-    coupled = train(tmp_path / "adam", values | {"train.optimiser": "adam", "train.weight-decay": 2})
+    coupled = train(
+        tmp_path / "adam", values | {"train.optimiser": "adam", "train.weight-decay": 2}
+    )
     assert not coupled.model().weights["head.weight"].allclose(decayed["head.weight"], atol=1e-3)

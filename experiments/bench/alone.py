@@ -17,11 +17,14 @@ TENFOLD: dict[str, dict[str, object]] = {
     "ten times the clients, each as large": {"data.clients": 100, "data.limit": 10_000},
     "ten times the images": {"data.limit": 10_000},
     "ten times the rounds": {"train.rounds": 51},
-    "ten times the clients, updates stored": {
-        "data.clients": 100,
-        "data.limit": 10_000,
+}
+STORED: dict[str, dict[str, object]] = {
+    f"{count} clients, updates stored": {
+        "data.clients": count,
+        "data.limit": 100 * count,
         "train.prepare-for": "pga",
-    },
+    }
+    for count in (30, 300)
 }
 
 
@@ -41,14 +44,14 @@ def options(values: dict[str, object], folder: Path) -> None:
 
 def scaling(values: dict[str, object], folder: Path) -> None:
     """Time the rounds after the first."""
-    rows, base = [], None
-    for number, (name, more) in enumerate(TENFOLD.items()):
-        timing = through_fu(BASE | values | more, folder / str(number))
-        seconds = sum(timing.rounds)
-        base = base or seconds
-        rows.append(
-            [name, f"{seconds:.1f}", f"{seconds / base:.1f}", f"{timing.server / 1e6:.0f} MB"]
-        )
+    rows = []
+    for series in (TENFOLD, STORED):
+        base = None
+        for name, more in series.items():
+            timing = through_fu(BASE | values | more, folder / str(len(rows)))
+            seconds, memory = sum(timing.rounds), f"{timing.server / 1e6:.0f} MB"
+            base = base or seconds
+            rows.append([name, f"{seconds:.1f}", f"{seconds / base:.1f}", memory])
     print_table(["Work", "Seconds", "Ratio", "The server's peak memory"], rows)
 
 

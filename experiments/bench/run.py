@@ -22,9 +22,10 @@ import alone
 import commands
 import rivals
 import shares
+from study import run_command
 
-from fu_flower.errors import FuError, unknown
-from fu_flower.settings import split_arguments
+from fu_flower.errors import unknown
+from fu_flower.settings import Flat
 
 PARTS = {
     "zerofu": partial(rivals.race, rivals.ZEROFU),
@@ -39,11 +40,9 @@ PARTS = {
 }
 
 
-def main(arguments: list[str]) -> None:
+def main(named: list[str], values: Flat) -> None:
     """Run the parts that are named."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.
-    named = [word for word in arguments if "=" not in word]
-    values = split_arguments([word for word in arguments if "=" in word])[1]
     if wrong := [name for name in named if name not in PARTS]:
         raise unknown("part", wrong[0], PARTS)
     has_gpu = torch.cuda.is_available()
@@ -59,8 +58,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except FuError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+    run_command(main)

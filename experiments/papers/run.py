@@ -10,10 +10,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).parents[1]))
+
+from study import run_command
+
 import fu_flower
 from fu_flower.display import showing_progress
-from fu_flower.errors import BadInput, FuError, unknown
-from fu_flower.settings import Flat, gather_sweep, split_arguments
+from fu_flower.errors import BadInput, unknown
+from fu_flower.settings import Flat, gather_sweep
 from fu_flower.store.records import read_json
 from fu_flower.sweeps.grid import cells
 from fu_flower.sweeps.results import lines_of
@@ -66,10 +70,8 @@ def save(lines: list[dict[str, Any]], path: Path) -> None:
             )
 
 
-def main(arguments: list[str]) -> None:
+def main(words: list[str], values: Flat) -> None:
     """Run the presets that are named, or all."""
-    words = [word for word in arguments if "=" not in word]
-    values = split_arguments([word for word in arguments if "=" in word])[1]
     if len(words) < 2 or words[1] not in FORMS:
         raise BadInput(str(__doc__))
     out, form, known, chosen = Path(words[0]).absolute(), words[1], presets(words[1]), {}
@@ -88,8 +90,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except FuError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+    run_command(main)

@@ -2,55 +2,26 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fu_flower import __version__, importing
-from fu_flower.architecture import Frame
+from fu_flower.architecture import Standard
 from fu_flower.data import named
 from fu_flower.data.columns import Named
 from fu_flower.data.factory import read_factory
 from fu_flower.data.images import decode, with_channels
-from fu_flower.data.sampling import spread
+from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
 from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.data.survey import survey
 from fu_flower.errors import BadInput, unknown
-from fu_flower.files import cache_folder, replacing, write_json
-from fu_flower.hashing import derive_seed, fingerprint
+from fu_flower.files import HUB, cache_folder, replacing, write_json
+from fu_flower.hashing import fingerprint
 from fu_flower.progress import log
-from fu_flower.settings import Settings
 
 MOST_NAMES = 100_000
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which images of a source are wanted, and at what size.
-
-    The `public` part is drawn first, so the clients' part shares no image with it.
-    """
-
-    source: str
-    limit: int | None = None
-    size: int | None = None
-    seed: int = 0
-    classes: int | None = None
-    public: int = 0
-    part: Literal["clients", "public"] = "clients"
-    columns: Named = ()
-    frames: int = 16
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Selection":
-        """Return the clients' part of `data.source`."""
-        data, published = settings.data, named.PUBLISHED.get(settings.data.source)
-        classes = data.classes or (published.chosen_classes if published else None)
-        chosen = data.limit, data.image_size, settings.data_seed, classes, data.public
-        return cls(data.source, *chosen, columns=data.columns, frames=data.frames)
 
 
 def load(wanted: Selection, cache: Path | None = None) -> Dataset:
@@ -60,9 +31,9 @@ def load(wanted: Selection, cache: Path | None = None) -> Dataset:
     try:
         dataset = _read_cache(folder, wanted)
     except (OSError, ValueError, EOFError):
-        source = _with_chosen_classes(_with_known_classes(read(), wanted.source), wanted)
+        source = with_chosen_classes(_with_known_classes(read(), wanted.source), wanted)
         _check_counts(source, wanted.source)
-        _write_cache(folder, _decode(source, _choose(source, wanted), wanted))
+        _write_cache(folder, _decode(source, choose_rows(source, wanted), wanted))
         dataset = _read_cache(folder, wanted)
     if skipped := dataset.skipped:
         more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
@@ -82,18 +53,20 @@ def open_source(source: str, columns: Named = ()) -> Source:
     return _locate(source, columns)[1]()
 
 
-def conform(dataset: Dataset, frame: Frame) -> Dataset:
+def conform(dataset: Dataset, standard: Standard) -> Dataset:
     """Bring data that was read on its own to a federation's classes and channels."""
-    if dataset.frames and not frame.frames:
+    if dataset.frames and not standard.frames:
         raise BadInput(f"{dataset.location} holds videos, and the model takes images. Give images.")
-    labels = dataset.labels.renamed(frame.classes)
-    fitted = replace(dataset, labels=labels, pixels=with_channels(dataset.pixels, frame.channels))
-    if not (strange := [name for name in dataset.labels.names if name not in frame.classes]):
+    labels = dataset.labels.renamed(standard.classes)
+    fitted = replace(
+        dataset, labels=labels, pixels=with_channels(dataset.pixels, standard.channels)
+    )
+    if not (strange := [name for name in dataset.labels.names if name not in standard.classes]):
         return fitted
     if len(strange) == len(dataset.labels.names):
         raise BadInput(
             f"No class in {dataset.location} ({', '.join(strange[:5])}) is one of the "
-            f"federation's ({', '.join(frame.classes[:5])}). Name its classes as those are named."
+            f"federation's ({', '.join(standard.classes[:5])}). Give its classes those names."
         )
     log.warning(
         "Left out of %s, as the model has no such class: %s", dataset.location, ", ".join(strange)
@@ -104,7 +77,7 @@ def conform(dataset: Dataset, frame: Frame) -> Dataset:
 def _locate(source: str, columns: Named) -> tuple[object, Callable[[], Source]]:
     if source in named.EMBEDDED:
         return [], named.EMBEDDED[source]
-    is_published = source in named.PUBLISHED or source.startswith(named.HUB)
+    is_published = source in named.PUBLISHED or source.startswith(HUB)
     root = named.fetch(source) if is_published else Path(source).expanduser()
     if not root.exists() and importing.is_reference(source.partition("(")[0]):
         digest, made = read_factory(source, columns)
@@ -125,15 +98,6 @@ def _with_known_classes(source: Source, location: str) -> Source:
     return source
 
 
-def _with_chosen_classes(source: Source, wanted: Selection) -> Source:
-    names = source.labels.names
-    if wanted.classes is None or wanted.classes >= len(names):
-        return source
-    rng = np.random.default_rng(derive_seed(wanted.seed, "classes"))
-    chosen = sorted(rng.permutation(len(names))[: wanted.classes])
-    return replace(source, labels=source.labels.renamed([names[code] for code in chosen]))
-
-
 def _check_counts(source: Source, location: str) -> None:
     counted = {
         "classes": source.labels,
@@ -146,28 +110,6 @@ def _check_counts(source: Source, location: str) -> None:
                 f"{location} has {len(column.names):,} {what}, and the limit is {MOST_NAMES:,}. "
                 "Check that data.columns names the right column."
             )
-
-
-def _choose(source: Source, wanted: Selection) -> Index:
-    """Draw rows so that each class of each domain keeps its share."""
-    rows = np.flatnonzero(source.labels.codes >= 0)
-    strata = source.labels.codes[rows]
-    if source.domains:
-        strata = strata * len(source.domains.names) + source.domains.codes[rows]
-    order = rows[spread(strata, np.random.default_rng(derive_seed(wanted.seed, "subset")))]
-    is_public = _set_aside(order, wanted.public, source.marks.get("group"))
-    if wanted.public and is_public.all():
-        raise BadInput(f"data.public takes all {len(rows)} images from the clients. Lower it.")
-    chosen = order[is_public] if wanted.part == "public" else order[~is_public][: wanted.limit]
-    return np.sort(chosen)
-
-
-def _set_aside(order: Index, count: int, groups: Column | None) -> NDArray[np.bool_]:
-    """Mark the first `count` rows, or the first whole groups that hold as many."""
-    units = groups.codes[order] if groups else order
-    distinct, first, sizes = np.unique(units, return_index=True, return_counts=True)
-    turn = np.argsort(first)
-    return np.isin(units, distinct[turn][sizes[turn].cumsum() - sizes[turn] < count])
 
 
 def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:

@@ -10,7 +10,7 @@ from fu_flower.data.download import unpacked
 from fu_flower.data.source import Column, Source
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.errors import BadInput, describe
-from fu_flower.files import cache_folder, write_bytes
+from fu_flower.files import HUB, cache_folder, write_bytes
 from fu_flower.hashing import fingerprint
 from fu_flower.progress import log
 
@@ -30,7 +30,6 @@ class Published:
     folder: str = ""
 
 
-HUB = "hf://"
 PUBLISHED = {
     "mnist": Published("ylecun/mnist"),
     "fashion-mnist": Published(

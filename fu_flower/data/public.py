@@ -5,23 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from fu_flower.architecture import Frame
-from fu_flower.data.load import Selection, conform, load
+from fu_flower.architecture import Standard
+from fu_flower.data.load import conform, load
+from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
 from fu_flower.errors import BadInput
 from fu_flower.settings import Settings
 
 
-def load_public(settings: Settings, frame: Frame | None, without: Collection[str] = ()) -> Dataset:
+def load_public(
+    settings: Settings, standard: Standard | None, without: Collection[str] = ()
+) -> Dataset:
     """Return `server.data`, or else the split that `data.public` set aside, less some domains."""
     if source := settings.server_source:
         wanted = Selection(source, settings.server.limit, seed=settings.data_seed)
     else:
         wanted = replace(Selection.of(settings), part="public")
-    size = frame.image_size if frame else wanted.size
+    size = standard.image_size if standard else wanted.size
     dataset = load(replace(wanted, size=size, frames=settings.data.frames))
-    if frame:
-        dataset = conform(dataset, frame)
+    if standard:
+        dataset = conform(dataset, standard)
     if dataset.domains:
         kept = [code for code, name in enumerate(dataset.domains.names) if name not in without]
         dataset = dataset.take(np.flatnonzero(np.isin(dataset.domains.codes, kept)))

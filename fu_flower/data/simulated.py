@@ -3,8 +3,9 @@
 import numpy as np
 
 from fu_flower.data.holding import Holding
-from fu_flower.data.load import Selection, load
+from fu_flower.data.load import load
 from fu_flower.data.partition import deal
+from fu_flower.data.selection import Selection
 from fu_flower.data.splits import check_groups, splits_of
 from fu_flower.errors import BadInput, unknown
 from fu_flower.hashing import derive_seed

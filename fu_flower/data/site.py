@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fu_flower.architecture import Frame
+from fu_flower.architecture import Standard
 from fu_flower.data.holding import Holding
-from fu_flower.data.load import Selection, conform, load
+from fu_flower.data.load import conform, load
+from fu_flower.data.selection import Selection
 from fu_flower.data.source import Column
 from fu_flower.data.splits import check_groups, splits_of
 from fu_flower.errors import BadInput
@@ -15,17 +16,17 @@ from fu_flower.settings import Settings
 
 
 def open_site(
-    client: str, source: str, state: Path, settings: Settings, frame: Frame | None
+    client: str, source: str, state: Path, settings: Settings, standard: Standard | None
 ) -> Holding:
     """Read a site's `source`, cached in its `state` folder. The server's settings name no path."""
-    size = frame.image_size if frame else settings.data.image_size
+    size = standard.image_size if standard else settings.data.image_size
     wanted = replace(Selection.of(settings), source=source, size=size, classes=None, public=0)
     try:
         dataset = load(wanted, cache=state)
     except BadInput as error:
         raise BadInput(str(error).replace("data.source", "`data` in the node config")) from error
-    if frame:
-        dataset = conform(dataset, frame)
+    if standard:
+        dataset = conform(dataset, standard)
     if not len(dataset):
         raise BadInput(f"{source} holds no image of the federation's classes.")
     if dataset.domains is None:

@@ -13,11 +13,12 @@ from fu_flower.architecture import Architecture
 from fu_flower.engine import Weights, seeded, snapshot
 from fu_flower.engine.weights import below
 from fu_flower.errors import BadInput, FuError, describe
+from fu_flower.files import HUB
 from fu_flower.models import backbones, video, zoo
 from fu_flower.models.aligned import Aligned, Probe
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.conditioned import Conditioned
-from fu_flower.models.foreign import HUB, from_the_hub, lack, misfit, read_weights
+from fu_flower.models.foreign import from_the_hub, lack, misfit, read_weights
 from fu_flower.models.heads import behead
 
 

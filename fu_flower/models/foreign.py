@@ -9,8 +9,7 @@ from torch import Tensor
 
 from fu_flower.engine import Weights
 from fu_flower.errors import BadInput, describe
-
-HUB = "hf://"
+from fu_flower.files import HUB
 
 _WRAPPERS = ("module.", "_orig_mod.")
 

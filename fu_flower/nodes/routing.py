@@ -105,9 +105,11 @@ class Nodes:
             for node, clients in dealt.items()
             if first < len(clients)
         ]
-        frame, questions = self.record.frame if self.record else None, []
+        standard, questions = self.record.standard if self.record else None, []
         for node, clients in self._sent:
-            question = question_for(clients).model_copy(update={"clients": clients, "frame": frame})
+            question = question_for(clients).model_copy(
+                update={"clients": clients, "standard": standard}
+            )
             self.traffic += len(clients) * (_size(question.tensors) + _size(question.extras))
             questions.append((question, node))
         return letters(kind, questions, self._settings.train.deadline)

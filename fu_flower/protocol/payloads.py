@@ -11,7 +11,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from torch import Tensor
 
-from fu_flower.architecture import Architecture, Frame
+from fu_flower.architecture import Architecture, Standard
 from fu_flower.errors import RunFailed
 from fu_flower.measures.estimate import Estimate
 from fu_flower.settings import Settings
@@ -65,7 +65,7 @@ class Question(Payload):
 
     settings: Settings
     clients: list[str] = []
-    frame: Frame | None = None
+    standard: Standard | None = None
 
 
 class Answer(Payload):

@@ -91,7 +91,7 @@ def _read_preset(path: Path, within: tuple[Path, ...] = ()) -> Flat:
     """Return a preset's keys, laid over those of the presets that its `base` names."""
     if path.resolve() in within:
         raise BadInput(f"The preset {path} is its own base. Remove it from `base`.")
-    own, merged = _read_toml(path), {}
+    own, merged = _read_toml(path), Flat()
     bases = own.pop("base", [])
     for base in bases if isinstance(bases, list) else [bases]:
         merged |= _read_preset(path.parent / str(base), (*within, path.resolve()))

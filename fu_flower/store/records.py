@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from fu_flower.architecture import Architecture, Frame
+from fu_flower.architecture import Architecture, Standard
 from fu_flower.errors import BadInput
 
 FORMAT = 1
@@ -99,10 +99,10 @@ class RunRecord(BaseModel):
     requests: list[Request] = []
 
     @property
-    def frame(self) -> Frame:
+    def standard(self) -> Standard:
         """The classes and the shape of image that all the run's data is brought to."""
         shape = self.architecture.model_dump(include={"channels", "image_size", "frames"})
-        return Frame(classes=tuple(self.classes), **shape)
+        return Standard(classes=tuple(self.classes), **shape)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from flwr.serverapp import Grid
 
 from fu_flower import __version__, protocol
-from fu_flower.architecture import Architecture, Frame
+from fu_flower.architecture import Architecture, Standard
 from fu_flower.errors import RunFailed
 from fu_flower.models import initial_weights
 from fu_flower.names import sort_names
@@ -32,8 +32,8 @@ def enrol(job: Job, grid: Grid, nodes: Nodes) -> Run:
     outcome.whole()
     run = Run(job.out, first_record(job, profiles))
     nodes.record = run.record
-    if any(_frame_of(profile) != run.record.frame for profile in profiles.values()):
-        profiles, outcome = ask_profiles(settings, grid, nodes, hosts)  # Now in the common frame.
+    if any(_standard_of(profile) != run.record.standard for profile in profiles.values()):
+        profiles, outcome = ask_profiles(settings, grid, nodes, hosts)  # Now brought to it.
         outcome.whole()
     if run.record.architecture.conditioned:
         run.save_label_counts({})
@@ -97,5 +97,5 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     )
 
 
-def _frame_of(profile: Profile) -> Frame:
-    return Frame(**profile.model_dump(include=set(Frame.model_fields)))
+def _standard_of(profile: Profile) -> Standard:
+    return Standard(**profile.model_dump(include=set(Standard.model_fields)))

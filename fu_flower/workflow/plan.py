@@ -102,13 +102,9 @@ def _check_unchanged(run: Run, settings: Settings) -> None:
 def _spelt(value: object) -> str:
     if isinstance(value, list):
         return ",".join(value)
-    return (
-        "(not set)"
-        if value is None
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "(not set)" if value is None else str(value)
 
 
 def check_writable(path: Path) -> None:

@@ -26,7 +26,7 @@ def preflight(job: Job, has_grid: bool = False) -> int:
             for path in job.models:
                 read_external(run, path)
     if {"forget", "compare"} & set(job.steps) and job.settings.server.data:
-        load_public(job.settings, run.record.frame if run else None)
+        load_public(job.settings, run.record.standard if run else None)
     if job.settings.is_remote:
         if not has_grid:
             check_connection(job.settings.runtime)

@@ -118,5 +118,5 @@ def _server_data(run: Run, settings: Settings, request: Request) -> tuple[Tensor
     retained = (client for client in run.members.values() if client.id not in request.leavers)
     had = {domain for client in run.record.clients for domain in client.domains}
     have = {domain for client in retained for domain in client.domains}
-    public = load_public(settings, run.record.frame, without=had - have)
+    public = load_public(settings, run.record.standard, without=had - have)
     return torch.tensor(public.pixels), torch.tensor(public.labels.codes)

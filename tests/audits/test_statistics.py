@@ -8,7 +8,9 @@ from skimage import metrics as images
 from sklearn import metrics
 
 from fu_flower.audits.comparison import equivalence_interval
+from fu_flower.audits.convergence import first_round_at, learning_curve
 from fu_flower.audits.distance import distances
+from fu_flower.audits.domains import inconsistency
 from fu_flower.audits.features import note_attack
 from fu_flower.audits.lineup import Findings
 from fu_flower.measures import membership
@@ -106,3 +108,17 @@ def test_weight_distance_by_layer_on_a_worked_case():
     reference |= {"b.weight": torch.tensor([12.0]), "b.running_var": torch.tensor([1.0])}
     moved = reference | {"a.bias": torch.tensor([5.0]), "b.running_var": torch.tensor([9.0])}
     assert distances(moved, reference) == pytest.approx({"": 1 / 13, "a": 1 / 5, "b": 0})
+
+
+def test_di_and_convergence_on_cases_worked_by_hand():
+    assert inconsistency([0.1, -0.3, 0.2], 0.1) == pytest.approx(2 / 3)  # The variance of 1, 3, 2.
+    lines = [
+        {"round": 1, "val_acc_before": 0.9},
+        {"round": 2, "val_acc_before": 0.5, "val_acc": 0.8},
+    ]
+    assert learning_curve(lines) == {0: 0.9, 1: 0.5, 2: 0.8}
+    assert [first_round_at(learning_curve(lines), wanted) for wanted in (0.5, 0.6, 0.85)] == [
+        1,
+        2,
+        None,
+    ]

@@ -1,0 +1,73 @@
+"""Choosing the classes and rows of a source that a run uses."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fu_flower.data import named
+from fu_flower.data.columns import Named
+from fu_flower.data.sampling import spread
+from fu_flower.data.source import Column, Index, Source
+from fu_flower.errors import BadInput
+from fu_flower.hashing import derive_seed
+from fu_flower.settings import Settings
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which images of a source are wanted, and at what size.
+
+    The `public` part is drawn first, so the clients' part shares no image with it.
+    """
+
+    source: str
+    limit: int | None = None
+    size: int | None = None
+    seed: int = 0
+    classes: int | None = None
+    public: int = 0
+    part: Literal["clients", "public"] = "clients"
+    columns: Named = ()
+    frames: int = 16
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Selection":
+        """Return the clients' part of `data.source`."""
+        data, published = settings.data, named.PUBLISHED.get(settings.data.source)
+        classes = data.classes or (published.chosen_classes if published else None)
+        chosen = data.limit, data.image_size, settings.data_seed, classes, data.public
+        return cls(data.source, *chosen, columns=data.columns, frames=data.frames)
+
+
+def with_chosen_classes(source: Source, wanted: Selection) -> Source:
+    """Keep a seeded choice of the classes, if fewer are wanted."""
+    names = source.labels.names
+    if wanted.classes is None or wanted.classes >= len(names):
+        return source
+    rng = np.random.default_rng(derive_seed(wanted.seed, "classes"))
+    chosen = sorted(rng.permutation(len(names))[: wanted.classes])
+    return replace(source, labels=source.labels.renamed([names[code] for code in chosen]))
+
+
+def choose_rows(source: Source, wanted: Selection) -> Index:
+    """Draw rows so that each class of each domain keeps its share."""
+    rows = np.flatnonzero(source.labels.codes >= 0)
+    strata = source.labels.codes[rows]
+    if source.domains:
+        strata = strata * len(source.domains.names) + source.domains.codes[rows]
+    order = rows[spread(strata, np.random.default_rng(derive_seed(wanted.seed, "subset")))]
+    is_public = _set_aside(order, wanted.public, source.marks.get("group"))
+    if wanted.public and is_public.all():
+        raise BadInput(f"data.public takes all {len(rows)} images from the clients. Lower it.")
+    chosen = order[is_public] if wanted.part == "public" else order[~is_public][: wanted.limit]
+    return np.sort(chosen)
+
+
+def _set_aside(order: Index, count: int, groups: Column | None) -> NDArray[np.bool_]:
+    """Mark the first `count` rows, or the first whole groups that hold as many."""
+    units = groups.codes[order] if groups else order
+    distinct, first, sizes = np.unique(units, return_index=True, return_counts=True)
+    turn = np.argsort(first)
+    return np.isin(units, distinct[turn][sizes[turn].cumsum() - sizes[turn] < count])
