@@ -138,6 +138,20 @@ def test_a_run_that_cannot_be_read(fu, trained, content, message):
     assert (status, message in err) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("command", "meaning"),
+    [
+        ("forget", "The run folder."),
+        ("compare", "The run folder."),
+        ("deploy init", "The federation's folder."),
+    ],
+)
+def test_help_explains_each_argument_once(fu, command, meaning):
+    status, out, _ = fu(*command.split(), "--help")
+    assert (status, out.count(f"{meaning}  [required]")) == (0, 1)
+    assert "\\" not in out
+
+
 @pytest.mark.parametrize("command", ["--help", "status RUN", "run trian.rounds=1"])
 def test_quick_commands_import_neither_torch_nor_flower(trained, command):
     words = command.replace("RUN", str(trained)).split()

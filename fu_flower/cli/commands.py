@@ -9,12 +9,13 @@ import fu_flower
 from fu_flower.cli import deploy, research
 from fu_flower.cli.late import api, display, records, runs, settings, tables
 from fu_flower.cli.options import AsClient, AsJson, Pairs, PresetAndPairs, RunFolder, pairs, show
+from fu_flower.cli.plain import App
 from fu_flower.errors import BadInput, RunFailed, unknown
 
 if TYPE_CHECKING:
     from fu_flower.workflow.purge import Purge
 
-app = typer.Typer(
+app = App(
     help=fu_flower.__doc__,
     no_args_is_help=True,
     add_completion=False,

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from fu_flower.cli.late import federations
+from fu_flower.cli.plain import App
 
-app = typer.Typer(help="Set up a federation across machines.", no_args_is_help=True)
+app = App(help="Set up a federation across machines.", no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
 _HOST_HELP = "A name or address of the server. May be repeated; sites use the first."

@@ -7,8 +7,9 @@ import typer
 
 from fu_flower.cli.late import api, research
 from fu_flower.cli.options import AsJson, Pairs, RunFolder, pairs, show
+from fu_flower.cli.plain import App
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
