@@ -19,7 +19,12 @@ from fu_flower.models import restore, to_classifier
 from fu_flower.models.program import input_sizes, program
 from fu_flower.progress import log
 from fu_flower.store.model import Model
-from fu_flower.store.records import FORMAT
+from fu_flower.store.records import (
+    EXPORTED_CLASSIFIER,
+    EXPORTED_DESCRIPTION,
+    EXPORTED_PROGRAM,
+    FORMAT,
+)
 from fu_flower.store.run import Run
 from fu_flower.style.encoders import open_encoder
 
@@ -52,9 +57,9 @@ def export(run: Run, to: Path, client: str | None) -> Path:
     own = to_classifier(architecture, model.weights)
     try:
         model.save(to / "model.safetensors")
-        _replace(to / "classifier.safetensors", safetensors.torch.save(own) if own else None)
-        _replace(to / "model.pt2", _program(model, shares))
-        write_json(to / "model.json", description)
+        _replace(to / EXPORTED_CLASSIFIER, safetensors.torch.save(own) if own else None)
+        _replace(to / EXPORTED_PROGRAM, _program(model, shares))
+        write_json(to / EXPORTED_DESCRIPTION, description)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error
     return to / "model.safetensors"

@@ -106,7 +106,7 @@ def test_changing_the_leavers_domain_leaves_the_result_equal(tmp_path):
 @pytest.mark.parametrize("bad", [0.0, float("nan")])
 def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, caplog, bad):
     class Spoilt:
-        batch_size = 10
+        batch_size, lacks = 10, frozenset()
 
         def __init__(self, every):
             self.id, self.every = f"spoilt-{every}", every

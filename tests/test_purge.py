@@ -51,6 +51,18 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     assert model_hash(fu_flower.train(run, more)) == model_hash(fu_flower.train(unpurged, more))
 
 
+def test_an_export_in_the_run_goes_whole_unless_it_is_the_current_model(trained):
+    fu_flower.export(trained, trained / "old", client="1").unlink()
+    (trained / "old/classifier.safetensors").write_bytes(b"weights without a card")
+    fu_flower.export(fu_flower.forget(trained, 1, "zerofu"), trained / "new")
+    (trained / "model.json").write_text("a user's notes")
+    kept = contents(trained / "new")
+    fu_flower.purge(trained)
+    assert not list((trained / "old").iterdir())
+    assert contents(trained / "new") == kept
+    assert (trained / "model.json").exists()
+
+
 def test_a_second_leaver_takes_its_features_images_and_references_with_it(tmp_path, monkeypatch):
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
     run = fu_flower.run(tmp_path / "run", STYLED | {"forget.client": "sky"})

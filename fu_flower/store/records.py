@@ -20,6 +20,9 @@ REPORT_FILES = ("report.html", "report")
 COST_FILE = "cost.json"
 HISTORY = "history"
 COMPARISON_FILE = "comparison.json"
+EXPORTED_PROGRAM = "model.pt2"
+EXPORTED_CLASSIFIER = "classifier.safetensors"
+EXPORTED_DESCRIPTION = "model.json"
 
 
 class Kept(StrEnum):

@@ -7,7 +7,13 @@ from pathlib import Path
 
 from fu_flower.errors import BadInput
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.records import ORIGIN_FILE, read_json
+from fu_flower.store.records import (
+    EXPORTED_CLASSIFIER,
+    EXPORTED_DESCRIPTION,
+    EXPORTED_PROGRAM,
+    ORIGIN_FILE,
+    read_json,
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,21 @@ def find_traces(root: Path, clients: Collection[str], keep_hash: str | None = No
             continue
         if wanted & set(card.ancestry) and card.hash != keep_hash:
             traces.append(Trace("earlier models", path))
+    for path in sorted(root.rglob(EXPORTED_DESCRIPTION)):
+        traces += _exported(path, wanted, keep_hash)
     return traces + [Trace("unfinished files", path) for path in sorted(root.rglob(".*.partial"))]
+
+
+def _exported(description: Path, clients: set[str], keep_hash: str | None) -> list[Trace]:
+    """Return an export's files that have no card. The one that tells their ancestry comes last."""
+    try:
+        told = read_json(description)
+    except BadInput:  # It is a user's own file.
+        return []
+    if not clients & set(told.get("ancestry", ())) or told.get("model_hash") == keep_hash:
+        return []
+    files = (description.with_name(name) for name in (EXPORTED_PROGRAM, EXPORTED_CLASSIFIER))
+    return [Trace("exported files", path) for path in (*files, description) if path.exists()]
 
 
 def remove(path: Path) -> None:
