@@ -47,9 +47,11 @@ def program(shape: Architecture, weights: Weights, shares: list[float] | None) -
     whole(*example)  # An encoder loads its networks at their first use.
     parts = vars(whole.encoder).values() if whole.encoder else ()
     whole.parts = nn.ModuleList(part for part in parts if isinstance(part, nn.Module))
-    any_batch = {"pixels": tuple({0: torch.export.Dim.AUTO} for _ in example)}
+    any_batch = {"pixels": tuple({0: torch.export.Dim.DYNAMIC} for _ in example)}
     with warnings.catch_warnings(action="ignore"):
-        torch.export.save(
-            torch.export.export(whole, example, dynamic_shapes=any_batch), content := io.BytesIO()
-        )
+        try:
+            traced = torch.export.export(whole, example, dynamic_shapes=any_batch)
+        except Exception:  # `len(batch)` fixes the batch's size, except under the slower tracer.
+            traced = torch.export.export(whole, example, dynamic_shapes=any_batch, strict=True)
+        torch.export.save(traced, content := io.BytesIO())
     return content.getvalue()

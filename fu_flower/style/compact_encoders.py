@@ -36,9 +36,15 @@ class FixedEncoder(Encoder):
 
 def _edges(ink: Tensor) -> Tensor:
     """Return how steeply `ink` rises in each direction, one direction a channel."""
-    down, right = torch.gradient(ink, dim=(2, 3))
+    down, right = _slope(ink.mT).mT, _slope(ink)
     angles = torch.arange(_DIRECTIONS, device=ink.device)[:, None, None] * (math.tau / _DIRECTIONS)
     return (down * angles.sin() + right * angles.cos()).relu()
+
+
+def _slope(rows: Tensor) -> Tensor:
+    """`torch.gradient` along the last axis, which itself would fix an export's batch size."""
+    inner = (rows[..., 2:] - rows[..., :-2]) / 2
+    return torch.cat([rows[..., :2].diff(), inner, rows[..., -2:].diff()], dim=-1)
 
 
 class Dinov2Encoder(Encoder):

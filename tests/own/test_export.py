@@ -55,6 +55,18 @@ def test_a_program_takes_any_number_of_clips(tmp_path):
         torch.testing.assert_close(loaded(clips), restore(shape, weights).logits({"image": clips}))
 
 
+@pytest.mark.parametrize("conditioned", [False, True])
+def test_a_network_that_takes_the_len_of_its_batch_still_takes_any_batch(tmp_path, conditioned):
+    name, shares = "support.backbones:Counts", [0.25] * 4 if conditioned else None
+    shape = Architecture(
+        backbone=name, channels=1, image_size=16, classes=4, conditioned=conditioned
+    )
+    (tmp_path / "a.pt2").write_bytes(program(shape, weights := initial_weights(shape, 0), shares))
+    image = torch.randint(256, (1, 16, 16, 1), dtype=torch.uint8)
+    logits = torch.export.load(tmp_path / "a.pt2").module()(image)
+    torch.testing.assert_close(logits, restore(shape, weights).logits({"image": image}))
+
+
 def test_a_model_that_cannot_be_traced_is_exported_without_a_program(tmp_path, caplog):
     run = fu_flower.train(tmp_path / "own", FAST | {"model.name": "support.backbones:Peeks"})
     (to := tmp_path / "model").mkdir()

@@ -59,6 +59,11 @@ class Peeks(nn.Flatten):
         return super().forward(images if images.sum() > 0 else -images)
 
 
+class Counts(nn.Module):
+    def forward(self, images):
+        return images.reshape(len(images), -1)
+
+
 class Blind(nn.Flatten):
     def forward(self, images):
         return 0 * super().forward(images)

@@ -43,7 +43,7 @@ class Reader(nn.Module):
         word = torch.tensor([self._word], device=patches.device)
         queries = self.embeddings(input_ids=word, query_embeds=self.query_tokens)
         tokens = self.qformer(
-            query_embeds=queries.expand(len(patches), -1, -1),
+            query_embeds=queries.expand(patches.shape[0], -1, -1),
             query_length=count,  # Left out, the word would silently be treated as more queries.
             encoder_hidden_states=self.ln_vision(patches.float()),
         ).last_hidden_state[:, :count]
