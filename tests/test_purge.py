@@ -87,8 +87,11 @@ def test_a_retained_site_erases_its_old_copy_and_keeps_the_current_one(trained):
     state = Node({"num-partitions": 1}, Run.open(trained).settings, None).state("2")
     old = fu_flower.export(trained, state / "old")
     new = fu_flower.export(fu_flower.forget(trained, 1), state / "new")
+    stale, current = list(old.parent.iterdir()), contents(new.parent)
     (receipt,) = fu_flower.purge(trained)
-    assert (old.exists(), new.exists(), receipt["sites"]["2"]["erased"]) == (False, True, 1)
+    assert not any(path.exists() for path in stale)
+    assert receipt["sites"]["2"]["erased"] == len(stale) == 3
+    assert contents(new.parent) == current
     shutil.rmtree(state)
 
 
