@@ -72,6 +72,8 @@ class Method(FedAvg):
         """Return the settings of a request that change this method's result."""
         options = cls.options_in(settings).model_dump(mode="json")
         own = {"forget.recovery-rounds": settings.forget.recovery_rounds}
+        if settings.forget.recovery_rounds and settings.forget.recovery_epochs:
+            own["forget.recovery-epochs"] = settings.forget.recovery_epochs
         own |= {f"{cls.name}.{key}": value for key, value in options.items()}
         if Need.SERVER_DATA in cls.uses(settings):
             return own | {

@@ -79,6 +79,15 @@ def test_recovery_rounds_train_the_retained_clients(trained):
     assert run.rounds == 2
 
 
+def test_recovery_epochs_replace_those_of_training(trained):
+    def recovered(epochs):
+        values = {"forget.recovery-rounds": 1, "forget.recovery-epochs": epochs}
+        return fu_flower.forget(trained, 1, settings=values).model().hash
+
+    usual = Run.open(trained).settings.train.epochs
+    assert recovered(None) == recovered(usual) != recovered(usual + 1)
+
+
 def test_other_data_under_the_same_path_is_refused(tmp_path):
     pixels, labels = some_digits()
     run = fu_flower.train(

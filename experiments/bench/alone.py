@@ -26,6 +26,13 @@ STORED: dict[str, dict[str, object]] = {
     }
     for count in (30, 300)
 }
+REQUESTS = (
+    "zerofu",
+    "zerofu zerofu.rounds=220",
+    "zerofu forget.recovery-rounds=1",
+    "zerofu forget.recovery-rounds=4 forget.recovery-epochs=1",
+    "retrain",
+)
 
 
 def options(values: dict[str, object], folder: Path) -> None:
@@ -60,10 +67,12 @@ def request(values: dict[str, object], folder: Path) -> None:
     work = ZEROFU | {"data.limit": None, "train.rounds": 8} | values
     run = fu_flower.train(folder / "run", work, progress=False)
     original, rows = run.model().weights, []
-    for method in ("zerofu", "retrain"):
-        run = fu_flower.forget(run, "0", method, progress=False)
+    for method, *own in map(str.split, REQUESTS):
+        run = fu_flower.forget(run, "0", method, dict(v.split("=") for v in own), progress=False)
         seconds = read_card(run.model_path()).seconds
-        rows.append([method, seconds, f"{accuracy(run, run.model().weights):.1%}"])
+        rows.append(
+            [" ".join([method, *own]), seconds, f"{accuracy(run, run.model().weights):.1%}"]
+        )
     rows = [[name, f"{s:.0f}", f"{s / rows[-1][1]:.2f}", right] for name, s, right in rows]
     rows.append(["the original", "", "", f"{accuracy(run, original):.1%}"])
     print_table(["Model", "Seconds", "Ratio", "Retained accuracy"], rows)

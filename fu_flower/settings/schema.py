@@ -141,6 +141,9 @@ class ForgetSettings(Section):
     recovery_rounds: int = Field(
         default=0, ge=0, description="Rounds of training on the retained clients after the method."
     )
+    recovery_epochs: int | None = Field(
+        default=None, ge=1, description="Local epochs in each of them. Default: `train.epochs`."
+    )
 
 
 class AuditSettings(Section):

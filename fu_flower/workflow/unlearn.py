@@ -18,7 +18,7 @@ from fu_flower.store.metrics import Line, read_all
 from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, FORMAT, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import FedAvg, Method, Need, Setup, Stage
+from fu_flower.strategies import FedAvg, Local, Method, Need, Setup, Stage
 
 
 def unlearn(
@@ -43,8 +43,8 @@ def unlearn(
     with nodes.only(asked):
         model = _checked(method, method(setup).forget(grid, original))
         if rounds := settings.forget.recovery_rounds:
-            stage = Stage("recovery", request.id)
-            recovery = FedAvg(replace(setup, stage=stage, folder=folder / "recovery"))
+            after = replace(setup, stage=Stage("recovery", request.id), folder=folder / "recovery")
+            recovery = FedAvg(after, Local(epochs=settings.forget.recovery_epochs))
             model = recovery.train(grid, model.but(rounds=0), until=rounds)
 
     stored = setup.history.size() if setup.history else 0
