@@ -236,10 +236,8 @@ def test_a_client_smaller_than_a_batch_trains_and_weighs_its_real_count(tmp_path
     assert "client a: it has fewer images than fedsycle.min-cluster" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["mobilenet-v2", *(pytest.param(n, marks=pytest.mark.slow) for n in ("resnet18", "vgg16"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mobilenet-v2", "resnet18", "vgg16"])
 def test_each_backbone_works_with_both_methods(tmp_path, name):
     small = {
         "model.name": name,

@@ -59,9 +59,8 @@ def test_a_failed_run_exits_1(tmp_path, backbone, message):
     assert fu_flower.status(tmp_path)["rounds"] == 0
 
 
-@pytest.mark.parametrize(
-    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_command_leaves_no_process_and_resumes(tmp_path, how):
     out = tmp_path / "broken"
     command = Command("train", *pairs(SIMULATED), "train.rounds=10000", "--out", out)

@@ -92,6 +92,7 @@ def test_a_site_is_let_in_only_while_its_key_is_registered(deployment):
     wait_for(lambda: not site.is_running())
 
 
+@pytest.mark.slow
 def test_a_run_that_fails_exits_1_with_its_cause(deployment, tmp_path):
     settings = pairs(deployment.settings | {"sites.expected": 3, "sites.patience": 0})
     _, err = deployment.fu("train", *settings, "--out", tmp_path, status=1)
