@@ -14,6 +14,7 @@ from fu_flower.progress import Event, listening
 from fu_flower.runtime.active import announce
 from fu_flower.runtime.events import reporting
 from fu_flower.runtime.handover import CONFIG_KEY, Handover
+from fu_flower.runtime.orphan import ending_with_parent
 from fu_flower.settings import gather
 from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
@@ -30,7 +31,7 @@ _flower_log = logging.getLogger("flwr")
 def main(grid: Grid, context: Context) -> None:
     """Run one job. An error is raised on, so that Flower marks the run as failed."""
     config = context.run_config
-    with listening(_to_flower_log), ExitStack() as held:
+    with ending_with_parent(), listening(_to_flower_log), ExitStack() as held:
         if CONFIG_KEY in config:
             handover = Handover(Path(str(config[CONFIG_KEY])))
             text = handover.job()

@@ -1,0 +1,29 @@
+"""Ending a ServerApp that has outlived its SuperLink, and would hold the run's lock for ever.
+
+Flower tries that with a signal to one of its own threads. A main thread that is then waiting for a
+transfer never wakes to handle it, and the transfer is retried without end.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def ending_with_parent(grace: float = 15.0) -> Iterator[None]:
+    """Exit if the parent process ends, once Flower has had `grace` seconds to do so in order."""
+    parent, done = os.getppid(), threading.Event()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            if done.wait(0.5):
+                return
+        if not done.wait(grace):
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
