@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -87,3 +88,20 @@ def test_forgetting_outlives_ctrl_c_a_killed_serverapp_and_a_full_disk(rig, tmp_
 
     rig.fu(*forget)
     assert model_hash(run) == model_hash(fu_flower.forget(twin, "brick", "retrain")) != before
+
+
+def test_a_serverapp_that_waits_when_the_superlink_dies_lets_go_of_the_run(rig, tmp_path):
+    run, _ = rig.new_run(tmp_path, rounds=1)
+    command = rig.begin("forget", run, "--client", "brick", "--method", "support.stuck:Stuck")
+    wait_for(lambda: (run / "logs" / "stuck").exists() or not command.is_running())
+    assert command.is_running(), command.log.read_text()
+    (serverapp,) = rig.parts["link"].descendants("flwr-serverapp")
+    rig.parts["link"].kill()
+    try:
+        wait_for(lambda: not is_locked(run), seconds=60)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            serverapp.kill()
+        rig.start_link()
+    status, output = command.finish()
+    assert (status, "Repeat the command to resume" in output) == (1, True), output
