@@ -28,6 +28,7 @@ def stage_app(parent: Path, config: Mapping[str, str], with_source: bool = True)
             "name": app.name,
             "version": fu_flower.__version__,
             "description": fu_flower.__doc__,
+            "license": "Apache-2.0",
         },
         "tool": {
             "flwr": {
