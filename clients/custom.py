@@ -1,8 +1,8 @@
 """The client's side of a method from another package."""
 
-from fu_flower import importing
 from fu_flower.clients.node import Node
-from fu_flower.protocol import Train, Update
+from fu_flower.federation.protocol import Train, Update
+from fu_flower.utils import importing
 
 
 def train(node: Node, question: Train) -> Update:

@@ -1,7 +1,7 @@
 """A site's part in a purge."""
 
 from fu_flower.clients.node import Node
-from fu_flower.protocol import Erase, Erased
+from fu_flower.federation.protocol import Erase, Erased
 from fu_flower.store.traces import find_traces, remove
 
 

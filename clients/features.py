@@ -4,14 +4,14 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from fu_flower.architecture import Architecture
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch
-from fu_flower.files import write_bytes
-from fu_flower.hashing import fingerprint
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.spec import EncoderSpec
-from fu_flower.style.tensors import digest
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.fedsycle.tensors import digest
+from fu_flower.models.architecture import Architecture
+from fu_flower.utils.files import write_bytes
+from fu_flower.utils.hashing import fingerprint
 
 
 def inputs(node: Node, client: str, part: str, architecture: Architecture) -> Batch:

@@ -2,9 +2,9 @@
 
 from fu_flower.clients.features import encoded
 from fu_flower.clients.node import Node
-from fu_flower.hashing import derive_seed
-from fu_flower.protocol import Centroids, Cluster
-from fu_flower.style.centroids import centroids
+from fu_flower.federation.protocol import Centroids, Cluster
+from fu_flower.fedsycle.centroids import centroids
+from fu_flower.utils.hashing import derive_seed
 
 
 def styles(node: Node, question: Cluster) -> Centroids:

@@ -7,19 +7,19 @@ from typing import Any, TypeVar
 
 import torch
 
-from fu_flower.architecture import Standard
 from fu_flower.data.holding import Holding
 from fu_flower.data.load import decoded_folder
 from fu_flower.data.mapped import mapped_pixels
 from fu_flower.data.simulated import simulate
 from fu_flower.data.site import open_site
-from fu_flower.devices import hardware_for
 from fu_flower.engine import Batch, Hardware, Trainer
-from fu_flower.errors import BadInput, RunFailed
-from fu_flower.files import cache_folder
-from fu_flower.hashing import fingerprint
-from fu_flower.machine import fits_in_memory
+from fu_flower.engine.configuration import hardware_for
+from fu_flower.models.architecture import Standard
 from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.files import cache_folder
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.machine import fits_in_memory
 
 T = TypeVar("T")
 _TRAINERS = 3

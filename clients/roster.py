@@ -3,9 +3,9 @@
 from collections import Counter
 
 from fu_flower.clients.node import Node
-from fu_flower.cluster import workers
 from fu_flower.data.holding import Holding
-from fu_flower.protocol import Describe, Profile, Profiles, Question, Roster
+from fu_flower.federation.protocol import Describe, Profile, Profiles, Question, Roster
+from fu_flower.utils.cluster import workers
 
 
 def roster(node: Node, question: Question) -> Roster:

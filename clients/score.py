@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from fu_flower.architecture import Architecture
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch, infer
-from fu_flower.models import Classifier, build
-from fu_flower.protocol import ModelQuestion, Scores, Tally
+from fu_flower.federation.protocol import ModelQuestion, Scores, Tally
+from fu_flower.models import Classifier
+from fu_flower.models.architecture import Architecture
 
 
 def score(node: Node, question: ModelQuestion) -> Scores:

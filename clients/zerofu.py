@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fu_flower.clients.fedavg import train_locally
 from fu_flower.clients.node import Node
-from fu_flower.distillation import distil
+from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch
 from fu_flower.engine.weights import group
-from fu_flower.hashing import derive_seed
+from fu_flower.federation.protocol import Answer, Distil, Train, Update
 from fu_flower.models import Conditioned, to_input
-from fu_flower.protocol import Answer, Distil, Train, Update
+from fu_flower.utils.hashing import derive_seed
+from fu_flower.zerofu.distillation import distil
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from flwr.serverapp import Grid
 from pydantic import Field
 
 from fu_flower import Local, Method, Need
-from fu_flower.clients.fedavg import train_locally
 from fu_flower.clients.node import Node
+from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch
-from fu_flower.hashing import derive_seed
+from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import cross_entropy
-from fu_flower.protocol import Train, Update
 from fu_flower.settings import Section
 from fu_flower.store.model import Model
+from fu_flower.utils.hashing import derive_seed
 
 
 class Options(Section):

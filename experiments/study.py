@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import fu_flower
-from fu_flower.errors import FuError
-from fu_flower.files import write_json
 from fu_flower.settings import Flat, split_arguments
+from fu_flower.utils.errors import FuError
+from fu_flower.utils.files import write_json
 
 HERE = Path(__file__).parent
 Row = dict[str, Any]

@@ -25,12 +25,12 @@ from torch import Tensor
 
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Hardware, choose_device, threads
-from fu_flower.settings.style import StyleSettings
-from fu_flower.style.auxiliary import contact_sheet, generate
-from fu_flower.style.centroids import centroids
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.painters import check_available, open_painter, starting_point
-from fu_flower.style.spec import encoder_spec
+from fu_flower.fedsycle.auxiliary import contact_sheet, generate
+from fu_flower.fedsycle.centroids import centroids
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.generators import check_available, open_painter, starting_point
+from fu_flower.fedsycle.spec import encoder_spec
+from fu_flower.fedsycle.style_options import StyleSettings
 
 Split = tuple[Tensor, Tensor, np.ndarray, tuple[Tensor, Tensor], list[str]]
 """The clients' pixels, labels and domains; the public pixels and labels; the class names."""

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fu_flower.errors import BadInput, RunFailed
+from fu_flower.utils.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
     from fu_flower.api import (

@@ -11,20 +11,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from fu_flower import catalog
 from fu_flower.deploy.database import check_stopped, scrub
-from fu_flower.display import showing_progress
-from fu_flower.errors import BadInput, FuError
-from fu_flower.progress import log
+from fu_flower.jobs.plan import default_folder, plan
+from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge, read_receipt
+from fu_flower.planning.job import MAIN_JOB, Step
+from fu_flower.planning.needs import listed
+from fu_flower.planning.references import cost
 from fu_flower.settings import Flat, gather, gather_sweep
 from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
-from fu_flower.workflow.job import MAIN_JOB, Step
-from fu_flower.workflow.needs import listed
-from fu_flower.workflow.plan import default_folder, plan
-from fu_flower.workflow.purge import Purge, carry_out, note_scrubbed, plan_purge, read_receipt
-from fu_flower.workflow.references import cost
+from fu_flower.strategies import registry
+from fu_flower.utils.display import showing_progress
+from fu_flower.utils.errors import BadInput, FuError
+from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
     from flwr.clientapp import ClientApp
@@ -79,7 +79,7 @@ def import_model(
     with TemporaryDirectory() as folder, showing_progress() if progress else nullcontext():
         from safetensors.torch import save_file
 
-        from fu_flower.workflow.launch import launch
+        from fu_flower.jobs.launch import launch
 
         if isinstance(model, Mapping):
             tensors = {
@@ -158,11 +158,11 @@ def sweep(
     preset: str | Path, out: str | Path, settings: Values = None, *, progress: bool = True
 ) -> list[dict[str, Any]]:
     """Run or resume the preset's `[sweep]`, write `out/results.csv`, and return the means."""
-    from fu_flower.sweeps.grid import cells
+    from fu_flower.jobs.sweeps.grid import cells
 
     grid = cells(*gather_sweep(preset, settings))
-    from fu_flower.sweeps.results import summary
-    from fu_flower.sweeps.work import work_through
+    from fu_flower.jobs.sweeps.results import summary
+    from fu_flower.jobs.sweeps.work import work_through
 
     with showing_progress() if progress else nullcontext():
         return summary(work_through(grid, Path(out).expanduser().absolute()))
@@ -207,7 +207,7 @@ def purge(
 
 
 def _erase_at_sites(run: Run) -> None:
-    from fu_flower.workflow.launch import launch
+    from fu_flower.jobs.launch import launch
 
     # Simulated clients keep their files on this machine, so Ray need not start for them.
     job = plan(("erase",), run, {} if run.settings.is_remote else {"runtime": "inline"})
@@ -219,7 +219,7 @@ def _erase_at_sites(run: Run) -> None:
 
 def inspect_data(settings: Values = None, *, preset: str | Path | None = None) -> dict[str, Any]:
     """Return what is understood of `data.source`, and how simulated clients would share it."""
-    chosen = catalog.settle(gather(preset, settings))
+    chosen = registry.settle(gather(preset, settings))
     from fu_flower.data.overview import overview
 
     return overview(chosen)
@@ -233,7 +233,7 @@ def status(run: Location) -> dict[str, Any]:
 def export(run: Location, to: str | Path, client: str | int | None = None) -> Path:
     """Write the current model, as `client` would use it, into the folder `to`."""
     opened = Run.open(run)
-    from fu_flower import serving
+    from fu_flower.jobs import serving
 
     return serving.export(opened, Path(to).expanduser(), None if client is None else str(client))
 
@@ -241,7 +241,7 @@ def export(run: Location, to: str | Path, client: str | int | None = None) -> Pa
 def predict(run: Location, images: Files, client: str | int | None = None) -> list[dict[str, Any]]:
     """Classify image files with the current model, as `client` would use it."""
     opened = Run.open(run)
-    from fu_flower import serving
+    from fu_flower.jobs import serving
 
     return serving.predict(opened, _paths(images), None if client is None else str(client))
 
@@ -249,7 +249,7 @@ def predict(run: Location, images: Files, client: str | int | None = None) -> li
 def methods(run: Location | None = None) -> list[dict[str, Any]]:
     """List the methods and their needs. Given a run, also say which are possible there."""
     opened = None if run is None else Run.open(run)
-    return [listed(name, opened) for name in catalog.installed()]
+    return [listed(name, opened) for name in registry.installed()]
 
 
 def _ids(clients: Clients) -> list[str]:
@@ -276,7 +276,7 @@ def _do(
     with showing_progress() if progress else nullcontext():
         job = plan(steps, out, given, ticket, methods)
         job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
-        from fu_flower.workflow.launch import launch  # Late, so that bad input is refused at once.
+        from fu_flower.jobs.launch import launch  # Late, so that bad input is refused at once.
 
         launch(job, grid)
     return Run.open(job.out)

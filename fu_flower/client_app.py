@@ -13,32 +13,19 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fu_flower import protocol
-from fu_flower.clients import (
-    custom,
-    erase,
-    ewc_sga,
-    fedavg,
-    fedosd,
-    fedquit,
-    fedsycle,
-    leaver,
-    member,
-    mode,
-    pga,
-    roster,
-    score,
-    zerofu,
-)
+from fu_flower.clients import custom, erase, fedsycle, roster, score, training, zerofu
+from fu_flower.clients.audit import leaver, member
+from fu_flower.clients.baselines import ewc_sga, fedosd, fedquit, mode, pga
 from fu_flower.clients.node import Node
 from fu_flower.engine import deterministic, threads
-from fu_flower.errors import BadInput, FuError, RunFailed, describe
-from fu_flower.files import cache_folder
-from fu_flower.hashing import fingerprint
-from fu_flower.importing import reference_to
-from fu_flower.progress import Event, listening
-from fu_flower.protocol import A, Answer, Errand, Kind, Q, Question
+from fu_flower.federation import protocol
+from fu_flower.federation.protocol import A, Answer, Errand, Kind, Q, Question
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
+from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
+from fu_flower.utils.files import cache_folder
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.importing import reference_to
+from fu_flower.utils.progress import Event, listening
 
 app = ClientApp()
 
@@ -129,7 +116,7 @@ _HANDLERS: dict[Kind[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.SCORE: score.score,
     protocol.EXAMINE_MEMBER: member.examine,
     protocol.EXAMINE_LEAVER: leaver.examine,
-    protocol.TRAIN_FEDAVG: fedavg.train,
+    protocol.TRAIN_FEDAVG: training.train,
     protocol.TRAIN_ZEROFU: zerofu.train,
     protocol.TRAIN_FEDQUIT: fedquit.train,
     protocol.TRAIN_FEDOSD: fedosd.train,

@@ -9,19 +9,19 @@ from typing import Any
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fu_flower import tables
-from fu_flower.progress import Event, listening
+from fu_flower.cli import tables
+from fu_flower.jobs.plan import default_folder, plan
+from fu_flower.planning.job import MAIN_JOB, Job
 from fu_flower.runtime.active import announce
 from fu_flower.runtime.events import reporting
 from fu_flower.runtime.handover import CONFIG_KEY, Handover
 from fu_flower.runtime.orphan import ending_with_parent
 from fu_flower.settings import gather
+from fu_flower.steps.sweep import execute_any
 from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
-from fu_flower.workflow.cells import execute_any
-from fu_flower.workflow.job import MAIN_JOB, Job
-from fu_flower.workflow.plan import default_folder, plan
+from fu_flower.utils.progress import Event, listening
 
 app = ServerApp()
 _flower_log = logging.getLogger("flwr")

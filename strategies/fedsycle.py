@@ -7,25 +7,24 @@ from flwr.serverapp import Grid
 from safetensors.torch import save
 from torch import Tensor
 
-from fu_flower import protocol
-from fu_flower.architecture import Architecture
-from fu_flower.devices import schedule_for
 from fu_flower.engine import Batch, Task, Trainer, UpdateSum, Weights, threads
-from fu_flower.errors import BadInput, RunFailed, describe
-from fu_flower.files import write_bytes
-from fu_flower.models import build, cross_entropy
-from fu_flower.nodes import Workers
-from fu_flower.progress import log
+from fu_flower.engine.configuration import schedule_for
+from fu_flower.federation import Workers, protocol
+from fu_flower.fedsycle import auxiliary
+from fu_flower.fedsycle.auxiliary_data import Studio
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.generators import check_available, needs_public
+from fu_flower.fedsycle.options import FedSycleSettings
+from fu_flower.fedsycle.spec import EncoderSpec, encoder_spec
+from fu_flower.models import cross_entropy
+from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Settings
-from fu_flower.settings.fedsycle import FedSycleSettings
 from fu_flower.store.model import Model
 from fu_flower.store.records import CONTACT_SHEET, GENERATED_IMAGES
 from fu_flower.strategies.method import Method, Need
-from fu_flower.strategies.studio import Studio
-from fu_flower.style import auxiliary
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.painters import check_available, needs_public
-from fu_flower.style.spec import EncoderSpec, encoder_spec
+from fu_flower.utils.errors import BadInput, RunFailed, describe
+from fu_flower.utils.files import write_bytes
+from fu_flower.utils.progress import log
 
 _SAMPLE = 256
 

@@ -7,15 +7,15 @@ from typing import Any, ClassVar, get_type_hints
 
 from flwr.serverapp import Grid
 
-from fu_flower.architecture import Architecture
-from fu_flower.errors import RunFailed
-from fu_flower.importing import source_hash
+from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Section, Settings, section_of
 from fu_flower.store.history import History
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client, Kept
-from fu_flower.strategies.fedavg import FedAvg
-from fu_flower.strategies.setup import Local, Setup
+from fu_flower.strategies.context import Local, Setup
+from fu_flower.strategies.training.fedavg import FedAvg
+from fu_flower.utils.errors import RunFailed
+from fu_flower.utils.importing import source_hash
 
 
 class Need(StrEnum):

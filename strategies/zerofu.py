@@ -1,19 +1,18 @@
-"""ZeroFU (IJCAI 2025): the server's side. Algorithm 2 itself is `fu_flower.distillation`."""
+"""ZeroFU (IJCAI 2025): the server's side. Algorithm 2 itself is `fu_flower.zerofu.distillation`."""
 
 import torch
 from flwr.serverapp import Grid
 
-from fu_flower import protocol
-from fu_flower.distillation import distil
 from fu_flower.engine import Weights, threads
 from fu_flower.engine.weights import ungroup
-from fu_flower.errors import BadInput
-from fu_flower.nodes import exchange
-from fu_flower.progress import log
+from fu_flower.federation import exchange, protocol
 from fu_flower.settings import Settings
-from fu_flower.settings.zerofu import ZeroFUSettings
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import Method, Need
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
+from fu_flower.zerofu.distillation import distil
+from fu_flower.zerofu.options import ZeroFUSettings
 
 
 class ZeroFU(Method):

@@ -9,8 +9,8 @@ from support.runs import FAST
 
 import fu_flower
 from fu_flower.cli import main
-from fu_flower.progress import log
 from fu_flower.runtime.environment import QUIET
+from fu_flower.utils.progress import log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -10,8 +10,8 @@ from support.files import some_digits, write_folders
 from support.runs import FAST, contents, pairs
 
 from fu_flower import Run
-from fu_flower.architecture import Architecture
 from fu_flower.models import restore, to_input
+from fu_flower.models.architecture import Architecture
 from fu_flower.store.lock import locked
 
 

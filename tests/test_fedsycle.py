@@ -9,16 +9,16 @@ from support.processes import Command
 from support.runs import ROOT, STYLED, model_hash, pairs, rounds_of
 
 import fu_flower
-from fu_flower import BadInput, Run, RunFailed, protocol
-from fu_flower.architecture import Architecture
+from fu_flower import BadInput, Run, RunFailed
 from fu_flower.clients import features
 from fu_flower.data.simulated import simulate
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.engine import UpdateSum
-from fu_flower.models import build
-from fu_flower.nodes import Nodes
+from fu_flower.federation import Nodes, protocol
+from fu_flower.fedsycle import auxiliary_data
+from fu_flower.models.architecture import Architecture
 from fu_flower.settings import validate
-from fu_flower.strategies import FedSycle, Setup, Stage, fedsycle, studio
+from fu_flower.strategies import FedSycle, Setup, Stage, fedsycle
 
 
 def write_domains(folder, change=lambda pixels, domain: pixels):
@@ -122,11 +122,11 @@ def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, ca
         "Task",
         lambda name, samples, seed: seen.append(samples) or task(name, samples, seed),
     )
-    monkeypatch.setattr(studio, "open_painter", lambda *arguments: Spoilt(every=1))
+    monkeypatch.setattr(auxiliary_data, "open_painter", lambda *arguments: Spoilt(every=1))
     with pytest.raises(RunFailed, match="black or not finite"):
         fu_flower.forget(styled, "sky")
     assert (model_hash(styled), seen) == (before, [])
-    monkeypatch.setattr(studio, "open_painter", lambda *arguments: Spoilt(every=2))
+    monkeypatch.setattr(auxiliary_data, "open_painter", lambda *arguments: Spoilt(every=2))
     fu_flower.forget(styled, "sky")
     assert seen[0]["image"].unique().tolist() == [128]
     assert f"{len(seen[0]['label'])} of {2 * len(seen[0]['label'])} generated" in caplog.text

@@ -3,10 +3,10 @@ import torch
 from flwr.app import Message
 from support.runs import FAST
 
-from fu_flower import RunFailed, client_app, protocol
-from fu_flower.nodes import Nodes
-from fu_flower.nodes.directory import Directory
-from fu_flower.protocol import Question, Update
+from fu_flower import RunFailed, client_app
+from fu_flower.federation import Nodes, protocol
+from fu_flower.federation.directory import Directory
+from fu_flower.federation.protocol import Question, Update
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
 
@@ -48,6 +48,8 @@ def test_clients_are_balanced_over_the_nodes_by_their_work():
 
 def test_a_gpu_that_only_the_server_sees_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("fu_flower.devices.choose_device", lambda wanted: torch.device("cpu"))
+    monkeypatch.setattr(
+        "fu_flower.engine.configuration.choose_device", lambda wanted: torch.device("cpu")
+    )
     Directory(validate({}), ["0"]).hosts(InlineGrid(client_app.app, simulated_nodes(1)))
     assert "federations/gpu.toml" in caplog.text

@@ -6,7 +6,7 @@ from support.runs import STYLED, contents, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import BadInput, Run
-from fu_flower.audits.catalogue import MEASURES
+from fu_flower.audits.metrics import MEASURES
 from fu_flower.clients.node import Node
 from fu_flower.store.checkpoints import read_card
 

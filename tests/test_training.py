@@ -11,14 +11,14 @@ from support.runs import FAST, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import FedAvg, Run, RunFailed, client_app
-from fu_flower.clients import fedavg
+from fu_flower.clients import training
 from fu_flower.engine import Trainer
-from fu_flower.nodes import Nodes
+from fu_flower.federation import Nodes
+from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
+from fu_flower.steps.execute import execute
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.strategies import Setup, Stage
-from fu_flower.workflow.execute import execute
-from fu_flower.workflow.plan import plan
 
 NORMED = FAST | {"model.name": "support.backbones:normed"}
 
@@ -36,7 +36,7 @@ def spoil(monkeypatch, change):
             change(trained)
             yield trained
 
-    monkeypatch.setattr(fedavg.Trainer, "run", spoiled)
+    monkeypatch.setattr(training.Trainer, "run", spoiled)
 
 
 @pytest.mark.parametrize("method", ["zerofu", "retrain"])

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import fu_flower
-from fu_flower.progress import Event, listening
+from fu_flower.utils.progress import Event, listening
 
 if __name__ == "__main__":
     out, ends = Path(sys.argv[1]), []

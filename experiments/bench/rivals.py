@@ -20,12 +20,12 @@ from timing import Timing, ratios, spread, through_fu, timed
 from fu_flower import FedAvg, Run, RunFailed
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import Weights, choose_device, infer
-from fu_flower.files import cache_folder
+from fu_flower.federation import Nodes
 from fu_flower.models import restore
-from fu_flower.nodes import Nodes
 from fu_flower.runtime.simulation import new_scratch, running
 from fu_flower.runtime.supervisor import free_port
 from fu_flower.strategies import Setup, Stage
+from fu_flower.utils.files import cache_folder
 
 HERE = Path(__file__).parent
 PFL = "pfl==0.6.0"

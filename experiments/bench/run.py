@@ -24,8 +24,8 @@ import rivals
 import shares
 from study import run_command
 
-from fu_flower.errors import unknown
 from fu_flower.settings import Flat
+from fu_flower.utils.errors import unknown
 
 PARTS = {
     "zerofu": partial(rivals.race, rivals.ZEROFU),

@@ -9,7 +9,7 @@ from rivals import MANY, ZEROFU
 from study import print_table
 
 import fu_flower
-from fu_flower.progress import Event, listening
+from fu_flower.utils.progress import Event, listening
 
 KINDS = {
     "Convolutions": "conv",

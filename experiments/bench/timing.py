@@ -12,7 +12,7 @@ from statistics import median
 
 import psutil
 
-from fu_flower.errors import RunFailed
+from fu_flower.utils.errors import RunFailed
 
 _SECONDS_A_LOOK = 2
 

@@ -15,13 +15,13 @@ sys.path.append(str(Path(__file__).parents[1]))
 from study import run_command
 
 import fu_flower
-from fu_flower.display import showing_progress
-from fu_flower.errors import BadInput, unknown
+from fu_flower.jobs.sweeps.grid import cells
+from fu_flower.jobs.sweeps.results import lines_of
+from fu_flower.jobs.sweeps.work import result_of, work_through
 from fu_flower.settings import Flat, gather_sweep
 from fu_flower.store.records import read_json
-from fu_flower.sweeps.grid import cells
-from fu_flower.sweeps.results import lines_of
-from fu_flower.sweeps.work import result_of, work_through
+from fu_flower.utils.display import showing_progress
+from fu_flower.utils.errors import BadInput, unknown
 
 HERE = Path(__file__).parent
 RESULTS = HERE.parent / "results" / "papers"

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fu_flower.audits.catalogue import MEASURES
+from fu_flower.audits.metrics import MEASURES
 
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "papers.md"

@@ -8,8 +8,8 @@ from typing import Literal
 
 from scipy.stats import t as student
 
-from fu_flower.audits.catalogue import MEASURES
-from fu_flower.measures.estimate import Estimate, Interval
+from fu_flower.audits.metrics import MEASURES
+from fu_flower.stats.estimate import Estimate, Interval
 
 Outcome = Literal["within", "beyond", "unsure"]
 

@@ -1,6 +1,6 @@
 """How soon a training converged, read from its validation accuracy and never from test data."""
 
-from fu_flower.audits.lineup import Findings
+from fu_flower.audits.model_set import Findings
 from fu_flower.store.metrics import Line
 
 _TOLERANCE = 0.02

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fu_flower.audits.collector import Testimony
 from fu_flower.audits.convergence import learning_curve
-from fu_flower.audits.examiner import Testimony
 from fu_flower.audits.features import projection
-from fu_flower.audits.figures import NO_FEATURES, NO_REFERENCES
-from fu_flower.audits.lineup import Lineup
-from fu_flower.measures.membership import FPR_GRID
+from fu_flower.audits.model_set import Lineup
+from fu_flower.audits.summary import NO_FEATURES, NO_REFERENCES
+from fu_flower.stats.membership import FPR_GRID
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.records import CONTACT_SHEET, FORMAT
 from fu_flower.store.run import Run

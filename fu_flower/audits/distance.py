@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import fmean
 
-from fu_flower.audits.lineup import Lineup
+from fu_flower.audits.model_set import Lineup
 from fu_flower.engine import Weights
 
 _WHOLE = ""

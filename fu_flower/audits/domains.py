@@ -5,8 +5,8 @@ from statistics import pvariance
 
 import numpy as np
 
-from fu_flower.audits.lineup import Findings
-from fu_flower.measures.estimate import Estimate
+from fu_flower.audits.model_set import Findings
+from fu_flower.stats.estimate import Estimate
 
 _LEAST_CHANGE = 0.01
 _DRAWS = 2000

@@ -15,9 +15,9 @@ from sklearn.manifold import TSNE
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fu_flower.audits.lineup import Findings
+from fu_flower.audits.model_set import Findings
 from fu_flower.engine import Weights
-from fu_flower.measures.estimate import wilson_interval
+from fu_flower.stats.estimate import wilson_interval
 
 Shared = Mapping[str, Weights]
 Array = NDArray[Any]

@@ -6,11 +6,11 @@ from statistics import fmean
 from typing import Any
 
 from fu_flower.audits import verdict
-from fu_flower.audits.catalogue import MEASURES
+from fu_flower.audits.collector import Testimony
 from fu_flower.audits.comparison import Comparison, compare, equivalence_interval
-from fu_flower.audits.examiner import Testimony
-from fu_flower.audits.lineup import Lineup
-from fu_flower.measures.estimate import Estimate
+from fu_flower.audits.metrics import MEASURES
+from fu_flower.audits.model_set import Lineup
+from fu_flower.stats.estimate import Estimate
 
 _DISTANCE = ("retained_acc", "forgotten_acc", "mia_auc", "asr")
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fu_flower.audits.catalogue import MEASURES
 from fu_flower.audits.comparison import ENOUGH_REFERENCES, Comparison
+from fu_flower.audits.metrics import MEASURES
 
 RETAINED_TEST = "retained_acc"
 LEAVER_TESTS = (

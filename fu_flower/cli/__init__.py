@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from fu_flower.errors import FuError, describe
+from fu_flower.utils.errors import FuError, describe
 
 _ALLOCATIONS_A_COLLECTION = 10_000
 

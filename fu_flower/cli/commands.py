@@ -10,10 +10,10 @@ from fu_flower.cli import deploy, research
 from fu_flower.cli.late import api, display, records, runs, settings, tables
 from fu_flower.cli.options import AsClient, AsJson, Pairs, PresetAndPairs, RunFolder, pairs, show
 from fu_flower.cli.plain import App
-from fu_flower.errors import BadInput, RunFailed, unknown
+from fu_flower.utils.errors import BadInput, RunFailed, unknown
 
 if TYPE_CHECKING:
-    from fu_flower.workflow.purge import Purge
+    from fu_flower.jobs.purge import Purge
 
 app = App(
     help=fu_flower.__doc__,
@@ -59,7 +59,7 @@ def run(
 @app.command()
 def data(arguments: PresetAndPairs = None, as_json: AsJson = False) -> None:
     """Show what is understood of the data, and how clients share it."""
-    from fu_flower.tables.data import overview
+    from fu_flower.cli.tables.data import overview
 
     preset, values = settings.split_arguments(arguments or [])
     with display.showing_progress():

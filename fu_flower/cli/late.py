@@ -15,12 +15,14 @@ class _Late:
 
 
 if TYPE_CHECKING:
-    from fu_flower import api, display, settings, tables
+    from fu_flower import api, settings
+    from fu_flower.cli import tables
+    from fu_flower.cli.tables import research
     from fu_flower.deploy import federation as federations
     from fu_flower.store import records
     from fu_flower.store import run as runs
-    from fu_flower.tables import research
+    from fu_flower.utils import display
 else:
-    api, display, settings, tables = map(_Late, ("api", "display", "settings", "tables"))
-    federations, research = _Late("deploy.federation"), _Late("tables.research")
+    api, display, settings, tables = map(_Late, ("api", "utils.display", "settings", "cli.tables"))
+    federations, research = _Late("deploy.federation"), _Late("cli.tables.research")
     records, runs = _Late("store.records"), _Late("store.run")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fu_flower.cli.late import settings, tables
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

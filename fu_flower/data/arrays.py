@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fu_flower.data.source import Column, Pixels, Source
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 IDX_IMAGES = re.compile(r"images[-.]idx3-ubyte(\.gz)?$", re.IGNORECASE)
 IDX_LABELS = re.compile(r"labels[-.]idx1-ubyte(\.gz)?$", re.IGNORECASE)

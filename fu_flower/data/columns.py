@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from fu_flower.data.source import Column
-from fu_flower.errors import BadInput, unknown
-from fu_flower.progress import log
+from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.progress import log
 
 Named = tuple[str, ...]
 """The setting `data.columns`: pairs of the form `ROLE:NAME`."""

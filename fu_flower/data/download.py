@@ -9,8 +9,8 @@ from urllib.request import urlopen
 
 from filelock import FileLock
 
-from fu_flower.errors import BadInput, describe
-from fu_flower.progress import log
+from fu_flower.utils.errors import BadInput, describe
+from fu_flower.utils.progress import log
 
 
 def unpacked(address: str, folder: Path) -> Path:

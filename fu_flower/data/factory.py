@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fu_flower import importing
 from fu_flower.data.columns import Named, column, required_roles
 from fu_flower.data.images import open_image, upright_8_bit
 from fu_flower.data.numpy_files import as_names, as_pixels
 from fu_flower.data.source import Source
-from fu_flower.errors import BadInput, FuError, describe
+from fu_flower.utils import importing
+from fu_flower.utils.errors import BadInput, FuError, describe
 
 
 def read_factory(reference: str, named: Named) -> tuple[str, Source]:

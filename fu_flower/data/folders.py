@@ -7,7 +7,7 @@ from fu_flower.data.columns import SPLITS, column
 from fu_flower.data.images import samples_in
 from fu_flower.data.source import FOLDER_SPLIT, Source
 from fu_flower.data.tree import Tree
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 
 def read_folders(tree: Tree, files: list[Path]) -> Source:

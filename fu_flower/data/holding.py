@@ -11,7 +11,7 @@ from fu_flower.data.backdoor import Backdoor
 from fu_flower.data.images import decode, with_channels
 from fu_flower.data.load import open_source
 from fu_flower.data.source import Dataset, Index, Pixels
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 _CHUNK = 1024
 

@@ -14,10 +14,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from fu_flower.data.clips import is_video, read_clip
 from fu_flower.data.source import Index, Pixels, Samples, Source, Videos
 from fu_flower.data.tree import Tree
-from fu_flower.errors import BadInput, describe
-from fu_flower.files import cache_folder
-from fu_flower.machine import fits_in_memory
-from fu_flower.progress import track
+from fu_flower.utils.errors import BadInput, describe
+from fu_flower.utils.files import cache_folder
+from fu_flower.utils.machine import fits_in_memory
+from fu_flower.utils.progress import track
 
 SMALLEST, LARGEST = 16, 64
 """Without `data.image-size`, images keep their own size within these bounds."""

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fu_flower import __version__, importing
-from fu_flower.architecture import Standard
+from fu_flower import __version__
 from fu_flower.data import named
 from fu_flower.data.columns import Named
 from fu_flower.data.factory import read_factory
@@ -16,10 +15,12 @@ from fu_flower.data.images import decode, with_channels
 from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
 from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.data.survey import survey
-from fu_flower.errors import BadInput, unknown
-from fu_flower.files import HUB, cache_folder, replacing, write_json
-from fu_flower.hashing import fingerprint
-from fu_flower.progress import log
+from fu_flower.models.architecture import Standard
+from fu_flower.utils import importing
+from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.files import HUB, cache_folder, replacing, write_json
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.progress import log
 
 MOST_NAMES = 100_000
 

@@ -10,8 +10,8 @@ from fu_flower.data.columns import SPLITS, Named, column, required_roles, roles
 from fu_flower.data.images import samples_in
 from fu_flower.data.source import Source
 from fu_flower.data.tree import Tree
-from fu_flower.errors import BadInput
-from fu_flower.files import decode_text
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import decode_text
 
 SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = ",;\t|"

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from fu_flower.data.holding import Holding
-from fu_flower.files import replacing
+from fu_flower.utils.files import replacing
 
 
 def mapped_pixels(holding: Holding, part: str, folder: Path) -> torch.Tensor:

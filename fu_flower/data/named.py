@@ -9,10 +9,10 @@ import numpy as np
 from fu_flower.data.download import unpacked
 from fu_flower.data.source import Column, Source
 from fu_flower.data.styled_digits import public_digits, styled_digits
-from fu_flower.errors import BadInput, describe
-from fu_flower.files import HUB, cache_folder, write_bytes
-from fu_flower.hashing import fingerprint
-from fu_flower.progress import log
+from fu_flower.utils.errors import BadInput, describe
+from fu_flower.utils.files import HUB, cache_folder, write_bytes
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.progress import log
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fu_flower.data.columns import Named, column, required_roles
 from fu_flower.data.source import Pixels, Source
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 Array = NDArray[Any]
 

@@ -9,8 +9,8 @@ import numpy as np
 from fu_flower.data.holding import Holding
 from fu_flower.data.simulated import simulate
 from fu_flower.data.splits import PARTS
-from fu_flower.names import sort_names
 from fu_flower.settings import Settings
+from fu_flower.utils.names import sort_names
 
 
 def overview(settings: Settings) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from fu_flower.data.columns import Named, column, required_roles
 from fu_flower.data.images import open_image
 from fu_flower.data.numpy_files import as_names
 from fu_flower.data.source import Column, Source
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 
 def read_parquet(files: list[Path], named: Named) -> Source:

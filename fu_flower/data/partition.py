@@ -4,9 +4,9 @@ import numpy as np
 
 from fu_flower.data.sampling import spread
 from fu_flower.data.source import Column, Dataset, Index
-from fu_flower.errors import BadInput
-from fu_flower.names import sort_names
 from fu_flower.settings.schema import DataSettings
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.names import sort_names
 
 _WANTED_SIZE = 10
 _DRAWS = 100

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fu_flower.architecture import Standard
 from fu_flower.data.load import conform, load
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
-from fu_flower.errors import BadInput
+from fu_flower.models.architecture import Standard
 from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput
 
 
 def load_public(

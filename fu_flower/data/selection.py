@@ -10,9 +10,9 @@ from fu_flower.data import named
 from fu_flower.data.columns import Named
 from fu_flower.data.sampling import spread
 from fu_flower.data.source import Column, Index, Source
-from fu_flower.errors import BadInput
-from fu_flower.hashing import derive_seed
 from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.hashing import derive_seed
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from fu_flower.data.load import load
 from fu_flower.data.partition import deal
 from fu_flower.data.selection import Selection
 from fu_flower.data.splits import check_groups, splits_of
-from fu_flower.errors import BadInput, unknown
-from fu_flower.hashing import derive_seed
 from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.hashing import derive_seed
 
 
 def simulate(settings: Settings) -> dict[str, Holding]:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fu_flower.architecture import Standard
 from fu_flower.data.holding import Holding
 from fu_flower.data.load import conform, load
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Column
 from fu_flower.data.splits import check_groups, splits_of
-from fu_flower.errors import BadInput
+from fu_flower.models.architecture import Standard
 from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput
 
 
 def open_site(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from fu_flower.names import sort_names
+from fu_flower.utils.names import sort_names
 
 Index = NDArray[np.int64]
 Pixels = NDArray[np.uint8]

@@ -6,9 +6,9 @@ import numpy as np
 
 from fu_flower.data.sampling import split
 from fu_flower.data.source import FOLDER_SPLIT, Column, Dataset, Index
-from fu_flower.errors import BadInput
-from fu_flower.hashing import derive_seed
 from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.hashing import derive_seed
 
 PARTS = ("train", "validation", "test")
 _STEPS = 1_000_000

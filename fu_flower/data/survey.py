@@ -13,8 +13,8 @@ from fu_flower.data.numpy_files import read_numpy
 from fu_flower.data.parquet import read_parquet
 from fu_flower.data.source import Source
 from fu_flower.data.tree import Archive, open_tree
-from fu_flower.errors import BadInput
-from fu_flower.progress import log
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
 
 
 def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Source]]:

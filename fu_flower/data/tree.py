@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from fu_flower.errors import BadInput, describe
+from fu_flower.utils.errors import BadInput, describe
 
 MOST_UNPACKED = 10**12
 LARGEST_MEMBER = 10**9

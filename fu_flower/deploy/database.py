@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from fu_flower.errors import BadInput, RunFailed
+from fu_flower.utils.errors import BadInput, RunFailed
 
 _FLOWERS_TABLES = {"node", "run", "fab", "objects", "message_ins", "message_res"}
 _KEPT = {"node", "connector", "alembic_version"}

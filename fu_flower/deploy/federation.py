@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fu_flower.errors import BadInput
-from fu_flower.files import write_json
-from fu_flower.names import sort_names
 from fu_flower.store.records import FORMAT, read_json
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import write_json
+from fu_flower.utils.names import sort_names
 
 LINK_NAME = "federation"
 """The SuperLink's name in the connection, and so the value of `runtime`."""

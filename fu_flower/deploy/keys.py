@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fu_flower.deploy.federation import as_ip
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 AUTHORITY_DAYS = 3650
 SERVER_DAYS = 397

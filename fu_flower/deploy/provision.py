@@ -11,8 +11,8 @@ from fu_flower.deploy import keys, scripts
 from fu_flower.deploy.federation import Federation
 from fu_flower.deploy.front import nginx_config
 from fu_flower.deploy.samples import MOST_SITES, write_samples
-from fu_flower.errors import BadInput
-from fu_flower.files import replacing
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import replacing
 
 _PRIVATE, _PLAIN, _SCRIPT = 0o600, 0o644, 0o755
 _FIRST_SITE_PORT = 9094

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fu_flower.engine.hardware import Hardware
 from fu_flower.engine.memory import is_out_of_memory
-from fu_flower.errors import describe
-from fu_flower.progress import log
+from fu_flower.utils.errors import describe
+from fu_flower.utils.progress import log
 
 Function = Callable[[Any, Any], Tensor]
 

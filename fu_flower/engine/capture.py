@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from fu_flower.engine.memory import is_out_of_memory
 from fu_flower.engine.optimiser import Optimiser
 from fu_flower.engine.streams import Step, Stream
-from fu_flower.errors import describe
-from fu_flower.progress import log
+from fu_flower.utils.errors import describe
+from fu_flower.utils.progress import log
 
 State = nn.Module | Optimiser | Tensor
 """Something that a step changes in place."""

@@ -13,7 +13,7 @@ from torch import nn
 
 from fu_flower.engine.memory import free_bytes
 from fu_flower.engine.streams import CudaStream, Stream
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 M = TypeVar("M", bound=nn.Module)
 CPU = torch.device("cpu")

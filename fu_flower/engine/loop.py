@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fu_flower.engine.capture import State, capture
 from fu_flower.engine.hardware import Hardware, seeded
 from fu_flower.engine.streams import Step
-from fu_flower.progress import track
+from fu_flower.utils.progress import track
 
 
 def repeat(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fu_flower.machine import free_memory
+from fu_flower.utils.machine import free_memory
 
 
 def free_bytes(device: torch.device) -> int:

@@ -17,8 +17,8 @@ from fu_flower.engine.lane import Lane, Loss, Schedule, Task
 from fu_flower.engine.layout import NO_ROOM, Layout
 from fu_flower.engine.memory import is_out_of_memory
 from fu_flower.engine.weights import Weights, snapshot
-from fu_flower.errors import RunFailed
-from fu_flower.progress import log
+from fu_flower.utils.errors import RunFailed
+from fu_flower.utils.progress import log
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,16 @@
 """The networks: a backbone, a head, and what a method puts between the two."""
 
-from fu_flower.models.build import build, from_classifier, initial_weights, restore, to_classifier
 from fu_flower.models.classifier import Classifier, cross_entropy
-from fu_flower.models.conditioned import Conditioned
+from fu_flower.models.networks import (
+    build,
+    from_classifier,
+    initial_weights,
+    restore,
+    to_classifier,
+)
 from fu_flower.models.vectors import Vectors
-from fu_flower.pixels import to_input
+from fu_flower.tasks.pixels import to_input
+from fu_flower.zerofu.network import Conditioned
 
 __all__ = [
     "Classifier",

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from fu_flower import importing
-from fu_flower.errors import BadInput, unknown
 from fu_flower.models import zoo
 from fu_flower.models.video import OnClips
+from fu_flower.utils import importing
+from fu_flower.utils.errors import BadInput, unknown
 
 Factory = Callable[..., nn.Module]
 """Makes a backbone or classifier, from those of `channels`, `size` and `classes` that it names."""

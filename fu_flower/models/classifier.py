@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fu_flower.pixels import to_input
+from fu_flower.tasks.pixels import to_input
 
 
 class Classifier(nn.Module):

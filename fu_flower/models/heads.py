@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 
 @torch.no_grad()

@@ -6,12 +6,12 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from fu_flower.architecture import Architecture
 from fu_flower.engine import Weights
-from fu_flower.models.build import restore
-from fu_flower.style.encoder import content_of
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.tensors import to_rgb
+from fu_flower.fedsycle.encoder import content_of
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.tensors import to_rgb
+from fu_flower.models.architecture import Architecture
+from fu_flower.models.networks import restore
 
 
 class _Whole(nn.Module):

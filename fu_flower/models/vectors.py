@@ -6,9 +6,9 @@ Buffers are left out: arithmetic could make a BatchNorm's running variance negat
 import torch
 from torch import Tensor, nn
 
-from fu_flower.architecture import Architecture
 from fu_flower.engine import Weights
-from fu_flower.models.build import build
+from fu_flower.models.architecture import Architecture
+from fu_flower.models.networks import build
 
 
 class Vectors:

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from fu_flower.engine import Weights
-from fu_flower.errors import BadInput, describe, unknown
 from fu_flower.models.heads import behead
+from fu_flower.utils.errors import BadInput, describe, unknown
 
 PREFIX = "torchvision.models:"
 

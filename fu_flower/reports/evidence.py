@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from fu_flower.errors import BadInput
 from fu_flower.store.erasure import ERASED
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
+from fu_flower.utils.errors import BadInput
 
 Json = dict[str, Any]
 Span = tuple[float, float]

@@ -5,7 +5,7 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from fu_flower.audits.catalogue import MEASURES, Measure
+from fu_flower.audits.metrics import MEASURES, Measure
 from fu_flower.reports.blocks import Chart, Gauge, Gauges, Reading, Spell
 from fu_flower.reports.drawing import marker
 from fu_flower.reports.evidence import Evidence, Row, Span

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from fu_flower.files import write_bytes
 from fu_flower.reports.blocks import Section, Table, charts_in
 from fu_flower.reports.drawing import as_pdf
 from fu_flower.reports.evidence import Evidence, read_comparison, read_evidence
@@ -11,6 +10,7 @@ from fu_flower.reports.page import render_page
 from fu_flower.reports.sections import clients, measures, models, record, verdict
 from fu_flower.reports.sections.comparison import comparison
 from fu_flower.store.run import Run
+from fu_flower.utils.files import write_bytes
 
 _SECTIONS = (
     verdict.verdict,

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fu_flower.errors import BadInput
-from fu_flower.files import write_json
-from fu_flower.hashing import fingerprint
-from fu_flower.progress import log
 from fu_flower.runtime.control import stopped_by_ctrl_c
 from fu_flower.runtime.events import follow
 from fu_flower.runtime.handover import Handover
 from fu_flower.store.lock import is_locked
 from fu_flower.store.records import FORMAT, read_json
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import write_json
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.progress import log
 
 
 @dataclass(frozen=True)

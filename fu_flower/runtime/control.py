@@ -13,10 +13,10 @@ from typing import Any
 
 import tomli_w
 
-from fu_flower.errors import BadInput, RunFailed, unknown
-from fu_flower.progress import log
 from fu_flower.runtime.environment import quiet_environment
 from fu_flower.runtime.staging import stage_app
+from fu_flower.utils.errors import BadInput, RunFailed, unknown
+from fu_flower.utils.progress import log
 
 _SECONDS_TO_STOP = 45
 """A ServerApp that is computing learns of a stop at its next heartbeat, within about 25 s."""

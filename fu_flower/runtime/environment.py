@@ -5,7 +5,7 @@ import site
 import sysconfig
 from pathlib import Path
 
-from fu_flower.files import cache_folder
+from fu_flower.utils.files import cache_folder
 
 LOOPBACK_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 QUIET = {

@@ -12,8 +12,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
-from fu_flower.errors import BadInput, FuError, RunFailed, describe
-from fu_flower.progress import Event, emit, listening
+from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
+from fu_flower.utils.progress import Event, emit, listening
 
 
 class Vanished(RunFailed):

@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from fu_flower.errors import RunFailed
+from fu_flower.utils.errors import RunFailed
 
 CONFIG_KEY = "handover"
 

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 import torch
 from joblib import cpu_count
 
-from fu_flower import cluster
 from fu_flower.engine import choose_device
-from fu_flower.errors import BadInput
-from fu_flower.machine import free_memory
 from fu_flower.settings import Settings
+from fu_flower.utils import cluster
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.machine import free_memory
 
 _MOST_ACTORS = 32
 """Flower serves no more at once."""

@@ -3,13 +3,13 @@
 import uuid
 from pathlib import Path
 
-from fu_flower.errors import BadInput, RunFailed
-from fu_flower.progress import log
 from fu_flower.runtime.active import active_job, attach, flower_log
 from fu_flower.runtime.control import start_run, stop_run, stopped_by_ctrl_c, streaming_log
 from fu_flower.runtime.events import Vanished, follow
 from fu_flower.runtime.handover import CONFIG_KEY, Handover
 from fu_flower.store.lock import is_locked
+from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.progress import log
 
 
 def submit(job: str, link: str, run: Path) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fu_flower.progress import log
 from fu_flower.runtime.environment import LOOPBACK_SWITCH, flower_environment
 from fu_flower.runtime.events import follow
 from fu_flower.runtime.handover import CONFIG_KEY, Handover
 from fu_flower.runtime.placement import cluster_config, federation_config
 from fu_flower.runtime.staging import stage_app
 from fu_flower.settings import Settings
+from fu_flower.utils.progress import log
 
 _LONGEST_TEMP_PATH = 24
 """Ray's sockets lie below the scratch folder, and a socket's path has at most 107 bytes."""

@@ -10,8 +10,8 @@ from fu_flower.settings.keys import (
     training_values,
     validate,
 )
+from fu_flower.settings.options import Section
 from fu_flower.settings.schema import Settings
-from fu_flower.settings.section import Section
 
 __all__ = [
     "Flat",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fu_flower.settings.section import Section
+from fu_flower.settings.options import Section
 
 
 def _rate(default: float | None, description: str) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fu_flower.errors import BadInput, unknown
-from fu_flower.files import decode_text
 from fu_flower.settings.keys import Flat, fields, flatten
+from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.files import decode_text
 
 PATH_KEYS = ("data.source", "server.data", *(key for key in fields() if key.endswith("weights")))
 """Keys whose value may be a path. It is made absolute, since Flower runs elsewhere."""

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from fu_flower.errors import BadInput, unknown
+from fu_flower.settings.options import Section
 from fu_flower.settings.schema import Settings
-from fu_flower.settings.section import Section
+from fu_flower.utils.errors import BadInput, unknown
 
 Flat = dict[str, Any]
 S = TypeVar("S", bound=Section)

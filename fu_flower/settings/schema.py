@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from fu_flower.fedsycle.options import FedSycleSettings
 from fu_flower.settings import baselines
-from fu_flower.settings.fedsycle import FedSycleSettings
-from fu_flower.settings.section import Names, Section
-from fu_flower.settings.zerofu import ZeroFUSettings
+from fu_flower.settings.options import Names, Section
+from fu_flower.zerofu.options import ZeroFUSettings
 
 
 class DataSettings(Section):

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from fu_flower.errors import BadInput
-from fu_flower.progress import log
 from fu_flower.store.records import ModelCard
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
 
 _KEPT = 2
 

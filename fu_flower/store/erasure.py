@@ -4,12 +4,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from fu_flower.files import write_json
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.metrics import read_all, write_all
 from fu_flower.store.records import REPORT_FILES, read_json
 from fu_flower.store.run import Run
 from fu_flower.store.traces import Trace, find_traces, remove
+from fu_flower.utils.files import write_json
 
 ERASED = "Erased by `fu purge`."
 _OF_THE_LEAVER = ("forgotten_", "confidence", "agreement", "relearned_", "restored_", "asr", "mia_")

@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from fu_flower.errors import BadInput
-from fu_flower.files import size_of, write_bytes, write_json
-from fu_flower.hashing import fingerprint
 from fu_flower.store.records import FORMAT, HISTORY, Kept, read_json
 from fu_flower.store.run import Run
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import size_of, write_bytes, write_json
+from fu_flower.utils.hashing import fingerprint
 
 _LATEST = 2
 """As with checkpoints, the round before stands in if the last is damaged."""

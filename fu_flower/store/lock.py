@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fu_flower.errors import BadInput
+from fu_flower.utils.errors import BadInput
 
 LOCK_FILE = ".lock"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from fu_flower.files import write_bytes
 from fu_flower.store.lock import LOCK_FILE
+from fu_flower.utils.files import write_bytes
 
 Line = dict[str, Any]
 

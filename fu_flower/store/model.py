@@ -8,12 +8,12 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from fu_flower.architecture import Architecture
 from fu_flower.engine.weights import Weights, group, ungroup
-from fu_flower.errors import BadInput
-from fu_flower.files import write_bytes
+from fu_flower.models.architecture import Architecture
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import ModelCard
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import write_bytes
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from fu_flower.architecture import Architecture, Standard
-from fu_flower.errors import BadInput
+from fu_flower.models.architecture import Architecture, Standard
+from fu_flower.utils.errors import BadInput
 
 FORMAT = 1
 ORIGIN_FILE = "origin.json"

@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from fu_flower.architecture import Architecture
-from fu_flower.errors import BadInput
-from fu_flower.files import write_json
-from fu_flower.hashing import fingerprint
+from fu_flower.models.architecture import Architecture
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.metrics import read_all
 from fu_flower.store.records import (
@@ -23,6 +20,9 @@ from fu_flower.store.records import (
     read_json,
 )
 from fu_flower.store.traces import remove
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import write_json
+from fu_flower.utils.hashing import fingerprint
 
 if TYPE_CHECKING:
     from fu_flower.settings import Settings

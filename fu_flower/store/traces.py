@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from fu_flower.errors import BadInput
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import (
     EXPORTED_CLASSIFIER,
@@ -14,6 +13,7 @@ from fu_flower.store.records import (
     ORIGIN_FILE,
     read_json,
 )
+from fu_flower.utils.errors import BadInput
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from support.runs import FAST, contents, rounds_of
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.audits.catalogue import MEASURES
+from fu_flower.audits.metrics import MEASURES
 from fu_flower.clients.node import Node
 from fu_flower.data.simulated import simulate
+from fu_flower.federation.protocol import Sheets
 from fu_flower.models import restore, to_input
-from fu_flower.protocol import Sheets
 from fu_flower.settings import validate
 from fu_flower.store.model import Model
 

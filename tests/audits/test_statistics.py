@@ -12,10 +12,10 @@ from fu_flower.audits.convergence import first_round_at, learning_curve
 from fu_flower.audits.distance import distances
 from fu_flower.audits.domains import inconsistency
 from fu_flower.audits.features import note_attack
-from fu_flower.audits.lineup import Findings
-from fu_flower.measures import membership
-from fu_flower.measures.estimate import Estimate, wilson_interval
-from fu_flower.measures.likeness import likeness
+from fu_flower.audits.model_set import Findings
+from fu_flower.stats import membership
+from fu_flower.stats.estimate import Estimate, wilson_interval
+from fu_flower.stats.likeness import likeness
 
 seeds = st.integers(0, 2**32 - 1)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fu_flower.audits.table import comparisons
 from fu_flower.audits.verdict import LEAVER_TESTS, judge
-from fu_flower.measures.estimate import Estimate
+from fu_flower.stats.estimate import Estimate
 
 
 def rates(original, model, *references, samples=2000):

@@ -9,9 +9,9 @@ from support.files import some_digits, write_folders
 from support.runs import rounds_of
 
 from fu_flower import BadInput, Run, RunFailed, client_app
+from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid
-from fu_flower.workflow.execute import execute
-from fu_flower.workflow.plan import plan
+from fu_flower.steps.execute import execute
 
 
 class Recording(InlineGrid):

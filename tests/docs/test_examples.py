@@ -17,8 +17,9 @@ from support.runs import FAST, ROOT
 from support.videos import write_moving_digits
 
 import fu_flower
-from fu_flower import catalog, importing
 from fu_flower.runtime.environment import quiet_environment
+from fu_flower.strategies import registry
+from fu_flower.utils import importing
 
 LESS = FAST | QUICK | {"data.clients": 5, "data.frames": 2, "fedsycle.min-cluster": 2}
 
@@ -88,10 +89,10 @@ SLOW = {
     ],
 )
 def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
-    def settle(given, base=None, named=(), settle=catalog.settle):
+    def settle(given, base=None, named=(), settle=registry.settle):
         return settle(given if base else LESS | given, base, named)
 
-    monkeypatch.setattr(catalog, "settle", settle)
+    monkeypatch.setattr(registry, "settle", settle)
     monkeypatch.setattr("typer.confirm", lambda *_, **__: True)
     monkeypatch.setenv("FU_DATA", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)

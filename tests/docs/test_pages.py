@@ -11,9 +11,9 @@ from support.pages import PAGES, blocks, commands
 from support.runs import ROOT
 
 from fu_flower.cli.commands import app
+from fu_flower.fedsycle.pretrained import Pretrained
+from fu_flower.jobs.sweeps.grid import cells
 from fu_flower.settings import fields, gather, gather_sweep, validate
-from fu_flower.style.pretrained import Pretrained
-from fu_flower.sweeps.grid import cells
 
 
 @pytest.mark.parametrize("name", make_reference.FILES)

@@ -7,10 +7,10 @@ from support.recorded import RecordedHardware
 from support.runs import STYLED, model_hash
 
 import fu_flower
-from fu_flower import machine
 from fu_flower.engine import Hardware, Schedule, Trainer, snapshot
 from fu_flower.engine.layout import Layout
 from fu_flower.engine.memory import is_out_of_memory, saved_for_backward
+from fu_flower.utils import machine
 
 SCHEDULE = Schedule(2, 8)
 

@@ -7,8 +7,9 @@ from support.methods import QUICK, SMALL
 from support.runs import contents, model_hash, pairs, rounds_of
 
 import fu_flower
-from fu_flower import Run, catalog
+from fu_flower import Run
 from fu_flower.models import Vectors
+from fu_flower.strategies import registry
 
 
 def by_id(comparison):
@@ -20,7 +21,7 @@ def test_all_methods_stand_in_one_table_each_with_its_own_references(prepared, f
     status, out, _ = fu("compare", prepared, "--client", "1", "--methods", "all", "--json")
     rows = by_id(json.loads(out))
     assert status == 0
-    assert all(rows[name]["verdict"] for name in catalog.METHODS)
+    assert all(rows[name]["verdict"] for name in registry.METHODS)
     judged_by = {name: (rows[name]["original"], *rows[name]["references"]) for name in rows}
     assert judged_by["pga"] == judged_by["zerofu"] == ("original", "reference-1")
     assert judged_by["fedsycle"] == ("original", "fedsycle-reference-1")
@@ -75,7 +76,7 @@ def test_after_a_request_its_clients_are_compared_from_the_model_before_it(prepa
 
 def test_scoring_in_groups_gives_the_same_rows(prepared, monkeypatch):
     together = fu_flower.compare(prepared, "1", "not,pga,continue")["rows"]
-    monkeypatch.setattr("fu_flower.workflow.compare._BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("fu_flower.steps.compare._BYTES_AT_ONCE", 1)
     apart = fu_flower.compare(prepared, "1", "not,pga,continue")["rows"]
     assert [(r["id"], r["verdict"]) for r in apart] == [(r["id"], r["verdict"]) for r in together]
     assert [r["distance"] for r in apart] == pytest.approx([r["distance"] for r in together])

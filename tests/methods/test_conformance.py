@@ -2,7 +2,8 @@ import pytest
 from support.methods import QUICK
 from support.runs import ROOT
 
-from fu_flower import catalog, testing
+from fu_flower import testing
+from fu_flower.strategies import registry
 
 EXAMPLE = "random_labels:RandomLabels"
 
@@ -12,14 +13,14 @@ def beside_the_example(monkeypatch):
     monkeypatch.chdir(ROOT / "examples")
 
 
-@pytest.mark.parametrize("method", [*catalog.METHODS, EXAMPLE])
+@pytest.mark.parametrize("method", [*registry.METHODS, EXAMPLE])
 def test_every_method_conforms(method, tmp_path):
     testing.check_inline(method, tmp_path, QUICK)
 
 
 def test_every_method_gives_the_same_weights_through_real_flower(tmp_path):
     own = {"random-labels.recovery-rounds": 1}
-    testing.check_through_flower([*catalog.METHODS, EXAMPLE], tmp_path, QUICK | own)
+    testing.check_through_flower([*registry.METHODS, EXAMPLE], tmp_path, QUICK | own)
 
 
 @pytest.mark.parametrize(

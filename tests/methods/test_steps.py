@@ -9,13 +9,23 @@ import torch
 from torch import nn, tensor
 from torch.testing import assert_close
 
-from fu_flower.clients import ewc_sga, fedquit
-from fu_flower.clients.fedosd import unlearning_cross_entropy
-from fu_flower.clients.pga import Projection
-from fu_flower.distillation.pair import Pair
+from fu_flower.clients.baselines import ewc_sga, fedquit
+from fu_flower.clients.baselines.fedosd import unlearning_cross_entropy
+from fu_flower.clients.baselines.pga import Projection
 from fu_flower.models.vectors import vector_of
 from fu_flower.store.model import Model
-from fu_flower.strategies import fedbadt, federaser, fedgkt, fedkdu, fedmm, fedosd, knot, mode, pga
+from fu_flower.strategies.baselines import (
+    fedbadt,
+    federaser,
+    fedgkt,
+    fedkdu,
+    fedmm,
+    fedosd,
+    knot,
+    mode,
+    pga,
+)
+from fu_flower.zerofu.distillation.pair import Pair
 
 LN3 = math.log(3)
 

@@ -11,8 +11,8 @@ from support.pages import blocks
 from support.runs import FAST, STYLED
 
 import fu_flower
-from fu_flower.architecture import Architecture
 from fu_flower.models import initial_weights, restore
+from fu_flower.models.architecture import Architecture
 from fu_flower.models.program import program
 
 SNIPPET = blocks("docs/own-models.md", "An export in plain PyTorch")[1][1]

@@ -7,8 +7,8 @@ from torchvision import models
 
 import fu_flower
 from fu_flower import BadInput
-from fu_flower.architecture import Architecture
-from fu_flower.models import build, initial_weights
+from fu_flower.models import initial_weights
+from fu_flower.models.architecture import Architecture
 
 
 def shape(name, size=32, **more):

@@ -7,13 +7,13 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from fu_flower import Run
-from fu_flower.architecture import Architecture
-from fu_flower.audits.catalogue import MEASURES
-from fu_flower.files import write_json
+from fu_flower.audits.metrics import MEASURES
+from fu_flower.models.architecture import Architecture
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.write import sections_of
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.records import Client, ModelCard, Request, RunRecord, Target
+from fu_flower.utils.files import write_json
 
 HOSTILE = (
     "<b>x</b>",

@@ -12,13 +12,13 @@ from support.backbones import PLACES
 from support.runs import FAST, ROOT, model_hash, pairs
 
 import fu_flower
-from fu_flower.cluster import actors
-from fu_flower.progress import listening
 from fu_flower.runtime import placement, simulation
 from fu_flower.runtime.environment import flower_environment
 from fu_flower.runtime.supervisor import is_listening
 from fu_flower.settings import validate
 from fu_flower.store.traces import remove
+from fu_flower.utils.cluster import actors
+from fu_flower.utils.progress import listening
 
 PLACED = FAST | {"model.name": "support.backbones:Placed", "forget.method": "continue"}
 PLACED |= {"audit.retrainings": 2, "audit.relearning-rounds": 0, "continue.rounds": 1}

@@ -9,19 +9,19 @@ from support.files import some_digits, write_idx
 from support.runs import FAST, contents, model_hash
 
 import fu_flower
-from fu_flower import client_app, protocol
-from fu_flower.nodes import Nodes
+from fu_flower import client_app
+from fu_flower.federation import Nodes, protocol
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
-from fu_flower.store import shelf
-from fu_flower.strategies import fedavg
+from fu_flower.store import spooled_updates
+from fu_flower.strategies.training import fedavg
 
 
 def test_single_updates_come_a_few_at_a_time_and_are_stored_the_same(tmp_path, monkeypatch):
     values = FAST | {"data.clients": 8, "train.prepare-for": "fedkdu,federaser"}
     whole = fu_flower.train(tmp_path / "whole", values)
     monkeypatch.setattr(fedavg, "_WEIGHTS_A_REPLY", 1)
-    monkeypatch.setattr(shelf, "_IN_MEMORY", 1)
+    monkeypatch.setattr(spooled_updates, "_IN_MEMORY", 1)
     held, pull = [], InlineGrid.pull_messages
 
     def counting(grid, ids):
@@ -37,8 +37,8 @@ def test_single_updates_come_a_few_at_a_time_and_are_stored_the_same(tmp_path, m
 
 
 def test_a_shelf_gives_back_what_it_got_and_leaves_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "_IN_MEMORY", 20)
-    vectors, kept = {name: torch.randn(4) for name in "abc"}, shelf.Shelf(tmp_path)
+    monkeypatch.setattr(spooled_updates, "_IN_MEMORY", 20)
+    vectors, kept = {name: torch.randn(4) for name in "abc"}, spooled_updates.Shelf(tmp_path)
     for name, vector in vectors.items():
         kept.put(name, vector)
         assert torch.equal(kept["a"], vectors["a"])

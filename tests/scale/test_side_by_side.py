@@ -9,9 +9,9 @@ from support.methods import SMALL
 from support.runs import FAST, STYLED, model_hash, rounds_of
 
 import fu_flower
-from fu_flower import client_app, protocol
-from fu_flower.nodes import Nodes, Workers
-from fu_flower.nodes.transport import exchange, letters, open_reply
+from fu_flower import client_app
+from fu_flower.federation import Nodes, Workers, protocol
+from fu_flower.federation.transport import exchange, letters, open_reply
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
 

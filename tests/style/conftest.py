@@ -8,9 +8,9 @@ from safetensors.torch import save_file
 
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Hardware, seeded, threads
-from fu_flower.settings.style import StyleSettings
-from fu_flower.style.painters import open_painter
-from fu_flower.style.spec import encoder_spec
+from fu_flower.fedsycle.generators import open_painter
+from fu_flower.fedsycle.spec import encoder_spec
+from fu_flower.fedsycle.style_options import StyleSettings
 
 from .original_names import WIDTH, cross_attentions, lavis_reader, lavis_tower, layers, ldm_weights
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from PIL import Image
 
-from fu_flower.errors import RunFailed
-from fu_flower.style.auxiliary import contact_sheet, generate
+from fu_flower.fedsycle.auxiliary import contact_sheet, generate
+from fu_flower.utils.errors import RunFailed
 
 STYLES = torch.tensor([[0.2], [0.6]])
 

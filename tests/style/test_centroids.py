@@ -2,7 +2,7 @@ import pytest
 import torch
 from threadpoolctl import threadpool_limits
 
-from fu_flower.style.centroids import centroids
+from fu_flower.fedsycle.centroids import centroids
 
 
 def points(counts):

@@ -5,12 +5,12 @@ from sklearn.svm import SVC
 
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Optimiser
-from fu_flower.errors import BadInput
-from fu_flower.settings.style import StyleSettings
-from fu_flower.style.auxiliary import generate
-from fu_flower.style.centroids import centroids
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.spec import encoder_spec
+from fu_flower.fedsycle.auxiliary import generate
+from fu_flower.fedsycle.centroids import centroids
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.spec import encoder_spec
+from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.utils.errors import BadInput
 
 BRIEF = StyleSettings(compact_steps=3, sampling_steps=2)
 STYLE = torch.tensor([0.9, 0.85, 0.75, 0.15, 0.2, 0.45])
@@ -67,7 +67,7 @@ def test_training_is_lazy_cached_and_repeatable(painter_of, public, tmp_path, mo
     torch.rand(1)
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "empty"))
     assert painter_of(BRIEF, public).paint(STYLE, [1, 2], [7, 8]).equal(first)
-    monkeypatch.delattr("fu_flower.style.denoiser.Denoiser.fit")
+    monkeypatch.delattr("fu_flower.fedsycle.denoiser.Denoiser.fit")
     assert painter_of(BRIEF, public).paint(STYLE, [1, 2], [7, 8]).equal(first)
 
 

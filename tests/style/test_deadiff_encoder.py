@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fu_flower.errors import BadInput
-from fu_flower.style.deadiff.checkpoint import below, converted, encoder_weights
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.spec import encoder_spec
-from fu_flower.style.tensors import CLIP, standardise, to_rgb
+from fu_flower.fedsycle.deadiff.checkpoint import below, converted, encoder_weights
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.spec import encoder_spec
+from fu_flower.fedsycle.tensors import CLIP, standardise, to_rgb
+from fu_flower.utils.errors import BadInput
 
 WORDS = {"content": [101, 4180, 102], "style": [101, 2806, 102]}
 

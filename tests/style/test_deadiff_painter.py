@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from fu_flower.style.deadiff.attention import JointAttention, SelfAttention
-from fu_flower.style.stable_diffusion import NEGATIVE_PROMPT
+from fu_flower.fedsycle.deadiff.attention import JointAttention, SelfAttention
+from fu_flower.fedsycle.stable_diffusion import NEGATIVE_PROMPT
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from fu_flower.errors import RunFailed
-from fu_flower.style.auxiliary import generate
-from fu_flower.style.centroids import centroids
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.painters import check_available
-from fu_flower.style.spec import encoder_spec
+from fu_flower.fedsycle.auxiliary import generate
+from fu_flower.fedsycle.centroids import centroids
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.generators import check_available
+from fu_flower.fedsycle.spec import encoder_spec
+from fu_flower.utils.errors import RunFailed
 
 
 @pytest.fixture(params=["deadiff", "ip_adapter"])

@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 
 from fu_flower.engine import Hardware, choose_device
-from fu_flower.errors import BadInput
-from fu_flower.settings.style import StyleSettings
-from fu_flower.style.auxiliary import generate
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.painters import check_available, open_painter
-from fu_flower.style.spec import encoder_spec
+from fu_flower.fedsycle.auxiliary import generate
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.generators import check_available, open_painter
+from fu_flower.fedsycle.spec import encoder_spec
+from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.utils.errors import BadInput
 
 pytestmark = pytest.mark.slow
 

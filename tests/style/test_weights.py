@@ -8,15 +8,15 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from fu_flower.architecture import Architecture
-from fu_flower.errors import BadInput
+from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.generators import check_available, starting_point
+from fu_flower.fedsycle.pretrained import Pretrained
+from fu_flower.fedsycle.spec import EncoderSpec, encoder_spec
+from fu_flower.fedsycle.style_options import StyleSettings
 from fu_flower.models import initial_weights, restore
+from fu_flower.models.architecture import Architecture
 from fu_flower.models.program import program
-from fu_flower.settings.style import StyleSettings
-from fu_flower.style.encoders import open_encoder
-from fu_flower.style.painters import check_available, starting_point
-from fu_flower.style.pretrained import Pretrained
-from fu_flower.style.spec import EncoderSpec, encoder_spec
+from fu_flower.utils.errors import BadInput
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_default_specs_need_no_network(hub, backend, source, expected):
 
 
 def test_specs_need_no_torch():
-    code = "import sys, fu_flower.style.spec; sys.exit('torch' in sys.modules)"
+    code = "import sys, fu_flower.fedsycle.spec; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from fu_flower.protocol import Update
+from fu_flower.federation.protocol import Update
 
 FAULTS, HELD, SEEN = "faults", "held", "seen"
 

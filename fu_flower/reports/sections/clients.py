@@ -6,7 +6,6 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from fu_flower.names import sort_names
 from fu_flower.reports.blocks import (
     Block,
     Cell,
@@ -31,6 +30,7 @@ from fu_flower.reports.series import (
     size_for,
 )
 from fu_flower.reports.text import change, counted, shorten, width
+from fu_flower.utils.names import sort_names
 
 Changes = Mapping[str, float | None]
 _POINTS = "Change in accuracy (points)"

@@ -5,7 +5,7 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from fu_flower.audits.catalogue import COMPARED, MEASURES
+from fu_flower.audits.metrics import COMPARED, MEASURES
 from fu_flower.reports.blocks import Block, Cell, Chart, Charts, Note, Number, Section, Spell, Table
 from fu_flower.reports.drawing import legend, marker
 from fu_flower.reports.evidence import Audit, Row

@@ -1,0 +1,1 @@
+"""The clients' side of an audit: scoring models on their own data."""

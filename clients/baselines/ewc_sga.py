@@ -1,0 +1,66 @@
+"""EWC-SGA: a client's Fisher information, and the leaver's ascent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fu_flower.clients.features import inputs
+from fu_flower.clients.node import Node
+from fu_flower.clients.score import received
+from fu_flower.clients.training import train_locally
+from fu_flower.engine import Batch, Schedule, UpdateSum
+from fu_flower.federation.protocol import Answer, Fisher, Train, Update
+from fu_flower.models import Classifier, Vectors, cross_entropy
+from fu_flower.models.vectors import vector_of
+from fu_flower.utils.hashing import derive_seed
+
+
+@dataclass(frozen=True)
+class HeldAscent:
+    """−CE + λ/2 Σ F (w − w₀)²."""
+
+    penalty: float
+
+    def __call__(self, network: Classifier, batch: Batch) -> Tensor:
+        moved = (batch["fisher"] * (vector_of(network) - batch["anchor"]).square()).sum()
+        return self.penalty / 2 * moved - cross_entropy(network, batch)
+
+
+def train(node: Node, question: Train) -> Update:
+    """Ascend the leaver's loss, with the gradient clipped."""
+    options, train = question.settings.ewc_sga, question.settings.train
+    held = question.extras | {"anchor": Vectors(question.architecture).of(question.tensors)}
+    schedule = Schedule(question.epochs, train.batch_size, clip=options.clip)
+    return train_locally(node, question, HeldAscent(options.penalty), held, schedule=schedule)
+
+
+def fisher(node: Node, question: Fisher) -> Answer:
+    """Return the weighted sum of the clients' Fisher diagonals."""
+    network, answer, device = received(node, question), Answer(), node.hardware.device
+    total = UpdateSum({"fisher": torch.zeros_like(vector_of(network).detach())}, device)
+    for client in question.clients:
+        samples = inputs(node, client, "train", question.architecture)
+        random = torch.Generator().manual_seed(derive_seed(question.seed, client))
+        rows = torch.randperm(len(samples["label"]), generator=random)
+        own = {"shares": node.label_shares(client, question.architecture.classes).to(device)}
+        batches = [
+            {name: values[row][None].to(device) for name, values in samples.items()} | own
+            for row in rows[: question.settings.ewc_sga.fisher_samples]
+        ]
+        if not total.add({"fisher": diagonal(network, batches)}, len(rows) / question.examples):
+            answer.failures[client] = "its Fisher information is not finite"
+    answer.tensors = {"sum": total.total}
+    return answer
+
+
+def diagonal(network: Classifier, samples: Sequence[Batch]) -> Tensor:
+    """Return the mean of the squared gradients of single samples."""
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    total = torch.zeros_like(vector_of(network).detach())
+    for sample in samples:
+        loss = cross_entropy(network, sample)
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        total += torch.cat([gradient.reshape(-1) for gradient in gradients]).square()
+    return total / len(samples)

@@ -1,0 +1,33 @@
+"""FedQUIT: the leaver's one step of distillation."""
+
+from torch import Tensor
+
+from fu_flower.clients.node import Node
+from fu_flower.clients.score import answers, received
+from fu_flower.clients.training import train_locally
+from fu_flower.engine import Batch, Schedule
+from fu_flower.federation.protocol import Train, Update
+from fu_flower.models import Classifier
+from fu_flower.zerofu.distillation.losses import k_loss
+
+
+def virtual_teacher(logits: Tensor, labels: Tensor) -> Tensor:
+    """Put each sample's smallest logit in the place of its true class's."""
+    return logits.scatter(1, labels[:, None], logits.amin(dim=1, keepdim=True))
+
+
+def train(node: Node, question: Train) -> Update:
+    """Distil the virtual teacher into the global model, on the leaver's data."""
+    network = received(node, question)
+
+    def targets(client: str, samples: Batch) -> Batch:
+        return {
+            "teacher": virtual_teacher(answers(node, network, client, samples), samples["label"])
+        }
+
+    schedule = Schedule(question.epochs, question.settings.fedquit.batch_size, "adam")
+    return train_locally(node, question, _imitate, columns=targets, schedule=schedule)
+
+
+def _imitate(network: Classifier, batch: Batch) -> Tensor:
+    return k_loss(batch["teacher"], network.logits(batch), temperature=1)

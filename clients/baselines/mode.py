@@ -1,0 +1,19 @@
+"""MoDe: the leaver's part in memory guidance."""
+
+from fu_flower.clients.node import Node
+from fu_flower.clients.score import answers, scored_network
+from fu_flower.clients.training import train_locally
+from fu_flower.engine import Batch
+from fu_flower.federation.protocol import Train, Update
+from fu_flower.models import cross_entropy
+
+
+def train(node: Node, question: Train) -> Update:
+    """Train on the leaver's images, with the second model's answers for labels."""
+    second = scored_network(node, question.architecture)
+    second.load_state_dict(question.extras)
+
+    def relabel(client: str, samples: Batch) -> Batch:
+        return {"label": answers(node, second, client, samples).argmax(dim=1)}
+
+    return train_locally(node, question, cross_entropy, columns=relabel)

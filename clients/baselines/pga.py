@@ -1,0 +1,48 @@
+"""Projected gradient ascent: the leaver's part."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fu_flower.clients.node import Node
+from fu_flower.clients.training import train_locally
+from fu_flower.engine import Batch, Schedule
+from fu_flower.federation.protocol import Train, Update
+from fu_flower.models import Classifier, Vectors, cross_entropy
+from fu_flower.models.vectors import assign, vector_of
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Keeps the weights in the ball, and holds them once they are `distance` from the last model.
+
+    A graph cannot break off, so the steps after that are undone.
+    """
+
+    distance: float
+
+    def __call__(self, network: nn.Module, state: Batch) -> None:
+        offset = vector_of(network) - state["centre"]
+        inside = state["centre"] + offset * (state["radius"] / offset.norm()).clamp(max=1)
+        state["held"].copy_(torch.where(state["stopped"], state["held"], inside))
+        state["stopped"].logical_or_((state["held"] - state["last"]).square().sum() > self.distance)
+        assign(network, state["held"])
+
+
+def train(node: Node, question: Train) -> Update:
+    """Ascend from the reference model, which is the ball's centre."""
+    options, centre = question.settings.pga, Vectors(question.architecture).of(question.tensors)
+    state = question.extras | {"centre": centre, "held": centre, "stopped": torch.tensor(False)}
+    schedule = Schedule(
+        question.epochs,
+        options.batch_size,
+        momentum=options.momentum,
+        clip=options.clip,
+        constraint=Projection(options.distance),
+    )
+    return train_locally(node, question, _ascent, constants=state, schedule=schedule)
+
+
+def _ascent(network: Classifier, batch: Batch) -> Tensor:
+    return -cross_entropy(network, batch)

@@ -1,0 +1,182 @@
+"""Results as short tables. Names are users' text, so none is read as markup."""
+
+import io
+from datetime import timedelta
+from pathlib import Path
+from typing import IO
+
+from rich.console import Console, Group, RenderableType
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from fu_flower.cli.tables.parts import Json, percent, right, table, verdict
+from fu_flower.models.architecture import Architecture
+from fu_flower.store.metrics import Metrics
+from fu_flower.store.run import Run
+
+_RATES = {
+    "retained_acc": "Retained",
+    "forgotten_acc": "Leaver",
+    "forgotten_acc_as_retained": "Leaver as\nretained",
+    "asr": "ASR",
+    "mia_auc": "Membership\nAUC",
+}
+_MOST_CLIENTS = 30
+
+
+def console(file: IO[str] | None = None) -> Console:
+    """Return a console that prints text as it is, and wraps no table when it is piped."""
+    plain = Console(file=file, markup=False, highlight=False, emoji=False)
+    if not plain.is_terminal:
+        plain.width = 120
+    return plain
+
+
+def as_text(listing: RenderableType) -> str:
+    """Draw a table for a log."""
+    text = io.StringIO()
+    console(text).print(listing)
+    return text.getvalue()
+
+
+def audit(content: Json) -> RenderableType:
+    """One line for each model, and the reason for the verdict."""
+    rows = content["rows"]
+    rates = [name for name in _RATES if any(row["metrics"][name] is not None for row in rows)]
+    listing = table("Model", *(right(_RATES[name]) for name in rates), right("Seconds"), "Verdict")
+    for row in rows:
+        figures = [percent(row["metrics"][name]) for name in rates]
+        seconds = row["metrics"]["seconds"]
+        took = "-" if seconds is None else f"{seconds:.0f}"
+        listing.add_row(row["id"], *figures, took, verdict(row["verdict"]))
+    title = f"Request {content['request']}, client {', '.join(content['leavers'])}, on test data"
+    judged = (row for row in rows if row["role"] in ("unlearned", "external"))
+    reasons = [f"{row['id']}: {row['reasons']['verdict']}" for row in judged]
+    return Group(title, listing, *_domains(rows), *reasons, *content["limits"])
+
+
+def audit_cost(content: Json) -> RenderableType:
+    """What an audit would train."""
+    listing = table(f"Auditing request {content['request']}", right("would take"))
+    listing.add_row(
+        "Retrainings", f"{content['retrainings']}, {content['retrainings_cached']} cached"
+    )
+    listing.add_row("Rounds of retraining", str(content["retraining_rounds"]))
+    listing.add_row("Rounds of relearning", str(content["relearning_rounds"]))
+    listing.add_row("Models to score", str(content["models"]))
+    listing.add_row(
+        "Time of those rounds, about", str(timedelta(seconds=round(content["estimated_seconds"])))
+    )
+    listing.add_row("Disk, about", decimal(content["estimated_bytes"]))
+    return listing
+
+
+def _domains(rows: list[Json]) -> list[Table]:
+    changed = [row for row in rows if row["domain_changes"]]
+    if not changed:
+        return []
+    names = list(changed[0]["domain_changes"])
+    listing = table("Change in points", *map(right, names), right("DI"))
+    for row in changed:
+        changes = (f"{100 * row['domain_changes'][name]:+.1f}" for name in names)
+        inconsistency = row["metrics"]["domain_inconsistency"]
+        listing.add_row(
+            row["id"], *changes, "-" if inconsistency is None else f"{inconsistency:.3f}"
+        )
+    return [listing]
+
+
+def training(run: Run) -> RenderableType:
+    """Where training stands."""
+    lines = Metrics(run.path, run.training_folder()).read()
+    last = lines[-1] if lines else {}
+    listing = table(*map(right, ("Rounds", "Clients", "Loss", "Validation accuracy")), "Run")
+    loss = f"{last['loss']:.3f}" if last else "-"
+    listing.add_row(
+        str(run.rounds), str(len(run.members)), loss, percent(last.get("val_acc")), str(run.path)
+    )
+    return listing
+
+
+def status(content: Json) -> RenderableType:
+    """The model, the clients and the requests."""
+    kind = Architecture(**content["architecture"]).title
+    clients = table("Client", right("Examples"), "State")
+    for client in content["clients"][:_MOST_CLIENTS]:
+        clients.add_row(client["id"], str(client["examples"]), client["state"])
+    if (more := len(content["clients"]) - _MOST_CLIENTS) > 0:
+        clients.caption = f"and {more} more: see --json"
+    return Group(
+        f"Model: {kind}, {content['rounds']} of {content['planned_rounds']} rounds, "
+        f"hash {_short(content['model_hash'])}",
+        f"Classes: {', '.join(content['classes'])}",
+        clients,
+        requests(content["requests"]) if content["requests"] else "No requests.",
+    )
+
+
+def requests(content: list[Json]) -> RenderableType:
+    """Each request: who, when and how, and what became of it."""
+    tables = []
+    for request in content:
+        listing = table(f"Request {request['id']}", request["state"])
+        listing.add_row("Clients", ", ".join(target["client"] for target in request["targets"]))
+        listing.add_row("Received", request["received"])
+        if request["ticket"]:
+            listing.add_row("Ticket", request["ticket"])
+        listing.add_row("Method", request["method"])
+        if request["hash_after"]:
+            listing.add_row(
+                "Model", f"{_short(request['hash_before'])} -> {_short(request['hash_after'])}"
+            )
+            listing.add_row("Verdict", verdict(request["verdict"] or "none yet: see `fu audit`"))
+        derived = [f"{kind} ({count})" for kind, count in request["derived"].items()]
+        inherited = ["the current model's ancestry"] * request["in_ancestry"]
+        listing.add_row("Still derived", "\n".join(inherited + derived) or "nothing in this folder")
+        tables.append(listing)
+    return Group(*tables)
+
+
+def purge_plan(
+    erased: list[tuple[str, Path, bool]], consequences: list[str], unaudited: list[str]
+) -> RenderableType:
+    """What a purge will erase, each with its kind and whether only in part, and what that costs."""
+    listing = table("To be erased", "Where")
+    for kind, path, partly in erased:
+        listing.add_row(kind, f"{path} (the leaver's part)" if partly else str(path))
+    listing.add_row("cached data and features, old models", "at the sites")
+    warnings = (
+        Text(f"Warning: request {r} has no audit yet. Run `fu audit` first.", "yellow")
+        for r in unaudited
+    )
+    return Group(listing, *consequences, *warnings)
+
+
+def receipts(content: list[Json]) -> RenderableType:
+    """What each purge erased, and what remains."""
+    tables = []
+    for receipt in content:
+        listing = table(f"Request {receipt['request']}", f"purged {receipt['purged']}")
+        listing.add_row(
+            "Erased", ", ".join(f"{kind} ({n})" for kind, n in receipt["erased"].items())
+        )
+        listing.add_row(
+            "Confirmed by", ", ".join(c for c, done in receipt["sites"].items() if done)
+        )
+        listing.add_row("Remains", "\n".join(receipt["remains"]))
+        listing.add_row("Receipt", f"requests/{receipt['request']}/receipt.json")
+        tables.append(listing)
+    return Group(*tables)
+
+
+def predictions(content: list[Json]) -> RenderableType:
+    """Each image with its class."""
+    listing = table("Image", "Label", right("Probability"))
+    for row in content:
+        listing.add_row(row["image"], row["label"], percent(row["probability"]))
+    return listing
+
+
+def _short(model_hash: str | None) -> str:
+    return model_hash[:12] if model_hash else "-"

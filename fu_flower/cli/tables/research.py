@@ -1,0 +1,100 @@
+"""The tables of methods, of a comparison and of a sweep."""
+
+from itertools import groupby
+
+from rich.console import Group, RenderableType
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from fu_flower.audits.metrics import COMPARED, MEASURES
+from fu_flower.cli.tables.parts import Json, percent, right, table, verdict
+
+
+def methods(content: list[Json]) -> RenderableType:
+    """Each method with its needs, and for a run whether it is possible."""
+    for_run = "possible" in content[0]
+    name = Column("Method", no_wrap=True)
+    listing = table(name, "Needs", "Possible here" if for_run else "What it does")
+    for row in content:
+        last = ("yes" if row["possible"] else f"no: {row['reason']}") if for_run else row["summary"]
+        listing.add_row(row["name"], ", ".join(row["needs"]), last)
+    return listing
+
+
+def comparison(content: Json) -> RenderableType:
+    """One line for each model. Those that share references stand together, below them."""
+    rows = content["rows"]
+    names = [n for n in COMPARED if any(row["metrics"][n] is not None for row in rows)]
+    listing = table("Model", "Verdict", *(right(COMPARED[name]) for name in names), dense=True)
+    for previous, row in zip([rows[0], *rows], rows, strict=False):
+        if previous["role"] == "unlearned" and (row["role"] != "unlearned" or not row["verdict"]):
+            listing.rows[-1].end_section = bool(previous["verdict"])
+        figures = (_figure(name, row["metrics"][name]) for name in names)
+        listing.add_row(row["id"], verdict(row["verdict"] or "no result"), *figures)
+    judged = [row for row in rows if row["role"] == "unlearned"]
+    notes = [
+        f"{', '.join(row['id'] for row in users)}: from {original}, and judged against "
+        f"{', '.join(references) or 'no retraining'}."
+        for (original, references), users in groupby(
+            judged, lambda row: (row["original"], row["references"])
+        )
+        if original and (original != "original" or references[:1] not in ([], ["reference-1"]))
+    ]
+    notes += [f"{row['id']}: {row['reasons']['verdict']}" for row in judged if not row["verdict"]]
+    title = f"Without client {', '.join(content['leavers'])}, on test data"
+    return Group(title, listing, *notes, *content["limits"])
+
+
+def sweep(content: list[Json]) -> RenderableType:
+    """Means with their spread, and paired differences from retraining."""
+    parts: list[RenderableType] = []
+    for setting in dict.fromkeys(row["settings"] for row in content):
+        rows = [row for row in content if row["settings"] == setting]
+        parts += [f"{setting}\n"] * bool(setting)
+        parts += ["Mean ± standard deviation over leavers and seeds, in per cent", _means(rows)]
+        parts += ["Paired differences from retraining in points, ± 95% interval", _gaps(rows)]
+    return Group(*parts)
+
+
+def _means(rows: list[Json]) -> Table:
+    names = [name for name in COMPARED if any(name in row["means"] for row in rows)]
+    listing = table(
+        "Model", right("n"), *(right(COMPARED[n]) for n in names), "Verdicts", dense=True
+    )
+    for row in rows:
+        figures = (
+            _figure(name, row["means"].get(name, {}).get("value"))
+            if name == "seconds"
+            else _spread(row["means"].get(name), "deviation", "")
+            for name in names
+        )
+        verdicts = ", ".join(f"{count} {name}" for name, count in row["verdicts"].items())
+        listing.add_row(row["model"], str(row["cases"]), *figures, verdicts)
+    return listing
+
+
+def _gaps(rows: list[Json]) -> Table:
+    names = [name for name in COMPARED if any(f"{name}_gap" in row["means"] for row in rows)]
+    listing = table("Model", *(right(COMPARED[name]) for name in names), right("Distance"))
+    for row in (row for row in rows if row["role"] != "reference"):
+        gaps = (_spread(row["means"].get(f"{name}_gap"), "half_width", "+") for name in names)
+        listing.add_row(
+            row["model"], *gaps, _spread(row["means"].get("distance"), "half_width", "")
+        )
+    return listing
+
+
+def _spread(mean: Json | None, kind: str, sign: str) -> str:
+    if mean is None:
+        return "-"
+    text = f"{100 * mean['value']:{sign}z.1f}"
+    return text if mean[kind] is None else f"{text} ± {100 * mean[kind]:.1f}"
+
+
+def _figure(name: str, value: float | None) -> str:
+    unit = MEASURES[name].unit
+    if value is None or unit == "rate":
+        return percent(value)
+    if unit == "bytes":
+        return decimal(round(value), precision=0).replace("bytes", "B")
+    return {"seconds": f"{value:.1f} s", "rounds": f"{value:.0f}"}.get(unit, f"{value:.3f}")

@@ -1,0 +1,122 @@
+"""Finding out which node hosts which client, and not believing every claim."""
+
+import time
+from collections.abc import Collection
+
+import torch
+from flwr.serverapp import Grid
+
+from fu_flower.federation.protocol import ROSTER, Question, Roster
+from fu_flower.federation.transport import POLL_SECONDS, exchange, letters, open_reply
+from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.progress import log
+
+Hosts = dict[str, list[int]]
+
+
+class Directory:
+    """Knows whom each node hosts. A site that was registered under a name hosts that client.
+
+    Any other node is asked once, and if it does not answer, again at the next look.
+    `known` holds the run's clients, if it has any yet. Simulated nodes then need not open the data
+    to say whom they host.
+    """
+
+    def __init__(self, settings: Settings, known: Collection[str]) -> None:
+        self._settings = settings
+        self._known = list(known)
+        self._rosters: dict[int, Roster] = {}
+
+    def is_simulated(self, node: int) -> bool:
+        """Whether `node` is one of a simulation's, which all host every client."""
+        return self._rosters[node].simulated_nodes > 0
+
+    def hosts(self, grid: Grid) -> Hosts:
+        """Return the connected nodes of each client, once all of a simulation's are there."""
+        deadline = time.monotonic() + self._settings.train.deadline
+        while True:
+            online = {node.node_id: node.name for node in grid.get_nodes()}
+            if self._settings.is_remote:
+                self._rosters |= {n: Roster(clients=[name]) for n, name in online.items() if name}
+            strangers = {node: name for node, name in online.items() if node not in self._rosters}
+            self._greet(grid, strangers)
+            expected = max((roster.simulated_nodes for roster in self._rosters.values()), default=1)
+            if self._settings.is_remote or len(self._rosters) >= expected:
+                return self._by_client(self._in_use(sorted(online.keys() & self._rosters.keys())))
+            if time.monotonic() > deadline:
+                raise RunFailed("No nodes connected within train.deadline. Check that they run.")
+            time.sleep(POLL_SECONDS)
+
+    def wait_for(self, grid: Grid, clients: Collection[str], count: int) -> Hosts:
+        """Give `clients`, and `count` clients in all, `sites.patience` seconds to connect."""
+        deadline, hosts = time.monotonic() + self._settings.sites.patience, self.hosts(grid)
+        while (len(hosts) < count or set(clients) - hosts.keys()) and time.monotonic() < deadline:
+            missing = ", ".join(client for client in clients if client not in hosts)
+            log.info("Waiting for sites to connect: %s", missing or f"{len(hosts)} of {count} have")
+            time.sleep(1)
+            hosts = self.hosts(grid)
+        return hosts
+
+    def workers(self, grid: Grid) -> dict[int, Roster]:
+        """Return the simulated nodes that can work at the same time."""
+        self.hosts(grid)
+        nodes = self._in_use(sorted(filter(self.is_simulated, self._rosters)))
+        return {node: self._rosters[node] for node in nodes}
+
+    def _in_use(self, nodes: list[int]) -> list[int]:
+        """A simulation may have more nodes than actors. Work that is dealt to those would queue."""
+        if not (nodes and self.is_simulated(nodes[0])):
+            return nodes
+        return nodes[: self._rosters[nodes[0]].workers]
+
+    def _by_client(self, nodes: list[int]) -> Hosts:
+        hosts: Hosts = {}
+        for node in nodes:
+            for client in self._rosters[node].clients:
+                hosts.setdefault(client, []).append(node)
+                if len(hosts[client]) > 1 and not self.is_simulated(node):
+                    raise RunFailed(
+                        f"The nodes {' and '.join(map(str, hosts[client]))} both claim to be the "
+                        f"site {client}. Stop one, or register each node under its site's name."
+                    )
+        return hosts
+
+    def _greet(self, grid: Grid, names: dict[int, str]) -> None:
+        if not names:
+            return
+        question = Question(
+            settings=self._settings, clients=[] if self._settings.is_remote else self._known
+        )
+        messages = letters(ROSTER, ((question, n) for n in names), self._settings.train.deadline)
+        replies = exchange(grid, messages, self._settings.train.deadline)
+        by_node = {reply.metadata.src_node_id: reply for reply in replies}
+        for node, name in names.items():
+            try:
+                roster = open_reply(ROSTER, by_node.get(node))
+                for cause in roster.failures.values():
+                    raise (BadInput if roster.bad_input else RunFailed)(cause)
+            except (BadInput, RunFailed) as error:
+                if not self._settings.is_remote:
+                    raise
+                log.warning("The site %s takes no part: %s", name or node, error)
+            else:
+                self._rosters[node] = self._believed(roster, name)
+        wants_gpu = self._settings.device == "auto" and not self._settings.is_remote
+        has_gpu = wants_gpu and torch.cuda.is_available()
+        if has_gpu and not any(roster.has_gpu for roster in self._rosters.values()):
+            log.warning(
+                "Only the server sees a GPU, so the clients train on the CPU. In a simulation, "
+                "add --federation-config federations/gpu.toml to `flwr run`."
+            )
+
+    def _believed(self, roster: Roster, name: str) -> Roster:
+        """A node that was registered under a name speaks for that client alone."""
+        if name and roster.clients != [name]:
+            log.warning(
+                "The site %s claims to be %s, and takes no part.", name, ", ".join(roster.clients)
+            )
+            return Roster()
+        if name or self._settings.is_remote:
+            return roster.model_copy(update={"simulated_nodes": 0})
+        return roster

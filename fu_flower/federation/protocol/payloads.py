@@ -1,0 +1,258 @@
+"""What the messages hold.
+
+A payload travels as one JSON text and one array, which holds all its tensors as safetensors.
+What goes beside a model, such as single clients' updates, is in a second array.
+"""
+
+from typing import Self
+
+import safetensors.torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from torch import Tensor
+
+from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.models.architecture import Architecture, Standard
+from fu_flower.settings import Settings
+from fu_flower.stats.estimate import Estimate
+from fu_flower.utils.errors import RunFailed
+
+VERSION = 1
+
+
+class Payload(BaseModel):
+    """The content of a message."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    tensors: dict[str, Tensor] = Field(default={}, exclude=True)
+    extras: dict[str, Tensor] = Field(default={}, exclude=True)
+
+    def pack(self) -> RecordDict:
+        """Return the form that Flower sends."""
+        content = RecordDict(
+            {"fu": ConfigRecord({"version": VERSION, "json": self.model_dump_json()})}
+        )
+        for name, tensors in (("tensors", self.tensors), ("extras", self.extras)):
+            if tensors:
+                data = safetensors.torch.save({k: v.contiguous().cpu() for k, v in tensors.items()})
+                flat = Array(dtype="uint8", shape=(len(data),), stype="safetensors", data=data)
+                content[name] = ArrayRecord({"flat": flat})
+        return content
+
+    def has_tensors_of(self, other: "Payload") -> bool:
+        """Whether both hold the very same tensors, so that one packing serves both."""
+        pairs = (self.tensors, other.tensors), (self.extras, other.extras)
+        return all(a.keys() == b.keys() and all(a[k] is b[k] for k in a) for a, b in pairs)
+
+    @classmethod
+    def unpack(cls, content: RecordDict) -> Self:
+        """Read and check what `pack` made."""
+        header = content.config_records["fu"]
+        if header["version"] != VERSION:
+            raise RunFailed(
+                f"A message has protocol version {header['version']!r}, and this side speaks "
+                f"{VERSION}. Install the same release of fu-flower on both sides."
+            )
+        payload = cls.model_validate_json(str(header["json"]))
+        for name in {"tensors", "extras"} & content.array_records.keys():
+            setattr(payload, name, safetensors.torch.load(content.array_records[name]["flat"].data))
+        return payload
+
+
+class Question(Payload):
+    """What the server asks of a node, for the `clients` that it hosts."""
+
+    settings: Settings
+    clients: list[str] = []
+    standard: Standard | None = None
+
+
+class Answer(Payload):
+    """A node's reply. `failures` says why a client has no part in it."""
+
+    failures: dict[str, str] = {}
+    bad_input: bool = False
+    warnings: list[str] = []
+
+
+class Roster(Answer):
+    """The clients that a node hosts. Each of a simulation's `simulated_nodes` hosts them all.
+
+    On Ray, `workers` actors serve those nodes.
+    """
+
+    clients: list[str] = []
+    simulated_nodes: int = 0
+    has_gpu: bool = False
+    workers: int | None = None
+
+
+class Describe(Question):
+    """Asks for each client's profile."""
+
+    with_labels: bool
+
+
+class Profile(BaseModel):
+    """What the server learns of a client's training data."""
+
+    examples: int = Field(ge=1)
+    digest: str
+    classes: list[str]
+    channels: int
+    image_size: int
+    frames: int | None = None
+    domains: list[str] = []
+    labels: dict[str, int] | None = None
+
+
+class Profiles(Answer):
+    """Each client's profile."""
+
+    profiles: dict[str, Profile] = {}
+
+
+class ModelQuestion(Question):
+    """A question about the network whose weights are in `tensors`."""
+
+    architecture: Architecture
+
+
+class Train(ModelQuestion):
+    """One round of local training. A client's seed is derived from `seed` and its id.
+
+    `each` asks for every client's own weights too. `handler` names another package's function.
+    """
+
+    seed: int
+    lr: float
+    epochs: int
+    shares: dict[str, float]
+    each: bool = False
+    handler: str | None = None
+
+
+class Fisher(ModelQuestion):
+    """Asks for the Fisher diagonal, as a share of the mean over all the clients' `examples`."""
+
+    seed: int
+    examples: int
+
+
+class Tally(BaseModel):
+    """How many of `total` samples were classified correctly."""
+
+    correct: int = 0
+    total: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(correct=self.correct + other.correct, total=self.total + other.total)
+
+    @property
+    def rate(self) -> float | None:
+        """The accuracy, or None without samples."""
+        return self.correct / self.total if self.total else None
+
+
+class Update(Answer):
+    """The weighted `sum` of the clients' changes, their losses, and how the received model did."""
+
+    losses: dict[str, FiniteFloat] = {}
+    validation: dict[str, Tally] = {}
+
+
+class Scores(Answer):
+    """How each client did on its validation split."""
+
+    validation: dict[str, Tally] = {}
+
+
+class Network(BaseModel):
+    """The weights in `tensors` whose names begin with `key`. A student has an `owner`.
+
+    The leaver also scores it under each of `conditions`.
+    """
+
+    key: str
+    owner: str | None = None
+    conditions: list[list[float]] = []
+
+
+class Candidate(BaseModel):
+    """A model under audit. `references` are the positions of those that it is judged against."""
+
+    architecture: Architecture
+    networks: list[Network]
+    references: list[int]
+    relearned: Network | None = None
+    takes_old_head: bool = False
+    generated: str | None = None
+
+
+class Examine(Question):
+    """Asks for an audit's figures, and for the features of `features` samples of each kind.
+
+    The first candidate is the original. `generated` keys a candidate's images in `tensors`.
+    """
+
+    candidates: list[Candidate]
+    features: int
+
+
+class Sheet(BaseModel):
+    """One client's figures, each for all candidates."""
+
+    estimates: dict[str, Estimate] = {}
+    domains: dict[str, Estimate] = {}
+    roc: list[list[FiniteFloat]] = []
+    labels: list[int] | None = None
+
+
+class Sheets(Answer):
+    """Each client's sheet. Shared features are in `tensors`, by the client's place in `sheets`."""
+
+    sheets: dict[str, Sheet] = {}
+
+
+class Distil(ModelQuestion):
+    """Asks each client for a ZeroFU student of its own, given the label counts."""
+
+    seed: int
+    labels: dict[str, list[int]]
+    leaver_labels: list[list[int]]
+
+
+class Cluster(ModelQuestion):
+    """Asks each client for the centroids of its images' styles under `encoder`."""
+
+    encoder: EncoderSpec
+    seed: int
+
+
+class Centroids(Answer):
+    """Each client's centroids, in `tensors` under its id, and the encoder that they are from."""
+
+    encoder_id: str = ""
+
+
+class Erase(Question):
+    """Asks clients to erase what they keep of `leavers`, apart from the current model."""
+
+    leavers: list[str]
+    current_hash: str
+
+
+class Erased(Answer):
+    """How many files and folders each client erased."""
+
+    erased: dict[str, int] = {}
+
+
+class Errand(Question):
+    """Independent work for a simulation's worker, as a pickled function in `tensors`.
+
+    The worker does it only if it sees the file `token`, and so shares the server's folder.
+    """
+
+    token: str

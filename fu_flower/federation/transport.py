@@ -1,0 +1,100 @@
+"""Getting a question to a node, and its answer back."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+from flwr.app import Error, Message
+from flwr.serverapp import Grid
+
+from fu_flower.federation.protocol import A, Kind, Q
+from fu_flower.utils.errors import RunFailed, describe
+from fu_flower.utils.progress import log
+
+POLL_SECONDS = 0.02
+NODE_UNAVAILABLE = 5
+"""Flower's error code, which has no public name."""
+_IN_FLIGHT = 2
+_AT_ONCE = 8
+
+
+def letters(kind: Kind[Q, A], questions: Iterable[tuple[Q, int]], seconds: float) -> list[Message]:
+    """Return a message for each question and its node, numbered in its `group_id`.
+
+    They expire after `seconds`, so a node that returns gets no stale model.
+    """
+    messages: list[Message] = []
+    previous: Q | None = None
+    for question, node in questions:
+        if previous is not None and question.has_tensors_of(previous):
+            content = question.model_copy(update={"tensors": {}, "extras": {}}).pack()
+            content.update(messages[-1].content.array_records)
+        else:
+            content = question.pack()
+        previous, number = question, str(len(messages))
+        messages.append(Message(content, node, kind.name, ttl=seconds, group_id=number))
+    return messages
+
+
+def arrivals(
+    grid: Grid,
+    messages: Iterable[Message],
+    seconds: float,
+    meanwhile: Callable[[], None] | None = None,
+) -> Iterator[Message]:
+    """Send `messages`, do the server's own work, and yield the replies that come in time.
+
+    Replies are fetched a few at a time, and more messages go out only as they come in.
+    """
+    began, unsent = time.monotonic(), deque(messages)
+    window = _IN_FLIGHT * len({message.metadata.dst_node_id for message in unsent})
+    waiting: dict[str, Message] = {}
+    while unsent or waiting:
+        if outgoing := [unsent.popleft() for _ in range(min(len(unsent), window - len(waiting)))]:
+            ids = grid.push_messages(outgoing)
+            waiting |= {sent: message for sent, message in zip(ids, outgoing, strict=False) if sent}
+        if meanwhile:
+            meanwhile()
+            meanwhile = None
+        before, awaited = len(waiting), list(waiting)
+        for first in range(0, before, _AT_ONCE):
+            yield from _answers(grid.pull_messages(awaited[first : first + _AT_ONCE]), waiting)
+        if (waited := time.monotonic() - began) > seconds:
+            return
+        if waiting and len(waiting) == before:
+            time.sleep(min(max(POLL_SECONDS, waited / 200), 10 * POLL_SECONDS))
+
+
+def exchange(
+    grid: Grid,
+    messages: Iterable[Message],
+    seconds: float,
+    meanwhile: Callable[[], None] | None = None,
+) -> list[Message]:
+    """Return all of `arrivals` at once."""
+    return list(arrivals(grid, messages, seconds, meanwhile))
+
+
+def _answers(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterator[Message]:
+    for reply in replies:
+        sent = waiting.pop(reply.metadata.reply_to_message_id, None)
+        if sent and reply.metadata.src_node_id == sent.metadata.dst_node_id:
+            yield reply
+        elif sent and reply.has_error() and reply.error.code == NODE_UNAVAILABLE:
+            # The SuperLink answers for a node that is gone, but in its own name.
+            yield Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent)
+
+
+def open_reply(kind: Kind[Q, A], reply: Message | None) -> A:
+    """Return the answer in `reply`, or raise RunFailed with the reason that there is none."""
+    if reply is None:
+        raise RunFailed("no answer came within train.deadline")
+    if reply.has_error():
+        raise RunFailed((reply.error.reason or "an unknown error").strip().splitlines()[-1])
+    try:
+        answer = kind.answer.unpack(reply.content)
+    except Exception as error:
+        raise RunFailed(f"its answer cannot be read ({describe(error).splitlines()[0]})") from error
+    for warning in answer.warnings:
+        log.warning("%s", warning)
+    return answer

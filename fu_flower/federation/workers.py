@@ -1,0 +1,63 @@
+"""Spreading independent work over a simulation's workers, such as its GPUs.
+
+An errand only fills a cache in the server's folder. The caller then does the same work in turn,
+and finds it done. So an errand that fails costs time alone, and the caller reports its error.
+"""
+
+import pickle
+import tempfile
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from pathlib import Path
+
+import torch
+from flwr.serverapp import Grid
+
+from fu_flower.federation.protocol import ERRAND, Errand
+from fu_flower.federation.router import Nodes
+from fu_flower.federation.transport import arrivals, letters, open_reply
+from fu_flower.settings import Settings
+from fu_flower.utils.errors import RunFailed
+from fu_flower.utils.progress import advance, log
+
+Work = Callable[[Grid], object]
+"""A function that can be pickled. It gets a grid whose one node is the worker itself."""
+
+_NO_DEADLINE = 365 * 86400.0
+
+
+class Workers:
+    """Those of a simulation, if `engine.side-by-side` lets them work apart. All see `folder`."""
+
+    def __init__(self, grid: Grid, nodes: Nodes, settings: Settings, folder: Path) -> None:
+        self._grid, self._settings, self._folder = grid, settings, folder
+        wanted = settings.engine.side_by_side
+        rosters = nodes.directory.workers(grid) if wanted and not settings.is_remote else {}
+        self._nodes = [n for n, roster in rosters.items() if wanted is True or roster.has_gpu]
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def spread(self, title: str, errands: Sequence[Work]) -> None:
+        """Have the errands done, each by the next free worker, if that is worth it."""
+        if min(len(errands), len(self)) < 2:
+            return
+        with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".", suffix=".partial") as token:
+            questions = (self._errand(work, token.name) for work in errands)
+            messages = letters(ERRAND, zip(questions, cycle(self._nodes)), _NO_DEADLINE)
+            log.info("%d workers share the %s", len(self), title)
+            advance(title, 0, len(errands))
+            for done, reply in enumerate(arrivals(self._grid, messages, _NO_DEADLINE), start=1):
+                try:
+                    answer = open_reply(ERRAND, reply)
+                except RunFailed as error:
+                    raise RunFailed(
+                        f"A worker failed during {title}: {error}. Repeat the command to resume."
+                    ) from error
+                for cause in answer.failures.values():
+                    log.info("One worker's part is left to be done in turn: %s", cause)
+                advance(title, done, len(errands))
+
+    def _errand(self, work: Work, token: str) -> Errand:
+        content = torch.frombuffer(bytearray(pickle.dumps(work)), dtype=torch.uint8)
+        return Errand(settings=self._settings, token=token, tensors={"work": content})

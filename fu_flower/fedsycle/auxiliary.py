@@ -1,0 +1,114 @@
+"""The server's auxiliary images: every class in every client's styles."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from fu_flower.fedsycle.generator import Painter
+from fu_flower.fedsycle.tensors import digest
+from fu_flower.utils.errors import RunFailed
+from fu_flower.utils.files import replacing
+from fu_flower.utils.hashing import derive_seed, fingerprint
+from fu_flower.utils.progress import log, track
+
+_BLACK = 2
+"""An image with no brighter value than this, of 255, is a failure and not a picture."""
+
+_TILE, _GAP = 64, 2
+
+
+@dataclass(frozen=True)
+class Auxiliary:
+    """Images as uint8 (N, H, W, C), each with its label and the row of its centroid.
+
+    `rejected` counts the black or non-finite images that were left out.
+    """
+
+    pixels: Tensor
+    labels: Tensor
+    centroids: Tensor
+    rejected: int
+
+
+def generate(
+    painter: Painter,
+    centroids: Tensor,
+    classes: int,
+    images_each: int,
+    folder: Path,
+    seed: int,
+    without: Collection[int] = (),
+) -> Auxiliary:
+    """Paint `images_each` images for every centroid and label, or read them back from `folder`.
+
+    Each batch is one file, so an interruption costs one batch at most. The images of a centroid
+    do not depend on the other centroids, or on its place among them.
+    """
+    batches, wanted = [], [label for label in range(classes) if label not in without]
+    for row, centroid in enumerate(centroids):
+        style = digest(centroid)
+        labels = [label for label in wanted for _ in range(images_each)]
+        first = [derive_seed(seed, "auxiliary", style, label) // 2 for label in wanted]
+        seeds = [start + copy for start in first for copy in range(images_each)]
+        for start in range(0, len(labels), painter.batch_size):
+            part = slice(start, start + painter.batch_size)
+            name = f"{style}-{fingerprint(painter.id, labels[part], seeds[part])}.safetensors"
+            batches.append((row, labels[part], seeds[part], folder / name))
+
+    painted, rows = [], []
+    for row, labels, seeds, path in track("Painting auxiliary images", batches):
+        try:
+            batch = load_file(path)
+        except (FileNotFoundError, SafetensorError):
+            batch = _usable(painter.paint(centroids[row], labels, seeds), labels)
+            with replacing(path) as scratch:
+                save_file(batch, scratch)
+        painted.append(batch)
+        rows += [row] * len(batch["labels"])
+
+    total = len(centroids) * len(wanted) * images_each
+    causes = "A safety checker blackens images, and half precision can give NaN"
+    if not rows:
+        for *_, path in batches:  # The next attempt must paint again, not read this failure back.
+            path.unlink(missing_ok=True)
+        raise RunFailed(
+            f"All {total} generated images are black or not finite. {causes}. Check the weights "
+            "and the class names, or try device=cpu or another fedsycle.backend."
+        )
+    if rejected := total - len(rows):
+        text = "%d of %d generated images are black or not finite, and are left out. %s."
+        log.warning(text, rejected, total, causes)
+    pixels, kept = (torch.cat([batch[name] for batch in painted]) for name in ("pixels", "labels"))
+    return Auxiliary(pixels, kept, torch.tensor(rows), rejected)
+
+
+def _usable(images: Tensor, labels: list[int]) -> dict[str, Tensor]:
+    pixels = (images.nan_to_num().clamp(0, 1) * 255).round().to(torch.uint8)
+    good = images.isfinite().flatten(1).all(1) & (pixels.flatten(1).amax(1) > _BLACK)
+    return {"pixels": pixels[good].contiguous(), "labels": torch.tensor(labels)[good]}
+
+
+def contact_sheet(auxiliary: Auxiliary, path: Path) -> None:
+    """Write a PNG with a row for each centroid and a column for each label.
+
+    A cell shows the first of its images, and stays grey if all of them were rejected.
+    """
+    cells = list(zip(auxiliary.labels.tolist(), auxiliary.centroids.tolist(), strict=True))
+    pitch = _TILE + _GAP
+    width, height = (_GAP + pitch * (max(axis) + 1) for axis in zip(*cells, strict=True))
+    sheet = Image.new("RGB", (width, height), "grey")
+    enlarging = auxiliary.pixels.shape[1] < _TILE
+    method = Image.Resampling.NEAREST if enlarging else Image.Resampling.LANCZOS
+    for (column, row), index in {cell: i for i, cell in reversed(list(enumerate(cells)))}.items():
+        tile = Image.fromarray(auxiliary.pixels[index].expand(-1, -1, 3).contiguous().numpy())
+        sheet.paste(
+            tile.resize((_TILE, _TILE), method), (_GAP + pitch * column, _GAP + pitch * row)
+        )
+    with replacing(path) as scratch:
+        sheet.save(scratch, "PNG")

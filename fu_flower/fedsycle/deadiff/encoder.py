@@ -1,0 +1,81 @@
+"""DEADiff's encoder: CLIP's vision tower, read by one Q-Former for content and one for style."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import Blip2QFormerConfig, Blip2QFormerModel, CLIPVisionConfig, CLIPVisionModel
+from transformers.models.blip_2.modeling_blip_2 import Blip2TextEmbeddings
+
+from fu_flower.fedsycle.deadiff.checkpoint import below, converted, encoder_weights
+from fu_flower.fedsycle.encoder import Encoder
+from fu_flower.fedsycle.spec import EncoderSpec, deadiff_shapes
+from fu_flower.fedsycle.tensors import CLIP, precision, resize, standardise
+
+_WORDS = {"content": (101, 4180, 102), "style": (101, 2806, 102)}
+"""Each Q-Former's one-word prompt, as BERT's tokenizer spells it."""
+
+
+class Reader(nn.Module):
+    """A Q-Former and the residual MLP after it. Their names follow the checkpoint's."""
+
+    def __init__(self, shapes: dict[str, Any], word: tuple[int, ...]) -> None:
+        super().__init__()
+        config = Blip2QFormerConfig(
+            **shapes["qformer"],
+            encoder_hidden_size=shapes["vision"]["hidden_size"],
+            cross_attention_frequency=1,
+            use_qformer_text_input=True,
+        )
+        width = config.hidden_size
+        self._word = word
+        self.ln_vision = nn.LayerNorm(config.encoder_hidden_size)
+        self.query_tokens = nn.Parameter(torch.zeros(1, shapes["queries"], width))
+        self.embeddings = Blip2TextEmbeddings(config)
+        self.qformer = Blip2QFormerModel(config)
+        self.LayerNorm = nn.LayerNorm(width, eps=1e-12)
+        self.dense1 = nn.Linear(width, 4 * width)
+        self.dense2 = nn.Linear(4 * width, width)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        """Return the tokens that Stable Diffusion attends to, flattened to a row an image."""
+        count = self.query_tokens.shape[1]
+        word = torch.tensor([self._word], device=patches.device)
+        queries = self.embeddings(input_ids=word, query_embeds=self.query_tokens)
+        tokens = self.qformer(
+            query_embeds=queries.expand(patches.shape[0], -1, -1),
+            query_length=count,  # Left out, the word would silently be treated as more queries.
+            encoder_hidden_states=self.ln_vision(patches.float()),
+        ).last_hidden_state[:, :count]
+        hidden = self.dense1(self.LayerNorm(tokens))
+        return (tokens + self.dense2(hidden * torch.sigmoid(1.702 * hidden))).flatten(1)
+
+
+def vision_tower(shapes: dict[str, Any]) -> nn.Module:
+    """Return CLIP's vision model as LAVIS cuts it, with no last normalisation."""
+    tower = CLIPVisionModel(CLIPVisionConfig(**shapes["vision"], hidden_act="quick_gelu"))
+    tower.post_layernorm = nn.Identity()
+    return tower
+
+
+class DeadiffEncoder(Encoder):
+    """On a GPU the towers run in half precision. The Q-Formers stay in full, as in BLIP-2."""
+
+    def __init__(self, spec: EncoderSpec, device: torch.device) -> None:
+        super().__init__(spec, device)
+        (source,) = spec.pretrained()
+        shapes, weights = deadiff_shapes(source), converted(source, encoder_weights)
+        aspects = ["style", "content"] if below(weights, "towers.content.") else ["style"]
+        self._size = shapes["vision"]["image_size"]
+        self._towers = nn.ModuleDict({aspect: vision_tower(shapes) for aspect in aspects})
+        self._readers = nn.ModuleDict({aspect: Reader(shapes, _WORDS[aspect]) for aspect in _WORDS})
+        with source.reading():
+            self._towers.load_state_dict(below(weights, "towers."))
+            self._readers.load_state_dict(below(weights, "readers."))
+        self._towers.to(device, precision(device)).eval()
+        self._readers.to(device).eval()
+
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        images = standardise(resize(images, self._size), CLIP).to(precision(self.device))
+        patches = [tower(images).last_hidden_state for tower in self._towers.values()]
+        return self._readers["content"](patches[-1]), self._readers["style"](patches[0])

@@ -1,0 +1,71 @@
+"""What every painter does: make images of given classes in one style."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fu_flower.engine import Hardware, threads
+from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.hashing import fingerprint
+
+_VERSION = 1
+"""Raised by any change to the code that changes a painter's images."""
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """What is to be painted, for styles from which encoder, and where."""
+
+    spec: EncoderSpec
+    classes: list[str]
+    size: int
+    channels: int
+    hardware: Hardware
+    threads: int
+
+    def key(self, *parts: object) -> str:
+        """Return a cache key for work that depends on this canvas and on `parts`."""
+        device = self.hardware.device.type
+        rounding = device, self.threads if device == "cpu" else None
+        shape = self.classes, self.size, self.channels
+        return fingerprint(_VERSION, self.spec.id, shape, rounding, parts)
+
+
+class Painter(ABC):
+    """A source of images. It loads and trains nothing until the first one is asked for.
+
+    `id` changes with all that determines the images. `batch_size` is how many to ask for at once.
+    It cannot paint the labels that it `lacks`.
+    """
+
+    def __init__(self, canvas: Canvas, batch_size: int, *recipe: object) -> None:
+        self.canvas = canvas
+        self.batch_size = batch_size
+        self.lacks: set[int] = set()
+        self.id = canvas.key(batch_size, *recipe)
+
+    @abstractmethod
+    def draw(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
+        """Return images (N, C, H, W) of the canvas's shape, from about 0 to 1."""
+
+    def paint(
+        self, centroid: Tensor, labels: Sequence[int] | Tensor, seeds: Sequence[int] | Tensor
+    ) -> Tensor:
+        """Return a float image (H, W, C) from 0 to 1 for each label and seed, on the CPU.
+
+        An image that failed is black or holds NaN.
+        """
+        spec = self.canvas.spec
+        if centroid.shape != (spec.style_width,):
+            raise BadInput(
+                f"A centroid has the shape {tuple(centroid.shape)}, but styles from the encoder "
+                f"{spec.id} have {spec.style_width} numbers. Use one encoder at every site."
+            )
+        with threads(self.canvas.threads):
+            images = self.draw(centroid.float(), list(map(int, labels)), list(map(int, seeds)))
+        images = images.float().cpu().permute(0, 2, 3, 1)
+        return images.clamp(0, 1).where(images.isfinite(), torch.nan)

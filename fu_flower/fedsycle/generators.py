@@ -1,0 +1,90 @@
+"""Opening the painter that the settings choose. One back end never stands in for another."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fu_flower.engine import Hardware
+from fu_flower.fedsycle.compact import CompactPainter
+from fu_flower.fedsycle.deadiff.generator import DeadiffPainter
+from fu_flower.fedsycle.generator import Canvas, Painter
+from fu_flower.fedsycle.ip_adapter import IPAdapterPainter, adapter_files
+from fu_flower.fedsycle.public import PublicImages, UntouchedPainter
+from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.fedsycle.stable_diffusion import config_files, pipeline_files
+from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.utils.errors import BadInput
+
+
+def starting_point(settings: StyleSettings, spec: EncoderSpec) -> str:
+    """Return the setting `paint-from`, with `auto` resolved."""
+    if settings.paint_from != "auto":
+        return settings.paint_from
+    return "edited-public" if spec.kind == "dinov2" else "noise"
+
+
+def needs_public(settings: StyleSettings) -> bool:
+    """Whether the server must have images of its own."""
+    return settings.backend == "compact" or settings.paint_from == "untouched-public"
+
+
+def check_available(settings: StyleSettings, spec: EncoderSpec, has_public: bool) -> None:
+    """Raise BadInput if images or weights will be missing. Download and load no weights."""
+    _check_settings(settings, spec, has_public)
+    sources = spec.pretrained()
+    if not needs_public(settings):
+        if settings.backend == "deadiff":
+            sources.append(config_files(settings))
+        else:
+            sources += [adapter_files(settings), pipeline_files(settings)]
+    for source in sources:
+        source.check()
+
+
+def open_painter(
+    settings: StyleSettings,
+    spec: EncoderSpec,
+    classes: list[str],
+    size: int,
+    channels: int,
+    public: tuple[Tensor, Tensor] | None,
+    device: torch.device | str,
+    hardware: Hardware,
+    seed: int,
+) -> Painter:
+    """Return the painter for styles from `spec`. `public` is the server's pixels and labels.
+
+    The count of CPU threads changes rounding, so the painter keeps the one in force at this call.
+    """
+    _check_settings(settings, spec, public is not None)
+    hardware = replace(hardware, device=torch.device(device))
+    canvas = Canvas(spec, list(classes), size, channels, hardware, torch.get_num_threads())
+    if public is not None and needs_public(settings):
+        images, start = PublicImages(canvas, *public), starting_point(settings, spec)
+        if start == "untouched-public":
+            return UntouchedPainter(canvas, images, settings.images)
+        return CompactPainter(canvas, settings, images, start == "edited-public", seed)
+    if settings.backend == "deadiff":
+        return DeadiffPainter(canvas, settings)
+    return IPAdapterPainter(canvas, settings)
+
+
+def _check_settings(settings: StyleSettings, spec: EncoderSpec, has_public: bool) -> None:
+    backend = "compact" if spec.kind in ("fixed", "dinov2") else spec.kind
+    if backend != settings.backend:
+        raise BadInput(
+            f"fedsycle.backend={settings.backend} cannot paint styles from the encoder {spec.id}. "
+            f"Use fedsycle.backend={backend}."
+        )
+    if settings.paint_from == "edited-public" and backend != "compact":
+        raise BadInput(
+            f"fedsycle.backend={backend} cannot edit public images. Use fedsycle.paint-from=noise, "
+            "or fedsycle.backend=compact."
+        )
+    if needs_public(settings) and not has_public:
+        cause = "backend=compact" if backend == "compact" else "paint-from=untouched-public"
+        raise BadInput(
+            f"fedsycle.{cause} needs labelled images that belong to no client. Set server.data to "
+            "a source of them, or in a simulation set aside some with data.public."
+        )

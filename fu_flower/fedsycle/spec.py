@@ -1,0 +1,147 @@
+"""The description of an encoder, which travels to clients and is saved with a model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from fu_flower.fedsycle.pretrained import Pretrained
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.hashing import fingerprint
+
+if TYPE_CHECKING:
+    from fu_flower.fedsycle.style_options import StyleSettings
+
+Kind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]
+
+VERSION = 1
+"""Raised by any change to the code that changes an encoder's features."""
+
+DEADIFF_CHECKPOINT = "deadiff_v1.ckpt"
+IMAGE_ENCODER = "models/image_encoder"
+
+_NEEDS: dict[Kind, dict[str, tuple[str, ...]]] = {
+    "fixed": {},
+    "dinov2": {
+        "dinov2-weights": ("config.json", "model.safetensors"),
+        "resnet-weights": ("model.safetensors",),
+    },
+    "deadiff": {"deadiff-weights": (DEADIFF_CHECKPOINT,)},
+    "ip-adapter": {
+        "ip-adapter-weights": (f"{IMAGE_ENCODER}/config.json", f"{IMAGE_ENCODER}/model.safetensors")
+    },
+}
+"""The settings that name each encoder's weights, and the files that it reads there."""
+
+_DEADIFF_SHAPES = "deadiff.json"
+
+
+class EncoderSpec(BaseModel):
+    """All that is needed to rebuild an encoder.
+
+    `weights` are Hub ids or folders, and `identities` say what each held when the spec was made.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Kind
+    content_width: int
+    style_width: int
+    weights: tuple[str, ...] = ()
+    identities: tuple[str, ...] = ()
+    version: int = VERSION
+
+    @property
+    def id(self) -> str:
+        """A name that changes with the features, but not with where a folder lies."""
+        return f"{self.kind}-{fingerprint(self.model_dump(exclude={'weights'}))}"
+
+    def pretrained(self) -> list[Pretrained]:
+        """Return the encoder's files. Raise BadInput if they would give other features now."""
+        if self.version != VERSION:
+            raise BadInput(
+                f"The encoder {self.id} comes from another version of fu-flower. Install the same "
+                "version on the server and at every site."
+            )
+        sources = _sources(self.kind, self.weights)
+        for source, identity in zip(sources, self.identities, strict=True):
+            if source.identity() != identity:
+                raise BadInput(
+                    f"{source.name} does not hold the weights that the encoder {self.id} was made "
+                    "with. Put the same files there."
+                )
+        return sources
+
+
+def encoder_spec(settings: "StyleSettings", source: str) -> EncoderSpec:
+    """Describe the encoder that `settings` choose for the data set `source`."""
+    kind: Kind
+    if settings.backend != "compact":
+        kind = settings.backend
+    elif settings.compact_encoder != "auto":
+        kind = settings.compact_encoder
+    else:
+        kind = "fixed" if source in ("digits", "styled-digits") else "dinov2"
+    chosen = settings.model_dump()
+    sources = _sources(kind, tuple(chosen[setting] for setting in _NEEDS[kind]))
+    identities = tuple(files.identity() for files in sources)
+    content_width, style_width = _widths(kind, sources, type(settings)())
+    return EncoderSpec(
+        kind=kind,
+        content_width=content_width,
+        style_width=style_width,
+        weights=tuple(files.location for files in sources),
+        identities=identities,
+    )
+
+
+def deadiff_shapes(source: Pretrained) -> dict[str, Any]:
+    """Return DEADiff's sizes. It is published without a config; a folder may add `deadiff.json`."""
+    shapes: dict[str, Any] = {
+        "queries": 16,
+        "vision": {
+            "hidden_size": 1024,
+            "intermediate_size": 4096,
+            "num_hidden_layers": 23,
+            "num_attention_heads": 16,
+            "image_size": 224,
+            "patch_size": 14,
+        },
+        "qformer": {"hidden_size": 768, "vocab_size": 30523},
+    }
+    if source.is_local and Path(source.location, _DEADIFF_SHAPES).is_file():
+        shapes |= source.read_json(_DEADIFF_SHAPES)
+    return shapes
+
+
+def _sources(kind: Kind, names: tuple[str, ...]) -> list[Pretrained]:
+    extras = (_DEADIFF_SHAPES,) if kind == "deadiff" else ()
+    return [
+        Pretrained(name, setting, files, extras)
+        for name, (setting, files) in zip(names, _NEEDS[kind].items(), strict=True)
+    ]
+
+
+def _widths(kind: Kind, sources: list[Pretrained], defaults: "StyleSettings") -> tuple[int, int]:
+    """Return the widths of content and style. Those of the default weights need no network."""
+    if kind == "fixed":
+        return 192, 6
+    source = sources[0]
+    if kind == "deadiff":
+        shapes = deadiff_shapes(source)
+        width = shapes["queries"] * shapes["qformer"]["hidden_size"]
+        return width, width
+    if kind == "dinov2":
+        return _configured(source, "hidden_size", {defaults.dinov2_weights: 384}), 128
+    width = _configured(source, "projection_dim", {defaults.ip_adapter_weights: 1024})
+    return width, width
+
+
+def _configured(source: Pretrained, key: str, known: dict[str, int]) -> int:
+    width = known.get(source.location) or source.read_json(source.files[0]).get(key)
+    if not isinstance(width, int):
+        raise BadInput(
+            f"{source.files[0]} in {source.name} gives no {key}. Set fedsycle.{source.setting} to "
+            f"a model of the same type as {next(iter(known))}."
+        )
+    return width

@@ -1,0 +1,99 @@
+"""What the two back ends on Stable Diffusion 1.5 share: its files, the prompts and sampling."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from fu_flower.engine import seeded
+from fu_flower.fedsycle.generator import Canvas, Painter
+from fu_flower.fedsycle.pretrained import Pretrained
+from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.tensors import generators, precision, resize
+
+PROMPT = "A clear and easily identifiable {label}."
+NEGATIVE_PROMPT = (
+    "over-exposure, under-exposure, saturated, duplicate, out of frame, lowres, cropped, "
+    "worst quality, low quality, jpeg artifacts, morbid, mutilated, out of frame, ugly, "
+    "bad anatomy, bad proportions, deformed, blurry, duplicate"
+)
+"""Both are from appendix B.5 of the FedSycle paper, repetitions included."""
+
+_CONFIGS = (
+    "tokenizer/tokenizer_config.json",
+    "text_encoder/config.json",
+    "vae/config.json",
+    "unet/config.json",
+)
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def config_files(settings: StyleSettings) -> Pretrained:
+    """Return Stable Diffusion's configs and tokenizer, without its weights."""
+    return Pretrained(settings.sd_weights, "sd-weights", _CONFIGS, ("tokenizer/*",))
+
+
+def pipeline_files(settings: StyleSettings) -> Pretrained:
+    """Return the whole of Stable Diffusion, with its safety checker if it has one."""
+    files = (
+        "model_index.json",
+        "scheduler/scheduler_config.json",
+        *_CONFIGS,
+        "text_encoder/model.safetensors",
+        "vae/diffusion_pytorch_model.safetensors",
+        "unet/diffusion_pytorch_model.safetensors",
+    )
+    checker = (
+        "feature_extractor/*",
+        "safety_checker/config.json",
+        "safety_checker/model.safetensors",
+    )
+    return Pretrained(settings.sd_weights, "sd-weights", files, ("tokenizer/*", *checker))
+
+
+class PipelinePainter(Painter):
+    """Prompts a pipeline at its own resolution, and shrinks the images to the clients' size."""
+
+    def __init__(
+        self, canvas: Canvas, settings: StyleSettings, steps: int, sources: list[Pretrained]
+    ) -> None:
+        self.steps = settings.sampling_steps or steps
+        self.guidance = settings.guidance or 7.5
+        weights = [source.identity() for source in sources]
+        recipe = settings.backend, weights, self.steps, self.guidance, PROMPT, NEGATIVE_PROMPT
+        super().__init__(canvas, settings.sampling_batch or 4, *recipe)
+
+    @abstractmethod
+    def load(self) -> Any:
+        """Return a `StableDiffusionPipeline` on the CPU."""
+
+    @abstractmethod
+    def condition(self, centroid: Tensor, count: int) -> dict[str, Any]:
+        """Return the pipeline's arguments that give `count` images the style of `centroid`."""
+
+    @cached_property
+    def pipeline(self) -> Any:
+        """The loaded pipeline, on the device."""
+        with seeded(0):  # Building the networks must not use up the caller's random numbers.
+            pipeline = self.load()
+        pipeline.set_progress_bar_config(disable=True)
+        device = self.canvas.hardware.device
+        return pipeline.to(device, precision(device))
+
+    def draw(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
+        canvas, device = self.canvas, self.canvas.hardware.device
+        names = [canvas.classes[label].replace("_", " ") for label in labels]
+        images = self.pipeline(
+            prompt=[PROMPT.format(label=name) for name in names],
+            negative_prompt=[NEGATIVE_PROMPT] * len(names),
+            num_inference_steps=self.steps,
+            guidance_scale=self.guidance,
+            generator=generators(seeds),
+            output_type="pt",
+            **self.condition(centroid.to(device, precision(device)), len(names)),
+        ).images
+        images = resize(images.float(), canvas.size)
+        if canvas.channels == 1:
+            return (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+        return images

@@ -1,0 +1,1 @@
+"""What runs in the `fu` process: checking a command, starting a runtime, sweeping."""

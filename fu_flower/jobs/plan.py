@@ -1,0 +1,122 @@
+"""Turning what a user gave into a job. Nothing is written here, so bad input changes nothing."""
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from fu_flower.planning import comparisons, needs, requests
+from fu_flower.planning.job import Job, Step
+from fu_flower.settings import Flat, Settings, training_values, validate
+from fu_flower.store.lock import LOCK_FILE
+from fu_flower.store.run import Run
+from fu_flower.strategies import registry
+from fu_flower.utils.errors import BadInput
+
+
+def default_folder() -> Path:
+    """Return a new run folder, named for the time."""
+    return Path("runs", datetime.now().strftime("%Y-%m-%d-%H%M%S")).absolute()
+
+
+def plan(
+    steps: tuple[Step, ...],
+    out: str | Path | Run,
+    given: Flat,
+    ticket: str | None = None,
+    methods: Sequence[str] = (),
+) -> Job:
+    """Lay `given` over the run's settings, and check all that can be checked without clients."""
+    path = Path(out).expanduser().absolute()
+    run = started(path) if {"train", "import"} & set(steps) else Run.open(path)
+    if run and "import" in steps:
+        raise BadInput(f"{path} has a model already. Import into another --out.")
+    if run is None:
+        _check_new_folder(path)
+    settings = registry.settle(given, run.settings if run else None, methods)
+    if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:
+        settings = prepared(settings, is_new=run is None)
+    if "import" in steps and (
+        settings.model.conditioned or settings.train.prepare_for != ("retrain",)
+    ):
+        raise BadInput(
+            "An imported model is trained, so nothing can be prepared for it. Leave out "
+            "train.prepare-for and model.conditioned."
+        )
+    if run:
+        _check_unchanged(run, settings)
+    if "train" in steps and run:
+        requests.check_trainable(run, settings)
+    if "forget" in steps:
+        needs.check_method(settings, run, trains_first="train" in steps)
+    if steps == ("audit",) and run:
+        requests.audited(run)
+    if run and run.model_path() is None:
+        raise BadInput(f"{path} has no model yet. Train it with `fu train --out`.")
+    job = Job(out=path, steps=steps, settings=settings, ticket=ticket)
+    if "compare" in steps and run:
+        comparisons.supposed_request(run, settings)
+        job.contenders = comparisons.choose(run, settings, methods)
+    return job
+
+
+def started(path: Path) -> Run | None:
+    """Return the run at `path`, unless it never finished a round and so may begin afresh."""
+    run = Run.find(path)
+    return run if run and (run.record.requests or run.model_path()) else None
+
+
+def prepared(settings: Settings, is_new: bool) -> Settings:
+    """Settle `train.prepare-for` and `model.conditioned`, which the run then records."""
+    if is_new and settings.audit.backdoor and not settings.audit.backdoor_clients:
+        settings = validate({"audit.backdoor-clients": settings.forget.client}, settings)
+    names = settings.train.prepare_for or (settings.forget.method,)
+    names = tuple(sorted(registry.expand(names)))
+    registry.find(settings.forget.method)
+    wanting = [name for name in names if "conditioned-model" in registry.find(name).needs]
+    conditioned = settings.model.conditioned
+    if conditioned is False and wanting and settings.train.prepare_for:
+        raise BadInput(
+            f"train.prepare-for names {wanting[0]}, which needs a conditioned model. "
+            "Leave out one of it and model.conditioned=false."
+        )
+    if conditioned is False and wanting:
+        names = ("retrain",)
+    resolved = bool(wanting) if conditioned == "auto" else conditioned
+    return validate({"train.prepare-for": names, "model.conditioned": resolved}, settings)
+
+
+def _check_unchanged(run: Run, settings: Settings) -> None:
+    if settings.is_remote != run.settings.is_remote:
+        kind = "real sites" if run.settings.is_remote else "simulated clients"
+        raise BadInput(f"{run.path} was trained on {kind}. Use runtime={run.settings.runtime}.")
+    before, now = training_values(run.settings), training_values(settings)
+    if changed := [key for key in before if before[key] != now[key]]:
+        kept = ", ".join(f"{key}={_spelt(before[key])}" for key in changed)
+        raise BadInput(
+            f"{run.path} was trained with {kept}, which cannot change afterwards. "
+            "Leave that as it is, or train into another folder with --out."
+        )
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "(not set)" if value is None else str(value)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an `--out` that is no folder, or cannot be made."""
+    nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise BadInput(f"{nearest} is not a folder that can be written to. Choose another --out.")
+
+
+def _check_new_folder(path: Path) -> None:
+    check_writable(path)
+    if path.exists() and not (path / "run.json").exists():
+        ours = ("logs", "labels.json", LOCK_FILE)
+        if any(e.name not in ours and not e.name.startswith(".") for e in path.iterdir()):
+            raise BadInput(f"{path} holds other files and is not a run. Choose an empty --out.")

@@ -1,0 +1,68 @@
+"""Checking the runtime and the data before Flower starts, so that bad input costs no time."""
+
+from fu_flower.clients.roster import profile
+from fu_flower.data.public import load_public
+from fu_flower.data.simulated import simulate
+from fu_flower.engine import choose_device
+from fu_flower.jobs.plan import started
+from fu_flower.planning.job import Job
+from fu_flower.planning.requests import leavers_of
+from fu_flower.runtime.control import check_connection
+from fu_flower.runtime.placement import check_address
+from fu_flower.steps.create_run import first_record
+from fu_flower.steps.external import read_external
+from fu_flower.steps.import_model import check_present, read_model
+from fu_flower.store.lock import locked
+from fu_flower.store.run import Run
+from fu_flower.strategies import registry
+from fu_flower.utils.errors import BadInput
+
+
+def preflight(job: Job, has_grid: bool = False) -> int:
+    """Raise BadInput for what would be refused later, or return the number of simulated clients."""
+    run = started(job.out)
+    if run:
+        with locked(job.out):
+            for path in job.models:
+                read_external(run, path)
+    if {"forget", "compare"} & set(job.steps) and job.settings.server.data:
+        load_public(job.settings, run.record.standard if run else None)
+    if job.settings.is_remote:
+        if not has_grid:
+            check_connection(job.settings.runtime)
+        return 0
+    if job.settings.engine.ray_address and job.settings.runtime == "simulation":
+        check_address(job.settings.engine.ray_address)
+    else:
+        choose_device(job.settings.device)
+    if run is None:
+        holdings = simulate(job.settings)
+        record = first_record(job, {c: profile(held, False) for c, held in holdings.items()})
+        if "import" in job.steps:
+            check_present(job, list(holdings))
+            read_model(job.models[0], record.architecture)
+        return len(holdings)
+    leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
+    if {"train", "audit", "compare"} & set(job.steps) or (leavers and _method_reads_data(job)):
+        _check_same_data(run, job, leavers)
+    return len(run.record.clients)
+
+
+def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:
+    holdings = simulate(job.settings)
+    for client in run.record.clients:
+        digest = holdings[client.id].digest() if client.id in holdings else None
+        is_read = client.state == "member" and client.id not in leavers
+        if client.id in leavers:
+            is_read = "leaver-online" in registry.find(job.settings.forget.method).needs
+        scored = {"audit", "compare"} & set(job.steps) and digest and client.digest
+        if (is_read or scored) and digest != client.digest:
+            raise BadInput(
+                f"Client {client.id}'s data in {job.settings.data.source} is not what this run was "
+                "trained on. Point data.source at that data, or start a new run with --out."
+            )
+
+
+def _method_reads_data(job: Job) -> bool:
+    needs = registry.find(job.settings.forget.method).needs
+    return bool(job.settings.forget.recovery_rounds or needs & {"retained-data", "leaver-online"})

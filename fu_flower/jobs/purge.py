@@ -1,0 +1,131 @@
+"""Erasing what derives from a leaver once its request is applied, and leaving a receipt."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fu_flower.store.checkpoints import read_card
+from fu_flower.store.erasure import erase, traces_in
+from fu_flower.store.records import FORMAT, Request, now, read_json
+from fu_flower.store.run import Run
+from fu_flower.store.status import verdict
+from fu_flower.store.traces import Trace
+from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.files import write_json
+
+Receipt = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Purge:
+    """What a purge will erase, and what that will make impossible."""
+
+    run: Run
+    requests: list[Request]
+    traces: list[Trace]
+    consequences: list[str]
+    unaudited: list[str]
+
+
+def plan_purge(run: Run, request_id: str | None) -> Purge:
+    """Plan the purge of one request, or of every request that is applied."""
+    by_id = {request.id: request for request in run.record.requests}
+    if request_id is not None and request_id not in by_id and by_id:
+        raise unknown("request", request_id, by_id)
+    chosen = [r for r in by_id.values() if r.state != "received" and request_id in (None, r.id)]
+    if not chosen:
+        raise BadInput(
+            "Only an applied request can be purged. Carry it out with `fu forget` first."
+        )
+    traces = traces_in(run, [client for request in chosen for client in request.leavers])
+    going, consequences, unaudited = {trace.path for trace in traces}, [], []
+    for request in (r for r in by_id.values() if r.state == "applied"):
+        needed = {run.model_path(before=request), run.result_path(request)}
+        if request in chosen or needed & going:
+            consequences.append(
+                f"Request {request.id} can no longer be audited, or redone by another method."
+            )
+            unaudited += [] if verdict(run, request) else [request.id]
+    if {"stored updates", "methods' own originals"} & {trace.kind for trace in traces}:
+        consequences.append("Methods that need stored updates or their own training cannot run.")
+    return Purge(run, chosen, traces, consequences, unaudited)
+
+
+def carry_out(purge: Purge) -> None:
+    """Erase, as the holder of the run's lock. A purge that was interrupted can be repeated."""
+    run = purge.run
+    found = {request.id: traces_in(run, request.leavers) for request in purge.requests}
+    for request in purge.requests:
+        request.state = "purged"
+    run.save()
+    for request in purge.requests:
+        erase(run, request.leavers, traces_in(run, request.leavers))
+        receipt = read_receipt(run, request)
+        receipt["erased"] = Counter(receipt["erased"]) + Counter(t.kind for t in found[request.id])
+        write_receipt(run, request, receipt | {"purged": receipt["purged"] or now()})
+
+
+def note_scrubbed(purge: Purge) -> None:
+    """Add to the receipts that the SuperLink's database was scrubbed."""
+    for request in purge.requests:
+        receipt = read_receipt(purge.run, request)
+        write_receipt(purge.run, request, receipt | {"database_scrubbed": now()})
+
+
+def receipt_path(run: Run, request: Request) -> Path:
+    """Return where a request's receipt is kept."""
+    return run.path / "requests" / request.id / "receipt.json"
+
+
+def read_receipt(run: Run, request: Request) -> Receipt:
+    """Return the request's receipt, or a blank one."""
+    if receipt_path(run, request).exists():
+        return read_json(receipt_path(run, request))
+    told = {"ticket", "method", "received", "applied", "hash_before", "hash_after"}
+    return {
+        "format": FORMAT,
+        "request": request.id,
+        "clients": request.leavers,
+        **request.model_dump(include=told),
+        "verdict": verdict(run, request),
+        "purged": None,
+        "erased": {},
+        "sites": dict.fromkeys([*run.members, *request.leavers]),
+        "database_scrubbed": None,
+    }
+
+
+def write_receipt(run: Run, request: Request, receipt: Receipt) -> None:
+    """Save `receipt`, with an up-to-date list of what remains."""
+    card = read_card(Path(str(run.model_path())))
+    remains = []
+    if set(request.leavers) & set(card.ancestry):
+        remains.append(
+            "The current model, and models trained on from it, descend from one that the leaver "
+            "trained. ZeroFU keeps that model's class embeddings and condition module as they were."
+            if request.method == "zerofu"
+            else "The current model, and models trained on from it, descend from one that the "
+            "leaver trained."
+        )
+    if silent := [
+        c for c, confirmed in receipt["sites"].items() if not confirmed and c in run.members
+    ]:
+        remains.append(
+            f"Copies at the sites that have not confirmed: {', '.join(silent)}. "
+            "Repeat `fu purge` when they are connected."
+        )
+    if run.settings.is_remote and not receipt["database_scrubbed"]:
+        remains.append(
+            "Messages in the SuperLink's database. "
+            "Stop it, and repeat `fu purge` with --database FILE."
+        )
+    remains += [
+        "Models that were exported or copied elsewhere, and backups of the run folder.",
+        "The leaver's own data, and whatever else is on its own disk.",
+        "The request's record: the leaver's id, number of examples and domain names.",
+        "Blocks that the file system has freed but not yet overwritten.",
+    ]
+    write_json(
+        receipt_path(run, request), receipt | {"current_hash": card.hash, "remains": remains}
+    )

@@ -1,0 +1,92 @@
+"""From a preset's `[sweep]` table to the comparisons that it asks for. Nothing is written here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from fu_flower.jobs.plan import prepared
+from fu_flower.planning.needs import obstacle, refusal
+from fu_flower.settings import Flat, Settings, as_flat, training_values
+from fu_flower.settings.inputs import CASE
+from fu_flower.strategies import registry
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.hashing import fingerprint
+
+Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One comparison. `place` has its value on each shared axis, and `rows` its contenders."""
+
+    place: Flat
+    given: Flat
+    settings: Settings
+    rows: dict[str, tuple[str, Settings]]
+
+    @property
+    def run_key(self) -> str:
+        """Cells with the same key share one trained run."""
+        settings = self.settings
+        return fingerprint(training_values(settings), settings.train.rounds, settings.data.source)
+
+    @property
+    def key(self) -> str:
+        """Changes with any setting that could change a figure, and with the methods' source."""
+        rows = {row: _what_counts(name, own) for row, (name, own) in self.rows.items()}
+        return fingerprint(self.run_key, rows)
+
+
+def cells(given: Flat, axes: Axes) -> list[Cell]:
+    """Return the grid. An axis of a method's own settings multiplies that method's rows alone."""
+    axes = dict(axes)
+    named = [str(n) for n in axes.pop("forget.method", [given.get("forget.method", "zerofu")])]
+    if not named:
+        raise BadInput("sweep.methods is empty. Name a method or more, or `all`.")
+    methods = {name: registry.find(name) for name in registry.expand(named)}
+    shaping = training_values(Settings())
+    own = {
+        name: {k: v for k, v in axes.items() if k.startswith(f"{m.name}.") and k not in shaping}
+        for name, m in methods.items()
+    }
+    shared = {k: v for k, v in axes.items() if not any(k in its for its in own.values())}
+    prepare = [name for name, method in methods.items() if "own-training" not in method.needs]
+    plain = [name for name in prepare if "conditioned-model" not in methods[name].needs]
+
+    grid = []
+    for place in _places(shared):
+        values = given | place.get(CASE, {}) | place
+        if case := values.pop(CASE, None):
+            place[CASE] = case[CASE]
+        preparing = plain if "model.conditioned" in values else prepare
+        values = {"train.prepare-for": preparing or "retrain"} | values
+        settings, rows = prepared(registry.settle(values, None, methods), is_new=True), {}
+        for name, method in methods.items():
+            for choice in _places(own[name]):
+                told = ", ".join(f"{key.partition('.')[2]}={v}" for key, v in choice.items())
+                chosen = registry.settle(choice, settings, methods)
+                rows[method.name + (f" ({told})" if told else "")] = (name, chosen)
+                if name in named:
+                    _check(name, chosen)
+        grid.append(Cell(place, values, settings, rows))
+    return list({cell.key: cell for cell in grid}.values())
+
+
+def _places(axes: Axes) -> Iterator[Flat]:
+    for key, values in axes.items():
+        if not values:
+            raise BadInput(f"sweep.{key} is empty. Give it a value or more, or leave it out.")
+    return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+
+
+def _check(name: str, settings: Settings) -> None:
+    if reason := obstacle(name, settings, None, may_train=True):
+        raise refusal(name, reason, None)
+    registry.find(name).check(settings)
+
+
+def _what_counts(name: str, settings: Settings) -> list[object]:
+    method, flat = registry.find(name), as_flat(settings)
+    shared = {k: v for k, v in flat.items() if k.startswith(("audit.", "forget.client"))}
+    return [shared, method.own_settings(settings), method.source]

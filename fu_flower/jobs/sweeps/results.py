@@ -1,0 +1,98 @@
+"""A sweep's figures: a line for each model, leaver and seed, and their means."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from scipy.stats import t as student
+
+from fu_flower.audits.metrics import MEASURES
+from fu_flower.jobs.sweeps.grid import Cell
+from fu_flower.reports.blocks import Cell as Field
+from fu_flower.reports.blocks import Number, Table
+from fu_flower.reports.exports import as_csv
+
+Json = dict[str, Any]
+
+PAIRED = ("retained_acc", "forgotten_acc", "asr", "mia_auc")
+_REPEATS = ("seed", "forget.client")
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A mean with the values' standard deviation, and the half-width of its 95% interval."""
+
+    value: float
+    deviation: float | None
+    half_width: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Mean":
+        """One value has no spread."""
+        if len(values) == 1:
+            return cls(values[0], None, None)
+        deviation, count = stdev(values), len(values)
+        return cls(
+            fmean(values), deviation, float(student.ppf(0.975, count - 1)) * deviation / count**0.5
+        )
+
+
+def lines_of(cell: Cell, comparison: Json) -> list[Json]:
+    """Return a cell's rows, flat. `<measure>_gap` is the difference from the row's references."""
+    axes = {key: value for key, value in cell.place.items() if key not in _REPEATS}
+    lines = []
+    for row in comparison["rows"]:
+        gaps = {test["metric"]: test["difference"] for test in row["tests"]}
+        lines.append(
+            axes
+            | {"seed": cell.settings.seed, "leaver": ",".join(comparison["leavers"])}
+            | {"model": row["id"]}
+            | {key: row[key] for key in ("role", "method", "verdict", "basis", "distance")}
+            | {name: row["metrics"].get(name) for name in MEASURES}
+            | {f"{name}_gap": gaps.get(name) for name in PAIRED}
+            | {"reason": row["reasons"]["verdict"]}
+        )
+    return lines
+
+
+def as_text(lines: Sequence[Json]) -> str:
+    """Return the content of `results.csv`."""
+    rows = [[_field(value) for value in line.values()] for line in lines]
+    return as_csv(Table("results", "Results", list(lines[0]), rows))
+
+
+def summary(lines: Sequence[Json]) -> list[Json]:
+    """Average each model over the leavers and seeds, for each choice of the other settings."""
+    axes = list(lines[0])[: list(lines[0]).index("seed")]
+    groups: dict[tuple[str, str], list[Json]] = {}
+    for line in lines:
+        model = (
+            re.sub(r"-\d+$", "", line["model"]) if line["role"] == "reference" else line["model"]
+        )
+        setting = " ".join(f"{key}={line[key]}" for key in axes)
+        groups.setdefault((setting, model), []).append(line)
+    names = (*PAIRED, *(f"{name}_gap" for name in PAIRED), "distance", "seconds")
+    return [
+        {
+            "settings": setting,
+            "model": model,
+            "role": own[0]["role"],
+            "cases": len(own),
+            "verdicts": dict(Counter(line["verdict"] or "failed" for line in own)),
+            "means": {
+                name: vars(Mean.of(values))
+                for name in names
+                if (values := [line[name] for line in own if line[name] is not None])
+            },
+        }
+        for (setting, model), own in groups.items()
+    ]
+
+
+def _field(value: object) -> Field:
+    if value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
+        return Number(value, "")
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,84 @@
+"""Working through a grid. A finished cell is kept, and an unfinished one resumes."""
+
+import os
+from itertools import groupby
+from pathlib import Path
+
+from fu_flower.jobs.launch import launch, start
+from fu_flower.jobs.plan import check_writable, plan
+from fu_flower.jobs.preflight import preflight
+from fu_flower.jobs.sweeps.grid import Cell
+from fu_flower.jobs.sweeps.results import Json, as_text, lines_of
+from fu_flower.planning.job import CellJob, Job
+from fu_flower.steps.sweep import run_cell
+from fu_flower.store.lock import LOCK_FILE, locked
+from fu_flower.store.records import read_json
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import write_bytes
+
+_OURS = ("runs", "cells", "logs", "results.csv", LOCK_FILE)
+
+
+def work_through(grid: list[Cell], out: Path) -> list[Json]:
+    """Run every cell, write `results.csv` with those that are done, and return its lines."""
+    check_writable(out)
+    names = os.listdir(out) if out.exists() else []
+    if "cells" not in names and any(n not in _OURS and not n.startswith(".") for n in names):
+        raise BadInput(f"{out} holds other files and is not a sweep. Choose an empty --out.")
+    left = [
+        _job(cell, out, f"Cell {number} of {len(grid)}")
+        for number, cell in enumerate(grid, start=1)
+        if not _is_whole(result_of(cell, out))
+    ]
+    clients = max((preflight(job.training) for job in left), default=0)
+    with locked(out):
+        for job in left:
+            job.result.unlink(missing_ok=True)
+    try:
+        for _, alike in groupby(left, key=_runs_on):
+            _run(tuple(alike), out, clients)
+    finally:
+        done = (cell for cell in grid if result_of(cell, out).exists())
+        lines = [line for cell in done for line in lines_of(cell, read_json(result_of(cell, out)))]
+        if lines:
+            write_bytes(out / "results.csv", as_text(lines).encode())
+    return lines
+
+
+def _run(cells: tuple[CellJob, ...], out: Path, clients: int) -> None:
+    settings = cells[0].settings
+    if not settings.is_remote:
+        return start(Job(out=out, steps=(), settings=settings, cells=cells), clients)
+    with locked(out):
+        for cell in cells:
+            run_cell(cell, launch)
+
+
+def _runs_on(job: CellJob) -> object:
+    """Cells that agree in this can share one start of Flower."""
+    return job.settings.runtime, job.settings.device, job.settings.engine
+
+
+def _is_whole(result: Path) -> bool:
+    """A cell in which a method failed is tried again."""
+    if not result.exists():
+        return False
+    comparison = read_json(result)
+    return all(row["verdict"] or row["id"] in comparison["refused"] for row in comparison["rows"])
+
+
+def _job(cell: Cell, out: Path, title: str) -> CellJob:
+    methods = [name for name, _ in cell.rows.values()]
+    told = " ".join(f"{key}={value}" for key, value in cell.place.items())
+    return CellJob(
+        title=f"{title}: {told}",
+        training=plan(("train",), out / "runs" / cell.run_key, cell.given, methods=methods),
+        settings=cell.settings,
+        rows=cell.rows,
+        result=result_of(cell, out),
+    )
+
+
+def result_of(cell: Cell, out: Path) -> Path:
+    """Return the file of a cell's comparison."""
+    return out / "cells" / f"{cell.key}.json"

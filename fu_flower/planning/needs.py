@@ -1,0 +1,99 @@
+"""Whether a method can run, and if not, the setting that would have allowed it."""
+
+from typing import Any
+
+from fu_flower.planning import originals
+from fu_flower.planning.requests import leavers_of
+from fu_flower.settings import Settings
+from fu_flower.store.records import HISTORY, Request
+from fu_flower.store.run import Run
+from fu_flower.strategies import registry
+from fu_flower.utils.errors import BadInput
+
+
+def obstacle(
+    name: str,
+    settings: Settings,
+    run: Run | None,
+    request: Request | None = None,
+    may_train: bool = False,
+) -> str | None:
+    """Say why a method cannot run on the model before `request`, or on the one to be trained.
+
+    With `may_train`, a method that needs an original of its own can be given one.
+    """
+    method = registry.find(name)
+    needs, remedy = method.uses(settings), f"train.prepare-for={name} would have"
+    prepared = settings.train.prepare_for
+    conditioned = run.architecture(request).conditioned if run else settings.model.conditioned
+    if "conditioned-model" in needs and not (conditioned or may_train):
+        return f"it needs a conditioned model, which {remedy} trained"
+    earlier = [r for r in run.record.requests if r is not request and r.folder] if run else []
+    if earlier and (method.stores() or ("own-training" in needs and not may_train)):
+        return "what training prepares for it serves only the first request"
+    if method.stores():
+        if run:
+            kept = {kind for kind in method.stores() if (run.path / HISTORY / kind).is_dir()}
+        else:
+            kept = {kind for other in prepared for kind in registry.find(other).stores()}
+        if not method.stores() <= kept:
+            return f"it needs stored updates, which {remedy} kept"
+    if "own-training" in needs and not may_train:
+        if run and originals.is_trained(run, settings, method, request):
+            return _lacks_server_data(name, settings)
+        if run and name in prepared:
+            return (
+                "its own training is unfinished, or had other settings; repeat `fu train` with "
+                "these settings first"
+            )
+        if name not in prepared:
+            return f"it needs a training of its own, which {remedy} run"
+    return _lacks_server_data(name, settings)
+
+
+def check_method(settings: Settings, run: Run | None, trains_first: bool) -> None:
+    """Refuse a request that is not allowed, or a method whose needs the model does not meet."""
+    name, request = settings.forget.method, None
+    if run:
+        leavers, request = leavers_of(run, settings)
+        if not leavers:
+            return
+    is_to_be_trained = trains_first and not (run and run.record.requests)
+    if reason := obstacle(name, settings, None if is_to_be_trained else run, request):
+        raise refusal(name, reason, run)
+    registry.find(name).check(settings)
+
+
+def listed(name: str, run: Run | None) -> dict[str, Any]:
+    """Return a method's line in `fu methods`. Another package's broken one says what is wrong."""
+    try:
+        method = registry.find(name)
+    except BadInput as error:
+        entry = {"name": name, "needs": [], "summary": str(error), "citation": ""}
+        return entry | ({"possible": False, "reason": str(error)} if run else {})
+    settings = run.settings if run else Settings()
+    entry = {
+        "name": name,
+        "needs": sorted(map(str, method.uses(settings))),
+        "summary": (method.__doc__ or "").strip().partition("\n")[0],
+        "citation": method.citation,
+    }
+    if run is None:
+        return entry
+    reason = obstacle(name, settings, run, run.pending)
+    return entry | {"possible": reason is None, "reason": reason}
+
+
+def refusal(name: str, reason: str, run: Run | None) -> BadInput:
+    """Return the error for a method that cannot run."""
+    listing = f"; `fu methods {run.path}` lists them" if run else ""
+    return BadInput(f"{name} cannot run here: {reason}. Choose another method{listing}.")
+
+
+def _lacks_server_data(name: str, settings: Settings) -> str | None:
+    if "server-data" in registry.find(name).uses(settings) and not settings.has_server_data:
+        return (
+            "it needs images that belong to no client, which server.data=PATH gives, or in a "
+            "simulation training with data.public=200"
+        )
+    return None

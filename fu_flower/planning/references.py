@@ -1,0 +1,101 @@
+"""Which retrainings an audit needs, where they are cached, and what the audit would cost."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fu_flower import __version__
+from fu_flower.models.architecture import Architecture
+from fu_flower.planning.requests import audited
+from fu_flower.settings import Settings, training_values
+from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
+from fu_flower.store.run import Run
+from fu_flower.utils.hashing import fingerprint
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One retraining without the leavers. Its seed is independent of every other model's."""
+
+    family: str
+    replicate: int
+    architecture: Architecture
+    rounds: int
+    folder: Path
+
+    @property
+    def id(self) -> str:
+        """The name of its row."""
+        return f"{self.family}-{self.replicate}"
+
+    def rounds_left(self) -> int:
+        """Return the rounds that the cache lacks."""
+        latest = Checkpoints(self.folder).latest()
+        return self.rounds - (read_card(latest).rounds if latest else 0)
+
+
+def retained_by(run: Run, request: Request) -> dict[str, Client]:
+    """Return who stays, less real sites that joined afterwards and so never saw the original."""
+    ancestry = read_card(Path(str(run.model_path(before=request)))).ancestry
+    staying = {name: c for name, c in run.members.items() if name not in request.leavers}
+    earlier = {name: client for name, client in staying.items() if name in ancestry}
+    is_own_original = (run.path / ORIGIN_FILE).exists()
+    return earlier if run.settings.is_remote and earlier and not is_own_original else staying
+
+
+def for_audit(run: Run, settings: Settings, request: Request) -> list[Reference]:
+    """Return the references of the unlearned model, after the original's if that needs its own."""
+    families = {"reference": read_card(run.result_path(request)).architecture}
+    if (original := run.architecture(before=request)) != families["reference"]:
+        families = {"plain-reference": original} | families
+    return needed(run, settings, request, families)
+
+
+def needed(
+    run: Run,
+    settings: Settings,
+    request: Request,
+    families: Mapping[str, Architecture],
+    training: Sequence[object] = (),
+) -> list[Reference]:
+    """Return the references of each family. `training` is the key of a method's own training."""
+    original = read_card(Path(str(run.model_path(before=request))))
+    digests = {client.id: client.digest for client in retained_by(run, request).values()}
+
+    def folder(architecture: Architecture, replicate: int) -> Path:
+        shape = architecture.model_dump(mode="json")
+        key = __version__, training_values(settings), shape, original.rounds, digests, replicate
+        folder = run.path / "references" / fingerprint(*key, *training)
+        return folder / "checkpoints" if training else folder
+
+    return [
+        Reference(family, n, architecture, original.rounds, folder(architecture, n))
+        for family, architecture in families.items()
+        for n in range(1, settings.retrainings + 1)
+    ]
+
+
+def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
+    """Say what an audit would train, and guess its time from that of the run's own rounds."""
+    request = audited(run)
+    path = Path(str(run.model_path(before=request)))
+    original, references = read_card(path), for_audit(run, settings, request)
+    left = [rounds for reference in references if (rounds := reference.rounds_left())]
+    models = 2 + len(references) + external
+    relearning = models * settings.audit.relearning_rounds
+    kept = sum(client.examples for client in retained_by(run, request).values())
+    gone = sum(client.examples for client in run.record.clients if client.id in request.leavers)
+    a_round = run.seconds_a_round() * kept / (kept + gone)
+    return {
+        "format": FORMAT,
+        "request": request.id,
+        "models": models,
+        "retrainings": len(references),
+        "retrainings_cached": len(references) - len(left),
+        "retraining_rounds": sum(left),
+        "relearning_rounds": relearning,
+        "estimated_seconds": (sum(left) + relearning) * a_round,
+        "estimated_bytes": len(left) * min(2, original.rounds) * path.stat().st_size,
+    }

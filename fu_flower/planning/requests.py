@@ -1,0 +1,113 @@
+"""The rules for requests: who may leave, by which method, and what a repeated request means."""
+
+from collections.abc import Collection
+
+from fu_flower.settings import Settings
+from fu_flower.store.checkpoints import read_card
+from fu_flower.store.records import Request, Target, now
+from fu_flower.store.run import Run
+from fu_flower.strategies import registry
+from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.importing import is_ours, reference_to
+
+
+def choose_leavers(
+    settings: Settings, clients: Collection[str], members: Collection[str]
+) -> list[str]:
+    """Return the clients that `forget.client` names, in the run's order."""
+    wanted = settings.forget.client or (next(iter(clients)),)
+    for client in wanted:
+        if client not in clients:
+            raise unknown("client", client, clients)
+    if set(members) <= set(wanted):
+        raise BadInput(
+            "That would forget the last client, and leave nothing to keep. "
+            "Name fewer clients, or delete the run folder."
+        )
+    return [client for client in clients if client in wanted]
+
+
+def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]:
+    """Return who leaves, and the request to take up again if they have asked before.
+
+    No leavers means that there is nothing to do.
+    """
+    named = choose_leavers(settings, [client.id for client in run.record.clients], run.members)
+    if new := [client for client in named if client in run.members]:
+        if pending := run.pending:
+            raise BadInput(
+                f"Request {pending.id} is not applied yet. First repeat it, by any method: "
+                f"fu forget RUN --client {' --client '.join(pending.leavers)}"
+            )
+        check_one_model(run)
+        return new, None
+    request = next(r for r in reversed(run.record.requests) if set(r.leavers) & set(named))
+    method = registry.find(settings.forget.method)
+    asked = method.name, method.own_settings(settings), source_of(method)
+    if (request.method, request.settings, request.source) == asked and request.state != "received":
+        return [], request
+    if request is not run.record.requests[-1]:
+        raise BadInput(
+            f"Request {request.id} removed client {', '.join(request.leavers)} with "
+            f"{request.method}, and a later request builds on it. Only the latest can be redone."
+        )
+    if request.state != "received":
+        check_not_purged(run, request, "redone")
+    return request.leavers, request
+
+
+def receive(run: Run, leavers: list[str], method: str, ticket: str | None) -> Request:
+    """Record the request. From here on its clients never train, whatever becomes of the method."""
+    request = Request(
+        id=str(len(run.record.requests) + 1),
+        received=now(),
+        ticket=ticket,
+        method=method,
+        targets=[Target(client=client) for client in leavers],
+    )
+    run.record.requests.append(request)
+    for client in run.record.clients:
+        if client.id in leavers:
+            client.state = "withdrawn"
+    run.save()
+    return request
+
+
+def source_of(method: type) -> str | None:
+    """Return `module:Class@hash` for another package's method, so that an edit makes it new."""
+    return None if is_ours(method) else f"{reference_to(method)}@{vars(method)['source']}"
+
+
+def check_trainable(run: Run, settings: Settings) -> None:
+    """Refuse more rounds for a model that is not one network."""
+    if settings.train.rounds > run.rounds:
+        check_one_model(run)
+
+
+def audited(run: Run) -> Request:
+    """Return the request that an audit is about: the latest."""
+    if not run.record.requests:
+        raise BadInput("There is no request to audit. Make one with `fu forget RUN --client ID`.")
+    if pending := run.pending:
+        raise BadInput(f"Request {pending.id} is not applied yet. Repeat its `fu forget` first.")
+    check_not_purged(run, run.record.requests[-1], "audited")
+    return run.record.requests[-1]
+
+
+def check_not_purged(run: Run, request: Request, done: str) -> None:
+    """Refuse what needs the model before `request`, once that is gone."""
+    if request.state == "purged" or not run.keeps_model_before(request):
+        raise BadInput(
+            f"The model before request {request.id} was purged, so the request cannot be {done}. "
+            "`fu status` shows its verdict, if it had one."
+        )
+
+
+def check_one_model(run: Run) -> None:
+    """Refuse to go on from a model that is not one network."""
+    path = run.model_path()
+    if path and read_card(path).students:
+        raise BadInput(
+            "The current model is one student for each client, so nothing can go on from it. "
+            "Repeat the latest request with zerofu.student=shared, or with another method."
+        )

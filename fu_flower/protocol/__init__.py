@@ -1,4 +1,0 @@
-"""The messages between the server and the nodes: their names, payloads and what they disclose."""
-
-from fu_flower.protocol.kinds import *  # noqa: F403
-from fu_flower.protocol.payloads import *  # noqa: F403

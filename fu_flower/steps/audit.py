@@ -1,0 +1,79 @@
+"""Auditing the latest request."""
+
+import platform
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from flwr.serverapp import Grid
+from threadpoolctl import threadpool_limits
+
+from fu_flower import __version__
+from fu_flower.audits.details import details
+from fu_flower.audits.model_set import Entry, Lineup
+from fu_flower.federation import Nodes
+from fu_flower.planning import references
+from fu_flower.planning.requests import audited
+from fu_flower.settings import Settings, as_flat
+from fu_flower.steps.external import read_external
+from fu_flower.steps.judge import Assessor, unlearned
+from fu_flower.store.records import FORMAT, Request
+from fu_flower.store.run import Run
+from fu_flower.utils.files import write_json
+
+
+def audit(run: Run, settings: Settings, grid: Grid, nodes: Nodes, files: Sequence[Path]) -> None:
+    """Write `audit.json`, in the run folder and beside the request's result."""
+    request = audited(run)
+    folder = run.result_path(request).parent
+    assessor = Assessor(run, request, settings, grid, nodes)
+    lineup = _line_up(run, settings, request, assessor, files)
+    retrained = time.perf_counter()
+    found = assessor.assess(lineup)
+    with threadpool_limits(1):
+        drawn = details(run, lineup, found.retained, found.leavers, found.layers)
+
+    sources = sorted(lineup.entries[0].model.ancestry | {*request.leavers, *run.members})
+    write_json(
+        run.mark_derived(folder / "details", "audit details", sources) / "details.json", drawn
+    )
+    table = {
+        "format": FORMAT,
+        "request": request.id,
+        "leavers": request.leavers,
+        "margin": settings.audit.margin,
+        "rows": found.rows,
+        "limits": found.limits,
+        "details": (folder / "details").relative_to(run.path).as_posix(),
+        "seconds": {
+            "training": lineup.entries[0].model.seconds,
+            "retraining": sum(e.model.seconds for e in lineup.entries if e.role == "reference"),
+            "measuring": time.perf_counter() - retrained,
+        },
+        "versions": versions(),
+        "settings": as_flat(settings),
+        "derives_from": sources,
+    }
+    run.drop_audit()
+    write_json(folder / "audit.json", table)
+    write_json(run.path / "audit.json", table)
+
+
+def versions() -> dict[str, str]:
+    """Return the releases that the figures depend on."""
+    own = {"fu-flower": __version__, "python": platform.python_version()}
+    return own | {name: version(name) for name in ("flwr", "torch", "numpy", "scikit-learn")}
+
+
+def _line_up(
+    run: Run, settings: Settings, request: Request, assessor: Assessor, files: Sequence[Path]
+) -> Lineup:
+    entries = [assessor.original()]
+    entries += assessor.references(references.for_audit(run, settings, request))
+    entries.append(unlearned(request.method, request.method, run.result_path(request)))
+    for path in files:
+        taken = {entry.id for entry in entries}
+        name = next(name for name in (path.stem, path.name, str(path)) if name not in taken)
+        entries.append(Entry(name, "external", None, read_external(run, path)))
+    return Lineup(entries)

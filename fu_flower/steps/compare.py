@@ -1,0 +1,195 @@
+"""Running several methods from one original and judging them alike. The run's model stays."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from fu_flower import __version__
+from fu_flower.audits.model_set import Entry, Findings, Lineup
+from fu_flower.audits.table import failed_row, with_distances
+from fu_flower.federation import Nodes, Workers
+from fu_flower.federation.workers import Work
+from fu_flower.planning import originals, references
+from fu_flower.planning.comparisons import folder_for, supposed_request
+from fu_flower.planning.job import Contender
+from fu_flower.settings import Settings, as_flat
+from fu_flower.steps.audit import versions
+from fu_flower.steps.judge import Assessor, unlearned
+from fu_flower.steps.method_training import provide
+from fu_flower.steps.run_method import unlearn
+from fu_flower.steps.sites import check_leavers_online
+from fu_flower.store.checkpoints import read_card
+from fu_flower.store.records import COMPARISON_FILE, FORMAT, Request
+from fu_flower.store.run import Run
+from fu_flower.strategies import Method, Retrain, registry
+from fu_flower.utils.errors import FuError, describe, is_disk_full
+from fu_flower.utils.files import write_json
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.progress import log
+
+Row = dict[str, Any]
+Results = list[tuple[Contender, Path]]
+
+_BYTES_AT_ONCE = 200e6
+"""Results are scored in groups of this size, which bounds the size of a message."""
+
+
+def compare(
+    run: Run, settings: Settings, grid: Grid, nodes: Nodes, contenders: Sequence[Contender]
+) -> None:
+    """Write `comparison.json`: the audit's format, with a row for each contender."""
+    comparison = Comparison(run, settings, grid, nodes)
+    comparison.spread([contender for contender in contenders if not contender.obstacle])
+    by_original: dict[Path, Results] = {}
+    failures = []
+    for contender in contenders:
+        try:
+            own, result = comparison.attempt(contender)
+            by_original.setdefault(own.path, []).append((contender, result))
+        except Exception as error:
+            failures.append(failed_row(contender.id, contender.method, _reason(contender, error)))
+    rows = []
+    for path, results in sorted(by_original.items(), key=lambda group: group[0] != run.path):
+        try:
+            rows += comparison.judge(run if path == run.path else Run.open(path), results)
+        except FuError as error:
+            reason = f"Its result could not be judged. {error}"
+            failures += [failed_row(c.id, c.method, reason) for c, _ in results]
+    comparison.save(with_distances(rows + failures))
+
+
+class Comparison:
+    """The steps of one comparison. Each result is cached, so an interrupted one resumes."""
+
+    def __init__(self, run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+        self._run, self._settings, self._grid, self._nodes = run, settings, grid, nodes
+        self._request = supposed_request(run, settings)
+        self._limits: list[str] = []
+        self._layers: dict[str, dict[str, float]] = {}
+        self._prefixes: list[str] = []
+        self._sources = sorted({*run.members, *self._request.leavers, *self._ancestry()})
+        self._folder = run.mark_derived(
+            folder_for(run, self._request), "comparisons", self._sources
+        )
+
+    def spread(self, contenders: list[Contender]) -> None:
+        """Have workers train the methods' own originals, and then run methods and references."""
+        run, request, settings = self._run, self._request, self._settings
+        if len(workers := Workers(self._grid, self._nodes, settings, run.path)) < 2:
+            return
+
+        def original(c: Contender) -> tuple[Run, Settings, type[Method], Request]:
+            return run, c.settings, registry.find(c.method), request
+
+        lacking = {
+            originals.folder_of(*original(c)): c
+            for c in contenders
+            if not originals.is_trained(*original(c))
+        }
+        # One contender for each of these goes first, so that no two train the same original.
+        first = self._attempts(list(lacking.values()))
+        needed = references.needed(run, settings, request, {"reference": run.architecture(request)})
+        first += Assessor(run, request, settings, self._grid, self._nodes).errands(needed)
+        ready = [c for c in contenders if originals.is_trained(*original(c))]
+        workers.spread("methods and references", first + self._attempts(ready))
+        later = [c for c in contenders if c not in ready and originals.is_trained(*original(c))]
+        workers.spread("methods", self._attempts([c for c in later if c not in lacking.values()]))
+
+    def attempt(self, contender: Contender) -> tuple[Run, Path]:
+        """Run one method. Return the run that holds its original, and the file of its result."""
+        if contender.obstacle:
+            raise FuError(f"It cannot run here: {contender.obstacle}.")
+        method, settings = registry.find(contender.method), contender.settings
+        grid, nodes, request = self._grid, self._nodes, self._request
+        own = provide(self._run, settings, grid, nodes, method, request)
+        key = fingerprint(method.own_settings(settings), __version__, method.source)
+        folder = folder_for(own, request) / f"{method.name}-{key}"
+        if settings.is_remote and not (folder / "model.safetensors").exists():
+            check_leavers_online(method, settings, grid, nodes, request.leavers)
+        return own, unlearn(method, own, request, settings, grid, nodes, folder, own)
+
+    def judge(self, own: Run, results: Results) -> list[Row]:
+        """Return the rows of one original: itself, and each family of references with its users."""
+        assessor = Assessor(own, self._request, self._settings, self._grid, self._nodes)
+        controls = self._controls(own, assessor, results)
+        at_once = max(1, int(_BYTES_AT_ONCE // max(path.stat().st_size for _, path in results)))
+        rows: dict[str, Row] = {}
+        for first in range(0, len(results), at_once):
+            entries = [replace(entry, findings=Findings()) for entry in controls]
+            entries += [unlearned(c.id, c.method, path) for c, path in results[first:][:at_once]]
+            found = assessor.assess(Lineup(entries))
+            controls = entries[: len(controls)]
+            rows |= {row["id"]: row for row in found.rows}
+            self._limits += found.limits
+            self._layers |= found.layers
+        networks = [entry.model.architecture for entry in controls]
+        networks += [read_card(path).architecture for _, path in results]
+        ranked = sorted(
+            zip(networks, rows.values(), strict=True), key=lambda n: networks.index(n[0])
+        )
+        return [row for _, row in ranked]
+
+    def save(self, rows: list[Row]) -> None:
+        """Write the comparison."""
+        content = {
+            "format": FORMAT,
+            "request": self._request.id,
+            "leavers": self._request.leavers,
+            "margin": self._settings.audit.margin,
+            "rows": rows,
+            "limits": list(dict.fromkeys(self._limits)),
+            "layers": self._layers,
+            "versions": versions(),
+            "settings": as_flat(self._settings),
+            "derives_from": self._sources,
+            "written": time.time(),
+        }
+        write_json(self._folder / COMPARISON_FILE, content)
+
+    def _controls(self, own: Run, assessor: Assessor, results: Results) -> list[Entry]:
+        """Return the original, and references for its network and for each other one."""
+        contender = results[0][0]
+        method = registry.find(contender.method)
+        key = originals.training_key(method, contender.settings)
+        prefix = (
+            "" if own is self._run else self._prefix(originals.label(method, contender.settings))
+        )
+        original = assessor.original(f"{prefix}original")
+        families = {f"{prefix}reference": original.model.architecture}
+        for contender, path in results:
+            if (network := read_card(path).architecture) not in families.values():
+                families[f"{self._prefix(registry.find(contender.method).name)}reference"] = network
+        trainer = Assessor(own, self._request, contender.settings, self._grid, self._nodes)
+        needed = references.needed(own, self._settings, self._request, families, key)
+        return [original, *trainer.references(needed, method if key else Retrain)]
+
+    def _attempts(self, contenders: list[Contender]) -> list[Work]:
+        return [partial(_attempt, self._run, self._settings, c) for c in contenders]
+
+    def _prefix(self, word: str) -> str:
+        self._prefixes.append(word)
+        return f"{word}-" if (count := self._prefixes.count(word)) == 1 else f"{word}{count}-"
+
+    def _ancestry(self) -> list[str]:
+        return read_card(Path(str(self._run.model_path(before=self._request)))).ancestry
+
+
+def _attempt(run: Run, settings: Settings, contender: Contender, grid: Grid) -> None:
+    Comparison(run, settings, grid, Nodes(settings, run.record)).attempt(contender)
+
+
+def _reason(contender: Contender, error: Exception) -> str:
+    """Return why a method failed. A full disk is no method's fault, and ends the comparison."""
+    if is_disk_full(error):
+        raise error
+    if not isinstance(error, FuError):
+        logging.getLogger("flwr").error("%s failed", contender.id, exc_info=error)
+    if not contender.obstacle:
+        log.warning("%s failed, and the others go on. %s", contender.id, describe(error))
+    return describe(error)

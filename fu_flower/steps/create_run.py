@@ -1,0 +1,101 @@
+"""Starting a run: asking the clients who they are, and writing the first record."""
+
+from collections.abc import Iterable, Mapping
+
+from flwr.serverapp import Grid
+
+from fu_flower import __version__
+from fu_flower.federation import Nodes, Outcome, protocol
+from fu_flower.federation.protocol import Describe, Profile, Profiles
+from fu_flower.models import initial_weights
+from fu_flower.models.architecture import Architecture, Standard
+from fu_flower.planning.job import Job
+from fu_flower.planning.requests import choose_leavers
+from fu_flower.settings import Settings, as_flat
+from fu_flower.store.records import Client, RunRecord
+from fu_flower.store.run import Run
+from fu_flower.utils.errors import RunFailed
+from fu_flower.utils.names import sort_names
+
+
+def enrol(job: Job, grid: Grid, nodes: Nodes) -> Run:
+    """Create the run from the clients that are there."""
+    settings = job.settings
+    expected = settings.sites.expected if settings.is_remote else 0
+    hosts = nodes.directory.wait_for(grid, job.clients * settings.is_remote, expected)
+    if len(hosts) < expected:
+        raise RunFailed(
+            f"{len(hosts)} of {expected} sites connected within sites.patience "
+            f"({', '.join(hosts) or 'none'}). Start the others, or lower sites.expected."
+        )
+    profiles, outcome = ask_profiles(settings, grid, nodes, hosts)
+    outcome.whole()
+    run = Run(job.out, first_record(job, profiles))
+    nodes.record = run.record
+    if any(_standard_of(profile) != run.record.standard for profile in profiles.values()):
+        profiles, outcome = ask_profiles(settings, grid, nodes, hosts)  # Now brought to it.
+        outcome.whole()
+    if run.record.architecture.conditioned:
+        run.save_label_counts({})
+    admit(run, profiles)
+    return run
+
+
+def ask_profiles(
+    settings: Settings, grid: Grid, nodes: Nodes, clients: Iterable[str], with_labels: bool = False
+) -> tuple[dict[str, Profile], Outcome[Profiles]]:
+    """Ask `clients` what they hold, and for a conditioned model their label counts."""
+    question = Describe(
+        settings=settings, with_labels=with_labels or bool(settings.model.conditioned)
+    )
+    outcome = nodes.ask(grid, protocol.DESCRIBE, question, dict.fromkeys(clients, 1))
+    answers = ((c, answer.profiles.get(c)) for asked, answer in outcome.answers for c in asked)
+    return {client: profile for client, profile in answers if profile}, outcome
+
+
+def admit(run: Run, profiles: Mapping[str, Profile]) -> None:
+    """Record clients as members. Label counts are kept now, as a leaver cannot be asked later."""
+    clients, counts = {client.id: client for client in run.record.clients}, run.label_counts()
+    for client, profile in profiles.items():
+        clients[client] = Client(
+            id=client, examples=profile.examples, digest=profile.digest, domains=profile.domains
+        )
+        counts[client] = [(profile.labels or {}).get(name, 0) for name in run.record.classes]
+    run.record.clients = [clients[client] for client in sort_names(clients)]
+    if run.record.architecture.conditioned:
+        run.save_label_counts({client: counts[client] for client in sort_names(counts)})
+    run.save()
+
+
+def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
+    """Return a new run's record, without clients yet, or refuse a job that these cannot do."""
+    settings, ids = job.settings, sort_names(profiles)
+    if "forget" in job.steps or (settings.forget.client and "import" not in job.steps):
+        choose_leavers(settings, ids, ids)
+    lists = {tuple(profile.classes) for profile in profiles.values()}
+    classes = (
+        list(lists.pop()) if len(lists) == 1 else sort_names({n for own in lists for n in own})
+    )
+    if settings.is_remote and settings.sites.classes:
+        classes = list(dict.fromkeys(settings.sites.classes))
+    architecture = Architecture(
+        backbone=settings.model.name,
+        channels=max(profile.channels for profile in profiles.values()),
+        image_size=max(profile.image_size for profile in profiles.values()),
+        frames=max(profile.frames or 0 for profile in profiles.values()) or None,
+        classes=len(classes),
+        conditioned=bool(settings.model.conditioned),
+        pretrained=settings.model.weights,
+    )
+    initial_weights(architecture, 0)
+    return RunRecord(
+        version=__version__,
+        settings=as_flat(settings),
+        architecture=architecture,
+        classes=classes,
+        clients=[],
+    )
+
+
+def _standard_of(profile: Profile) -> Standard:
+    return Standard(**profile.model_dump(include=set(Standard.model_fields)))

@@ -1,0 +1,44 @@
+"""Carrying out a job on a Flower grid."""
+
+from flwr.serverapp import Grid
+
+from fu_flower.engine import deterministic
+from fu_flower.federation import Nodes
+from fu_flower.jobs.plan import started
+from fu_flower.planning.job import Job
+from fu_flower.steps.create_run import enrol
+from fu_flower.steps.forget import forget
+from fu_flower.steps.import_model import adopt
+from fu_flower.steps.sites import erase_at_sites, refresh
+from fu_flower.steps.train import train
+
+
+def execute(job: Job, grid: Grid) -> None:
+    """Take the job's steps. The caller holds the run's lock."""
+    with deterministic(job.settings.engine.deterministic):
+        _take_steps(job, grid)
+
+
+def _take_steps(job: Job, grid: Grid) -> None:
+    settings, run = job.settings, started(job.out)
+    nodes = Nodes(settings, run.record if run else None)
+    if run is None:
+        run = (adopt if "import" in job.steps else enrol)(job, grid, nodes)
+    elif settings.is_remote and {"train", "audit"} & set(job.steps):
+        refresh(run, settings, grid, nodes)
+    elif settings.is_remote and "compare" in job.steps:
+        nodes.directory.wait_for(grid, run.members, 0)
+    if "train" in job.steps:
+        train(run, settings, grid, nodes)
+    if "forget" in job.steps:
+        forget(run, settings, grid, nodes, job.ticket)
+    if "audit" in job.steps:
+        from fu_flower.steps.audit import audit  # Late, as scikit-learn takes a second.
+
+        audit(run, settings, grid, nodes, job.models)
+    if "compare" in job.steps:
+        from fu_flower.steps.compare import compare
+
+        compare(run, settings, grid, nodes, job.contenders)
+    if "erase" in job.steps:
+        erase_at_sites(run, settings, grid, nodes)

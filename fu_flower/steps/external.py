@@ -1,0 +1,26 @@
+"""Reading a model that was made elsewhere, so that it can be audited."""
+
+from pathlib import Path
+
+from fu_flower.models.checkpoint_io import misfit, read_weights
+from fu_flower.planning.requests import audited
+from fu_flower.store.model import Model
+from fu_flower.store.run import Run
+from fu_flower.utils.errors import BadInput
+
+
+def read_external(run: Run, path: Path) -> Model:
+    """Return the file's weights, which must fit the network before or after the latest request."""
+    tensors = read_weights(path)
+    request = audited(run)
+    for like in (Model.load(run.result_path(request)), run.model(before=request)):
+        wanted = like.weights or next(iter(like.students.values()))
+        if not (cause := misfit(tensors, wanted)):
+            model = Model(like.architecture, {k: tensors[k].to(v.dtype) for k, v in wanted.items()})
+            if not model.is_finite():
+                raise BadInput(f"{path} holds NaN or infinity. Give a model that works.")
+            return model
+    raise BadInput(
+        f"{path} is not this run's {like.architecture.title}: {cause}. "
+        "`fu export` writes a file with the right names and shapes."
+    )

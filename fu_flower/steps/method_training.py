@@ -1,0 +1,56 @@
+"""Training the originals and references that methods need of their own."""
+
+from dataclasses import replace
+
+from flwr.serverapp import Grid
+
+from fu_flower.federation import Nodes
+from fu_flower.models.architecture import Architecture
+from fu_flower.planning.originals import clients_of, folder_of, is_trained, label, network
+from fu_flower.settings import Settings
+from fu_flower.steps.create_run import admit, ask_profiles
+from fu_flower.store.checkpoints import Checkpoints
+from fu_flower.store.model import Model
+from fu_flower.store.records import Request
+from fu_flower.store.run import Run
+from fu_flower.strategies import Method, Setup, Stage
+
+
+def provide(
+    run: Run,
+    settings: Settings,
+    grid: Grid,
+    nodes: Nodes,
+    method: type[Method],
+    request: Request | None,
+) -> Run:
+    """Return the run that holds the method's original, after training what it lacks."""
+    folder = folder_of(run, settings, method, request)
+    if folder is None:
+        return run
+    architecture, clients = network(run, method, request), clients_of(run, request)
+    if (own := Run.find(folder)) is None:
+        run.mark_derived(folder, "methods' own originals", list(clients))
+        changes = {"architecture": architecture, "clients": [], "requests": []}
+        own = Run(folder, run.record.model_copy(update=changes))
+        profiles, outcome = ask_profiles(settings, grid, nodes, clients, architecture.conditioned)
+        outcome.whole()
+        own.save_label_counts({})
+        admit(own, profiles)
+    if not is_trained(run, settings, method, request):
+        stage = Stage("train", method=f"{label(method, settings)} original")
+        setup = Setup(own, settings, nodes, stage, own.training_folder(), own.members)
+        train_as(method, setup, grid, architecture, run.model(request).rounds)
+    return own
+
+
+def train_as(
+    method: type[Method], setup: Setup, grid: Grid, architecture: Architecture, rounds: int
+) -> Model:
+    """Train as `method` does, and leave the result as the last checkpoint in `setup.folder`."""
+    checkpoints = Checkpoints(setup.folder)
+    if checkpoints.latest() != checkpoints.path(rounds):
+        trainer = method(replace(setup, architecture=architecture))
+        trainer.train_original(grid, architecture, rounds).save(checkpoints.path(rounds))
+        checkpoints.prune()
+    return Model.load(checkpoints.path(rounds))

@@ -1,0 +1,71 @@
+"""Training the run's model, and preparing for the methods that `train.prepare-for` names."""
+
+import shutil
+
+from flwr.serverapp import Grid
+from rich.filesize import decimal
+
+from fu_flower.federation import Nodes
+from fu_flower.models import Vectors
+from fu_flower.settings import Settings, as_flat
+from fu_flower.steps.method_training import provide
+from fu_flower.store.history import History, vectors_kept
+from fu_flower.store.records import HISTORY, Kept
+from fu_flower.store.run import Run
+from fu_flower.strategies import FedAvg, Method, Need, Setup, Stage, registry
+from fu_flower.strategies.training.recording import Recording
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import size_of
+from fu_flower.utils.progress import log
+
+_BYTES_A_WEIGHT = 4
+
+
+def train(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+    """Train the members until the model has `train.rounds` rounds behind it."""
+    # What is prepared describes the model before any request, so it ends with the first.
+    prepared = [] if run.record.requests else list(map(registry.find, settings.train.prepare_for))
+    if (done := run.rounds) >= settings.train.rounds:
+        log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
+    else:
+        _train_model(run, settings, grid, nodes, prepared)
+    for method in prepared:
+        if Need.OWN_TRAINING in method.needs:
+            provide(run, settings, grid, nodes, method, None)
+
+
+def _train_model(
+    run: Run, settings: Settings, grid: Grid, nodes: Nodes, prepared: list[type[Method]]
+) -> None:
+    kinds = {kind for method in prepared for kind in method.stores()}
+    _tell_cost(run, settings, prepared, kinds)
+    run.record.settings = as_flat(settings)
+    run.save()
+    away = run.pending.away if run.pending else []
+    members = {name: client for name, client in run.members.items() if name not in away}
+    setup = Setup(run, settings, nodes, Stage("train"), run.training_folder(), members)
+    history = History(run, kinds, run.rounds)
+    strategy = Recording(setup, history) if kinds else FedAvg(setup)
+    model = run.model() if run.model_path() else strategy.fresh(run.record.architecture)
+    strategy.train(grid, model, settings.train.rounds, lambda model, metrics: history.prune())
+
+
+def _tell_cost(
+    run: Run, settings: Settings, prepared: list[type[Method]], kinds: set[Kept]
+) -> None:
+    for method in prepared:
+        if Need.OWN_TRAINING in method.needs:
+            log.info("%s needs a training of its own, which takes as long again.", method.name)
+    if not kinds:
+        return
+    clients, train = len(run.members), settings.train
+    count = vectors_kept(kinds, clients, max(1, round(train.fraction * clients)), train.rounds)
+    size = count * Vectors(run.record.architecture).length * _BYTES_A_WEIGHT
+    names = ", ".join(method.name for method in prepared if method.stores())
+    told = f"The updates stored for {names} will take up to {decimal(size)} of disk"
+    if size - size_of(run.path / HISTORY) > (free := shutil.disk_usage(run.path).free):
+        raise BadInput(
+            f"{told}, and {decimal(free)} are free. Make room, lower train.rounds, or name fewer "
+            "methods in train.prepare-for."
+        )
+    log.info("%s.", told)

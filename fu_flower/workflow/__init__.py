@@ -1,1 +1,0 @@
-"""The steps of a command: planned and checked first, then carried out where the ServerApp runs."""

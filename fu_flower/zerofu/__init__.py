@@ -1,0 +1,1 @@
+"""What ZeroFU's server and clients share: the conditioned network, and distillation."""

@@ -1,0 +1,47 @@
+"""The settings of ZeroFU."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fu_flower.settings.options import Section
+
+
+class ZeroFUSettings(Section):
+    """ZeroFU. `l2` and `embedding-loss` act in training, and the rest on a request."""
+
+    l2: float = Field(
+        default=0.0, ge=0, description="λ of Eq. 14. The paper's 0.1 makes all conditions alike."
+    )
+    embedding_loss: bool = Field(default=True, description="Eq. 13. `false` is the first ablation.")
+    recipe: Literal["guided", "literal"] = Field(
+        default="guided", description="`literal` is Algorithm 2 as the paper prints it."
+    )
+    student: Literal["shared", "per-client"] = Field(
+        default="shared", description="`per-client` is the paper's: one distilled on each client."
+    )
+    feature_loss: bool = Field(default=True, description="FLoss. `false` is the second ablation.")
+    rounds: int = Field(default=100, ge=1, description="T_u: batches that the generator makes.")
+    steps: int = Field(default=9, ge=1, description="T_k: student steps for each of them.")
+    batch_size: int = Field(default=64, ge=2, description="Generated images a step.")
+    lr: float | None = Field(
+        default=None,
+        gt=0,
+        le=1e38,
+        description="Default: 0.001 for Adam; `literal`: 0.005 for SGD.",
+    )
+    temperature: float = Field(default=2.0, gt=0, description="τ of KLoss.")
+    beta: float = Field(default=5.0, ge=0, description="β, the weight of KLoss.")
+    gamma: float = Field(default=2.0, ge=0, description="γ, the weight of ALoss.")
+    generator_width: int = Field(default=32, ge=2, description="The generator's channels.")
+    damping: float = Field(
+        default=1.0, ge=0, description="`guided`: how far the leaver's classes are damped. 0: not."
+    )
+    leaver_damping: float = Field(
+        default=3.0, ge=0, description="`guided`: the same, under the leaver's condition."
+    )
+    leaver_weight: float = Field(
+        default=0.25,
+        ge=0,
+        description="`guided`: KLoss under the leaver's condition, relative to β.",
+    )

@@ -1,0 +1,76 @@
+"""FedMM: error-minimising and error-maximising noise, as ZeroFU adapts it to a federation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fu_flower.engine import Optimiser, State, repeat
+from fu_flower.settings.baselines import FedMMSettings
+from fu_flower.strategies.baselines.datafree import DataFree
+from fu_flower.zerofu.distillation.pair import Pair, shares
+
+
+class Noise(NamedTuple):
+    """Learnt images that stand in for some clients' data, with each one's label and condition."""
+
+    images: Tensor
+    labels: Tensor
+    shares: Tensor
+
+    def error(self, network: nn.Module) -> Tensor:
+        """Return the cross-entropy of `network` on them."""
+        return F.cross_entropy(network(self.images, self.shares), self.labels)
+
+
+class FedMM(DataFree):
+    """Impair the model on noise that it gets wrong, and repair it on noise that it gets right."""
+
+    name = "fedmm"
+    citation = (
+        "Tarun et al., Fast Yet Effective Machine Unlearning, IEEE TNNLS 2023; Chundawat et al., "
+        "Zero-Shot Machine Unlearning, IEEE TIFS 2023"
+    )
+    options: FedMMSettings
+
+    def teach(self, pair: Pair) -> None:
+        forget = self._learn_noise(pair, pair.leaver_counts, -1, "maximising")
+        retain = self._learn_noise(pair, pair.retained_counts, +1, "minimising")
+        both = Noise(*map(torch.cat, zip(forget, retain, strict=True)))
+        self._fit(pair, both, self.options.lr, "impair")
+        self._fit(pair, retain, self.options.lr * self.options.repair_rate, "repair")
+
+    def _learn_noise(self, pair: Pair, counts: Tensor, sign: int, title: str) -> Noise:
+        options, shape, device = self.options, pair.architecture, pair.hardware.device
+        drawn = counts.flatten().cpu().multinomial(options.batch_size, replacement=True).to(device)
+        size = (options.batch_size, shape.channels, shape.image_size, shape.image_size)
+        images = nn.Parameter(torch.randn(size).to(device))
+        noise = Noise(images, drawn % shape.classes, shares(counts)[drawn // shape.classes])
+        optimiser = Optimiser([images], "adam", options.noise_lr)
+
+        def step() -> None:
+            optimiser.descend(noise_loss(noise.error(pair.teacher), images, sign, options.penalty))
+
+        self._repeat(pair, step, options.noise_steps, [images.detach(), optimiser], title)
+        return noise._replace(images=images.detach())
+
+    def _fit(self, pair: Pair, noise: Noise, lr: float, title: str) -> None:
+        optimiser = Optimiser(pair.student.parameters(), "adam", lr)
+
+        def step() -> None:
+            optimiser.descend(noise.error(pair.student))
+
+        self._repeat(pair, step, self.options.steps, [pair.student, optimiser], title)
+
+    def _repeat(
+        self, pair: Pair, step: Callable[[], None], times: int, state: list[State], title: str
+    ) -> None:
+        label, seed = f"{self.name} {title}", self.seed(title)
+        repeat(step, times, state=state, hardware=pair.hardware, seed=seed, label=label)
+
+
+def noise_loss(error: Tensor, images: Tensor, sign: int, penalty: float) -> Tensor:
+    """Return `sign` times the error, and a penalty on the images' mean squared length."""
+    return sign * error + penalty * images.square().flatten(1).sum(dim=1).mean()

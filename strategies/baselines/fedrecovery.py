@@ -1,0 +1,46 @@
+"""FedRecovery: removing the leaver's gradient residuals, with no further training."""
+
+import math
+
+import torch
+from flwr.serverapp import Grid
+from torch import Tensor
+
+from fu_flower.settings.baselines import FedRecoverySettings
+from fu_flower.store.history import Round
+from fu_flower.store.model import Model
+from fu_flower.strategies.method import Method, Need
+from fu_flower.utils.progress import track
+
+
+class FedRecovery(Method):
+    """Subtract a weighted mean of what the leaver added to each round, and add noise."""
+
+    name = "fedrecovery"
+    needs = frozenset({Need.STORED_UPDATES})
+    citation = (
+        "Zhang et al., FedRecovery: Differentially Private Machine Unlearning for Federated "
+        "Learning Frameworks, IEEE TIFS 2023"
+    )
+    options: FedRecoverySettings
+
+    def forget(self, grid: Grid, original: Model) -> Model:
+        weights = self.vectors.of(original.weights)
+        residuals, total = torch.zeros_like(weights), 0.0
+        for stored in track(self.name, list(self.history.rounds())):
+            step = self._mean(stored, list(stored.shares))
+            retained = [client for client in stored.shares if client not in self.setup.leavers]
+            importance = float(step.square().sum())
+            residuals += importance * (step - self._mean(stored, retained))
+            total += importance
+        random = torch.Generator().manual_seed(self.seed("noise"))
+        noise = self.options.sigma * torch.randn(len(weights), generator=random)
+        unlearned = weights - residuals / (total or 1) + noise
+        return original.but(weights=self.vectors.into(original.weights, unlearned))
+
+    def _mean(self, stored: Round, clients: list[str]) -> Tensor:
+        """Return the step that the round would have made with `clients` alone."""
+        mean, total = torch.zeros(self.vectors.length), math.fsum(stored.shares[c] for c in clients)
+        for client in clients:
+            mean += stored.shares[client] / total * self.history.update(stored.number, client)
+        return mean

@@ -1,0 +1,116 @@
+"""KNOT: training in clusters that share no weights, so that a request retrains only one."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from flwr.serverapp import Grid
+
+from fu_flower.models.architecture import Architecture
+from fu_flower.settings.baselines import KnotSettings
+from fu_flower.stats.estimate import Floats
+from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.model import Model
+from fu_flower.store.records import FORMAT, read_json
+from fu_flower.strategies.context import Local
+from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.training.fedavg import FedAvg
+from fu_flower.utils.files import write_json
+
+
+class Knot(Method):
+    """Train clusters apart, roll the leaver's back and retrain it, and serve the best."""
+
+    name = "knot"
+    needs = frozenset({Need.OWN_TRAINING, Need.RETAINED_DATA})
+    starts_afresh = True
+    citation = "Su and Li, Asynchronous Federated Unlearning, INFOCOM 2023"
+    options: KnotSettings
+
+    def train_original(self, grid: Grid, architecture: Architecture, rounds: int) -> Model:
+        self.architecture, folder = architecture, self.setup.folder.parent
+        start = self.fresh(architecture)
+        if not (folder / "clusters.json").exists():
+            start.save(folder / "start.safetensors")
+            clusters = self._assign(grid, start)
+            write_json(folder / "clusters.json", {"format": FORMAT, "clusters": clusters})
+        models = [
+            self._train_keeping_rollbacks(grid, self._cluster(n, clients), start, rounds)
+            for n, clients in _clusters_in(folder)
+        ]
+        return self._best(grid, models).but(seconds=sum(model.seconds for model in models))
+
+    def forget(self, grid: Grid, original: Model) -> Model:
+        folder, models = Path(str(self.setup.own_training)), []
+        for n, clients in _clusters_in(folder):
+            if self.setup.members.keys().isdisjoint(clients):
+                continue
+            model = self.rollback(folder, n)
+            models.append(self._cluster(n, clients).train(grid, model, until=original.rounds))
+        return self._best(grid, models)
+
+    def rollback(self, folder: Path, n: int) -> Model:
+        """Return a cluster's last model that no leaver had trained, which may be its newest."""
+        cluster = folder / f"cluster-{n}"
+        paths = [folder / "start.safetensors", *sorted(cluster.glob("rollbacks/round-*"))]
+        paths += filter(None, [Checkpoints(cluster).latest()])
+        clean = [p for p in paths if not set(read_card(p).ancestry) & set(self.setup.leavers)]
+        return Model.load(clean[-1])
+
+    def _cluster(self, n: int, clients: list[str]) -> FedAvg:
+        members = {name: c for name, c in self.setup.members.items() if name in clients}
+        return self.phase(f"cluster {n}", members, Local(scored=False))
+
+    def _train_keeping_rollbacks(
+        self, grid: Grid, cluster: FedAvg, start: Model, rounds: int
+    ) -> Model:
+        rollbacks = Checkpoints(cluster.setup.folder / "rollbacks")
+
+        def keep(model: Model, metrics: object) -> None:
+            if not model.ancestry.issuperset(cluster.sample(model.rounds + 1)):
+                model.save(rollbacks.path(model.rounds))
+
+        return cluster.train(grid, start, rounds, keep)
+
+    def _assign(self, grid: Grid, start: Model) -> list[list[str]]:
+        """Place each client by its training time, and by how its first update fits the mean."""
+        members = self.setup.members
+        probe = self.phase("probe", members, Local(each=True, everyone=True))
+        averaged, _ = probe.round(grid, start, 1)
+        origin = self.vectors.of(start.weights)
+        mean = self.vectors.of(averaged.weights) - origin
+        updates = (probe.trained[client] - origin for client in members)
+        cosines = torch.stack([F.cosine_similarity(update, mean, dim=0) for update in updates])
+        points = np.column_stack(
+            [[c.examples for c in members.values()], (1 + cosines.numpy()) / 2]
+        )
+        places = assign(points, min(self.options.clusters, len(members)))
+        return [
+            [client for client, place in zip(members, places, strict=True) if place == n]
+            for n in sorted(set(places))
+        ]
+
+    def _best(self, grid: Grid, models: list[Model]) -> Model:
+        """Choose on validation data, where the paper uses the test set."""
+        return max(models, key=lambda model: float(str(self.score(grid, model).get("val_acc", 0))))
+
+
+def assign(points: Floats, clusters: int) -> list[int]:
+    """Return each point's cluster: least distance to evenly spaced anchors, at even sizes."""
+    from scipy.optimize import linear_sum_assignment  # Late, as it takes half a second.
+
+    spans = np.ptp(points, axis=0)
+    scaled = (points - points.min(axis=0)) / np.where(spans > 0, spans, 1)
+    anchors = np.linspace(0, 1, clusters)
+    costs = np.linalg.norm(scaled[:, None] - anchors[None, :, None], axis=2)
+    # Each cluster has its seats, and a surcharge on the last leaves that one for those left over.
+    seats = np.arange(clusters * math.ceil(len(points) / clusters))
+    surcharge = len(points) * (seats >= len(points) // clusters * clusters)
+    _, taken = linear_sum_assignment(costs[:, seats % clusters] + 2 * surcharge)
+    return [int(seat) % clusters for seat in taken]
+
+
+def _clusters_in(folder: Path) -> list[tuple[int, list[str]]]:
+    return list(enumerate(read_json(folder / "clusters.json")["clusters"], start=1))

@@ -1,0 +1,61 @@
+"""Projected gradient ascent: the server's side. The ascent is `clients.pga`."""
+
+import torch
+from flwr.serverapp import Grid
+from torch import Tensor
+
+from fu_flower.federation import protocol
+from fu_flower.models import initial_weights
+from fu_flower.settings.baselines import PGASettings
+from fu_flower.store.model import Model
+from fu_flower.store.records import Kept
+from fu_flower.strategies.context import Local
+from fu_flower.strategies.method import Method, Need
+
+_RANDOM_MODELS = 10
+
+
+class PGA(Method):
+    """The leaver climbs its loss within a ball round the others' mean, and the others train on."""
+
+    name = "pga"
+    needs = frozenset({Need.STORED_UPDATES, Need.LEAVER_ONLINE, Need.RETAINED_DATA})
+    keeps = frozenset({Kept.LAST_MODELS})
+    citation = (
+        "Halimi et al., Federated Unlearning: How to Efficiently Erase a Client in FL?, "
+        "arXiv 2207.05521"
+    )
+    options: PGASettings
+
+    def forget(self, grid: Grid, original: Model) -> Model:
+        trained = self.vectors.of(original.weights)
+        last = self._last_local_model(trained)
+        centre = without(trained, last, self.leavers_share())
+        given = {"last": last, "radius": radius(centre, self._random_models())}
+        ascent = Local(protocol.TRAIN_PGA, self.options.lr, self.options.epochs, given)
+        start = original.but(weights=self.vectors.into(original.weights, centre))
+        return self.recover(
+            grid, self.at_leavers(grid, start, ascent), self.options.recovery_rounds
+        )
+
+    def _last_local_model(self, trained: Tensor) -> Tensor:
+        """Return the leavers' mean. One that was never sampled counts as the global model."""
+        mean, total = torch.zeros_like(trained), sum(c.examples for c in self.leavers.values())
+        for client in self.leavers.values():
+            last = self.history.latest(Kept.LAST_MODELS, client.id)
+            mean += client.examples / total * (trained if last is None else last)
+        return mean
+
+    def _random_models(self) -> list[Tensor]:
+        seeds = (self.seed("random model", n) for n in range(_RANDOM_MODELS))
+        return [self.vectors.of(initial_weights(self.architecture, seed)) for seed in seeds]
+
+
+def without(mean: Tensor, part: Tensor, share: float) -> Tensor:
+    """Return a weighted mean without the part that has `share` of it."""
+    return (mean - share * part) / (1 - share)
+
+
+def radius(centre: Tensor, random_models: list[Tensor]) -> Tensor:
+    """The ball's squared radius is a third of the mean squared distance to a random model."""
+    return (torch.stack([(w - centre).square().sum() for w in random_models]).mean() / 3).sqrt()

@@ -1,0 +1,1 @@
+"""How a federation trains: the round loop, and the algorithm of one round."""
