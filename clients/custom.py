@@ -5,7 +5,7 @@ from fu_flower.federation.protocol import Train, Update
 from fu_flower.utils import importing
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Hand the question to the function that it names, which this site must have installed."""
-    update: Update = importing.load(str(question.handler))(node, question)
+    update: Update = importing.load(str(instruction.handler))(node, instruction)
     return update

@@ -34,7 +34,7 @@ def encoded(node: Node, client: str, part: str, encoder: EncoderSpec, size: int)
         return load_file(path)
     except (FileNotFoundError, SafetensorError):
         encode = open_encoder(encoder, node.hardware.device).encode
-        chunks = [encode(torch.from_numpy(p)) for p in node.holding(client).read_at(part, size)]
+        chunks = [encode(torch.from_numpy(p)) for p in node.client_data(client).read_at(part, size)]
     content, style = (torch.cat(rows) for rows in zip(*chunks, strict=True))
     features = {"content": content, "style": style}
     write_bytes(path, save(features))

@@ -7,16 +7,16 @@ from fu_flower.fedsycle.centroids import centroids
 from fu_flower.utils.hashing import derive_seed
 
 
-def styles(node: Node, question: Cluster) -> Centroids:
+def styles(node: Node, instruction: Cluster) -> Centroids:
     """Eq. 4: cluster the styles of each client's training images, and return only the centroids."""
-    settings, encoder = question.settings.fedsycle, question.encoder
-    size = question.architecture.encoder_size(encoder)
-    answer = Centroids(encoder_id=encoder.id)
-    for client in question.clients:
+    settings, encoder = instruction.settings.fedsycle, instruction.encoder
+    size = instruction.architecture.encoder_size(encoder)
+    reply = Centroids(encoder_id=encoder.id)
+    for client in instruction.clients:
         style = encoded(node, client, "train", encoder, size)["style"]
         if len(style) < settings.min_cluster:
-            answer.failures[client] = "it has fewer images than fedsycle.min-cluster"
+            reply.failures[client] = "it has fewer images than fedsycle.min-cluster"
             continue
-        seed = derive_seed(question.seed, client)
-        answer.tensors[client] = centroids(style, settings.centroids, settings.min_cluster, seed)
-    return answer
+        seed = derive_seed(instruction.seed, client)
+        reply.tensors[client] = centroids(style, settings.centroids, settings.min_cluster, seed)
+    return reply

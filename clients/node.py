@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import torch
 
-from fu_flower.data.holding import Holding
+from fu_flower.data.holding import ClientDataset
 from fu_flower.data.load import decoded_folder
 from fu_flower.data.mapped import mapped_pixels
 from fu_flower.data.simulated import simulate
 from fu_flower.data.site import open_site
-from fu_flower.engine import Batch, Hardware, Trainer
+from fu_flower.engine import Batch, Hardware, LocalTrainer
 from fu_flower.engine.configuration import hardware_for
-from fu_flower.models.architecture import Standard
+from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import cache_folder
@@ -33,13 +33,13 @@ class Node:
     """
 
     def __init__(
-        self, config: Mapping[str, Any], settings: Settings, standard: Standard | None
+        self, config: Mapping[str, Any], settings: Settings, input_spec: InputSpec | None
     ) -> None:
         self.config = config
         self.settings = settings
-        self._standard = standard
+        self._input_spec = input_spec
         self._kept: dict[Hashable, Any] = {}
-        self._trainers: dict[Hashable, Trainer] = {}
+        self._trainers: dict[Hashable, LocalTrainer] = {}
 
     @property
     def site(self) -> str | None:
@@ -62,23 +62,23 @@ class Node:
         return self.site is None or str(self.config.get("share-scores")).lower() == "true"
 
     @cached_property
-    def holdings(self) -> dict[str, Holding]:
+    def client_datasets(self) -> dict[str, ClientDataset]:
         """The data of each client that this node can serve."""
         if (site := self.site) is None:
             return simulate(self.settings)
         source = str(self.config["data"])
-        return {site: open_site(site, source, self.state(site), self.settings, self._standard)}
+        return {site: open_site(site, source, self.state(site), self.settings, self._input_spec)}
 
     @cached_property
     def hardware(self) -> Hardware:
         """The device, and how many clients train on it at once."""
         return hardware_for(self.settings, str(self.config.get("device", "")))
 
-    def holding(self, client: str) -> Holding:
+    def client_data(self, client: str) -> ClientDataset:
         """Return one client's data."""
-        if client not in self.holdings:
+        if client not in self.client_datasets:
             raise RunFailed("its data is no longer in data.source")
-        return self.holdings[client]
+        return self.client_datasets[client]
 
     def state(self, client: str) -> Path:
         """Return the folder for what is private to a client, and lasts from run to run."""
@@ -99,7 +99,7 @@ class Node:
         kept: T = self._kept[key]
         return kept
 
-    def trainer(self, key: Hashable, make: Callable[[], Trainer]) -> Trainer:
+    def trainer(self, key: Hashable, make: Callable[[], LocalTrainer]) -> LocalTrainer:
         """As `keep`, for the last few trainers only, since their lanes fill the device."""
         trainer = self._trainers.pop(key) if key in self._trainers else make()
         self._trainers[key] = trainer
@@ -111,20 +111,20 @@ class Node:
         """Return one split of a client as tensors: `image` and `label`."""
 
         def read() -> Batch:
-            holding = self.holding(client)
-            if self._holds_in_memory or not len(holding.rows[part]):
-                pixels = torch.from_numpy(holding.read(part).pixels)
+            client_data = self.client_data(client)
+            if self._holds_in_memory or not len(client_data.rows[part]):
+                pixels = torch.from_numpy(client_data.read(part).pixels)
             else:
-                pixels = mapped_pixels(holding, part, self.caches(client)[-1] / "splits")
-            return {"image": pixels, "label": torch.from_numpy(holding.labels(part))}
+                pixels = mapped_pixels(client_data, part, self.caches(client)[-1] / "splits")
+            return {"image": pixels, "label": torch.from_numpy(client_data.labels(part))}
 
         return self.keep(("samples", client, part), read)
 
     def label_shares(self, client: str, classes: int) -> torch.Tensor:
         """Return the label distribution of a client's training split (Eq. 6 of ZeroFU)."""
-        labels = torch.from_numpy(self.holding(client).labels("train"))
+        labels = torch.from_numpy(self.client_data(client).labels("train"))
         return labels.bincount(minlength=classes) / len(labels)
 
     @cached_property
     def _holds_in_memory(self) -> bool:
-        return fits_in_memory(next(iter(self.holdings.values())).dataset.pixels.nbytes)
+        return fits_in_memory(next(iter(self.client_datasets.values())).dataset.pixels.nbytes)

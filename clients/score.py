@@ -5,23 +5,23 @@ from torch import Tensor
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch, infer
-from fu_flower.federation.protocol import ModelQuestion, Scores, Tally
-from fu_flower.models import Classifier
+from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores
+from fu_flower.models import Classifier, build
 from fu_flower.models.architecture import Architecture
 
 
-def score(node: Node, question: ModelQuestion) -> Scores:
+def score(node: Node, instruction: ModelInstruction) -> Scores:
     """Return each client's count of correct answers."""
-    network, architecture = received(node, question), question.architecture
+    network, architecture = received(node, instruction), instruction.architecture
     return Scores(
-        validation={c: validate(node, network, c, architecture) for c in question.clients}
+        validation={c: validate(node, network, c, architecture) for c in instruction.clients}
     )
 
 
-def received(node: Node, question: ModelQuestion) -> Classifier:
+def received(node: Node, instruction: ModelInstruction) -> Classifier:
     """Return the question's model, ready to be scored on this node's device."""
-    network = scored_network(node, question.architecture)
-    network.load_state_dict(question.tensors)
+    network = scored_network(node, instruction.architecture)
+    network.load_state_dict(instruction.tensors)
     return network
 
 
@@ -32,13 +32,15 @@ def scored_network(node: Node, architecture: Architecture) -> Classifier:
     )
 
 
-def validate(node: Node, network: Classifier, client: str, architecture: Architecture) -> Tally:
+def validate(
+    node: Node, network: Classifier, client: str, architecture: Architecture
+) -> AccuracyCount:
     """Count the validation samples that `network`, as `client` would use it, gets right."""
     samples = inputs(node, client, "validation", architecture)
     if not len(samples["label"]):
-        return Tally()
+        return AccuracyCount()
     logits = answers(node, network, client, samples)
-    return Tally(correct=int(is_right(logits, samples["label"]).sum()), total=len(logits))
+    return AccuracyCount(correct=int(is_right(logits, samples["label"]).sum()), total=len(logits))
 
 
 def answers(node: Node, network: Classifier, client: str, samples: Batch) -> Tensor:

@@ -6,22 +6,22 @@ from collections.abc import Callable
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received, validate
-from fu_flower.engine import Batch, Loss, Schedule, Task, Trainer, UpdateSum
+from fu_flower.engine import Batch, LocalTrainer, Loss, Schedule, UpdateSum, Workload
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.federation.protocol import Train, Update
-from fu_flower.models import Vectors, cross_entropy
+from fu_flower.models import Vectors, build, cross_entropy
 from fu_flower.utils.errors import describe
 from fu_flower.utils.hashing import derive_seed
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Train each client on cross-entropy. With an encoder, that is FedSycle's Eq. 5."""
-    return train_locally(node, question, cross_entropy)
+    return train_locally(node, instruction, cross_entropy)
 
 
 def train_locally(
     node: Node,
-    question: Train,
+    instruction: Train,
     loss: Loss,
     constants: Batch | None = None,
     *,
@@ -33,38 +33,40 @@ def train_locally(
     Each batch also holds `constants`, and its rows of what `columns` makes of a client's samples.
     Pass an equal `loss` each round, since the node keeps one trainer for it.
     """
-    architecture = question.architecture
-    steps = schedule or schedule_for(question.settings, question.epochs)
+    architecture = instruction.architecture
+    steps = schedule or schedule_for(instruction.settings, instruction.epochs)
     trainer = node.trainer(
         (architecture, loss, steps),
-        lambda: Trainer(build(architecture), loss, steps, node.hardware),
+        lambda: LocalTrainer(build(architecture), loss, steps, node.hardware),
     )
 
-    def task(client: str) -> Task:
+    def task(client: str) -> Workload:
         samples, own = inputs(node, client, "train", architecture), dict(constants or {})
         if columns:
             samples = {**samples, **columns(client, samples)}
         if architecture.conditioned:
             own["shares"] = node.label_shares(client, architecture.classes)
-        return Task(client, samples, derive_seed(question.seed, client), own)
+        return Workload(client, samples, derive_seed(instruction.seed, client), own)
 
-    tasks = [task(client) for client in question.clients]
-    answer, updates = Update(), UpdateSum(question.tensors, node.hardware.device)
-    for trained in trainer.run(question.tensors, tasks, question.lr):
+    tasks = [task(client) for client in instruction.clients]
+    reply, updates = Update(), UpdateSum(instruction.tensors, node.hardware.device)
+    for trained in trainer.run(instruction.tensors, tasks, instruction.lr):
         client = trained.task.name
         if trained.error is not None:
-            answer.failures[client] = describe(trained.error)
-        elif math.isfinite(trained.loss) and updates.add(trained.weights, question.shares[client]):
-            answer.losses[client] = trained.loss
-            if question.each:
+            reply.failures[client] = describe(trained.error)
+        elif math.isfinite(trained.loss) and updates.add(
+            trained.weights, instruction.shares[client]
+        ):
+            reply.losses[client] = trained.loss
+            if instruction.each:
                 vectors = node.keep(("vectors", architecture), lambda: Vectors(architecture))
-                answer.extras[f"of {client}"] = vectors.of(trained.weights)
+                reply.extras[f"of {client}"] = vectors.flatten(trained.weights)
         else:
-            answer.failures[client] = (
+            reply.failures[client] = (
                 "its update is not finite or has diverged; try a lower train.lr, or the method's lr"
             )
-    network = received(node, question)
-    for client in answer.losses:
-        answer.validation[client] = validate(node, network, client, architecture)
-    answer.tensors = {"sum": updates.total}
-    return answer
+    network = received(node, instruction)
+    for client in reply.losses:
+        reply.validation[client] = validate(node, network, client, architecture)
+    reply.tensors = {"sum": updates.total}
+    return reply

@@ -10,10 +10,11 @@ from fu_flower.clients.node import Node
 from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch
 from fu_flower.engine.weights import group
-from fu_flower.federation.protocol import Answer, Distil, Train, Update
-from fu_flower.models import Conditioned, to_input
+from fu_flower.federation.protocol import Distil, Reply, Train, Update
+from fu_flower.tasks.pixels import to_input
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation import distil
+from fu_flower.zerofu.network import Conditioned
 
 
 @dataclass(frozen=True)
@@ -35,24 +36,24 @@ class PersonalisedLoss:
         return loss
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Train each client under its own label distribution."""
-    settings = question.settings.zerofu
-    return train_locally(node, question, PersonalisedLoss(settings.embedding_loss, settings.l2))
+    settings = instruction.settings.zerofu
+    return train_locally(node, instruction, PersonalisedLoss(settings.embedding_loss, settings.l2))
 
 
-def own_student(node: Node, question: Distil) -> Answer:
+def own_student(node: Node, instruction: Distil) -> Reply:
     """Run Algorithm 2 for each client alone. No data is opened."""
     students = [
         distil(
-            question.architecture,
-            question.tensors,
-            torch.tensor([question.labels[client]]),
-            torch.tensor(question.leaver_labels),
-            question.settings.zerofu,
+            instruction.architecture,
+            instruction.tensors,
+            torch.tensor([instruction.labels[client]]),
+            torch.tensor(instruction.leaver_labels),
+            instruction.settings.zerofu,
             node.hardware,
-            derive_seed(question.seed, client),
+            derive_seed(instruction.seed, client),
         )
-        for client in question.clients
+        for client in instruction.clients
     ]
-    return Answer(tensors=group(students))
+    return Reply(tensors=group(students))

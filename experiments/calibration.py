@@ -20,7 +20,7 @@ from study import Row, load, print_table, save
 from torch import nn
 
 import fu_flower
-from fu_flower.data.holding import Holding
+from fu_flower.data.holding import ClientDataset
 from fu_flower.data.named import digits
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import Weights
@@ -73,11 +73,11 @@ def turned_digits(folder: Path) -> Path:
 def half_kept(out: Path, values: Row) -> Weights:
     """Train afresh on the same data, less half of the leaver's training split."""
 
-    def halved(settings: Settings) -> dict[str, Holding]:
-        holdings = simulate(settings)
-        held = holdings[values["forget.client"]]
+    def halved(settings: Settings) -> dict[str, ClientDataset]:
+        client_datasets = simulate(settings)
+        held = client_datasets[values["forget.client"]]
         less = replace(held, rows=held.rows | {"train": held.rows["train"][::2]})
-        return holdings | {values["forget.client"]: less}
+        return client_datasets | {values["forget.client"]: less}
 
     if not (run := fu_flower.Run.find(out)) or run.rounds < values["train.rounds"]:
         with patch("fu_flower.clients.node.simulate", halved):

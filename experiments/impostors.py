@@ -20,8 +20,8 @@ class Forger:
         self.original: Model = run.model(before=run.record.requests[-1])
         self._random = torch.Generator().manual_seed(run.settings.seed)
         self._retained: dict[str, Batch] = {}
-        for client, holding in simulate(run.settings).items():
-            train = holding.read("train")
+        for client, client_data in simulate(run.settings).items():
+            train = client_data.read("train")
             labels = torch.from_numpy(train.labels.codes)
             shares = labels.bincount(minlength=len(run.record.classes)) / len(labels)
             images = torch.from_numpy(train.pixels)

@@ -28,7 +28,7 @@ from fu_flower.engine import Hardware, choose_device, threads
 from fu_flower.fedsycle.auxiliary import contact_sheet, generate
 from fu_flower.fedsycle.centroids import centroids
 from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generators import check_available, open_painter, starting_point
+from fu_flower.fedsycle.generators import check_available, open_generator, starting_point
 from fu_flower.fedsycle.spec import encoder_spec
 from fu_flower.fedsycle.style_options import StyleSettings
 
@@ -85,21 +85,23 @@ def measure(options: argparse.Namespace, scratch: Path) -> dict[str, object]:
 
     began, began_cpu = time.perf_counter(), time.process_time()
     size = pixels.shape[1]
-    painter = open_painter(settings, spec, names, size, 3, public, device, Hardware(device), seed)
+    image_generator = open_generator(
+        settings, spec, names, size, 3, public, device, Hardware(device), seed
+    )
     styles = torch.cat(list(sent.values()))
-    made = generate(painter, styles, len(names), settings.images, scratch / "images", seed)
+    made = generate(image_generator, styles, len(names), settings.images, scratch / "images", seed)
     seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - began_cpu
     if options.sheet:
         contact_sheet(made, options.sheet)
 
     if options.folder:
-        real, painted = (content, style), encoder.encode(made.pixels)
+        real, generated = (content, style), encoder.encode(made.pixels)
     else:
-        real, painted = (pixels.flatten(1).float(),) * 2, (made.pixels.flatten(1).float(),) * 2
+        real, generated = (pixels.flatten(1).float(),) * 2, (made.pixels.flatten(1).float(),) * 2
     report: dict[str, object] = {"from": starting_point(settings, spec), "seed": seed}
     truths = {"class": labels.numpy(), "style": domains}
     intended = {"class": made.labels.numpy(), "style": senders[made.centroids.numpy()]}
-    for aspect, seen, shown in zip(truths, real, painted, strict=True):
+    for aspect, seen, shown in zip(truths, real, generated, strict=True):
         judge = make_pipeline(StandardScaler(), SVC(C=10))
         on_real = cross_val_score(judge, seen.numpy(), truths[aspect]).mean()
         score = judge.fit(seen.numpy(), truths[aspect]).score(shown.numpy(), intended[aspect])

@@ -26,14 +26,14 @@ if TYPE_CHECKING:
         sweep,
         train,
     )
-    from fu_flower.strategies import FedAvg, FedSycle, Local, Method, Need, Retrain, ZeroFU
+    from fu_flower.strategies import ClientConfig, FedAvg, FedSycle, Method, Need, Retrain, ZeroFU
 
 __version__ = "0.1.0"
 __all__ = [
     "BadInput",
+    "ClientConfig",
     "FedAvg",
     "FedSycle",
-    "Local",
     "Method",
     "Need",
     "Retrain",

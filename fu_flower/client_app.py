@@ -19,7 +19,7 @@ from fu_flower.clients.baselines import ewc_sga, fedosd, fedquit, mode, pga
 from fu_flower.clients.node import Node
 from fu_flower.engine import deterministic, threads
 from fu_flower.federation import protocol
-from fu_flower.federation.protocol import A, Answer, Errand, Kind, Q, Question
+from fu_flower.federation.protocol import A, Instruction, MessageSpec, Q, RemoteTask, Reply
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.utils.files import cache_folder
@@ -33,17 +33,17 @@ app = ClientApp()
 _nodes: dict[Hashable, Node] = {}
 
 
-def _node(context: Context, question: Question, data: str | None) -> Node:
+def _node(context: Context, instruction: Instruction, data: str | None) -> Node:
     config = dict(context.node_config)
     if data is not None:
         client = str(config.get("client", config.get("partition-id", context.node_id)))
         state = cache_folder() / "sites" / fingerprint(data, client)
         config = {"state": str(state)} | config | {"client": client, "data": f"{data}({client})"}
     own = tuple((key, value) for key, value in config.items() if key != "partition-id")
-    key = (context.run_id, own, question.settings, question.standard)
+    key = (context.run_id, own, instruction.settings, instruction.input_spec)
     if key not in _nodes:
         release()
-        _nodes[key] = Node(config, question.settings, question.standard)
+        _nodes[key] = Node(config, instruction.settings, instruction.input_spec)
     return _nodes[key]
 
 
@@ -61,30 +61,32 @@ def own_grid() -> Iterator[Grid]:
         release()
 
 
-def _run_errand(node: Node, question: Errand) -> Answer:
+def _run_remote_task(node: Node, instruction: RemoteTask) -> Reply:
     """Do a whole piece of a simulation's work, with the server's side and the clients in here."""
     if node.site is not None:
         raise RunFailed("a site runs no errands")
-    if not Path(question.token).exists():
-        raise RunFailed(f"the worker does not see {Path(question.token).parent}")
+    if not Path(instruction.token).exists():
+        raise RunFailed(f"the worker does not see {Path(instruction.token).parent}")
     with own_grid() as grid:
-        pickle.loads(question.tensors["work"].numpy().tobytes())(grid)
-    return Answer()
+        pickle.loads(instruction.tensors["work"].numpy().tobytes())(grid)
+    return Reply()
 
 
-def _answer(kind: Kind[Q, A], handler: Callable[[Node, Q], A], node: Node, question: Q) -> A:
+def _answer(
+    kind: MessageSpec[Q, A], handler: Callable[[Node, Q], A], node: Node, instruction: Q
+) -> A:
     """Run a handler. Its warnings and errors go to the server, which alone has the user's ear."""
     events: list[Event] = []
     try:
-        exact = deterministic(question.settings.engine.deterministic)
+        exact = deterministic(instruction.settings.engine.deterministic)
         with listening(events.append), threads(1), exact:
-            if node.site is not None and set(question.clients) - {node.site}:
+            if node.site is not None and set(instruction.clients) - {node.site}:
                 raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
-            answer = handler(node, question)
+            answer = handler(node, instruction)
     except Exception as error:
         if not isinstance(error, FuError):
             logging.getLogger("flwr").error(traceback.format_exc())
-        failures = dict.fromkeys(question.clients or [""], describe(error))
+        failures = dict.fromkeys(instruction.clients or [""], describe(error))
         answer = kind.answer(failures=failures, bad_input=isinstance(error, BadInput))
     answer.warnings = list({event.text: 0 for event in events if event.level >= logging.WARNING})
     return answer
@@ -99,23 +101,23 @@ def serve_in(app: ClientApp, data: Callable[[str], Any] | None = None) -> None:
 
 
 def _reply(
-    kind: Kind[Q, A],
+    kind: MessageSpec[Q, A],
     handler: Callable[[Node, Q], A],
     data: str | None,
     message: Message,
     context: Context,
 ) -> Message:
-    question = kind.question.unpack(message.content)
-    answer = _answer(kind, handler, _node(context, question, data), question)
+    instruction = kind.instruction.unpack(message.content)
+    answer = _answer(kind, handler, _node(context, instruction, data), instruction)
     return Message(answer.pack(), reply_to=message)
 
 
-_HANDLERS: dict[Kind[Any, Any], Callable[[Node, Any], Any]] = {
+_HANDLERS: dict[MessageSpec[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.ROSTER: roster.roster,
     protocol.DESCRIBE: roster.describe,
     protocol.SCORE: score.score,
-    protocol.EXAMINE_MEMBER: member.examine,
-    protocol.EXAMINE_LEAVER: leaver.examine,
+    protocol.EVALUATE_MEMBER: member.evaluate,
+    protocol.EVALUATE_LEAVER: leaver.evaluate,
     protocol.TRAIN_FEDAVG: training.train,
     protocol.TRAIN_ZEROFU: zerofu.train,
     protocol.TRAIN_FEDQUIT: fedquit.train,
@@ -128,6 +130,6 @@ _HANDLERS: dict[Kind[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.DISTIL: zerofu.own_student,
     protocol.STYLES: fedsycle.styles,
     protocol.ERASE: erase.erase,
-    protocol.ERRAND: _run_errand,
+    protocol.REMOTE_TASK: _run_remote_task,
 }
 serve_in(app)

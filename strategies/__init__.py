@@ -1,6 +1,6 @@
 """The server side of each method, as Flower strategies. Import as `fu_flower.strategies`."""
 
-from fu_flower.store.records import Kept
+from fu_flower.store.records import HistoryKind
 from fu_flower.strategies.baselines.continuing import Continue
 from fu_flower.strategies.baselines.ewc_sga import EWCSGA
 from fu_flower.strategies.baselines.fedbadt import FedBadT
@@ -15,7 +15,7 @@ from fu_flower.strategies.baselines.knot import Knot
 from fu_flower.strategies.baselines.mode import MoDe
 from fu_flower.strategies.baselines.negation import NoT
 from fu_flower.strategies.baselines.pga import PGA
-from fu_flower.strategies.context import Local, Setup, Stage
+from fu_flower.strategies.context import ClientConfig, Stage, StrategyContext
 from fu_flower.strategies.fedsycle import FedSycle
 from fu_flower.strategies.method import Method, Need
 from fu_flower.strategies.retrain import Retrain
@@ -25,6 +25,7 @@ from fu_flower.strategies.zerofu import ZeroFU
 __all__ = [
     "EWCSGA",
     "PGA",
+    "ClientConfig",
     "Continue",
     "FedAvg",
     "FedBadT",
@@ -36,15 +37,14 @@ __all__ = [
     "FedQUIT",
     "FedRecovery",
     "FedSycle",
-    "Kept",
+    "HistoryKind",
     "Knot",
-    "Local",
     "Method",
     "MoDe",
     "Need",
     "NoT",
     "Retrain",
-    "Setup",
     "Stage",
+    "StrategyContext",
     "ZeroFU",
 ]

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from fu_flower.federation import Nodes
-from fu_flower.federation.protocol import Kind, Train, Update
+from fu_flower.federation import ClientRouter
+from fu_flower.federation.protocol import MessageSpec, Train, Update
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Settings
 from fu_flower.store.history import History
@@ -37,7 +37,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Setup:
+class StrategyContext:
     """One stage of a run. Only `members` may train, and checkpoints go to `folder`.
 
     A method also gets the original's `architecture`, and what its needs declare. `server_data`
@@ -47,7 +47,7 @@ class Setup:
 
     run: Run
     settings: Settings
-    nodes: Nodes
+    router: ClientRouter
     stage: Stage
     folder: Path
     members: dict[str, Client]
@@ -59,15 +59,15 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Local:
+class ClientConfig:
     """What clients do in a round. By default they train as usual.
 
-    `handler` is a type of message, or another package's function from `(node, question)` to an
-    update. It finds `given` in `question.extras`. With `each`, the server gets every client's own
+    `handler` is a type of message, or another package's function from `(node, instruction)` to an
+    update. It finds `given` in `instruction.extras`. With `each`, the server gets each client's
     weights. With `everyone`, no client may be left out. With `scored`, the last model is validated.
     """
 
-    handler: Kind[Train, Update] | Callable[[Any, Train], Update] | None = None
+    handler: MessageSpec[Train, Update] | Callable[[Any, Train], Update] | None = None
     lr: float | None = None
     epochs: int | None = None
     given: dict[str, Tensor] = field(default_factory=dict)

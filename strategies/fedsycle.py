@@ -7,16 +7,16 @@ from flwr.serverapp import Grid
 from safetensors.torch import save
 from torch import Tensor
 
-from fu_flower.engine import Batch, Task, Trainer, UpdateSum, Weights, threads
+from fu_flower.engine import Batch, LocalTrainer, UpdateSum, Weights, Workload, threads
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.federation import Workers, protocol
 from fu_flower.fedsycle import auxiliary
-from fu_flower.fedsycle.auxiliary_data import Studio
+from fu_flower.fedsycle.auxiliary_data import AuxiliaryData
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.generators import check_available, needs_public
 from fu_flower.fedsycle.options import FedSycleSettings
 from fu_flower.fedsycle.spec import EncoderSpec, encoder_spec
-from fu_flower.models import cross_entropy
+from fu_flower.models import build, cross_entropy
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
@@ -67,23 +67,23 @@ class FedSycle(Method):
             encoder = encoder_spec(own, self.settings.simulated_source)
             centroids = self._centroids(grid, encoder)
             with threads(self.settings.engine.server_threads):
-                self._auxiliary = self._paint(grid, centroids, encoder)
+                self._auxiliary = self._generate(grid, centroids, encoder)
             schedule = schedule_for(self.settings, own.server_epochs)
-            self._trainer = Trainer(
+            self._trainer = LocalTrainer(
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )
         return self.train(grid, model, until=own.rounds or original.rounds)
 
-    def weigh(self, client: str) -> float:
-        return super().weigh(client) if self.options.weighting == "size" else 1.0
+    def client_weight(self, client: str) -> float:
+        return super().client_weight(client) if self.options.weighting == "size" else 1.0
 
-    def meanwhile(self, server_round: int, weights: Weights) -> None:
+    def server_step(self, server_round: int, weights: Weights) -> None:
         """Line 9: the server's steps on the auxiliary images."""
         own = self.options
         if own.alpha == 1:
             return
         lr = (own.server_lr or self.settings.train.lr) * self.decay(server_round)
-        task = Task("server", self._auxiliary, self.seed(server_round, "server"))
+        task = Workload("server", self._auxiliary, self.seed(server_round, "server"))
         (trained,) = self._trainer.run(weights, [task], lr)
         if trained.error:
             raise RunFailed(
@@ -120,24 +120,24 @@ class FedSycle(Method):
             for name, value in original.weights.items()
             if name in fresh.weights and value.shape == fresh.weights[name].shape
         }
-        return fresh.but(weights=fresh.weights | inherited, ancestry=original.ancestry)
+        return fresh.replace(weights=fresh.weights | inherited, ancestry=original.ancestry)
 
     def _centroids(self, grid: Grid, encoder: EncoderSpec) -> Tensor:
         """Lines 2 to 6: each retained client sums up its style."""
         log.info("The clients encode their images")
-        question = protocol.Cluster(
+        instruction = protocol.Cluster(
             settings=self.settings,
             architecture=self.architecture,
             encoder=encoder,
             seed=self.seed("styles"),
         )
-        work = {client.id: client.examples for client in self.setup.members.values()}
-        outcome = self.setup.nodes.ask(grid, protocol.STYLES, question, work)
+        work = {client.id: client.examples for client in self.context.members.values()}
+        outcome = self.context.router.ask(grid, protocol.STYLES, instruction, work)
         found = {}
-        for clients, answer in outcome.answers:
+        for clients, reply in outcome.answers:
             for client in clients:
-                rows = answer.tensors.get(client, torch.empty(0))
-                fits = answer.encoder_id == encoder.id and rows.shape[1:] == (encoder.style_width,)
+                rows = reply.tensors.get(client, torch.empty(0))
+                fits = reply.encoder_id == encoder.id and rows.shape[1:] == (encoder.style_width,)
                 if fits and rows.isfinite().all():
                     found[client] = rows[: self.options.centroids].float()
                 else:
@@ -149,29 +149,33 @@ class FedSycle(Method):
         self._styled = sorted(found)
         return torch.cat([found[client] for client in self._styled])
 
-    def _paint(self, grid: Grid, centroids: Tensor, encoder: EncoderSpec) -> Batch:
+    def _generate(self, grid: Grid, centroids: Tensor, encoder: EncoderSpec) -> Batch:
         """Line 7: every label in every style, with the content features that Eq. 5 needs."""
-        own, setup, shape = self.options, self.setup, self.architecture
-        public = setup.server_data() if setup.server_data and needs_public(own) else None
-        folder = setup.run.derived_folder("auxiliary", self._styled)
-        studio = Studio(self.settings, encoder, setup.run.record.classes, shape, public, folder)
-        painter = studio.painter(hardware := self.hardware())
-        workers = Workers(grid, setup.nodes, self.settings, setup.run.path)
+        own, context, shape = self.options, self.context, self.architecture
+        public = context.server_data() if context.server_data and needs_public(own) else None
+        folder = context.run.derived_folder("auxiliary", self._styled)
+        auxiliary_data = AuxiliaryData(
+            self.settings, encoder, context.run.record.classes, shape, public, folder
+        )
+        image_generator = auxiliary_data.image_generator(hardware := self.hardware())
+        workers = Workers(grid, context.router, self.settings, context.run.path)
         shares = [centroids[n :: len(workers)] for n in range(min(len(workers), len(centroids)))]
-        workers.spread("painting", [partial(studio.errand, share) for share in shares])
-        painted = studio.paint(painter, centroids)
-        self._show(painted)
-        samples = {"image": painted.pixels, "label": painted.labels}
+        workers.spread("painting", [partial(auxiliary_data.remote_task, share) for share in shares])
+        generated = auxiliary_data.generate(image_generator, centroids)
+        self._show(generated)
+        samples = {"image": generated.pixels, "label": generated.labels}
         if shape.encoder:
-            samples["content"], _ = open_encoder(encoder, hardware.device).encode(painted.pixels)
+            samples["content"], _ = open_encoder(encoder, hardware.device).encode(generated.pixels)
         return samples
 
-    def _show(self, painted: auxiliary.Auxiliary) -> None:
+    def _show(self, generated: auxiliary.Auxiliary) -> None:
         """Keep a contact sheet and a sample beside the result, for the audit and its report."""
-        sample = self.setup.folder.parent / GENERATED_IMAGES
-        self.setup.run.mark_derived(sample.parent, "auxiliary files", self._styled)
-        auxiliary.contact_sheet(painted, sheet := sample.with_name(CONTACT_SHEET))
+        sample = self.context.folder.parent / GENERATED_IMAGES
+        self.context.run.mark_derived(sample.parent, "auxiliary files", self._styled)
+        auxiliary.contact_sheet(generated, sheet := sample.with_name(CONTACT_SHEET))
         shuffler = torch.Generator().manual_seed(self.seed("sample"))
-        rows = torch.randperm(len(painted.labels), generator=shuffler)[:_SAMPLE]
-        write_bytes(sample, save({"image": painted.pixels[rows], "label": painted.labels[rows]}))
-        log.info("%d auxiliary images; some are shown in %s", len(painted.labels), sheet)
+        rows = torch.randperm(len(generated.labels), generator=shuffler)[:_SAMPLE]
+        write_bytes(
+            sample, save({"image": generated.pixels[rows], "label": generated.labels[rows]})
+        )
+        log.info("%d auxiliary images; some are shown in %s", len(generated.labels), sheet)

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, get_type_hints
 from flwr.serverapp import Grid
 
 from fu_flower.models.architecture import Architecture
-from fu_flower.settings import Section, Settings, section_of
+from fu_flower.settings import Options, Settings, section_of
 from fu_flower.store.history import History
 from fu_flower.store.model import Model
-from fu_flower.store.records import Client, Kept
-from fu_flower.strategies.context import Local, Setup
+from fu_flower.store.records import Client, HistoryKind
+from fu_flower.strategies.context import ClientConfig, StrategyContext
 from fu_flower.strategies.training.fedavg import FedAvg
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.importing import source_hash
@@ -32,35 +32,35 @@ class Need(StrEnum):
 class Method(FedAvg):
     """An unlearning method. It is given only what its `needs` declare.
 
-    Annotate `options` with a `Section`, and the settings that begin with `name` arrive there.
+    Annotate `options` with a `Options`, and the settings that begin with `name` arrive there.
     """
 
     name: ClassVar[str]
     needs: ClassVar[frozenset[Need]]
-    keeps: ClassVar[frozenset[Kept]] = frozenset({Kept.UPDATES})
+    keeps: ClassVar[frozenset[HistoryKind]] = frozenset({HistoryKind.UPDATES})
     """What training must store, if the method needs stored updates."""
     starts_afresh: ClassVar[bool] = False
     """Whether no site is ever sent a model that holds the leaver."""
     citation: ClassVar[str] = ""
     source: ClassVar[str]
-    options: Section
+    options: Options
 
     def __init_subclass__(cls) -> None:
         cls.source = source_hash(cls)
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.options = self.options_in(setup.settings)
-        if setup.architecture:
-            self.architecture = setup.architecture
+    def __init__(self, context: StrategyContext) -> None:
+        super().__init__(context)
+        self.options = self.options_in(context.settings)
+        if context.architecture:
+            self.architecture = context.architecture
 
     @abstractmethod
     def forget(self, grid: Grid, original: Model) -> Model:
-        """Return `original` without `self.setup.leavers`."""
+        """Return `original` without `self.context.leavers`."""
 
     def train_original(self, grid: Grid, architecture: Architecture, rounds: int) -> Model:
         """Train from the start. Override it if the method needs a training of its own."""
-        return FedAvg(self.setup).train(grid, self.fresh(architecture), until=rounds)
+        return FedAvg(self.context).train(grid, self.fresh(architecture), until=rounds)
 
     @classmethod
     def options_in(cls, settings: Settings) -> Any:
@@ -88,7 +88,7 @@ class Method(FedAvg):
         return cls.needs
 
     @classmethod
-    def stores(cls) -> frozenset[Kept]:
+    def stores(cls) -> frozenset[HistoryKind]:
         """Return what training must store for this method."""
         return cls.keeps if Need.STORED_UPDATES in cls.needs else frozenset()
 
@@ -104,35 +104,35 @@ class Method(FedAvg):
     @property
     def history(self) -> History:
         """What training stored."""
-        if self.setup.history is None:
+        if self.context.history is None:
             raise RunFailed(f"{self.name} reads stored updates, which its `needs` do not declare.")
-        return self.setup.history
+        return self.context.history
 
     @property
     def leavers(self) -> dict[str, Client]:
         """The clients that leave."""
-        return {c.id: c for c in self.setup.run.record.clients if c.id in self.setup.leavers}
+        return {c.id: c for c in self.context.run.record.clients if c.id in self.context.leavers}
 
     def leavers_share(self) -> float:
         """Return the leavers' part of all training samples."""
         gone = sum(client.examples for client in self.leavers.values())
-        return gone / (gone + sum(client.examples for client in self.setup.members.values()))
+        return gone / (gone + sum(client.examples for client in self.context.members.values()))
 
-    def phase(self, name: str, clients: dict[str, Client], local: Local) -> FedAvg:
+    def phase(self, name: str, clients: dict[str, Client], local: ClientConfig) -> FedAvg:
         """Return a training of `clients`, with checkpoints and random numbers of its own."""
-        stage = self.setup.stage
+        stage = self.context.stage
         stage = replace(stage, name=f"{stage.name} {name}", method=f"{stage.label} {name}")
-        folder = self.setup.folder.with_name(name.replace(" ", "-"))
-        return FedAvg(replace(self.setup, stage=stage, folder=folder, members=clients), local)
+        folder = self.context.folder.with_name(name.replace(" ", "-"))
+        return FedAvg(replace(self.context, stage=stage, folder=folder, members=clients), local)
 
-    def on_leavers(self, local: Local) -> FedAvg:
+    def on_leavers(self, local: ClientConfig) -> FedAvg:
         """Return a phase in which every leaver, and no one else, does `local`."""
         return self.phase("leaver", self.leavers, replace(local, everyone=True, scored=False))
 
-    def at_leavers(self, grid: Grid, model: Model, local: Local) -> Model:
+    def at_leavers(self, grid: Grid, model: Model, local: ClientConfig) -> Model:
         """Have the leavers do `local` once, and return the mean of their models."""
-        return self.on_leavers(local).train(grid, model.but(rounds=0), until=1)
+        return self.on_leavers(local).train(grid, model.replace(rounds=0), until=1)
 
     def recover(self, grid: Grid, model: Model, rounds: int) -> Model:
         """Train on the retained clients. All methods of a request get the same batches."""
-        return FedAvg(self.setup).train(grid, model.but(rounds=0), until=rounds)
+        return FedAvg(self.context).train(grid, model.replace(rounds=0), until=rounds)

@@ -39,13 +39,13 @@ class ZeroFU(Method):
             )
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        counts = self.setup.run.label_counts()
-        retained = {client: counts[client] for client in self.setup.members}
-        leavers = [counts[client] for client in self.setup.leavers]
+        counts = self.context.run.label_counts()
+        retained = {client: counts[client] for client in self.context.members}
+        leavers = [counts[client] for client in self.context.leavers]
         if self.options.student == "shared":
-            return original.but(weights=self._shared_student(original, retained, leavers))
+            return original.replace(weights=self._shared_student(original, retained, leavers))
         students = self._own_students(grid, original, retained, leavers)
-        return original.but(weights={}, students=students)
+        return original.replace(weights={}, students=students)
 
     def _shared_student(
         self, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
@@ -64,7 +64,7 @@ class ZeroFU(Method):
     def _own_students(
         self, grid: Grid, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
     ) -> dict[str, Weights]:
-        def question(clients: list[str]) -> protocol.Distil:
+        def instruction(clients: list[str]) -> protocol.Distil:
             return protocol.Distil(
                 settings=self.settings,
                 architecture=original.architecture,
@@ -75,10 +75,10 @@ class ZeroFU(Method):
             )
 
         log.info("Each of the %d retained clients distils its own student", len(retained))
-        nodes = self.setup.nodes
-        messages = nodes.address(grid, protocol.DISTIL, question, dict.fromkeys(retained, 1))
+        router = self.context.router
+        messages = router.address(grid, protocol.DISTIL, instruction, dict.fromkeys(retained, 1))
         replies = exchange(grid, messages, self.settings.train.deadline)
         students: dict[str, Weights] = {}
-        for clients, answer in nodes.read(protocol.DISTIL, replies).whole():
-            students |= ungroup(answer.tensors, clients)
+        for clients, reply in router.read(protocol.DISTIL, replies).whole():
+            students |= ungroup(reply.tensors, clients)
         return {client: students[client] for client in retained}

@@ -10,9 +10,10 @@ from support.files import some_digits, write_folders
 from support.runs import FAST, contents, pairs
 
 from fu_flower import Run
-from fu_flower.models import restore, to_input
+from fu_flower.models import restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.store.lock import locked
+from fu_flower.tasks.pixels import to_input
 
 
 def test_the_commands_from_start_to_end(fu, tmp_path):

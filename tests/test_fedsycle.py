@@ -14,11 +14,12 @@ from fu_flower.clients import features
 from fu_flower.data.simulated import simulate
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.engine import UpdateSum
-from fu_flower.federation import Nodes, protocol
+from fu_flower.federation import ClientRouter, protocol
 from fu_flower.fedsycle import auxiliary_data
+from fu_flower.models import build
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import validate
-from fu_flower.strategies import FedSycle, Setup, Stage, fedsycle
+from fu_flower.strategies import FedSycle, Stage, StrategyContext, fedsycle
 
 
 def write_domains(folder, change=lambda pixels, domain: pixels):
@@ -38,9 +39,11 @@ def styled(tmp_path):
 def test_the_update_is_equation_6(styled):
     settings = validate({"fedsycle.alpha": 0.75, "fedsycle.weighting": "equal"}, styled.settings)
     strategy = FedSycle(
-        Setup(styled, settings, Nodes(settings), Stage("forget"), styled.path, styled.members)
+        StrategyContext(
+            styled, settings, ClientRouter(settings), Stage("forget"), styled.path, styled.members
+        )
     )
-    assert {strategy.weigh(client) for client in styled.members} == {1.0}
+    assert {strategy.client_weight(client) for client in styled.members} == {1.0}
     updates = UpdateSum({"w": torch.tensor([1.0, 1.0])})
     updates.add({"w": torch.tensor([5.0, 1.0])}, 0.5)
     updates.add({"w": torch.tensor([1.0, 9.0])}, 0.5)
@@ -67,7 +70,7 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
         protocol.Payload, "pack", lambda payload: sent.append(payload) or pack(payload)
     )
     model = fu_flower.forget(styled, "sky").model()
-    answers = [payload for payload in sent if isinstance(payload, protocol.Answer)]
+    answers = [payload for payload in sent if isinstance(payload, protocol.Reply)]
     assert {type(a) for a in answers} == {
         protocol.Roster,
         protocol.Centroids,
@@ -87,7 +90,7 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
         else:
             assert not shapes
         assert "label" not in answer.model_dump_json()
-    assert not any("sky" in p.clients for p in sent if isinstance(p, protocol.ModelQuestion))
+    assert not any("sky" in p.clients for p in sent if isinstance(p, protocol.ModelInstruction))
 
 
 def test_changing_the_leavers_domain_leaves_the_result_equal(tmp_path):
@@ -111,15 +114,15 @@ def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, ca
         def __init__(self, every):
             self.id, self.every = f"spoilt-{every}", every
 
-        def paint(self, centroid, labels, seeds):
+        def generate(self, centroid, labels, seeds):
             images = torch.full((len(labels), 16, 16, 3), 0.5)
             images[:: self.every] = bad
             return images
 
-    before, seen, task = model_hash(styled), [], fedsycle.Task
+    before, seen, task = model_hash(styled), [], fedsycle.Workload
     monkeypatch.setattr(
         fedsycle,
-        "Task",
+        "Workload",
         lambda name, samples, seed: seen.append(samples) or task(name, samples, seed),
     )
     monkeypatch.setattr(auxiliary_data, "open_painter", lambda *arguments: Spoilt(every=1))

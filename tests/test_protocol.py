@@ -4,9 +4,9 @@ from flwr.app import Message
 from support.runs import FAST
 
 from fu_flower import RunFailed, client_app
-from fu_flower.federation import Nodes, protocol
+from fu_flower.federation import ClientRouter, protocol
 from fu_flower.federation.directory import Directory
-from fu_flower.federation.protocol import Question, Update
+from fu_flower.federation.protocol import Instruction, Update
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
 
@@ -30,7 +30,7 @@ def test_another_version_is_refused():
 def test_flowers_private_names_still_do_what_the_inline_grid_needs():
     grid = InlineGrid(client_app.app, simulated_nodes(2))
     node = grid.get_node_ids()[1]
-    content = Question(settings=validate(FAST), clients=["a"]).pack()
+    content = Instruction(settings=validate(FAST), clients=["a"]).pack()
     (sent,) = grid.push_messages([Message(content, node, protocol.ROSTER.name)])
     (reply,) = grid.pull_messages([sent])
     assert (reply.metadata.reply_to_message_id, reply.metadata.src_node_id) == (sent, node)
@@ -38,9 +38,14 @@ def test_flowers_private_names_still_do_what_the_inline_grid_needs():
 
 def test_clients_are_balanced_over_the_nodes_by_their_work():
     settings, work = validate(FAST), {"0": 2, "1": 10, "2": 5, "3": 4}
-    grid, question = InlineGrid(client_app.app, simulated_nodes(2)), Question(settings=settings)
-    messages = Nodes(settings).address(grid, protocol.ROSTER, lambda clients: question, work)
-    assert [Question.unpack(message.content).clients for message in messages] == [
+    grid, instruction = (
+        InlineGrid(client_app.app, simulated_nodes(2)),
+        Instruction(settings=settings),
+    )
+    messages = ClientRouter(settings).address(
+        grid, protocol.ROSTER, lambda clients: instruction, work
+    )
+    assert [Instruction.unpack(message.content).clients for message in messages] == [
         ["1"],
         ["2", "3", "0"],
     ]

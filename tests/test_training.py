@@ -12,13 +12,13 @@ from support.runs import FAST, model_hash, rounds_of
 import fu_flower
 from fu_flower import FedAvg, Run, RunFailed, client_app
 from fu_flower.clients import training
-from fu_flower.engine import Trainer
-from fu_flower.federation import Nodes
+from fu_flower.engine import LocalTrainer
+from fu_flower.federation import ClientRouter
 from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.steps.execute import execute
 from fu_flower.store.checkpoints import Checkpoints
-from fu_flower.strategies import Setup, Stage
+from fu_flower.strategies import Stage, StrategyContext
 
 NORMED = FAST | {"model.name": "support.backbones:normed"}
 
@@ -29,14 +29,14 @@ def train(out, values):
 
 def spoil(monkeypatch, change):
     """Let `change` see each client's result before it is summed."""
-    run = Trainer.run
+    run = LocalTrainer.run
 
     def spoiled(*arguments):
         for trained in run(*arguments):
             change(trained)
             yield trained
 
-    monkeypatch.setattr(training.Trainer, "run", spoiled)
+    monkeypatch.setattr(training.LocalTrainer, "run", spoiled)
 
 
 @pytest.mark.parametrize("method", ["zerofu", "retrain"])
@@ -128,10 +128,10 @@ def test_the_rate_decays_after_the_first_round(trained, tmp_path):
 
 def test_the_strategy_runs_as_a_flower_strategy(trained):
     run = Run.open(trained)
-    setup = Setup(
-        run, run.settings, Nodes(run.settings), Stage("train"), trained / "own", run.members
+    context = StrategyContext(
+        run, run.settings, ClientRouter(run.settings), Stage("train"), trained / "own", run.members
     )
-    strategy, seen = FedAvg(setup), []
+    strategy, seen = FedAvg(context), []
     arrays = ArrayRecord(strategy.fresh(run.record.architecture).weights)
     grid = InlineGrid(client_app.app, simulated_nodes(2))
     ours = strategy.start(grid, arrays, 2, evaluate_fn=lambda number, arrays: seen.append(number))

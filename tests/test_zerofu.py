@@ -12,8 +12,9 @@ import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.clients.zerofu import PersonalisedLoss
 from fu_flower.engine import Hardware, seeded
-from fu_flower.models import initial_weights, restore, to_input
+from fu_flower.models import build, initial_weights, restore
 from fu_flower.models.architecture import Architecture
+from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import distil, losses, targets
 from fu_flower.zerofu.options import ZeroFUSettings
 

@@ -13,8 +13,8 @@ from fu_flower.clients.node import Node
 from fu_flower.clients.score import is_right, scored_network
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, Weights, infer
-from fu_flower.engine.weights import below
-from fu_flower.federation.protocol import Candidate, Examine, Network, Sheet, Sheets
+from fu_flower.engine.weights import strip_prefix
+from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
 from fu_flower.stats.estimate import Estimate, Floats
 from fu_flower.utils.hashing import derive_seed
@@ -37,25 +37,27 @@ class Seen(NamedTuple):
         return is_right(self.logits, self.labels).double().numpy()
 
 
-class Bench:
+class Evaluator:
     """The candidates of one question, and one client's data."""
 
-    def __init__(self, node: Node, question: Examine, client: str) -> None:
-        self.node, self.question, self.client = node, question, client
-        self.holding = node.holding(client)
-        self.rng = np.random.default_rng(derive_seed(question.settings.seed, "audit", client))
-        self.classes = question.candidates[0].architecture.classes
+    def __init__(self, node: Node, instruction: Evaluate, client: str) -> None:
+        self.node, self.instruction, self.client = node, instruction, client
+        self.client_data = node.client_data(client)
+        self.rng = np.random.default_rng(derive_seed(instruction.settings.seed, "audit", client))
+        self.classes = instruction.candidates[0].architecture.classes
         self.shares = node.label_shares(client, self.classes)
 
     def whole(self, part: str) -> Index:
         """Return every position in a split."""
-        return np.arange(len(self.holding.rows.get(part, ())))
+        return np.arange(len(self.client_data.rows.get(part, ())))
 
     def unmarked(self) -> Index:
         """Return the positions of the training samples that carry no backdoor."""
-        if self.holding.backdoor is None:
+        if self.client_data.backdoor is None:
             return self.whole("train")
-        return np.flatnonzero(~np.isin(self.holding.rows["train"], self.holding.backdoor.rows))
+        return np.flatnonzero(
+            ~np.isin(self.client_data.rows["train"], self.client_data.backdoor.rows)
+        )
 
     def samples(self, candidate: Candidate, rows: Rows) -> Batch:
         """Return the chosen samples, one split after the other."""
@@ -69,7 +71,7 @@ class Bench:
     def load(self, candidate: Candidate, network: Network) -> Classifier:
         """Return the node's network, which holds these weights until the next call."""
         module = scored_network(self.node, candidate.architecture)
-        module.load_state_dict(below(self.question.tensors, network.key))
+        module.load_state_dict(strip_prefix(self.instruction.tensors, network.key))
         return module
 
     def look(self, network: Classifier, samples: Batch) -> Seen:
@@ -83,18 +85,20 @@ class Bench:
         """Return the answers with the original's last layer in place of the candidate's."""
         if not candidate.takes_old_head:
             return seen
-        head = below(self.question.tensors, self.question.candidates[0].networks[0].key, "head.")
+        head = strip_prefix(
+            self.instruction.tensors, self.instruction.candidates[0].networks[0].key, "head."
+        )
         return _headed(seen.features, head, seen.labels)
 
     def shared_features(self) -> Weights:
         """Return each candidate's personal features of as many training as test samples."""
         splits = {"train": self.unmarked(), "test": self.whole("test")}
-        count = min(self.question.features, *map(len, splits.values()))
+        count = min(self.instruction.features, *map(len, splits.values()))
         if not count:
             return {}
         rows = {part: self.rng.permutation(chosen)[:count] for part, chosen in splits.items()}
         shared = {}
-        for position, candidate in enumerate(self.question.candidates):
+        for position, candidate in enumerate(self.instruction.candidates):
             network = self.load(candidate, self.own_network(candidate))
             features, _, shared["labels"] = self.look(network, self.samples(candidate, rows))
             personal = features.chunk(2 if candidate.architecture.conditioned else 1, dim=1)[0]
@@ -107,16 +111,18 @@ class Bench:
         return next(owned, candidate.networks[0])
 
 
-def answer(node: Node, question: Examine, fill: Callable[[Bench], Sheet]) -> Sheets:
+def collect_metrics(
+    node: Node, instruction: Evaluate, fill: Callable[[Evaluator], ClientMetrics]
+) -> MetricsReply:
     """Have each client `fill` its sheet, and add what this node is allowed to share."""
-    sheets = Sheets()
-    for place, client in enumerate(question.clients):
-        bench = Bench(node, question, client)
-        sheet = sheets.sheets[client] = fill(bench)
+    sheets = MetricsReply()
+    for place, client in enumerate(instruction.clients):
+        evaluator = Evaluator(node, instruction, client)
+        client_metrics = sheets.sheets[client] = fill(evaluator)
         if node.shares_scores:
             labels = node.samples(client, "train")["label"]
-            sheet.labels = labels.bincount(minlength=bench.classes).tolist()
-            sheets.tensors |= {f"{place}/{k}": v for k, v in bench.shared_features().items()}
+            client_metrics.labels = labels.bincount(minlength=evaluator.classes).tolist()
+            sheets.tensors |= {f"{place}/{k}": v for k, v in evaluator.shared_features().items()}
     return sheets
 
 

@@ -4,79 +4,85 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fu_flower.clients.audit.evaluator import Bench, Rows, Scores, answer, estimates
+from fu_flower.clients.audit.evaluator import Evaluator, Rows, Scores, collect_metrics, estimates
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import is_right
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, infer
-from fu_flower.federation.protocol import Candidate, Examine, Network, Sheet, Sheets
-from fu_flower.models import Classifier, Conditioned, to_input
+from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
+from fu_flower.models import Classifier
 from fu_flower.stats import membership
 from fu_flower.stats.estimate import Estimate, Floats
+from fu_flower.tasks.pixels import to_input
+from fu_flower.zerofu.network import Conditioned
 
 _MOST_MEMBERS = 5000
 _SUREST = 100.0
 
 
-def examine(node: Node, question: Examine) -> Sheets:
+def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
     """Score every candidate on each leaver's training and held-out samples."""
-    return answer(node, question, _sheet)
+    return collect_metrics(node, instruction, _client_metrics)
 
 
-def _sheet(bench: Bench) -> Sheet:
+def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
     rows = {
-        "train": np.sort(bench.rng.permutation(bench.unmarked())[:_MOST_MEMBERS]),
-        "validation": bench.whole("validation"),
-        "test": bench.whole("test"),
+        "train": np.sort(evaluator.rng.permutation(evaluator.unmarked())[:_MOST_MEMBERS]),
+        "validation": evaluator.whole("validation"),
+        "test": evaluator.whole("test"),
     }
     if not any(map(len, rows.values())):
-        return Sheet()
-    candidates, scores, answers = bench.question.candidates, [], []
+        return ClientMetrics()
+    candidates, scores, answers = evaluator.instruction.candidates, [], []
     for candidate in candidates:
         each, said = zip(
-            *(_score(bench, candidate, n, rows) for n in candidate.networks), strict=True
+            *(_score(evaluator, candidate, n, rows) for n in candidate.networks), strict=True
         )
         scores.append({name: np.mean([own[name] for own in each], axis=0) for name in each[0]})
         answers.append(np.stack(said))
         if candidate.relearned:
-            network = bench.load(candidate, candidate.relearned)
-            scores[-1]["relearned_acc"] = bench.look(
-                network, bench.samples(candidate, rows)
+            network = evaluator.load(candidate, candidate.relearned)
+            scores[-1]["relearned_acc"] = evaluator.look(
+                network, evaluator.samples(candidate, rows)
             ).right()
     for candidate, own, answered in zip(candidates, scores, answers, strict=True):
         if others := [answers[reference][0] for reference in candidate.references]:
             own["agreement"] = np.mean([answered == other for other in others], axis=(0, 1))
-    sheet = Sheet(estimates=estimates(scores))
-    _attack(bench, rows, np.stack([own["confidence"] for own in scores]), sheet)
-    return sheet
+    client_metrics = ClientMetrics(estimates=estimates(scores))
+    _attack(evaluator, rows, np.stack([own["confidence"] for own in scores]), client_metrics)
+    return client_metrics
 
 
-def _score(bench: Bench, candidate: Candidate, part: Network, rows: Rows) -> tuple[Scores, Index]:
+def _score(
+    evaluator: Evaluator, candidate: Candidate, part: Network, rows: Rows
+) -> tuple[Scores, Index]:
     """Return one network's scores, and its answers under the leaver's own condition."""
-    network, samples = bench.load(candidate, part), bench.samples(candidate, rows)
-    seen = bench.look(network, samples)
+    network, samples = evaluator.load(candidate, part), evaluator.samples(candidate, rows)
+    seen = evaluator.look(network, samples)
     scores = {
         "forgotten_train_acc": seen.right()[: len(rows["train"])],
         "confidence": _log_odds(seen.logits, seen.labels),
-        "restored_acc": bench.with_old_head(candidate, seen).right(),
+        "restored_acc": evaluator.with_old_head(candidate, seen).right(),
     }
     if isinstance(network, Conditioned):
-        logits = infer(network.logits, samples, bench.node.hardware.device)
+        logits = infer(network.logits, samples, evaluator.node.hardware.device)
         scores["forgotten_acc_general"] = is_right(logits, seen.labels).double().numpy()
         scores["confidence_general"] = _log_odds(logits, seen.labels)
     for name, split in (("forgotten_acc", "test"), ("asr", "triggered")):
-        if len(chosen := bench.whole(split)):
-            held_out = bench.samples(candidate, {split: chosen})
-            scores[name] = bench.look(network, held_out).right()
+        if len(chosen := evaluator.whole(split)):
+            held_out = evaluator.samples(candidate, {split: chosen})
+            scores[name] = evaluator.look(network, held_out).right()
             if part.conditions:
-                scores[f"{name}_as_retained"] = _as_retained(bench, network, held_out, part)
+                scores[f"{name}_as_retained"] = _as_retained(evaluator, network, held_out, part)
     return scores, seen.logits.argmax(dim=1).numpy()
 
 
-def _as_retained(bench: Bench, network: Classifier, samples: Batch, part: Network) -> Floats:
+def _as_retained(
+    evaluator: Evaluator, network: Classifier, samples: Batch, part: Network
+) -> Floats:
     """Swapping the condition alone looks like forgetting, so this is scored apart."""
     assert isinstance(network, Conditioned)
-    device = bench.node.hardware.device
+    device = evaluator.node.hardware.device
     shares = torch.tensor(part.conditions, device=device)
 
     def mean_over_conditions(batch: Batch) -> Tensor:
@@ -94,24 +100,26 @@ def _log_odds(logits: Tensor, labels: Tensor) -> Floats:
     return odds.nan_to_num(-_SUREST).clamp(-_SUREST, _SUREST).numpy()
 
 
-def _attack(bench: Bench, rows: Rows, log_odds: Floats, sheet: Sheet) -> None:
+def _attack(
+    evaluator: Evaluator, rows: Rows, log_odds: Floats, client_metrics: ClientMetrics
+) -> None:
     """Add RMIA's figures, for non-members that match the members in label and domain."""
-    data, trained = bench.holding.dataset, len(rows["train"])
-    chosen = np.concatenate([bench.holding.rows[part][own] for part, own in rows.items()])
+    data, trained = evaluator.client_data.dataset, len(rows["train"])
+    chosen = np.concatenate([evaluator.client_data.rows[part][own] for part, own in rows.items()])
     strata = data.labels.codes[chosen]
     if data.domains:
-        strata = strata + bench.classes * data.domains.codes[chosen]
-    inside, outside = membership.matched(strata[:trained], strata[trained:], bench.rng)
+        strata = strata + evaluator.classes * data.domains.codes[chosen]
+    inside, outside = membership.matched(strata[:trained], strata[trained:], evaluator.rng)
     if not len(inside):
         return
     scores = np.stack(
         [
             membership.rmia_scores(own, log_odds[candidate.references])
-            for own, candidate in zip(log_odds, bench.question.candidates, strict=True)
+            for own, candidate in zip(log_odds, evaluator.instruction.candidates, strict=True)
         ]
     )
     members, others = scores[:, inside], scores[:, trained + outside]
     found = [membership.found_at(m, o, fpr=0.01) for m, o in zip(members, others, strict=True)]
-    sheet.estimates["mia_auc"] = membership.auc(members, others)
-    sheet.estimates["mia_tpr"] = Estimate.of_means(np.stack(found))
-    sheet.roc = [membership.roc(m, o) for m, o in zip(members, others, strict=True)]
+    client_metrics.estimates["mia_auc"] = membership.auc(members, others)
+    client_metrics.estimates["mia_tpr"] = Estimate.of_means(np.stack(found))
+    client_metrics.roc = [membership.roc(m, o) for m, o in zip(members, others, strict=True)]

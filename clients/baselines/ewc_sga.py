@@ -11,7 +11,7 @@ from fu_flower.clients.node import Node
 from fu_flower.clients.score import received
 from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch, Schedule, UpdateSum
-from fu_flower.federation.protocol import Answer, Fisher, Train, Update
+from fu_flower.federation.protocol import Fisher, Reply, Train, Update
 from fu_flower.models import Classifier, Vectors, cross_entropy
 from fu_flower.models.vectors import vector_of
 from fu_flower.utils.hashing import derive_seed
@@ -28,31 +28,33 @@ class HeldAscent:
         return self.penalty / 2 * moved - cross_entropy(network, batch)
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Ascend the leaver's loss, with the gradient clipped."""
-    options, train = question.settings.ewc_sga, question.settings.train
-    held = question.extras | {"anchor": Vectors(question.architecture).of(question.tensors)}
-    schedule = Schedule(question.epochs, train.batch_size, clip=options.clip)
-    return train_locally(node, question, HeldAscent(options.penalty), held, schedule=schedule)
+    options, train = instruction.settings.ewc_sga, instruction.settings.train
+    held = instruction.extras | {
+        "anchor": Vectors(instruction.architecture).flatten(instruction.tensors)
+    }
+    schedule = Schedule(instruction.epochs, train.batch_size, clip=options.clip)
+    return train_locally(node, instruction, HeldAscent(options.penalty), held, schedule=schedule)
 
 
-def fisher(node: Node, question: Fisher) -> Answer:
+def fisher(node: Node, instruction: Fisher) -> Reply:
     """Return the weighted sum of the clients' Fisher diagonals."""
-    network, answer, device = received(node, question), Answer(), node.hardware.device
+    network, reply, device = received(node, instruction), Reply(), node.hardware.device
     total = UpdateSum({"fisher": torch.zeros_like(vector_of(network).detach())}, device)
-    for client in question.clients:
-        samples = inputs(node, client, "train", question.architecture)
-        random = torch.Generator().manual_seed(derive_seed(question.seed, client))
+    for client in instruction.clients:
+        samples = inputs(node, client, "train", instruction.architecture)
+        random = torch.Generator().manual_seed(derive_seed(instruction.seed, client))
         rows = torch.randperm(len(samples["label"]), generator=random)
-        own = {"shares": node.label_shares(client, question.architecture.classes).to(device)}
+        own = {"shares": node.label_shares(client, instruction.architecture.classes).to(device)}
         batches = [
             {name: values[row][None].to(device) for name, values in samples.items()} | own
-            for row in rows[: question.settings.ewc_sga.fisher_samples]
+            for row in rows[: instruction.settings.ewc_sga.fisher_samples]
         ]
-        if not total.add({"fisher": diagonal(network, batches)}, len(rows) / question.examples):
-            answer.failures[client] = "its Fisher information is not finite"
-    answer.tensors = {"sum": total.total}
-    return answer
+        if not total.add({"fisher": diagonal(network, batches)}, len(rows) / instruction.examples):
+            reply.failures[client] = "its Fisher information is not finite"
+    reply.tensors = {"sum": total.total}
+    return reply
 
 
 def diagonal(network: Classifier, samples: Sequence[Batch]) -> Tensor:

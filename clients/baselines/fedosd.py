@@ -16,6 +16,6 @@ def unlearning_cross_entropy(network: Classifier, batch: Batch) -> Tensor:
     return -torch.log1p(-true / 2).mean()
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Descend the bounded loss."""
-    return train_locally(node, question, unlearning_cross_entropy)
+    return train_locally(node, instruction, unlearning_cross_entropy)

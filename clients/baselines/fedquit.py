@@ -16,17 +16,17 @@ def virtual_teacher(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.scatter(1, labels[:, None], logits.amin(dim=1, keepdim=True))
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Distil the virtual teacher into the global model, on the leaver's data."""
-    network = received(node, question)
+    network = received(node, instruction)
 
     def targets(client: str, samples: Batch) -> Batch:
         return {
             "teacher": virtual_teacher(answers(node, network, client, samples), samples["label"])
         }
 
-    schedule = Schedule(question.epochs, question.settings.fedquit.batch_size, "adam")
-    return train_locally(node, question, _imitate, columns=targets, schedule=schedule)
+    schedule = Schedule(instruction.epochs, instruction.settings.fedquit.batch_size, "adam")
+    return train_locally(node, instruction, _imitate, columns=targets, schedule=schedule)
 
 
 def _imitate(network: Classifier, batch: Batch) -> Tensor:

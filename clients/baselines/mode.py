@@ -8,12 +8,12 @@ from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import cross_entropy
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Train on the leaver's images, with the second model's answers for labels."""
-    second = scored_network(node, question.architecture)
-    second.load_state_dict(question.extras)
+    second = scored_network(node, instruction.architecture)
+    second.load_state_dict(instruction.extras)
 
     def relabel(client: str, samples: Batch) -> Batch:
         return {"label": answers(node, second, client, samples).argmax(dim=1)}
 
-    return train_locally(node, question, cross_entropy, columns=relabel)
+    return train_locally(node, instruction, cross_entropy, columns=relabel)

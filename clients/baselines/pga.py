@@ -30,18 +30,21 @@ class Projection:
         assign(network, state["held"])
 
 
-def train(node: Node, question: Train) -> Update:
+def train(node: Node, instruction: Train) -> Update:
     """Ascend from the reference model, which is the ball's centre."""
-    options, centre = question.settings.pga, Vectors(question.architecture).of(question.tensors)
-    state = question.extras | {"centre": centre, "held": centre, "stopped": torch.tensor(False)}
+    options, centre = (
+        instruction.settings.pga,
+        Vectors(instruction.architecture).flatten(instruction.tensors),
+    )
+    state = instruction.extras | {"centre": centre, "held": centre, "stopped": torch.tensor(False)}
     schedule = Schedule(
-        question.epochs,
+        instruction.epochs,
         options.batch_size,
         momentum=options.momentum,
         clip=options.clip,
         constraint=Projection(options.distance),
     )
-    return train_locally(node, question, _ascent, constants=state, schedule=schedule)
+    return train_locally(node, instruction, _ascent, constants=state, schedule=schedule)
 
 
 def _ascent(network: Classifier, batch: Batch) -> Tensor:

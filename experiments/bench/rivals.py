@@ -20,11 +20,11 @@ from timing import Timing, ratios, spread, through_fu, timed
 from fu_flower import FedAvg, Run, RunFailed
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import Weights, choose_device, infer
-from fu_flower.federation import Nodes
+from fu_flower.federation import ClientRouter
 from fu_flower.models import restore
 from fu_flower.runtime.simulation import new_scratch, running
 from fu_flower.runtime.supervisor import free_port
-from fu_flower.strategies import Setup, Stage
+from fu_flower.strategies import Stage, StrategyContext
 from fu_flower.utils.files import cache_folder
 
 HERE = Path(__file__).parent
@@ -72,10 +72,12 @@ def race(work: dict[str, object], values: dict[str, object], folder: Path) -> No
 def hand_over(run: Run, folder: Path) -> dict[str, object]:
     """Write the run's partitions and first weights for the others, and return their config."""
     settings, shape = run.settings, run.record.architecture
-    for number, holding in enumerate(simulate(settings).values()):
-        train = holding.read("train")
+    for number, client_data in enumerate(simulate(settings).values()):
+        train = client_data.read("train")
         np.savez(folder / f"{number}.npz", pixels=train.pixels, labels=train.labels.codes)
-    first = FedAvg(Setup(run, settings, Nodes(settings), Stage("train"), folder, run.members))
+    first = FedAvg(
+        StrategyContext(run, settings, ClientRouter(settings), Stage("train"), folder, run.members)
+    )
     save_file(first.fresh(shape).weights, folder / "start.safetensors")
     steps = settings.train.model_dump(include={"rounds", "epochs", "batch_size", "lr", "fraction"})
     network = shape.model_dump(include={"backbone", "classes", "conditioned"})
@@ -136,10 +138,10 @@ def pfl_python() -> Path:
 def accuracy(run: Run, weights: Weights) -> float:
     """Score weights on the first 200 members' test splits, each under its own condition."""
     network, hits = restore(run.record.architecture, weights), []
-    for client, holding in list(simulate(run.settings).items())[:200]:
-        if client not in run.members or not len(test := holding.read("test")):
+    for client, client_data in list(simulate(run.settings).items())[:200]:
+        if client not in run.members or not len(test := client_data.read("test")):
             continue
-        counts = np.bincount(holding.labels("train"), minlength=len(run.record.classes))
+        counts = np.bincount(client_data.labels("train"), minlength=len(run.record.classes))
         own = {"shares": torch.tensor(counts / counts.sum()).float()}
         images = {"image": torch.from_numpy(test.pixels)}
         logits = infer(lambda b, own=own: network.logits({**b, **own}), images, torch.device("cpu"))

@@ -3,18 +3,18 @@
 from collections import defaultdict
 from statistics import fmean
 
-from fu_flower.audits.model_set import Lineup
+from fu_flower.audits.model_set import ModelSet
 from fu_flower.engine import Weights
 
 _WHOLE = ""
 
 
-def note_distance(lineup: Lineup, position: int) -> dict[str, float]:
+def note_distance(model_set: ModelSet, position: int) -> dict[str, float]:
     """Record the mean distance to the references, with its range. Return it for each layer."""
-    entry = lineup.entries[position]
+    entry = model_set.entries[position]
     each = [
-        distances(weights, lineup.entries[reference].model.weights)
-        for reference in lineup.references(position)
+        distances(weights, model_set.entries[reference].model.weights)
+        for reference in model_set.references(position)
         for weights in entry.model.students.values() or [entry.model.weights]
     ]
     if not each:

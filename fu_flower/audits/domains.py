@@ -23,12 +23,12 @@ def note_inconsistency(findings: Findings, domains: Mapping[str, Estimate], mode
     findings.domain_changes = {name: change for name, (change, _) in measured.items()}
     if len(domains) < 2:
         reason = "The retained clients' test data has fewer than two domains."
-        return findings.excuse(reason, "domain_inconsistency")
+        return findings.mark_missing(reason, "domain_inconsistency")
     changes, variances = np.array(list(measured.values())).T
     sizes = [estimate.samples for estimate in domains.values()]
     if abs(overall := float(np.average(changes, weights=sizes))) < _LEAST_CHANGE:
         reason = "It divides by the overall change in accuracy, which is under one point."
-        return findings.excuse(reason, "domain_inconsistency")
+        return findings.mark_missing(reason, "domain_inconsistency")
     drawn = np.random.default_rng(0).normal(changes, variances**0.5, (_DRAWS, len(changes)))
     relative = np.abs(drawn / np.average(drawn, axis=1, weights=sizes, keepdims=True))
     low, high = np.quantile(relative.var(axis=1), [0.025, 0.975])

@@ -37,7 +37,7 @@ def note_attack(findings: Findings, retained: Shared, leavers: Shared, model: in
     for metric, among in (("mia_recall", is_member.sum()), ("mia_precision", accused.sum())):
         if among:
             findings.record(metric, found / int(among), wilson_interval(found / among, among))
-    findings.excuse("The attack calls no sample a member.", "mia_precision")
+    findings.mark_missing("The attack calls no sample a member.", "mia_precision")
 
 
 def projection(retained: Shared, leavers: Shared, model: int) -> dict[str, list[Any]] | None:

@@ -29,7 +29,7 @@ class Findings:
                 max(float(interval[1]), value),
             ]
 
-    def excuse(self, reason: str, *metrics: str) -> None:
+    def mark_missing(self, reason: str, *metrics: str) -> None:
         """Say why those of `metrics` that are missing are so, unless that is said already."""
         for metric in metrics:
             if self.metrics[metric] is None:
@@ -51,7 +51,7 @@ class Entry:
     findings: Findings = field(default_factory=Findings)
 
 
-class Lineup:
+class ModelSet:
     """The entries in order, the original first. Figures name a model by its position here."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:

@@ -6,23 +6,27 @@ from statistics import fmean
 from typing import Any
 
 from fu_flower.audits import verdict
-from fu_flower.audits.collector import Testimony
+from fu_flower.audits.collector import GroupMetrics
 from fu_flower.audits.comparison import Comparison, compare, equivalence_interval
 from fu_flower.audits.metrics import MEASURES
-from fu_flower.audits.model_set import Lineup
+from fu_flower.audits.model_set import ModelSet
 from fu_flower.stats.estimate import Estimate
 
 _DISTANCE = ("retained_acc", "forgotten_acc", "mia_auc", "asr")
 
 
 def audit_rows(
-    lineup: Lineup, retained: Testimony, gone: Testimony, leavers: Collection[str], margin: float
+    model_set: ModelSet,
+    retained: GroupMetrics,
+    gone: GroupMetrics,
+    leavers: Collection[str],
+    margin: float,
 ) -> list[dict[str, Any]]:
     """Judge each model against the references of its architecture. The original is the control."""
     estimates, rows = retained.estimates() | gone.estimates(), []
-    for model, entry in enumerate(lineup.entries):
-        references, found = lineup.references(model), entry.findings
-        tests = comparisons(estimates, model, references, lineup.references(0), margin)
+    for model, entry in enumerate(model_set.entries):
+        references, found = model_set.references(model), entry.findings
+        tests = comparisons(estimates, model, references, model_set.references(0), margin)
         if entry.role != "external" and entry.model.ancestry.isdisjoint(leavers):
             judged = verdict.by_construction(tests)
         elif references:
@@ -37,9 +41,9 @@ def audit_rows(
                 "method": entry.method,
                 "verdict": judged.verdict,
                 "basis": judged.basis,
-                "model_hash": lineup.hashes[model],
-                "original": lineup.entries[0].id,
-                "references": [lineup.entries[other].id for other in references],
+                "model_hash": model_set.hashes[model],
+                "original": model_set.entries[0].id,
+                "references": [model_set.entries[other].id for other in references],
                 "metrics": found.metrics,
                 "intervals": found.intervals,
                 "reasons": found.reasons | {"verdict": judged.reason},

@@ -17,7 +17,7 @@ _CHUNK = 1024
 
 
 @dataclass(frozen=True)
-class Holding:
+class ClientDataset:
     """The rows of `dataset` that one client holds, by split: train, validation and test.
 
     With a backdoor there is also `triggered`: the test images of other classes, with the trigger.
@@ -27,12 +27,12 @@ class Holding:
     rows: dict[str, Index]
     backdoor: Backdoor | None = None
 
-    def marked(self, share: float, seed: int) -> "Holding":
+    def marked(self, share: float, seed: int) -> "ClientDataset":
         """Return this holding with a backdoor in `share` of its training images."""
         labels, test = self.dataset.labels, self.rows["test"]
         backdoor = Backdoor.plant(labels, self.rows["train"], share, np.random.default_rng(seed))
         triggered = test[labels.codes[test] != backdoor.target]
-        return Holding(self.dataset, self.rows | {"triggered": triggered}, backdoor)
+        return ClientDataset(self.dataset, self.rows | {"triggered": triggered}, backdoor)
 
     def read(self, part: str) -> Dataset:
         """Copy one split into memory."""

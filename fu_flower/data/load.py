@@ -15,7 +15,7 @@ from fu_flower.data.images import decode, with_channels
 from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
 from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.data.survey import survey
-from fu_flower.models.architecture import Standard
+from fu_flower.models.architecture import InputSpec
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import HUB, cache_folder, replacing, write_json
@@ -54,20 +54,20 @@ def open_source(source: str, columns: Named = ()) -> Source:
     return _locate(source, columns)[1]()
 
 
-def conform(dataset: Dataset, standard: Standard) -> Dataset:
+def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     """Bring data that was read on its own to a federation's classes and channels."""
-    if dataset.frames and not standard.frames:
+    if dataset.frames and not input_spec.frames:
         raise BadInput(f"{dataset.location} holds videos, and the model takes images. Give images.")
-    labels = dataset.labels.renamed(standard.classes)
+    labels = dataset.labels.renamed(input_spec.classes)
     fitted = replace(
-        dataset, labels=labels, pixels=with_channels(dataset.pixels, standard.channels)
+        dataset, labels=labels, pixels=with_channels(dataset.pixels, input_spec.channels)
     )
-    if not (strange := [name for name in dataset.labels.names if name not in standard.classes]):
+    if not (strange := [name for name in dataset.labels.names if name not in input_spec.classes]):
         return fitted
     if len(strange) == len(dataset.labels.names):
         raise BadInput(
             f"No class in {dataset.location} ({', '.join(strange[:5])}) is one of the "
-            f"federation's ({', '.join(standard.classes[:5])}). Give its classes those names."
+            f"federation's ({', '.join(input_spec.classes[:5])}). Give its classes those names."
         )
     log.warning(
         "Left out of %s, as the model has no such class: %s", dataset.location, ", ".join(strange)

@@ -8,23 +8,23 @@ import numpy as np
 from fu_flower.data.load import conform, load
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
-from fu_flower.models.architecture import Standard
+from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput
 
 
 def load_public(
-    settings: Settings, standard: Standard | None, without: Collection[str] = ()
+    settings: Settings, input_spec: InputSpec | None, without: Collection[str] = ()
 ) -> Dataset:
     """Return `server.data`, or else the split that `data.public` set aside, less some domains."""
     if source := settings.server_source:
         wanted = Selection(source, settings.server.limit, seed=settings.data_seed)
     else:
         wanted = replace(Selection.of(settings), part="public")
-    size = standard.image_size if standard else wanted.size
+    size = input_spec.image_size if input_spec else wanted.size
     dataset = load(replace(wanted, size=size, frames=settings.data.frames))
-    if standard:
-        dataset = conform(dataset, standard)
+    if input_spec:
+        dataset = conform(dataset, input_spec)
     if dataset.domains:
         kept = [code for code, name in enumerate(dataset.domains.names) if name not in without]
         dataset = dataset.take(np.flatnonzero(np.isin(dataset.domains.codes, kept)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fu_flower.data.holding import Holding
+from fu_flower.data.holding import ClientDataset
 from fu_flower.data.load import load
 from fu_flower.data.partition import deal
 from fu_flower.data.selection import Selection
@@ -12,7 +12,7 @@ from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.hashing import derive_seed
 
 
-def simulate(settings: Settings) -> dict[str, Holding]:
+def simulate(settings: Settings) -> dict[str, ClientDataset]:
     """Load `data.source` and deal it to the clients, by their ids."""
     dataset = load(Selection.of(settings))
     if len(dataset.labels.names) < 2:
@@ -27,7 +27,7 @@ def simulate(settings: Settings) -> dict[str, Holding]:
         holders = np.concatenate([np.unique(groups.codes[rows]) for rows in dealt.values()])
         shared = np.flatnonzero(np.bincount(holders) > 1).tolist()
     held = {
-        client: Holding(dataset, splits_of(client, dataset, rows, settings, shared))
+        client: ClientDataset(dataset, splits_of(client, dataset, rows, settings, shared))
         for client, rows in dealt.items()
     }
     if settings.audit.backdoor:

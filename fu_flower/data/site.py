@@ -5,31 +5,31 @@ from pathlib import Path
 
 import numpy as np
 
-from fu_flower.data.holding import Holding
+from fu_flower.data.holding import ClientDataset
 from fu_flower.data.load import conform, load
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Column
 from fu_flower.data.splits import check_groups, splits_of
-from fu_flower.models.architecture import Standard
+from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput
 
 
 def open_site(
-    client: str, source: str, state: Path, settings: Settings, standard: Standard | None
-) -> Holding:
+    client: str, source: str, state: Path, settings: Settings, input_spec: InputSpec | None
+) -> ClientDataset:
     """Read a site's `source`, cached in its `state` folder. The server's settings name no path."""
-    size = standard.image_size if standard else settings.data.image_size
+    size = input_spec.image_size if input_spec else settings.data.image_size
     wanted = replace(Selection.of(settings), source=source, size=size, classes=None, public=0)
     try:
         dataset = load(wanted, cache=state)
     except BadInput as error:
         raise BadInput(str(error).replace("data.source", "`data` in the node config")) from error
-    if standard:
-        dataset = conform(dataset, standard)
+    if input_spec:
+        dataset = conform(dataset, input_spec)
     if not len(dataset):
         raise BadInput(f"{source} holds no image of the federation's classes.")
     if dataset.domains is None:
         dataset = replace(dataset, domains=Column.of(np.zeros(len(dataset)), [client]))
     check_groups(dataset, settings)
-    return Holding(dataset, splits_of(client, dataset, np.arange(len(dataset)), settings))
+    return ClientDataset(dataset, splits_of(client, dataset, np.arange(len(dataset)), settings))

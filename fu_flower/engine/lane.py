@@ -38,7 +38,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Task:
+class Workload:
     """One client's work in one round.
 
     `samples` has a row for each sample; pass the same object again and it is not copied again.
@@ -84,7 +84,7 @@ class Lane:
         self._normed = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in model.modules())
         self._loss_sum = torch.zeros((), device=self._device)
 
-    def load(self, task: Task, weights: Weights, lr: float, streamed: bool) -> None:
+    def load(self, task: Workload, weights: Weights, lr: float, streamed: bool) -> None:
         """Get ready for `task`; calling each step of `plan` then trains it."""
         self.model.load_state_dict(weights)
         if task.samples is not self.samples:
@@ -103,7 +103,7 @@ class Lane:
         """Return the loss over the steps since `load`. This waits for the device."""
         return self._loss_sum.item() / (self._length * self._schedule.epochs)
 
-    def footprint(self, task: Task) -> int:
+    def footprint(self, task: Workload) -> int:
         """Estimate the bytes that training `task` takes, apart from its samples."""
         rows = torch.arange(self._sizes(task)[0]) % len(task)
         batch = {**{name: values[rows] for name, values in task.samples.items()}, **task.constants}
@@ -114,10 +114,10 @@ class Lane:
         # A lane has two graphs, each with its own gradients, and its result is a copy.
         return 2 * (2 * activations + weights) + 2 * weights + remembered
 
-    def _sizes(self, task: Task) -> list[int]:
+    def _sizes(self, task: Workload) -> list[int]:
         return batch_sizes(len(task), self._schedule.batch_size, self._normed)
 
-    def _settle(self, task: Task, streamed: bool) -> None:
+    def _settle(self, task: Workload, streamed: bool) -> None:
         """Move a client's data in, and make one step for each size of batch."""
         device, sizes = self._device, self._sizes(task) * self._schedule.epochs
         self.samples, self.plan, self._length = None, [], sum(self._sizes(task))
@@ -133,7 +133,7 @@ class Lane:
     def _step(self, size: int) -> None:
         batch = {**self._feed.take(size), **self._constants}
         loss = self._loss(self.model, batch, size == self._schedule.batch_size)
-        self._optimiser.descend(loss)
+        self._optimiser.step(loss)
         if self._schedule.constraint:
             with torch.no_grad():
                 self._schedule.constraint(self.model, self._constants)

@@ -38,7 +38,7 @@ class Optimiser:
         if rule != "sgd":
             self._state.append([self.lr.new_zeros(()) for _ in self._parameters])
 
-    def descend(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor) -> None:
         """Take one step down `loss`. No other parameter gets a gradient."""
         for parameter in self._parameters:
             parameter.grad = None

@@ -13,7 +13,7 @@ from torch import nn
 
 from fu_flower.engine.arithmetic import StepLoss
 from fu_flower.engine.hardware import Hardware, seeded, threads
-from fu_flower.engine.lane import Lane, Loss, Schedule, Task
+from fu_flower.engine.lane import Lane, Loss, Schedule, Workload
 from fu_flower.engine.layout import NO_ROOM, Layout
 from fu_flower.engine.memory import is_out_of_memory
 from fu_flower.engine.weights import Weights, snapshot
@@ -25,13 +25,13 @@ from fu_flower.utils.progress import log
 class Trained:
     """What came of a task: weights on the training device and the mean loss, or an error."""
 
-    task: Task
+    task: Workload
     weights: Weights
     loss: float
     error: Exception | None = None
 
 
-class Trainer:
+class LocalTrainer:
     """Trains copies of `model` on `loss`. Keep it between rounds, for its lanes and graphs.
 
     A task's result depends on that task alone, and not on what is trained beside it.
@@ -45,7 +45,7 @@ class Trainer:
         self.layout: Layout | None = None
         weakref.finalize(self, _retire, self._lanes)
 
-    def run(self, weights: Weights, tasks: Sequence[Task], lr: float) -> Iterator[Trained]:
+    def run(self, weights: Weights, tasks: Sequence[Workload], lr: float) -> Iterator[Trained]:
         """Train each task from `weights`, longest first, and yield the results as they come.
 
         Tasks that run out of memory are repeated in a smaller layout, while there is one.
@@ -68,7 +68,7 @@ class Trainer:
             log.warning("Out of memory. Training goes on with %s.", smaller)
             queue, self.layout = sorted(starved, key=len, reverse=True), smaller
 
-    def _first_layout(self, largest: Task) -> Layout:
+    def _first_layout(self, largest: Workload) -> Layout:
         hardware = self._hardware
         if hardware.workers == 1 and not hardware.has_streams:
             return Layout(1)
@@ -80,7 +80,7 @@ class Trainer:
         return Layout.within(hardware, footprint, sum(t.nbytes for t in largest.samples.values()))
 
     def _attempt(
-        self, weights: Weights, tasks: list[Task], lr: float, layout: Layout
+        self, weights: Weights, tasks: list[Workload], lr: float, layout: Layout
     ) -> Iterator[Trained]:
         queue = list(tasks)
         if self._hardware.has_streams:
@@ -108,7 +108,7 @@ class Trainer:
                 raise RunFailed(NO_ROOM) from error
         return self._lanes
 
-    def _alone(self, weights: Weights, task: Task, lr: float) -> Trained:
+    def _alone(self, weights: Weights, task: Workload, lr: float) -> Trained:
         lane = self._grow(1)[0]
         with seeded(task.seed):
             before = torch.get_rng_state()
@@ -118,7 +118,7 @@ class Trainer:
         return trained
 
     def _on_threads(
-        self, weights: Weights, tasks: list[Task], lr: float, workers: int
+        self, weights: Weights, tasks: list[Workload], lr: float, workers: int
     ) -> Iterator[Trained]:
         if not tasks:
             return
@@ -126,7 +126,7 @@ class Trainer:
         for lane in self._grow(workers):
             idle.put(lane)
 
-        def work(task: Task) -> Trained:
+        def work(task: Workload) -> Trained:
             lane = idle.get()
             try:
                 return _train(lane, weights, task, lr)
@@ -143,7 +143,7 @@ class Trainer:
                 yield from (future.result() for future in done)
 
     def _on_streams(
-        self, weights: Weights, tasks: list[Task], lr: float, layout: Layout
+        self, weights: Weights, tasks: list[Workload], lr: float, layout: Layout
     ) -> Iterator[Trained]:
         running = self._assign(tasks, layout.workers)
         placed = set(map(id, running.values()))
@@ -167,10 +167,10 @@ class Trainer:
             lane.stream.join()
             yield _result(lane, task)
 
-    def _assign(self, tasks: list[Task], workers: int) -> dict[Lane, Task]:
+    def _assign(self, tasks: list[Workload], workers: int) -> dict[Lane, Workload]:
         """Give each task the lane that holds its data and graphs, or else a new or spare one."""
         holders = {id(lane.samples): lane for lane in self._lanes}
-        assigned: dict[Lane, Task] = {}
+        assigned: dict[Lane, Workload] = {}
         homeless = []
         for task in tasks:
             if lane := holders.pop(id(task.samples), None):
@@ -188,7 +188,7 @@ def _retire(lanes: list[Lane]) -> None:
         lanes.pop().plan.clear()
 
 
-def _train(lane: Lane, weights: Weights, task: Task, lr: float) -> Trained:
+def _train(lane: Lane, weights: Weights, task: Workload, lr: float) -> Trained:
     try:
         lane.load(task, weights, lr, streamed=False)
         for step in lane.plan:
@@ -198,13 +198,13 @@ def _train(lane: Lane, weights: Weights, task: Task, lr: float) -> Trained:
     return _result(lane, task)
 
 
-def _result(lane: Lane, task: Task) -> Trained:
+def _result(lane: Lane, task: Workload) -> Trained:
     try:
         return Trained(task, snapshot(lane.model), lane.mean_loss())
     except Exception as error:
         return _failed(task, error)
 
 
-def _failed(task: Task, error: Exception) -> Trained:
+def _failed(task: Workload, error: Exception) -> Trained:
     """A failed allocation's traceback would keep the step's tensors alive, so it is left behind."""
     return Trained(task, {}, float("nan"), MemoryError() if is_out_of_memory(error) else error)

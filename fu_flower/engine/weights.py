@@ -25,10 +25,10 @@ def group(models: list[Weights]) -> Weights:
 
 def ungroup(tensors: Weights, owners: list[str]) -> dict[str, Weights]:
     """Undo `group`, and hand the models to `owners` in order."""
-    return {owner: below(tensors, f"{n}/") for n, owner in enumerate(owners)}
+    return {owner: strip_prefix(tensors, f"{n}/") for n, owner in enumerate(owners)}
 
 
-def below(tensors: Weights, *prefixes: str) -> Weights:
+def strip_prefix(tensors: Weights, *prefixes: str) -> Weights:
     """Return the tensors whose names begin with the joined `prefixes`, named without them."""
     prefix = "".join(prefixes)
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}

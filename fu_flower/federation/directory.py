@@ -6,8 +6,8 @@ from collections.abc import Collection
 import torch
 from flwr.serverapp import Grid
 
-from fu_flower.federation.protocol import ROSTER, Question, Roster
-from fu_flower.federation.transport import POLL_SECONDS, exchange, letters, open_reply
+from fu_flower.federation.protocol import ROSTER, Instruction, Roster
+from fu_flower.federation.transport import POLL_SECONDS, build_messages, exchange, open_reply
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.progress import log
@@ -85,10 +85,12 @@ class Directory:
     def _greet(self, grid: Grid, names: dict[int, str]) -> None:
         if not names:
             return
-        question = Question(
+        instruction = Instruction(
             settings=self._settings, clients=[] if self._settings.is_remote else self._known
         )
-        messages = letters(ROSTER, ((question, n) for n in names), self._settings.train.deadline)
+        messages = build_messages(
+            ROSTER, ((instruction, n) for n in names), self._settings.train.deadline
+        )
         replies = exchange(grid, messages, self._settings.train.deadline)
         by_node = {reply.metadata.src_node_id: reply for reply in replies}
         for node, name in names.items():

@@ -10,8 +10,8 @@ from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.federation.directory import Directory
-from fu_flower.federation.protocol import A, Kind, Q
-from fu_flower.federation.transport import arrivals, letters, open_reply
+from fu_flower.federation.protocol import A, MessageSpec, Q
+from fu_flower.federation.transport import build_messages, open_reply, stream_replies
 from fu_flower.settings import Settings
 from fu_flower.store.records import RunRecord
 from fu_flower.utils.errors import BadInput, RunFailed
@@ -43,7 +43,7 @@ class Outcome(Generic[A]):
         return self.answers
 
 
-class Nodes:
+class ClientRouter:
     """Routes questions for clients to the nodes that host them. `record` is the run's, if any.
 
     `traffic` counts the bytes of tensors, both ways, as if each client were a site of its own.
@@ -68,17 +68,17 @@ class Nodes:
             self._allowed = None
 
     def ask(
-        self, grid: Grid, kind: Kind[Q, A], question: Q, work: Mapping[str, float]
+        self, grid: Grid, kind: MessageSpec[Q, A], instruction: Q, work: Mapping[str, float]
     ) -> Outcome[A]:
-        """Put `question` to the clients in `work`, and wait for their answers."""
-        messages = self.address(grid, kind, lambda clients: question, work)
-        return self.read(kind, arrivals(grid, messages, self._settings.train.deadline))
+        """Put `instruction` to the clients in `work`, and wait for their answers."""
+        messages = self.address(grid, kind, lambda clients: instruction, work)
+        return self.read(kind, stream_replies(grid, messages, self._settings.train.deadline))
 
     def address(
         self,
         grid: Grid,
-        kind: Kind[Q, A],
-        question_for: Callable[[list[str]], Q],
+        kind: MessageSpec[Q, A],
+        instruction_for: Callable[[list[str]], Q],
         work: Mapping[str, float],
         at_most: int | None = None,
     ) -> list[Message]:
@@ -105,18 +105,18 @@ class Nodes:
             for node, clients in dealt.items()
             if first < len(clients)
         ]
-        standard, questions = self.record.standard if self.record else None, []
+        input_spec, instructions = self.record.input_spec if self.record else None, []
         for node, clients in self._sent:
-            question = question_for(clients).model_copy(
-                update={"clients": clients, "standard": standard}
+            instruction = instruction_for(clients).model_copy(
+                update={"clients": clients, "standard": input_spec}
             )
-            self.traffic += len(clients) * (_size(question.tensors) + _size(question.extras))
-            questions.append((question, node))
-        return letters(kind, questions, self._settings.train.deadline)
+            self.traffic += len(clients) * (_size(instruction.tensors) + _size(instruction.extras))
+            instructions.append((instruction, node))
+        return build_messages(kind, instructions, self._settings.train.deadline)
 
     def read(
         self,
-        kind: Kind[Q, A],
+        kind: MessageSpec[Q, A],
         replies: Iterable[Message],
         absorb: Callable[[list[str], A], None] | None = None,
     ) -> Outcome[A]:

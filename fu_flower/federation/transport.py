@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
-from fu_flower.federation.protocol import A, Kind, Q
+from fu_flower.federation.protocol import A, MessageSpec, Q
 from fu_flower.utils.errors import RunFailed, describe
 from fu_flower.utils.progress import log
 
@@ -18,29 +18,31 @@ _IN_FLIGHT = 2
 _AT_ONCE = 8
 
 
-def letters(kind: Kind[Q, A], questions: Iterable[tuple[Q, int]], seconds: float) -> list[Message]:
+def build_messages(
+    kind: MessageSpec[Q, A], instructions: Iterable[tuple[Q, int]], seconds: float
+) -> list[Message]:
     """Return a message for each question and its node, numbered in its `group_id`.
 
     They expire after `seconds`, so a node that returns gets no stale model.
     """
     messages: list[Message] = []
     previous: Q | None = None
-    for question, node in questions:
-        if previous is not None and question.has_tensors_of(previous):
-            content = question.model_copy(update={"tensors": {}, "extras": {}}).pack()
+    for instruction, node in instructions:
+        if previous is not None and instruction.has_tensors_of(previous):
+            content = instruction.model_copy(update={"tensors": {}, "extras": {}}).pack()
             content.update(messages[-1].content.array_records)
         else:
-            content = question.pack()
-        previous, number = question, str(len(messages))
+            content = instruction.pack()
+        previous, number = instruction, str(len(messages))
         messages.append(Message(content, node, kind.name, ttl=seconds, group_id=number))
     return messages
 
 
-def arrivals(
+def stream_replies(
     grid: Grid,
     messages: Iterable[Message],
     seconds: float,
-    meanwhile: Callable[[], None] | None = None,
+    while_waiting: Callable[[], None] | None = None,
 ) -> Iterator[Message]:
     """Send `messages`, do the server's own work, and yield the replies that come in time.
 
@@ -53,9 +55,9 @@ def arrivals(
         if outgoing := [unsent.popleft() for _ in range(min(len(unsent), window - len(waiting)))]:
             ids = grid.push_messages(outgoing)
             waiting |= {sent: message for sent, message in zip(ids, outgoing, strict=False) if sent}
-        if meanwhile:
-            meanwhile()
-            meanwhile = None
+        if while_waiting:
+            while_waiting()
+            while_waiting = None
         before, awaited = len(waiting), list(waiting)
         for first in range(0, before, _AT_ONCE):
             yield from _answers(grid.pull_messages(awaited[first : first + _AT_ONCE]), waiting)
@@ -69,10 +71,10 @@ def exchange(
     grid: Grid,
     messages: Iterable[Message],
     seconds: float,
-    meanwhile: Callable[[], None] | None = None,
+    while_waiting: Callable[[], None] | None = None,
 ) -> list[Message]:
-    """Return all of `arrivals` at once."""
-    return list(arrivals(grid, messages, seconds, meanwhile))
+    """Return all of `stream_replies` at once."""
+    return list(stream_replies(grid, messages, seconds, while_waiting))
 
 
 def _answers(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterator[Message]:
@@ -85,7 +87,7 @@ def _answers(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterato
             yield Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent)
 
 
-def open_reply(kind: Kind[Q, A], reply: Message | None) -> A:
+def open_reply(kind: MessageSpec[Q, A], reply: Message | None) -> A:
     """Return the answer in `reply`, or raise RunFailed with the reason that there is none."""
     if reply is None:
         raise RunFailed("no answer came within train.deadline")

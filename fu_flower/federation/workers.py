@@ -13,9 +13,9 @@ from pathlib import Path
 import torch
 from flwr.serverapp import Grid
 
-from fu_flower.federation.protocol import ERRAND, Errand
-from fu_flower.federation.router import Nodes
-from fu_flower.federation.transport import arrivals, letters, open_reply
+from fu_flower.federation.protocol import REMOTE_TASK, RemoteTask
+from fu_flower.federation.router import ClientRouter
+from fu_flower.federation.transport import build_messages, open_reply, stream_replies
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.progress import advance, log
@@ -29,7 +29,7 @@ _NO_DEADLINE = 365 * 86400.0
 class Workers:
     """Those of a simulation, if `engine.side-by-side` lets them work apart. All see `folder`."""
 
-    def __init__(self, grid: Grid, nodes: Nodes, settings: Settings, folder: Path) -> None:
+    def __init__(self, grid: Grid, nodes: ClientRouter, settings: Settings, folder: Path) -> None:
         self._grid, self._settings, self._folder = grid, settings, folder
         wanted = settings.engine.side_by_side
         rosters = nodes.directory.workers(grid) if wanted and not settings.is_remote else {}
@@ -38,26 +38,30 @@ class Workers:
     def __len__(self) -> int:
         return len(self._nodes)
 
-    def spread(self, title: str, errands: Sequence[Work]) -> None:
+    def spread(self, title: str, remote_tasks: Sequence[Work]) -> None:
         """Have the errands done, each by the next free worker, if that is worth it."""
-        if min(len(errands), len(self)) < 2:
+        if min(len(remote_tasks), len(self)) < 2:
             return
         with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".", suffix=".partial") as token:
-            questions = (self._errand(work, token.name) for work in errands)
-            messages = letters(ERRAND, zip(questions, cycle(self._nodes)), _NO_DEADLINE)
+            instructions = (self._remote_task(work, token.name) for work in remote_tasks)
+            messages = build_messages(
+                REMOTE_TASK, zip(instructions, cycle(self._nodes)), _NO_DEADLINE
+            )
             log.info("%d workers share the %s", len(self), title)
-            advance(title, 0, len(errands))
-            for done, reply in enumerate(arrivals(self._grid, messages, _NO_DEADLINE), start=1):
+            advance(title, 0, len(remote_tasks))
+            for done, reply in enumerate(
+                stream_replies(self._grid, messages, _NO_DEADLINE), start=1
+            ):
                 try:
-                    answer = open_reply(ERRAND, reply)
+                    answer = open_reply(REMOTE_TASK, reply)
                 except RunFailed as error:
                     raise RunFailed(
                         f"A worker failed during {title}: {error}. Repeat the command to resume."
                     ) from error
                 for cause in answer.failures.values():
                     log.info("One worker's part is left to be done in turn: %s", cause)
-                advance(title, done, len(errands))
+                advance(title, done, len(remote_tasks))
 
-    def _errand(self, work: Work, token: str) -> Errand:
+    def _remote_task(self, work: Work, token: str) -> RemoteTask:
         content = torch.frombuffer(bytearray(pickle.dumps(work)), dtype=torch.uint8)
-        return Errand(settings=self._settings, token=token, tensors={"work": content})
+        return RemoteTask(settings=self._settings, token=token, tensors={"work": content})

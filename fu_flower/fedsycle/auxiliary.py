@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from fu_flower.fedsycle.generator import Painter
+from fu_flower.fedsycle.generator import ImageGenerator
 from fu_flower.fedsycle.tensors import digest
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.files import replacing
@@ -37,7 +37,7 @@ class Auxiliary:
 
 
 def generate(
-    painter: Painter,
+    image_generator: ImageGenerator,
     centroids: Tensor,
     classes: int,
     images_each: int,
@@ -56,20 +56,22 @@ def generate(
         labels = [label for label in wanted for _ in range(images_each)]
         first = [derive_seed(seed, "auxiliary", style, label) // 2 for label in wanted]
         seeds = [start + copy for start in first for copy in range(images_each)]
-        for start in range(0, len(labels), painter.batch_size):
-            part = slice(start, start + painter.batch_size)
-            name = f"{style}-{fingerprint(painter.id, labels[part], seeds[part])}.safetensors"
+        for start in range(0, len(labels), image_generator.batch_size):
+            part = slice(start, start + image_generator.batch_size)
+            name = (
+                f"{style}-{fingerprint(image_generator.id, labels[part], seeds[part])}.safetensors"
+            )
             batches.append((row, labels[part], seeds[part], folder / name))
 
-    painted, rows = [], []
+    generated, rows = [], []
     for row, labels, seeds, path in track("Painting auxiliary images", batches):
         try:
             batch = load_file(path)
         except (FileNotFoundError, SafetensorError):
-            batch = _usable(painter.paint(centroids[row], labels, seeds), labels)
+            batch = _usable(image_generator.generate(centroids[row], labels, seeds), labels)
             with replacing(path) as scratch:
                 save_file(batch, scratch)
-        painted.append(batch)
+        generated.append(batch)
         rows += [row] * len(batch["labels"])
 
     total = len(centroids) * len(wanted) * images_each
@@ -84,7 +86,9 @@ def generate(
     if rejected := total - len(rows):
         text = "%d of %d generated images are black or not finite, and are left out. %s."
         log.warning(text, rejected, total, causes)
-    pixels, kept = (torch.cat([batch[name] for batch in painted]) for name in ("pixels", "labels"))
+    pixels, kept = (
+        torch.cat([batch[name] for batch in generated]) for name in ("pixels", "labels")
+    )
     return Auxiliary(pixels, kept, torch.tensor(rows), rejected)
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from fu_flower.engine import Hardware, threads
 from fu_flower.engine.configuration import hardware_for
 from fu_flower.fedsycle.auxiliary import Auxiliary, generate
-from fu_flower.fedsycle.generator import Painter
-from fu_flower.fedsycle.generators import open_painter
+from fu_flower.fedsycle.generator import ImageGenerator
+from fu_flower.fedsycle.generators import open_generator
 from fu_flower.fedsycle.spec import EncoderSpec
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Settings
@@ -18,7 +18,7 @@ from fu_flower.utils.hashing import derive_seed
 
 
 @dataclass(frozen=True)
-class Studio:
+class AuxiliaryData:
     """All that the auxiliary images depend on but their styles. They are cached in `folder`."""
 
     settings: Settings
@@ -28,21 +28,23 @@ class Studio:
     public: tuple[Tensor, Tensor] | None
     folder: Path
 
-    def painter(self, hardware: Hardware) -> Painter:
+    def image_generator(self, hardware: Hardware) -> ImageGenerator:
         """Load or train the painter."""
         own, size, channels = self.settings.fedsycle, self.shape.image_size, self.shape.channels
         canvas = self.encoder, self.classes, size, channels
-        return open_painter(own, *canvas, self.public, hardware.device, hardware, self._seed)
+        return open_generator(own, *canvas, self.public, hardware.device, hardware, self._seed)
 
-    def paint(self, painter: Painter, centroids: Tensor) -> Auxiliary:
+    def generate(self, image_generator: ImageGenerator, centroids: Tensor) -> Auxiliary:
         """Return every class in each of these styles."""
         counts = len(self.classes), self.settings.fedsycle.images
-        return generate(painter, centroids, *counts, self.folder, self._seed, painter.lacks)
+        return generate(
+            image_generator, centroids, *counts, self.folder, self._seed, image_generator.lacks
+        )
 
-    def errand(self, centroids: Tensor, grid: Grid) -> None:
+    def remote_task(self, centroids: Tensor, grid: Grid) -> None:
         """Paint some of the styles on a worker's own device."""
         with threads(self.settings.engine.server_threads):
-            self.paint(self.painter(hardware_for(self.settings)), centroids)
+            self.generate(self.image_generator(hardware_for(self.settings)), centroids)
 
     @property
     def _seed(self) -> int:

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from fu_flower.engine import seeded, snapshot
-from fu_flower.fedsycle.generator import Canvas, Painter
+from fu_flower.fedsycle.generator import Canvas, ImageGenerator
 from fu_flower.fedsycle.public import PublicImages
 from fu_flower.fedsycle.style_options import StyleSettings
 from fu_flower.fedsycle.tensors import generators
@@ -25,7 +25,7 @@ _EDIT_CROP = 24
 """A light edit is local, so it is learnt on small crops, at a cost that ignores the image size."""
 
 
-class CompactPainter(Painter):
+class CompactGenerator(ImageGenerator):
     """Paints from pure noise or, with `edits`, from the public images nearest in style."""
 
     def __init__(

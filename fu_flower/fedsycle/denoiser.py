@@ -98,7 +98,7 @@ class Denoiser(nn.Module):
                 labels[rows].masked_fill(dropped, self.classes),
                 codes[rows] + _STYLE_NOISE * torch.randn(_BATCH, _STYLE_AXES, device=device),
             )
-            optimiser.descend(F.mse_loss(velocity, keep * noise - add * clean))
+            optimiser.step(F.mse_loss(velocity, keep * noise - add * clean))
 
         label = "Training the diffusion model"
         repeat(

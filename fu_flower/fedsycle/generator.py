@@ -35,7 +35,7 @@ class Canvas:
         return fingerprint(_VERSION, self.spec.id, shape, rounding, parts)
 
 
-class Painter(ABC):
+class ImageGenerator(ABC):
     """A source of images. It loads and trains nothing until the first one is asked for.
 
     `id` changes with all that determines the images. `batch_size` is how many to ask for at once.
@@ -52,7 +52,7 @@ class Painter(ABC):
     def draw(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
         """Return images (N, C, H, W) of the canvas's shape, from about 0 to 1."""
 
-    def paint(
+    def generate(
         self, centroid: Tensor, labels: Sequence[int] | Tensor, seeds: Sequence[int] | Tensor
     ) -> Tensor:
         """Return a float image (H, W, C) from 0 to 1 for each label and seed, on the CPU.

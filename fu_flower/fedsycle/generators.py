@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from fu_flower.engine import Hardware
-from fu_flower.fedsycle.compact import CompactPainter
-from fu_flower.fedsycle.deadiff.generator import DeadiffPainter
-from fu_flower.fedsycle.generator import Canvas, Painter
-from fu_flower.fedsycle.ip_adapter import IPAdapterPainter, adapter_files
-from fu_flower.fedsycle.public import PublicImages, UntouchedPainter
+from fu_flower.fedsycle.compact import CompactGenerator
+from fu_flower.fedsycle.deadiff.generator import DeadiffGenerator
+from fu_flower.fedsycle.generator import Canvas, ImageGenerator
+from fu_flower.fedsycle.ip_adapter import IPAdapterGenerator, adapter_files
+from fu_flower.fedsycle.public import PublicImages, UntouchedGenerator
 from fu_flower.fedsycle.spec import EncoderSpec
 from fu_flower.fedsycle.stable_diffusion import config_files, pipeline_files
 from fu_flower.fedsycle.style_options import StyleSettings
@@ -18,7 +18,7 @@ from fu_flower.utils.errors import BadInput
 
 
 def starting_point(settings: StyleSettings, spec: EncoderSpec) -> str:
-    """Return the setting `paint-from`, with `auto` resolved."""
+    """Return the setting `generate-from`, with `auto` resolved."""
     if settings.paint_from != "auto":
         return settings.paint_from
     return "edited-public" if spec.kind == "dinov2" else "noise"
@@ -42,7 +42,7 @@ def check_available(settings: StyleSettings, spec: EncoderSpec, has_public: bool
         source.check()
 
 
-def open_painter(
+def open_generator(
     settings: StyleSettings,
     spec: EncoderSpec,
     classes: list[str],
@@ -52,7 +52,7 @@ def open_painter(
     device: torch.device | str,
     hardware: Hardware,
     seed: int,
-) -> Painter:
+) -> ImageGenerator:
     """Return the painter for styles from `spec`. `public` is the server's pixels and labels.
 
     The count of CPU threads changes rounding, so the painter keeps the one in force at this call.
@@ -63,11 +63,11 @@ def open_painter(
     if public is not None and needs_public(settings):
         images, start = PublicImages(canvas, *public), starting_point(settings, spec)
         if start == "untouched-public":
-            return UntouchedPainter(canvas, images, settings.images)
-        return CompactPainter(canvas, settings, images, start == "edited-public", seed)
+            return UntouchedGenerator(canvas, images, settings.images)
+        return CompactGenerator(canvas, settings, images, start == "edited-public", seed)
     if settings.backend == "deadiff":
-        return DeadiffPainter(canvas, settings)
-    return IPAdapterPainter(canvas, settings)
+        return DeadiffGenerator(canvas, settings)
+    return IPAdapterGenerator(canvas, settings)
 
 
 def _check_settings(settings: StyleSettings, spec: EncoderSpec, has_public: bool) -> None:

@@ -9,7 +9,7 @@ from fu_flower.fedsycle.encoder import Encoder, load_transformer
 from fu_flower.fedsycle.generator import Canvas
 from fu_flower.fedsycle.pretrained import Pretrained, without_bars
 from fu_flower.fedsycle.spec import IMAGE_ENCODER, EncoderSpec
-from fu_flower.fedsycle.stable_diffusion import PipelinePainter, pipeline_files
+from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, pipeline_files
 from fu_flower.fedsycle.style_options import StyleSettings
 from fu_flower.fedsycle.tensors import CLIP, precision, resize, standardise
 
@@ -41,7 +41,7 @@ class ClipEncoder(Encoder):
         return embeddings, embeddings
 
 
-class IPAdapterPainter(PipelinePainter):
+class IPAdapterGenerator(PipelineGenerator):
     """Stable Diffusion, with the centroid as the image prompt of its style layers."""
 
     def __init__(self, canvas: Canvas, settings: StyleSettings) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generator import Canvas, Painter
+from fu_flower.fedsycle.generator import Canvas, ImageGenerator
 from fu_flower.fedsycle.tensors import digest
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
@@ -58,7 +58,7 @@ class PublicImages:
         return self.pixels[rows]
 
 
-class UntouchedPainter(Painter):
+class UntouchedGenerator(ImageGenerator):
     """The control: the public images nearest in style, with no diffusion at all."""
 
     def __init__(self, canvas: Canvas, public: PublicImages, among: int) -> None:

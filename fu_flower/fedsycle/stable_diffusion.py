@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from fu_flower.engine import seeded
-from fu_flower.fedsycle.generator import Canvas, Painter
+from fu_flower.fedsycle.generator import Canvas, ImageGenerator
 from fu_flower.fedsycle.pretrained import Pretrained
 from fu_flower.fedsycle.style_options import StyleSettings
 from fu_flower.fedsycle.tensors import generators, precision, resize
@@ -52,7 +52,7 @@ def pipeline_files(settings: StyleSettings) -> Pretrained:
     return Pretrained(settings.sd_weights, "sd-weights", files, ("tokenizer/*", *checker))
 
 
-class PipelinePainter(Painter):
+class PipelineGenerator(ImageGenerator):
     """Prompts a pipeline at its own resolution, and shrinks the images to the clients' size."""
 
     def __init__(

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.settings.options import Section
+from fu_flower.settings.options import Options
 
 
-class StyleSettings(Section):
+class StyleSettings(Options):
     """How images are split into content and style, and how a style is painted."""
 
     backend: Literal["compact", "deadiff", "ip-adapter"] = Field(

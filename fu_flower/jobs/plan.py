@@ -56,7 +56,7 @@ def plan(
     job = Job(out=path, steps=steps, settings=settings, ticket=ticket)
     if "compare" in steps and run:
         comparisons.supposed_request(run, settings)
-        job.contenders = comparisons.choose(run, settings, methods)
+        job.method_runs = comparisons.choose(run, settings, methods)
     return job
 
 

@@ -26,7 +26,7 @@ def preflight(job: Job, has_grid: bool = False) -> int:
             for path in job.models:
                 read_external(run, path)
     if {"forget", "compare"} & set(job.steps) and job.settings.server.data:
-        load_public(job.settings, run.record.standard if run else None)
+        load_public(job.settings, run.record.input_spec if run else None)
     if job.settings.is_remote:
         if not has_grid:
             check_connection(job.settings.runtime)
@@ -36,12 +36,12 @@ def preflight(job: Job, has_grid: bool = False) -> int:
     else:
         choose_device(job.settings.device)
     if run is None:
-        holdings = simulate(job.settings)
-        record = first_record(job, {c: profile(held, False) for c, held in holdings.items()})
+        client_datasets = simulate(job.settings)
+        record = first_record(job, {c: profile(held, False) for c, held in client_datasets.items()})
         if "import" in job.steps:
-            check_present(job, list(holdings))
+            check_present(job, list(client_datasets))
             read_model(job.models[0], record.architecture)
-        return len(holdings)
+        return len(client_datasets)
     leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
     if {"train", "audit", "compare"} & set(job.steps) or (leavers and _method_reads_data(job)):
         _check_same_data(run, job, leavers)
@@ -49,9 +49,9 @@ def preflight(job: Job, has_grid: bool = False) -> int:
 
 
 def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:
-    holdings = simulate(job.settings)
+    client_datasets = simulate(job.settings)
     for client in run.record.clients:
-        digest = holdings[client.id].digest() if client.id in holdings else None
+        digest = client_datasets[client.id].digest() if client.id in client_datasets else None
         is_read = client.state == "member" and client.id not in leavers
         if client.id in leavers:
             is_read = "leaver-online" in registry.find(job.settings.forget.method).needs

@@ -134,7 +134,7 @@ def _as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None
             )
         raise unknown("client", client, run.members)
     model = run.model()
-    model = model.but(weights=model.weights_for(client), students={})
+    model = model.replace(weights=model.weights_for(client), students={})
     if pending := run.pending:
         log.warning(
             "Request %s is not applied yet, so this model still holds client %s.",

@@ -7,7 +7,7 @@ from fu_flower.fedsycle.spec import EncoderSpec
 _PRETRAINED_SIZE = 224
 
 
-class Standard(BaseModel):
+class InputSpec(BaseModel):
     """What all clients' data is brought to: one list of classes, and one shape of image or clip."""
 
     model_config = ConfigDict(frozen=True)

@@ -50,7 +50,7 @@ def read_weights(path: Path) -> Weights:
     return tensors
 
 
-def lack(tensors: Weights, wanted: Weights) -> str | None:
+def missing_key(tensors: Weights, wanted: Weights) -> str | None:
     """Say which of `wanted` is not among `tensors` in its shape, if any."""
     for name, value in wanted.items():
         if name not in tensors:
@@ -60,7 +60,7 @@ def lack(tensors: Weights, wanted: Weights) -> str | None:
     return None
 
 
-def misfit(tensors: Weights, wanted: Weights) -> str | None:
-    """As `lack`, but no tensor may be left over."""
+def state_dict_mismatch(tensors: Weights, wanted: Weights) -> str | None:
+    """As `missing_key`, but no tensor may be left over."""
     extra = (f"it has an extra {name}" for name in tensors if name not in wanted)
-    return lack(tensors, wanted) or next(extra, None)
+    return missing_key(tensors, wanted) or next(extra, None)

@@ -7,7 +7,7 @@ from fu_flower.utils.errors import BadInput
 
 
 @torch.no_grad()
-def behead(network: nn.Module, images: Tensor, name: str) -> str:
+def remove_head(network: nn.Module, images: Tensor, name: str) -> str:
     """Take out the linear layer whose output `network` returns, and return that layer's name."""
     outputs: dict[str, Tensor] = {}
     hooks = [

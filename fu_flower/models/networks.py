@@ -9,13 +9,18 @@ import torch
 from torch import nn
 
 from fu_flower.engine import Weights, seeded, snapshot
-from fu_flower.engine.weights import below
+from fu_flower.engine.weights import strip_prefix
 from fu_flower.fedsycle.network import Aligned, Probe
 from fu_flower.models import backbones, video, zoo
 from fu_flower.models.architecture import Architecture
-from fu_flower.models.checkpoint_io import from_the_hub, lack, misfit, read_weights
+from fu_flower.models.checkpoint_io import (
+    from_the_hub,
+    missing_key,
+    read_weights,
+    state_dict_mismatch,
+)
 from fu_flower.models.classifier import Classifier
-from fu_flower.models.heads import behead
+from fu_flower.models.heads import remove_head
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 from fu_flower.utils.files import HUB
@@ -41,7 +46,7 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
         tensors = _pretrained(named, _image_name(architecture))
         own = backbones.unwrapped(network.backbone)
         counters = {k: v for k, v in own.state_dict().items() if k.endswith("num_batches_tracked")}
-        if cause := lack(counters | tensors, own.state_dict()):
+        if cause := missing_key(counters | tensors, own.state_dict()):
             raise BadInput(
                 f"model.weights={named} does not fit {architecture.backbone}: {cause}. Give the "
                 "state_dict of that network."
@@ -53,14 +58,14 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
 def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
     """Rename the state dict of the classifier that `model.name` makes. Ours is taken as it is."""
     wanted, head = snapshot(build(architecture)), _backbone(architecture)[2]
-    if head and misfit(tensors, wanted):
+    if head and state_dict_mismatch(tensors, wanted):
         tensors = {
             f"head.{leaf}" if layer == head else _prefix(architecture) + name: value
             for name, value in tensors.items()
             for layer, _, leaf in [name.rpartition(".")]
         }
         tensors.setdefault("head.bias", torch.zeros(architecture.classes))
-    if cause := misfit(tensors, wanted):
+    if cause := state_dict_mismatch(tensors, wanted):
         raise BadInput(
             f"The weights are not those of {architecture.title} for the data's "
             f"{architecture.classes} classes: {cause}. Set model.name to the module:factory that "
@@ -73,8 +78,8 @@ def to_classifier(architecture: Architecture, weights: Weights) -> Weights | Non
     """Undo `from_classifier`, if the network is no more than a classifier of the user's."""
     if architecture.conditioned or architecture.encoder or not (head := _backbone(architecture)[2]):
         return None
-    return below(weights, _prefix(architecture)) | {
-        f"{head}.{k}": v for k, v in below(weights, "head.").items()
+    return strip_prefix(weights, _prefix(architecture)) | {
+        f"{head}.{k}": v for k, v in strip_prefix(weights, "head.").items()
     }
 
 
@@ -108,7 +113,7 @@ def _backbone(architecture: Architecture) -> tuple[nn.Module, int, str | None]:
             _, width = backbone.eval()(images).shape
             is_own = importing.is_reference(name) and not hasattr(backbone, "gives_features")
             if is_own and width == architecture.classes:
-                head = behead(backbone, images, name)
+                head = remove_head(backbone, images, name)
                 _, width = backbone(images).shape
     except FuError:
         raise

@@ -18,11 +18,11 @@ class Vectors:
         self.shapes = {name: p.shape for name, p in _trainable(build(architecture)).items()}
         self.length = sum(shape.numel() for shape in self.shapes.values())
 
-    def of(self, weights: Weights) -> Tensor:
+    def flatten(self, weights: Weights) -> Tensor:
         """Return the vector of `weights`."""
         return torch.cat([weights[name].reshape(-1) for name in self.shapes])
 
-    def into(self, weights: Weights, vector: Tensor) -> Weights:
+    def unflatten(self, weights: Weights, vector: Tensor) -> Weights:
         """Return `weights` with the parameters in `vector`. Its buffers stay."""
         pieces = vector.split([shape.numel() for shape in self.shapes.values()])
         return weights | {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fu_flower.planning import originals
-from fu_flower.planning.job import Contender
+from fu_flower.planning.job import MethodRun
 from fu_flower.planning.needs import obstacle, refusal
 from fu_flower.planning.requests import check_not_purged, check_one_model, choose_leavers
 from fu_flower.settings import Settings
@@ -42,7 +42,7 @@ def folder_for(run: Run, request: Request) -> Path:
     return run.path / "comparisons" / fingerprint(request.leavers, original.hash)
 
 
-def choose(run: Run, settings: Settings, names: Iterable[str]) -> tuple[Contender, ...]:
+def choose(run: Run, settings: Settings, names: Iterable[str]) -> tuple[MethodRun, ...]:
     """Refuse a named method that cannot run. One that `all` brings in gets a row that says so."""
     named, chosen = list(names), {}
     if not named:
@@ -50,17 +50,17 @@ def choose(run: Run, settings: Settings, names: Iterable[str]) -> tuple[Contende
     for name in registry.expand(named):
         own = registry.find(name).name if name in named else name
         chosen[name if own in chosen else own] = (name, settings)
-    contenders = examined(run, chosen)
-    for contender in contenders:
-        if contender.obstacle and contender.method in named:
-            raise refusal(contender.method, contender.obstacle, run)
-    return contenders
+    method_runs = examined(run, chosen)
+    for method_run in method_runs:
+        if method_run.obstacle and method_run.method in named:
+            raise refusal(method_run.method, method_run.obstacle, run)
+    return method_runs
 
 
-def examined(run: Run, chosen: Mapping[str, tuple[str, Settings]]) -> tuple[Contender, ...]:
+def examined(run: Run, chosen: Mapping[str, tuple[str, Settings]]) -> tuple[MethodRun, ...]:
     """Return a contender for each row's method and settings, with what stands in its way."""
     return tuple(
-        Contender(id=row, method=name, settings=settings, obstacle=_obstacle(run, name, settings))
+        MethodRun(id=row, method=name, settings=settings, obstacle=_obstacle(run, name, settings))
         for row, (name, settings) in chosen.items()
     )
 

@@ -11,7 +11,7 @@ Step = Literal["import", "train", "forget", "audit", "compare", "erase"]
 MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
 
 
-class Contender(BaseModel):
+class MethodRun(BaseModel):
     """One row of a comparison: a method with its settings, and why it cannot run, if it cannot."""
 
     id: str
@@ -33,7 +33,7 @@ class Job(BaseModel):
     ticket: str | None = None
     models: tuple[Path, ...] = ()
     clients: tuple[str, ...] = ()
-    contenders: tuple[Contender, ...] = ()
+    method_runs: tuple[MethodRun, ...] = ()
     cells: tuple["CellJob", ...] = ()
 
 

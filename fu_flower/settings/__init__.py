@@ -10,12 +10,12 @@ from fu_flower.settings.keys import (
     training_values,
     validate,
 )
-from fu_flower.settings.options import Section
+from fu_flower.settings.options import Options
 from fu_flower.settings.schema import Settings
 
 __all__ = [
     "Flat",
-    "Section",
+    "Options",
     "Settings",
     "as_flat",
     "extra_values",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fu_flower.settings.options import Section
+from fu_flower.settings.options import Options
 
 
 def _rate(default: float | None, description: str) -> Any:
@@ -22,7 +22,7 @@ def _recovery(least: int = 0) -> Any:
     return _count(10, "Rounds on the retained clients afterwards.", least)
 
 
-class AdversarialSettings(Section):
+class AdversarialSettings(Options):
     """Distillation on generated images, by default with ZeroFU's budget."""
 
     rounds: int = _count(100, "Batches that the generator makes.")
@@ -49,7 +49,7 @@ class FedBadTSettings(AdversarialSettings):
     lr: float = _rate(1e-4, "The student's, for Adam.")
 
 
-class FedMMSettings(Section):
+class FedMMSettings(Options):
     """FedMM."""
 
     batch_size: int = _count(256, "Noise images of each kind.", 2)
@@ -61,26 +61,26 @@ class FedMMSettings(Section):
     repair_rate: float = _rate(0.5, "The rate of repairing, relative to that.")
 
 
-class FedEraserSettings(Section):
+class FedEraserSettings(Options):
     """FedEraser."""
 
     interval: int = _count(2, "Δt: one round in this many is replayed.")
     ratio: float = Field(default=0.5, gt=0, le=1, description="r: the share of `train.epochs`.")
 
 
-class FedRecoverySettings(Section):
+class FedRecoverySettings(Options):
     """FedRecovery."""
 
     sigma: float = Field(default=0.02, ge=0, description="σ of the noise on each weight.")
 
 
-class KnotSettings(Section):
+class KnotSettings(Options):
     """KNOT."""
 
     clusters: int = _count(2, "The number of clusters. It acts in training.")
 
 
-class FedKDUSettings(Section):
+class FedKDUSettings(Options):
     """FedKDU."""
 
     temperature: float = _rate(3.0, "τ.")
@@ -89,7 +89,7 @@ class FedKDUSettings(Section):
     lr: float | None = _rate(None, "Default: `train.lr`.")
 
 
-class EWCSGASettings(Section):
+class EWCSGASettings(Options):
     """EWC-SGA."""
 
     penalty: float = Field(default=0.5, ge=0, description="λ, on moving important weights.")
@@ -103,7 +103,7 @@ class EWCSGASettings(Section):
     recovery_rounds: int = _recovery()
 
 
-class MoDeSettings(Section):
+class MoDeSettings(Options):
     """MoDe."""
 
     rounds: int | None = _count(None, "Default: as many as the model has.")
@@ -117,7 +117,7 @@ class MoDeSettings(Section):
     retained_rate: float = _rate(0.005, "The retained clients', relative to `train.lr`.")
 
 
-class FedOSDSettings(Section):
+class FedOSDSettings(Options):
     """FedOSD."""
 
     rounds: int = _count(10, "Rounds of unlearning.")
@@ -126,13 +126,13 @@ class FedOSDSettings(Section):
     recovery_lr: float = _rate(1e-6, "Their rate.")
 
 
-class NoTSettings(Section):
+class NoTSettings(Options):
     """NoT."""
 
     recovery_rounds: int = _recovery(least=1)
 
 
-class FedQUITSettings(Section):
+class FedQUITSettings(Options):
     """FedQUIT."""
 
     epochs: int = _count(1, "Epochs of distillation.")
@@ -141,7 +141,7 @@ class FedQUITSettings(Section):
     recovery_rounds: int = _recovery()
 
 
-class PGASettings(Section):
+class PGASettings(Options):
     """Projected gradient ascent."""
 
     epochs: int = _count(5, "Epochs of ascent, at most.")
@@ -153,7 +153,7 @@ class PGASettings(Section):
     recovery_rounds: int = _recovery()
 
 
-class ContinueSettings(Section):
+class ContinueSettings(Options):
     """The control."""
 
     rounds: int = _count(10, "Rounds on the retained clients.")

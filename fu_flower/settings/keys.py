@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from fu_flower.settings.options import Section
+from fu_flower.settings.options import Options
 from fu_flower.settings.schema import Settings
 from fu_flower.utils.errors import BadInput, unknown
 
 Flat = dict[str, Any]
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=Options)
 
 _SHAPE_TRAINING = (
     "seed",
@@ -27,9 +27,9 @@ _SHAPE_TRAINING = (
 _FREE = ("data.source", "train.rounds", "train.quorum", "train.deadline")
 
 
-def _walk(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+def _walk(section: type[Options], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     for field in section.model_fields.values():
-        if isinstance(field.default, Section):
+        if isinstance(field.default, Options):
             yield from _walk(type(field.default), f"{prefix}{field.alias}.")
         else:
             yield f"{prefix}{field.alias}", field

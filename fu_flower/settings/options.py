@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 
-class Section(BaseModel):
+class Options(BaseModel):
     """A frozen group of settings, whose keys are spelt with hyphens."""
 
     model_config = ConfigDict(

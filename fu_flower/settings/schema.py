@@ -6,11 +6,11 @@ from pydantic import Field
 
 from fu_flower.fedsycle.options import FedSycleSettings
 from fu_flower.settings import baselines
-from fu_flower.settings.options import Names, Section
+from fu_flower.settings.options import Names, Options
 from fu_flower.zerofu.options import ZeroFUSettings
 
 
-class DataSettings(Section):
+class DataSettings(Options):
     """Where the images come from, and how simulated clients share them."""
 
     source: str = Field(
@@ -67,7 +67,7 @@ class DataSettings(Section):
     )
 
 
-class ServerSettings(Section):
+class ServerSettings(Options):
     """The server's own images, for methods that need some."""
 
     data: str | None = Field(
@@ -76,7 +76,7 @@ class ServerSettings(Section):
     limit: int | None = Field(default=None, ge=1, description="Use a subset this large.")
 
 
-class ModelSettings(Section):
+class ModelSettings(Options):
     """The network."""
 
     name: str = Field(
@@ -94,7 +94,7 @@ class ModelSettings(Section):
     )
 
 
-class TrainSettings(Section):
+class TrainSettings(Options):
     """Federated training, and every retraining."""
 
     rounds: int = Field(default=20, ge=1, description="Federated rounds.")
@@ -129,7 +129,7 @@ class TrainSettings(Section):
     )
 
 
-class ForgetSettings(Section):
+class ForgetSettings(Options):
     """The erasure request."""
 
     client: Names = Field(
@@ -146,7 +146,7 @@ class ForgetSettings(Section):
     )
 
 
-class AuditSettings(Section):
+class AuditSettings(Options):
     """The comparison with retraining."""
 
     retrainings: int | None = Field(
@@ -182,7 +182,7 @@ class AuditSettings(Section):
     )
 
 
-class SitesSettings(Section):
+class SitesSettings(Options):
     """The sites of a real federation."""
 
     expected: int = Field(default=2, ge=2, description="Sites that a new run waits for.")
@@ -194,7 +194,7 @@ class SitesSettings(Section):
     )
 
 
-class EngineSettings(Section):
+class EngineSettings(Options):
     """How the work is laid out on the hardware."""
 
     cores: int | None = Field(default=None, ge=1, description="CPU cores to use. Default: all.")
@@ -222,7 +222,7 @@ class EngineSettings(Section):
     )
 
 
-class Settings(Section):
+class Settings(Options):
     """All that a run depends on."""
 
     seed: int = Field(default=0, ge=0, description="All randomness is derived from it.")

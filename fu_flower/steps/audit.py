@@ -11,30 +11,32 @@ from threadpoolctl import threadpool_limits
 
 from fu_flower import __version__
 from fu_flower.audits.details import details
-from fu_flower.audits.model_set import Entry, Lineup
-from fu_flower.federation import Nodes
+from fu_flower.audits.model_set import Entry, ModelSet
+from fu_flower.federation import ClientRouter
 from fu_flower.planning import references
 from fu_flower.planning.requests import audited
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.external import read_external
-from fu_flower.steps.judge import Assessor, unlearned
+from fu_flower.steps.judge import Judge, unlearned
 from fu_flower.store.records import FORMAT, Request
 from fu_flower.store.run import Run
 from fu_flower.utils.files import write_json
 
 
-def audit(run: Run, settings: Settings, grid: Grid, nodes: Nodes, files: Sequence[Path]) -> None:
+def audit(
+    run: Run, settings: Settings, grid: Grid, router: ClientRouter, files: Sequence[Path]
+) -> None:
     """Write `audit.json`, in the run folder and beside the request's result."""
     request = audited(run)
     folder = run.result_path(request).parent
-    assessor = Assessor(run, request, settings, grid, nodes)
-    lineup = _line_up(run, settings, request, assessor, files)
+    judge = Judge(run, request, settings, grid, router)
+    model_set = _model_set(run, settings, request, judge, files)
     retrained = time.perf_counter()
-    found = assessor.assess(lineup)
+    found = judge.assess(model_set)
     with threadpool_limits(1):
-        drawn = details(run, lineup, found.retained, found.leavers, found.layers)
+        drawn = details(run, model_set, found.retained, found.leavers, found.layers)
 
-    sources = sorted(lineup.entries[0].model.ancestry | {*request.leavers, *run.members})
+    sources = sorted(model_set.entries[0].model.ancestry | {*request.leavers, *run.members})
     write_json(
         run.mark_derived(folder / "details", "audit details", sources) / "details.json", drawn
     )
@@ -47,8 +49,8 @@ def audit(run: Run, settings: Settings, grid: Grid, nodes: Nodes, files: Sequenc
         "limits": found.limits,
         "details": (folder / "details").relative_to(run.path).as_posix(),
         "seconds": {
-            "training": lineup.entries[0].model.seconds,
-            "retraining": sum(e.model.seconds for e in lineup.entries if e.role == "reference"),
+            "training": model_set.entries[0].model.seconds,
+            "retraining": sum(e.model.seconds for e in model_set.entries if e.role == "reference"),
             "measuring": time.perf_counter() - retrained,
         },
         "versions": versions(),
@@ -66,14 +68,14 @@ def versions() -> dict[str, str]:
     return own | {name: version(name) for name in ("flwr", "torch", "numpy", "scikit-learn")}
 
 
-def _line_up(
-    run: Run, settings: Settings, request: Request, assessor: Assessor, files: Sequence[Path]
-) -> Lineup:
-    entries = [assessor.original()]
-    entries += assessor.references(references.for_audit(run, settings, request))
+def _model_set(
+    run: Run, settings: Settings, request: Request, judge: Judge, files: Sequence[Path]
+) -> ModelSet:
+    entries = [judge.original()]
+    entries += judge.references(references.for_audit(run, settings, request))
     entries.append(unlearned(request.method, request.method, run.result_path(request)))
     for path in files:
         taken = {entry.id for entry in entries}
         name = next(name for name in (path.stem, path.name, str(path)) if name not in taken)
         entries.append(Entry(name, "external", None, read_external(run, path)))
-    return Lineup(entries)
+    return ModelSet(entries)

@@ -11,18 +11,18 @@ from typing import Any
 from flwr.serverapp import Grid
 
 from fu_flower import __version__
-from fu_flower.audits.model_set import Entry, Findings, Lineup
+from fu_flower.audits.model_set import Entry, Findings, ModelSet
 from fu_flower.audits.table import failed_row, with_distances
-from fu_flower.federation import Nodes, Workers
+from fu_flower.federation import ClientRouter, Workers
 from fu_flower.federation.workers import Work
 from fu_flower.planning import originals, references
 from fu_flower.planning.comparisons import folder_for, supposed_request
-from fu_flower.planning.job import Contender
+from fu_flower.planning.job import MethodRun
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.audit import versions
-from fu_flower.steps.judge import Assessor, unlearned
-from fu_flower.steps.method_training import provide
-from fu_flower.steps.run_method import unlearn
+from fu_flower.steps.judge import Judge, unlearned
+from fu_flower.steps.method_training import ensure_original
+from fu_flower.steps.run_method import run_method
 from fu_flower.steps.sites import check_leavers_online
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import COMPARISON_FILE, FORMAT, Request
@@ -34,26 +34,28 @@ from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
 Row = dict[str, Any]
-Results = list[tuple[Contender, Path]]
+Results = list[tuple[MethodRun, Path]]
 
 _BYTES_AT_ONCE = 200e6
 """Results are scored in groups of this size, which bounds the size of a message."""
 
 
 def compare(
-    run: Run, settings: Settings, grid: Grid, nodes: Nodes, contenders: Sequence[Contender]
+    run: Run, settings: Settings, grid: Grid, router: ClientRouter, method_runs: Sequence[MethodRun]
 ) -> None:
     """Write `comparison.json`: the audit's format, with a row for each contender."""
-    comparison = Comparison(run, settings, grid, nodes)
-    comparison.spread([contender for contender in contenders if not contender.obstacle])
+    comparison = Comparison(run, settings, grid, router)
+    comparison.spread([method_run for method_run in method_runs if not method_run.obstacle])
     by_original: dict[Path, Results] = {}
     failures = []
-    for contender in contenders:
+    for method_run in method_runs:
         try:
-            own, result = comparison.attempt(contender)
-            by_original.setdefault(own.path, []).append((contender, result))
+            own, result = comparison.attempt(method_run)
+            by_original.setdefault(own.path, []).append((method_run, result))
         except Exception as error:
-            failures.append(failed_row(contender.id, contender.method, _reason(contender, error)))
+            failures.append(
+                failed_row(method_run.id, method_run.method, _reason(method_run, error))
+            )
     rows = []
     for path, results in sorted(by_original.items(), key=lambda group: group[0] != run.path):
         try:
@@ -67,8 +69,8 @@ def compare(
 class Comparison:
     """The steps of one comparison. Each result is cached, so an interrupted one resumes."""
 
-    def __init__(self, run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
-        self._run, self._settings, self._grid, self._nodes = run, settings, grid, nodes
+    def __init__(self, run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> None:
+        self._run, self._settings, self._grid, self._router = run, settings, grid, router
         self._request = supposed_request(run, settings)
         self._limits: list[str] = []
         self._layers: dict[str, dict[str, float]] = {}
@@ -78,52 +80,52 @@ class Comparison:
             folder_for(run, self._request), "comparisons", self._sources
         )
 
-    def spread(self, contenders: list[Contender]) -> None:
+    def spread(self, method_runs: list[MethodRun]) -> None:
         """Have workers train the methods' own originals, and then run methods and references."""
         run, request, settings = self._run, self._request, self._settings
-        if len(workers := Workers(self._grid, self._nodes, settings, run.path)) < 2:
+        if len(workers := Workers(self._grid, self._router, settings, run.path)) < 2:
             return
 
-        def original(c: Contender) -> tuple[Run, Settings, type[Method], Request]:
+        def original(c: MethodRun) -> tuple[Run, Settings, type[Method], Request]:
             return run, c.settings, registry.find(c.method), request
 
         lacking = {
             originals.folder_of(*original(c)): c
-            for c in contenders
+            for c in method_runs
             if not originals.is_trained(*original(c))
         }
         # One contender for each of these goes first, so that no two train the same original.
         first = self._attempts(list(lacking.values()))
         needed = references.needed(run, settings, request, {"reference": run.architecture(request)})
-        first += Assessor(run, request, settings, self._grid, self._nodes).errands(needed)
-        ready = [c for c in contenders if originals.is_trained(*original(c))]
+        first += Judge(run, request, settings, self._grid, self._router).remote_tasks(needed)
+        ready = [c for c in method_runs if originals.is_trained(*original(c))]
         workers.spread("methods and references", first + self._attempts(ready))
-        later = [c for c in contenders if c not in ready and originals.is_trained(*original(c))]
+        later = [c for c in method_runs if c not in ready and originals.is_trained(*original(c))]
         workers.spread("methods", self._attempts([c for c in later if c not in lacking.values()]))
 
-    def attempt(self, contender: Contender) -> tuple[Run, Path]:
+    def attempt(self, method_run: MethodRun) -> tuple[Run, Path]:
         """Run one method. Return the run that holds its original, and the file of its result."""
-        if contender.obstacle:
-            raise FuError(f"It cannot run here: {contender.obstacle}.")
-        method, settings = registry.find(contender.method), contender.settings
-        grid, nodes, request = self._grid, self._nodes, self._request
-        own = provide(self._run, settings, grid, nodes, method, request)
+        if method_run.obstacle:
+            raise FuError(f"It cannot run here: {method_run.obstacle}.")
+        method, settings = registry.find(method_run.method), method_run.settings
+        grid, router, request = self._grid, self._router, self._request
+        own = ensure_original(self._run, settings, grid, router, method, request)
         key = fingerprint(method.own_settings(settings), __version__, method.source)
         folder = folder_for(own, request) / f"{method.name}-{key}"
         if settings.is_remote and not (folder / "model.safetensors").exists():
-            check_leavers_online(method, settings, grid, nodes, request.leavers)
-        return own, unlearn(method, own, request, settings, grid, nodes, folder, own)
+            check_leavers_online(method, settings, grid, router, request.leavers)
+        return own, run_method(method, own, request, settings, grid, router, folder, own)
 
     def judge(self, own: Run, results: Results) -> list[Row]:
         """Return the rows of one original: itself, and each family of references with its users."""
-        assessor = Assessor(own, self._request, self._settings, self._grid, self._nodes)
-        controls = self._controls(own, assessor, results)
+        judge = Judge(own, self._request, self._settings, self._grid, self._router)
+        controls = self._controls(own, judge, results)
         at_once = max(1, int(_BYTES_AT_ONCE // max(path.stat().st_size for _, path in results)))
         rows: dict[str, Row] = {}
         for first in range(0, len(results), at_once):
             entries = [replace(entry, findings=Findings()) for entry in controls]
             entries += [unlearned(c.id, c.method, path) for c, path in results[first:][:at_once]]
-            found = assessor.assess(Lineup(entries))
+            found = judge.assess(ModelSet(entries))
             controls = entries[: len(controls)]
             rows |= {row["id"]: row for row in found.rows}
             self._limits += found.limits
@@ -152,25 +154,27 @@ class Comparison:
         }
         write_json(self._folder / COMPARISON_FILE, content)
 
-    def _controls(self, own: Run, assessor: Assessor, results: Results) -> list[Entry]:
+    def _controls(self, own: Run, judge: Judge, results: Results) -> list[Entry]:
         """Return the original, and references for its network and for each other one."""
-        contender = results[0][0]
-        method = registry.find(contender.method)
-        key = originals.training_key(method, contender.settings)
+        method_run = results[0][0]
+        method = registry.find(method_run.method)
+        key = originals.training_key(method, method_run.settings)
         prefix = (
-            "" if own is self._run else self._prefix(originals.label(method, contender.settings))
+            "" if own is self._run else self._prefix(originals.label(method, method_run.settings))
         )
-        original = assessor.original(f"{prefix}original")
+        original = judge.original(f"{prefix}original")
         families = {f"{prefix}reference": original.model.architecture}
-        for contender, path in results:
+        for method_run, path in results:
             if (network := read_card(path).architecture) not in families.values():
-                families[f"{self._prefix(registry.find(contender.method).name)}reference"] = network
-        trainer = Assessor(own, self._request, contender.settings, self._grid, self._nodes)
+                families[f"{self._prefix(registry.find(method_run.method).name)}reference"] = (
+                    network
+                )
+        trainer = Judge(own, self._request, method_run.settings, self._grid, self._router)
         needed = references.needed(own, self._settings, self._request, families, key)
         return [original, *trainer.references(needed, method if key else Retrain)]
 
-    def _attempts(self, contenders: list[Contender]) -> list[Work]:
-        return [partial(_attempt, self._run, self._settings, c) for c in contenders]
+    def _attempts(self, method_runs: list[MethodRun]) -> list[Work]:
+        return [partial(_attempt, self._run, self._settings, c) for c in method_runs]
 
     def _prefix(self, word: str) -> str:
         self._prefixes.append(word)
@@ -180,16 +184,16 @@ class Comparison:
         return read_card(Path(str(self._run.model_path(before=self._request)))).ancestry
 
 
-def _attempt(run: Run, settings: Settings, contender: Contender, grid: Grid) -> None:
-    Comparison(run, settings, grid, Nodes(settings, run.record)).attempt(contender)
+def _attempt(run: Run, settings: Settings, method_run: MethodRun, grid: Grid) -> None:
+    Comparison(run, settings, grid, ClientRouter(settings, run.record)).attempt(method_run)
 
 
-def _reason(contender: Contender, error: Exception) -> str:
+def _reason(method_run: MethodRun, error: Exception) -> str:
     """Return why a method failed. A full disk is no method's fault, and ends the comparison."""
     if is_disk_full(error):
         raise error
     if not isinstance(error, FuError):
-        logging.getLogger("flwr").error("%s failed", contender.id, exc_info=error)
-    if not contender.obstacle:
-        log.warning("%s failed, and the others go on. %s", contender.id, describe(error))
+        logging.getLogger("flwr").error("%s failed", method_run.id, exc_info=error)
+    if not method_run.obstacle:
+        log.warning("%s failed, and the others go on. %s", method_run.id, describe(error))
     return describe(error)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from flwr.serverapp import Grid
 
 from fu_flower import __version__
-from fu_flower.federation import Nodes, Outcome, protocol
+from fu_flower.federation import ClientRouter, Outcome, protocol
 from fu_flower.federation.protocol import Describe, Profile, Profiles
 from fu_flower.models import initial_weights
-from fu_flower.models.architecture import Architecture, Standard
+from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.planning.job import Job
 from fu_flower.planning.requests import choose_leavers
 from fu_flower.settings import Settings, as_flat
@@ -18,22 +18,22 @@ from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.names import sort_names
 
 
-def enrol(job: Job, grid: Grid, nodes: Nodes) -> Run:
+def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
     """Create the run from the clients that are there."""
     settings = job.settings
     expected = settings.sites.expected if settings.is_remote else 0
-    hosts = nodes.directory.wait_for(grid, job.clients * settings.is_remote, expected)
+    hosts = router.directory.wait_for(grid, job.clients * settings.is_remote, expected)
     if len(hosts) < expected:
         raise RunFailed(
             f"{len(hosts)} of {expected} sites connected within sites.patience "
             f"({', '.join(hosts) or 'none'}). Start the others, or lower sites.expected."
         )
-    profiles, outcome = ask_profiles(settings, grid, nodes, hosts)
+    profiles, outcome = ask_profiles(settings, grid, router, hosts)
     outcome.whole()
     run = Run(job.out, first_record(job, profiles))
-    nodes.record = run.record
-    if any(_standard_of(profile) != run.record.standard for profile in profiles.values()):
-        profiles, outcome = ask_profiles(settings, grid, nodes, hosts)  # Now brought to it.
+    router.record = run.record
+    if any(_input_spec_of(profile) != run.record.input_spec for profile in profiles.values()):
+        profiles, outcome = ask_profiles(settings, grid, router, hosts)  # Now brought to it.
         outcome.whole()
     if run.record.architecture.conditioned:
         run.save_label_counts({})
@@ -42,14 +42,18 @@ def enrol(job: Job, grid: Grid, nodes: Nodes) -> Run:
 
 
 def ask_profiles(
-    settings: Settings, grid: Grid, nodes: Nodes, clients: Iterable[str], with_labels: bool = False
+    settings: Settings,
+    grid: Grid,
+    router: ClientRouter,
+    clients: Iterable[str],
+    with_labels: bool = False,
 ) -> tuple[dict[str, Profile], Outcome[Profiles]]:
     """Ask `clients` what they hold, and for a conditioned model their label counts."""
-    question = Describe(
+    instruction = Describe(
         settings=settings, with_labels=with_labels or bool(settings.model.conditioned)
     )
-    outcome = nodes.ask(grid, protocol.DESCRIBE, question, dict.fromkeys(clients, 1))
-    answers = ((c, answer.profiles.get(c)) for asked, answer in outcome.answers for c in asked)
+    outcome = router.ask(grid, protocol.DESCRIBE, instruction, dict.fromkeys(clients, 1))
+    answers = ((c, reply.profiles.get(c)) for asked, reply in outcome.answers for c in asked)
     return {client: profile for client, profile in answers if profile}, outcome
 
 
@@ -97,5 +101,5 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     )
 
 
-def _standard_of(profile: Profile) -> Standard:
-    return Standard(**profile.model_dump(include=set(Standard.model_fields)))
+def _input_spec_of(profile: Profile) -> InputSpec:
+    return InputSpec(**profile.model_dump(include=set(InputSpec.model_fields)))

@@ -3,12 +3,12 @@
 from flwr.serverapp import Grid
 
 from fu_flower.engine import deterministic
-from fu_flower.federation import Nodes
+from fu_flower.federation import ClientRouter
 from fu_flower.jobs.plan import started
 from fu_flower.planning.job import Job
-from fu_flower.steps.create_run import enrol
+from fu_flower.steps.create_run import create_run
 from fu_flower.steps.forget import forget
-from fu_flower.steps.import_model import adopt
+from fu_flower.steps.import_model import import_model
 from fu_flower.steps.sites import erase_at_sites, refresh
 from fu_flower.steps.train import train
 
@@ -21,24 +21,24 @@ def execute(job: Job, grid: Grid) -> None:
 
 def _take_steps(job: Job, grid: Grid) -> None:
     settings, run = job.settings, started(job.out)
-    nodes = Nodes(settings, run.record if run else None)
+    router = ClientRouter(settings, run.record if run else None)
     if run is None:
-        run = (adopt if "import" in job.steps else enrol)(job, grid, nodes)
+        run = (import_model if "import" in job.steps else create_run)(job, grid, router)
     elif settings.is_remote and {"train", "audit"} & set(job.steps):
-        refresh(run, settings, grid, nodes)
+        refresh(run, settings, grid, router)
     elif settings.is_remote and "compare" in job.steps:
-        nodes.directory.wait_for(grid, run.members, 0)
+        router.directory.wait_for(grid, run.members, 0)
     if "train" in job.steps:
-        train(run, settings, grid, nodes)
+        train(run, settings, grid, router)
     if "forget" in job.steps:
-        forget(run, settings, grid, nodes, job.ticket)
+        forget(run, settings, grid, router, job.ticket)
     if "audit" in job.steps:
         from fu_flower.steps.audit import audit  # Late, as scikit-learn takes a second.
 
-        audit(run, settings, grid, nodes, job.models)
+        audit(run, settings, grid, router, job.models)
     if "compare" in job.steps:
         from fu_flower.steps.compare import compare
 
-        compare(run, settings, grid, nodes, job.contenders)
+        compare(run, settings, grid, router, job.method_runs)
     if "erase" in job.steps:
-        erase_at_sites(run, settings, grid, nodes)
+        erase_at_sites(run, settings, grid, router)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fu_flower.models.checkpoint_io import misfit, read_weights
+from fu_flower.models.checkpoint_io import read_weights, state_dict_mismatch
 from fu_flower.planning.requests import audited
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
@@ -15,7 +15,7 @@ def read_external(run: Run, path: Path) -> Model:
     request = audited(run)
     for like in (Model.load(run.result_path(request)), run.model(before=request)):
         wanted = like.weights or next(iter(like.students.values()))
-        if not (cause := misfit(tensors, wanted)):
+        if not (cause := state_dict_mismatch(tensors, wanted)):
             model = Model(like.architecture, {k: tensors[k].to(v.dtype) for k, v in wanted.items()})
             if not model.is_finite():
                 raise BadInput(f"{path} holds NaN or infinity. Give a model that works.")

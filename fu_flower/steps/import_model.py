@@ -4,12 +4,12 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from fu_flower.federation import Nodes
+from fu_flower.federation import ClientRouter
 from fu_flower.models import from_classifier
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.checkpoint_io import read_weights
 from fu_flower.planning.job import Job
-from fu_flower.steps.create_run import enrol
+from fu_flower.steps.create_run import create_run
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client
@@ -19,9 +19,9 @@ from fu_flower.utils.names import sort_names
 from fu_flower.utils.progress import log
 
 
-def adopt(job: Job, grid: Grid, nodes: Nodes) -> Run:
+def import_model(job: Job, grid: Grid, router: ClientRouter) -> Run:
     """Create the run. A client that is not there is recorded by its id, and can be forgotten."""
-    run = enrol(job, grid, nodes)
+    run = create_run(job, grid, router)
     present = {name: client for name, client in run.members.items() if name in job.clients}
     check_present(job, list(run.members))
     model = read_model(job.models[0], run.record.architecture)
@@ -36,7 +36,7 @@ def adopt(job: Job, grid: Grid, nodes: Nodes) -> Run:
     run.save()
     rounds = job.settings.train.rounds
     path = Checkpoints(run.training_folder()).path(rounds)
-    model.but(ancestry=frozenset(job.clients), rounds=rounds).save(path)
+    model.replace(ancestry=frozenset(job.clients), rounds=rounds).save(path)
     return run
 
 

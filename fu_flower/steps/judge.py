@@ -8,12 +8,12 @@ from typing import Any
 from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
-from fu_flower.audits.collector import Examiner, Testimony
+from fu_flower.audits.collector import GroupMetrics, MetricCollector
 from fu_flower.audits.distance import note_distance
-from fu_flower.audits.model_set import Entry, Lineup
+from fu_flower.audits.model_set import Entry, ModelSet
 from fu_flower.audits.summary import note_figures
 from fu_flower.audits.table import audit_rows
-from fu_flower.federation import Nodes, Workers
+from fu_flower.federation import ClientRouter, Workers
 from fu_flower.federation.workers import Work
 from fu_flower.planning.references import Reference, retained_by
 from fu_flower.settings import Settings
@@ -21,31 +21,31 @@ from fu_flower.steps.method_training import train_as
 from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, GENERATED_IMAGES, Request, read_json
 from fu_flower.store.run import Run
-from fu_flower.strategies import FedAvg, Method, Retrain, Setup, Stage
+from fu_flower.strategies import FedAvg, Method, Retrain, Stage, StrategyContext
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.progress import log, track
 
 
 @dataclass(frozen=True)
-class Assessment:
+class Judgement:
     """The rows of a lineup, what could not be measured, and the evidence behind both."""
 
     rows: list[dict[str, Any]]
     limits: list[str]
-    retained: Testimony
-    leavers: Testimony
+    retained: GroupMetrics
+    leavers: GroupMetrics
     layers: dict[str, dict[str, float]]
 
 
-class Assessor:
+class Judge:
     """Judges models that are meant to have forgotten the leavers of `request`."""
 
     def __init__(
-        self, run: Run, request: Request, settings: Settings, grid: Grid, nodes: Nodes
+        self, run: Run, request: Request, settings: Settings, grid: Grid, router: ClientRouter
     ) -> None:
         self._run, self._request, self._settings, self._grid = run, request, settings, grid
         stage, members = Stage("relearning", request.id), retained_by(run, request)
-        self._setup = Setup(run, settings, nodes, stage, run.path, members)
+        self._context = StrategyContext(run, settings, router, stage, run.path, members)
 
     def original(self, name: str = "original") -> Entry:
         """Return the model before the request."""
@@ -54,11 +54,11 @@ class Assessor:
 
     def references(self, needed: list[Reference], trainer: type[Method] = Retrain) -> list[Entry]:
         """Train the references that are not cached, side by side if there are workers for it."""
-        workers = Workers(self._grid, self._setup.nodes, self._settings, self._run.path)
-        workers.spread("references", self.errands(needed, trainer))
+        workers = Workers(self._grid, self._context.router, self._settings, self._run.path)
+        workers.spread("references", self.remote_tasks(needed, trainer))
         return [self.reference(reference, trainer) for reference in needed]
 
-    def errands(self, needed: list[Reference], trainer: type[Method] = Retrain) -> list[Work]:
+    def remote_tasks(self, needed: list[Reference], trainer: type[Method] = Retrain) -> list[Work]:
         """Return the training of each reference that is not cached, for a worker to do."""
         retrain = partial(_retrain, self._run, self._request, self._settings, trainer)
         return [partial(retrain, reference) for reference in needed if reference.rounds_left()]
@@ -66,41 +66,46 @@ class Assessor:
     def reference(self, needed: Reference, trainer: type[Method] = Retrain) -> Entry:
         """Train a reference, unless it is cached."""
         stage = Stage("reference", None, needed.replicate, needed.family)
-        setup = replace(self._setup, stage=stage, folder=needed.folder)
-        model = train_as(trainer, setup, self._grid, needed.architecture, needed.rounds)
+        context = replace(self._context, stage=stage, folder=needed.folder)
+        model = train_as(trainer, context, self._grid, needed.architecture, needed.rounds)
         return Entry(needed.id, "reference", "retrain", model, needed.folder)
 
-    def assess(self, lineup: Lineup) -> Assessment:
+    def assess(self, model_set: ModelSet) -> Judgement:
         """Have the clients score every model, and give each its verdict."""
-        run, request, settings, setup = self._run, self._request, self._settings, self._setup
+        run, request, settings, context = self._run, self._request, self._settings, self._context
         # A site that was away for the request is never sent the original.
-        present = {name: c for name, c in setup.members.items() if name not in request.away}
-        is_scored = setup.nodes.directory.hosts(self._grid).keys() & request.leavers
+        present = {name: c for name, c in context.members.items() if name not in request.away}
+        is_scored = context.router.directory.hosts(self._grid).keys() & request.leavers
         if settings.audit.relearning_rounds and is_scored:
-            self._relearn(replace(setup, members=present), lineup.entries)
-        log.info("The clients score %d models", len(lineup.entries))
-        examiner = Examiner(run, settings, self._grid, setup.nodes, present)
-        retained, gone = examiner.examine(lineup, request.leavers)
-        layers = {entry.id: note_distance(lineup, n) for n, entry in enumerate(lineup.entries)}
+            self._relearn(replace(context, members=present), model_set.entries)
+        log.info("The clients score %d models", len(model_set.entries))
+        collector = MetricCollector(run, settings, self._grid, context.router, present)
+        retained, gone = collector.evaluate(model_set, request.leavers)
+        layers = {
+            entry.id: note_distance(model_set, n) for n, entry in enumerate(model_set.entries)
+        }
         with threadpool_limits(1):
-            note_figures(run.path, settings, lineup, retained, gone)
-        rows = audit_rows(lineup, retained, gone, request.leavers, settings.audit.margin)
-        return Assessment(rows, self._limits(retained, gone), retained, gone, layers)
+            note_figures(run.path, settings, model_set, retained, gone)
+        rows = audit_rows(model_set, retained, gone, request.leavers, settings.audit.margin)
+        return Judgement(rows, self._limits(retained, gone), retained, gone, layers)
 
-    def _relearn(self, setup: Setup, entries: list[Entry]) -> None:
+    def _relearn(self, context: StrategyContext, entries: list[Entry]) -> None:
         """Give every model the same rounds, with the same batches, on retained data alone."""
         for entry in track("relearning", [entry for entry in entries if not entry.relearned]):
-            excuse, rounds = entry.findings.excuse, setup.settings.audit.relearning_rounds
+            mark_missing, rounds = (
+                entry.findings.mark_missing,
+                context.settings.audit.relearning_rounds,
+            )
             if entry.model.students:
-                excuse("One student for each client cannot train on.", "relearned_acc")
+                mark_missing("One student for each client cannot train on.", "relearned_acc")
                 continue
             try:
-                entry.relearned = FedAvg(setup).try_out(self._grid, entry.model, rounds)
+                entry.relearned = FedAvg(context).train_unsaved(self._grid, entry.model, rounds)
             except RunFailed as error:
                 log.debug("%s: %s", entry.id, error)
-                excuse("Too few clients could train this model on.", "relearned_acc")
+                mark_missing("Too few clients could train this model on.", "relearned_acc")
 
-    def _limits(self, retained: Testimony, gone: Testimony) -> list[str]:
+    def _limits(self, retained: GroupMetrics, gone: GroupMetrics) -> list[str]:
         limits = [f"No answer from {side.absent}." for side in (gone, retained) if side.absent]
         if away := self._request.away:
             limits.append(f"Not scored, as they were away for the request: {', '.join(away)}.")
@@ -125,7 +130,9 @@ def _retrain(
     needed: Reference,
     grid: Grid,
 ) -> None:
-    Assessor(run, request, settings, grid, Nodes(settings, run.record)).reference(needed, trainer)
+    Judge(run, request, settings, grid, ClientRouter(settings, run.record)).reference(
+        needed, trainer
+    )
 
 
 def unlearned(name: str, method: str, result: Path) -> Entry:

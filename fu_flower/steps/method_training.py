@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from flwr.serverapp import Grid
 
-from fu_flower.federation import Nodes
+from fu_flower.federation import ClientRouter
 from fu_flower.models.architecture import Architecture
 from fu_flower.planning.originals import clients_of, folder_of, is_trained, label, network
 from fu_flower.settings import Settings
@@ -13,14 +13,14 @@ from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.model import Model
 from fu_flower.store.records import Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import Method, Setup, Stage
+from fu_flower.strategies import Method, Stage, StrategyContext
 
 
-def provide(
+def ensure_original(
     run: Run,
     settings: Settings,
     grid: Grid,
-    nodes: Nodes,
+    router: ClientRouter,
     method: type[Method],
     request: Request | None,
 ) -> Run:
@@ -33,24 +33,28 @@ def provide(
         run.mark_derived(folder, "methods' own originals", list(clients))
         changes = {"architecture": architecture, "clients": [], "requests": []}
         own = Run(folder, run.record.model_copy(update=changes))
-        profiles, outcome = ask_profiles(settings, grid, nodes, clients, architecture.conditioned)
+        profiles, outcome = ask_profiles(settings, grid, router, clients, architecture.conditioned)
         outcome.whole()
         own.save_label_counts({})
         admit(own, profiles)
     if not is_trained(run, settings, method, request):
         stage = Stage("train", method=f"{label(method, settings)} original")
-        setup = Setup(own, settings, nodes, stage, own.training_folder(), own.members)
-        train_as(method, setup, grid, architecture, run.model(request).rounds)
+        context = StrategyContext(own, settings, router, stage, own.training_folder(), own.members)
+        train_as(method, context, grid, architecture, run.model(request).rounds)
     return own
 
 
 def train_as(
-    method: type[Method], setup: Setup, grid: Grid, architecture: Architecture, rounds: int
+    method: type[Method],
+    context: StrategyContext,
+    grid: Grid,
+    architecture: Architecture,
+    rounds: int,
 ) -> Model:
-    """Train as `method` does, and leave the result as the last checkpoint in `setup.folder`."""
-    checkpoints = Checkpoints(setup.folder)
+    """Train as `method` does, and leave the result as the last checkpoint in `context.folder`."""
+    checkpoints = Checkpoints(context.folder)
     if checkpoints.latest() != checkpoints.path(rounds):
-        trainer = method(replace(setup, architecture=architecture))
+        trainer = method(replace(context, architecture=architecture))
         trainer.train_original(grid, architecture, rounds).save(checkpoints.path(rounds))
         checkpoints.prune()
     return Model.load(checkpoints.path(rounds))

@@ -9,25 +9,25 @@ from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.data.public import load_public
-from fu_flower.federation import Nodes
+from fu_flower.federation import ClientRouter
 from fu_flower.settings import Settings
 from fu_flower.store.history import History
 from fu_flower.store.metrics import Line, read_all
 from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, FORMAT, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import FedAvg, Local, Method, Need, Setup, Stage
+from fu_flower.strategies import ClientConfig, FedAvg, Method, Need, Stage, StrategyContext
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.files import size_of, write_json
 
 
-def unlearn(
+def run_method(
     method: type[Method],
     run: Run,
     request: Request,
     settings: Settings,
     grid: Grid,
-    nodes: Nodes,
+    router: ClientRouter,
     folder: Path,
     own: Run,
 ) -> Path:
@@ -36,39 +36,41 @@ def unlearn(
     if result.exists():
         return result
     original = own.model(request)
-    setup = _setup(method, run, request, settings, nodes, folder, original, own)
-    asked = list(setup.members) * method.asks_members(settings)
+    context = _context(method, run, request, settings, router, folder, original, own)
+    asked = list(context.members) * method.asks_members(settings)
     asked += request.leavers * (Need.LEAVER_ONLINE in method.uses(settings))
-    earlier, began, traffic = _lines(run, folder), time.perf_counter(), nodes.traffic
-    with nodes.only(asked):
-        model = _checked(method, method(setup).forget(grid, original))
+    earlier, began, traffic = _lines(run, folder), time.perf_counter(), router.traffic
+    with router.only(asked):
+        model = _checked(method, method(context).forget(grid, original))
         if rounds := settings.forget.recovery_rounds:
-            after = replace(setup, stage=Stage("recovery", request.id), folder=folder / "recovery")
-            recovery = FedAvg(after, Local(epochs=settings.forget.recovery_epochs))
-            model = recovery.train(grid, model.but(rounds=0), until=rounds)
+            after = replace(
+                context, stage=Stage("recovery", request.id), folder=folder / "recovery"
+            )
+            recovery = FedAvg(after, ClientConfig(epochs=settings.forget.recovery_epochs))
+            model = recovery.train(grid, model.replace(rounds=0), until=rounds)
 
-    stored = setup.history.size() if setup.history else 0
+    stored = context.history.size() if context.history else 0
     cost = {
         "rounds": len(_lines(run, folder)),
-        "bytes_sent": nodes.traffic - traffic + sum(line.get("bytes", 0) for line in earlier),
-        "bytes_stored": stored + (_training_size(own) if setup.own_training else 0),
+        "bytes_sent": router.traffic - traffic + sum(line.get("bytes", 0) for line in earlier),
+        "bytes_stored": stored + (_training_size(own) if context.own_training else 0),
     }
     write_json(folder / COST_FILE, {"format": FORMAT} | cost)
     seconds = time.perf_counter() - began + sum(line["seconds"] for line in earlier)
-    model.but(rounds=original.rounds, seconds=seconds).save(result)
+    model.replace(rounds=original.rounds, seconds=seconds).save(result)
     return result
 
 
-def _setup(
+def _context(
     method: type[Method],
     run: Run,
     request: Request,
     settings: Settings,
-    nodes: Nodes,
+    router: ClientRouter,
     folder: Path,
     original: Model,
     own: Run,
-) -> Setup:
+) -> StrategyContext:
     needs, left_out = method.uses(settings), set(request.leavers)
     if Need.RETAINED_DATA in needs and not method.starts_afresh:
         left_out |= set(request.away)  # They are never sent a model that holds the leaver.
@@ -76,10 +78,10 @@ def _setup(
     if not members:
         raise RunFailed("No retained site is connected. Start them, and repeat the command.")
     has_images = Need.SERVER_DATA in needs
-    return Setup(
+    return StrategyContext(
         run,
         settings,
-        nodes,
+        router,
         Stage("forget", request.id, method=method.name),
         folder / "rounds",
         members,
@@ -118,5 +120,5 @@ def _server_data(run: Run, settings: Settings, request: Request) -> tuple[Tensor
     retained = (client for client in run.members.values() if client.id not in request.leavers)
     had = {domain for client in run.record.clients for domain in client.domains}
     have = {domain for client in retained for domain in client.domains}
-    public = load_public(settings, run.record.standard, without=had - have)
+    public = load_public(settings, run.record.input_spec, without=had - have)
     return torch.tensor(public.pixels), torch.tensor(public.labels.codes)

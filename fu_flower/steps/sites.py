@@ -2,8 +2,8 @@
 
 from flwr.serverapp import Grid
 
-from fu_flower.federation import Nodes, protocol
-from fu_flower.federation.protocol import Erase, Question
+from fu_flower.federation import ClientRouter, protocol
+from fu_flower.federation.protocol import Erase, Instruction
 from fu_flower.jobs.purge import read_receipt, write_receipt
 from fu_flower.settings import Settings
 from fu_flower.steps.create_run import admit, ask_profiles
@@ -14,12 +14,12 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 
 
-def refresh(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+def refresh(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> None:
     """Admit the sites that are new, and note what the others hold now. Leavers are not asked."""
     withdrawn = {client.id for client in run.record.clients} - run.members.keys()
-    hosts = nodes.directory.wait_for(grid, run.members, 0)
+    hosts = router.directory.wait_for(grid, run.members, 0)
     asked = [client for client in hosts if client not in withdrawn]
-    profiles, outcome = ask_profiles(settings, grid, nodes, asked)
+    profiles, outcome = ask_profiles(settings, grid, router, asked)
     if outcome.failures:
         log.warning("No answer from %s.", outcome.explain())
     joining = sorted(profiles.keys() - run.members.keys())
@@ -30,22 +30,22 @@ def refresh(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
     admit(run, profiles)
 
 
-def absent(run: Run, settings: Settings, grid: Grid, nodes: Nodes, wait: bool) -> list[str]:
+def absent(run: Run, settings: Settings, grid: Grid, router: ClientRouter, wait: bool) -> list[str]:
     """Return the members that do not answer. Flower lists a dead node as online for a minute."""
-    nodes.directory.wait_for(grid, run.members if wait else (), 0)
-    question, work = Question(settings=settings), dict.fromkeys(run.members, 1)
-    return list(nodes.ask(grid, protocol.ROSTER, question, work).failures)
+    router.directory.wait_for(grid, run.members if wait else (), 0)
+    instruction, work = Instruction(settings=settings), dict.fromkeys(run.members, 1)
+    return list(router.ask(grid, protocol.ROSTER, instruction, work).failures)
 
 
 def check_leavers_online(
-    method: type[Method], settings: Settings, grid: Grid, nodes: Nodes, leavers: list[str]
+    method: type[Method], settings: Settings, grid: Grid, router: ClientRouter, leavers: list[str]
 ) -> None:
     """Refuse a method that needs a leaver who does not answer."""
     if Need.LEAVER_ONLINE not in method.uses(settings):
         return
-    nodes.directory.wait_for(grid, leavers, 0)
-    outcome = nodes.ask(
-        grid, protocol.ROSTER, Question(settings=settings), dict.fromkeys(leavers, 1)
+    router.directory.wait_for(grid, leavers, 0)
+    outcome = router.ask(
+        grid, protocol.ROSTER, Instruction(settings=settings), dict.fromkeys(leavers, 1)
     )
     if outcome.failures:
         raise BadInput(
@@ -54,17 +54,19 @@ def check_leavers_online(
         )
 
 
-def erase_at_sites(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+def erase_at_sites(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> None:
     """Ask each site that has not confirmed a purge to erase its copies, and note who confirms."""
     for request in (request for request in run.record.requests if request.state == "purged"):
         receipt = read_receipt(run, request)
         silent = [client for client, confirmed in receipt["sites"].items() if not confirmed]
-        nodes.directory.wait_for(grid, [client for client in silent if client in run.members], 0)
-        question = Erase(settings=settings, leavers=request.leavers, current_hash=run.model().hash)
-        for clients, answer in nodes.ask(
-            grid, protocol.ERASE, question, dict.fromkeys(silent, 1)
+        router.directory.wait_for(grid, [client for client in silent if client in run.members], 0)
+        instruction = Erase(
+            settings=settings, leavers=request.leavers, current_hash=run.model().hash
+        )
+        for clients, reply in router.ask(
+            grid, protocol.ERASE, instruction, dict.fromkeys(silent, 1)
         ).answers:
             receipt["sites"] |= {
-                c: {"confirmed": now(), "erased": answer.erased.get(c, 0)} for c in clients
+                c: {"confirmed": now(), "erased": reply.erased.get(c, 0)} for c in clients
             }
         write_receipt(run, request, receipt)

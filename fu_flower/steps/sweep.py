@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from fu_flower.federation import Nodes, Workers
+from fu_flower.federation import ClientRouter, Workers
 from fu_flower.jobs.plan import started
 from fu_flower.planning import comparisons
 from fu_flower.planning.job import CellJob, Job
@@ -25,7 +25,7 @@ def execute_any(job: Job, grid: Grid) -> None:
     by_run: dict[Path, list[CellJob]] = {}
     for cell in job.cells:
         by_run.setdefault(cell.training.out, []).append(cell)
-    workers = Workers(grid, Nodes(job.settings), job.settings, job.out)
+    workers = Workers(grid, ClientRouter(job.settings), job.settings, job.out)
     if len(by_run) >= len(workers):  # Otherwise each cell spreads its methods and references.
         workers.spread("runs", [partial(_in_turn, cells) for cells in by_run.values()])
     _in_turn(job.cells, grid)
@@ -39,7 +39,7 @@ def run_cell(cell: CellJob, do: Callable[[Job], None]) -> None:
         do(training)
     run = Run.open(training.out)
     rows = comparisons.examined(run, cell.rows)
-    do(Job(out=run.path, steps=("compare",), settings=cell.settings, contenders=rows))
+    do(Job(out=run.path, steps=("compare",), settings=cell.settings, method_runs=rows))
     refused = [row.id for row in rows if row.obstacle]
     write_json(cell.result, read_json(Path(str(run.comparison()))) | {"refused": refused})
 

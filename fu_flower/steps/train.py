@@ -5,14 +5,14 @@ import shutil
 from flwr.serverapp import Grid
 from rich.filesize import decimal
 
-from fu_flower.federation import Nodes
+from fu_flower.federation import ClientRouter
 from fu_flower.models import Vectors
 from fu_flower.settings import Settings, as_flat
-from fu_flower.steps.method_training import provide
+from fu_flower.steps.method_training import ensure_original
 from fu_flower.store.history import History, vectors_kept
-from fu_flower.store.records import HISTORY, Kept
+from fu_flower.store.records import HISTORY, HistoryKind
 from fu_flower.store.run import Run
-from fu_flower.strategies import FedAvg, Method, Need, Setup, Stage, registry
+from fu_flower.strategies import FedAvg, Method, Need, Stage, StrategyContext, registry
 from fu_flower.strategies.training.recording import Recording
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import size_of
@@ -21,21 +21,21 @@ from fu_flower.utils.progress import log
 _BYTES_A_WEIGHT = 4
 
 
-def train(run: Run, settings: Settings, grid: Grid, nodes: Nodes) -> None:
+def train(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> None:
     """Train the members until the model has `train.rounds` rounds behind it."""
     # What is prepared describes the model before any request, so it ends with the first.
     prepared = [] if run.record.requests else list(map(registry.find, settings.train.prepare_for))
     if (done := run.rounds) >= settings.train.rounds:
         log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
     else:
-        _train_model(run, settings, grid, nodes, prepared)
+        _train_model(run, settings, grid, router, prepared)
     for method in prepared:
         if Need.OWN_TRAINING in method.needs:
-            provide(run, settings, grid, nodes, method, None)
+            ensure_original(run, settings, grid, router, method, None)
 
 
 def _train_model(
-    run: Run, settings: Settings, grid: Grid, nodes: Nodes, prepared: list[type[Method]]
+    run: Run, settings: Settings, grid: Grid, router: ClientRouter, prepared: list[type[Method]]
 ) -> None:
     kinds = {kind for method in prepared for kind in method.stores()}
     _tell_cost(run, settings, prepared, kinds)
@@ -43,15 +43,15 @@ def _train_model(
     run.save()
     away = run.pending.away if run.pending else []
     members = {name: client for name, client in run.members.items() if name not in away}
-    setup = Setup(run, settings, nodes, Stage("train"), run.training_folder(), members)
+    context = StrategyContext(run, settings, router, Stage("train"), run.training_folder(), members)
     history = History(run, kinds, run.rounds)
-    strategy = Recording(setup, history) if kinds else FedAvg(setup)
+    strategy = Recording(context, history) if kinds else FedAvg(context)
     model = run.model() if run.model_path() else strategy.fresh(run.record.architecture)
     strategy.train(grid, model, settings.train.rounds, lambda model, metrics: history.prune())
 
 
 def _tell_cost(
-    run: Run, settings: Settings, prepared: list[type[Method]], kinds: set[Kept]
+    run: Run, settings: Settings, prepared: list[type[Method]], kinds: set[HistoryKind]
 ) -> None:
     for method in prepared:
         if Need.OWN_TRAINING in method.needs:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from fu_flower.store.records import FORMAT, HISTORY, Kept, read_json
+from fu_flower.store.records import FORMAT, HISTORY, HistoryKind, read_json
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import size_of, write_bytes, write_json
@@ -30,14 +30,14 @@ class Round(BaseModel):
     norms: dict[str, float]
 
 
-def vectors_kept(kinds: Collection[Kept], clients: int, a_round: int, rounds: int) -> int:
+def vectors_kept(kinds: Collection[HistoryKind], clients: int, a_round: int, rounds: int) -> int:
     """Return how many vectors a training leaves on disk, at most."""
     latest = min(_LATEST * clients, rounds * a_round)
     counts = {
-        Kept.UPDATES: rounds * a_round,
-        Kept.FIRST_ROUND: a_round + 1,
-        Kept.SUMS: latest,
-        Kept.LAST_MODELS: latest,
+        HistoryKind.UPDATES: rounds * a_round,
+        HistoryKind.FIRST_ROUND: a_round + 1,
+        HistoryKind.SUMS: latest,
+        HistoryKind.LAST_MODELS: latest,
     }
     return sum(counts[kind] for kind in kinds)
 
@@ -45,7 +45,7 @@ def vectors_kept(kinds: Collection[Kept], clients: int, a_round: int, rounds: in
 class History:
     """The `kinds` of record that a run's training keeps, up to its round `rounds`."""
 
-    def __init__(self, run: Run, kinds: Collection[Kept], rounds: int) -> None:
+    def __init__(self, run: Run, kinds: Collection[HistoryKind], rounds: int) -> None:
         self._run, self._kinds, self._rounds = run, kinds, rounds
         self._folder = run.path / HISTORY
 
@@ -57,18 +57,18 @@ class History:
         for kind in self._kinds:
             for stale in (self._folder / kind).glob(f"*/{_name(number)}"):
                 stale.unlink()
-        if number == 1 and Kept.FIRST_ROUND in self._kinds:
-            _write(self._folder / Kept.FIRST_ROUND / "start.safetensors", start)
+        if number == 1 and HistoryKind.FIRST_ROUND in self._kinds:
+            _write(self._folder / HistoryKind.FIRST_ROUND / "start.safetensors", start)
         norms, self._rounds = {}, number
         for client, local in trained.items():
             update = local - start
             norms[client] = float(update.norm())
-            kept = {Kept.UPDATES: update, Kept.LAST_MODELS: local}
+            kept = {HistoryKind.UPDATES: update, HistoryKind.LAST_MODELS: local}
             if number == 1:
-                kept[Kept.FIRST_ROUND] = update
-            if Kept.SUMS in self._kinds:
-                before = self.latest(Kept.SUMS, client)
-                kept[Kept.SUMS] = shares[client] * update + (0 if before is None else before)
+                kept[HistoryKind.FIRST_ROUND] = update
+            if HistoryKind.SUMS in self._kinds:
+                before = self.latest(HistoryKind.SUMS, client)
+                kept[HistoryKind.SUMS] = shares[client] * update + (0 if before is None else before)
             for kind in kept.keys() & self._kinds:
                 _write(self._of(kind, client) / _name(number), kept[kind])
         content = Round(number=number, shares=shares, norms=norms)
@@ -76,7 +76,7 @@ class History:
 
     def prune(self) -> None:
         """Remove the sums and last models that no checkpoint needs any more."""
-        for kind in (Kept.SUMS, Kept.LAST_MODELS):
+        for kind in (HistoryKind.SUMS, HistoryKind.LAST_MODELS):
             for client in (self._folder / kind).glob("*"):
                 for path in sorted(client.glob("round-*"))[:-_LATEST]:
                     path.unlink()
@@ -88,13 +88,13 @@ class History:
 
     def start(self) -> Tensor:
         """Return the weights before the first round."""
-        return _read(self._kind(Kept.FIRST_ROUND) / "start.safetensors")
+        return _read(self._kind(HistoryKind.FIRST_ROUND) / "start.safetensors")
 
-    def update(self, number: int, client: str, kind: Kept = Kept.UPDATES) -> Tensor:
+    def update(self, number: int, client: str, kind: HistoryKind = HistoryKind.UPDATES) -> Tensor:
         """Return a client's weights after a round, less those that it was sent."""
         return _read(self._of(kind, client) / _name(number))
 
-    def latest(self, kind: Kept, client: str) -> Tensor | None:
+    def latest(self, kind: HistoryKind, client: str) -> Tensor | None:
         """Return a client's running sum or last model, unless it never took part."""
         paths = (p for p in self._of(kind, client).glob("round-*") if p.name <= _name(self._rounds))
         path = max(paths, default=None)
@@ -104,12 +104,12 @@ class History:
         """Return the bytes on disk."""
         return sum(size_of(self._folder / kind) for kind in self._kinds)
 
-    def _kind(self, kind: Kept) -> Path:
+    def _kind(self, kind: HistoryKind) -> Path:
         if kind not in self._kinds:
             raise BadInput(f"The method reads {kind}, which its `keeps` does not declare.")
         return self._folder / kind
 
-    def _of(self, kind: Kept, client: str) -> Path:
+    def _of(self, kind: HistoryKind, client: str) -> Path:
         return self._kind(kind) / fingerprint(client)
 
     def _round_file(self, number: int) -> Path:

@@ -27,7 +27,7 @@ class Model:
     seconds: float = 0.0
     students: dict[str, Weights] = field(default_factory=dict)
 
-    def but(self, **changes: Any) -> "Model":
+    def replace(self, **changes: Any) -> "Model":
         """Return a copy with some fields changed."""
         return replace(self, **changes)
 

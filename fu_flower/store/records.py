@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from fu_flower.models.architecture import Architecture, Standard
+from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.utils.errors import BadInput
 
 FORMAT = 1
@@ -25,7 +25,7 @@ EXPORTED_CLASSIFIER = "classifier.safetensors"
 EXPORTED_DESCRIPTION = "model.json"
 
 
-class Kept(StrEnum):
+class HistoryKind(StrEnum):
     """What training can store of single clients. Each round's shares and lengths go with any."""
 
     UPDATES = "updates"
@@ -102,10 +102,10 @@ class RunRecord(BaseModel):
     requests: list[Request] = []
 
     @property
-    def standard(self) -> Standard:
+    def input_spec(self) -> InputSpec:
         """The classes and the shape of image that all the run's data is brought to."""
         shape = self.architecture.model_dump(include={"channels", "image_size", "frames"})
-        return Standard(classes=tuple(self.classes), **shape)
+        return InputSpec(classes=tuple(self.classes), **shape)
 
 
 def read_json(path: Path) -> dict[str, Any]:

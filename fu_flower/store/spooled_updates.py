@@ -11,7 +11,7 @@ from torch import Tensor
 _IN_MEMORY = 64 << 20
 
 
-class Shelf(Mapping[str, Tensor]):
+class SpooledUpdates(Mapping[str, Tensor]):
     """Each client's float32 vector. Past 64 MB they go to a file in `folder` that has no name."""
 
     def __init__(self, folder: Path) -> None:

@@ -5,6 +5,8 @@ import os
 import pkgutil
 import re
 import sys
+from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,23 @@ def load(reference: str) -> Any:
             f"Cannot import {reference!r} ({describe(error)}). "
             "Install its module, or run from the folder that holds it."
         ) from error
+
+
+def lazy_exports(
+    package: str, names: Collection[str], modules: Sequence[str]
+) -> Callable[[str], Any]:
+    """Return a `__getattr__` for `package` that takes each of `names` from its `modules`.
+
+    The modules are imported in order, and only until one has the name.
+    """
+
+    def find(name: str) -> Any:
+        for module in modules if name in names else ():
+            if hasattr(found := import_module(f"{package}.{module}"), name):
+                return getattr(found, name)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
 
 
 def reference_to(named: Any) -> str:

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.settings.options import Section
+from fu_flower.settings.options import Options
 
 
-class ZeroFUSettings(Section):
+class ZeroFUSettings(Options):
     """ZeroFU. `l2` and `embedding-loss` act in training, and the rest on a request."""
 
     l2: float = Field(

@@ -8,7 +8,7 @@ from flwr.serverapp import Grid
 from fu_flower.engine import seeded, snapshot, threads
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import Method, Need
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 
 
 class DataFree(Method):
@@ -18,19 +18,19 @@ class DataFree(Method):
     fresh_student = False
 
     @abstractmethod
-    def teach(self, pair: Pair) -> None:
+    def teach(self, pair: TeacherStudent) -> None:
         """Change `pair.student`."""
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        counts = self.setup.run.label_counts()
+        counts = self.context.run.label_counts()
         with threads(self.settings.engine.server_threads), seeded(self.seed("generator")):
-            pair = Pair(
+            pair = TeacherStudent(
                 original.architecture,
                 original.weights,
-                torch.tensor([counts[client] for client in self.setup.members]),
-                torch.tensor([counts[client] for client in self.setup.leavers]),
+                torch.tensor([counts[client] for client in self.context.members]),
+                torch.tensor([counts[client] for client in self.context.leavers]),
                 self.hardware(),
                 self.seed("student") if self.fresh_student else None,
             )
             self.teach(pair)
-        return original.but(weights={k: v.cpu() for k, v in snapshot(pair.student).items()})
+        return original.replace(weights={k: v.cpu() for k, v in snapshot(pair.student).items()})

@@ -8,7 +8,7 @@ from fu_flower.engine import UpdateSum
 from fu_flower.federation import protocol
 from fu_flower.settings.baselines import EWCSGASettings
 from fu_flower.store.model import Model
-from fu_flower.strategies.context import Local
+from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import RunFailed
 
@@ -26,15 +26,15 @@ class EWCSGA(Method):
 
     def forget(self, grid: Grid, original: Model) -> Model:
         given = {"fisher": self._fisher(grid, original)}
-        ascent = Local(protocol.TRAIN_EWC_SGA, self.options.lr, self.options.epochs, given)
+        ascent = ClientConfig(protocol.TRAIN_EWC_SGA, self.options.lr, self.options.epochs, given)
         unlearned = self.at_leavers(grid, original, ascent)
         return self.recover(grid, unlearned, self.options.recovery_rounds)
 
     def _fisher(self, grid: Grid, original: Model) -> Tensor:
         """Return the mean of the clients' Fisher diagonals, weighted by their samples."""
-        clients = self.leavers if self.options.fisher == "leaver" else self.setup.members
+        clients = self.leavers if self.options.fisher == "leaver" else self.context.members
         work = {client.id: client.examples for client in clients.values()}
-        question = protocol.Fisher(
+        instruction = protocol.Fisher(
             settings=self.settings,
             architecture=original.architecture,
             tensors=original.weights,
@@ -42,9 +42,11 @@ class EWCSGA(Method):
             examples=sum(work.values()),
         )
         total = UpdateSum({"fisher": torch.zeros(self.vectors.length)})
-        for asked, answer in self.setup.nodes.ask(grid, protocol.FISHER, question, work).whole():
+        for asked, reply in self.context.router.ask(
+            grid, protocol.FISHER, instruction, work
+        ).whole():
             try:
-                total.merge(answer.tensors["sum"])
+                total.merge(reply.tensors["sum"])
             except (KeyError, ValueError):
                 names = ", ".join(asked)
                 raise RunFailed(f"The Fisher information of {names} is not this model's.") from None

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from fu_flower.models import build
 from fu_flower.settings.baselines import FedBadTSettings
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.adversarial import Lesson, transfer
+from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
 from fu_flower.zerofu.distillation.losses import divergences
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 
 
 class FedBadT(DataFree):
@@ -20,17 +21,17 @@ class FedBadT(DataFree):
     )
     options: FedBadTSettings
 
-    def teach(self, pair: Pair) -> None:
+    def teach(self, pair: TeacherStudent) -> None:
         forgotten = pair.leavers_classes(self.options.class_share)
         untrained = build(pair.architecture, self.seed("bad teacher")).eval().requires_grad_(False)
         bad_teacher = pair.hardware.place(untrained)
 
-        def loss(lesson: Lesson) -> Tensor:
-            good, student = lesson.teacher.logits(lesson.client), lesson.student
-            leaves = forgotten[lesson.teacher.logits(pair.general).argmax(dim=1)]
-            bad = bad_teacher(lesson.images)
-            as_retained = two_teachers(good, bad, student.logits(lesson.client), leaves)
-            return as_retained + (leaves * divergences(bad, student.logits(lesson.leaver))).mean()
+        def loss(batch: DistillationBatch) -> Tensor:
+            good, student = batch.teacher.logits(batch.client), batch.student
+            leaves = forgotten[batch.teacher.logits(pair.general).argmax(dim=1)]
+            bad = bad_teacher(batch.images)
+            as_retained = two_teachers(good, bad, student.logits(batch.client), leaves)
+            return as_retained + (leaves * divergences(bad, student.logits(batch.leaver))).mean()
 
         transfer(pair, self.options, loss, loss, self.seed(), self.name)
 

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from fu_flower.settings.baselines import FedGKTSettings
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.adversarial import Lesson, transfer
+from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
 from fu_flower.zerofu.distillation.losses import divergences
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 
 _ATTENTION = 250.0
 
@@ -20,19 +20,19 @@ class FedGKT(DataFree):
     fresh_student = True
     options: FedGKTSettings
 
-    def teach(self, pair: Pair) -> None:
+    def teach(self, pair: TeacherStudent) -> None:
         forgotten = pair.leavers_classes(self.options.class_share)
 
-        def loss(lesson: Lesson) -> Tensor:
-            teacher, student = lesson.teacher, lesson.student
+        def loss(batch: DistillationBatch) -> Tensor:
+            teacher, student = batch.teacher, batch.student
             passed = gate(teacher.logits(pair.general), forgotten, self.options.threshold)
             maps = zip(teacher.maps, student.maps, strict=True)
             attention = sum((t - s).square().mean(dim=1) for t, s in maps)
-            each = _disagreement(lesson) + _ATTENTION * attention
+            each = _disagreement(batch) + _ATTENTION * attention
             return (passed * each).sum() / passed.sum().clamp(min=1)
 
-        def gap(lesson: Lesson) -> Tensor:
-            return _disagreement(lesson).mean()
+        def gap(batch: DistillationBatch) -> Tensor:
+            return _disagreement(batch).mean()
 
         transfer(pair, self.options, gap, loss, self.seed(), self.name)
 
@@ -42,7 +42,7 @@ def gate(logits: Tensor, forgotten: Tensor, threshold: float) -> Tensor:
     return (torch.amax(logits.softmax(dim=1) * forgotten, dim=1) <= threshold).float()
 
 
-def _disagreement(lesson: Lesson) -> Tensor:
+def _disagreement(batch: DistillationBatch) -> Tensor:
     """The authors average the divergence over the classes too."""
-    teacher = lesson.teacher.logits(lesson.client)
-    return divergences(teacher, lesson.student.logits(lesson.client)) / teacher.shape[1]
+    teacher = batch.teacher.logits(batch.client)
+    return divergences(teacher, batch.student.logits(batch.client)) / teacher.shape[1]

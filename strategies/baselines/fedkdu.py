@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from flwr.serverapp import Grid
 from torch import Tensor
 
-from fu_flower.engine import Batch, Task, Trainer, Weights, infer
+from fu_flower.engine import Batch, LocalTrainer, Weights, Workload, infer
 from fu_flower.engine.configuration import schedule_for
-from fu_flower.models import Classifier, restore
+from fu_flower.models import Classifier, build, restore
 from fu_flower.settings.baselines import FedKDUSettings
 from fu_flower.store.model import Model
-from fu_flower.store.records import Kept
+from fu_flower.store.records import HistoryKind
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import RunFailed, describe
 from fu_flower.zerofu.distillation.losses import k_loss
@@ -37,7 +37,7 @@ class FedKDU(Method):
 
     name = "fedkdu"
     needs = frozenset({Need.STORED_UPDATES, Need.SERVER_DATA})
-    keeps = frozenset({Kept.SUMS})
+    keeps = frozenset({HistoryKind.SUMS})
     citation = (
         "Wu, Zhu and Mitra, Federated Unlearning with Knowledge Distillation, arXiv 2201.09441"
     )
@@ -47,26 +47,28 @@ class FedKDU(Method):
         options, train = self.options, self.settings.train
         loss = DistillationLoss(options.temperature, options.alpha)
         schedule = schedule_for(self.settings, options.epochs)
-        trainer = Trainer(build(self.architecture), loss, schedule, self.hardware())
-        task = Task("server", self._lessons(original), self.seed("distil"))
+        trainer = LocalTrainer(build(self.architecture), loss, schedule, self.hardware())
+        task = Workload("server", self._lessons(original), self.seed("distil"))
         (student,) = trainer.run(self.subtract(original.weights), [task], options.lr or train.lr)
         if student.error:
             raise RunFailed(f"Distillation failed: {describe(student.error)}") from student.error
-        return original.but(weights={name: value.cpu() for name, value in student.weights.items()})
+        return original.replace(
+            weights={name: value.cpu() for name, value in student.weights.items()}
+        )
 
     def subtract(self, weights: Weights) -> Weights:
         """Take out all that the leavers' updates added to the averages."""
-        sums = (self.history.latest(Kept.SUMS, client) for client in self.leavers)
+        sums = (self.history.latest(HistoryKind.SUMS, client) for client in self.leavers)
         added = sum(total for total in sums if total is not None)
-        return self.vectors.into(weights, self.vectors.of(weights) - added)
+        return self.vectors.unflatten(weights, self.vectors.flatten(weights) - added)
 
     def _lessons(self, original: Model) -> Batch:
         """Return the server's images with the old model's logits, each under a drawn condition."""
-        assert self.setup.server_data is not None
-        samples = dict(zip(("image", "label"), self.setup.server_data(), strict=True))
+        assert self.context.server_data is not None
+        samples = dict(zip(("image", "label"), self.context.server_data(), strict=True))
         if self.architecture.conditioned:
-            counts, random = self.setup.run.label_counts(), torch.Generator()
-            retained = shares(torch.tensor([counts[client] for client in self.setup.members]))
+            counts, random = self.context.run.label_counts(), torch.Generator()
+            retained = shares(torch.tensor([counts[client] for client in self.context.members]))
             random.manual_seed(self.seed("conditions"))
             drawn = torch.randint(len(retained), samples["label"].shape, generator=random)
             samples["shares"] = retained[drawn]

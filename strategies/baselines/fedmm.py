@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fu_flower.engine import Optimiser, State, repeat
 from fu_flower.settings.baselines import FedMMSettings
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.pair import Pair, shares
+from fu_flower.zerofu.distillation.pair import TeacherStudent, shares
 
 
 class Noise(NamedTuple):
@@ -35,14 +35,14 @@ class FedMM(DataFree):
     )
     options: FedMMSettings
 
-    def teach(self, pair: Pair) -> None:
+    def teach(self, pair: TeacherStudent) -> None:
         forget = self._learn_noise(pair, pair.leaver_counts, -1, "maximising")
         retain = self._learn_noise(pair, pair.retained_counts, +1, "minimising")
         both = Noise(*map(torch.cat, zip(forget, retain, strict=True)))
         self._fit(pair, both, self.options.lr, "impair")
         self._fit(pair, retain, self.options.lr * self.options.repair_rate, "repair")
 
-    def _learn_noise(self, pair: Pair, counts: Tensor, sign: int, title: str) -> Noise:
+    def _learn_noise(self, pair: TeacherStudent, counts: Tensor, sign: int, title: str) -> Noise:
         options, shape, device = self.options, pair.architecture, pair.hardware.device
         drawn = counts.flatten().cpu().multinomial(options.batch_size, replacement=True).to(device)
         size = (options.batch_size, shape.channels, shape.image_size, shape.image_size)
@@ -51,21 +51,26 @@ class FedMM(DataFree):
         optimiser = Optimiser([images], "adam", options.noise_lr)
 
         def step() -> None:
-            optimiser.descend(noise_loss(noise.error(pair.teacher), images, sign, options.penalty))
+            optimiser.step(noise_loss(noise.error(pair.teacher), images, sign, options.penalty))
 
         self._repeat(pair, step, options.noise_steps, [images.detach(), optimiser], title)
         return noise._replace(images=images.detach())
 
-    def _fit(self, pair: Pair, noise: Noise, lr: float, title: str) -> None:
+    def _fit(self, pair: TeacherStudent, noise: Noise, lr: float, title: str) -> None:
         optimiser = Optimiser(pair.student.parameters(), "adam", lr)
 
         def step() -> None:
-            optimiser.descend(noise.error(pair.student))
+            optimiser.step(noise.error(pair.student))
 
         self._repeat(pair, step, self.options.steps, [pair.student, optimiser], title)
 
     def _repeat(
-        self, pair: Pair, step: Callable[[], None], times: int, state: list[State], title: str
+        self,
+        pair: TeacherStudent,
+        step: Callable[[], None],
+        times: int,
+        state: list[State],
+        title: str,
     ) -> None:
         label, seed = f"{self.name} {title}", self.seed(title)
         repeat(step, times, state=state, hardware=pair.hardware, seed=seed, label=label)

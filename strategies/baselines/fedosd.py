@@ -9,7 +9,7 @@ from fu_flower.federation import protocol
 from fu_flower.models.vectors import rescaled
 from fu_flower.settings.baselines import FedOSDSettings
 from fu_flower.store.model import Model
-from fu_flower.strategies.context import Local
+from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 
 _NEGLIGIBLE = 1e-6
@@ -26,24 +26,28 @@ class FedOSD(Method):
     options: FedOSDSettings
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        self._original = self.vectors.of(original.weights)
+        self._original = self.vectors.flatten(original.weights)
         rounds = self.options.rounds + self.options.recovery_rounds
-        return self.train(grid, original.but(rounds=0), until=rounds)
+        return self.train(grid, original.replace(rounds=0), until=rounds)
 
     def round(self, grid: Grid, model: Model, server_round: int) -> tuple[Model, MetricRecord]:
-        options, weights = self.options, self.vectors.of(model.weights)
+        options, weights = self.options, self.vectors.flatten(model.weights)
         unlearning = server_round <= options.rounds
-        self.local = Local(lr=options.lr if unlearning else options.recovery_lr, each=True)
+        self.local = ClientConfig(lr=options.lr if unlearning else options.recovery_lr, each=True)
         averaged, metrics = super().round(grid, model, server_round)
         retained = torch.stack(list(self.trained.values())) - weights
         if unlearning:
-            leavers = self.on_leavers(Local(protocol.TRAIN_FEDOSD, options.lr))
-            wanted = self.vectors.of(leavers.round(grid, model, server_round)[0].weights) - weights
+            leavers = self.on_leavers(ClientConfig(protocol.TRAIN_FEDOSD, options.lr))
+            wanted = (
+                self.vectors.flatten(leavers.round(grid, model, server_round)[0].weights) - weights
+            )
             step = orthogonal(wanted, retained)
         else:
             away = (weights - self._original)[None]
             step = torch.stack([orthogonal(update, away) for update in retained]).mean(dim=0)
-        return averaged.but(weights=self.vectors.into(averaged.weights, weights + step)), metrics
+        return averaged.replace(
+            weights=self.vectors.unflatten(averaged.weights, weights + step)
+        ), metrics
 
 
 def orthogonal(update: Tensor, rows: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from flwr.serverapp import Grid
 from fu_flower.federation import protocol
 from fu_flower.settings.baselines import FedQUITSettings
 from fu_flower.store.model import Model
-from fu_flower.strategies.context import Local
+from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 
 
@@ -21,6 +21,6 @@ class FedQUIT(Method):
     options: FedQUITSettings
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        local = Local(protocol.TRAIN_FEDQUIT, self.options.lr, self.options.epochs)
+        local = ClientConfig(protocol.TRAIN_FEDQUIT, self.options.lr, self.options.epochs)
         unlearned = self.at_leavers(grid, original, local)
         return self.recover(grid, unlearned, self.options.recovery_rounds)

@@ -25,18 +25,18 @@ class FedRecovery(Method):
     options: FedRecoverySettings
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        weights = self.vectors.of(original.weights)
+        weights = self.vectors.flatten(original.weights)
         residuals, total = torch.zeros_like(weights), 0.0
         for stored in track(self.name, list(self.history.rounds())):
             step = self._mean(stored, list(stored.shares))
-            retained = [client for client in stored.shares if client not in self.setup.leavers]
+            retained = [client for client in stored.shares if client not in self.context.leavers]
             importance = float(step.square().sum())
             residuals += importance * (step - self._mean(stored, retained))
             total += importance
         random = torch.Generator().manual_seed(self.seed("noise"))
         noise = self.options.sigma * torch.randn(len(weights), generator=random)
         unlearned = weights - residuals / (total or 1) + noise
-        return original.but(weights=self.vectors.into(original.weights, unlearned))
+        return original.replace(weights=self.vectors.unflatten(original.weights, unlearned))
 
     def _mean(self, stored: Round, clients: list[str]) -> Tensor:
         """Return the step that the round would have made with `clients` alone."""

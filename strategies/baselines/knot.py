@@ -14,7 +14,7 @@ from fu_flower.stats.estimate import Floats
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT, read_json
-from fu_flower.strategies.context import Local
+from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 from fu_flower.strategies.training.fedavg import FedAvg
 from fu_flower.utils.files import write_json
@@ -30,7 +30,7 @@ class Knot(Method):
     options: KnotSettings
 
     def train_original(self, grid: Grid, architecture: Architecture, rounds: int) -> Model:
-        self.architecture, folder = architecture, self.setup.folder.parent
+        self.architecture, folder = architecture, self.context.folder.parent
         start = self.fresh(architecture)
         if not (folder / "clusters.json").exists():
             start.save(folder / "start.safetensors")
@@ -40,12 +40,12 @@ class Knot(Method):
             self._train_keeping_rollbacks(grid, self._cluster(n, clients), start, rounds)
             for n, clients in _clusters_in(folder)
         ]
-        return self._best(grid, models).but(seconds=sum(model.seconds for model in models))
+        return self._best(grid, models).replace(seconds=sum(model.seconds for model in models))
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        folder, models = Path(str(self.setup.own_training)), []
+        folder, models = Path(str(self.context.own_training)), []
         for n, clients in _clusters_in(folder):
-            if self.setup.members.keys().isdisjoint(clients):
+            if self.context.members.keys().isdisjoint(clients):
                 continue
             model = self.rollback(folder, n)
             models.append(self._cluster(n, clients).train(grid, model, until=original.rounds))
@@ -56,17 +56,17 @@ class Knot(Method):
         cluster = folder / f"cluster-{n}"
         paths = [folder / "start.safetensors", *sorted(cluster.glob("rollbacks/round-*"))]
         paths += filter(None, [Checkpoints(cluster).latest()])
-        clean = [p for p in paths if not set(read_card(p).ancestry) & set(self.setup.leavers)]
+        clean = [p for p in paths if not set(read_card(p).ancestry) & set(self.context.leavers)]
         return Model.load(clean[-1])
 
     def _cluster(self, n: int, clients: list[str]) -> FedAvg:
-        members = {name: c for name, c in self.setup.members.items() if name in clients}
-        return self.phase(f"cluster {n}", members, Local(scored=False))
+        members = {name: c for name, c in self.context.members.items() if name in clients}
+        return self.phase(f"cluster {n}", members, ClientConfig(scored=False))
 
     def _train_keeping_rollbacks(
         self, grid: Grid, cluster: FedAvg, start: Model, rounds: int
     ) -> Model:
-        rollbacks = Checkpoints(cluster.setup.folder / "rollbacks")
+        rollbacks = Checkpoints(cluster.context.folder / "rollbacks")
 
         def keep(model: Model, metrics: object) -> None:
             if not model.ancestry.issuperset(cluster.sample(model.rounds + 1)):
@@ -76,11 +76,11 @@ class Knot(Method):
 
     def _assign(self, grid: Grid, start: Model) -> list[list[str]]:
         """Place each client by its training time, and by how its first update fits the mean."""
-        members = self.setup.members
-        probe = self.phase("probe", members, Local(each=True, everyone=True))
+        members = self.context.members
+        probe = self.phase("probe", members, ClientConfig(each=True, everyone=True))
         averaged, _ = probe.round(grid, start, 1)
-        origin = self.vectors.of(start.weights)
-        mean = self.vectors.of(averaged.weights) - origin
+        origin = self.vectors.flatten(start.weights)
+        mean = self.vectors.flatten(averaged.weights) - origin
         updates = (probe.trained[client] - origin for client in members)
         cosines = torch.stack([F.cosine_similarity(update, mean, dim=0) for update in updates])
         points = np.column_stack(

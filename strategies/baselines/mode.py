@@ -9,7 +9,7 @@ from fu_flower.engine import UpdateSum
 from fu_flower.federation import protocol
 from fu_flower.settings.baselines import MoDeSettings
 from fu_flower.store.model import Model
-from fu_flower.strategies.context import Local
+from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import RunFailed
 
@@ -28,16 +28,16 @@ class MoDe(Method):
     def forget(self, grid: Grid, original: Model) -> Model:
         rounds = self.options.rounds or original.rounds
         self._degrading = math.ceil(self.options.degradation * rounds)
-        self._second = self.phase("second model", self.setup.members, Local(scored=False))
+        self._second = self.phase("second model", self.context.members, ClientConfig(scored=False))
         self._untrained = self._second.fresh(original.architecture)
-        self.local = Local(lr=self.options.retained_rate * self.settings.train.lr)
-        return self.train(grid, original.but(rounds=0), until=rounds)
+        self.local = ClientConfig(lr=self.options.retained_rate * self.settings.train.lr)
+        return self.train(grid, original.replace(rounds=0), until=rounds)
 
     def round(self, grid: Grid, model: Model, server_round: int) -> tuple[Model, MetricRecord]:
         second = self._second.train(grid, self._untrained, min(server_round, self._degrading))
         if server_round <= self._degrading:
             model = blend(model, second, 1 - self.options.momentum)
-        guidance = Local(protocol.TRAIN_MODE, self.options.lr, given=second.weights)
+        guidance = ClientConfig(protocol.TRAIN_MODE, self.options.lr, given=second.weights)
         guided, _ = self.on_leavers(guidance).round(grid, model, server_round)
         kept, metrics = super().round(grid, model, server_round)
         return blend(kept, guided, self.leavers_share()), metrics
@@ -48,4 +48,4 @@ def blend(model: Model, other: Model, share: float) -> Model:
     mixed = UpdateSum(model.weights)
     if not mixed.add(other.weights, share):
         raise RunFailed("MoDe's two models have diverged. Lower mode.lr.")
-    return model.but(weights=mixed.apply(), ancestry=model.ancestry | other.ancestry)
+    return model.replace(weights=mixed.apply(), ancestry=model.ancestry | other.ancestry)

@@ -17,7 +17,7 @@ class NoT(Method):
     options: NoTSettings
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        flipped = original.but(weights=self.negate(original.weights))
+        flipped = original.replace(weights=self.negate(original.weights))
         return self.recover(grid, flipped, self.options.recovery_rounds)
 
     def negate(self, weights: Weights) -> Weights:

@@ -8,8 +8,8 @@ from fu_flower.federation import protocol
 from fu_flower.models import initial_weights
 from fu_flower.settings.baselines import PGASettings
 from fu_flower.store.model import Model
-from fu_flower.store.records import Kept
-from fu_flower.strategies.context import Local
+from fu_flower.store.records import HistoryKind
+from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 
 _RANDOM_MODELS = 10
@@ -20,7 +20,7 @@ class PGA(Method):
 
     name = "pga"
     needs = frozenset({Need.STORED_UPDATES, Need.LEAVER_ONLINE, Need.RETAINED_DATA})
-    keeps = frozenset({Kept.LAST_MODELS})
+    keeps = frozenset({HistoryKind.LAST_MODELS})
     citation = (
         "Halimi et al., Federated Unlearning: How to Efficiently Erase a Client in FL?, "
         "arXiv 2207.05521"
@@ -28,12 +28,12 @@ class PGA(Method):
     options: PGASettings
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        trained = self.vectors.of(original.weights)
+        trained = self.vectors.flatten(original.weights)
         last = self._last_local_model(trained)
         centre = without(trained, last, self.leavers_share())
         given = {"last": last, "radius": radius(centre, self._random_models())}
-        ascent = Local(protocol.TRAIN_PGA, self.options.lr, self.options.epochs, given)
-        start = original.but(weights=self.vectors.into(original.weights, centre))
+        ascent = ClientConfig(protocol.TRAIN_PGA, self.options.lr, self.options.epochs, given)
+        start = original.replace(weights=self.vectors.unflatten(original.weights, centre))
         return self.recover(
             grid, self.at_leavers(grid, start, ascent), self.options.recovery_rounds
         )
@@ -42,13 +42,13 @@ class PGA(Method):
         """Return the leavers' mean. One that was never sampled counts as the global model."""
         mean, total = torch.zeros_like(trained), sum(c.examples for c in self.leavers.values())
         for client in self.leavers.values():
-            last = self.history.latest(Kept.LAST_MODELS, client.id)
+            last = self.history.latest(HistoryKind.LAST_MODELS, client.id)
             mean += client.examples / total * (trained if last is None else last)
         return mean
 
     def _random_models(self) -> list[Tensor]:
         seeds = (self.seed("random model", n) for n in range(_RANDOM_MODELS))
-        return [self.vectors.of(initial_weights(self.architecture, seed)) for seed in seeds]
+        return [self.vectors.flatten(initial_weights(self.architecture, seed)) for seed in seeds]
 
 
 def without(mean: Tensor, part: Tensor, share: float) -> Tensor:

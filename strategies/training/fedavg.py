@@ -11,12 +11,18 @@ from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.engine import UpdateSum, Weights
-from fu_flower.federation import Outcome, arrivals, protocol
-from fu_flower.federation.protocol import Kind, ModelQuestion, Tally, Train, Update
+from fu_flower.federation import Outcome, protocol, stream_replies
+from fu_flower.federation.protocol import (
+    AccuracyCount,
+    MessageSpec,
+    ModelInstruction,
+    Train,
+    Update,
+)
 from fu_flower.models import Vectors
 from fu_flower.store.model import Model
-from fu_flower.store.spooled_updates import Shelf
-from fu_flower.strategies.context import Local, Setup
+from fu_flower.store.spooled_updates import SpooledUpdates
+from fu_flower.strategies.context import ClientConfig, StrategyContext
 from fu_flower.strategies.training.loop import Loop
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.importing import reference_to
@@ -30,12 +36,12 @@ class FedAvg(Loop):
     """Federated averaging (McMahan et al., 2017), and the base of every method.
 
     With a conditioned model it is Algorithm 1 of ZeroFU. A subclass changes what clients do
-    (`local`), their weights (`weigh`), or the server's part (`meanwhile`, `combine`).
+    (`local`), their weights (`client_weight`), or the server's part (`server_step`, `combine`).
     """
 
-    def __init__(self, setup: Setup, local: Local | None = None) -> None:
-        super().__init__(setup)
-        self.local = local or Local()
+    def __init__(self, context: StrategyContext, local: ClientConfig | None = None) -> None:
+        super().__init__(context)
+        self.local = local or ClientConfig()
         self.shares: dict[str, float] = {}
         self.trained: Mapping[str, Tensor] = {}
         """With `local.each`, the vector that each client ended the last round with."""
@@ -46,7 +52,7 @@ class FedAvg(Loop):
         """Turns this stage's weights into vectors, and back."""
         return Vectors(self.architecture)
 
-    def local_training(self) -> Kind[Train, Update]:
+    def local_training(self) -> MessageSpec[Train, Update]:
         """Return the message that makes a client train."""
         if handler := self.local.handler:
             return protocol.TRAIN_CUSTOM if callable(handler) else handler
@@ -54,22 +60,22 @@ class FedAvg(Loop):
 
     def sample(self, server_round: int) -> list[str]:
         """Draw the clients of a round."""
-        members = sorted(self.setup.members)
+        members = sorted(self.context.members)
         fraction = 1 if self.local.everyone else self.settings.train.fraction
         count = max(1, round(fraction * len(members)))
         rng = np.random.default_rng(self.seed(server_round, "sample"))
         drawn = {members[position] for position in rng.permutation(len(members))[:count]}
-        return [client for client in self.setup.members if client in drawn]
+        return [client for client in self.context.members if client in drawn]
 
-    def weigh(self, client: str) -> float:
+    def client_weight(self, client: str) -> float:
         """Return a client's weight in the average."""
-        return self.setup.members[client].examples
+        return self.context.members[client].examples
 
     def decay(self, server_round: int) -> float:
         """Return what is left of the learning rate in a round."""
         return float(self.settings.train.lr_decay ** (server_round - 1))
 
-    def meanwhile(self, server_round: int, weights: Weights) -> None:
+    def server_step(self, server_round: int, weights: Weights) -> None:
         """Do the server's own work while the clients train from `weights`."""
 
     def combine(self, updates: UpdateSum, delivered: float) -> Weights:
@@ -77,17 +83,17 @@ class FedAvg(Loop):
         return updates.apply(1 / delivered)
 
     def round(self, grid: Grid, model: Model, server_round: int) -> tuple[Model, MetricRecord]:
-        self.architecture, traffic = model.architecture, self.setup.nodes.traffic
+        self.architecture, traffic = model.architecture, self.context.router.traffic
         deadline, config = self.settings.train.deadline, ConfigRecord()
         messages = self.configure_train(server_round, ArrayRecord(model.weights), config, grid)
         began = time.perf_counter()
-        replies = arrivals(
-            grid, messages, deadline, lambda: self.meanwhile(server_round, self._start)
+        replies = stream_replies(
+            grid, messages, deadline, lambda: self.server_step(server_round, self._start)
         )
         arrays, metrics = self.aggregate_train(server_round, replies)
         seconds = metrics["seconds"] = time.perf_counter() - began
-        metrics["bytes"] = self.setup.nodes.traffic - traffic
-        return model.but(
+        metrics["bytes"] = self.context.router.traffic - traffic
+        return model.replace(
             weights=arrays.to_torch_state_dict(),
             ancestry=model.ancestry | set(self.contributors),
             rounds=server_round,
@@ -100,18 +106,18 @@ class FedAvg(Loop):
             return MetricRecord()
         self.architecture, arrays = model.architecture, ArrayRecord(model.weights)
         messages = self.configure_evaluate(model.rounds, arrays, ConfigRecord(), grid)
-        replies = arrivals(grid, messages, self.settings.train.deadline)
+        replies = stream_replies(grid, messages, self.settings.train.deadline)
         return self.aggregate_evaluate(model.rounds, replies)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         sampled, local, train = self.sample(server_round), self.local, self.settings.train
-        total = math.fsum(map(self.weigh, sampled))
-        self.shares = {client: self.weigh(client) / total for client in sampled}
+        total = math.fsum(map(self.client_weight, sampled))
+        self.shares = {client: self.client_weight(client) / total for client in sampled}
         self._start = arrays.to_torch_state_dict()
 
-        def question(clients: list[str]) -> Train:
+        def instruction(clients: list[str]) -> Train:
             return Train(
                 settings=self.settings,
                 architecture=self.architecture,
@@ -125,35 +131,35 @@ class FedAvg(Loop):
                 handler=reference_to(local.handler) if callable(local.handler) else None,
             )
 
-        steps = {c: math.ceil(self.setup.members[c].examples / train.batch_size) for c in sampled}
+        steps = {c: math.ceil(self.context.members[c].examples / train.batch_size) for c in sampled}
         at_most = max(1, _WEIGHTS_A_REPLY // self.vectors.length) if local.each else None
-        return self.setup.nodes.address(grid, self.local_training(), question, steps, at_most)
+        return self.context.router.address(grid, self.local_training(), instruction, steps, at_most)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        updates, trained = UpdateSum(self._start), Shelf(self.setup.run.path)
+        updates, trained = UpdateSum(self._start), SpooledUpdates(self.context.run.path)
         losses: dict[str, float] = {}
-        tallies: list[Tally] = []
+        tallies: list[AccuracyCount] = []
         misfits: list[str] = []
 
-        def absorb(clients: list[str], answer: Update) -> None:
+        def absorb(clients: list[str], reply: Update) -> None:
             try:
-                reported = {client: answer.losses[client] for client in clients}
-                own = self._vectors_in(answer, clients) if self.local.each else {}
-                updates.merge(answer.tensors["sum"])
+                reported = {client: reply.losses[client] for client in clients}
+                own = self._vectors_in(reply, clients) if self.local.each else {}
+                updates.merge(reply.tensors["sum"])
             except (KeyError, ValueError):
                 return misfits.extend(clients)
             losses.update(reported)
-            tallies.extend(answer.validation.values())
+            tallies.extend(reply.validation.values())
             for client, vector in own.items():
                 trained.put(client, vector)
 
-        outcome = self.setup.nodes.read(self.local_training(), replies, absorb)
+        outcome = self.context.router.read(self.local_training(), replies, absorb)
         outcome.failures |= dict.fromkeys(misfits, "its update does not fit this model")
         self.contributors = [client for client in self.shares if client in losses]
         trained.arrange(self.contributors)
-        self.trained, validation = trained, sum(tallies, Tally())
+        self.trained, validation = trained, sum(tallies, AccuracyCount())
         self._check_quorum(server_round, outcome)
         delivered = math.fsum(self.shares[client] for client in losses)
         loss = math.fsum(self.shares[client] * losses[client] for client in losses) / delivered
@@ -167,25 +173,25 @@ class FedAvg(Loop):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         weights = arrays.to_torch_state_dict()
-        question = ModelQuestion(
+        instruction = ModelInstruction(
             settings=self.settings, architecture=self.architecture, tensors=weights
         )
-        work = {client.id: client.examples for client in self.setup.members.values()}
-        return self.setup.nodes.address(grid, protocol.SCORE, lambda clients: question, work)
+        work = {client.id: client.examples for client in self.context.members.values()}
+        return self.context.router.address(grid, protocol.SCORE, lambda clients: instruction, work)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        answers = self.setup.nodes.read(protocol.SCORE, replies).answers
-        tally = sum((t for _, answer in answers for t in answer.validation.values()), Tally())
+        answers = self.context.router.read(protocol.SCORE, replies).answers
+        tally = sum((t for _, reply in answers for t in reply.validation.values()), AccuracyCount())
         return MetricRecord({} if tally.rate is None else {"val_acc": tally.rate})
 
-    def _vectors_in(self, answer: Update, clients: list[str]) -> dict[str, Tensor]:
-        own = {client: answer.extras[f"of {client}"].float() for client in clients}
+    def _vectors_in(self, reply: Update, clients: list[str]) -> dict[str, Tensor]:
+        own = {client: reply.extras[f"of {client}"].float() for client in clients}
         if any(v.shape != (self.vectors.length,) or not v.isfinite().all() for v in own.values()):
             raise ValueError("not a vector of this model")
         return own
 
     def _check_quorum(self, server_round: int, outcome: Outcome[Update]) -> None:
-        where = f"{self.setup.stage.title}, round {server_round}"
+        where = f"{self.context.stage.title}, round {server_round}"
         delivered, sampled = len(self.contributors), len(self.shares)
         if self.local.everyone and delivered < sampled:
             raise RunFailed(f"{where} cannot go on without {outcome.explain()}.")

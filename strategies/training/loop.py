@@ -15,7 +15,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
-from fu_flower.strategies.context import Setup
+from fu_flower.strategies.context import StrategyContext
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.progress import log, track
 
@@ -23,10 +23,10 @@ from fu_flower.utils.progress import log, track
 class Loop(Strategy):
     """Repeats `round`, and saves each so that an interrupted training goes on where it was."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.settings = setup.settings
-        self.architecture = setup.run.record.architecture
+    def __init__(self, context: StrategyContext) -> None:
+        self.context = context
+        self.settings = context.settings
+        self.architecture = context.run.record.architecture
         self.contributors: list[str] = []
 
     @abstractmethod
@@ -39,7 +39,7 @@ class Loop(Strategy):
 
     def seed(self, *use: object) -> int:
         """Return this stage's seed for one use."""
-        stage = self.setup.stage
+        stage = self.context.stage
         return derive_seed(self.settings.seed, stage.name, stage.request, stage.replicate, *use)
 
     def fresh(self, architecture: Architecture) -> Model:
@@ -51,7 +51,7 @@ class Loop(Strategy):
         return replace(hardware_for(self.settings), workers=1)
 
     def summary(self) -> None:
-        log.debug("%s with %d clients", self.setup.stage.title, len(self.setup.members))
+        log.debug("%s with %d clients", self.context.stage.title, len(self.context.members))
 
     def train(
         self,
@@ -61,15 +61,15 @@ class Loop(Strategy):
         after_round: Callable[[Model, MetricRecord], None] | None = None,
     ) -> Model:
         """Train `model` to round `until`, or go on from this stage's last checkpoint."""
-        checkpoints = Checkpoints(self.setup.folder)
-        lines = Metrics(self.setup.run.path, self.setup.folder)
+        checkpoints = Checkpoints(self.context.folder)
+        lines = Metrics(self.context.run.path, self.context.folder)
         if latest := checkpoints.latest():
             model = Model.load(latest)
         if model.rounds >= until:
             return model
         self.summary()
         lines.rewind(model.rounds)
-        stage = self.setup.stage
+        stage = self.context.stage
         for server_round in track(stage.title, range(model.rounds + 1, until + 1), model.rounds):
             model, metrics = self.round(grid, model, server_round)
             if server_round == until:
@@ -82,7 +82,7 @@ class Loop(Strategy):
                 after_round(model, metrics)
         return model
 
-    def try_out(self, grid: Grid, model: Model, rounds: int) -> Model:
+    def train_unsaved(self, grid: Grid, model: Model, rounds: int) -> Model:
         """Return what `rounds` more rounds would make of `model`. Nothing is saved."""
         for server_round in range(1, rounds + 1):
             model, _ = self.round(grid, model, server_round)

@@ -11,20 +11,24 @@ from fu_flower import Run
 from fu_flower.audits.metrics import MEASURES
 from fu_flower.clients.node import Node
 from fu_flower.data.simulated import simulate
-from fu_flower.federation.protocol import Sheets
-from fu_flower.models import restore, to_input
+from fu_flower.federation.protocol import MetricsReply
+from fu_flower.models import restore
 from fu_flower.settings import validate
 from fu_flower.store.model import Model
+from fu_flower.tasks.pixels import to_input
 
 
 def test_the_figures_are_those_of_scoring_by_hand(trained):
     run = fu_flower.forget(trained, 2)
     row = fu_flower.audit(run)["rows"][0]
-    model, holdings = run.model(before=run.record.requests[0]), simulate(run.settings)
+    model, client_datasets = run.model(before=run.record.requests[0]), simulate(run.settings)
     network = restore(model.architecture, model.weights)
 
     def hits(client, condition):
-        test, counts = holdings[client].read("test"), torch.tensor(run.label_counts()[condition])
+        test, counts = (
+            client_datasets[client].read("test"),
+            torch.tensor(run.label_counts()[condition]),
+        )
         logits = network(to_input(torch.from_numpy(test.pixels)), counts / counts.sum())
         return (logits.argmax(dim=1) == torch.from_numpy(test.labels.codes)).double()
 
@@ -78,18 +82,21 @@ def test_without_test_data_the_figures_are_null(tmp_path):
 def test_balanced_accuracy_majority_and_agreement_are_scikit_learns(trained):
     run = fu_flower.forget(trained, 2)
     original, _, unlearned = fu_flower.audit(run)["rows"]
-    holdings, reference = (
+    client_datasets, reference = (
         simulate(run.settings),
         Model.load(max(trained.glob("references/*/round-*"))),
     )
     first = run.model(before=run.record.requests[0])
 
     def answers(model, client, *parts):
-        counts, data = torch.tensor(run.label_counts()[client]), map(holdings[client].read, parts)
+        counts, data = (
+            torch.tensor(run.label_counts()[client]),
+            map(client_datasets[client].read, parts),
+        )
         images = to_input(torch.cat([torch.from_numpy(part.pixels) for part in data]))
         return restore(model.architecture, model.weights)(images, counts / counts.sum()).argmax(1)
 
-    truth = {client: holdings[client].read("test").labels.codes for client in "013"}
+    truth = {client: client_datasets[client].read("test").labels.codes for client in "013"}
 
     def over_clients(score):
         return np.average([score(c) for c in truth], weights=[len(t) for t in truth.values()])
@@ -155,9 +162,9 @@ def test_when_the_leavers_data_is_gone(trained, monkeypatch, method, basis):
 def test_single_samples_leave_a_site_only_if_it_allows_that(trained, monkeypatch, allowed):
     fu_flower.forget(trained, 2)
     site = {"client": "a", "data": "d", "state": "s"} | ({"share-scores": True} if allowed else {})
-    sent, pack = [], Sheets.pack
+    sent, pack = [], MetricsReply.pack
     monkeypatch.setattr(Node, "shares_scores", Node(site, validate({}), None).shares_scores)
-    monkeypatch.setattr(Sheets, "pack", lambda self: sent.append(self) or pack(self))
+    monkeypatch.setattr(MetricsReply, "pack", lambda self: sent.append(self) or pack(self))
     table = fu_flower.audit(trained, {"audit.features": 600})
     details = json.loads((trained / table["details"] / "details.json").read_text())
     labels = [sheet.labels for answer in sent for sheet in answer.sheets.values()]

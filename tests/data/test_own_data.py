@@ -27,10 +27,10 @@ def held(source, **values):
     return simulate(validate({k if "." in k else f"data.{k}": v for k, v in values.items()}))
 
 
-def content(holdings):
+def content(client_datasets):
     found = []
-    for client, holding in holdings.items():
-        for part in map(holding.read, holding.rows):
+    for client, client_data in client_datasets.items():
+        for part in map(client_data.read, client_data.rows):
             names = (part.labels.names[code] for code in part.labels.codes)
             found += [(client, n, p.tobytes()) for n, p in zip(names, part.pixels, strict=True)]
     return sorted(found)
@@ -131,11 +131,11 @@ def test_a_pytorch_data_set_is_read_anew_when_it_changes(tmp_path, monkeypatch):
         held("own_scans:make")
 
 
-def parts_of(holdings, role):
+def parts_of(client_datasets, role):
     found = {}
-    for holding in holdings.values():
-        for part, chosen in holding.rows.items():
-            for name in holding.dataset.marks[role].take(chosen).present():
+    for client_data in client_datasets.values():
+        for part, chosen in client_data.rows.items():
+            for name in client_data.dataset.marks[role].take(chosen).present():
                 found.setdefault(name, set()).add(part)
     return found
 

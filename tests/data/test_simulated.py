@@ -37,7 +37,7 @@ def test_the_backdoor_marks_only_the_leavers_training_images():
 
 def test_domain_shards_give_each_client_halves_of_two_domains():
     held = simulate(validate(STYLED | {"data.partition": "domain-shards"}))
-    domains = [tuple(holding.read("train").domains.present()) for holding in held.values()]
+    domains = [tuple(client_data.read("train").domains.present()) for client_data in held.values()]
     assert [len(pair) for pair in domains] == [2] * 4
     assert sorted(sum(domains, ())) == sorted(["brick", "chalk", "paper", "sky"] * 2)
 

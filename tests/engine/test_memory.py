@@ -7,7 +7,7 @@ from support.recorded import RecordedHardware
 from support.runs import STYLED, model_hash
 
 import fu_flower
-from fu_flower.engine import Hardware, Schedule, Trainer, snapshot
+from fu_flower.engine import Hardware, LocalTrainer, Schedule, snapshot
 from fu_flower.engine.layout import Layout
 from fu_flower.engine.memory import is_out_of_memory, saved_for_backward
 from fu_flower.utils import machine
@@ -27,7 +27,7 @@ def test_what_a_step_keeps_is_counted_once():
 def test_more_free_memory_lets_more_clients_train_at_once():
     layouts, model, largest = [], network(), tasks_of(clients(), 0)[0]
     for free in range(50_000, 600_000, 5_000):
-        trainer = Trainer(model, loss, SCHEDULE, RecordedHardware(workers=4, free=free))
+        trainer = LocalTrainer(model, loss, SCHEDULE, RecordedHardware(workers=4, free=free))
         layouts.append(trainer._first_layout(largest))
     assert list(dict.fromkeys(layouts)) == [Layout(1, streamed=True), *map(Layout, (1, 2, 3, 4))]
 
@@ -49,7 +49,7 @@ def test_out_of_memory_leads_to_fewer_clients_and_the_same_weights(
         return loss(model, batch)
 
     model = network(torch.nn.BatchNorm2d(4))
-    results = trained(trainer := Trainer(model, hungry, SCHEDULE, hardware), model)
+    results = trained(trainer := LocalTrainer(model, hungry, SCHEDULE, hardware), model)
     assert sorted(result.task.name for result in results) == list("0123")
     for result in results:
         expected, _ = plain_loop(model, snapshot(model), result.task, SCHEDULE, 0.1, "cpu")
@@ -61,7 +61,7 @@ def test_a_real_failed_allocation_ends_in_a_clear_error():
     def greedy(model, batch):
         return torch.empty(1 << 60, dtype=torch.uint8)
 
-    results = trained(Trainer(network(), greedy, SCHEDULE, Hardware(workers=2)), network())
+    results = trained(LocalTrainer(network(), greedy, SCHEDULE, Hardware(workers=2)), network())
     assert ["train.batch-size" in str(result.error) for result in results] == [True] * 4
     assert not is_out_of_memory(RuntimeError("shapes cannot be multiplied"))
 

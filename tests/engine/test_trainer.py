@@ -6,7 +6,7 @@ from support.plain import clients, loss, network, plain_loop, tasks_of
 from support.recorded import RecordedHardware
 from torch import nn
 
-from fu_flower.engine import Hardware, Schedule, Trainer, deterministic, snapshot
+from fu_flower.engine import Hardware, LocalTrainer, Schedule, deterministic, snapshot
 from fu_flower.engine.lane import batch_sizes
 
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -49,7 +49,7 @@ def test_three_rounds_equal_a_plain_loop(make_hardware, middle, schedule, monkey
     torch.compiler.reset()
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, data, hardware = network(*middle), clients(), make_hardware()
-    trainer, weights = Trainer(model, loss, schedule, hardware), snapshot(model)
+    trainer, weights = LocalTrainer(model, loss, schedule, hardware), snapshot(model)
     for server_round, lr in enumerate((0.05, 0.02, 0.01)):
         results = list(trainer.run(weights, tasks_of(data, server_round), lr))
         assert len(results) == len(data)
@@ -69,7 +69,9 @@ def test_three_rounds_equal_a_plain_loop(make_hardware, middle, schedule, monkey
 def test_bfloat16_is_near_float32_and_not_the_same():
     model, tasks = network(), tasks_of(clients((19,)), 0)
     (full,), (half,) = (
-        Trainer(model, loss, Schedule(2, 8), Hardware(bfloat16=b)).run(snapshot(model), tasks, 0.05)
+        LocalTrainer(model, loss, Schedule(2, 8), Hardware(bfloat16=b)).run(
+            snapshot(model), tasks, 0.05
+        )
         for b in (False, True)
     )
     assert half.loss != full.loss
@@ -79,7 +81,7 @@ def test_bfloat16_is_near_float32_and_not_the_same():
 @pytest.mark.slow
 def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_so(caplog):
     model, schedule, tasks = network(), Schedule(2, 8), tasks_of(clients((19,)), 0)
-    trainer = Trainer(model, peeking, schedule, Hardware(compiled=True))
+    trainer = LocalTrainer(model, peeking, schedule, Hardware(compiled=True))
     (result,) = trainer.run(snapshot(model), tasks, 0.1)
     expected, _ = plain_loop(model, snapshot(model), tasks[0], schedule, 0.1, "cpu")
     torch.testing.assert_close(result.weights, dict(expected))
@@ -98,7 +100,7 @@ def test_the_deterministic_mode_holds_for_its_block_alone(monkeypatch):
 
 def test_a_client_keeps_its_graphs_from_round_to_round():
     model, data, hardware = network(), clients((19, 8)), RecordedHardware(workers=4)
-    trainer = Trainer(model, loss, Schedule(1, 8), hardware)
+    trainer = LocalTrainer(model, loss, Schedule(1, 8), hardware)
     for server_round, present in enumerate((slice(1, 2), slice(2), slice(1), slice(2))):
         list(trainer.run(snapshot(model), tasks_of(data, server_round)[present], 0.1))
     assert len(hardware.captures) == 3  # Batches of 8 and 3 for one client, and of 8 for the other.
@@ -106,7 +108,7 @@ def test_a_client_keeps_its_graphs_from_round_to_round():
 
 def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so(caplog):
     model, schedule, (task,) = network(), Schedule(2, 8), tasks_of(clients((19,)), 0)
-    (result,) = Trainer(model, peeking, schedule, RecordedHardware()).run(
+    (result,) = LocalTrainer(model, peeking, schedule, RecordedHardware()).run(
         snapshot(model), [task], 0.1
     )
     expected, _ = plain_loop(model, snapshot(model), task, schedule, 0.1, "cpu")
@@ -118,7 +120,7 @@ def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so(caplog):
 def test_one_failing_client_leaves_the_others_alone(make_hardware):
     model, data = network(), clients()
     data[1]["x"] = data[1]["x"][:, :2]
-    trainer = Trainer(model, loss, Schedule(1, 8), make_hardware())
+    trainer = LocalTrainer(model, loss, Schedule(1, 8), make_hardware())
     results = trainer.run(snapshot(model), tasks_of(data, 0), 0.1)
     assert {r.task.name: r.error is None for r in results} == {
         "0": True,
@@ -131,7 +133,7 @@ def test_one_failing_client_leaves_the_others_alone(make_hardware):
 @pytest.mark.parametrize("size", [1, 9])
 def test_batch_norm_never_gets_a_batch_of_one(size):
     model = network(nn.Flatten(), nn.BatchNorm1d(64))
-    trainer = Trainer(model, loss, Schedule(1, 8), Hardware())
+    trainer = LocalTrainer(model, loss, Schedule(1, 8), Hardware())
     (result,) = trainer.run(snapshot(model), tasks_of(clients((size,)), 0), 0.1)
     assert result.error is None
     assert result.weights["2.num_batches_tracked"] == 1

@@ -10,7 +10,7 @@ from fu_flower.data.simulated import simulate
 from fu_flower.models import restore
 from fu_flower.store.model import Model
 from fu_flower.strategies import registry
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 
 pytestmark = pytest.mark.slow
 BRIEF = SMALL | {"data.limit": 90, "data.clients": 3, "train.rounds": 2, "train.batch-size": 32}
@@ -23,11 +23,11 @@ def test_every_method_gives_finite_outputs_and_leaves_its_teacher_alone(
 ):
     pairs = []
 
-    def noted(pair, architecture, weights, *rest, make=Pair.__init__):
+    def noted(pair, architecture, weights, *rest, make=TeacherStudent.__init__):
         make(pair, architecture, weights, *rest)
         pairs.append((pair, {k: v.clone() for k, v in pair.student.state_dict().items()}))
 
-    monkeypatch.setattr(Pair, "__init__", noted)
+    monkeypatch.setattr(TeacherStudent, "__init__", noted)
     run = fu_flower.train(tmp_path, BRIEF | {"model.name": name, "train.prepare-for": "all"})
     original, rows = run.model(), fu_flower.compare(run, "0")["rows"]
     assert {row["id"] for row in rows if row["verdict"]} >= set(registry.METHODS)

@@ -25,7 +25,7 @@ from fu_flower.strategies.baselines import (
     mode,
     pga,
 )
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 
 LN3 = math.log(3)
 
@@ -133,8 +133,8 @@ def test_fedgkts_gate_stops_images_of_a_forgotten_class():
 
 def test_a_leavers_classes_are_its_commonest_and_those_above_the_share():
     pair = SimpleNamespace(leaver_counts=tensor([[80.0, 15, 5, 0], [0, 0, 1, 2]]))
-    assert Pair.leavers_classes(pair, 0.1).tolist() == [True, True, True, True]
-    assert Pair.leavers_classes(pair, 0.9).tolist() == [True, False, False, True]
+    assert TeacherStudent.leavers_classes(pair, 0.1).tolist() == [True, True, True, True]
+    assert TeacherStudent.leavers_classes(pair, 0.9).tolist() == [True, False, False, True]
 
 
 def test_fedbadt_follows_the_bad_teacher_on_the_leavers_images_alone():

@@ -14,30 +14,30 @@ from fu_flower import Run
 from fu_flower.models import Vectors
 from fu_flower.store.history import History
 from fu_flower.store.model import Model
-from fu_flower.store.records import Kept
-from fu_flower.strategies import FedKDU, FedRecovery, Method, NoT, Setup, Stage
+from fu_flower.store.records import HistoryKind
+from fu_flower.strategies import FedKDU, FedRecovery, Method, NoT, Stage, StrategyContext
 
 
 def vector(model):
-    return Vectors(model.architecture).of(model.weights)
+    return Vectors(model.architecture).flatten(model.weights)
 
 
 def history_of(path):
     run = Run.open(path)
-    return History(run, set(Kept), run.rounds)
+    return History(run, set(HistoryKind), run.rounds)
 
 
 def by_hand(method, prepared, tmp_path, **values):
     """Return a method whose model has two weights and this history, and the model at its end."""
     run = Run(tmp_path / "by-hand", Run.open(prepared).record)
-    history, start = History(run, set(Kept), 0), torch.zeros(2)
+    history, start = History(run, set(HistoryKind), 0), torch.zeros(2)
     for number, updates in enumerate([([4.0, 0], [0.0, 0]), ([0.0, 2], [0.0, 2])], start=1):
         trained = {c: start + tensor(update) for c, update in zip("10", updates, strict=True)}
         history.record(number, start, trained, {"1": 0.25, "0": 0.75})
         start = 0.25 * trained["1"] + 0.75 * trained["0"]
     settings = fu_flower.settings.validate(values)
     strategy = method(
-        Setup(run, settings, None, Stage("forget"), None, {}, ("1",), history=history)
+        StrategyContext(run, settings, None, Stage("forget"), None, {}, ("1",), history=history)
     )
     strategy.vectors.shapes, strategy.vectors.length = {"w": torch.Size([2])}, 2
     return strategy, Model(None, {"w": start, "running_var": tensor([9.0])})
@@ -58,7 +58,9 @@ def test_fedkdu_subtracts_all_that_the_leaver_added(prepared, tmp_path):
 def test_not_negates_the_first_layers_weight_alone(prepared):
     run = Run.open(prepared)
     weights = run.model().weights
-    flipped = NoT(Setup(run, run.settings, None, Stage("forget"), None, {})).negate(weights)
+    flipped = NoT(StrategyContext(run, run.settings, None, Stage("forget"), None, {})).negate(
+        weights
+    )
     assert_close(flipped, weights | {"backbone.0.weight": -weights["backbone.0.weight"]})
 
 
@@ -80,8 +82,10 @@ def test_the_stored_updates_add_up_to_the_model(prepared):
         total = total + sum(s * history.update(stored.number, c) for c, s in stored.shares.items())
     trained = vector(Run.open(prepared).model())
     assert_close(total, trained)
-    assert_close(history.start() + sum(history.latest(Kept.SUMS, c) for c in "01234"), trained)
-    last = sum(s * history.latest(Kept.LAST_MODELS, c) for c, s in stored.shares.items())
+    assert_close(
+        history.start() + sum(history.latest(HistoryKind.SUMS, c) for c in "01234"), trained
+    )
+    last = sum(s * history.latest(HistoryKind.LAST_MODELS, c) for c, s in stored.shares.items())
     assert_close(last, trained)
 
 

@@ -7,7 +7,7 @@ from torchvision import models
 
 import fu_flower
 from fu_flower import BadInput
-from fu_flower.models import initial_weights
+from fu_flower.models import build, initial_weights
 from fu_flower.models.architecture import Architecture
 
 

@@ -6,6 +6,7 @@ from support.methods import QUICK, SMALL
 from support.videos import write_moving_digits
 
 import fu_flower
+from fu_flower.models import build
 from fu_flower.models.architecture import Architecture
 from fu_flower.strategies import registry
 

@@ -10,7 +10,7 @@ from support.runs import FAST, contents, model_hash
 
 import fu_flower
 from fu_flower import client_app
-from fu_flower.federation import Nodes, protocol
+from fu_flower.federation import ClientRouter, protocol
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
 from fu_flower.store import spooled_updates
@@ -38,7 +38,10 @@ def test_single_updates_come_a_few_at_a_time_and_are_stored_the_same(tmp_path, m
 
 def test_a_shelf_gives_back_what_it_got_and_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(spooled_updates, "_IN_MEMORY", 20)
-    vectors, kept = {name: torch.randn(4) for name in "abc"}, spooled_updates.Shelf(tmp_path)
+    vectors, kept = (
+        {name: torch.randn(4) for name in "abc"},
+        spooled_updates.SpooledUpdates(tmp_path),
+    )
     for name, vector in vectors.items():
         kept.put(name, vector)
         assert torch.equal(kept["a"], vectors["a"])
@@ -50,11 +53,13 @@ def test_a_shelf_gives_back_what_it_got_and_leaves_no_file(tmp_path, monkeypatch
 
 def test_all_messages_of_a_round_share_one_packed_model():
     settings, grid = validate(FAST), InlineGrid(client_app.app, simulated_nodes(3))
-    question = protocol.Question(settings=settings, tensors={"w": torch.ones(9)})
+    instruction = protocol.Instruction(settings=settings, tensors={"w": torch.ones(9)})
     work = dict.fromkeys("012", 1)
-    messages = Nodes(settings).address(grid, protocol.ROSTER, lambda clients: question, work)
+    messages = ClientRouter(settings).address(
+        grid, protocol.ROSTER, lambda clients: instruction, work
+    )
     assert len({id(message.content["tensors"]["flat"].data) for message in messages}) == 1
-    asked = [protocol.Question.unpack(message.content) for message in messages]
+    asked = [protocol.Instruction.unpack(message.content) for message in messages]
     assert [(q.clients, int(q.tensors["w"].sum())) for q in asked] == [([c], 9) for c in "012"]
 
 

@@ -10,8 +10,8 @@ from support.runs import FAST, STYLED, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import client_app
-from fu_flower.federation import Nodes, Workers, protocol
-from fu_flower.federation.transport import exchange, letters, open_reply
+from fu_flower.federation import ClientRouter, Workers, protocol
+from fu_flower.federation.transport import build_messages, exchange, open_reply
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
 
@@ -19,7 +19,7 @@ APART = {"engine.side-by-side": True}
 
 
 @pytest.fixture
-def errands(monkeypatch):
+def remote_tasks(monkeypatch):
     """Give inline jobs two workers. Lists each message: True for an errand that was done."""
     sent, own_grid, depth = [], client_app.own_grid, []
 
@@ -28,8 +28,10 @@ def errands(monkeypatch):
             replies = super().pull_messages(ids)
             for reply in replies:
                 kind = reply.metadata.message_type
-                is_errand = kind == protocol.ERRAND.name
-                sent.append(not open_reply(protocol.ERRAND, reply).failures if is_errand else kind)
+                is_errand = kind == protocol.REMOTE_TASK.name
+                sent.append(
+                    not open_reply(protocol.REMOTE_TASK, reply).failures if is_errand else kind
+                )
             return replies
 
     @contextmanager
@@ -47,40 +49,40 @@ def hashes(table):
     return [(row["id"], row["model_hash"]) for row in table["rows"]]
 
 
-def test_references(trained, tmp_path, errands):
+def test_references(trained, tmp_path, remote_tasks):
     values = {"audit.retrainings": 3, "audit.relearning-rounds": 0}
     twin = shutil.copytree(fu_flower.forget(trained, "1").path, tmp_path / "twin")
     spread = fu_flower.audit(trained, values | APART)
-    assert (errands.count(True), "train.zerofu" in errands) == (3, False)
+    assert (remote_tasks.count(True), "train.zerofu" in remote_tasks) == (3, False)
     assert len(rounds_of(trained, "reference")) == 3 * 2
     assert hashes(spread) == hashes(fu_flower.audit(twin, values))
-    assert errands.count(True) == 3  # Without GPUs, `auto` works in turn.
+    assert remote_tasks.count(True) == 3  # Without GPUs, `auto` works in turn.
 
 
-def test_methods_with_originals_of_their_own(tmp_path, errands):
+def test_methods_with_originals_of_their_own(tmp_path, remote_tasks):
     values = SMALL | {"train.prepare-for": "retrain", "audit.relearning-rounds": 0}
     run, methods = fu_flower.train(tmp_path / "run", values), "zerofu,fedmm,fedgkt,knot,not"
     twin = shutil.copytree(run.path, tmp_path / "twin")
-    errands.clear()
+    remote_tasks.clear()
     spread = fu_flower.compare(run, "1", methods, APART)
-    assert errands.count(True) >= 5
-    assert (False in errands, "train.zerofu_student" in errands) == (False, False)
+    assert remote_tasks.count(True) >= 5
+    assert (False in remote_tasks, "train.zerofu_student" in remote_tasks) == (False, False)
     assert hashes(spread) == hashes(fu_flower.compare(twin, "1", methods))
 
 
-def test_painting(tmp_path, errands):
+def test_painting(tmp_path, remote_tasks):
     run = fu_flower.train(tmp_path / "run", STYLED)
     twin, leaver = shutil.copytree(run.path, tmp_path / "twin"), next(iter(run.members))
     fu_flower.forget(run, leaver, settings=APART)
-    assert errands.count(True) == 2
+    assert remote_tasks.count(True) == 2
     assert model_hash(run) == model_hash(fu_flower.forget(twin, leaver))
 
 
-def test_a_sweeps_runs(tmp_path, errands):
+def test_a_sweeps_runs(tmp_path, remote_tasks):
     grid = {"seeds": [0, 1], "leavers": [1], "methods": ["continue"]}
     (preset := tmp_path / "sweep.toml").write_text(tomli_w.dumps(FAST | {"sweep": grid}))
     spread = fu_flower.sweep(preset, tmp_path / "apart", APART)
-    assert [kind for kind in errands if kind != "query.roster"] == [True, True]
+    assert [kind for kind in remote_tasks if kind != "query.roster"] == [True, True]
     in_turn = fu_flower.sweep(preset, tmp_path / "in-turn")
     assert [r["means"]["retained_acc"] for r in spread] == [
         r["means"]["retained_acc"] for r in in_turn
@@ -94,7 +96,7 @@ def fail(grid):
 def test_a_failed_errand_is_left_to_the_caller(tmp_path, caplog):
     caplog.set_level("INFO", "fu_flower")
     settings, grid = validate(FAST | APART), InlineGrid(client_app.app, simulated_nodes(2))
-    Workers(grid, Nodes(settings), settings, tmp_path).spread("tries", [fail, fail])
+    Workers(grid, ClientRouter(settings), settings, tmp_path).spread("tries", [fail, fail])
     assert "left to be done in turn: ValueError: no luck" in caplog.text
     assert not list(tmp_path.iterdir())
 
@@ -108,6 +110,8 @@ def test_a_failed_errand_is_left_to_the_caller(tmp_path, caplog):
 )
 def test_errands_are_refused_by_sites_and_away_from_the_folder(config, token, cause, tmp_path):
     grid = InlineGrid(client_app.app, [config])
-    question = protocol.Errand(settings=validate(FAST), token=str(tmp_path / token))
-    (reply,) = exchange(grid, letters(protocol.ERRAND, [(question, *grid.get_node_ids())], 9), 9)
-    assert cause in open_reply(protocol.ERRAND, reply).failures[""]
+    instruction = protocol.RemoteTask(settings=validate(FAST), token=str(tmp_path / token))
+    (reply,) = exchange(
+        grid, build_messages(protocol.REMOTE_TASK, [(instruction, *grid.get_node_ids())], 9), 9
+    )
+    assert cause in open_reply(protocol.REMOTE_TASK, reply).failures[""]

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Hardware, seeded, threads
-from fu_flower.fedsycle.generators import open_painter
+from fu_flower.fedsycle.generators import open_generator
 from fu_flower.fedsycle.spec import encoder_spec
 from fu_flower.fedsycle.style_options import StyleSettings
 
@@ -46,7 +46,7 @@ def painter_of():
     def build(settings, public=None, classes="0123456789", size=16, channels=3, seed=0):
         spec = encoder_spec(settings, "styled-digits")
         shape = list(classes), size, channels
-        return open_painter(settings, spec, *shape, public, "cpu", Hardware(), seed)
+        return open_generator(settings, spec, *shape, public, "cpu", Hardware(), seed)
 
     return build
 
@@ -62,8 +62,12 @@ def pipeline():
     )
     from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-    letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")]
-    words = {word: i for i, word in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])}
+    build_messages = [
+        letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")
+    ]
+    words = {
+        word: i for i, word in enumerate(["<|startoftext|>", "<|endoftext|>", *build_messages])
+    }
     text = CLIPTextConfig(
         **LAYERS, vocab_size=64, max_position_embeddings=256, bos_token_id=0, eos_token_id=1
     )

@@ -16,7 +16,7 @@ class Scripted:
     def __init__(self, stop_after=None, spoil=None):
         self.calls, self.stop_after, self.spoil = 0, stop_after, spoil or {}
 
-    def paint(self, centroid, labels, seeds):
+    def generate(self, centroid, labels, seeds):
         if self.calls == self.stop_after:
             raise KeyboardInterrupt
         self.calls += 1
@@ -42,11 +42,11 @@ def test_resuming_paints_only_the_rest_and_gives_the_same_images(tmp_path, finis
     whole = generate(Scripted(), STYLES, 3, 2, tmp_path / "whole", seed=0)
     with pytest.raises(KeyboardInterrupt):
         generate(Scripted(stop_after=finished), STYLES, 3, 2, tmp_path / "cut", seed=0)
-    painter = Scripted()
+    image_generator = Scripted()
 
-    resumed = generate(painter, STYLES, 3, 2, tmp_path / "cut", seed=0)
+    resumed = generate(image_generator, STYLES, 3, 2, tmp_path / "cut", seed=0)
 
-    assert painter.calls == 4 - finished
+    assert image_generator.calls == 4 - finished
     assert resumed.pixels.equal(whole.pixels)
 
 
@@ -55,12 +55,12 @@ def test_the_cache_serves_only_the_same_painter_seed_and_centroid(tmp_path):
     alone = generate(Scripted(stop_after=0), STYLES[1:], 2, 2, tmp_path, seed=0)
     assert alone.pixels.equal(both.pixels[4:])
 
-    painter = Scripted()
-    generate(painter, STYLES, 2, 2, tmp_path, seed=1)
-    generate(painter, STYLES + 0.1, 2, 2, tmp_path, seed=0)
-    painter.id = "another"
-    generate(painter, STYLES, 2, 2, tmp_path, seed=0)
-    assert painter.calls == 6
+    image_generator = Scripted()
+    generate(image_generator, STYLES, 2, 2, tmp_path, seed=1)
+    generate(image_generator, STYLES + 0.1, 2, 2, tmp_path, seed=0)
+    image_generator.id = "another"
+    generate(image_generator, STYLES, 2, 2, tmp_path, seed=0)
+    assert image_generator.calls == 6
 
 
 def test_a_damaged_file_is_painted_again(tmp_path):
@@ -75,8 +75,8 @@ def test_bad_images_are_dropped_and_still_counted_when_cached(tmp_path, caplog):
         1: lambda image: image[3, 3].fill_(torch.nan),
         2: lambda image: image[0, 0].fill_(torch.inf),
     }
-    for painter in (Scripted(spoil=spoil), Scripted(stop_after=0)):
-        made = generate(painter, STYLES, 4, 2, tmp_path, seed=0)
+    for image_generator in (Scripted(spoil=spoil), Scripted(stop_after=0)):
+        made = generate(image_generator, STYLES, 4, 2, tmp_path, seed=0)
         assert (made.labels.tolist(), made.centroids.tolist()) == ([3] * 4, [0, 0, 1, 1])
         assert made.rejected == 12
     assert caplog.text.count("12 of 16 generated images") == 2

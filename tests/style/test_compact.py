@@ -41,7 +41,7 @@ def test_content_learnt_in_one_palette_serves_the_others(encoder, digits):
     model = torch.nn.Sequential(torch.nn.Linear(192, 128), torch.nn.Linear(128, 10))
     optimiser = Optimiser(model.parameters(), "sgd", 0.01)
     for rows in seen.nonzero()[torch.randint(int(seen.sum()), (200, 32)), 0]:
-        optimiser.descend(torch.nn.functional.cross_entropy(model(content[rows]), labels[rows]))
+        optimiser.step(torch.nn.functional.cross_entropy(model(content[rows]), labels[rows]))
     assert (model(content).argmax(1) == labels)[~seen].float().mean() > 0.85
 
 
@@ -59,16 +59,16 @@ def test_a_row_depends_on_its_own_image_alone(encoder, digits):
 
 
 def test_training_is_lazy_cached_and_repeatable(painter_of, public, tmp_path, monkeypatch):
-    painter, state = painter_of(BRIEF, public), torch.get_rng_state()
+    image_generator, state = painter_of(BRIEF, public), torch.get_rng_state()
     assert not (tmp_path / "cache").exists()
-    first = painter.paint(STYLE, [1, 2], [7, 8])
+    first = image_generator.generate(STYLE, [1, 2], [7, 8])
     assert torch.get_rng_state().equal(state)
 
     torch.rand(1)
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "empty"))
-    assert painter_of(BRIEF, public).paint(STYLE, [1, 2], [7, 8]).equal(first)
+    assert painter_of(BRIEF, public).generate(STYLE, [1, 2], [7, 8]).equal(first)
     monkeypatch.delattr("fu_flower.fedsycle.denoiser.Denoiser.fit")
-    assert painter_of(BRIEF, public).paint(STYLE, [1, 2], [7, 8]).equal(first)
+    assert painter_of(BRIEF, public).generate(STYLE, [1, 2], [7, 8]).equal(first)
 
 
 def test_the_id_follows_all_that_determines_the_images(painter_of, public):
@@ -85,14 +85,14 @@ def test_the_id_follows_all_that_determines_the_images(painter_of, public):
     painters = [painter_of(each, public) for each in (BRIEF, *settings)]
     painters += [painter_of(BRIEF, each) for each in ((pixels ^ 1, labels), (pixels, 9 - labels))]
     painters.append(painter_of(BRIEF, public, seed=1))
-    assert len({painter.id for painter in painters}) == len(painters)
+    assert len({image_generator.id for image_generator in painters}) == len(painters)
 
 
 def test_the_control_hands_out_the_nearest_public_images(painter_of, public, encoder, tmp_path):
     pixels, labels = public
-    painter = painter_of(changed(paint_from="untouched-public"), public)
+    image_generator = painter_of(changed(paint_from="untouched-public"), public)
 
-    made = generate(painter, encoder.styles(pixels[17:18]), 10, 4, tmp_path, seed=0)
+    made = generate(image_generator, encoder.styles(pixels[17:18]), 10, 4, tmp_path, seed=0)
 
     rows = (made.pixels[:, None] == pixels).flatten(2).all(2).nonzero()[:, 1]
     assert labels[rows].equal(made.labels)
@@ -102,10 +102,10 @@ def test_the_control_hands_out_the_nearest_public_images(painter_of, public, enc
 
 def test_an_edit_stays_near_its_public_image_at_any_size(painter_of):
     public = torch.randint(256, (2, 1, 1, 1), dtype=torch.uint8).expand(2, 30, 30, 1)
-    painter = painter_of(
+    image_generator = painter_of(
         changed(paint_from="edited-public"), (public, torch.arange(2)), "ab", size=30, channels=1
     )
-    images = painter.paint(STYLE, [0, 1], [0, 0])
+    images = image_generator.generate(STYLE, [0, 1], [0, 0])
     assert images.shape == public.shape
     assert 0 < (images - public / 255).abs().mean() < 0.1
 
@@ -117,7 +117,7 @@ def test_unfit_public_images_and_centroids_are_named(painter_of, public, caplog)
     with pytest.raises(BadInput, match="like the clients'"):
         painter_of(BRIEF, public, size=32)
     with pytest.raises(BadInput, match="have 6 numbers"):
-        painter_of(BRIEF, public).paint(torch.zeros(128), [0], [0])
+        painter_of(BRIEF, public).generate(torch.zeros(128), [0], [0])
 
 
 @pytest.mark.slow
@@ -128,9 +128,9 @@ def test_generated_digits_have_the_intended_class_and_style(
     styles = encoder.styles(pixels)
     sent = {name: centroids(styles[domains == name], 5, 10, 0) for name in np.unique(domains)}
     senders = np.array([name for name, rows in sent.items() for _ in rows])
-    painter = painter_of(StyleSettings(), public)
+    image_generator = painter_of(StyleSettings(), public)
 
-    made = generate(painter, torch.cat(list(sent.values())), 10, 2, tmp_path, seed=0)
+    made = generate(image_generator, torch.cat(list(sent.values())), 10, 2, tmp_path, seed=0)
 
     for truth, intended in ((labels, made.labels), (domains, senders[made.centroids])):
         judge = SVC(C=10).fit(pixels.flatten(1), truth)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fu_flower.fedsycle.deadiff.checkpoint import below, converted, encoder_weights
+from fu_flower.fedsycle.deadiff.checkpoint import converted, encoder_weights, strip_prefix
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.spec import encoder_spec
 from fu_flower.fedsycle.tensors import CLIP, standardise, to_rgb
@@ -32,7 +32,7 @@ def patches_by_hand(w, image):
     x = F.conv2d(image, w["conv1.weight"], stride=8).flatten(1).T
     x = torch.cat([w["class_embedding"][None], x]) + w["positional_embedding"]
     x = norm(w, "ln_pre", x, 1e-5)
-    for b in (below(w, f"transformer.resblocks.{index}.") for index in range(2)):
+    for b in (strip_prefix(w, f"transformer.resblocks.{index}.") for index in range(2)):
         packed = norm(b, "ln_1", x, 1e-5) @ b["attn.in_proj_weight"].T + b["attn.in_proj_bias"]
         x = x + linear(b, "attn.out_proj", attend(*packed.chunk(3, 1)))
         x = x + linear(b, "mlp.c_proj", quick_gelu(linear(b, "mlp.c_fc", norm(b, "ln_2", x, 1e-5))))
@@ -51,18 +51,18 @@ def bert_mlp(w, suffix, x):
 
 def tokens_by_hand(checkpoint, aspect, image):
     """DEADiff's encoder in plain arithmetic, straight from the original names."""
-    w = {name: value.float() for name, value in below(checkpoint, f"{aspect}_blip.").items()}
-    patches = norm(w, "ln_vision", patches_by_hand(below(w, "visual_encoder."), image), 1e-5)
-    tables = below(w, "Qformer.bert.embeddings.")
+    w = {name: value.float() for name, value in strip_prefix(checkpoint, f"{aspect}_blip.").items()}
+    patches = norm(w, "ln_vision", patches_by_hand(strip_prefix(w, "visual_encoder."), image), 1e-5)
+    tables = strip_prefix(w, "Qformer.bert.embeddings.")
     word = (
         tables["word_embeddings.weight"][WORDS[aspect]] + tables["position_embeddings.weight"][:3]
     )
     x = norm(tables, "LayerNorm", torch.cat([w["query_tokens"][0], word]))
-    for layer in (below(w, f"Qformer.bert.encoder.layer.{index}.") for index in range(2)):
-        x = bert_attention(below(layer, "attention."), x, x)
-        queries = bert_attention(below(layer, "crossattention."), x[:4], patches)
+    for layer in (strip_prefix(w, f"Qformer.bert.encoder.layer.{index}.") for index in range(2)):
+        x = bert_attention(strip_prefix(layer, "attention."), x, x)
+        queries = bert_attention(strip_prefix(layer, "crossattention."), x[:4], patches)
         x = torch.cat([bert_mlp(layer, "_query", queries), bert_mlp(layer, "", x[4:])])
-    mlp = below(checkpoint, f"{aspect}_proj_layer.")
+    mlp = strip_prefix(checkpoint, f"{aspect}_proj_layer.")
     hidden = quick_gelu(linear(mlp, "dense1", norm(mlp, "LayerNorm", x[:4])))
     return (x[:4] + linear(mlp, "dense2", hidden)).flatten()
 
@@ -81,7 +81,7 @@ def test_features_equal_the_original_arithmetic(checkpoint, deadiff_of, digits, 
         expected = [tokens_by_hand(checkpoint, aspect, each) for each in standardise(images, CLIP)]
         torch.testing.assert_close(rows, torch.stack(expected), atol=1e-5, rtol=1e-5)
     assert encoder.encode(digits[0][:3])[1].equal(style)
-    assert bool(below(encoder_weights(checkpoint), "towers.content.")) != equal_towers
+    assert bool(strip_prefix(encoder_weights(checkpoint), "towers.content.")) != equal_towers
 
 
 def test_the_checkpoint_is_unpickled_only_once(deadiff, monkeypatch):

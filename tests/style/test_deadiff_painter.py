@@ -51,8 +51,8 @@ def test_conversion_puts_every_weight_in_its_place(deadiff, painter_of, pipeline
 
 
 def test_sampling_follows_the_paper(deadiff, painter_of):
-    painter = painter_of(deadiff, classes=["dog", "hot_dog"])
-    pipeline, layers, calls, prompts = painter.pipeline, [], [], []
+    image_generator = painter_of(deadiff, classes=["dog", "hot_dog"])
+    pipeline, layers, calls, prompts = image_generator.pipeline, [], [], []
     for name, layer in pipeline.unet.named_modules():
         if name.endswith("attn2"):
             layer.register_forward_hook(lambda at, *_: layers.append(at.processor.takes_style))
@@ -60,7 +60,7 @@ def test_sampling_follows_the_paper(deadiff, painter_of):
     pipeline.text_encoder.register_forward_pre_hook(lambda _, ids: prompts.append(ids[0][0]))
     centroid = torch.randn(64)
 
-    painter.paint(centroid, [1], [0])
+    image_generator.generate(centroid, [1], [0])
 
     assert layers[:16] == [True] * 4 + [False] * 5 + [True] * 7
     unconditional, conditional = calls[0]["cross_attention_kwargs"]["style_tokens"]

@@ -11,7 +11,7 @@ from PIL import Image
 from fu_flower.engine import Hardware, choose_device
 from fu_flower.fedsycle.auxiliary import generate
 from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generators import check_available, open_painter
+from fu_flower.fedsycle.generators import check_available, open_generator
 from fu_flower.fedsycle.spec import encoder_spec
 from fu_flower.fedsycle.style_options import StyleSettings
 from fu_flower.utils.errors import BadInput
@@ -47,9 +47,11 @@ def test_painted_photos_and_sketches_keep_their_class_and_style(backend, tmp_pat
     encoder = open_encoder(spec, device)
     content, style = encoder.encode(pixels)
     styles = torch.stack([rows.mean(0) for rows in style.chunk(2)])
-    painter = open_painter(settings, spec, CLASSES, 128, 3, public, device, Hardware(device), 0)
+    image_generator = open_generator(
+        settings, spec, CLASSES, 128, 3, public, device, Hardware(device), 0
+    )
 
-    made = generate(painter, styles, 2, 2, tmp_path, seed=0)
+    made = generate(image_generator, styles, 2, 2, tmp_path, seed=0)
 
     made_content, made_style = encoder.encode(made.pixels)
     classes = labels[torch.cdist(made_content, content).argmin(1)]

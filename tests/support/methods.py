@@ -4,8 +4,8 @@ import os
 
 import torch
 
-from fu_flower import Local, Method, Need, testing
-from fu_flower.settings import Section
+from fu_flower import ClientConfig, Method, Need, testing
+from fu_flower.settings import Options
 
 QUICK = {
     "zerofu.rounds": 2,
@@ -33,10 +33,10 @@ class Halve(Method):
     needs = frozenset()
 
     def forget(self, grid, original):
-        return self.moved(original, 0.5 * self.vectors.of(original.weights))
+        return self.moved(original, 0.5 * self.vectors.flatten(original.weights))
 
     def moved(self, model, vector):
-        return model.but(weights=self.vectors.into(model.weights, vector))
+        return model.replace(weights=self.vectors.unflatten(model.weights, vector))
 
 
 class Unseeded(Halve):
@@ -53,14 +53,14 @@ class NotFinite(Halve):
 
 class NegativeVariance(Halve):
     def forget(self, grid, original):
-        return original.but(weights={name: -value for name, value in original.weights.items()})
+        return original.replace(weights={name: -value for name, value in original.weights.items()})
 
 
 class AsksTheLeaver(Halve):
     needs = frozenset({Need.RETAINED_DATA})
 
     def forget(self, grid, original):
-        return self.at_leavers(grid, original, Local())
+        return self.at_leavers(grid, original, ClientConfig())
 
 
 class AsksTheMembers(Halve):
@@ -75,7 +75,7 @@ class ReadsUpdates(Halve):
 
 class Litters(Halve):
     def forget(self, grid, original):
-        (self.setup.run.path / "notes.txt").write_text("the leaver's secrets")
+        (self.context.run.path / "notes.txt").write_text("the leaver's secrets")
         return super().forget(grid, original)
 
 
@@ -96,7 +96,7 @@ class Interrupted(Halve):
 
 
 class Nameless(Method):
-    options: Section
+    options: Options
 
     def forget(self, grid, original):
         return original

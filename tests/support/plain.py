@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from fu_flower.engine import Task, seeded
+from fu_flower.engine import Workload, seeded
 
 
 def network(*middle):
@@ -27,7 +27,9 @@ def clients(sizes=(19, 8, 3, 12)):
 
 def tasks_of(data, server_round):
     offset = {"offset": torch.tensor([0.1 * server_round, 0, 0])}
-    return [Task(str(n), samples, 10 * server_round + n, offset) for n, samples in enumerate(data)]
+    return [
+        Workload(str(n), samples, 10 * server_round + n, offset) for n, samples in enumerate(data)
+    ]
 
 
 def plain_loop(model, weights, task, schedule, lr, device, bfloat16=False):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from torch import Tensor
 
 from fu_flower.fedsycle.spec import EncoderSpec
-from fu_flower.models.architecture import Architecture, Standard
+from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
 from fu_flower.utils.errors import RunFailed
@@ -60,15 +60,15 @@ class Payload(BaseModel):
         return payload
 
 
-class Question(Payload):
+class Instruction(Payload):
     """What the server asks of a node, for the `clients` that it hosts."""
 
     settings: Settings
     clients: list[str] = []
-    standard: Standard | None = None
+    input_spec: InputSpec | None = None
 
 
-class Answer(Payload):
+class Reply(Payload):
     """A node's reply. `failures` says why a client has no part in it."""
 
     failures: dict[str, str] = {}
@@ -76,7 +76,7 @@ class Answer(Payload):
     warnings: list[str] = []
 
 
-class Roster(Answer):
+class Roster(Reply):
     """The clients that a node hosts. Each of a simulation's `simulated_nodes` hosts them all.
 
     On Ray, `workers` actors serve those nodes.
@@ -88,7 +88,7 @@ class Roster(Answer):
     workers: int | None = None
 
 
-class Describe(Question):
+class Describe(Instruction):
     """Asks for each client's profile."""
 
     with_labels: bool
@@ -107,19 +107,19 @@ class Profile(BaseModel):
     labels: dict[str, int] | None = None
 
 
-class Profiles(Answer):
+class Profiles(Reply):
     """Each client's profile."""
 
     profiles: dict[str, Profile] = {}
 
 
-class ModelQuestion(Question):
+class ModelInstruction(Instruction):
     """A question about the network whose weights are in `tensors`."""
 
     architecture: Architecture
 
 
-class Train(ModelQuestion):
+class Train(ModelInstruction):
     """One round of local training. A client's seed is derived from `seed` and its id.
 
     `each` asks for every client's own weights too. `handler` names another package's function.
@@ -133,21 +133,21 @@ class Train(ModelQuestion):
     handler: str | None = None
 
 
-class Fisher(ModelQuestion):
+class Fisher(ModelInstruction):
     """Asks for the Fisher diagonal, as a share of the mean over all the clients' `examples`."""
 
     seed: int
     examples: int
 
 
-class Tally(BaseModel):
+class AccuracyCount(BaseModel):
     """How many of `total` samples were classified correctly."""
 
     correct: int = 0
     total: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(correct=self.correct + other.correct, total=self.total + other.total)
+    def __add__(self, other: "AccuracyCount") -> "AccuracyCount":
+        return AccuracyCount(correct=self.correct + other.correct, total=self.total + other.total)
 
     @property
     def rate(self) -> float | None:
@@ -155,17 +155,17 @@ class Tally(BaseModel):
         return self.correct / self.total if self.total else None
 
 
-class Update(Answer):
+class Update(Reply):
     """The weighted `sum` of the clients' changes, their losses, and how the received model did."""
 
     losses: dict[str, FiniteFloat] = {}
-    validation: dict[str, Tally] = {}
+    validation: dict[str, AccuracyCount] = {}
 
 
-class Scores(Answer):
+class Scores(Reply):
     """How each client did on its validation split."""
 
-    validation: dict[str, Tally] = {}
+    validation: dict[str, AccuracyCount] = {}
 
 
 class Network(BaseModel):
@@ -190,7 +190,7 @@ class Candidate(BaseModel):
     generated: str | None = None
 
 
-class Examine(Question):
+class Evaluate(Instruction):
     """Asks for an audit's figures, and for the features of `features` samples of each kind.
 
     The first candidate is the original. `generated` keys a candidate's images in `tensors`.
@@ -200,7 +200,7 @@ class Examine(Question):
     features: int
 
 
-class Sheet(BaseModel):
+class ClientMetrics(BaseModel):
     """One client's figures, each for all candidates."""
 
     estimates: dict[str, Estimate] = {}
@@ -209,13 +209,13 @@ class Sheet(BaseModel):
     labels: list[int] | None = None
 
 
-class Sheets(Answer):
+class MetricsReply(Reply):
     """Each client's sheet. Shared features are in `tensors`, by the client's place in `sheets`."""
 
-    sheets: dict[str, Sheet] = {}
+    sheets: dict[str, ClientMetrics] = {}
 
 
-class Distil(ModelQuestion):
+class Distil(ModelInstruction):
     """Asks each client for a ZeroFU student of its own, given the label counts."""
 
     seed: int
@@ -223,33 +223,33 @@ class Distil(ModelQuestion):
     leaver_labels: list[list[int]]
 
 
-class Cluster(ModelQuestion):
+class Cluster(ModelInstruction):
     """Asks each client for the centroids of its images' styles under `encoder`."""
 
     encoder: EncoderSpec
     seed: int
 
 
-class Centroids(Answer):
+class Centroids(Reply):
     """Each client's centroids, in `tensors` under its id, and the encoder that they are from."""
 
     encoder_id: str = ""
 
 
-class Erase(Question):
+class Erase(Instruction):
     """Asks clients to erase what they keep of `leavers`, apart from the current model."""
 
     leavers: list[str]
     current_hash: str
 
 
-class Erased(Answer):
+class Erased(Reply):
     """How many files and folders each client erased."""
 
     erased: dict[str, int] = {}
 
 
-class Errand(Question):
+class RemoteTask(Instruction):
     """Independent work for a simulation's worker, as a pickled function in `tensors`.
 
     The worker does it only if it sees the file `token`, and so shares the server's folder.

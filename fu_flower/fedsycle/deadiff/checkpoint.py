@@ -66,15 +66,15 @@ def encoder_weights(checkpoint: Weights) -> Weights:
     """Return what a client needs. The two frozen vision towers are kept once if they are equal."""
     weights: Weights = {}
     style, content = (
-        _tower(below(checkpoint, f"{aspect}_blip.visual_encoder."))
+        _tower(strip_prefix(checkpoint, f"{aspect}_blip.visual_encoder."))
         for aspect in ("style", "content")
     )
     weights |= _prefixed(style, "towers.style.")
     if style.keys() != content.keys() or not all(style[key].equal(content[key]) for key in style):
         weights |= _prefixed(content, "towers.content.")
     for aspect in ("style", "content"):
-        reader = _renamed(_used(below(checkpoint, f"{aspect}_blip.")), _READER)
-        reader |= below(checkpoint, f"{aspect}_proj_layer.")
+        reader = _renamed(_used(strip_prefix(checkpoint, f"{aspect}_blip.")), _READER)
+        reader |= strip_prefix(checkpoint, f"{aspect}_proj_layer.")
         weights |= _prefixed(reader, f"readers.{aspect}.")
     return weights
 
@@ -88,7 +88,7 @@ def painter_weights(checkpoint: Weights, unet: dict[str, Any], vae: dict[str, An
     )
 
     denoiser = convert_ldm_unet_checkpoint(checkpoint, unet)
-    text = _used(below(checkpoint, "cond_stage_model.transformer."))
+    text = _used(strip_prefix(checkpoint, "cond_stage_model.transformer."))
     return (
         _prefixed(_renamed(denoiser, {r"\.i_to_": ".processor.i_to_"}), "unet.")
         | _prefixed(convert_ldm_vae_checkpoint(checkpoint, vae), "vae.")
@@ -96,7 +96,7 @@ def painter_weights(checkpoint: Weights, unet: dict[str, Any], vae: dict[str, An
     )
 
 
-def below(weights: Weights, prefix: str) -> Weights:
+def strip_prefix(weights: Weights, prefix: str) -> Weights:
     """Return the weights whose names begin with `prefix`, without it."""
     return {k.removeprefix(prefix): value for k, value in weights.items() if k.startswith(prefix)}
 

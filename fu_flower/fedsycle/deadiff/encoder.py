@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import Blip2QFormerConfig, Blip2QFormerModel, CLIPVisionConfig, CLIPVisionModel
 from transformers.models.blip_2.modeling_blip_2 import Blip2TextEmbeddings
 
-from fu_flower.fedsycle.deadiff.checkpoint import below, converted, encoder_weights
+from fu_flower.fedsycle.deadiff.checkpoint import converted, encoder_weights, strip_prefix
 from fu_flower.fedsycle.encoder import Encoder
 from fu_flower.fedsycle.spec import EncoderSpec, deadiff_shapes
 from fu_flower.fedsycle.tensors import CLIP, precision, resize, standardise
@@ -65,13 +65,13 @@ class DeadiffEncoder(Encoder):
         super().__init__(spec, device)
         (source,) = spec.pretrained()
         shapes, weights = deadiff_shapes(source), converted(source, encoder_weights)
-        aspects = ["style", "content"] if below(weights, "towers.content.") else ["style"]
+        aspects = ["style", "content"] if strip_prefix(weights, "towers.content.") else ["style"]
         self._size = shapes["vision"]["image_size"]
         self._towers = nn.ModuleDict({aspect: vision_tower(shapes) for aspect in aspects})
         self._readers = nn.ModuleDict({aspect: Reader(shapes, _WORDS[aspect]) for aspect in _WORDS})
         with source.reading():
-            self._towers.load_state_dict(below(weights, "towers."))
-            self._readers.load_state_dict(below(weights, "readers."))
+            self._towers.load_state_dict(strip_prefix(weights, "towers."))
+            self._readers.load_state_dict(strip_prefix(weights, "readers."))
         self._towers.to(device, precision(device)).eval()
         self._readers.to(device).eval()
 

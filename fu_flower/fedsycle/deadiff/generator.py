@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from fu_flower.fedsycle.deadiff.attention import install
 from fu_flower.fedsycle.deadiff.checkpoint import converted, painter_weights
 from fu_flower.fedsycle.generator import Canvas
-from fu_flower.fedsycle.stable_diffusion import PipelinePainter, config_files
+from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, config_files
 from fu_flower.fedsycle.style_options import StyleSettings
 
 
-class DeadiffPainter(PipelinePainter):
+class DeadiffGenerator(PipelineGenerator):
     """All weights are the checkpoint's. Stable Diffusion lends its configs and its tokenizer."""
 
     def __init__(self, canvas: Canvas, settings: StyleSettings) -> None:

@@ -7,7 +7,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation.guided import Guided
 from fu_flower.zerofu.distillation.literal import Literal
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUSettings
 
 
@@ -21,7 +21,9 @@ def distil(
     seed: int,
 ) -> Weights:
     """Return a student of `weights` for the clients whose label counts are in `retained`."""
-    pair = Pair(architecture, weights, retained, leavers, hardware, derive_seed(seed, "student"))
+    pair = TeacherStudent(
+        architecture, weights, retained, leavers, hardware, derive_seed(seed, "student")
+    )
     with seeded(derive_seed(seed, "generator")):
         recipe = (Guided if settings.recipe == "guided" else Literal)(pair, settings)
     repeat(

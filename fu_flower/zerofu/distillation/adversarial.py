@@ -10,14 +10,14 @@ from torch import Tensor
 from fu_flower.engine import Optimiser, repeat
 from fu_flower.settings.baselines import AdversarialSettings
 from fu_flower.zerofu.distillation.generator import NOISE, Generator
-from fu_flower.zerofu.distillation.pair import Pair, View
+from fu_flower.zerofu.distillation.pair import TeacherStudent, View
 from fu_flower.zerofu.network import Modulation
 
 _CLIP = 5.0
 _GENERATOR_LR = 1e-3
 
 
-class Lesson(NamedTuple):
+class DistillationBatch(NamedTuple):
     """Generated images as both networks see them, each with a retained client and a leaver."""
 
     images: Tensor
@@ -28,10 +28,10 @@ class Lesson(NamedTuple):
 
 
 def transfer(
-    pair: Pair,
+    pair: TeacherStudent,
     settings: AdversarialSettings,
-    gap: Callable[[Lesson], Tensor],
-    loss: Callable[[Lesson], Tensor],
+    gap: Callable[[DistillationBatch], Tensor],
+    loss: Callable[[DistillationBatch], Tensor],
     seed: int,
     label: str,
 ) -> None:
@@ -50,12 +50,12 @@ def transfer(
         leaver = pair.leavers.rows(pair.draw_leavers(size))
         images = generator(torch.randn(size, NOISE, device=device)).tanh()
         seen = pair.look(pair.teacher, images), pair.look(pair.student, images)
-        explore.descend(-gap(Lesson(images, *seen, client, leaver)))
+        explore.step(-gap(DistillationBatch(images, *seen, client, leaver)))
         images = images.detach()
         teacher = pair.look(pair.teacher, images)
         for _ in range(settings.steps):
             student = pair.look(pair.student, images)
-            learn.descend(loss(Lesson(images, teacher, student, client, leaver)))
+            learn.step(loss(DistillationBatch(images, teacher, student, client, leaver)))
         done.add_(1)
 
     state = (pair.student, generator, explore, learn, done)

@@ -10,7 +10,7 @@ from fu_flower.engine import Optimiser, State
 from fu_flower.zerofu.distillation.generator import NOISE, Generator, jitter
 from fu_flower.zerofu.distillation.losses import k_loss
 from fu_flower.zerofu.distillation.objective import Objective
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 from fu_flower.zerofu.distillation.targets import Targets
 from fu_flower.zerofu.options import ZeroFUSettings
 
@@ -21,7 +21,7 @@ _DISAGREEMENT = 0.5
 class Guided:
     """The generator draws the retained clients' classes, and the student replays them."""
 
-    def __init__(self, pair: Pair, settings: ZeroFUSettings) -> None:
+    def __init__(self, pair: TeacherStudent, settings: ZeroFUSettings) -> None:
         self._pair, self._settings, self._objective = pair, settings, Objective(settings)
         shape, device = pair.architecture, pair.hardware.device
         generator = Generator(shape, NOISE + shape.classes, settings.generator_width)
@@ -68,7 +68,7 @@ class Guided:
         teacher, student = pair.look(pair.teacher, seen), pair.look(pair.student, seen)
         client, leaver = pair.retained.rows(clients), pair.leavers.rows(pair.draw_leavers(size))
         target = self._targets.as_retained(teacher, client)
-        self._explore.descend(
+        self._explore.step(
             F.cross_entropy(teacher.logits(pair.general), labels)
             - self._objective.f_loss(teacher, student, client, leaver)
             - _DISAGREEMENT * k_loss(target, student.logits(client), 1.0)
@@ -83,7 +83,7 @@ class Guided:
         as_leaver = k_loss(
             self._targets.as_leaver(teacher, leavers), student.logits(leaver), settings.temperature
         )
-        self._learn.descend(
+        self._learn.step(
             self._objective.student_loss(teacher, student, client, leaver, target)
             + settings.beta * settings.leaver_weight * as_leaver
         )

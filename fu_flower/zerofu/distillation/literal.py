@@ -5,14 +5,14 @@ import torch
 from fu_flower.engine import Optimiser, State
 from fu_flower.zerofu.distillation.generator import NOISE, Generator
 from fu_flower.zerofu.distillation.objective import Objective
-from fu_flower.zerofu.distillation.pair import Pair
+from fu_flower.zerofu.distillation.pair import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUSettings
 
 
 class Literal:
     """Plain SGD on one batch of unbounded images, from a generator that only maximises FLoss."""
 
-    def __init__(self, pair: Pair, settings: ZeroFUSettings) -> None:
+    def __init__(self, pair: TeacherStudent, settings: ZeroFUSettings) -> None:
         self._pair, self._settings, self._objective = pair, settings, Objective(settings)
         generator = Generator(pair.architecture, NOISE, settings.generator_width)
         self._generator = pair.hardware.place(generator)
@@ -31,9 +31,7 @@ class Literal:
         target = teacher.logits(client)
         for _ in range(self._settings.steps):
             student = pair.look(pair.student, images.detach())
-            self._learn.descend(
-                self._objective.student_loss(teacher, student, client, leaver, target)
-            )
+            self._learn.step(self._objective.student_loss(teacher, student, client, leaver, target))
 
         teacher, student = pair.look(pair.teacher, images), pair.look(pair.student, images)
-        self._explore.descend(-self._objective.f_loss(teacher, student, client, leaver))
+        self._explore.step(-self._objective.f_loss(teacher, student, client, leaver))

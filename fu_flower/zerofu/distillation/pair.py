@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from fu_flower.engine import Hardware, Weights
-from fu_flower.models import Conditioned, restore
+from fu_flower.models import build, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.zerofu.distillation.losses import attention
-from fu_flower.zerofu.network import Features, Modulation
+from fu_flower.zerofu.network import Conditioned, Features, Modulation
 
 _ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Hardswish, nn.Tanh)
 
@@ -29,7 +29,7 @@ class View(NamedTuple):
         )
 
 
-class Pair:
+class TeacherStudent:
     """A frozen teacher, and a fresh student with its embeddings and condition module (lines 1, 2).
 
     The paper's retained and forgotten models are the one teacher under two conditions. `retained`

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fu_flower.zerofu.distillation.pair import Pair, View, shares
+from fu_flower.zerofu.distillation.pair import TeacherStudent, View, shares
 from fu_flower.zerofu.network import Features, Modulation
 from fu_flower.zerofu.options import ZeroFUSettings
 
@@ -37,7 +37,7 @@ def stand_ins(retained: Tensor, leavers: Tensor) -> Tensor:
 class Targets:
     """The logits to imitate. Neither kind asks the teacher under a leaver's condition."""
 
-    def __init__(self, pair: Pair, settings: ZeroFUSettings) -> None:
+    def __init__(self, pair: TeacherStudent, settings: ZeroFUSettings) -> None:
         self._settings = settings
         self._damping = class_damping(pair.retained_counts, pair.leaver_counts)
         self._stand_ins = stand_ins(pair.retained_counts, pair.leaver_counts)
