@@ -100,8 +100,8 @@ def pyproject() -> str:
 
 
 FILES = {
-    "docs/commands.md": commands_page,
-    "docs/settings.md": settings_page,
+    "docs/reference/commands.md": commands_page,
+    "docs/reference/settings.md": settings_page,
     "pyproject.toml": pyproject,
 }
 

@@ -1,4 +1,4 @@
-"""Write the tables of docs/papers.md from the result files and the papers' own figures."""
+"""Write the tables of docs/reference/results/papers.md from the result files."""
 
 import csv
 import math
@@ -13,7 +13,7 @@ from typing import Any
 from fu_flower.audits.metrics import MEASURES
 
 HERE = Path(__file__).parent
-PAGE = HERE.parents[1] / "docs" / "papers.md"
+PAGE = HERE.parents[1] / "docs/reference/results/papers.md"
 RESULTS = HERE.parent / "results" / "papers"
 _BLOCK = re.compile(r"(<!-- (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _SHORT = {

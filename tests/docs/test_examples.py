@@ -68,23 +68,23 @@ def clips():
 
 SLOW = {
     "README.md": None,
-    "docs/audit.md": forgotten,
-    "docs/compare.md": None,
-    "docs/data.md": trained,
-    "docs/erasure.md": trained,
-    "docs/fedsycle.md": styles,
-    "docs/methods.md": None,
-    "docs/video.md": clips,
-    "docs/zerofu.md": lambda: write_idx(Path("data/fashion-mnist"), *some_digits()),
+    "docs/explanation/audit.md": forgotten,
+    "docs/how-to/compare-methods.md": None,
+    "docs/reference/models.md": trained,
+    "docs/reference/requests.md": trained,
+    "docs/explanation/fedsycle.md": styles,
+    "docs/reference/methods.md": None,
+    "docs/how-to/train-on-video.md": clips,
+    "docs/explanation/zerofu.md": lambda: write_idx(Path("data/fashion-mnist"), *some_digits()),
 }
 
 
 @pytest.mark.parametrize(
     ("page", "prepare"),
     [
-        ("docs/tutorial.md", None),
-        ("docs/own-data.md", manifest),
-        ("docs/own-models.md", own_model),
+        ("docs/tutorial/first-request.md", None),
+        ("docs/reference/data.md", manifest),
+        ("docs/how-to/use-your-own-model.md", own_model),
         *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW.items()),
     ],
 )
@@ -116,7 +116,7 @@ def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not installed")
 def test_the_trial_of_a_deployment_runs_in_a_shell(tmp_path):
-    steps = [text for _, text in blocks("docs/deployment.md", "A trial on one machine")]
+    steps = [text for _, text in blocks("docs/how-to/deploy.md", "A trial on one machine")]
     script = "\n".join(["trap 'kill $(jobs -p); wait' EXIT", *steps])
     shell = subprocess.Popen(
         ["bash", "-c", script], cwd=tmp_path, env=quiet_environment(), start_new_session=True

@@ -52,7 +52,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
-        if page != "docs/commands.md":
+        if page != "docs/reference/commands.md":
             keys = {word.partition("=")[0] for word in words if "=" in word}
             assert keys <= {*fields(), "sweep.seeds", "random-labels.lr"}
             command.make_context("fu", words)

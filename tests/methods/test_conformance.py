@@ -42,5 +42,5 @@ def test_a_method_that_breaks_a_rule_does_not(method, fault, tmp_path):
 
 def test_the_guide_shows_the_example_as_it_is():
     source = (ROOT / "examples" / "random_labels.py").read_text("utf-8")
-    assert source in (ROOT / "docs" / "adding-a-method.md").read_text("utf-8")
+    assert source in (ROOT / "docs/how-to/add-a-method.md").read_text("utf-8")
     assert len(source.splitlines()) < 60

@@ -6,7 +6,7 @@ import shlex
 from support.runs import ROOT
 
 PAGES = sorted(
-    p.relative_to(ROOT).as_posix() for p in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+    p.relative_to(ROOT).as_posix() for p in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))
 )
 
 
