@@ -131,7 +131,7 @@ def _harm(tests: Sequence[Comparison]) -> list[Comparison]:
 def _told(tests: Sequence[Comparison]) -> str:
     sentences = [
         f"{MEASURES[test.metric].title} is {_amount(test.metric, abs(test.difference))} "
-        f"{'above' if test.difference > 0 else 'strip_prefix'} retraining's, give or take "
+        f"{'above' if test.difference > 0 else 'below'} retraining's, give or take "
         f"{_amount(test.metric, test.interval[1] - test.difference, '')}, with a margin of "
         f"{_amount(test.metric, test.margin, '')}."
         for test in tests[:_MOST_NAMED]
