@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from fu_flower.store.checkpoints import read_card
+from fu_flower.store.folder import RunFolder
 from fu_flower.store.metrics import read_all, write_all
 from fu_flower.store.records import REPORT_FILES, read_json
-from fu_flower.store.run import Run
 from fu_flower.store.traces import Trace, find_traces, remove
 from fu_flower.utils.files import write_json
 
@@ -15,7 +15,7 @@ ERASED = "Erased by `fu purge`."
 _OF_THE_LEAVER = ("forgotten_", "confidence", "agreement", "relearned_", "restored_", "asr", "mia_")
 
 
-def traces_in(run: Run, clients: Collection[str]) -> list[Trace]:
+def traces_in(run: RunFolder, clients: Collection[str]) -> list[Trace]:
     """Return what derives from `clients` and can be erased, which the current model cannot."""
     current, wanted = run.model_path(), set(clients)
     traces = find_traces(run.path, wanted, read_card(current).hash if current else None)
@@ -35,7 +35,7 @@ def traces_in(run: Run, clients: Collection[str]) -> list[Trace]:
     return traces
 
 
-def erase(run: Run, clients: Collection[str], traces: list[Trace]) -> None:
+def erase(run: RunFolder, clients: Collection[str], traces: list[Trace]) -> None:
     """Erase `traces`. After an interruption, `traces_in` finds the rest."""
     for trace in traces:
         if not trace.partly:

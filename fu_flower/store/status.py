@@ -5,11 +5,11 @@ from typing import Any
 
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.erasure import traces_in
+from fu_flower.store.folder import RunFolder
 from fu_flower.store.records import FORMAT, Request, read_json
-from fu_flower.store.run import Run
 
 
-def status(run: Run) -> dict[str, Any]:
+def status(run: RunFolder) -> dict[str, Any]:
     """Return the model, the clients, and each request with what still derives from its leavers."""
     path = run.model_path()
     card = read_card(path) if path else None
@@ -35,7 +35,7 @@ def status(run: Run) -> dict[str, Any]:
     }
 
 
-def verdict(run: Run, request: Request) -> str | None:
+def verdict(run: RunFolder, request: Request) -> str | None:
     """Return the audit's verdict on the request's present result, if it has one."""
     if request.folder is None or not (path := run.path / request.folder / "audit.json").exists():
         return None
