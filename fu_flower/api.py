@@ -1,8 +1,9 @@
-"""The commands, as Python functions. `fu` is a thin layer over these.
+"""The commands as Python functions. The command `fu` is a thin layer over them.
 
-`settings` maps keys such as "train.rounds" to values, and `preset` names a TOML file of them.
-Bad input raises `BadInput` before any work; a run that fails raises `RunFailed`. Within your own
-ServerApp, pass its `grid`.
+Most functions work on a run: a folder that holds a federation's settings, models and erasure
+requests. They raise `BadInput` if they cannot work with what they were given, and `RunFailed` if
+the work began and could not finish. One function at a time may write to a run, and another one
+raises `BadInput` meanwhile.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -44,7 +45,22 @@ def run(
     preset: str | Path | None = None,
     progress: bool = True,
 ) -> Run:
-    """Do the main job: train, forget `forget.client`, audit, and write the report."""
+    """Train a federation, forget the clients in `forget.client`, audit, and write the report.
+
+    Args:
+        out: The run folder. The default is a new folder `runs/<date-time>`.
+        settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
+        preset: A TOML file of settings.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The run. Its folder holds `audit.json` and `report.html`.
+
+    Raises:
+        BadInput: A setting or the data is invalid, the method cannot run with these settings, or
+            `out` holds other files.
+        RunFailed: A step could not finish. Repeat the call with the same `out` to resume.
+    """
     done = _do(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
     report(done)
     return done
@@ -57,7 +73,22 @@ def train(
     preset: str | Path | None = None,
     progress: bool = True,
 ) -> Run:
-    """Train a federation into `out`. On an existing run, resume or go on to more rounds."""
+    """Train a federation. On an existing run, resume it or go on to a higher `train.rounds`.
+
+    Args:
+        out: The run folder, which is created if it does not exist.
+        settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
+        preset: A TOML file of settings.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The trained run.
+
+    Raises:
+        BadInput: A setting or the data is invalid, a setting that shaped the run's earlier training
+            has changed, or `out` holds other files.
+        RunFailed: Training could not finish. Repeat the call to resume.
+    """
     return _do(("train",), out, gather(preset, settings), progress)
 
 
@@ -71,7 +102,31 @@ def import_model(
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
-    """Start a run from a file or state dict that `clients` trained elsewhere."""
+    """Start a run from a model that was trained elsewhere.
+
+    The run's `forget.method` defaults to `retrain`. It has no stored updates and no conditioned
+    model, so methods that need those cannot run on it.
+
+    Args:
+        model: A state dict, or a file that holds one.
+        clients: The ids of the clients that trained the model. A string may hold several, separated
+            by commas.
+        out: The run folder, which must not have a model yet.
+        settings: Settings by key, which describe the model, its data and its training. They
+            override the preset.
+        preset: A TOML file of settings.
+        grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
+            runtime is started.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The new run, with `model` as its current model.
+
+    Raises:
+        BadInput: The model cannot be read or does not fit the settings, no client is named, or
+            `out` has a model already.
+        RunFailed: The import could not finish, for instance because a site did not reply.
+    """
     given: Flat = {"forget.method": "retrain", "train.prepare-for": "retrain"}
     given |= {} if grid is None else {"runtime": "own-app", "sites.patience": 5}
     job = plan(("import",), out, given | gather(preset, settings))
@@ -92,7 +147,16 @@ def import_model(
 
 
 def add_forgetting(app: "ClientApp", data: Callable[[str], Any]) -> None:
-    """Let your own ClientApp answer fu-flower. `data` returns a client's PyTorch data set."""
+    """Register handlers for fu-flower's messages on your own ClientApp.
+
+    Its nodes can then take part in `import_model`, `forget` and `audit`, which your ServerApp calls
+    with its grid.
+
+    Args:
+        app: Your ClientApp.
+        data: A function from a client's id to its PyTorch data set. It is imported by name, so
+            define it at the top level of a module.
+    """
     from fu_flower.client_app import serve_in
 
     serve_in(app, data)
@@ -108,7 +172,32 @@ def forget(
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
-    """Remove `clients` from the run's model. `method` defaults to the run's `forget.method`."""
+    """Carry out an erasure request: remove `clients` from the run's model and federation.
+
+    The request is recorded before the method starts, so the clients take no part in later training
+    even if the method fails. Repeating the latest request with another method or other options
+    redoes it, and repeating it unchanged does nothing.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        clients: The id of the client that leaves, or several ids.
+        method: A name from `methods()`, or `module:Class`. The default is the run's
+            `forget.method`.
+        settings: Settings by key, laid over the run's own for this call. Those that shaped the
+            training cannot change.
+        ticket: Your own reference for the request, which is stored with it.
+        grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
+            runtime is started.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The run, with the method's result as its current model.
+
+    Raises:
+        BadInput: The run has no model, a client or the method is unknown, or the method needs
+            something that the run does not have.
+        RunFailed: The method could not finish. Repeat the call to resume.
+    """
     given = gather(None, settings) | {"forget.client": _ids(clients)}
     given |= {} if method is None else {"forget.method": method}
     return _do(("forget",), run, given, progress, ticket, grid=grid)
@@ -122,16 +211,49 @@ def audit(
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Compare the latest request's result with retraining, and return `audit.json`.
+    """Compare the latest request's result with retraining, and give a verdict.
 
-    `models` are safetensors files made elsewhere. Each gets a row, judged by measurement alone.
+    The audit trains its references, which are models retrained without the leavers, unless the run
+    has them already. `audit_cost` estimates how long that takes.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        settings: Settings by key, laid over the run's own for this call. Those that shaped the
+            training cannot change.
+        models: One or more safetensors files that were made elsewhere. Each gets a row of its own,
+            and is judged by measurement alone.
+        grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
+            runtime is started.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The content of the run's `audit.json`. Its `rows` hold each model's metrics and verdict.
+
+    Raises:
+        BadInput: The run has no applied request, the request was purged, or one of `models` does
+            not fit the run's architecture.
+        RunFailed: The audit could not finish. Repeat the call to resume.
     """
     done = _do(("audit",), run, gather(None, settings), progress, models=models, grid=grid)
     return read_json(done.path / "audit.json")
 
 
 def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) -> dict[str, Any]:
-    """Return what `audit` would have to train, and an estimate of its time. Nothing is written."""
+    """Estimate the work that `audit` would do with the same arguments. Nothing is written.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        settings: Settings by key, laid over the run's own for this call. Those that shaped the
+            training cannot change.
+        models: The safetensors files that the audit would also judge.
+
+    Returns:
+        What is left to train, and a time estimated from the run's own rounds, as `fu audit
+        --dry-run --json` prints them.
+
+    Raises:
+        BadInput: The run has no request that can be audited, or a setting is invalid.
+    """
     job = plan(("audit",), run, gather(None, settings))
     return cost(Run.open(run), job.settings, len(_paths(models)))
 
@@ -144,9 +266,25 @@ def compare(
     *,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Try `methods` on `clients`, and return the audit's format with a row for each.
+    """Run several methods from the same original model, and audit all their results.
 
     The run's model, requests and audit stay as they are.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        clients: The clients that would leave: members, or the clients of the latest request.
+        methods: Names or `module:Class` references, in a list or separated by commas. With `"all"`,
+            a method that cannot run gets a row that says why.
+        settings: Settings by key, laid over the run's own for this call. Those that shaped the
+            training cannot change.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The comparison, in the format of `audit.json`, with a row for each method.
+
+    Raises:
+        BadInput: A client or a method is unknown, or a method that is named cannot run.
+        RunFailed: The comparison could not finish. Repeat the call to resume.
     """
     texts = [methods] if isinstance(methods, str) else methods
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
@@ -157,7 +295,25 @@ def compare(
 def sweep(
     preset: str | Path, out: str | Path, settings: Values = None, *, progress: bool = True
 ) -> list[dict[str, Any]]:
-    """Run or resume the preset's `[sweep]`, write `out/results.csv`, and return the means."""
+    """Compare methods over a grid of settings, leavers and seeds.
+
+    Each cell of the grid is one comparison. Finished cells are kept, so a repeated call resumes.
+
+    Args:
+        preset: A TOML file of settings, with the grid in its `[sweep]` table.
+        out: The folder for the runs and for `results.csv`, which has a line for each model in each
+            cell.
+        settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        An entry for each model and each choice of settings, with its `verdicts` counted and its
+        `means` taken over the leavers and seeds.
+
+    Raises:
+        BadInput: The preset has no grid, a setting is invalid, or `out` holds other files.
+        RunFailed: A cell could not finish. `results.csv` holds those that did.
+    """
     from fu_flower.jobs.sweeps.grid import cells
 
     grid = cells(*gather_sweep(preset, settings))
@@ -169,7 +325,19 @@ def sweep(
 
 
 def report(run: Location) -> Path:
-    """Write the latest audit and comparison as one page, with its exports in `report/`."""
+    """Write the run's latest audit and comparison as one HTML page.
+
+    The page's tables and figures are also written to the run's `report/`, as CSV, LaTeX and PDF.
+
+    Args:
+        run: The run folder, or an open `Run`.
+
+    Returns:
+        The path of `report.html`.
+
+    Raises:
+        BadInput: The run has neither an audit nor a comparison.
+    """
     path = Run.open(run).path
     from fu_flower.reports.write import write_report
 
@@ -185,9 +353,28 @@ def purge(
     confirm: Callable[[Purge], bool] = lambda planned: True,
     progress: bool = True,
 ) -> list[dict[str, Any]]:
-    """Erase what derives from the leavers of `request`, or of all, and return the receipts.
+    """Erase the stored files that derive from a request's leavers, and write a receipt.
 
-    `confirm` sees the plan first, and may refuse it. `database` is a stopped SuperLink's file.
+    This cannot be undone, and the request cannot be audited afterwards. The sites are asked to
+    erase their copies too. If they cannot be reached, there is a warning, and the receipt lists
+    them.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        request: The id of an applied request. The default is every applied request.
+        database: The database file of a stopped SuperLink, which is then scrubbed of messages. The
+            sites are not asked in this case.
+        confirm: A function that is given the plan before anything is erased, and returns whether to
+            go ahead.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        A receipt for each request, with what was `erased` and what `remains`. The list is empty if
+        `confirm` refused.
+
+    Raises:
+        BadInput: The request is unknown or not applied, or `database` is not the file of a stopped
+            SuperLink.
     """
     path, wanted = Run.open(run).path, None if request is None else str(request)
     if database:
@@ -207,6 +394,7 @@ def purge(
 
 
 def _erase_at_sites(run: Run) -> None:
+    """Ask the sites to erase their copies, and warn if they cannot be reached."""
     from fu_flower.jobs.launch import launch
 
     # Simulated clients keep their files on this machine, so Ray need not start for them.
@@ -218,7 +406,19 @@ def _erase_at_sites(run: Run) -> None:
 
 
 def inspect_data(settings: Values = None, *, preset: str | Path | None = None) -> dict[str, Any]:
-    """Return what is understood of `data.source`, and how simulated clients would share it."""
+    """Read `data.source`, and describe it and its partition over simulated clients.
+
+    Args:
+        settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
+        preset: A TOML file of settings.
+
+    Returns:
+        The `classes`, the counts of each of the `clients`, the `skipped` files and the
+        `duplicates`, as `fu data --json` prints them.
+
+    Raises:
+        BadInput: A setting is invalid, or the data cannot be read or partitioned.
+    """
     chosen = registry.settle(gather(preset, settings))
     from fu_flower.data.overview import overview
 
@@ -226,12 +426,39 @@ def inspect_data(settings: Values = None, *, preset: str | Path | None = None) -
 
 
 def status(run: Location) -> dict[str, Any]:
-    """Return the run's rounds, classes, clients and requests."""
+    """Describe the state of a run.
+
+    Args:
+        run: The run folder, or an open `Run`.
+
+    Returns:
+        The run's `rounds`, `model_hash`, `classes`, `clients` and `requests`, as `fu status --json`
+        prints them.
+
+    Raises:
+        BadInput: The folder is not a run.
+    """
     return Run.open(run).status()
 
 
 def export(run: Location, to: str | Path, client: str | int | None = None) -> Path:
-    """Write the current model, as `client` would use it, into the folder `to`."""
+    """Write the current model for use without fu-flower.
+
+    The export holds the weights, a program that plain PyTorch can load, and `model.json` with the
+    classes and the preprocessing.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        to: The folder to write to.
+        client: The client whose condition a conditioned model is given. Without one, the general
+            condition is used.
+
+    Returns:
+        The path of the weights file.
+
+    Raises:
+        BadInput: The run has no model, or `client` is not one of its members.
+    """
     opened = Run.open(run)
     from fu_flower.jobs import serving
 
@@ -239,7 +466,22 @@ def export(run: Location, to: str | Path, client: str | int | None = None) -> Pa
 
 
 def predict(run: Location, images: Files, client: str | int | None = None) -> list[dict[str, Any]]:
-    """Classify image files with the current model, as `client` would use it."""
+    """Classify files with the current model.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        images: One or more image or video files.
+        client: The client whose condition a conditioned model is given. Without one, the general
+            condition is used.
+
+    Returns:
+        An entry for each file, in order, with its path as `image`, the likeliest class as `label`,
+        and that class's `probability`.
+
+    Raises:
+        BadInput: The run has no model, `client` is not one of its members, or a file cannot be
+            read.
+    """
     opened = Run.open(run)
     from fu_flower.jobs import serving
 
@@ -247,7 +489,18 @@ def predict(run: Location, images: Files, client: str | int | None = None) -> li
 
 
 def methods(run: Location | None = None) -> list[dict[str, Any]]:
-    """List the methods and their needs. Given a run, also say which are possible there."""
+    """List the installed unlearning methods, those of other packages included.
+
+    Args:
+        run: A run folder or an open `Run`, to learn which methods can run there.
+
+    Returns:
+        An entry for each method, with its `name`, `needs`, `summary` and `citation`. With a run,
+        each also says whether it is `possible`, and if not, the `reason`.
+
+    Raises:
+        BadInput: `run` is given and is not a run.
+    """
     opened = None if run is None else Run.open(run)
     return [listed(name, opened) for name in registry.installed()]
 
@@ -273,6 +526,7 @@ def _do(
     methods: Sequence[str] = (),
     grid: "Grid | None" = None,
 ) -> Run:
+    """Plan a job of `steps`, run it to its end, and return the run."""
     with showing_progress() if progress else nullcontext():
         job = plan(steps, out, given, ticket, methods)
         job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))

@@ -1,4 +1,4 @@
-"""The two ways in which a command ends badly. Each message names the cause and the remedy."""
+"""The errors that are written for users. Each message names the cause and the remedy."""
 
 import errno
 from collections.abc import Iterable
@@ -6,23 +6,42 @@ from difflib import get_close_matches
 
 
 class FuError(Exception):
-    """An error that is written for the user, and shown without a traceback."""
+    """The base class of the errors that `fu` shows as one line, without a traceback.
+
+    Attributes:
+        exit_status: The status with which `fu` exits.
+    """
 
     exit_status = 1
 
 
 class BadInput(FuError, ValueError):
-    """The command cannot work as it was given. Nothing was lost."""
+    """Raised when a command cannot work with the arguments, settings or data that it was given.
+
+    Nothing is lost: correct the input, and repeat the command. This is also a `ValueError`, and
+    `fu` exits with status 2.
+    """
 
     exit_status = 2
 
 
 class RunFailed(FuError, RuntimeError):
-    """The work began and could not finish. The run keeps its last whole model."""
+    """Raised when the work began and could not finish.
+
+    The run keeps its last complete model, and repeating the command resumes from there. This is
+    also a `RuntimeError`, and `fu` exits with status 1.
+    """
 
 
 def unknown(kind: str, name: str, known: Iterable[str], most: int = 16) -> BadInput:
-    """Return the error for a name that is not among `known`, with the nearest right one."""
+    """Return the error for a name that is not among `known`, suggesting the closest match.
+
+    Args:
+        kind: What the name stands for, such as "method".
+        name: The name that was given.
+        known: The valid names.
+        most: The most names that the message lists.
+    """
     choices = list(known)
     nearest = get_close_matches(name.lower(), choices, n=1, cutoff=0.65)
     text = f"There is no {kind} {name!r}."
@@ -36,12 +55,12 @@ def unknown(kind: str, name: str, known: Iterable[str], most: int = 16) -> BadIn
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """Whether a write failed for lack of room."""
+    """Return whether `error` is a write that failed for lack of space."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def describe(error: BaseException) -> str:
-    """Put any exception in one line."""
+    """Return the message that a user is shown for `error`, with its type if it is not ours."""
     if is_disk_full(error):
         return f"The disk is full ({error}). Make room, and repeat the command to resume."
     return str(error) if isinstance(error, FuError) else f"{type(error).__name__}: {error}"
