@@ -450,8 +450,8 @@ def export(run: Location, to: str | Path, client: str | int | None = None) -> Pa
     Args:
         run: The run folder, or an open `Run`.
         to: The folder to write to.
-        client: The client whose condition a conditioned model is given. Without one, the general
-            condition is used.
+        client: The client whose condition a conditioned model is given. Without one, all classes
+            count as equally likely.
 
     Returns:
         The path of the weights file.
@@ -471,8 +471,8 @@ def predict(run: Location, images: Files, client: str | int | None = None) -> li
     Args:
         run: The run folder, or an open `Run`.
         images: One or more image or video files.
-        client: The client whose condition a conditioned model is given. Without one, the general
-            condition is used.
+        client: The client whose condition a conditioned model is given. Without one, all classes
+            count as equally likely.
 
     Returns:
         An entry for each file, in order, with its path as `image`, the likeliest class as `label`,
