@@ -51,7 +51,7 @@ def train_locally(
     tasks = [task(client) for client in instruction.clients]
     reply, updates = Update(), UpdateSum(instruction.tensors, node.hardware.device)
     for trained in trainer.run(instruction.tensors, tasks, instruction.lr):
-        client = trained.task.name
+        client = trained.workload.name
         if trained.error is not None:
             reply.failures[client] = describe(trained.error)
         elif math.isfinite(trained.loss) and updates.add(

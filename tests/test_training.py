@@ -74,17 +74,17 @@ def test_the_round_is_the_mean_by_size_batch_norm_statistics_included(tmp_path, 
     results = []
     spoil(monkeypatch, results.append)
     model = train(tmp_path, NORMED | {"train.rounds": 1}).model()
-    total = sum(len(result.task) for result in results)
-    assert len({len(result.task) for result in results}) > 1
+    total = sum(len(result.workload) for result in results)
+    assert len({len(result.workload) for result in results}) > 1
     for name, value in model.weights.items():
-        mean = sum(result.weights[name] * len(result.task) / total for result in results)
+        mean = sum(result.weights[name] * len(result.workload) / total for result in results)
         torch.testing.assert_close(
             value, mean if value.is_floating_point() else mean.round().long()
         )
 
 
 def test_a_client_that_returns_nan_is_refused_by_name(tmp_path, monkeypatch, caplog):
-    spoil(monkeypatch, lambda r: r.task.name == "2" and r.weights["head.bias"].fill_(torch.nan))
+    spoil(monkeypatch, lambda r: r.workload.name == "2" and r.weights["head.bias"].fill_(torch.nan))
     run = train(tmp_path / "on", FAST)
     assert "round 1 goes on without client 2" in caplog.text
     assert run.model().is_finite()

@@ -11,7 +11,7 @@ from support.runs import FAST, model_hash
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.clients.zerofu import PersonalisedLoss
-from fu_flower.engine import Hardware, seeded
+from fu_flower.engine import Hardware, distillation_loss, seeded
 from fu_flower.models import build, initial_weights, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
@@ -54,7 +54,7 @@ def test_the_three_losses_on_cases_worked_by_hand():
     x, y = torch.tensor([[1.0, 0.0]]), torch.tensor([[1.0, 1.0]])
     assert losses.f_loss(x, y) == pytest.approx(1 - 1 / math.sqrt(2))
     teacher = torch.tensor([[2 * math.log(3), 0.0]])  # At τ = 2 this is 3/4 and 1/4.
-    assert losses.k_loss(teacher, y, 2.0) == pytest.approx(
+    assert distillation_loss(teacher, y, 2.0) == pytest.approx(
         4 * (0.75 * math.log(1.5) + 0.25 * math.log(0.5))
     )
     looked = losses.attention(torch.tensor([[[[1.0, 2.0]], [[math.sqrt(5), 2.0]]]]))

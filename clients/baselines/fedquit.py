@@ -5,10 +5,9 @@ from torch import Tensor
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import answers, received
 from fu_flower.clients.training import train_locally
-from fu_flower.engine import Batch, Schedule
+from fu_flower.engine import Batch, Schedule, distillation_loss
 from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import Classifier
-from fu_flower.zerofu.distillation.losses import k_loss
 
 
 def virtual_teacher(logits: Tensor, labels: Tensor) -> Tensor:
@@ -30,4 +29,4 @@ def train(node: Node, instruction: Train) -> Update:
 
 
 def _imitate(network: Classifier, batch: Batch) -> Tensor:
-    return k_loss(batch["teacher"], network.logits(batch), temperature=1)
+    return distillation_loss(batch["teacher"], network.logits(batch), temperature=1)

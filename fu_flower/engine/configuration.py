@@ -1,4 +1,4 @@
-"""From the settings to what the engine takes: its hardware, and the schedule of its steps."""
+"""Builds the engine's `Hardware` and `Schedule` from the settings."""
 
 import os
 
@@ -20,6 +20,6 @@ def hardware_for(settings: Settings, device: str | None = None) -> Hardware:
 
 
 def schedule_for(settings: Settings, epochs: int) -> Schedule:
-    """Return `epochs` of the steps that `train.*` describes."""
+    """Return the schedule that the settings `train.*` describe, for `epochs` epochs."""
     train = settings.train
     return Schedule(epochs, train.batch_size, train.optimiser, train.momentum, train.weight_decay)

@@ -1,6 +1,7 @@
-"""The device, the threads and the random state under which the engine works."""
+"""The device, threads, determinism and random state under which the engine works."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,9 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from fu_flower.engine.memory import free_bytes
 from fu_flower.engine.streams import CudaStream, Stream
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.machine import free_memory
 
 M = TypeVar("M", bound=nn.Module)
 CPU = torch.device("cpu")
@@ -21,7 +22,17 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(wanted: str) -> torch.device:
-    """Resolve the setting `device` for this process."""
+    """Return the device that a value of the setting `device` means in this process.
+
+    Args:
+        wanted: A PyTorch device name, or `"auto"` for a GPU if there is one.
+
+    Returns:
+        The device.
+
+    Raises:
+        BadInput: A GPU is asked for, and PyTorch sees none.
+    """
     if wanted == "auto":
         wanted = "cuda" if torch.cuda.is_available() else "cpu"
     if wanted.startswith("cuda") and not torch.cuda.is_available():
@@ -34,7 +45,15 @@ def choose_device(wanted: str) -> torch.device:
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where steps run. At most `workers` clients train at once, on threads or on streams."""
+    """Where and how the engine runs its steps.
+
+    Attributes:
+        device: The device that trains.
+        workers: The most clients that train at once, on CPU threads or on CUDA streams.
+        graphs: Whether a GPU captures steps as CUDA graphs.
+        bfloat16: Whether `LocalTrainer` computes the loss under autocast to bfloat16.
+        compiled: Whether `LocalTrainer` puts the loss through `torch.compile`.
+    """
 
     device: torch.device = CPU
     workers: int = 1
@@ -48,15 +67,18 @@ class Hardware:
         return self.device.type == "cuda"
 
     def free_bytes(self) -> int:
-        """Return the memory that is still to be had on the device."""
-        return free_bytes(self.device)
+        """Return the bytes that this process could still allocate on the device."""
+        if self.device.type != "cuda":
+            return free_memory()
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
 
     def stream(self) -> Stream:
-        """Return a new queue of work, with a random state of its own."""
+        """Return a new stream on the device. On a GPU it has its own random state."""
         return CudaStream(self.device, self.graphs) if self.has_streams else Stream()
 
     def place(self, module: M) -> M:
-        """Move `module` to the device, in the memory layout that is fastest there."""
+        """Move `module` to the device in the fastest memory format there, and return it."""
         module.to(self.device)
         if self.device.type == "cpu":
             _keep_freed_memory()
@@ -68,7 +90,10 @@ class Hardware:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc hands each step's activations back to the system, and faults them in at the next."""
+    """Tell glibc to keep freed memory for reuse.
+
+    By default it returns each step's activations to the system, and faults them in at the next.
+    """
     if platform.libc_ver()[0] == "glibc":
         for option, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 512 << 20)):
             ctypes.CDLL(None).mallopt(option, size)
@@ -76,7 +101,13 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Fix the threads of each CPU operation, since their number changes rounding."""
+    """Set the number of threads of each CPU operation within the block.
+
+    The number changes rounding, so results repeat exactly only where it is fixed.
+
+    Args:
+        count: The number of threads.
+    """
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -87,7 +118,31 @@ def threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Draw the CPU's random numbers from `seed`, and leave the caller's state as it was."""
+    """Seed PyTorch's CPU generator within the block, and restore its state afterwards.
+
+    Args:
+        seed: The seed, usually from `derive_seed`.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+@contextmanager
+def deterministic(wanted: bool) -> Iterator[None]:
+    """Make a GPU use deterministic kernels within the block. A CPU's always are.
+
+    An operation that has no such kernel gives a warning.
+
+    Args:
+        wanted: If false, nothing is changed.
+    """
+    if not (wanted and torch.cuda.is_available()) or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -1,6 +1,7 @@
-"""Fused optimisers whose whole state sits in fixed tensors, as a graph needs.
+"""Fused optimisers that keep all their state in fixed tensors, as a CUDA graph requires.
 
-They call PyTorch's functions and not its classes, whose first use imports its compiler for seconds.
+They use PyTorch's functional optimisers, because the first use of an optimiser class imports the
+compiler, which takes seconds.
 """
 
 from collections.abc import Iterable
@@ -15,9 +16,19 @@ Rule = Literal["sgd", "adam", "adamw"]
 
 
 class Optimiser:
-    """SGD, Adam or AdamW over the trainable ones among `parameters`.
+    """SGD, Adam or AdamW, in a form that a CUDA graph can capture.
 
-    `lr` is a tensor on their device: change it in place. `clip` bounds the gradient's norm.
+    Args:
+        parameters: The parameters, on their final device. Those that do not require a gradient are
+            ignored, and at least one must require it.
+        rule: `"sgd"`, `"adam"` or `"adamw"`.
+        lr: The initial learning rate.
+        momentum: SGD's momentum. The other rules ignore it.
+        weight_decay: The L2 penalty, or AdamW's decoupled decay.
+        clip: The largest norm of the whole gradient, or None for no clipping.
+
+    Attributes:
+        lr: The learning rate, as a tensor on the parameters' device. Change it in place.
     """
 
     def __init__(
@@ -39,7 +50,11 @@ class Optimiser:
             self._state.append([self.lr.new_zeros(()) for _ in self._parameters])
 
     def step(self, loss: Tensor) -> None:
-        """Take one step down `loss`. No other parameter gets a gradient."""
+        """Clear the gradients, backpropagate `loss`, and update the parameters.
+
+        Args:
+            loss: A scalar to minimise. Only this optimiser's parameters get a gradient from it.
+        """
         for parameter in self._parameters:
             parameter.grad = None
         torch.autograd.backward(loss, inputs=self._parameters)
@@ -51,8 +66,8 @@ class Optimiser:
         with torch.no_grad():
             self._step(weights, [weight.grad for weight in weights], state)
 
-    def memory(self) -> list[Tensor]:
-        """Return what is remembered of earlier steps. All zeros is a fresh start."""
+    def state_tensors(self) -> list[Tensor]:
+        """Return the momentum buffers, moments and step counts. Zeroing them resets the state."""
         return [tensor for column in self._state for tensor in column]
 
     def _step(self, weights: list[Any], gradients: list[Any], state: list[list[Any]]) -> None:

@@ -1,4 +1,4 @@
-"""Queues of work. All calls into CUDA's streams and graphs are in this file."""
+"""One interface to CUDA's streams and graphs, with a CPU version that runs work at once."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +9,7 @@ Step = Callable[[], None]
 
 
 class Stream:
-    """The CPU's queue: work runs at once, and draws from the process's random state."""
+    """A queue of work. This CPU version runs it at once, with the process's random state."""
 
     can_capture = False
 
@@ -18,7 +18,7 @@ class Stream:
         return nullcontext()
 
     def seed(self, seed: int) -> None:
-        """Restart the random numbers of this stream's work."""
+        """Seed the random numbers that this stream's work draws."""
         torch.default_generator.manual_seed(seed)
 
     def capture(self, step: Step) -> Step:
@@ -26,7 +26,7 @@ class Stream:
         return step
 
     def begin(self) -> None:
-        """Make later work wait for what the caller has queued so far."""
+        """Make this stream's later work wait for what the caller has queued so far."""
 
     def join(self) -> None:
         """Make the caller's later work wait for this stream."""

@@ -1,4 +1,4 @@
-"""Training many clients side by side: on streams on a GPU, on threads on a CPU."""
+"""Training many clients concurrently: on streams on a GPU, and on threads on a CPU."""
 
 import copy
 import weakref
@@ -11,11 +11,10 @@ from queue import SimpleQueue
 import torch
 from torch import nn
 
-from fu_flower.engine.arithmetic import StepLoss
 from fu_flower.engine.hardware import Hardware, seeded, threads
-from fu_flower.engine.lane import Lane, Loss, Schedule, Workload
-from fu_flower.engine.layout import NO_ROOM, Layout
-from fu_flower.engine.memory import is_out_of_memory
+from fu_flower.engine.losses import Loss, StepLoss
+from fu_flower.engine.memory import OUT_OF_MEMORY, MemoryPlan, is_out_of_memory
+from fu_flower.engine.replica import Replica, Schedule, Workload
 from fu_flower.engine.weights import Weights, snapshot
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.progress import log
@@ -23,188 +22,227 @@ from fu_flower.utils.progress import log
 
 @dataclass(frozen=True)
 class Trained:
-    """What came of a task: weights on the training device and the mean loss, or an error."""
+    """The result of training one workload.
 
-    task: Workload
+    Attributes:
+        workload: The workload.
+        weights: The trained weights, on the training device. They are empty after an error.
+        loss: The mean loss over all steps, or NaN after an error.
+        error: The exception that ended the training, or None.
+    """
+
+    workload: Workload
     weights: Weights
     loss: float
     error: Exception | None = None
 
 
 class LocalTrainer:
-    """Trains copies of `model` on `loss`. Keep it between rounds, for its lanes and graphs.
+    """Trains a copy of a model for each of many clients.
 
-    A task's result depends on that task alone, and not on what is trained beside it.
+    A workload's result does not depend on what is trained beside it. Keep the trainer between
+    rounds, so that it reuses its model copies and CUDA graphs.
+
+    Args:
+        model: The network to copy. It is not changed itself.
+        loss: A function from a copy of the model and a batch to the batch's mean loss.
+        schedule: The epochs, batch size and optimiser.
+        hardware: Where to train, and how many clients at once.
     """
 
     def __init__(self, model: nn.Module, loss: Loss, schedule: Schedule, hardware: Hardware):
         self._model, self._schedule, self._hardware = model, schedule, hardware
         self._loss = StepLoss(loss, hardware)
-        self._lanes: list[Lane] = []
+        self._replicas: list[Replica] = []
         self._draws_random: bool | None = None
-        self.layout: Layout | None = None
-        weakref.finalize(self, _retire, self._lanes)
+        self.plan: MemoryPlan | None = None
+        weakref.finalize(self, _release, self._replicas)
 
-    def run(self, weights: Weights, tasks: Sequence[Workload], lr: float) -> Iterator[Trained]:
-        """Train each task from `weights`, longest first, and yield the results as they come.
+    def run(self, weights: Weights, workloads: Sequence[Workload], lr: float) -> Iterator[Trained]:
+        """Train each workload from the same weights.
 
-        Tasks that run out of memory are repeated in a smaller layout, while there is one.
+        Workloads that run out of memory are repeated with fewer clients at once, and at last with
+        their samples left on the host.
+
+        Args:
+            weights: The state dict to start from.
+            workloads: The clients' data.
+            lr: The learning rate.
+
+        Yields:
+            A result for each workload, in no fixed order. An exception in one workload is put into
+            its result's `error`, and the others go on.
+
+        Raises:
+            RunFailed: Not even one copy of the model fits into memory.
         """
-        queue = sorted(tasks, key=len, reverse=True)
+        queue = sorted(workloads, key=len, reverse=True)
         while queue:
-            layout = self.layout = self.layout or self._first_layout(queue[0])
-            starved = []
-            for trained in self._attempt(weights, queue, lr, layout):
+            plan = self.plan = self.plan or self._first_plan(queue[0])
+            out_of_memory = []
+            for trained in self._attempt(weights, queue, lr, plan):
                 if is_out_of_memory(trained.error):
-                    starved.append(trained.task)
+                    out_of_memory.append(trained.workload)
                 else:
                     yield trained
-            if not starved:
+            if not out_of_memory:
                 return
-            _retire(self._lanes)
-            if (smaller := layout.smaller(self._hardware)) is None:
-                yield from (_failed(task, RunFailed(NO_ROOM)) for task in starved)
+            _release(self._replicas)
+            if (smaller := plan.smaller(self._hardware)) is None:
+                yield from (
+                    _failed(workload, RunFailed(OUT_OF_MEMORY)) for workload in out_of_memory
+                )
                 return
             log.warning("Out of memory. Training goes on with %s.", smaller)
-            queue, self.layout = sorted(starved, key=len, reverse=True), smaller
+            queue, self.plan = sorted(out_of_memory, key=len, reverse=True), smaller
 
-    def _first_layout(self, largest: Workload) -> Layout:
+    def _first_plan(self, largest: Workload) -> MemoryPlan:
         hardware = self._hardware
         if hardware.workers == 1 and not hardware.has_streams:
-            return Layout(1)
+            return MemoryPlan(1)
         try:
             with seeded(0):
-                footprint = self._grow(1)[0].footprint(largest)
-        except Exception:  # Training the task meets the same error, and reports it.
-            return Layout(hardware.workers)
-        return Layout.within(hardware, footprint, sum(t.nbytes for t in largest.samples.values()))
+                footprint = self._ensure_replicas(1)[0].footprint(largest)
+        except Exception:  # Training the workload meets the same error, and reports it.
+            return MemoryPlan(hardware.workers)
+        return MemoryPlan.within(
+            hardware, footprint, sum(t.nbytes for t in largest.samples.values())
+        )
 
     def _attempt(
-        self, weights: Weights, tasks: list[Workload], lr: float, layout: Layout
+        self, weights: Weights, workloads: list[Workload], lr: float, plan: MemoryPlan
     ) -> Iterator[Trained]:
-        queue = list(tasks)
+        queue = list(workloads)
         if self._hardware.has_streams:
             weights = {name: value.to(self._hardware.device) for name, value in weights.items()}
-            for first in range(0, len(queue), layout.workers):
-                yield from self._on_streams(weights, queue[first:][: layout.workers], lr, layout)
+            for first in range(0, len(queue), plan.workers):
+                yield from self._train_on_streams(weights, queue[first:][: plan.workers], lr, plan)
             return
         with threads(1):
             # Threads share one random state, so a model that draws from it (dropout) trains its
-            # clients in turn. The shortest task, run alone, shows whether this one does.
-            while queue and (self._draws_random is not False or layout.workers == 1):
-                yield self._alone(weights, queue.pop(), lr)
-            yield from self._on_threads(weights, queue, lr, min(layout.workers, len(queue)))
+            # clients in turn. The shortest workload, run alone, shows whether this one does.
+            while queue and (self._draws_random is not False or plan.workers == 1):
+                yield self._train_alone(weights, queue.pop(), lr)
+            yield from self._train_on_threads(weights, queue, lr, min(plan.workers, len(queue)))
 
-    def _grow(self, count: int) -> list[Lane]:
-        """Return `count` lanes, or those that there is memory for."""
+    def _ensure_replicas(self, count: int) -> list[Replica]:
+        """Return the replicas, after adding to them until there are `count` or memory is full."""
         try:
-            while len(self._lanes) < count:
+            while len(self._replicas) < count:
                 model = copy.deepcopy(self._model)
-                self._lanes.append(Lane(model, self._loss, self._schedule, self._hardware))
+                self._replicas.append(Replica(model, self._loss, self._schedule, self._hardware))
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            if not self._lanes:
-                raise RunFailed(NO_ROOM) from error
-        return self._lanes
+            if not self._replicas:
+                raise RunFailed(OUT_OF_MEMORY) from error
+        return self._replicas
 
-    def _alone(self, weights: Weights, task: Workload, lr: float) -> Trained:
-        lane = self._grow(1)[0]
-        with seeded(task.seed):
+    def _train_alone(self, weights: Weights, workload: Workload, lr: float) -> Trained:
+        replica = self._ensure_replicas(1)[0]
+        with seeded(workload.seed):
             before = torch.get_rng_state()
-            trained = _train(lane, weights, task, lr)
+            trained = _train(replica, weights, workload, lr)
             if trained.error is None and not self._draws_random:
                 self._draws_random = not torch.equal(before, torch.get_rng_state())
         return trained
 
-    def _on_threads(
-        self, weights: Weights, tasks: list[Workload], lr: float, workers: int
+    def _train_on_threads(
+        self, weights: Weights, workloads: list[Workload], lr: float, workers: int
     ) -> Iterator[Trained]:
-        if not tasks:
+        if not workloads:
             return
-        idle: SimpleQueue[Lane] = SimpleQueue()
-        for lane in self._grow(workers):
-            idle.put(lane)
+        idle: SimpleQueue[Replica] = SimpleQueue()
+        for replica in self._ensure_replicas(workers):
+            idle.put(replica)
 
-        def work(task: Workload) -> Trained:
-            lane = idle.get()
+        def work(workload: Workload) -> Trained:
+            replica = idle.get()
             try:
-                return _train(lane, weights, task, lr)
+                return _train(replica, weights, workload, lr)
             finally:
-                idle.put(lane)
+                idle.put(replica)
 
-        waiting = iter(tasks)
+        waiting = iter(workloads)
         with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            # Few are begun at a time, so that results do not pile up behind a long task.
-            running = {pool.submit(work, task) for task in islice(waiting, 2 * workers)}
+            # Few are begun at a time, so that results do not pile up behind a long one.
+            running = {pool.submit(work, workload) for workload in islice(waiting, 2 * workers)}
             while running:
                 done, running = wait(running, return_when=FIRST_COMPLETED)
-                running |= {pool.submit(work, task) for task in islice(waiting, len(done))}
+                running |= {pool.submit(work, workload) for workload in islice(waiting, len(done))}
                 yield from (future.result() for future in done)
 
-    def _on_streams(
-        self, weights: Weights, tasks: list[Workload], lr: float, layout: Layout
+    def _train_on_streams(
+        self, weights: Weights, workloads: list[Workload], lr: float, plan: MemoryPlan
     ) -> Iterator[Trained]:
-        running = self._assign(tasks, layout.workers)
+        running = self._assign(workloads, plan.workers)
         placed = set(map(id, running.values()))
-        yield from (_failed(task, MemoryError()) for task in tasks if id(task) not in placed)
-        for lane, task in list(running.items()):
+        yield from (
+            _failed(workload, MemoryError()) for workload in workloads if id(workload) not in placed
+        )
+        for replica, workload in list(running.items()):
             try:
-                lane.load(task, weights, lr, layout.streamed)
-                lane.stream.seed(task.seed)
+                replica.load(workload, weights, lr, plan.streamed)
+                replica.stream.seed(workload.seed)
             except Exception as error:
-                yield _failed(running.pop(lane), error)
+                yield _failed(running.pop(replica), error)
         # Step k of every client is queued before step k + 1 of any, which keeps all streams busy.
-        for position in range(max((len(lane.plan) for lane in running), default=0)):
-            for lane in [lane for lane in running if position < len(lane.plan)]:
+        for position in range(max((len(replica.steps) for replica in running), default=0)):
+            for replica in [replica for replica in running if position < len(replica.steps)]:
                 try:
-                    with lane.stream.active():
-                        lane.plan[position]()
+                    with replica.stream.active():
+                        replica.steps[position]()
                 except Exception as error:
-                    lane.stream.join()
-                    yield _failed(running.pop(lane), error)
-        for lane, task in running.items():
-            lane.stream.join()
-            yield _result(lane, task)
+                    replica.stream.join()
+                    yield _failed(running.pop(replica), error)
+        for replica, workload in running.items():
+            replica.stream.join()
+            yield _result(replica, workload)
 
-    def _assign(self, tasks: list[Workload], workers: int) -> dict[Lane, Workload]:
-        """Give each task the lane that holds its data and graphs, or else a new or spare one."""
-        holders = {id(lane.samples): lane for lane in self._lanes}
-        assigned: dict[Lane, Workload] = {}
-        homeless = []
-        for task in tasks:
-            if lane := holders.pop(id(task.samples), None):
-                assigned[lane] = task
+    def _assign(self, workloads: list[Workload], workers: int) -> dict[Replica, Workload]:
+        """Give each workload the replica that has its data and graphs, or a new or spare one."""
+        by_samples = {id(replica.samples): replica for replica in self._replicas}
+        assigned: dict[Replica, Workload] = {}
+        unassigned = []
+        for workload in workloads:
+            if replica := by_samples.pop(id(workload.samples), None):
+                assigned[replica] = workload
             else:
-                homeless.append(task)
-        lanes = self._grow(min(workers, len(self._lanes) + len(homeless)))
-        spare = [lane for lane in reversed(lanes) if lane not in assigned]
-        return assigned | dict(zip(spare, homeless, strict=False))
+                unassigned.append(workload)
+        replicas = self._ensure_replicas(min(workers, len(self._replicas) + len(unassigned)))
+        spare = [replica for replica in reversed(replicas) if replica not in assigned]
+        return assigned | dict(zip(spare, unassigned, strict=False))
 
 
-def _retire(lanes: list[Lane]) -> None:
-    """A lane and its steps refer to each other, which would keep its memory for a while."""
-    while lanes:
-        lanes.pop().plan.clear()
+def _release(replicas: list[Replica]) -> None:
+    """Empty `replicas`, and free their memory at once.
+
+    A replica and its steps refer to each other, so they would wait for the garbage collector.
+    """
+    while replicas:
+        replicas.pop().steps.clear()
 
 
-def _train(lane: Lane, weights: Weights, task: Workload, lr: float) -> Trained:
+def _train(replica: Replica, weights: Weights, workload: Workload, lr: float) -> Trained:
     try:
-        lane.load(task, weights, lr, streamed=False)
-        for step in lane.plan:
+        replica.load(workload, weights, lr, streamed=False)
+        for step in replica.steps:
             step()
     except Exception as error:
-        return _failed(task, error)
-    return _result(lane, task)
+        return _failed(workload, error)
+    return _result(replica, workload)
 
 
-def _result(lane: Lane, task: Workload) -> Trained:
+def _result(replica: Replica, workload: Workload) -> Trained:
     try:
-        return Trained(task, snapshot(lane.model), lane.mean_loss())
+        return Trained(workload, snapshot(replica.model), replica.mean_loss())
     except Exception as error:
-        return _failed(task, error)
+        return _failed(workload, error)
 
 
-def _failed(task: Workload, error: Exception) -> Trained:
-    """A failed allocation's traceback would keep the step's tensors alive, so it is left behind."""
-    return Trained(task, {}, float("nan"), MemoryError() if is_out_of_memory(error) else error)
+def _failed(workload: Workload, error: Exception) -> Trained:
+    """Return the result of a workload that raised `error`.
+
+    A failed allocation is replaced by a new error, since its traceback keeps tensors alive.
+    """
+    return Trained(workload, {}, float("nan"), MemoryError() if is_out_of_memory(error) else error)

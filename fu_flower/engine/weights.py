@@ -1,9 +1,10 @@
-"""Weights as plain tensors, and the sum of updates that does not depend on its order."""
+"""Weights as dicts of tensors, and a sum of updates that does not depend on their order."""
 
 import torch
 from torch import Tensor, nn
 
 Weights = dict[str, Tensor]
+"""A model's state dict: its parameters and buffers by name."""
 
 _ONE = 2.0**36
 """The fixed-point unit: steps of 1.5e-11, far below float32's, in sums of up to 1.3e8."""
@@ -11,7 +12,14 @@ _LARGEST_CHANGE = 2.0**26
 
 
 def snapshot(module: nn.Module) -> Weights:
-    """Copy the parameters and buffers of `module`, on its device."""
+    """Copy the parameters and buffers of a module.
+
+    Args:
+        module: The module.
+
+    Returns:
+        Its state dict, as contiguous tensors on its device that later training does not change.
+    """
     return {
         name: value.clone(memory_format=torch.contiguous_format)
         for name, value in module.state_dict().items()
@@ -19,12 +27,12 @@ def snapshot(module: nn.Module) -> Weights:
 
 
 def group(models: list[Weights]) -> Weights:
-    """Put several models' tensors side by side, for one file or one message."""
+    """Return several models' tensors in one dict, named `<index>/<name>`, for a file or message."""
     return {f"{n}/{name}": value for n, model in enumerate(models) for name, value in model.items()}
 
 
 def ungroup(tensors: Weights, owners: list[str]) -> dict[str, Weights]:
-    """Undo `group`, and hand the models to `owners` in order."""
+    """Split the result of `group`, and return the models by their `owners`, in order."""
     return {owner: strip_prefix(tensors, f"{n}/") for n, owner in enumerate(owners)}
 
 
@@ -35,10 +43,17 @@ def strip_prefix(tensors: Weights, *prefixes: str) -> Weights:
 
 
 class UpdateSum:
-    """The weighted sum of changes to `start`, in int64 fixed point.
+    """The weighted sum of clients' changes to a model, in int64 fixed point.
 
     Integer addition is associative, so the sum is the same however clients are grouped into nodes,
-    and in whatever order they answer. The shares of one sum add up to at most 1.
+    and in whatever order they reply.
+
+    Args:
+        start: The weights from which the clients trained.
+        device: Where the sum is kept.
+
+    Attributes:
+        total: The sum so far, as one flat int64 tensor.
     """
 
     def __init__(self, start: Weights, device: torch.device | str = "cpu") -> None:
@@ -46,22 +61,44 @@ class UpdateSum:
         self._origin = self._flatten(start).to(device)
         self.total = torch.zeros_like(self._origin, dtype=torch.int64)
 
-    def add(self, weights: Weights, share: float) -> bool:
-        """Add `share` of the change to `weights`, and return True, unless it has diverged."""
+    def add(self, weights: Weights, client_weight: float) -> bool:
+        """Add one client's weighted change, unless its training has diverged.
+
+        Args:
+            weights: The client's trained weights.
+            client_weight: The factor for its change. Those of one sum must add up to at most 1.
+
+        Returns:
+            Whether the change was added. It is not if a value is huge or not finite.
+        """
         change = self._flatten(weights).to(self._origin.device).sub_(self._origin)
         if not change.abs().max() < _LARGEST_CHANGE:
             return False
-        self.total += change.double().mul_(share * _ONE).round_().long()
+        self.total += change.double().mul_(client_weight * _ONE).round_().long()
         return True
 
     def merge(self, total: Tensor) -> None:
-        """Add the `total` of another sum. Raise ValueError if it is not for this model."""
+        """Add another sum of changes to the same weights.
+
+        Args:
+            total: The other sum's `total`.
+
+        Raises:
+            ValueError: `total` has the wrong shape or type for this model.
+        """
         if total.shape != self.total.shape or total.dtype != torch.int64:
             raise ValueError("its update has the wrong shape for this model")
         self.total += total.to(self.total.device)
 
     def apply(self, scale: float = 1.0) -> Weights:
-        """Return `start` plus `scale` times the sum, on the CPU. Counters stay integers."""
+        """Apply the sum to the starting weights.
+
+        Args:
+            scale: A factor for the sum.
+
+        Returns:
+            `start` plus `scale` times the sum, on the CPU. Integer buffers are rounded.
+        """
         flat = (self._origin.double() + self.total.double() * (scale / _ONE)).cpu()
         pieces = flat.split([value.numel() for value in self.start.values()])
         return {

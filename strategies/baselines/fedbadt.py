@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from fu_flower.engine.losses import kl_divergences
 from fu_flower.models import build
 from fu_flower.settings.baselines import FedBadTSettings
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
-from fu_flower.zerofu.distillation.losses import divergences
 from fu_flower.zerofu.distillation.pair import TeacherStudent
 
 
@@ -31,11 +31,11 @@ class FedBadT(DataFree):
             leaves = forgotten[batch.teacher.logits(pair.general).argmax(dim=1)]
             bad = bad_teacher(batch.images)
             as_retained = two_teachers(good, bad, student.logits(batch.client), leaves)
-            return as_retained + (leaves * divergences(bad, student.logits(batch.leaver))).mean()
+            return as_retained + (leaves * kl_divergences(bad, student.logits(batch.leaver))).mean()
 
         transfer(pair, self.options, loss, loss, self.seed(), self.name)
 
 
 def two_teachers(good: Tensor, bad: Tensor, student: Tensor, leaves: Tensor) -> Tensor:
     """Return the mean divergence from `bad` on the images that `leaves` marks, else from `good`."""
-    return divergences(torch.where(leaves[:, None], bad, good), student).mean()
+    return kl_divergences(torch.where(leaves[:, None], bad, good), student).mean()

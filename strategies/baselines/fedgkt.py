@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from fu_flower.engine.losses import kl_divergences
 from fu_flower.settings.baselines import FedGKTSettings
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
-from fu_flower.zerofu.distillation.losses import divergences
 from fu_flower.zerofu.distillation.pair import TeacherStudent
 
 _ATTENTION = 250.0
@@ -45,4 +45,4 @@ def gate(logits: Tensor, forgotten: Tensor, threshold: float) -> Tensor:
 def _disagreement(batch: DistillationBatch) -> Tensor:
     """The authors average the divergence over the classes too."""
     teacher = batch.teacher.logits(batch.client)
-    return divergences(teacher, batch.student.logits(batch.client)) / teacher.shape[1]
+    return kl_divergences(teacher, batch.student.logits(batch.client)) / teacher.shape[1]

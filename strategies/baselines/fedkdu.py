@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from flwr.serverapp import Grid
 from torch import Tensor
 
-from fu_flower.engine import Batch, LocalTrainer, Weights, Workload, infer
+from fu_flower.engine import Batch, LocalTrainer, Weights, Workload, distillation_loss, infer
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.models import Classifier, build, restore
 from fu_flower.settings.baselines import FedKDUSettings
@@ -15,7 +15,6 @@ from fu_flower.store.model import Model
 from fu_flower.store.records import HistoryKind
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import RunFailed, describe
-from fu_flower.zerofu.distillation.losses import k_loss
 from fu_flower.zerofu.distillation.pair import shares
 
 
@@ -28,7 +27,7 @@ class DistillationLoss:
 
     def __call__(self, network: Classifier, batch: Batch) -> Tensor:
         logits = network.logits(batch)
-        soft = k_loss(batch["teacher"], logits, self.temperature)
+        soft = distillation_loss(batch["teacher"], logits, self.temperature)
         return (1 - self.alpha) * soft + self.alpha * F.cross_entropy(logits, batch["label"])
 
 

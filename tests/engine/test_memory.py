@@ -2,21 +2,20 @@
 
 import pytest
 import torch
-from support.plain import clients, loss, network, plain_loop, tasks_of
+from support.plain import clients, loss, network, plain_loop, workloads_of
 from support.recorded import RecordedHardware
 from support.runs import STYLED, model_hash
 
 import fu_flower
 from fu_flower.engine import Hardware, LocalTrainer, Schedule, snapshot
-from fu_flower.engine.layout import Layout
-from fu_flower.engine.memory import is_out_of_memory, saved_for_backward
+from fu_flower.engine.memory import MemoryPlan, is_out_of_memory, saved_for_backward
 from fu_flower.utils import machine
 
 SCHEDULE = Schedule(2, 8)
 
 
 def trained(trainer, model):
-    return list(trainer.run(snapshot(model), tasks_of(clients(), 0), 0.1))
+    return list(trainer.run(snapshot(model), workloads_of(clients(), 0), 0.1))
 
 
 def test_what_a_step_keeps_is_counted_once():
@@ -25,34 +24,37 @@ def test_what_a_step_keeps_is_counted_once():
 
 
 def test_more_free_memory_lets_more_clients_train_at_once():
-    layouts, model, largest = [], network(), tasks_of(clients(), 0)[0]
+    plans, model, largest = [], network(), workloads_of(clients(), 0)[0]
     for free in range(50_000, 600_000, 5_000):
         trainer = LocalTrainer(model, loss, SCHEDULE, RecordedHardware(workers=4, free=free))
-        layouts.append(trainer._first_layout(largest))
-    assert list(dict.fromkeys(layouts)) == [Layout(1, streamed=True), *map(Layout, (1, 2, 3, 4))]
+        plans.append(trainer._first_plan(largest))
+    assert list(dict.fromkeys(plans)) == [
+        MemoryPlan(1, streamed=True),
+        *map(MemoryPlan, (1, 2, 3, 4)),
+    ]
 
 
 @pytest.mark.parametrize(
     ("hardware", "fits", "warnings"),
     [
-        (RecordedHardware(workers=4), Layout(2), 1),
-        (RecordedHardware(workers=4), Layout(1, streamed=True), 3),
-        (Hardware(workers=4), Layout(1), 2),
+        (RecordedHardware(workers=4), MemoryPlan(2), 1),
+        (RecordedHardware(workers=4), MemoryPlan(1, streamed=True), 3),
+        (Hardware(workers=4), MemoryPlan(1), 2),
     ],
 )
 def test_out_of_memory_leads_to_fewer_clients_and_the_same_weights(
     hardware, fits, warnings, caplog
 ):
     def hungry(model, batch):
-        if trainer.layout != fits:
+        if trainer.plan != fits:
             raise torch.OutOfMemoryError
         return loss(model, batch)
 
     model = network(torch.nn.BatchNorm2d(4))
     results = trained(trainer := LocalTrainer(model, hungry, SCHEDULE, hardware), model)
-    assert sorted(result.task.name for result in results) == list("0123")
+    assert sorted(result.workload.name for result in results) == list("0123")
     for result in results:
-        expected, _ = plain_loop(model, snapshot(model), result.task, SCHEDULE, 0.1, "cpu")
+        expected, _ = plain_loop(model, snapshot(model), result.workload, SCHEDULE, 0.1, "cpu")
         torch.testing.assert_close(result.weights, dict(expected))
     assert caplog.text.count("Out of memory") == warnings
 

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from support.plain import clients, loss, network, plain_loop, tasks_of
+from support.plain import clients, loss, network, plain_loop, workloads_of
 from support.recorded import RecordedHardware
 from torch import nn
 
 from fu_flower.engine import Hardware, LocalTrainer, Schedule, deterministic, snapshot
-from fu_flower.engine.lane import batch_sizes
+from fu_flower.engine.batches import batch_sizes
 
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 HARDWARE = [
@@ -51,26 +51,26 @@ def test_three_rounds_equal_a_plain_loop(make_hardware, middle, schedule, monkey
     model, data, hardware = network(*middle), clients(), make_hardware()
     trainer, weights = LocalTrainer(model, loss, schedule, hardware), snapshot(model)
     for server_round, lr in enumerate((0.05, 0.02, 0.01)):
-        results = list(trainer.run(weights, tasks_of(data, server_round), lr))
+        results = list(trainer.run(weights, workloads_of(data, server_round), lr))
         assert len(results) == len(data)
         for result in results:
             assert result.error is None
             how = hardware.device, hardware.bfloat16
             if hardware.bfloat16:  # So few bits show the order of sums, which the layout decides.
                 hardware.place(model)
-            expected, mean = plain_loop(model, weights, result.task, schedule, lr, *how)
+            expected, mean = plain_loop(model, weights, result.workload, schedule, lr, *how)
             torch.testing.assert_close(result.weights, dict(expected), atol=2e-5, rtol=1e-4)
             assert result.loss == pytest.approx(mean, rel=1e-4)
         weights = results[0].weights
     assert "A step cannot" not in caplog.text
-    assert trainer.layout.streamed == (hardware.free_bytes() == 0)
+    assert trainer.plan.streamed == (hardware.free_bytes() == 0)
 
 
 def test_bfloat16_is_near_float32_and_not_the_same():
-    model, tasks = network(), tasks_of(clients((19,)), 0)
+    model, workloads = network(), workloads_of(clients((19,)), 0)
     (full,), (half,) = (
         LocalTrainer(model, loss, Schedule(2, 8), Hardware(bfloat16=b)).run(
-            snapshot(model), tasks, 0.05
+            snapshot(model), workloads, 0.05
         )
         for b in (False, True)
     )
@@ -80,10 +80,10 @@ def test_bfloat16_is_near_float32_and_not_the_same():
 
 @pytest.mark.slow
 def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_so(caplog):
-    model, schedule, tasks = network(), Schedule(2, 8), tasks_of(clients((19,)), 0)
+    model, schedule, workloads = network(), Schedule(2, 8), workloads_of(clients((19,)), 0)
     trainer = LocalTrainer(model, peeking, schedule, Hardware(compiled=True))
-    (result,) = trainer.run(snapshot(model), tasks, 0.1)
-    expected, _ = plain_loop(model, snapshot(model), tasks[0], schedule, 0.1, "cpu")
+    (result,) = trainer.run(snapshot(model), workloads, 0.1)
+    expected, _ = plain_loop(model, snapshot(model), workloads[0], schedule, 0.1, "cpu")
     torch.testing.assert_close(result.weights, dict(expected))
     assert caplog.text.count("cannot be compiled") == 1
 
@@ -102,16 +102,16 @@ def test_a_client_keeps_its_graphs_from_round_to_round():
     model, data, hardware = network(), clients((19, 8)), RecordedHardware(workers=4)
     trainer = LocalTrainer(model, loss, Schedule(1, 8), hardware)
     for server_round, present in enumerate((slice(1, 2), slice(2), slice(1), slice(2))):
-        list(trainer.run(snapshot(model), tasks_of(data, server_round)[present], 0.1))
+        list(trainer.run(snapshot(model), workloads_of(data, server_round)[present], 0.1))
     assert len(hardware.captures) == 3  # Batches of 8 and 3 for one client, and of 8 for the other.
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so(caplog):
-    model, schedule, (task,) = network(), Schedule(2, 8), tasks_of(clients((19,)), 0)
+    model, schedule, (workload,) = network(), Schedule(2, 8), workloads_of(clients((19,)), 0)
     (result,) = LocalTrainer(model, peeking, schedule, RecordedHardware()).run(
-        snapshot(model), [task], 0.1
+        snapshot(model), [workload], 0.1
     )
-    expected, _ = plain_loop(model, snapshot(model), task, schedule, 0.1, "cpu")
+    expected, _ = plain_loop(model, snapshot(model), workload, schedule, 0.1, "cpu")
     torch.testing.assert_close(result.weights, dict(expected))
     assert "runs eagerly" in caplog.text
 
@@ -121,8 +121,8 @@ def test_one_failing_client_leaves_the_others_alone(make_hardware):
     model, data = network(), clients()
     data[1]["x"] = data[1]["x"][:, :2]
     trainer = LocalTrainer(model, loss, Schedule(1, 8), make_hardware())
-    results = trainer.run(snapshot(model), tasks_of(data, 0), 0.1)
-    assert {r.task.name: r.error is None for r in results} == {
+    results = trainer.run(snapshot(model), workloads_of(data, 0), 0.1)
+    assert {r.workload.name: r.error is None for r in results} == {
         "0": True,
         "1": False,
         "2": True,
@@ -134,7 +134,7 @@ def test_one_failing_client_leaves_the_others_alone(make_hardware):
 def test_batch_norm_never_gets_a_batch_of_one(size):
     model = network(nn.Flatten(), nn.BatchNorm1d(64))
     trainer = LocalTrainer(model, loss, Schedule(1, 8), Hardware())
-    (result,) = trainer.run(snapshot(model), tasks_of(clients((size,)), 0), 0.1)
+    (result,) = trainer.run(snapshot(model), workloads_of(clients((size,)), 0), 0.1)
     assert result.error is None
     assert result.weights["2.num_batches_tracked"] == 1
 

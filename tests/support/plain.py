@@ -1,4 +1,4 @@
-"""A small task, and the plain eager loop that the engine is held to."""
+"""A small problem, and the plain eager loop that the engine is held to."""
 
 import copy
 
@@ -25,25 +25,27 @@ def clients(sizes=(19, 8, 3, 12)):
         return [{"x": torch.randn(n, 3, 6, 6), "y": torch.randint(3, (n,))} for n in sizes]
 
 
-def tasks_of(data, server_round):
+def workloads_of(data, server_round):
     offset = {"offset": torch.tensor([0.1 * server_round, 0, 0])}
     return [
         Workload(str(n), samples, 10 * server_round + n, offset) for n, samples in enumerate(data)
     ]
 
 
-def plain_loop(model, weights, task, schedule, lr, device, bfloat16=False):
+def plain_loop(model, weights, workload, schedule, lr, device, bfloat16=False):
     model = copy.deepcopy(model).to(device)
     model.load_state_dict(weights)
     if schedule.rule == "sgd":
         optimiser = torch.optim.SGD(model.parameters(), lr, momentum=schedule.momentum)
     else:
         optimiser = torch.optim.AdamW(model.parameters(), lr, weight_decay=schedule.weight_decay)
-    shuffler, total = torch.Generator().manual_seed(task.seed), 0.0
-    torch.manual_seed(task.seed)
+    shuffler, total = torch.Generator().manual_seed(workload.seed), 0.0
+    torch.manual_seed(workload.seed)
     for _ in range(schedule.epochs):
-        for rows in torch.randperm(len(task), generator=shuffler).split(schedule.batch_size):
-            batch = {name: values[rows] for name, values in task.samples.items()} | task.constants
+        for rows in torch.randperm(len(workload), generator=shuffler).split(schedule.batch_size):
+            batch = {
+                name: values[rows] for name, values in workload.samples.items()
+            } | workload.constants
             with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=bfloat16):
                 value = loss(model, {name: values.to(device) for name, values in batch.items()})
             optimiser.zero_grad()
@@ -52,4 +54,4 @@ def plain_loop(model, weights, task, schedule, lr, device, bfloat16=False):
                 nn.utils.clip_grad_norm_(model.parameters(), schedule.clip)
             optimiser.step()
             total += value.item() * len(rows)
-    return model.state_dict(), total / (schedule.epochs * len(task))
+    return model.state_dict(), total / (schedule.epochs * len(workload))

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fu_flower.engine import Optimiser, State
+from fu_flower.engine import Optimiser, State, distillation_loss
 from fu_flower.zerofu.distillation.generator import NOISE, Generator, jitter
-from fu_flower.zerofu.distillation.losses import k_loss
 from fu_flower.zerofu.distillation.objective import Objective
 from fu_flower.zerofu.distillation.pair import TeacherStudent
 from fu_flower.zerofu.distillation.targets import Targets
@@ -71,7 +70,7 @@ class Guided:
         self._explore.step(
             F.cross_entropy(teacher.logits(pair.general), labels)
             - self._objective.f_loss(teacher, student, client, leaver)
-            - _DISAGREEMENT * k_loss(target, student.logits(client), 1.0)
+            - _DISAGREEMENT * distillation_loss(target, student.logits(client), 1.0)
         )
         return images.detach(), clients
 
@@ -80,7 +79,7 @@ class Guided:
         teacher, student = pair.look(pair.teacher, images), pair.look(pair.student, images)
         client, leaver = pair.retained.rows(clients), pair.leavers.rows(leavers)
         target = self._targets.as_retained(teacher, client)
-        as_leaver = k_loss(
+        as_leaver = distillation_loss(
             self._targets.as_leaver(teacher, leavers), student.logits(leaver), settings.temperature
         )
         self._learn.step(

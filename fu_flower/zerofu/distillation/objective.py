@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fu_flower.zerofu.distillation.losses import a_loss, f_loss, k_loss
+from fu_flower.engine import distillation_loss
+from fu_flower.zerofu.distillation.losses import a_loss, f_loss
 from fu_flower.zerofu.distillation.pair import View
 from fu_flower.zerofu.network import Modulation
 from fu_flower.zerofu.options import ZeroFUSettings
@@ -30,6 +31,7 @@ class Objective:
         settings = self.settings
         return (
             self.f_loss(teacher, student, client, leaver)
-            + settings.beta * k_loss(target, student.logits(client), settings.temperature)
+            + settings.beta
+            * distillation_loss(target, student.logits(client), settings.temperature)
             + settings.gamma * a_loss(teacher.maps, student.maps)
         )

@@ -1,0 +1,107 @@
+"""Cutting samples into batches and moving them to the device, for training and inference."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from fu_flower.engine.streams import Step
+
+Batch = Mapping[str, Tensor]
+"""Tensors by name, such as `"label"`, with a row for each sample.
+
+A batch that a loss is given also holds the workload's constants.
+"""
+
+
+class DeviceLoader:
+    """Keeps the samples on the device, where a counter selects each batch within the graph."""
+
+    def __init__(self, samples: Batch, sizes: list[int], device: torch.device) -> None:
+        self._samples = {name: rows.to(device) for name, rows in samples.items()}
+        self._order = torch.zeros(sum(sizes), dtype=torch.int64, device=device)
+        self._offsets = torch.arange(max(sizes), device=device)
+        self._cursor = torch.zeros((), dtype=torch.int64, device=device)
+        self.state = [self._cursor]
+
+    def begin(self, order: Tensor) -> None:
+        """Start to serve the rows in `order`."""
+        self._order.copy_(order)
+        self._cursor.zero_()
+
+    def take(self, size: int) -> Batch:
+        """Return the next batch. This is part of the step."""
+        rows = self._order[self._cursor + self._offsets[:size]]
+        self._cursor.add_(size)
+        return {name: values.index_select(0, rows) for name, values in self._samples.items()}
+
+    def wrap(self, step: Step, size: int) -> Step:
+        """Return `step` unchanged, since nothing has to run outside its graph."""
+        return step
+
+
+class HostLoader:
+    """Keeps the samples on the host, perhaps memory-mapped, and copies each batch over."""
+
+    def __init__(self, samples: Batch, sizes: list[int], device: torch.device) -> None:
+        self._samples, self._order = samples, torch.zeros(max(sizes), dtype=torch.int64)
+        self._buffers = {name: rows[self._order].to(device) for name, rows in samples.items()}
+        self.state: list[Tensor] = []
+
+    def begin(self, order: Tensor) -> None:
+        """Start to serve the rows in `order`."""
+        self._order = order
+
+    def take(self, size: int) -> Batch:
+        """Return the batch that was last copied over. This is part of the step."""
+        return {name: buffer[:size].clone() for name, buffer in self._buffers.items()}
+
+    def wrap(self, step: Step, size: int) -> Step:
+        """Return a function that copies the next batch to the device, and then runs `step`."""
+
+        def copy_then_step() -> None:
+            rows, self._order = self._order[:size], self._order[size:]
+            for name, buffer in self._buffers.items():
+                buffer[:size].copy_(self._samples[name][rows])
+            step()
+
+        return copy_then_step
+
+
+@torch.no_grad()
+def infer(
+    function: Callable[[Batch], Tensor], samples: Batch, device: torch.device, batch_size: int = 128
+) -> Tensor:
+    """Apply `function` to all samples, a batch at a time and without gradients.
+
+    Args:
+        function: A function from a batch to a tensor with a row for each of its samples. Put any
+            model that it calls into evaluation mode first.
+        samples: Tensors with a row for each sample, of which there must be at least one.
+        device: The device to which each batch is moved.
+        batch_size: The most samples in a batch. Each frame of a clip counts as one.
+
+    Returns:
+        The rows of all batches in order, on the CPU.
+    """
+    frames = max(rows.shape[1] if rows.ndim == 5 else 1 for rows in samples.values())
+    batch_size = max(1, batch_size // frames)  # A clip takes the memory of all its frames.
+    pieces = zip(*(rows.split(batch_size) for rows in samples.values()), strict=True)
+    batches = (
+        {name: rows.to(device) for name, rows in zip(samples, piece, strict=True)}
+        for piece in pieces
+    )
+    return torch.cat([function(batch) for batch in batches]).cpu()
+
+
+def batch_sizes(samples: int, batch_size: int, has_batch_norm: bool) -> list[int]:
+    """Return the sizes of the batches of one epoch.
+
+    BatchNorm cannot train on a single sample, so a last sample then joins the batch before it.
+    """
+    if has_batch_norm:
+        samples, batch_size = max(samples, 2), max(batch_size, 2)
+    whole, rest = divmod(samples, batch_size)
+    if rest == 1 and has_batch_norm:
+        return [batch_size] * (whole - 1) + [batch_size + 1]
+    return [batch_size] * whole + ([rest] if rest else [])

@@ -1,0 +1,151 @@
+"""One client's local training, on a copy of the model that is reused from round to round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from fu_flower.engine.batches import Batch, DeviceLoader, HostLoader, batch_sizes
+from fu_flower.engine.graphs import State, capture
+from fu_flower.engine.hardware import Hardware
+from fu_flower.engine.losses import StepLoss
+from fu_flower.engine.memory import saved_for_backward
+from fu_flower.engine.optimiser import Optimiser, Rule
+from fu_flower.engine.streams import Step
+from fu_flower.engine.weights import Weights
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a client steps through its data in one round.
+
+    The learning rate may change each round, so it is given to `LocalTrainer.run`.
+
+    Attributes:
+        epochs: The number of passes over the samples, each in a new random order.
+        batch_size: The number of samples in a step. An epoch's last batch may differ.
+        rule: The optimiser: `"sgd"`, `"adam"` or `"adamw"`. Its state is reset each round.
+        momentum: SGD's momentum.
+        weight_decay: The L2 penalty, or AdamW's decoupled decay.
+        clip: The largest norm of the gradient, or None for no clipping.
+        constraint: A function of the model and the workload's constants, which runs without
+            gradients after each step and may change both in place.
+    """
+
+    epochs: int
+    batch_size: int
+    rule: Rule = "sgd"
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    clip: float | None = None
+    constraint: Callable[[Any, Batch], None] | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One client's training data for one round. Its length is the number of samples.
+
+    Attributes:
+        name: What identifies the result, usually the client's id.
+        samples: Tensors with a row for each sample. Pass the same object each round, so that it
+            need not be copied to the device again.
+        seed: The seed of the samples' order and of the model's own random numbers.
+        constants: Tensors that are added to every batch as they are.
+    """
+
+    name: str
+    samples: Batch
+    seed: int
+    constants: Batch = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.samples.values())))
+
+
+class Replica:
+    """A copy of the model with its optimiser and data, which trains one workload at a time.
+
+    Every tensor that a step touches stays at a fixed address, so that its graphs stay valid.
+    """
+
+    def __init__(self, model: nn.Module, loss: StepLoss, schedule: Schedule, hardware: Hardware):
+        self.model = hardware.place(model).train()
+        self.stream = hardware.stream()
+        self.samples: Batch | None = None
+        self.steps: list[Step] = []
+        self._loss, self._schedule, self._device = loss, schedule, hardware.device
+        self._optimiser = Optimiser(
+            model.parameters(),
+            schedule.rule,
+            lr=0.0,
+            momentum=schedule.momentum,
+            weight_decay=schedule.weight_decay,
+            clip=schedule.clip,
+        )
+        self._has_batch_norm = any(
+            isinstance(m, nn.modules.batchnorm._BatchNorm) for m in model.modules()
+        )
+        self._loss_sum = torch.zeros((), device=self._device)
+
+    def load(self, workload: Workload, weights: Weights, lr: float, streamed: bool) -> None:
+        """Prepare to train `workload` from `weights`. Calling each of `steps` then trains it."""
+        self.model.load_state_dict(weights)
+        if workload.samples is not self.samples:
+            self._load_data(workload, streamed)
+        shuffler, epochs = torch.Generator().manual_seed(workload.seed), self._schedule.epochs
+        orders = [torch.randperm(self._length, generator=shuffler) for _ in range(epochs)]
+        self._loader.begin(torch.cat(orders) % len(workload))
+        for name, value in workload.constants.items():
+            self._constants[name].copy_(value)
+        for tensor in (self._loss_sum, *self._optimiser.state_tensors()):
+            tensor.zero_()
+        self._optimiser.lr.fill_(lr)
+        self.stream.begin()
+
+    def mean_loss(self) -> float:
+        """Return the mean loss of the steps since `load`. This waits for the device."""
+        return self._loss_sum.item() / (self._length * self._schedule.epochs)
+
+    def footprint(self, workload: Workload) -> int:
+        """Estimate the bytes that training `workload` takes, apart from its samples."""
+        rows = torch.arange(self._sizes(workload)[0]) % len(workload)
+        batch = {
+            **{name: values[rows] for name, values in workload.samples.items()},
+            **workload.constants,
+        }
+        batch = {name: values.to(self._device) for name, values in batch.items()}
+        activations = saved_for_backward(lambda: self._loss(self.model, batch, False))
+        weights = sum(value.nbytes for value in self.model.state_dict().values())
+        optimiser_state = sum(tensor.nbytes for tensor in self._optimiser.state_tensors())
+        # A replica has two graphs, each with its own gradients, and its result is a copy.
+        return 2 * (2 * activations + weights) + 2 * weights + optimiser_state
+
+    def _sizes(self, workload: Workload) -> list[int]:
+        return batch_sizes(len(workload), self._schedule.batch_size, self._has_batch_norm)
+
+    def _load_data(self, workload: Workload, streamed: bool) -> None:
+        """Create the loader for a workload's samples, and capture a step for each batch size."""
+        device, sizes = self._device, self._sizes(workload) * self._schedule.epochs
+        self.samples, self.steps, self._length = None, [], sum(self._sizes(workload))
+        self._loader = loader = (HostLoader if streamed else DeviceLoader)(
+            workload.samples, sizes, device
+        )
+        self._constants = {name: c.to(device, copy=True) for name, c in workload.constants.items()}
+        self.stream.begin()
+        state: list[State] = [self.model, self._optimiser, self._loss_sum, *loader.state]
+        graphs = {n: capture(partial(self._step, n), state, self.stream) for n in set(sizes)}
+        self.stream.join()
+        steps = {size: loader.wrap(graph, size) for size, graph in graphs.items()}
+        self.samples, self.steps = workload.samples, [steps[size] for size in sizes]
+
+    def _step(self, size: int) -> None:
+        batch = {**self._loader.take(size), **self._constants}
+        loss = self._loss(self.model, batch, size == self._schedule.batch_size)
+        self._optimiser.step(loss)
+        if self._schedule.constraint:
+            with torch.no_grad():
+                self._schedule.constraint(self.model, self._constants)
+        self._loss_sum.add_(loss.detach(), alpha=size)
