@@ -1,41 +1,35 @@
-"""A client's content and style features. Each image is encoded once, and the result stays here."""
-
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+"""What a network reads of a client: its samples, and what the network's extension adds."""
 
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch
-from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.spec import EncoderSpec
-from fu_flower.fedsycle.tensors import digest
 from fu_flower.models.architecture import Architecture
-from fu_flower.utils.files import write_bytes
-from fu_flower.utils.hashing import fingerprint
+from fu_flower.models.extension import SampleSet, extension_of
 
 
 def inputs(node: Node, client: str, part: str, architecture: Architecture) -> Batch:
-    """Return one split of a client, with all that a network of `architecture` reads."""
-    samples, encoder = node.samples(client, part), architecture.encoder
-    if encoder is None or not len(samples["label"]):
+    """Return one split of a client, with the extra inputs that `architecture` reads."""
+    samples = node.samples(client, part)
+    if not len(samples["label"]):
         return samples
-    size = architecture.encoder_size(encoder)
-    return node.keep(
-        ("inputs", client, part, encoder),
-        lambda: {**samples, "content": encoded(node, client, part, encoder, size)["content"]},
+
+    def extended() -> Batch:
+        extra = extension_of(architecture).extra_inputs(sample_set(node, client, part))
+        return {**samples, **extra}
+
+    return node.cached(("inputs", client, part, architecture), extended)
+
+
+def client_constants(node: Node, client: str, architecture: Architecture) -> Batch:
+    """Return the tensors that `architecture` reads in every batch of a client, on the CPU."""
+    label_distribution = node.label_distribution(client, architecture.classes)
+    return extension_of(architecture).client_constants(label_distribution)
+
+
+def sample_set(node: Node, client: str, part: str) -> SampleSet:
+    """Return one split of a client for an extension, whose results stay in the client's state."""
+    return SampleSet(
+        node.samples(client, part),
+        lambda task: node.client_data(client).read_at(part, task.shape.image_size),
+        node.hardware.device,
+        node.state(client) / "features",
     )
-
-
-def encoded(node: Node, client: str, part: str, encoder: EncoderSpec, size: int) -> Batch:
-    """Return the `content` and `style` of a split, from the client's state folder if there."""
-    key = fingerprint(encoder.id, size, digest(node.samples(client, part)["image"]))
-    path = node.state(client) / "features" / f"{key}.safetensors"
-    try:
-        return load_file(path)
-    except (FileNotFoundError, SafetensorError):
-        encode = open_encoder(encoder, node.hardware.device).encode
-        chunks = [encode(torch.from_numpy(p)) for p in node.client_data(client).read_at(part, size)]
-    content, style = (torch.cat(rows) for rows in zip(*chunks, strict=True))
-    features = {"content": content, "style": style}
-    write_bytes(path, save(features))
-    return features

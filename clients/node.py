@@ -1,4 +1,4 @@
-"""A node: the clients that it hosts, their data, and the hardware that they share."""
+"""The node, which holds its clients' data and the hardware that they share."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
@@ -23,13 +23,19 @@ from fu_flower.utils.machine import fits_in_memory
 
 T = TypeVar("T")
 _TRAINERS = 3
-"""The most that one method uses in turn within a round."""
+"""The number of trainers that a node caches: the most that one method uses within a round."""
 
 
 class Node:
-    """A simulated node, or with `client`, `data`, `state` and `device` in its config a real site.
+    """Gives a message's handler the data of the clients that it hosts, and the hardware.
 
-    It lasts as long as its process serves one Flower run, and so do its data and graphs.
+    A node lasts as long as its process serves one Flower run, and so does all that it caches.
+
+    Args:
+        config: Flower's node config. With `client`, `data` and `state`, and optionally `device`,
+            the node is a real site. Otherwise it is simulated, and can serve every client.
+        settings: The run's settings.
+        input_spec: The classes and shape to which a site brings its data, once the run has them.
     """
 
     def __init__(
@@ -38,12 +44,12 @@ class Node:
         self.config = config
         self.settings = settings
         self._input_spec = input_spec
-        self._kept: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
         self._trainers: dict[Hashable, LocalTrainer] = {}
 
     @property
     def site(self) -> str | None:
-        """The id of a real site's client."""
+        """The id of a real site's client, or None for a simulated node."""
         if (
             "client" in self.config
             or self.settings.is_remote
@@ -75,7 +81,11 @@ class Node:
         return hardware_for(self.settings, str(self.config.get("device", "")))
 
     def client_data(self, client: str) -> ClientDataset:
-        """Return one client's data."""
+        """Return one client's data.
+
+        Raises:
+            RunFailed: If this node has no data for `client`.
+        """
         if client not in self.client_datasets:
             raise RunFailed("its data is no longer in data.source")
         return self.client_datasets[client]
@@ -92,15 +102,18 @@ class Node:
         decoded = state / "decoded" if self.site else decoded_folder(self.settings.data.source)
         return [state / "features", decoded]
 
-    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Return what was kept under `key`, making it at the first call."""
-        if key not in self._kept:
-            self._kept[key] = make()
-        kept: T = self._kept[key]
-        return kept
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return the value that is cached under `key`, which `make` computes at the first call."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        value: T = self._cache[key]
+        return value
 
     def trainer(self, key: Hashable, make: Callable[[], LocalTrainer]) -> LocalTrainer:
-        """As `keep`, for the last few trainers only, since their lanes fill the device."""
+        """Return the trainer that is cached under `key`, or else the one that `make` returns.
+
+        Only the last few trainers stay cached, since they fill the device's memory.
+        """
         trainer = self._trainers.pop(key) if key in self._trainers else make()
         self._trainers[key] = trainer
         if len(self._trainers) > _TRAINERS:
@@ -108,7 +121,16 @@ class Node:
         return trainer
 
     def samples(self, client: str, part: str) -> Batch:
-        """Return one split of a client as tensors: `image` and `label`."""
+        """Return one split of a client as tensors on the CPU.
+
+        Args:
+            client: The client's id.
+            part: "train", "validation" or "test".
+
+        Returns:
+            The classes under "label", and the stored samples under their task's key. For images
+            and video that is "image". The tensors are cached, so do not change them.
+        """
 
         def read() -> Batch:
             client_data = self.client_data(client)
@@ -116,12 +138,13 @@ class Node:
                 pixels = torch.from_numpy(client_data.read(part).pixels)
             else:
                 pixels = mapped_pixels(client_data, part, self.caches(client)[-1] / "splits")
-            return {"image": pixels, "label": torch.from_numpy(client_data.labels(part))}
+            labels = torch.from_numpy(client_data.labels(part))
+            return {client_data.dataset.task.key: pixels, "label": labels}
 
-        return self.keep(("samples", client, part), read)
+        return self.cached(("samples", client, part), read)
 
-    def label_shares(self, client: str, classes: int) -> torch.Tensor:
-        """Return the label distribution of a client's training split (Eq. 6 of ZeroFU)."""
+    def label_distribution(self, client: str, classes: int) -> torch.Tensor:
+        """Return the fraction of a client's training split in each of `classes` classes."""
         labels = torch.from_numpy(self.client_data(client).labels("train"))
         return labels.bincount(minlength=classes) / len(labels)
 

@@ -1,15 +1,16 @@
-"""Telling the server who is here."""
+"""Telling the server which clients a node hosts, and what data they hold."""
 
 from collections import Counter
 
 from fu_flower.clients.node import Node
 from fu_flower.data.holding import ClientDataset
 from fu_flower.federation.protocol import Describe, Instruction, Profile, Profiles, Roster
+from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.cluster import workers
 
 
 def roster(node: Node, instruction: Instruction) -> Roster:
-    """Say which clients this node hosts."""
+    """Return the clients that this node hosts."""
     has_gpu = node.hardware.device.type == "cuda"
     if (site := node.site) is not None:
         return Roster(clients=[site], has_gpu=has_gpu)
@@ -22,7 +23,7 @@ def roster(node: Node, instruction: Instruction) -> Roster:
 
 
 def describe(node: Node, instruction: Describe) -> Profiles:
-    """Say what each client holds."""
+    """Return the profile of each client's data."""
     return Profiles(
         profiles={
             c: profile(node.client_data(c), instruction.with_labels) for c in instruction.clients
@@ -31,16 +32,14 @@ def describe(node: Node, instruction: Describe) -> Profiles:
 
 
 def profile(client_data: ClientDataset, with_labels: bool) -> Profile:
-    """Sum up a client's training split."""
+    """Return what the server may learn of a client's training split."""
     dataset, codes = client_data.dataset, client_data.labels("train")
-    labels, (size, channels) = dataset.labels, dataset.pixels.shape[-2:]
+    labels = dataset.labels
     return Profile(
         examples=len(codes),
         digest=client_data.digest(),
         classes=labels.names,
-        channels=channels,
-        image_size=size,
-        frames=dataset.frames,
+        **shape_fields(dataset.task.shape),
         domains=dataset.domains.take(client_data.rows["train"]).present()
         if dataset.domains
         else [],

@@ -1,8 +1,10 @@
 """Scoring a model on a client's validation split. Only counts leave the node."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
-from fu_flower.clients.features import inputs
+from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch, infer
 from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores
@@ -11,15 +13,15 @@ from fu_flower.models.architecture import Architecture
 
 
 def score(node: Node, instruction: ModelInstruction) -> Scores:
-    """Return each client's count of correct answers."""
-    network, architecture = received(node, instruction), instruction.architecture
+    """Return each client's count of correctly classified validation samples."""
+    network, architecture = received_network(node, instruction), instruction.architecture
     return Scores(
         validation={c: validate(node, network, c, architecture) for c in instruction.clients}
     )
 
 
-def received(node: Node, instruction: ModelInstruction) -> Classifier:
-    """Return the question's model, ready to be scored on this node's device."""
+def received_network(node: Node, instruction: ModelInstruction) -> Classifier:
+    """Return the instruction's model, ready to be scored on this node's device."""
     network = scored_network(node, instruction.architecture)
     network.load_state_dict(instruction.tensors)
     return network
@@ -27,7 +29,7 @@ def received(node: Node, instruction: ModelInstruction) -> Classifier:
 
 def scored_network(node: Node, architecture: Architecture) -> Classifier:
     """Return the one network of `architecture` into which this node loads weights to score them."""
-    return node.keep(
+    return node.cached(
         ("scored", architecture), lambda: node.hardware.place(build(architecture)).eval()
     )
 
@@ -39,17 +41,28 @@ def validate(
     samples = inputs(node, client, "validation", architecture)
     if not len(samples["label"]):
         return AccuracyCount()
-    logits = answers(node, network, client, samples)
-    return AccuracyCount(correct=int(is_right(logits, samples["label"]).sum()), total=len(logits))
+    logits = client_logits(node, network, client, samples)
+    return AccuracyCount(correct=int(is_correct(logits, samples["label"]).sum()), total=len(logits))
 
 
-def answers(node: Node, network: Classifier, client: str, samples: Batch) -> Tensor:
-    """Return the logits of `samples`, under the condition of `client` if the network takes one."""
-    device = node.hardware.device
-    own = {"shares": node.label_shares(client, network.head.out_features).to(device)}
-    return infer(lambda batch: network.logits({**batch, **own}), samples, device)
+def client_logits(node: Node, network: Classifier, client: str, samples: Batch) -> Tensor:
+    """Return the logits of `samples` as `client` gets them, with its constants in each batch."""
+    return run_as_client(node, network, client, samples, network.logits)
 
 
-def is_right(logits: Tensor, labels: Tensor) -> Tensor:
-    """Return whether each answer is the label. One that is not finite is wrong."""
+def run_as_client(
+    node: Node,
+    network: Classifier,
+    client: str,
+    samples: Batch,
+    function: Callable[[Batch], Tensor],
+) -> Tensor:
+    """Apply a `function` of `network` to `samples`, with the client's constants in each batch."""
+    device, constants = node.hardware.device, client_constants(node, client, network.architecture)
+    on_device = {name: value.to(device) for name, value in constants.items()}
+    return infer(lambda batch: function({**batch, **on_device}), samples, device)
+
+
+def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return whether each prediction is the label. Logits that are not finite count as wrong."""
     return (logits.argmax(dim=-1) == labels) & logits.isfinite().all(dim=-1)

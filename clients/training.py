@@ -3,20 +3,22 @@
 import math
 from collections.abc import Callable
 
-from fu_flower.clients.features import inputs
+from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import received, validate
+from fu_flower.clients.score import received_network, validate
 from fu_flower.engine import Batch, LocalTrainer, Loss, Schedule, UpdateSum, Workload
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.federation.protocol import Train, Update
-from fu_flower.models import Vectors, build, cross_entropy
+from fu_flower.models import Vectors, build
+from fu_flower.models.extension import extension_of
 from fu_flower.utils.errors import describe
 from fu_flower.utils.hashing import derive_seed
 
 
 def train(node: Node, instruction: Train) -> Update:
-    """Train each client on cross-entropy. With an encoder, that is FedSycle's Eq. 5."""
-    return train_locally(node, instruction, cross_entropy)
+    """Train each client on the ordinary loss of the instruction's architecture."""
+    loss = extension_of(instruction.architecture).loss(instruction.settings)
+    return train_locally(node, instruction, loss)
 
 
 def train_locally(
@@ -28,10 +30,21 @@ def train_locally(
     columns: Callable[[str, Batch], Batch] | None = None,
     schedule: Schedule | None = None,
 ) -> Update:
-    """Train the question's clients side by side, and return the weighted sum of their changes.
+    """Train the instruction's clients side by side, each from the weights that it carries.
 
-    Each batch also holds `constants`, and its rows of what `columns` makes of a client's samples.
-    Pass an equal `loss` each round, since the node keeps one trainer for it.
+    Args:
+        node: The node that hosts the clients.
+        instruction: The server's instruction, as the handler received it.
+        loss: A function of the network and a batch. Pass an equal one each round, since the node
+            caches one trainer for it.
+        constants: Tensors that every batch also holds.
+        columns: A function of a client's id and its training samples that returns more tensors,
+            with one row a sample. Each batch holds its own rows of them.
+        schedule: The epochs, batch size and optimiser. The default is the run's.
+
+    Returns:
+        The weighted sum of the clients' changes, their losses, and the validation accuracy of the
+        received model. A client whose training fails or diverges is listed in `failures`.
     """
     architecture = instruction.architecture
     steps = schedule or schedule_for(instruction.settings, instruction.epochs)
@@ -40,17 +53,16 @@ def train_locally(
         lambda: LocalTrainer(build(architecture), loss, steps, node.hardware),
     )
 
-    def task(client: str) -> Workload:
+    def workload(client: str) -> Workload:
         samples, own = inputs(node, client, "train", architecture), dict(constants or {})
         if columns:
             samples = {**samples, **columns(client, samples)}
-        if architecture.conditioned:
-            own["shares"] = node.label_shares(client, architecture.classes)
+        own.update(client_constants(node, client, architecture))
         return Workload(client, samples, derive_seed(instruction.seed, client), own)
 
-    tasks = [task(client) for client in instruction.clients]
+    workloads = [workload(client) for client in instruction.clients]
     reply, updates = Update(), UpdateSum(instruction.tensors, node.hardware.device)
-    for trained in trainer.run(instruction.tensors, tasks, instruction.lr):
+    for trained in trainer.run(instruction.tensors, workloads, instruction.lr):
         client = trained.workload.name
         if trained.error is not None:
             reply.failures[client] = describe(trained.error)
@@ -59,13 +71,13 @@ def train_locally(
         ):
             reply.losses[client] = trained.loss
             if instruction.each:
-                vectors = node.keep(("vectors", architecture), lambda: Vectors(architecture))
+                vectors = node.cached(("vectors", architecture), lambda: Vectors(architecture))
                 reply.extras[f"of {client}"] = vectors.flatten(trained.weights)
         else:
             reply.failures[client] = (
                 "its update is not finite or has diverged; try a lower train.lr, or the method's lr"
             )
-    network = received(node, instruction)
+    network = received_network(node, instruction)
     for client in reply.losses:
         reply.validation[client] = validate(node, network, client, architecture)
     reply.tensors = {"sum": updates.total}

@@ -119,7 +119,7 @@ _HANDLERS: dict[MessageSpec[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.EVALUATE_MEMBER: member.evaluate,
     protocol.EVALUATE_LEAVER: leaver.evaluate,
     protocol.TRAIN_FEDAVG: training.train,
-    protocol.TRAIN_ZEROFU: zerofu.train,
+    protocol.TRAIN_ZEROFU: training.train,
     protocol.TRAIN_FEDQUIT: fedquit.train,
     protocol.TRAIN_FEDOSD: fedosd.train,
     protocol.TRAIN_PGA: pga.train,

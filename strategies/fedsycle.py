@@ -15,9 +15,9 @@ from fu_flower.fedsycle.auxiliary_data import AuxiliaryData
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.generators import check_available, needs_public
 from fu_flower.fedsycle.options import FedSycleSettings
-from fu_flower.fedsycle.spec import EncoderSpec, encoder_spec
+from fu_flower.fedsycle.spec import encoder_files, encoder_spec
 from fu_flower.models import build, cross_entropy
-from fu_flower.models.architecture import Architecture
+from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.store.records import CONTACT_SHEET, GENERATED_IMAGES
@@ -56,7 +56,7 @@ class FedSycle(Method):
                 own, encoder_spec(own, settings.simulated_source), settings.has_server_data
             )
         elif own.content:
-            for files in encoder_spec(own, settings.simulated_source).pretrained():
+            for files in encoder_files(encoder_spec(own, settings.simulated_source)):
                 files.check()
 
     def forget(self, grid: Grid, original: Model) -> Model:

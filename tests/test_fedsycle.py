@@ -10,12 +10,12 @@ from support.runs import ROOT, STYLED, model_hash, pairs, rounds_of
 
 import fu_flower
 from fu_flower import BadInput, Run, RunFailed
-from fu_flower.clients import features
 from fu_flower.data.simulated import simulate
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.engine import UpdateSum
 from fu_flower.federation import ClientRouter, protocol
 from fu_flower.fedsycle import auxiliary_data
+from fu_flower.fedsycle import network as content
 from fu_flower.models import build
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import validate
@@ -137,8 +137,8 @@ def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, ca
 
 def test_each_image_is_encoded_once_across_rounds_and_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
-    opened, open_encoder = [], features.open_encoder
-    monkeypatch.setattr(features, "open_encoder", lambda *a: opened.append(a) or open_encoder(*a))
+    opened, open_encoder = [], content.open_encoder
+    monkeypatch.setattr(content, "open_encoder", lambda *a: opened.append(a) or open_encoder(*a))
     for name in "ab":
         fu_flower.forget(
             fu_flower.train(tmp_path / name, STYLED), "sky", settings={"fedsycle.alpha": 1}

@@ -10,12 +10,12 @@ from support.runs import FAST, model_hash
 
 import fu_flower
 from fu_flower import BadInput, Run
-from fu_flower.clients.zerofu import PersonalisedLoss
 from fu_flower.engine import Hardware, distillation_loss, seeded
 from fu_flower.models import build, initial_weights, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import distil, losses, targets
+from fu_flower.zerofu.network import PersonalisedLoss
 from fu_flower.zerofu.options import ZeroFUSettings
 
 SHAPE = Architecture(backbone="cnn", channels=1, image_size=16, classes=3, conditioned=True)

@@ -1,4 +1,4 @@
-"""What a retained client and a leaver both need in an audit: the models, run on its samples."""
+"""Running the audited models on one client's samples, for retained clients and leavers alike."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import is_right, scored_network
+from fu_flower.clients.score import is_correct, run_as_client, scored_network
 from fu_flower.data.source import Index
-from fu_flower.engine import Batch, Weights, infer
+from fu_flower.engine import Batch, Weights
 from fu_flower.engine.weights import strip_prefix
 from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
@@ -20,41 +20,41 @@ from fu_flower.stats.estimate import Estimate, Floats
 from fu_flower.utils.hashing import derive_seed
 
 Rows = Mapping[str, Index]
-"""A choice of samples: for each split, positions within it."""
+"""Chooses samples by their positions within each split."""
 Scores = dict[str, Floats]
-"""For each figure, the score of each sample."""
+"""Holds each sample's score, by the name of the metric."""
 
 
-class Seen(NamedTuple):
-    """What a network made of some samples. `features` are its head's input."""
+class Outputs(NamedTuple):
+    """Holds a network's outputs for some samples. `features` are its head's input."""
 
     features: Tensor
     logits: Tensor
     labels: Tensor
 
-    def right(self) -> Floats:
-        """Return 1 for each correct answer."""
-        return is_right(self.logits, self.labels).double().numpy()
+    def correct(self) -> Floats:
+        """Return 1 for each correct prediction, and 0 for each wrong one."""
+        return is_correct(self.logits, self.labels).double().numpy()
 
 
 class Evaluator:
-    """The candidates of one question, and one client's data."""
+    """Runs the candidate models of one instruction on one client's data."""
 
     def __init__(self, node: Node, instruction: Evaluate, client: str) -> None:
         self.node, self.instruction, self.client = node, instruction, client
         self.client_data = node.client_data(client)
         self.rng = np.random.default_rng(derive_seed(instruction.settings.seed, "audit", client))
         self.classes = instruction.candidates[0].architecture.classes
-        self.shares = node.label_shares(client, self.classes)
+        self.label_distribution = node.label_distribution(client, self.classes)
 
-    def whole(self, part: str) -> Index:
+    def all_rows(self, part: str) -> Index:
         """Return every position in a split."""
         return np.arange(len(self.client_data.rows.get(part, ())))
 
-    def unmarked(self) -> Index:
+    def clean_train_rows(self) -> Index:
         """Return the positions of the training samples that carry no backdoor."""
         if self.client_data.backdoor is None:
-            return self.whole("train")
+            return self.all_rows("train")
         return np.flatnonzero(
             ~np.isin(self.client_data.rows["train"], self.client_data.backdoor.rows)
         )
@@ -74,25 +74,23 @@ class Evaluator:
         module.load_state_dict(strip_prefix(self.instruction.tensors, network.key))
         return module
 
-    def look(self, network: Classifier, samples: Batch) -> Seen:
-        """Run `network` as this client would."""
-        device = self.node.hardware.device
-        own = {"shares": self.shares.to(device)}
-        features = infer(lambda batch: network.embed({**batch, **own}), samples, device)
-        return _headed(features, network.head.state_dict(), samples["label"])
+    def run(self, network: Classifier, samples: Batch) -> Outputs:
+        """Return the outputs of `network` as this client gets them."""
+        features = run_as_client(self.node, network, self.client, samples, network.embed)
+        return _apply_head(features, network.head.state_dict(), samples["label"])
 
-    def with_old_head(self, candidate: Candidate, seen: Seen) -> Seen:
-        """Return the answers with the original's last layer in place of the candidate's."""
+    def with_old_head(self, candidate: Candidate, outputs: Outputs) -> Outputs:
+        """Return the outputs with the original's last layer in place of the candidate's."""
         if not candidate.takes_old_head:
-            return seen
+            return outputs
         head = strip_prefix(
             self.instruction.tensors, self.instruction.candidates[0].networks[0].key, "head."
         )
-        return _headed(seen.features, head, seen.labels)
+        return _apply_head(outputs.features, head, outputs.labels)
 
     def shared_features(self) -> Weights:
         """Return each candidate's personal features of as many training as test samples."""
-        splits = {"train": self.unmarked(), "test": self.whole("test")}
+        splits = {"train": self.clean_train_rows(), "test": self.all_rows("test")}
         count = min(self.instruction.features, *map(len, splits.values()))
         if not count:
             return {}
@@ -100,8 +98,8 @@ class Evaluator:
         shared = {}
         for position, candidate in enumerate(self.instruction.candidates):
             network = self.load(candidate, self.own_network(candidate))
-            features, _, shared["labels"] = self.look(network, self.samples(candidate, rows))
-            personal = features.chunk(2 if candidate.architecture.conditioned else 1, dim=1)[0]
+            features, _, shared["labels"] = self.run(network, self.samples(candidate, rows))
+            personal = network.personal_features(features)
             shared[str(position)] = personal.nan_to_num(0, 0, 0).clone()
         return shared
 
@@ -112,22 +110,22 @@ class Evaluator:
 
 
 def collect_metrics(
-    node: Node, instruction: Evaluate, fill: Callable[[Evaluator], ClientMetrics]
+    node: Node, instruction: Evaluate, measure: Callable[[Evaluator], ClientMetrics]
 ) -> MetricsReply:
-    """Have each client `fill` its sheet, and add what this node is allowed to share."""
-    sheets = MetricsReply()
+    """Return the metrics that `measure` gives for each client, and what this node may share."""
+    reply = MetricsReply()
     for place, client in enumerate(instruction.clients):
         evaluator = Evaluator(node, instruction, client)
-        client_metrics = sheets.sheets[client] = fill(evaluator)
+        client_metrics = reply.sheets[client] = measure(evaluator)
         if node.shares_scores:
             labels = node.samples(client, "train")["label"]
             client_metrics.labels = labels.bincount(minlength=evaluator.classes).tolist()
-            sheets.tensors |= {f"{place}/{k}": v for k, v in evaluator.shared_features().items()}
-    return sheets
+            reply.tensors |= {f"{place}/{k}": v for k, v in evaluator.shared_features().items()}
+    return reply
 
 
 def estimates(scores: Sequence[Scores]) -> dict[str, Estimate]:
-    """Sum up each candidate's scores. A figure without samples is left out."""
+    """Return the candidates' mean scores, by metric. A metric without samples is left out."""
     like = {name: rows for own in scores for name, rows in own.items() if len(rows)}
     return {
         name: Estimate.of_means(np.stack([own.get(name, rows * np.nan) for own in scores]))
@@ -135,5 +133,5 @@ def estimates(scores: Sequence[Scores]) -> dict[str, Estimate]:
     }
 
 
-def _headed(features: Tensor, head: Weights, labels: Tensor) -> Seen:
-    return Seen(features, F.linear(features, head["weight"].cpu(), head["bias"].cpu()), labels)
+def _apply_head(features: Tensor, head: Weights, labels: Tensor) -> Outputs:
+    return Outputs(features, F.linear(features, head["weight"].cpu(), head["bias"].cpu()), labels)

@@ -1,4 +1,4 @@
-"""The leaver's part in an audit: what each model still knows of its data."""
+"""The leaver's part in an audit, which measures what each model still knows of its data."""
 
 import numpy as np
 import torch
@@ -6,18 +6,17 @@ from torch import Tensor
 
 from fu_flower.clients.audit.evaluator import Evaluator, Rows, Scores, collect_metrics, estimates
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import is_right
+from fu_flower.clients.score import is_correct
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, infer
 from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
+from fu_flower.models.extension import extension_of
 from fu_flower.stats import membership
 from fu_flower.stats.estimate import Estimate, Floats
-from fu_flower.tasks.pixels import to_input
-from fu_flower.zerofu.network import Conditioned
 
-_MOST_MEMBERS = 5000
-_SUREST = 100.0
+_MAX_MEMBERS = 5000
+_MAX_LOG_ODDS = 100.0
 
 
 def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
@@ -27,67 +26,71 @@ def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
 
 def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
     rows = {
-        "train": np.sort(evaluator.rng.permutation(evaluator.unmarked())[:_MOST_MEMBERS]),
-        "validation": evaluator.whole("validation"),
-        "test": evaluator.whole("test"),
+        "train": np.sort(evaluator.rng.permutation(evaluator.clean_train_rows())[:_MAX_MEMBERS]),
+        "validation": evaluator.all_rows("validation"),
+        "test": evaluator.all_rows("test"),
     }
     if not any(map(len, rows.values())):
         return ClientMetrics()
-    candidates, scores, answers = evaluator.instruction.candidates, [], []
+    candidates, scores, predictions = evaluator.instruction.candidates, [], []
     for candidate in candidates:
-        each, said = zip(
+        each, by_network = zip(
             *(_score(evaluator, candidate, n, rows) for n in candidate.networks), strict=True
         )
         scores.append({name: np.mean([own[name] for own in each], axis=0) for name in each[0]})
-        answers.append(np.stack(said))
+        predictions.append(np.stack(by_network))
         if candidate.relearned:
             network = evaluator.load(candidate, candidate.relearned)
-            scores[-1]["relearned_acc"] = evaluator.look(
+            scores[-1]["relearned_acc"] = evaluator.run(
                 network, evaluator.samples(candidate, rows)
-            ).right()
-    for candidate, own, answered in zip(candidates, scores, answers, strict=True):
-        if others := [answers[reference][0] for reference in candidate.references]:
-            own["agreement"] = np.mean([answered == other for other in others], axis=(0, 1))
+            ).correct()
+    for candidate, own, predicted in zip(candidates, scores, predictions, strict=True):
+        if others := [predictions[reference][0] for reference in candidate.references]:
+            own["agreement"] = np.mean([predicted == other for other in others], axis=(0, 1))
     client_metrics = ClientMetrics(estimates=estimates(scores))
-    _attack(evaluator, rows, np.stack([own["confidence"] for own in scores]), client_metrics)
+    _add_membership_attack(
+        evaluator, rows, np.stack([own["confidence"] for own in scores]), client_metrics
+    )
     return client_metrics
 
 
 def _score(
     evaluator: Evaluator, candidate: Candidate, part: Network, rows: Rows
 ) -> tuple[Scores, Index]:
-    """Return one network's scores, and its answers under the leaver's own condition."""
+    """Return one network's scores, and its predictions under the leaver's own condition."""
     network, samples = evaluator.load(candidate, part), evaluator.samples(candidate, rows)
-    seen = evaluator.look(network, samples)
+    outputs = evaluator.run(network, samples)
     scores = {
-        "forgotten_train_acc": seen.right()[: len(rows["train"])],
-        "confidence": _log_odds(seen.logits, seen.labels),
-        "restored_acc": evaluator.with_old_head(candidate, seen).right(),
+        "forgotten_train_acc": outputs.correct()[: len(rows["train"])],
+        "confidence": _log_odds(outputs.logits, outputs.labels),
+        "restored_acc": evaluator.with_old_head(candidate, outputs).correct(),
     }
-    if isinstance(network, Conditioned):
+    if extension_of(candidate.architecture).is_personalised:
         logits = infer(network.logits, samples, evaluator.node.hardware.device)
-        scores["forgotten_acc_general"] = is_right(logits, seen.labels).double().numpy()
-        scores["confidence_general"] = _log_odds(logits, seen.labels)
+        scores["forgotten_acc_general"] = is_correct(logits, outputs.labels).double().numpy()
+        scores["confidence_general"] = _log_odds(logits, outputs.labels)
     for name, split in (("forgotten_acc", "test"), ("asr", "triggered")):
-        if len(chosen := evaluator.whole(split)):
+        if len(chosen := evaluator.all_rows(split)):
             held_out = evaluator.samples(candidate, {split: chosen})
-            scores[name] = evaluator.look(network, held_out).right()
+            scores[name] = evaluator.run(network, held_out).correct()
             if part.conditions:
                 scores[f"{name}_as_retained"] = _as_retained(evaluator, network, held_out, part)
-    return scores, seen.logits.argmax(dim=1).numpy()
+    return scores, outputs.logits.argmax(dim=1).numpy()
 
 
 def _as_retained(
     evaluator: Evaluator, network: Classifier, samples: Batch, part: Network
 ) -> Floats:
-    """Swapping the condition alone looks like forgetting, so this is scored apart."""
-    assert isinstance(network, Conditioned)
+    """Return each sample's accuracy, averaged over the retained clients' conditions.
+
+    Swapping the condition alone looks like forgetting, so this is scored apart.
+    """
     device = evaluator.node.hardware.device
-    shares = torch.tensor(part.conditions, device=device)
+    label_distributions = torch.tensor(part.conditions, device=device)
 
     def mean_over_conditions(batch: Batch) -> Tensor:
-        each = network.under_each(to_input(batch["image"]), shares)
-        return torch.stack([is_right(logits, batch["label"]) for logits in each]).double().mean(0)
+        each = network.logits_under_each(batch, label_distributions)
+        return torch.stack([is_correct(logits, batch["label"]) for logits in each]).double().mean(0)
 
     return infer(mean_over_conditions, samples, device).numpy()
 
@@ -97,13 +100,13 @@ def _log_odds(logits: Tensor, labels: Tensor) -> Floats:
     logits, true = logits.double(), labels[:, None]
     rest = logits.scatter(1, true, -torch.inf).logsumexp(dim=1)
     odds = logits.gather(1, true)[:, 0] - rest
-    return odds.nan_to_num(-_SUREST).clamp(-_SUREST, _SUREST).numpy()
+    return odds.nan_to_num(-_MAX_LOG_ODDS).clamp(-_MAX_LOG_ODDS, _MAX_LOG_ODDS).numpy()
 
 
-def _attack(
+def _add_membership_attack(
     evaluator: Evaluator, rows: Rows, log_odds: Floats, client_metrics: ClientMetrics
 ) -> None:
-    """Add RMIA's figures, for non-members that match the members in label and domain."""
+    """Add the RMIA attack's metrics, for non-members that match the members in label and domain."""
     data, trained = evaluator.client_data.dataset, len(rows["train"])
     chosen = np.concatenate([evaluator.client_data.rows[part][own] for part, own in rows.items()])
     strata = data.labels.codes[chosen]

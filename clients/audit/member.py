@@ -1,4 +1,4 @@
-"""A retained client's part in an audit: what each model is still worth to it."""
+"""A retained client's part in an audit, which measures how well each model still serves it."""
 
 import numpy as np
 
@@ -21,36 +21,38 @@ def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
 def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
     candidates = evaluator.instruction.candidates
     client_metrics = ClientMetrics(estimates=estimates(_likeness(evaluator)))
-    if not len(evaluator.whole("test")):
+    if not len(evaluator.all_rows("test")):
         return client_metrics
     scores = [_accuracy(evaluator, candidate) for candidate in candidates]
-    right, test = (
+    correct, test = (
         np.stack([own["retained_acc"] for own in scores]),
         evaluator.client_data.read("test"),
     )
     labels = test.labels.codes
-    by_class = [Estimate.of_means(right[:, labels == label]) for label in np.unique(labels)]
+    by_class = [Estimate.of_means(correct[:, labels == label]) for label in np.unique(labels)]
     client_metrics.estimates |= estimates(scores)
     client_metrics.estimates["retained_balanced_acc"] = Estimate.pooled(by_class, equally=True)
-    if domains := test.domains or (test.labels if test.frames else None):  # As FedSycle's B.13.
+    if domains := test.domains or (test.labels if test.task.reports_by_class else None):
         for name in domains.present():
             held = domains.codes == domains.names.index(name)
-            client_metrics.domains[name] = Estimate.of_means(right[:, held])
+            client_metrics.domains[name] = Estimate.of_means(correct[:, held])
     return client_metrics
 
 
 def _accuracy(evaluator: Evaluator, candidate: Candidate) -> Scores:
     network = evaluator.load(candidate, evaluator.own_network(candidate))
-    seen = evaluator.look(network, evaluator.samples(candidate, {"test": evaluator.whole("test")}))
+    outputs = evaluator.run(
+        network, evaluator.samples(candidate, {"test": evaluator.all_rows("test")})
+    )
     return {
-        "retained_acc": seen.right(),
-        "retained_acc_old_head": evaluator.with_old_head(candidate, seen).right(),
-        "majority_rate": (seen.labels == evaluator.shares.argmax()).double().numpy(),
+        "retained_acc": outputs.correct(),
+        "retained_acc_old_head": evaluator.with_old_head(candidate, outputs).correct(),
+        "majority_rate": (outputs.labels == evaluator.label_distribution.argmax()).double().numpy(),
     }
 
 
 def _likeness(evaluator: Evaluator) -> list[Scores]:
-    """Set real images beside a generated one of their class, and beside another real one.
+    """Return how alike real images are to a generated one of their class, and to a real one.
 
     Every candidate with generated images gets the same real ones.
     """
@@ -59,7 +61,8 @@ def _likeness(evaluator: Evaluator) -> list[Scores]:
     if not generated:
         return [{} for _ in candidates]
     real = evaluator.client_data.read("train")
-    pixels = real.pixels[:, real.frames // 2] if real.frames else real.pixels
+    if (pixels := real.task.still_images(real.pixels)) is None:
+        return [{} for _ in candidates]
     labels, pairs = real.labels.codes, []
     for row in evaluator.rng.permutation(len(real))[:_PAIRS]:
         others = np.setdiff1d(np.flatnonzero(labels == labels[row]), [row])

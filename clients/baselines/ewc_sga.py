@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import received
+from fu_flower.clients.score import received_network
 from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch, Schedule, UpdateSum
 from fu_flower.federation.protocol import Fisher, Reply, Train, Update
@@ -40,13 +40,15 @@ def train(node: Node, instruction: Train) -> Update:
 
 def fisher(node: Node, instruction: Fisher) -> Reply:
     """Return the weighted sum of the clients' Fisher diagonals."""
-    network, reply, device = received(node, instruction), Reply(), node.hardware.device
+    network, reply, device = received_network(node, instruction), Reply(), node.hardware.device
     total = UpdateSum({"fisher": torch.zeros_like(vector_of(network).detach())}, device)
     for client in instruction.clients:
         samples = inputs(node, client, "train", instruction.architecture)
         random = torch.Generator().manual_seed(derive_seed(instruction.seed, client))
         rows = torch.randperm(len(samples["label"]), generator=random)
-        own = {"shares": node.label_shares(client, instruction.architecture.classes).to(device)}
+        own = {
+            "shares": node.label_distribution(client, instruction.architecture.classes).to(device)
+        }
         batches = [
             {name: values[row][None].to(device) for name, values in samples.items()} | own
             for row in rows[: instruction.settings.ewc_sga.fisher_samples]

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import answers, received
+from fu_flower.clients.score import client_logits, received_network
 from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch, Schedule, distillation_loss
 from fu_flower.federation.protocol import Train, Update
@@ -17,11 +17,13 @@ def virtual_teacher(logits: Tensor, labels: Tensor) -> Tensor:
 
 def train(node: Node, instruction: Train) -> Update:
     """Distil the virtual teacher into the global model, on the leaver's data."""
-    network = received(node, instruction)
+    network = received_network(node, instruction)
 
     def targets(client: str, samples: Batch) -> Batch:
         return {
-            "teacher": virtual_teacher(answers(node, network, client, samples), samples["label"])
+            "teacher": virtual_teacher(
+                client_logits(node, network, client, samples), samples["label"]
+            )
         }
 
     schedule = Schedule(instruction.epochs, instruction.settings.fedquit.batch_size, "adam")

@@ -1,7 +1,7 @@
 """MoDe: the leaver's part in memory guidance."""
 
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import answers, scored_network
+from fu_flower.clients.score import client_logits, scored_network
 from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch
 from fu_flower.federation.protocol import Train, Update
@@ -14,6 +14,6 @@ def train(node: Node, instruction: Train) -> Update:
     second.load_state_dict(instruction.extras)
 
     def relabel(client: str, samples: Batch) -> Batch:
-        return {"label": answers(node, second, client, samples).argmax(dim=1)}
+        return {"label": client_logits(node, second, client, samples).argmax(dim=1)}
 
     return train_locally(node, instruction, cross_entropy, columns=relabel)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fu_flower.data.source import Column, Pixels, Source
+from fu_flower.data.source import Column, Source
+from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput
 
 IDX_IMAGES = re.compile(r"images[-.]idx3-ubyte(\.gz)?$", re.IGNORECASE)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fu_flower.data.source import Column, Dataset, Index, Pixels
+from fu_flower.data.source import Column, Dataset, Index
+from fu_flower.tasks.pixels import Pixels
 
 _PATCH_SHARE = 0.25
 _CELLS = 4

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from fu_flower.data.columns import Named, column, required_roles
-from fu_flower.data.images import open_image, upright_8_bit
 from fu_flower.data.numpy_files import as_names, as_pixels
 from fu_flower.data.source import Source
+from fu_flower.tasks.pixels import open_image, upright_8_bit
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 

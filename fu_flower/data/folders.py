@@ -1,13 +1,16 @@
 """The reader for folders of images or videos."""
 
+import re
 from pathlib import Path
 
-from fu_flower.data.clips import is_video, scenes
 from fu_flower.data.columns import SPLITS, column
 from fu_flower.data.images import samples_in
 from fu_flower.data.source import FOLDER_SPLIT, Source
 from fu_flower.data.tree import Tree
+from fu_flower.tasks.pixels import is_video
 from fu_flower.utils.errors import BadInput
+
+_UCF_NAME = re.compile(r"v_.+_(g\d+)_c\d+", re.IGNORECASE)
 
 
 def read_folders(tree: Tree, files: list[Path]) -> Source:
@@ -37,6 +40,13 @@ def read_folders(tree: Tree, files: list[Path]) -> Source:
     if all(splits):
         columns[FOLDER_SPLIT] = column("split", (own[-1] for own in splits), tree.root)
     # Clips of one scene must not lie on both sides of a split that is drawn.
-    if FOLDER_SPLIT not in columns and is_video(files[0]) and (groups := scenes(files)):
+    if FOLDER_SPLIT not in columns and is_video(files[0]) and (groups := _scenes(files)):
         columns["group"] = column("group", groups, tree.root)
     return Source.of(columns, samples_in(tree, files), lambda row: str(files[row]))
+
+
+def _scenes(files: list[Path]) -> list[str] | None:
+    """Return the scene of each clip, if all are named as UCF's are: `v_CLASS_gNN_cNN`."""
+    found = [(file.parent.name, _UCF_NAME.fullmatch(file.stem)) for file in files]
+    named = [f"{folder} {match[1]}" for folder, match in found if match]
+    return named if len(named) == len(files) else None

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower.data.backdoor import Backdoor
-from fu_flower.data.images import decode, with_channels
+from fu_flower.data.images import decode
 from fu_flower.data.load import open_source
-from fu_flower.data.source import Dataset, Index, Pixels
+from fu_flower.data.source import Dataset, Index
+from fu_flower.tasks.pixels import Pixels, with_channels
 from fu_flower.utils.errors import BadInput
 
 _CHUNK = 1024

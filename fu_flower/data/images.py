@@ -1,19 +1,18 @@
 """Decoding images of any format, mode and size into one uint8 array."""
 
-import io
 import math
 import os
 import tempfile
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from fu_flower.data.clips import is_video, read_clip
-from fu_flower.data.source import Index, Pixels, Samples, Source, Videos
+from fu_flower.data.source import Index, Samples, Source, Videos
 from fu_flower.data.tree import Tree
+from fu_flower.tasks.pixels import UNREADABLE, Pixels, is_video, open_image, to_pixels
+from fu_flower.tasks.video import read_clip
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import cache_folder
 from fu_flower.utils.machine import fits_in_memory
@@ -21,53 +20,6 @@ from fu_flower.utils.progress import track
 
 SMALLEST, LARGEST = 16, 64
 """Without `data.image-size`, images keep their own size within these bounds."""
-
-_GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L", "I;16N")
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
-
-
-def open_image(file: Path | bytes) -> Image.Image:
-    """Decode a file, upright, to 8-bit grey or RGB. Transparent parts become white."""
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as stored,
-        ):
-            return upright_8_bit(stored)
-    except UnidentifiedImageError:
-        raise OSError("it is empty, or in no format that Pillow reads") from None
-
-
-def upright_8_bit(stored: Image.Image) -> Image.Image:
-    """Return a decoded copy in the form that `open_image` gives."""
-    image = ImageOps.exif_transpose(stored)
-    mode = "L" if image.mode in _GREY_MODES else "RGB"
-    if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, dtype=np.float64)
-        peak = values.max()
-        white = 65535 if image.mode != "F" or peak > 255 else 255 if peak > 1 else 1
-        return Image.fromarray((values * 255 / white).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        backdrop = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-    return image.convert(mode)
-
-
-def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
-    """Squeeze a decoded image into (size, size, channels)."""
-    image = image.convert("L" if channels == 1 else "RGB")
-    return np.atleast_3d(np.array(image.resize((size, size), Image.Resampling.BILINEAR)))
-
-
-def with_channels(pixels: Pixels, channels: int) -> Pixels:
-    """Turn grey images (N, H, W, C) into colour ones, or the other way round."""
-    if pixels.shape[-1] == channels:
-        return pixels
-    if channels == 3:
-        return pixels.repeat(3, axis=-1)
-    images = pixels.reshape(-1, *pixels.shape[-3:])
-    grey = np.stack([to_pixels(Image.fromarray(image), len(image), 1) for image in images])
-    return grey.reshape(*pixels.shape[:-1], 1)
 
 
 def samples_in(tree: Tree, files: list[Path]) -> Samples:

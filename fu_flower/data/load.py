@@ -11,11 +11,12 @@ from fu_flower import __version__
 from fu_flower.data import named
 from fu_flower.data.columns import Named
 from fu_flower.data.factory import read_factory
-from fu_flower.data.images import decode, with_channels
+from fu_flower.data.images import decode
 from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
 from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.data.survey import survey
 from fu_flower.models.architecture import InputSpec
+from fu_flower.tasks.pixels import with_channels
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import HUB, cache_folder, replacing, write_json

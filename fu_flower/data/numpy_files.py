@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower.data.columns import Named, column, required_roles
-from fu_flower.data.source import Pixels, Source
+from fu_flower.data.source import Source
+from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput
 
 Array = NDArray[Any]

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from fu_flower.data.columns import Named, column, required_roles
-from fu_flower.data.images import open_image
 from fu_flower.data.numpy_files import as_names
 from fu_flower.data.source import Column, Source
+from fu_flower.tasks.pixels import open_image
 from fu_flower.utils.errors import BadInput
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from fu_flower.tasks import InputShape, Task, task_of
+from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.names import sort_names
 
 Index = NDArray[np.int64]
-Pixels = NDArray[np.uint8]
 FOLDER_SPLIT = "folder-split"
 
 
@@ -106,6 +107,12 @@ class Dataset:
     def frames(self) -> int | None:
         """The length of each clip, or nothing for images."""
         return self.pixels.shape[1] if self.pixels.ndim == 5 else None
+
+    @property
+    def task(self) -> Task:
+        """The task in whose form the samples are stored."""
+        size, channels = self.pixels.shape[-2:]
+        return task_of(InputShape(channels=channels, image_size=size, frames=self.frames))
 
     def take(self, rows: Index) -> "Dataset":
         """Copy some samples into memory."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from fu_flower.data import clips, manifest
+from fu_flower.data import manifest
 from fu_flower.data.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat
 from fu_flower.data.columns import Named
 from fu_flower.data.folders import read_folders
@@ -13,6 +13,7 @@ from fu_flower.data.numpy_files import read_numpy
 from fu_flower.data.parquet import read_parquet
 from fu_flower.data.source import Source
 from fu_flower.data.tree import Archive, open_tree
+from fu_flower.tasks.pixels import VIDEO_SUFFIXES
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 
@@ -38,7 +39,7 @@ def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Sour
     images, others = sorted(
         (
             sorted(file for file in ending(*suffixes) if root not in (file, file.parent))
-            for suffixes in (_image_suffixes(), clips.SUFFIXES)
+            for suffixes in (_image_suffixes(), VIDEO_SUFFIXES)
         ),
         key=len,
         reverse=True,

@@ -11,8 +11,7 @@ from fu_flower.engine.configuration import hardware_for
 from fu_flower.fedsycle.auxiliary import Auxiliary, generate
 from fu_flower.fedsycle.generator import ImageGenerator
 from fu_flower.fedsycle.generators import open_generator
-from fu_flower.fedsycle.spec import EncoderSpec
-from fu_flower.models.architecture import Architecture
+from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.settings import Settings
 from fu_flower.utils.hashing import derive_seed
 

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 
 from fu_flower.engine import infer
 from fu_flower.fedsycle.encoder import Encoder, load_transformer
-from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.fedsycle.spec import encoder_files
 from fu_flower.fedsycle.tensors import IMAGENET, resize, standardise, to_rgb
+from fu_flower.models.architecture import EncoderSpec
 
 _DIRECTIONS = 8
 
@@ -52,7 +53,7 @@ class Dinov2Encoder(Encoder):
 
     def __init__(self, spec: EncoderSpec, device: torch.device) -> None:
         super().__init__(spec, device)
-        self._dinov2_files, resnet_files = spec.pretrained()
+        self._dinov2_files, resnet_files = encoder_files(spec)
         with torch.device("meta"):
             layers = {"conv1": nn.Conv2d(3, 64, 7, 2, 3, bias=False), "bn1": nn.BatchNorm2d(64)}
         stem = nn.ModuleDict(layers)

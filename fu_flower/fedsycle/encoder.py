@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fu_flower.fedsycle.pretrained import Pretrained, without_bars
-from fu_flower.fedsycle.spec import EncoderSpec
 from fu_flower.fedsycle.tensors import to_rgb
+from fu_flower.models.architecture import EncoderSpec
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.progress import track
 

@@ -8,7 +8,8 @@ import torch
 from fu_flower.engine import seeded
 from fu_flower.fedsycle.compact_encoders import Dinov2Encoder, FixedEncoder
 from fu_flower.fedsycle.encoder import Encoder
-from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.fedsycle.spec import encoder_files
+from fu_flower.models.architecture import EncoderSpec
 
 _OPENING = Lock()
 
@@ -21,7 +22,7 @@ def open_encoder(spec: EncoderSpec, device: torch.device | str) -> Encoder:
 
 @lru_cache(maxsize=2)
 def _load(spec: EncoderSpec, device: torch.device) -> Encoder:
-    spec.pretrained()
+    encoder_files(spec)
     if spec.kind == "fixed":
         return FixedEncoder(spec, device)
     if spec.kind == "dinov2":

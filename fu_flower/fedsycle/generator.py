@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fu_flower.engine import Hardware, threads
-from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.models.architecture import EncoderSpec
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import fingerprint
 

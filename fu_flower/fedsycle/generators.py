@@ -11,9 +11,10 @@ from fu_flower.fedsycle.deadiff.generator import DeadiffGenerator
 from fu_flower.fedsycle.generator import Canvas, ImageGenerator
 from fu_flower.fedsycle.ip_adapter import IPAdapterGenerator, adapter_files
 from fu_flower.fedsycle.public import PublicImages, UntouchedGenerator
-from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.fedsycle.spec import encoder_files
 from fu_flower.fedsycle.stable_diffusion import config_files, pipeline_files
 from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.models.architecture import EncoderSpec
 from fu_flower.utils.errors import BadInput
 
 
@@ -32,7 +33,7 @@ def needs_public(settings: StyleSettings) -> bool:
 def check_available(settings: StyleSettings, spec: EncoderSpec, has_public: bool) -> None:
     """Raise BadInput if images or weights will be missing. Download and load no weights."""
     _check_settings(settings, spec, has_public)
-    sources = spec.pretrained()
+    sources = encoder_files(spec)
     if not needs_public(settings):
         if settings.backend == "deadiff":
             sources.append(config_files(settings))

@@ -8,10 +8,11 @@ from torch import Tensor
 from fu_flower.fedsycle.encoder import Encoder, load_transformer
 from fu_flower.fedsycle.generator import Canvas
 from fu_flower.fedsycle.pretrained import Pretrained, without_bars
-from fu_flower.fedsycle.spec import IMAGE_ENCODER, EncoderSpec
+from fu_flower.fedsycle.spec import IMAGE_ENCODER, encoder_files
 from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, pipeline_files
 from fu_flower.fedsycle.style_options import StyleSettings
 from fu_flower.fedsycle.tensors import CLIP, precision, resize, standardise
+from fu_flower.models.architecture import EncoderSpec
 
 _ADAPTER = "ip-adapter_sd15.safetensors"
 
@@ -31,7 +32,7 @@ class ClipEncoder(Encoder):
         from transformers import CLIPVisionModelWithProjection
 
         super().__init__(spec, device)
-        (source,) = spec.pretrained()
+        (source,) = encoder_files(spec)
         model: Any = load_transformer(CLIPVisionModelWithProjection, source, IMAGE_ENCODER)
         self._model = model.to(device, precision(device))
 

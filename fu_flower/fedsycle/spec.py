@@ -1,26 +1,23 @@
-"""The description of an encoder, which travels to clients and is saved with a model."""
+"""Making the description of an encoder from the settings, and finding the files that it names."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
-
-from pydantic import BaseModel, ConfigDict
+from typing import TYPE_CHECKING, Any
 
 from fu_flower.fedsycle.pretrained import Pretrained
+from fu_flower.models.architecture import Architecture, EncoderKind, EncoderSpec
+from fu_flower.tasks import Task, task_of
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.hashing import fingerprint
 
 if TYPE_CHECKING:
     from fu_flower.fedsycle.style_options import StyleSettings
 
-Kind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]
-
 VERSION = 1
-"""Raised by any change to the code that changes an encoder's features."""
+"""The version of the encoders' code. Raise it with any change that changes their features."""
 
 DEADIFF_CHECKPOINT = "deadiff_v1.ckpt"
 IMAGE_ENCODER = "models/image_encoder"
 
-_NEEDS: dict[Kind, dict[str, tuple[str, ...]]] = {
+_NEEDS: dict[EncoderKind, dict[str, tuple[str, ...]]] = {
     "fixed": {},
     "dinov2": {
         "dinov2-weights": ("config.json", "model.safetensors"),
@@ -34,48 +31,39 @@ _NEEDS: dict[Kind, dict[str, tuple[str, ...]]] = {
 """The settings that name each encoder's weights, and the files that it reads there."""
 
 _DEADIFF_SHAPES = "deadiff.json"
+_PRETRAINED_SIZE = 224
 
 
-class EncoderSpec(BaseModel):
-    """All that is needed to rebuild an encoder.
+def encoder_files(spec: EncoderSpec) -> list[Pretrained]:
+    """Return an encoder's files.
 
-    `weights` are Hub ids or folders, and `identities` say what each held when the spec was made.
+    Raises:
+        BadInput: If these files, or this code, would give other features than `spec` stands for.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    kind: Kind
-    content_width: int
-    style_width: int
-    weights: tuple[str, ...] = ()
-    identities: tuple[str, ...] = ()
-    version: int = VERSION
-
-    @property
-    def id(self) -> str:
-        """A name that changes with the features, but not with where a folder lies."""
-        return f"{self.kind}-{fingerprint(self.model_dump(exclude={'weights'}))}"
-
-    def pretrained(self) -> list[Pretrained]:
-        """Return the encoder's files. Raise BadInput if they would give other features now."""
-        if self.version != VERSION:
+    if spec.version != VERSION:
+        raise BadInput(
+            f"The encoder {spec.id} comes from another version of fu-flower. Install the same "
+            "version on the server and at every site."
+        )
+    sources = _sources(spec.kind, spec.weights)
+    for source, identity in zip(sources, spec.identities, strict=True):
+        if source.identity() != identity:
             raise BadInput(
-                f"The encoder {self.id} comes from another version of fu-flower. Install the same "
-                "version on the server and at every site."
+                f"{source.name} does not hold the weights that the encoder {spec.id} was made "
+                "with. Put the same files there."
             )
-        sources = _sources(self.kind, self.weights)
-        for source, identity in zip(sources, self.identities, strict=True):
-            if source.identity() != identity:
-                raise BadInput(
-                    f"{source.name} does not hold the weights that the encoder {self.id} was made "
-                    "with. Put the same files there."
-                )
-        return sources
+    return sources
+
+
+def encoder_task(architecture: Architecture, encoder: EncoderSpec) -> Task:
+    """Return the form in which `encoder` reads a file, however small the backbone's copy is."""
+    size = architecture.image_size if encoder.kind == "fixed" else _PRETRAINED_SIZE
+    return task_of(architecture.model_copy(update={"image_size": size}))
 
 
 def encoder_spec(settings: "StyleSettings", source: str) -> EncoderSpec:
     """Describe the encoder that `settings` choose for the data set `source`."""
-    kind: Kind
+    kind: EncoderKind
     if settings.backend != "compact":
         kind = settings.backend
     elif settings.compact_encoder != "auto":
@@ -92,6 +80,7 @@ def encoder_spec(settings: "StyleSettings", source: str) -> EncoderSpec:
         style_width=style_width,
         weights=tuple(files.location for files in sources),
         identities=identities,
+        version=VERSION,
     )
 
 
@@ -114,7 +103,7 @@ def deadiff_shapes(source: Pretrained) -> dict[str, Any]:
     return shapes
 
 
-def _sources(kind: Kind, names: tuple[str, ...]) -> list[Pretrained]:
+def _sources(kind: EncoderKind, names: tuple[str, ...]) -> list[Pretrained]:
     extras = (_DEADIFF_SHAPES,) if kind == "deadiff" else ()
     return [
         Pretrained(name, setting, files, extras)
@@ -122,7 +111,9 @@ def _sources(kind: Kind, names: tuple[str, ...]) -> list[Pretrained]:
     ]
 
 
-def _widths(kind: Kind, sources: list[Pretrained], defaults: "StyleSettings") -> tuple[int, int]:
+def _widths(
+    kind: EncoderKind, sources: list[Pretrained], defaults: "StyleSettings"
+) -> tuple[int, int]:
     """Return the widths of content and style. Those of the default weights need no network."""
     if kind == "fixed":
         return 192, 6

@@ -1,28 +1,55 @@
 """The descriptions from which any party builds the same network, and the same input for it."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 
-from fu_flower.fedsycle.spec import EncoderSpec
+from fu_flower.tasks.shape import InputShape, TaskSpec
+from fu_flower.utils.hashing import fingerprint
 
-_PRETRAINED_SIZE = 224
+EncoderKind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]
 
 
-class InputSpec(BaseModel):
-    """What all clients' data is brought to: one list of classes, and one shape of image or clip."""
-
-    model_config = ConfigDict(frozen=True)
+class InputSpec(InputShape):
+    """Gives the list of classes and the shape of sample to which all clients' data is brought."""
 
     classes: tuple[str, ...]
-    channels: int
-    image_size: int
-    frames: int | None = None
+
+
+class EncoderSpec(BaseModel):
+    """Holds all that is needed to rebuild a frozen encoder.
+
+    `weights` are Hub ids or folders, and `identities` say what each held when the spec was made.
+    `version` is that of the code that computes the features.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: EncoderKind
+    content_width: int
+    style_width: int
+    weights: tuple[str, ...] = ()
+    identities: tuple[str, ...] = ()
+    version: int = 1
+
+    @property
+    def id(self) -> str:
+        """A name that changes with the features, but not with where a folder lies."""
+        return f"{self.kind}-{fingerprint(self.model_dump(exclude={'weights'}))}"
 
 
 class Architecture(BaseModel):
-    """A backbone for square images, alone or with ZeroFU's conditions or FedSycle's encoder.
+    """Describes a network. Its JSON form is stored with every model, and is part of cache keys.
 
-    With an encoder there may be no backbone. `pretrained` is where the backbone's training starts.
-    With `frames` it takes clips of that length.
+    `channels`, `image_size`, `frames` and `task` are an `InputShape`, which `task_of` reads.
+    `conditioned` and `encoder` choose what a method adds, and `extension_of` reads them.
+
+    Attributes:
+        backbone: The value of `model.name`. With an encoder there may be no backbone.
+        classes: The number of classes.
+        conditioned: Whether the network takes each client's label distribution.
+        encoder: The frozen encoder whose features the network takes beside each sample.
+        pretrained: The weights from which the backbone's training starts.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -35,13 +62,10 @@ class Architecture(BaseModel):
     encoder: EncoderSpec | None = None
     pretrained: str | None = None
     frames: int | None = Field(default=None, exclude_if=lambda frames: frames is None)
+    task: TaskSpec | None = Field(default=None, exclude_if=lambda task: task is None)
 
     @property
     def title(self) -> str:
-        """The network in a few words."""
+        """The network's name in a few words."""
         name = ("conditioned " if self.conditioned else "") + (self.backbone or "linear classifier")
         return f"{name} with the {self.encoder.kind} encoder" if self.encoder else name
-
-    def encoder_size(self, encoder: EncoderSpec) -> int:
-        """Return the size at which `encoder` reads a file, however small the backbone's copy is."""
-        return self.image_size if encoder.kind == "fixed" else _PRETRAINED_SIZE

@@ -1,11 +1,10 @@
-"""Feature extractors: from images (N, C, H, W) to features (N, width)."""
+"""The built-in backbones, and the look-up of a backbone's factory by its name."""
 
 from collections.abc import Callable
 
 from torch import Tensor, nn
 
 from fu_flower.models import zoo
-from fu_flower.models.video import OnClips
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 
@@ -14,7 +13,10 @@ Factory = Callable[..., nn.Module]
 
 
 def cnn(channels: int, size: int) -> nn.Module:
-    """ZeroFU's network. Pooling before the ReLU gives the same values with less work."""
+    """Return the two-layer convolutional network of the ZeroFU paper.
+
+    It pools before the ReLU, which gives the same values with less work.
+    """
     side = ((size - 4) // 2 - 4) // 2
     return nn.Sequential(
         nn.Conv2d(channels, 32, 5),
@@ -30,7 +32,7 @@ def cnn(channels: int, size: int) -> nn.Module:
 
 
 def resnet18(channels: int) -> nn.Module:
-    """torchvision's ResNet-18 without its last layer."""
+    """Return torchvision's ResNet-18 without its last layer."""
     from torchvision.models import resnet18
 
     network = resnet18()
@@ -39,7 +41,7 @@ def resnet18(channels: int) -> nn.Module:
 
 
 def mobilenet_v2(channels: int) -> nn.Module:
-    """torchvision's MobileNetV2 without its last layer."""
+    """Return torchvision's MobileNetV2 without its last layer."""
     from torchvision.models import mobilenet_v2
 
     network = mobilenet_v2()
@@ -48,7 +50,10 @@ def mobilenet_v2(channels: int) -> nn.Module:
 
 
 def vgg16(channels: int, size: int) -> nn.Module:
-    """torchvision's VGG-16 without its last layer. Below 224 px its first linear layer shrinks."""
+    """Return torchvision's VGG-16 without its last layer.
+
+    Below 224 pixels its first linear layer shrinks.
+    """
     from torchvision.models.vgg import cfgs, make_layers
 
     if size < 32:
@@ -96,7 +101,6 @@ def find(name: str) -> Factory:
 
 
 def unwrapped(backbone: nn.Module) -> nn.Module:
-    """Return the network whose weights have the names that its makers gave them."""
-    backbone = backbone.network if isinstance(backbone, OnClips) else backbone
+    """Return a backbone without the adapter for grey images, so with its published weight names."""
     is_wrapped = isinstance(backbone, nn.Sequential) and isinstance(backbone[0], _GreyAsColour)
     return backbone.get_submodule("1") if is_wrapped else backbone

@@ -1,4 +1,4 @@
-"""Weights that were saved by other programs."""
+"""Reading and checking weights that were saved by other programs."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,14 +14,14 @@ from fu_flower.utils.files import HUB
 _WRAPPERS = ("module.", "_orig_mod.")
 
 
-def from_the_hub(named: str) -> Path:
+def download_weights(named: str) -> Path:
     """Return the `model.safetensors` of `hf://OWNER/NAME`. Only its first use needs the network."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     address = named.removeprefix(HUB), "model.safetensors"
     try:
-        kept = try_to_load_from_cache(*address)
-        return Path(kept if isinstance(kept, str) else hf_hub_download(*address))
+        cached = try_to_load_from_cache(*address)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(*address))
     except Exception as error:
         raise BadInput(
             f"Cannot download model.safetensors from {named} ({describe(error).splitlines()[0]}). "
@@ -51,7 +51,7 @@ def read_weights(path: Path) -> Weights:
 
 
 def missing_key(tensors: Weights, wanted: Weights) -> str | None:
-    """Say which of `wanted` is not among `tensors` in its shape, if any."""
+    """Describe the first of `wanted` that `tensors` lacks or has in another shape, if any."""
     for name, value in wanted.items():
         if name not in tensors:
             return f"it lacks {name}"
@@ -61,6 +61,6 @@ def missing_key(tensors: Weights, wanted: Weights) -> str | None:
 
 
 def state_dict_mismatch(tensors: Weights, wanted: Weights) -> str | None:
-    """As `missing_key`, but no tensor may be left over."""
+    """Describe the first missing, misshapen or unexpected tensor, if any."""
     extra = (f"it has an extra {name}" for name in tensors if name not in wanted)
     return missing_key(tensors, wanted) or next(extra, None)

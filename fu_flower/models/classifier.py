@@ -1,34 +1,61 @@
 """The plain network, and its loss."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fu_flower.tasks.pixels import to_input
+from fu_flower.models.architecture import Architecture
+from fu_flower.tasks import task_of
 
 
 class Classifier(nn.Module):
-    """A backbone that gives `width` features, and a linear head."""
+    """Classifies samples with a backbone and a linear head. `fu_flower.models.build` makes one.
 
-    def __init__(self, backbone: nn.Module, width: int, classes: int) -> None:
+    Args:
+        architecture: The description of the network, which gives its task and its classes.
+        backbone: The module that turns preprocessed samples into features.
+        width: The number of features that the head takes.
+    """
+
+    def __init__(self, architecture: Architecture, backbone: nn.Module, width: int) -> None:
         super().__init__()
+        self.architecture = architecture
+        self.task = task_of(architecture)
         self.backbone = backbone
-        self.head = nn.Linear(width, classes)
+        self.head = nn.Linear(width, architecture.classes)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Return the logits of `images`."""
-        return self.head(self.backbone(images))
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Return the logits of samples that are already preprocessed."""
+        return self.head(self.backbone(inputs))
 
     def embed(self, batch: Mapping[str, Tensor]) -> Tensor:
-        """Return the head's input for a batch of client data, from the fields that it needs."""
-        return self.backbone(to_input(batch["image"]))
+        """Return the head's input (N, width) for a batch of client data."""
+        return self.backbone(self.task.preprocess(batch))
 
     def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
-        """Return the logits of a batch of client data."""
+        """Return the logits (N, classes) of a batch of client data."""
         return self.head(self.embed(batch))
+
+    def logits_under_each(
+        self, batch: Mapping[str, Tensor], label_distributions: Tensor
+    ) -> Iterator[Tensor]:
+        """Yield a batch's logits for a client with each row of `label_distributions`."""
+        return (self.logits({**batch, "shares": row}) for row in label_distributions)
+
+    def personal_features(self, embedded: Tensor) -> Tensor:
+        """Return the columns of `embed`'s result that an audit plots. By default these are all."""
+        return embedded
 
 
 def cross_entropy(network: Classifier, batch: Mapping[str, Tensor]) -> Tensor:
-    """The loss of plain supervised training."""
+    """Return the loss of plain supervised training.
+
+    Args:
+        network: The network that is being trained.
+        batch: Samples of client data, with their classes under "label".
+
+    Returns:
+        The mean cross-entropy over the batch.
+    """
     return F.cross_entropy(network.logits(batch), batch["label"])

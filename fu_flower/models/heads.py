@@ -1,4 +1,4 @@
-"""Parting a classifier into its features and its last layer."""
+"""Separating a classifier's last layer from its features."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ from fu_flower.utils.errors import BadInput
 
 
 @torch.no_grad()
-def remove_head(network: nn.Module, images: Tensor, name: str) -> str:
+def remove_head(network: nn.Module, inputs: Tensor, name: str) -> str:
     """Take out the linear layer whose output `network` returns, and return that layer's name."""
     outputs: dict[str, Tensor] = {}
     hooks = [
@@ -15,7 +15,7 @@ def remove_head(network: nn.Module, images: Tensor, name: str) -> str:
         for key, layer in network.named_modules()
         if key and isinstance(layer, nn.Linear)
     ]
-    logits = network.eval()(images)
+    logits = network.eval()(inputs)
     for hook in hooks:
         hook.remove()
     for key in reversed(outputs):

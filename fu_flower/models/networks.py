@@ -1,50 +1,77 @@
-"""From an architecture to a network."""
+"""Building the network that an architecture describes, and converting its weights."""
 
 import inspect
-import math
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from fu_flower.engine import Weights, seeded, snapshot
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.fedsycle.network import Aligned, Probe
-from fu_flower.models import backbones, video, zoo
+from fu_flower.models import backbones, zoo
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.checkpoint_io import (
-    from_the_hub,
+    download_weights,
     missing_key,
     read_weights,
     state_dict_mismatch,
 )
 from fu_flower.models.classifier import Classifier
+from fu_flower.models.extension import extension_of, is_plain
 from fu_flower.models.heads import remove_head
+from fu_flower.tasks import task_of
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 from fu_flower.utils.files import HUB
-from fu_flower.zerofu.network import Conditioned
+
+
+class _Backbone(NamedTuple):
+    """Holds a backbone, and the `inner` network that the factory made, which it contains.
+
+    `head` names the last layer that was taken out of `inner`, if that layer fits the backbone.
+    """
+
+    module: nn.Module
+    width: int
+    inner: nn.Module
+    head: str | None = None
+
+    @property
+    def prefix(self) -> str:
+        """The text before the names of the inner network's weights in a `Classifier`."""
+        modules = self.module.named_modules(prefix="backbone")
+        return next(f"{name}." for name, module in modules if module is self.inner)
 
 
 def build(architecture: Architecture, seed: int = 0) -> Classifier:
-    """Return a new network on the CPU, initialised from `seed`."""
-    classes, encoder = architecture.classes, architecture.encoder
-    with seeded(seed):
-        if encoder and architecture.backbone is None:
-            return Probe(classes, encoder.content_width)
-        backbone, width, _ = _backbone(architecture)
-        if encoder:
-            return Aligned(backbone, width, classes, encoder.content_width)
-        return (Conditioned if architecture.conditioned else Classifier)(backbone, width, classes)
+    """Return a new network on the CPU.
+
+    Args:
+        architecture: The description of the network. Its pretrained weights are not loaded.
+        seed: The seed of the random weights.
+
+    Raises:
+        BadInput: If the backbone cannot be made, or does not take the task's samples.
+    """
+    return _build(architecture, seed)[0]
 
 
 def initial_weights(architecture: Architecture, seed: int) -> Weights:
-    """Return the weights from which a training starts."""
-    network, named = build(architecture, seed), architecture.pretrained
+    """Return the weights from which a training starts.
+
+    Args:
+        architecture: The description of the network. Its pretrained weights are loaded.
+        seed: The seed of the other weights.
+
+    Raises:
+        BadInput: If the pretrained weights cannot be read, or do not fit the backbone.
+    """
+    (network, backbone), named = _build(architecture, seed), architecture.pretrained
     if named and architecture.backbone:
-        tensors = _pretrained(named, _image_name(architecture))
-        own = backbones.unwrapped(network.backbone)
+        tensors = _pretrained(named, task_of(architecture).factory_name(architecture.backbone))
+        own = backbones.unwrapped(backbone.inner)
         counters = {k: v for k, v in own.state_dict().items() if k.endswith("num_batches_tracked")}
         if cause := missing_key(counters | tensors, own.state_dict()):
             raise BadInput(
@@ -56,11 +83,20 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
 
 
 def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
-    """Rename the state dict of the classifier that `model.name` makes. Ours is taken as it is."""
-    wanted, head = snapshot(build(architecture)), _backbone(architecture)[2]
-    if head and state_dict_mismatch(tensors, wanted):
+    """Return the state dict of a user's classifier under the names of `build`'s network.
+
+    Args:
+        architecture: The description whose backbone names the classifier's factory.
+        tensors: The state dict. One that has those names already is taken as it is.
+
+    Raises:
+        BadInput: If the tensors fit neither network.
+    """
+    network, backbone = _build(architecture, 0)
+    wanted, prefix = snapshot(network), backbone.prefix
+    if backbone.head and state_dict_mismatch(tensors, wanted):
         tensors = {
-            f"head.{leaf}" if layer == head else _prefix(architecture) + name: value
+            f"head.{leaf}" if layer == backbone.head else prefix + name: value
             for name, value in tensors.items()
             for layer, _, leaf in [name.rpartition(".")]
         }
@@ -75,67 +111,74 @@ def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
 
 
 def to_classifier(architecture: Architecture, weights: Weights) -> Weights | None:
-    """Undo `from_classifier`, if the network is no more than a classifier of the user's."""
-    if architecture.conditioned or architecture.encoder or not (head := _backbone(architecture)[2]):
+    """Undo `from_classifier`.
+
+    Args:
+        architecture: The description of the network.
+        weights: The weights of that network.
+
+    Returns:
+        The state dict of the user's classifier, or None if the network is more than that.
+    """
+    if not is_plain(architecture) or not (backbone := _backbone(architecture)).head:
         return None
-    return strip_prefix(weights, _prefix(architecture)) | {
-        f"{head}.{k}": v for k, v in strip_prefix(weights, "head.").items()
+    return strip_prefix(weights, backbone.prefix) | {
+        f"{backbone.head}.{k}": v for k, v in strip_prefix(weights, "head.").items()
     }
 
 
 def restore(architecture: Architecture, weights: Weights) -> Classifier:
-    """Return a network in evaluation mode, with its own copy of `weights`."""
+    """Return a network on the CPU in evaluation mode, with its own copy of `weights`.
+
+    Args:
+        architecture: The description of the network.
+        weights: A whole state dict of that network.
+    """
     network = build(architecture)
     network.load_state_dict(weights)
     return network.eval()
 
 
+def _build(architecture: Architecture, seed: int) -> tuple[Classifier, _Backbone]:
+    extension = extension_of(architecture)
+    with seeded(seed):
+        backbone = _backbone(architecture)
+        return extension.build(backbone.module, backbone.width), backbone
+
+
 def _pretrained(named: str, backbone: str) -> Weights:
     if named.startswith(HUB):
-        return read_weights(from_the_hub(named))
+        return read_weights(download_weights(named))
     is_file = os.path.isfile(named) or Path(named).name != named or Path(named).suffix
     return read_weights(Path(named)) if is_file else zoo.published(backbone, named)
 
 
-def _backbone(architecture: Architecture) -> tuple[nn.Module, int, str | None]:
-    """Return the backbone, its width, and the name of the last layer if one was taken out."""
-    name, channels, size = _image_name(architecture), architecture.channels, architecture.image_size
-    factory, frames = backbones.find(name), architecture.frames or 1
+def _backbone(architecture: Architecture) -> _Backbone:
+    """Make the backbone, and find its width by running it on the task's example input."""
+    if architecture.backbone is None:
+        return _Backbone(identity := nn.Identity(), 0, identity)
+    task = task_of(architecture)
+    name = task.factory_name(architecture.backbone)
+    factory, example, head = backbones.find(name), task.example_input({}), None
     try:
         wanted = inspect.signature(factory).parameters
-        offered = {"channels": channels, "size": size, "classes": architecture.classes}
-        takes_clips = "frames" in wanted and architecture.frames is not None
-        offered |= {"frames": frames} if takes_clips else {}
-        backbone = factory(**{key: value for key, value in offered.items() if key in wanted})
-        shape = (2, channels, *[frames] * takes_clips, size, size)
-        images, head = torch.linspace(-1, 1, math.prod(shape)).view(shape), None
+        offered = task.factory_arguments() | {"classes": architecture.classes}
+        arguments = {key: value for key, value in offered.items() if key in wanted}
+        example = task.example_input(arguments)
+        inner = factory(**arguments)
         with torch.no_grad():
-            _, width = backbone.eval()(images).shape
-            is_own = importing.is_reference(name) and not hasattr(backbone, "gives_features")
+            _, width = inner.eval()(example).shape
+            is_own = importing.is_reference(name) and not hasattr(inner, "gives_features")
             if is_own and width == architecture.classes:
-                head = remove_head(backbone, images, name)
-                _, width = backbone(images).shape
+                head = remove_head(inner, example, name)
+                _, width = inner(example).shape
     except FuError:
         raise
     except Exception as error:
+        shape = ", ".join(map(str, ("N", *example.shape[1:])))
         raise BadInput(
-            f"model.name={name} does not turn images of shape (N, {channels}, {size}, {size}) into "
-            f"scores or features of shape (N, width): {describe(error)}. Try another "
-            "data.image-size. A factory may take `channels`, `size`, `classes` and `frames`."
+            f"model.name={name} does not turn {task.key}s of shape ({shape}) into scores or "
+            f"features of shape (N, width): {describe(error)}. {task.backbone_advice()}"
         ) from error
-    if takes_clips:
-        backbone = video.OnClips(backbone, frames)
-    elif name != architecture.backbone:
-        backbone, width, head = video.FrameLSTM(backbone, frames, width), video.MEMORY, None
-    elif architecture.frames:
-        backbone = video.FrameMean(backbone, frames)
-    return backbone.train(), width, head
-
-
-def _image_name(architecture: Architecture) -> str:
-    return str(architecture.backbone).removesuffix(video.LSTM)
-
-
-def _prefix(architecture: Architecture) -> str:
-    """Return what stands before the names of a user's own weights."""
-    return "backbone.network." if architecture.frames else "backbone."
+    module, width, head_fits = task.wrap_backbone(inner, width, architecture.backbone, arguments)
+    return _Backbone(module.train(), width, inner, head if head_fits else None)

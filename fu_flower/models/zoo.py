@@ -1,4 +1,4 @@
-"""torchvision's classifiers, by name."""
+"""Making backbones from torchvision's classifiers, by name."""
 
 from typing import Any
 
@@ -13,14 +13,14 @@ PREFIX = "torchvision.models:"
 
 
 def names() -> list[str]:
-    """Return their names, with hyphens."""
+    """Return the names of torchvision's classifiers, written with hyphens."""
     from torchvision import models
 
     return [name.replace("_", "-") for name in models.list_models(models)]
 
 
 def own_name(name: str) -> str:
-    """Return torchvision's spelling."""
+    """Return a model's name as torchvision spells it."""
     return name.removeprefix(PREFIX).replace("-", "_").lower()
 
 

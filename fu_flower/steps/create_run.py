@@ -14,6 +14,8 @@ from fu_flower.planning.requests import choose_leavers
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.records import Client, RunRecord
 from fu_flower.store.run import Run
+from fu_flower.tasks import merged_task
+from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.names import sort_names
 
@@ -84,9 +86,7 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         classes = list(dict.fromkeys(settings.sites.classes))
     architecture = Architecture(
         backbone=settings.model.name,
-        channels=max(profile.channels for profile in profiles.values()),
-        image_size=max(profile.image_size for profile in profiles.values()),
-        frames=max(profile.frames or 0 for profile in profiles.values()) or None,
+        **shape_fields(merged_task(profiles.values()).shape),
         classes=len(classes),
         conditioned=bool(settings.model.conditioned),
         pretrained=settings.model.weights,

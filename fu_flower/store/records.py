@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from fu_flower.models.architecture import Architecture, InputSpec
+from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.errors import BadInput
 
 FORMAT = 1
@@ -104,8 +105,7 @@ class RunRecord(BaseModel):
     @property
     def input_spec(self) -> InputSpec:
         """The classes and the shape of image that all the run's data is brought to."""
-        shape = self.architecture.model_dump(include={"channels", "image_size", "frames"})
-        return InputSpec(classes=tuple(self.classes), **shape)
+        return InputSpec(classes=tuple(self.classes), **shape_fields(self.architecture))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from support.files import some_digits, write_folders, write_idx, write_mat, writ
 
 from fu_flower import BadInput
 from fu_flower.data import named
-from fu_flower.data.images import open_image
 from fu_flower.data.load import Selection, load
 from fu_flower.settings.inputs import SOURCE_NAMES
+from fu_flower.tasks.pixels import open_image
 
 
 def read(path, **choices):

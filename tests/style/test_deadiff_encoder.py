@@ -4,7 +4,7 @@ from torch.nn import functional as F
 
 from fu_flower.fedsycle.deadiff.checkpoint import converted, encoder_weights, strip_prefix
 from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.spec import encoder_spec
+from fu_flower.fedsycle.spec import encoder_files, encoder_spec
 from fu_flower.fedsycle.tensors import CLIP, standardise, to_rgb
 from fu_flower.utils.errors import BadInput
 
@@ -85,7 +85,7 @@ def test_features_equal_the_original_arithmetic(checkpoint, deadiff_of, digits, 
 
 
 def test_the_checkpoint_is_unpickled_only_once(deadiff, monkeypatch):
-    (source,) = encoder_spec(deadiff, "pacs").pretrained()
+    (source,) = encoder_files(encoder_spec(deadiff, "pacs"))
     first = converted(source, encoder_weights)
     monkeypatch.delattr(torch, "load")
     torch.testing.assert_close(converted(source, encoder_weights), first)

@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.generators import check_available, starting_point
 from fu_flower.fedsycle.pretrained import Pretrained
-from fu_flower.fedsycle.spec import EncoderSpec, encoder_spec
+from fu_flower.fedsycle.spec import encoder_spec
 from fu_flower.fedsycle.style_options import StyleSettings
 from fu_flower.models import initial_weights, restore
-from fu_flower.models.architecture import Architecture
+from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.models.program import program
 from fu_flower.utils.errors import BadInput
 

@@ -11,10 +11,10 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from torch import Tensor
 
-from fu_flower.fedsycle.spec import EncoderSpec
-from fu_flower.models.architecture import Architecture, InputSpec
+from fu_flower.models.architecture import Architecture, EncoderSpec, InputSpec
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
+from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 
 VERSION = 1
@@ -94,16 +94,13 @@ class Describe(Instruction):
     with_labels: bool
 
 
-class Profile(BaseModel):
+class Profile(InputShape):
     """What the server learns of a client's training data."""
 
     examples: int = Field(ge=1)
     digest: str
     classes: list[str]
-    channels: int
-    image_size: int
-    frames: int | None = None
-    domains: list[str] = []
+    domains: list[str] = Field(default=[])
     labels: dict[str, int] | None = None
 
 

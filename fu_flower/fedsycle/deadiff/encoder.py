@@ -9,8 +9,9 @@ from transformers.models.blip_2.modeling_blip_2 import Blip2TextEmbeddings
 
 from fu_flower.fedsycle.deadiff.checkpoint import converted, encoder_weights, strip_prefix
 from fu_flower.fedsycle.encoder import Encoder
-from fu_flower.fedsycle.spec import EncoderSpec, deadiff_shapes
+from fu_flower.fedsycle.spec import deadiff_shapes, encoder_files
 from fu_flower.fedsycle.tensors import CLIP, precision, resize, standardise
+from fu_flower.models.architecture import EncoderSpec
 
 _WORDS = {"content": (101, 4180, 102), "style": (101, 2806, 102)}
 """Each Q-Former's one-word prompt, as BERT's tokenizer spells it."""
@@ -63,7 +64,7 @@ class DeadiffEncoder(Encoder):
 
     def __init__(self, spec: EncoderSpec, device: torch.device) -> None:
         super().__init__(spec, device)
-        (source,) = spec.pretrained()
+        (source,) = encoder_files(spec)
         shapes, weights = deadiff_shapes(source), converted(source, encoder_weights)
         aspects = ["style", "content"] if strip_prefix(weights, "towers.content.") else ["style"]
         self._size = shapes["vision"]["image_size"]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from fu_flower.fedsycle.deadiff.attention import install
 from fu_flower.fedsycle.deadiff.checkpoint import converted, painter_weights
 from fu_flower.fedsycle.generator import Canvas
+from fu_flower.fedsycle.spec import encoder_files
 from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, config_files
 from fu_flower.fedsycle.style_options import StyleSettings
 
@@ -28,7 +29,7 @@ class DeadiffGenerator(PipelineGenerator):
         )
         from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-        (source,) = self.canvas.spec.pretrained()
+        (source,) = encoder_files(self.canvas.spec)
         unet, vae = (self._configs.read_json(f"{part}/config.json") for part in ("unet", "vae"))
         weights = converted(source, painter_weights, unet, vae)
         with self._configs.loading() as folder:

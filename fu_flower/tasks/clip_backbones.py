@@ -1,9 +1,8 @@
-"""Backbones for clips (N, C, T, H, W). An image (N, C, H, W) counts as a clip that stands still."""
+"""Backbones for clips (N, C, T, H, W). An image (N, C, H, W) counts as a still clip."""
 
 from torch import Tensor, nn
 
-LSTM = "-lstm"
-MEMORY = 512
+LSTM_WIDTH = 512
 
 
 class OnClips(nn.Module):
@@ -20,7 +19,7 @@ class OnClips(nn.Module):
 
 
 class FrameMean(OnClips):
-    """The mean of what an image `network` makes of each frame."""
+    """Averages the features that an image `network` gives for each frame."""
 
     def forward(self, clips: Tensor) -> Tensor:
         return self.each_frame(clips).mean(dim=1)
@@ -34,12 +33,12 @@ class FrameMean(OnClips):
 
 
 class FrameLSTM(FrameMean):
-    """An LSTM's last state over the frames' features, as in appendix B.13 of FedSycle."""
+    """Returns an LSTM's last state over the frames' features (appendix B.13 of FedSycle)."""
 
     def __init__(self, network: nn.Module, frames: int, width: int) -> None:
         super().__init__(network, frames)
         # cuDNN's whole LSTM gives no gradient in evaluation mode, which distillation needs.
-        self.cell = nn.LSTMCell(width, MEMORY)
+        self.cell = nn.LSTMCell(width, LSTM_WIDTH)
 
     def forward(self, clips: Tensor) -> Tensor:
         state = None

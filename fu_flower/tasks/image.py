@@ -1,0 +1,142 @@
+"""The image task: square uint8 images, grey or in colour."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from fu_flower.tasks.base import Task
+from fu_flower.tasks.pixels import (
+    UNREADABLE,
+    Pixels,
+    is_video,
+    open_image,
+    to_input,
+    to_pixels,
+    with_channels,
+)
+from fu_flower.tasks.shape import HasShape, InputShape
+from fu_flower.utils.errors import BadInput, describe
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+LSTM = "-lstm"
+"""The ending of a `model.name` that asks for an LSTM over the frames' features."""
+
+_TRIGGER_FRACTION = 0.25
+_TRIGGER_CELLS = 4
+
+
+@dataclass(frozen=True)
+class ImageTask(Task):
+    """Stores an image as uint8 (size, size, channels), and gives it to a network from -1 to 1."""
+
+    name: ClassVar[str] = "image"
+    key: ClassVar[str] = "image"
+
+    channels: int
+    size: int
+
+    @classmethod
+    def from_shape(cls, shape: HasShape) -> Self:
+        return cls(shape.channels, shape.image_size)
+
+    @property
+    def shape(self) -> InputShape:
+        return InputShape(channels=self.channels, image_size=self.size)
+
+    def read_file(self, file: Path) -> Pixels:
+        try:
+            return self._decode(file)
+        except (OSError, ValueError):
+            raise
+        except UNREADABLE as error:
+            raise ValueError(describe(error)) from error
+
+    def _decode(self, file: Path) -> Pixels:
+        if is_video(file):
+            raise ValueError("it is a video, and the model takes images")
+        return to_pixels(open_image(file), self.size, self.channels)
+
+    def blank_samples(self, count: int) -> Pixels:
+        return np.zeros((count, self.size, self.size, self.channels), dtype=np.uint8)
+
+    def merge(self, other: Task) -> InputShape:
+        """Return the larger size, channel count and clip length. Images and video give video."""
+        if not isinstance(other, ImageTask):
+            return super().merge(other)
+        return InputShape(
+            channels=max(self.channels, other.channels),
+            image_size=max(self.size, other.size),
+            frames=max(self.shape.frames or 0, other.shape.frames or 0) or None,
+        )
+
+    def conform(self, inputs: Pixels, held: Task, where: str) -> tuple[Pixels, Task]:
+        """Convert the channels. A model for video takes images as they are."""
+        if not isinstance(held, ImageTask):
+            return super().conform(inputs, held, where)
+        if held.shape.frames and not self.shape.frames:
+            raise BadInput(f"{where} holds videos, and the model takes images. Give images.")
+        return with_channels(inputs, self.channels), replace(held, channels=self.channels)
+
+    def preprocess(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return to_input(batch[self.key])
+
+    def example_input(self, arguments: Mapping[str, int]) -> Tensor:
+        import torch
+
+        frames = [arguments["frames"]] if "frames" in arguments else []
+        shape = (2, self.channels, *frames, self.size, self.size)
+        return torch.linspace(-1, 1, math.prod(shape)).view(shape)
+
+    def factory_name(self, model_name: str) -> str:
+        return model_name.removesuffix(LSTM)
+
+    def factory_arguments(self) -> dict[str, int]:
+        return {"channels": self.channels, "size": self.size}
+
+    def wrap_backbone(
+        self, network: nn.Module, width: int, model_name: str, arguments: Mapping[str, int]
+    ) -> tuple[nn.Module, int, bool]:
+        """Add an LSTM if the name asks for one. An image is then a clip of one frame."""
+        from fu_flower.tasks.clip_backbones import LSTM_WIDTH, FrameLSTM
+
+        if model_name.endswith(LSTM):
+            return FrameLSTM(network, self.shape.frames or 1, width), LSTM_WIDTH, False
+        return network, width, True
+
+    def backbone_advice(self) -> str:
+        return (
+            "Try another data.image-size. "
+            "A factory may take `channels`, `size`, `classes` and `frames`."
+        )
+
+    def with_trigger(self, inputs: Pixels) -> Pixels:
+        """Return a copy with a black and white chequerboard in each image's lower right corner."""
+        side = round(inputs.shape[-2] * _TRIGGER_FRACTION)
+        cell = np.arange(side) * _TRIGGER_CELLS // side
+        stamped = np.array(inputs)
+        stamped[..., -side:, -side:, :] = (255 * ((cell[:, None] + cell) % 2))[..., None]
+        return stamped
+
+    def still_images(self, inputs: Pixels) -> Pixels:
+        return inputs
+
+    def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
+        return {
+            "preprocessing": {
+                "mode": "L" if self.channels == 1 else "RGB",
+                "size": [self.size] * 2,
+                "frames": self.shape.frames,
+                "resample": "bilinear",
+                "mean": [0.5] * self.channels,
+                "std": [0.5] * self.channels,
+            },
+            "input_sizes": [task.shape.image_size for task in (self, *extra_inputs)],
+        }
