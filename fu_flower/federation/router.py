@@ -108,7 +108,7 @@ class ClientRouter:
         input_spec, instructions = self.record.input_spec if self.record else None, []
         for node, clients in self._sent:
             instruction = instruction_for(clients).model_copy(
-                update={"clients": clients, "standard": input_spec}
+                update={"clients": clients, "input_spec": input_spec}
             )
             self.traffic += len(clients) * (_size(instruction.tensors) + _size(instruction.extras))
             instructions.append((instruction, node))
