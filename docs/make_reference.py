@@ -1,4 +1,4 @@
-"""Write what is made from the code: the pages of commands and settings, and Flower's run config."""
+"""Write the reference pages that are made from the code, and Flower's run config."""
 
 import json
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Literal, get_args, get_origin
 
 import click
 import typer
+from api_reference import api_page
 from pydantic.fields import FieldInfo
 
 from fu_flower.cli.commands import app
@@ -19,10 +20,10 @@ _AS_TEXT = str.maketrans({"|": "\\|", "<": "&lt;"})
 INTRODUCTION = """\
 # Settings
 
-Give a setting as `KEY=VALUE`, in a TOML preset, as a dictionary in Python, or in Flower's
-`--run-config`. Arguments override the preset. A list is written `a,b`. A relative path in a preset
-starts at the preset's folder, or else at the working directory. With `base = "other.toml"`, or a
-list of files, a preset lays its keys over theirs.
+Give a setting as `KEY=VALUE`, in a TOML file (a *preset*), as a dictionary in Python, or in
+Flower's `--run-config`. Arguments override the preset. A list is written `a,b`. A relative path in
+a preset starts at the preset's folder, or else at the working directory. With
+`base = "other.toml"`, or a list of files, a preset inherits their keys and may override them.
 
 A run keeps the settings of its latest training. Those that shape a round (`seed`, `data.*`,
 `model.*`, `train.*` and a method's training keys) cannot change afterwards, except `data.source`
@@ -34,10 +35,10 @@ COMMANDS = """\
 # Commands
 
 Every command exits with 0 when done, 1 when it failed and 2 on bad input. `KEY=VALUE` is a
-[setting](settings.md). In Python each has a function in `fu_flower`, of the same name but for
-`import_model` and `inspect_data`; `fu deploy` has none.
+[setting](settings.md). Each command has a [Python function](api.md) of the same name, with three
+exceptions: `fu import` is `import_model`, `fu data` is `inspect_data`, and `fu deploy` has none.
 
-| Variable | Names the folder for |
+| Environment variable | Names the folder for |
 |---|---|
 | `FU_CACHE` | Decoded images and other files that can be made again. Default: the user's cache. |
 | `FU_DATA` | Your copies of named data sets: `$FU_DATA/pacs` is used in place of a download. |
@@ -100,6 +101,7 @@ def pyproject() -> str:
 
 
 FILES = {
+    "docs/reference/api.md": api_page,
     "docs/reference/commands.md": commands_page,
     "docs/reference/settings.md": settings_page,
     "pyproject.toml": pyproject,

@@ -66,26 +66,33 @@ def clips():
     shutil.copy(next(write_moving_digits(Path("data/ucf50"), 60).glob("*/*")), "clip.avi")
 
 
-SLOW = {
+def both_methods():
+    write_idx(Path("data/fashion-mnist"), *some_digits())
+    styles()
+
+
+QUICK_PAGES = {
+    "docs/tutorial/first-request.md": None,
+    "docs/how-to/use-your-own-data.md": manifest,
+    "docs/how-to/use-your-own-model.md": own_model,
+    "docs/how-to/export-a-model.md": trained,
+}
+SLOW_PAGES = {
     "README.md": None,
-    "docs/explanation/audit.md": forgotten,
+    "docs/how-to/audit-a-model.md": forgotten,
+    "docs/how-to/choose-a-method.md": None,
     "docs/how-to/compare-methods.md": None,
-    "docs/reference/models.md": trained,
-    "docs/reference/requests.md": trained,
-    "docs/explanation/fedsycle.md": styles,
-    "docs/reference/methods.md": None,
+    "docs/how-to/handle-a-request.md": trained,
+    "docs/how-to/run-zerofu-or-fedsycle.md": both_methods,
     "docs/how-to/train-on-video.md": clips,
-    "docs/explanation/zerofu.md": lambda: write_idx(Path("data/fashion-mnist"), *some_digits()),
 }
 
 
 @pytest.mark.parametrize(
     ("page", "prepare"),
     [
-        ("docs/tutorial/first-request.md", None),
-        ("docs/reference/data.md", manifest),
-        ("docs/how-to/use-your-own-model.md", own_model),
-        *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW.items()),
+        *QUICK_PAGES.items(),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW_PAGES.items()),
     ],
 )
 def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
@@ -116,7 +123,7 @@ def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not installed")
 def test_the_trial_of_a_deployment_runs_in_a_shell(tmp_path):
-    steps = [text for _, text in blocks("docs/how-to/deploy.md", "A trial on one machine")]
+    steps = [text for _, text in blocks("docs/tutorial/first-federation.md")]
     script = "\n".join(["trap 'kill $(jobs -p); wait' EXIT", *steps])
     shell = subprocess.Popen(
         ["bash", "-c", script], cwd=tmp_path, env=quiet_environment(), start_new_session=True

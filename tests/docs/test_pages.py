@@ -39,15 +39,41 @@ def test_every_preset_of_the_papers_is_valid(form, monkeypatch):
             assert all(cell.settings.data.source != "digits" for cell in grid), name
 
 
+def links(page):
+    """Return the file and the anchor of each relative link on a page."""
+    source = ROOT / page
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(source))
+    return [((source.parent / path).resolve() if path else source, part) for path, part in found]
+
+
+def prose(path):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", path.read_text("utf-8"))
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere_and_commands_parse(page):
-    text = (ROOT / page).read_text("utf-8")
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        target = (ROOT / page).parent / path if path else ROOT / page
-        assert target.exists(), path
+def test_relative_links_resolve(page):
+    for target, anchor in links(page):
+        assert target.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            headings = re.findall(r"(?m)^#+ (.*)", prose(target).lower())
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_index_lists_every_page():
+    listed = {target for target, _ in links("docs/README.md")} | {ROOT / "docs/README.md"}
+    assert set(ROOT.glob("docs/**/*.md")) <= listed
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ("fu_flower", "strategies", "clients", "examples", "experiments")
+    files = (f for top in folders for f in (ROOT / top).rglob("*") if f.suffix in (".py", ".toml"))
+    named = {page for f in files for page in re.findall(r"docs/[\w/-]+\.md", f.read_text("utf-8"))}
+    assert named
+    assert named <= set(PAGES)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_parse(page):
     for words in (words for _, block in blocks(page) for words in commands(block)):
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):

@@ -15,7 +15,7 @@ from fu_flower.models import initial_weights, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.program import program
 
-SNIPPET = blocks("docs/how-to/use-your-own-model.md", "An export in plain PyTorch")[1][1]
+SNIPPET = blocks("docs/how-to/export-a-model.md", "An export in plain PyTorch")[1][1]
 
 
 @pytest.mark.parametrize(

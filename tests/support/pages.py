@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from textwrap import dedent
 
 from support.runs import ROOT
 
@@ -15,7 +16,8 @@ def blocks(page, section=""):
     text = (ROOT / page).read_text("utf-8")
     if section:
         text = text.partition(f"## {section}\n")[2].partition("\n## ")[0]
-    return re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
+    return [(language, dedent(block)) for language, block in found]
 
 
 def commands(text):
