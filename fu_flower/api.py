@@ -61,7 +61,7 @@ def run(
             `out` holds other files.
         RunFailed: A step could not finish. Repeat the call with the same `out` to resume.
     """
-    done = _do(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
+    done = _run_job(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
     report(done)
     return done
 
@@ -89,7 +89,7 @@ def train(
             has changed, or `out` holds other files.
         RunFailed: Training could not finish. Repeat the call to resume.
     """
-    return _do(("train",), out, gather(preset, settings), progress)
+    return _run_job(("train",), out, gather(preset, settings), progress)
 
 
 def import_model(
@@ -200,7 +200,7 @@ def forget(
     """
     given = gather(None, settings) | {"forget.client": _ids(clients)}
     given |= {} if method is None else {"forget.method": method}
-    return _do(("forget",), run, given, progress, ticket, grid=grid)
+    return _run_job(("forget",), run, given, progress, ticket, grid=grid)
 
 
 def audit(
@@ -234,7 +234,7 @@ def audit(
             not fit the run's architecture.
         RunFailed: The audit could not finish. Repeat the call to resume.
     """
-    done = _do(("audit",), run, gather(None, settings), progress, models=models, grid=grid)
+    done = _run_job(("audit",), run, gather(None, settings), progress, models=models, grid=grid)
     return read_json(done.path / "audit.json")
 
 
@@ -289,7 +289,9 @@ def compare(
     texts = [methods] if isinstance(methods, str) else methods
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
     given = gather(None, settings) | {"forget.client": _ids(clients)}
-    return read_json(Path(str(_do(("compare",), run, given, progress, methods=names).comparison())))
+    return read_json(
+        Path(str(_run_job(("compare",), run, given, progress, methods=names).comparison()))
+    )
 
 
 def sweep(
@@ -516,7 +518,7 @@ def _paths(files: Files) -> list[Path]:
     return [Path(file) for file in ([files] if isinstance(files, str | Path) else files)]
 
 
-def _do(
+def _run_job(
     steps: tuple[Step, ...],
     out: Location,
     given: Flat,
@@ -530,7 +532,8 @@ def _do(
     with showing_progress() if progress else nullcontext():
         job = plan(steps, out, given, ticket, methods)
         job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
-        from fu_flower.jobs.launch import launch  # Late, so that bad input is refused at once.
+        # Imported here, so that bad input is refused before PyTorch has loaded.
+        from fu_flower.jobs.launch import launch
 
         launch(job, grid)
     return Run.open(job.out)

@@ -12,10 +12,9 @@ from flwr.serverapp import Grid, ServerApp
 from fu_flower.cli import tables
 from fu_flower.jobs.plan import default_folder, plan
 from fu_flower.planning.job import MAIN_JOB, Job
-from fu_flower.runtime.active import announce
-from fu_flower.runtime.events import reporting
-from fu_flower.runtime.handover import CONFIG_KEY, Handover
-from fu_flower.runtime.orphan import ending_with_parent
+from fu_flower.runtime.active import record_active_job
+from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, writing_events
+from fu_flower.runtime.watchdog import exit_with_parent
 from fu_flower.settings import gather
 from fu_flower.steps.sweep import execute_any
 from fu_flower.store.lock import locked
@@ -31,14 +30,16 @@ _flower_log = logging.getLogger("flwr")
 def main(grid: Grid, context: Context) -> None:
     """Run one job. An error is raised on, so that Flower marks the run as failed."""
     config = context.run_config
-    with ending_with_parent(), listening(_to_flower_log), ExitStack() as held:
+    with exit_with_parent(), listening(_to_flower_log), ExitStack() as held:
         if CONFIG_KEY in config:
-            handover = Handover(Path(str(config[CONFIG_KEY])))
-            text = handover.job()
-            with reporting(handover.events):  # It writes the outcome while the lock is still held.
+            job_folder = JobFolder(Path(str(config[CONFIG_KEY])))
+            text = job_folder.job()
+            with writing_events(
+                job_folder.events
+            ):  # It writes the outcome while the lock is still held.
                 job = Job.model_validate_json(text)
                 held.enter_context(locked(job.out))
-                announce(job.out, text, handover, context.run_id)
+                record_active_job(job.out, text, job_folder, context.run_id)
                 execute_any(job, grid)
         else:
             job = _main_job(config)

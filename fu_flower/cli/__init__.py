@@ -1,4 +1,4 @@
-"""The command `fu`. Exit status: 0 done, 1 failed, 2 bad input."""
+"""The command `fu`. It exits with 0 on success, 1 if the work failed, and 2 on bad input."""
 
 import atexit
 import gc
@@ -7,13 +7,20 @@ import sys
 
 from fu_flower.utils.errors import FuError, describe
 
-_ALLOCATIONS_A_COLLECTION = 10_000
+_GC_THRESHOLD = 10_000
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command, and turn the errors that are meant for users into a line and a status."""
-    if arguments is None:  # The process is ours. Imports make many objects, and no garbage.
-        gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+    """Run `fu`. An error that is written for users is printed as one line, with its exit status.
+
+    Args:
+        arguments: The words after `fu`. The default is this process's command line.
+
+    Raises:
+        SystemExit: Always, with the command's exit status.
+    """
+    if arguments is None:  # Run as a program: collect rarely, as imports make no garbage.
+        gc.set_threshold(_GC_THRESHOLD)
         atexit.register(gc.freeze)
     from fu_flower.cli.commands import app
 

@@ -1,4 +1,4 @@
-"""The arguments of each command. The work is in `fu_flower.api`."""
+"""The main commands of `fu`. Each parses its arguments, calls the API and prints the result."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,9 +7,9 @@ import typer
 
 import fu_flower
 from fu_flower.cli import deploy, research
-from fu_flower.cli.late import api, display, records, runs, settings, tables
+from fu_flower.cli.lazy import api, display, records, runs, settings, tables
 from fu_flower.cli.options import AsClient, AsJson, Pairs, PresetAndPairs, RunFolder, pairs, show
-from fu_flower.cli.plain import App
+from fu_flower.cli.typer_app import App
 from fu_flower.utils.errors import BadInput, RunFailed, unknown
 
 if TYPE_CHECKING:

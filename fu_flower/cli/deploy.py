@@ -1,4 +1,4 @@
-"""The arguments of `fu deploy`. The work is in `fu_flower.deploy`, which is imported late."""
+"""The commands of `fu deploy`. Each parses its arguments and calls `fu_flower.deploy`."""
 
 import shlex
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fu_flower.cli.late import federations
-from fu_flower.cli.plain import App
+from fu_flower.cli.lazy import federations
+from fu_flower.cli.typer_app import App
 
 app = App(help="Set up a federation across machines.", no_args_is_help=True)
 
@@ -47,15 +47,15 @@ def init(
 Wrote a federation of {len(sites)} sites, which connect to {federation.address}.
 
 On this machine, keep these two running, and then register the sites:
-  {_word(folder, "server/start-superlink")}
-  {_word(folder, "server/start-front")}
-  {_word(folder, "server/register-sites")}
+  {_quoted_path(folder, "server/start-superlink")}
+  {_quoted_path(folder, "server/start-front")}
+  {_quoted_path(folder, "server/register-sites")}
 Hand each site its folder in {folder / "sites"}. It sets `data` in node.toml, and runs ./start.
 Then train:
-  . {_word(folder, "connection/env")}
+  . {_quoted_path(folder, "connection/env")}
   fu train runtime={federations.LINK_NAME} sites.expected={len(sites)} --out RUN""")
     if federation.is_local:
-        print(f"\nFor sites on other machines: fu deploy renew {_word(folder)} --host NAME")
+        print(f"\nFor sites on other machines: fu deploy renew {_quoted_path(folder)} --host NAME")
 
 
 @app.command()
@@ -69,7 +69,9 @@ def add_site(
     add_sites(federations.Federation.open(folder), site)
     for name in site:
         print(f"Hand {folder / 'sites' / name} to the site.")
-    print(f"Run {_word(folder, 'server/register-sites')}. A site joins at the next `fu train`.")
+    print(
+        f"Run {_quoted_path(folder, 'server/register-sites')}. A site joins at the next `fu train`."
+    )
 
 
 @app.command()
@@ -94,7 +96,7 @@ def renew(
         print(f"A site that has its folder already must run ./start --superlink {address}")
 
 
-def _word(folder: Path, name: str = "") -> str:
-    """Return a path as a word for the shell, which is never taken for an option."""
+def _quoted_path(folder: Path, name: str = "") -> str:
+    """Return a path quoted for the shell, in a form that is never taken for an option."""
     path = str(folder / name)
     return shlex.quote(f"./{path}" if path.startswith("-") else path)

@@ -1,4 +1,4 @@
-"""Arguments that several commands take, and how results are shown."""
+"""The arguments that several commands share, and the printing of a result."""
 
 import json
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fu_flower.cli.late import settings, tables
+from fu_flower.cli.lazy import settings, tables
 from fu_flower.utils.errors import BadInput
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ AsClient = Annotated[
 
 
 def pairs(arguments: list[str] | None) -> dict[str, Any]:
-    """Read the settings of a command that takes no preset."""
+    """Return the settings in `KEY=VALUE` arguments, and raise BadInput if there is a preset."""
     preset, values = settings.split_arguments(arguments or [])
     if preset:
         raise BadInput(
@@ -41,7 +41,7 @@ def pairs(arguments: list[str] | None) -> dict[str, Any]:
 
 
 def show(result: Any, draw: Callable[[Any], "RenderableType"], as_json: bool = False) -> None:
-    """Print a result as a table, or as JSON."""
+    """Print `result` as JSON, or as the table that `draw` makes of it."""
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
     else:

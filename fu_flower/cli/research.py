@@ -1,13 +1,13 @@
-"""The commands that set methods side by side."""
+"""The commands that list and compare methods: `fu methods`, `fu compare` and `fu sweep`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fu_flower.cli.late import api, research
+from fu_flower.cli.lazy import api, research
 from fu_flower.cli.options import AsJson, Pairs, RunFolder, pairs, show
-from fu_flower.cli.plain import App
+from fu_flower.cli.typer_app import App
 
 app = App()
 

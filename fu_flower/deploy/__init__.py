@@ -1,1 +1,1 @@
-"""What a real federation needs beside the app: keys, start scripts, a front, and upkeep."""
+"""Setting up a federation across machines: keys, start scripts, a reverse proxy and upkeep."""

@@ -1,4 +1,4 @@
-"""Removing from a stopped SuperLink's SQLite database all that its runs left there."""
+"""Deleting the data of past runs from a stopped SuperLink's SQLite database."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -7,20 +7,23 @@ from pathlib import Path
 
 from fu_flower.utils.errors import BadInput, RunFailed
 
-_FLOWERS_TABLES = {"node", "run", "fab", "objects", "message_ins", "message_res"}
+_FLOWER_TABLES = {"node", "run", "fab", "objects", "message_ins", "message_res"}
 _KEPT = {"node", "connector", "alembic_version"}
-"""Registrations and the schema's version. Any other table, known or not, may hold a run's data."""
+"""The tables of registrations and of the schema's version. Any other may hold a run's data."""
 
 
 def check_stopped(database: Path) -> None:
     """Raise BadInput unless `database` is a SuperLink's, and no process has it open."""
-    with _alone_with(database):
+    with _open_exclusively(database):
         pass
 
 
 def scrub(database: Path) -> None:
-    """Delete every run with its messages, objects, app and logs, and leave no freed page or log."""
-    with _alone_with(database) as connection:
+    """Delete every run with its messages, objects, app and logs.
+
+    The freed pages and the write-ahead log are removed too, so the file keeps no copy.
+    """
+    with _open_exclusively(database) as connection:
         try:
             connection.executescript("PRAGMA secure_delete=ON; PRAGMA foreign_keys=OFF; BEGIN;")
             for table in _tables(connection) - _KEPT:
@@ -36,7 +39,8 @@ def scrub(database: Path) -> None:
 
 
 @contextmanager
-def _alone_with(database: Path) -> Iterator[sqlite3.Connection]:
+def _open_exclusively(database: Path) -> Iterator[sqlite3.Connection]:
+    """Yield a connection with an exclusive lock on a SuperLink's database, or raise BadInput."""
     remedy = "Give the file that the SuperLink has as --database."
     if not database.is_file():
         raise BadInput(f"There is no database at {database}. {remedy}")
@@ -47,7 +51,7 @@ def _alone_with(database: Path) -> Iterator[sqlite3.Connection]:
     with closing(connection):
         try:
             connection.execute("PRAGMA locking_mode=EXCLUSIVE")
-            if _FLOWERS_TABLES - _tables(connection):
+            if _FLOWER_TABLES - _tables(connection):
                 raise BadInput(f"{database} is not a SuperLink's database. {remedy}")
             connection.executescript("BEGIN EXCLUSIVE; COMMIT;")
         except sqlite3.Error as error:

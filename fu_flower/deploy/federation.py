@@ -1,4 +1,4 @@
-"""A federation's folder: what lies where, and the addresses and names that it may hold."""
+"""The folder that `fu deploy init` writes: its paths, and the checks on hosts and site ids."""
 
 import ipaddress
 import re
@@ -12,7 +12,7 @@ from fu_flower.utils.files import write_json
 from fu_flower.utils.names import sort_names
 
 LINK_NAME = "federation"
-"""The SuperLink's name in the connection, and so the value of `runtime`."""
+"""The SuperLink's name in Flower's config, which is also the value for the setting `runtime`."""
 
 _RECORD = "federation.json"
 _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", re.IGNORECASE | re.ASCII)
@@ -21,7 +21,11 @@ _LONGEST_ID = 100
 
 @dataclass(frozen=True)
 class Federation:
-    """Sites reach the front at `hosts[0]` and `port`. The SuperLink has `link_port` on loopback."""
+    """A federation's folder and addresses.
+
+    Sites connect to the front, a reverse proxy, at `hosts[0]` and `port`. The SuperLink behind it
+    listens on loopback, at `link_port`.
+    """
 
     path: Path
     hosts: Sequence[str]
@@ -49,7 +53,7 @@ class Federation:
             raise BadInput(f"{folder / _RECORD} is damaged. Restore it from a backup.") from error
 
     def save(self) -> None:
-        """Write the record, which is what makes the folder a federation."""
+        """Write `federation.json`, which marks the folder as a federation."""
         record = {"hosts": list(self.hosts), "port": self.port, "link_port": self.link_port}
         write_json(self.path / _RECORD, {"format": FORMAT} | record)
 
@@ -65,12 +69,12 @@ class Federation:
 
     @property
     def authority_key(self) -> Path:
-        """The key that signs the server's certificate. Nothing that runs needs it."""
+        """The file of the key that signs the server's certificate. No running part needs it."""
         return self.path / "authority" / "ca.key"
 
     @property
     def address(self) -> str:
-        """What the sites connect to."""
+        """The `host:port` to which the sites connect."""
         host = self.hosts[0]
         return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
 
@@ -89,7 +93,7 @@ class Federation:
         return self.path / "sites" / name
 
     def check_new_sites(self, names: Sequence[str]) -> None:
-        """Refuse an id that is taken, or that cannot be both a folder and a setting's value."""
+        """Raise BadInput if an id is taken, or cannot be both a folder's name and a setting."""
         taken = {name.casefold() for name in self.sites}
         for name in names:
             plain = name.isprintable() and name == name.strip() and not set(name) & set("/\\,")
@@ -104,7 +108,7 @@ class Federation:
 
 
 def as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """Return the address that `host` spells, unless it is a name."""
+    """Return `host` as an IP address, or None if it is not one."""
     try:
         return ipaddress.ip_address(host)
     except ValueError:

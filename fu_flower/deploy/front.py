@@ -1,4 +1,4 @@
-"""The nginx front, which keeps Flower's control API away from the sites."""
+"""The config of the front: an nginx reverse proxy that keeps sites from Flower's control API."""
 
 from fu_flower.deploy.federation import Federation, as_ip
 
@@ -14,7 +14,7 @@ FLEET_CALLS = (
     "pull-object",
     "confirm-message-received",
 )
-"""All of Flower's Fleet API but `register-node` and `unregister-node`."""
+"""The calls that pass: all of Flower's Fleet API but `register-node` and `unregister-node`."""
 
 
 def nginx_config(federation: Federation) -> str:

@@ -41,7 +41,7 @@ def new_authority() -> Credential:
     """Return a self-signed authority that can sign servers and no further authority."""
     key, name = _new_key(), _name("fu-flower authority")
     certificate = (
-        _draft(name, name, key, _now() + timedelta(AUTHORITY_DAYS))
+        _certificate_builder(name, name, key, _now() + timedelta(AUTHORITY_DAYS))
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_usage(signs_certificates=True), critical=True)
     )
@@ -49,7 +49,7 @@ def new_authority() -> Credential:
 
 
 def read_authority(key_file: Path, certificate_file: Path) -> Credential:
-    """Read an authority that can still sign."""
+    """Return the authority in these files. Raise BadInput if it is unreadable or cannot sign."""
     try:
         key = serialization.load_pem_private_key(key_file.read_bytes(), password=None)
         certificate = x509.load_pem_x509_certificate(certificate_file.read_bytes())
@@ -67,7 +67,7 @@ def read_authority(key_file: Path, certificate_file: Path) -> Credential:
 
 
 def new_server(authority: Credential, hosts: Sequence[str]) -> Credential:
-    """Return a certificate for `hosts`, and for loopback, where the server's own parts meet."""
+    """Return a key and certificate for `hosts`, and for loopback, where the SuperLink listens."""
     names = [
         x509.IPAddress(address) if (address := as_ip(host)) else x509.DNSName(host)
         for host in dict.fromkeys([*hosts, "localhost", "127.0.0.1"])
@@ -76,7 +76,7 @@ def new_server(authority: Credential, hosts: Sequence[str]) -> Credential:
     until = min(_now() + timedelta(SERVER_DAYS), issuer.not_valid_after_utc)
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
     certificate = (
-        _draft(_name("fu-flower server"), issuer.subject, key, until)
+        _certificate_builder(_name("fu-flower server"), issuer.subject, key, until)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_usage(signs_certificates=False), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
@@ -87,13 +87,13 @@ def new_server(authority: Credential, hosts: Sequence[str]) -> Credential:
 
 
 def new_site_key() -> tuple[str, str]:
-    """Return a private and a public key in OpenSSH's format, as Flower wants them."""
+    """Return a private and a public key in OpenSSH's format, which Flower requires."""
     key = _new_key()
     public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
     return _private_text(key, PrivateFormat.OpenSSH), f"{public.decode()}\n"
 
 
-def _draft(
+def _certificate_builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, until: datetime
 ) -> x509.CertificateBuilder:
     return (

@@ -7,15 +7,18 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from PIL import Image
+
+from fu_flower.data.styled_digits import styled_digits
 from fu_flower.deploy import keys, scripts
 from fu_flower.deploy.federation import Federation
 from fu_flower.deploy.front import nginx_config
-from fu_flower.deploy.samples import MOST_SITES, write_samples
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import replacing
 
 _PRIVATE, _PLAIN, _SCRIPT = 0o600, 0o644, 0o755
 _FIRST_SITE_PORT = 9094
+_MAX_SAMPLE_SITES = 4
 
 
 def create(federation: Federation, sites: Sequence[str], with_samples: bool = False) -> None:
@@ -32,12 +35,14 @@ def create(federation: Federation, sites: Sequence[str], with_samples: bool = Fa
     federation.check_new_sites(sites)
     if len(sites) < 2:
         raise BadInput("A federation needs two sites or more. Give --site for each.")
-    if with_samples and len(sites) > MOST_SITES:
-        raise BadInput(f"There is sample data for {MOST_SITES} sites. Name no more than that.")
+    if with_samples and len(sites) > _MAX_SAMPLE_SITES:
+        raise BadInput(
+            f"There is sample data for {_MAX_SAMPLE_SITES} sites. Name no more than that."
+        )
     _write_server(federation, keys.new_authority())
     add_sites(federation, sites)
     if with_samples:
-        write_samples([federation.site(site) / "data" for site in sites])
+        _write_samples([federation.site(site) / "data" for site in sites])
     federation.save()
 
 
@@ -50,12 +55,12 @@ def add_sites(federation: Federation, sites: Sequence[str]) -> None:
         _write(federation.site(site) / "site.key", private, _PRIVATE)
         _write(federation.site(site) / "node.toml", scripts.node_config(site))
         _write(federation.site(site) / "port", _unused_port(federation))
-        _write_way_in(federation, site)
+        _write_site_connection(federation, site)
         _write(federation.server / "keys" / f"{site}.pub", public)
 
 
 def renew(federation: Federation, hosts: Sequence[str], new_authority: bool) -> datetime:
-    """Make a new server certificate, and return its last day. The sites' keys stay."""
+    """Write a new server certificate, and return when it expires. The sites' keys stay."""
     federation = replace(federation, hosts=hosts or federation.hosts)
     authority = (
         keys.new_authority()
@@ -65,12 +70,13 @@ def renew(federation: Federation, hosts: Sequence[str], new_authority: bool) -> 
     until = _write_server(federation, authority)
     for site in federation.sites:
         if federation.site(site).is_dir():
-            _write_way_in(federation, site)
+            _write_site_connection(federation, site)
     federation.save()
     return until
 
 
 def _write_server(federation: Federation, authority: keys.Credential) -> datetime:
+    """Write the server's keys, scripts and configs, and return when its certificate expires."""
     server, own = federation.server, keys.new_server(authority, federation.hosts)
     _write(federation.authority_key, authority.key_text, _PRIVATE)
     _write(server / "ca.crt", authority.certificate_text)
@@ -92,15 +98,25 @@ def _unused_port(federation: Federation) -> str:
     return next(port for port in map(str, itertools.count(_FIRST_SITE_PORT)) if port not in taken)
 
 
-def _write_way_in(federation: Federation, site: str) -> None:
-    """Write the files of a site that name the server."""
+def _write_site_connection(federation: Federation, site: str) -> None:
+    """Write a site's copy of the authority's certificate, and its start script."""
     folder = federation.site(site)
     _write(folder / "ca.crt", (federation.server / "ca.crt").read_text())
     _write(folder / "start", scripts.start_site(federation), _SCRIPT)
 
 
 def _write(path: Path, text: str, mode: int = _PLAIN) -> None:
-    """Replace a file atomically. It has its mode before it has any content."""
+    """Replace a file atomically, setting its permissions before it has any content."""
     with replacing(path) as scratch:
         scratch.touch(mode, exist_ok=False)
         scratch.write_text(text, encoding="utf-8")
+
+
+def _write_samples(folders: Sequence[Path]) -> None:
+    """Write one domain of `styled-digits` into each folder, as `<class>/<number>.png`."""
+    images, labels, domains = styled_digits()
+    places = dict(zip(sorted(set(domains)), folders, strict=False))
+    for row, (image, label, domain) in enumerate(zip(images, labels, domains, strict=True)):
+        if domain in places:
+            (folder := places[domain] / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / f"{row:04d}.png")

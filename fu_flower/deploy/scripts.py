@@ -1,4 +1,4 @@
-"""The scripts that start each part, and the configs that go with them."""
+"""The text of the start scripts and configs for the SuperLink, the front and the sites."""
 
 import shlex
 import sysconfig
@@ -21,11 +21,11 @@ def connection(federation: Federation) -> str:
 
 
 def environment(federation: Federation) -> str:
-    """Return the file that an operator's shell sources."""
+    """Return the shell file that an operator sources to point `fu` at the SuperLink."""
     return f"""\
 # Source this file. `fu` and `flwr` then know this SuperLink as {LINK_NAME}.
 export FLWR_HOME={shlex.quote(str(federation.connection))}
-{_quiet()}
+{_quiet_exports()}
 """
 
 
@@ -116,7 +116,7 @@ def _head(purpose: str) -> str:
 # {purpose}
 set -eu
 CDPATH= cd -- "$(dirname -- "$0")"
-{_quiet()}"""
+{_quiet_exports()}"""
 
 
 def _flower_home(folder: str) -> str:
@@ -125,7 +125,7 @@ export FLWR_HOME="$PWD/{folder}"
 rm -rf "$FLWR_HOME/apps"  # Flower would go on using an app that a crash left half unpacked."""
 
 
-def _quiet() -> str:
+def _quiet_exports() -> str:
     switches = (f"export {name}={value}" for name, value in QUIET.items() if "RAY" not in name)
     return "\n".join(switches)
 

@@ -1,1 +1,1 @@
-"""The ways to get a job to the ServerApp: on a Flower simulation, or in this process."""
+"""The runtimes that run a job: a Flower simulation, a running SuperLink, or this process."""

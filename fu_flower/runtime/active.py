@@ -1,11 +1,10 @@
-"""Which job holds a run, so that the same command can attach to it instead of being refused."""
+"""Recording which job holds a run's lock, so that a repeated command can attach to that job."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from fu_flower.runtime.control import stopped_by_ctrl_c
-from fu_flower.runtime.events import follow
-from fu_flower.runtime.handover import Handover
+from fu_flower.runtime.job_folder import JobFolder, follow
 from fu_flower.store.lock import is_locked
 from fu_flower.store.records import FORMAT, read_json
 from fu_flower.utils.errors import BadInput
@@ -19,7 +18,7 @@ class ActiveJob:
     """The fingerprint of the job that last took a run's lock, its folder, and Flower's run id."""
 
     job: str
-    handover: Handover
+    job_folder: JobFolder
     run_id: str
 
 
@@ -28,34 +27,37 @@ def flower_log(run: Path) -> Path:
     return run / "logs" / "flower.log"
 
 
-def announce(run: Path, job: str, handover: Handover, run_id: int) -> None:
-    """Say that the JSON `job` holds the run's lock now, and clear away what a killed `fu` left."""
+def record_active_job(run: Path, job: str, job_folder: JobFolder, run_id: int) -> None:
+    """Record that the JSON `job` holds the run's lock, and remove the previous job's folder.
+
+    That folder is still there if its `fu` was killed.
+    """
     if earlier := active_job(run):
-        Handover(run / "logs" / earlier.handover.folder.name).remove()
-    content = {"job": fingerprint(job), "handover": str(handover.folder), "run_id": str(run_id)}
+        JobFolder(run / "logs" / earlier.job_folder.path.name).remove()
+    content = {"job": fingerprint(job), "handover": str(job_folder.path), "run_id": str(run_id)}
     write_json(_file(run), {"format": FORMAT} | content)
 
 
 def active_job(run: Path) -> ActiveJob | None:
-    """Return what was last announced."""
+    """Return the job that was last recorded, or None if there is no valid record."""
     try:
         content = read_json(_file(run))
-        active = ActiveJob(content["job"], Handover(Path(content["handover"])), content["run_id"])
+        active = ActiveJob(content["job"], JobFolder(Path(content["handover"])), content["run_id"])
     except (BadInput, KeyError):
         return None
-    return active if active.handover.folder.name.startswith("job") else None
+    return active if active.job_folder.path.name.startswith("job") else None
 
 
 def attach(run: Path, job: str, link: str | None) -> bool:
-    """If this very job is at work on the run, follow it to its end and return True.
+    """Follow `job` to its end if it is already running on `run`, and return whether it was.
 
-    On the SuperLink `link`, Ctrl-C stops the job. A simulation stays with the `fu` that began it.
+    On the SuperLink `link`, Ctrl-C stops the job. A simulation stops only with its own `fu`.
     """
     active = active_job(run)
     if not (active and active.job == fingerprint(job) and is_locked(run)):
         return False
     try:
-        reader = active.handover.events.open("rb")
+        reader = active.job_folder.events.open("rb")
     except FileNotFoundError:
         return False
     log.info("This job is still running, so this command attaches to it.")

@@ -1,4 +1,7 @@
-"""Giving orders to a SuperLink, by its name in Flower's config, through the command `flwr`."""
+"""Starting, following and stopping runs on a SuperLink, through the command `flwr`.
+
+A SuperLink is identified by its name in Flower's config, which is called `link` here.
+"""
 
 import json
 import os
@@ -19,11 +22,11 @@ from fu_flower.utils.errors import BadInput, RunFailed, unknown
 from fu_flower.utils.progress import log
 
 _SECONDS_TO_STOP = 45
-"""A ServerApp that is computing learns of a stop at its next heartbeat, within about 25 s."""
+"""How long to wait for a stop. A busy ServerApp learns of it by heartbeat, within about 25 s."""
 
 
 def check_connection(name: str) -> None:
-    """Refuse a name that Flower's config does not have."""
+    """Raise BadInput unless Flower's config has a SuperLink of this name."""
     config = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr", "config.toml")
     try:
         links = tomllib.loads(config.read_text("utf-8-sig")).get("superlink", {})
@@ -47,14 +50,17 @@ def start_run(link: str, config: Mapping[str, str]) -> str:
 
 
 def stop_run(link: str, run_id: str) -> None:
-    """End a run, so that its messages are never delivered. It may have ended already."""
+    """Stop a run, so that its messages are never delivered. It may have ended already."""
     with suppress(RunFailed):
         _flwr("stop", run_id, link)
 
 
 @contextmanager
 def streaming_log(link: str, run_id: str, path: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    """Append the ServerApp's output to `path`. The process ends with the run or the SuperLink."""
+    """Yield a process that appends the ServerApp's output to `path`.
+
+    The process ends with the run, the SuperLink or the block.
+    """
     with path.open("ab") as output:
         stream = subprocess.Popen(
             ["flwr", "log", run_id, link],
@@ -76,7 +82,7 @@ def streaming_log(link: str, run_id: str, path: Path) -> Iterator["subprocess.Po
 
 @contextmanager
 def stopped_by_ctrl_c(link: str | None, run_id: str, is_busy: Callable[[], bool]) -> Iterator[None]:
-    """On Ctrl-C, stop the run on `link`, if any, and wait until it has let go of the run folder."""
+    """On Ctrl-C, stop the run on `link`, if any, and wait until it has released the run's lock."""
     try:
         yield
     except KeyboardInterrupt:
@@ -90,6 +96,7 @@ def stopped_by_ctrl_c(link: str | None, run_id: str, is_busy: Callable[[], bool]
 
 
 def _flwr(*arguments: str) -> dict[str, Any]:
+    """Run `flwr` and return its JSON result. The last argument is the SuperLink's name."""
     command = ["flwr", *arguments, "--format", "json"]
     ended = subprocess.run(
         command, env=quiet_environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True

@@ -1,4 +1,4 @@
-"""The environment for Flower's processes, with every call to the outside switched off."""
+"""The environment variables for Flower's processes, with telemetry and update checks off."""
 
 import os
 import site
@@ -26,7 +26,7 @@ def flower_environment(scratch: Path) -> dict[str, str]:
 
 
 def quiet_environment() -> dict[str, str]:
-    """Return the variables for any of Flower's commands, which are those beside this Python."""
+    """Return the variables for any Flower command, with this Python's scripts first on PATH."""
     variables = os.environ | QUIET
     variables["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     for name in ("NO_PROXY", "no_proxy"):
@@ -34,22 +34,23 @@ def quiet_environment() -> dict[str, str]:
     return variables
 
 
-def _home_for_ray(stand_in: Path) -> dict[str, str]:
-    """Ray probes cloud metadata addresses unless the home folder has a certain file.
+def _home_for_ray(substitute: Path) -> dict[str, str]:
+    """Create a substitute home folder for Ray, and return the variables that select it.
 
-    No variable turns that off. So that the user's home is not written to, Flower gets a folder of
-    links to its entries, with the file added.
+    Ray probes cloud metadata addresses unless the home folder has a certain file, and no variable
+    turns that off. The substitute has that file and links to the entries of the user's home, which
+    is therefore not written to.
     """
     home = Path.home()
     if (home / _RAY_MARKER).exists():
         return {}
-    stand_in.mkdir()
-    (stand_in / _RAY_MARKER).write_text("{}\n")
+    substitute.mkdir()
+    (substitute / _RAY_MARKER).write_text("{}\n")
     for entry in home.iterdir() if os.access(home, os.R_OK) else ():
         if entry.name != _RAY_MARKER:
-            (stand_in / entry.name).symlink_to(entry)
+            (substitute / entry.name).symlink_to(entry)
     return {
-        "HOME": str(stand_in),
+        "HOME": str(substitute),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(home / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
     }

@@ -1,4 +1,4 @@
-"""The same ServerApp work and ClientApp in one process, for breakpoints and tests."""
+"""The inline runtime: a grid that calls the ClientApp in this process, for debugging and tests."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,13 +8,13 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fu_flower.runtime.flower_private import SERVER_NODE, pose_as_server, with_id
+from fu_flower.runtime.flower_private import SERVER_NODE, set_message_id, set_server_identity
 
 _run_ids = itertools.count(1)
 
 
 class InlineGrid(Grid):
-    """A grid with a node for each of `node_configs`, which answers a message as it is pushed."""
+    """A grid with a node for each of `node_configs`, which handles a message when it is pushed."""
 
     def __init__(self, app: ClientApp, node_configs: Sequence[Mapping[str, Any]]) -> None:
         self._app = app
@@ -25,7 +25,7 @@ class InlineGrid(Grid):
             node: Context(self._run_id, node, dict(config), RecordDict(), {})
             for node, config in enumerate(node_configs, start=SERVER_NODE + 1)
         }
-        pose_as_server(self._run_id)
+        set_server_identity(self._run_id)
 
     def get_node_ids(self) -> list[int]:
         return list(self._contexts)
@@ -53,10 +53,10 @@ class InlineGrid(Grid):
 
     def _deliver(self, message: Message) -> str:
         message_id, context = next(self._message_ids), self._contexts[message.metadata.dst_node_id]
-        self._replies[message_id] = self._app(with_id(message, message_id), context)
+        self._replies[message_id] = self._app(set_message_id(message, message_id), context)
         return message_id
 
 
 def simulated_nodes(count: int) -> list[dict[str, int]]:
-    """Return the node configs that Flower's simulation gives."""
+    """Return the node configs that a Flower simulation of `count` nodes would give."""
     return [{"partition-id": node, "num-partitions": count} for node in range(count)]

@@ -1,4 +1,4 @@
-"""Laying a simulation's nodes out on this machine or on a Ray cluster."""
+"""Choosing the number and resources of a simulation's nodes, here or on a Ray cluster."""
 
 import json
 import math
@@ -16,44 +16,47 @@ from fu_flower.utils import cluster
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.machine import free_memory
 
-_MOST_ACTORS = 32
-"""Flower serves no more at once."""
-_BYTES_AN_ACTOR = 1 << 30
+_MAX_ACTORS = 32
+"""The most Ray actors that Flower serves at once."""
+_BYTES_PER_ACTOR = 1 << 30
 _SECONDS_TO_JOIN = 60
 
 
 def federation_config(settings: Settings, clients: int) -> str:
-    """Lay out the nodes: one for each GPU, or else one for each core that there is memory for."""
+    """Return Flower's `--federation-config` for a simulation on this machine.
+
+    There is a node for each GPU, or else one for each core that there is memory for.
+    """
     cores = settings.engine.cores or cpu_count()
     if choose_device(settings.device).type == "cuda":
         nodes = torch.cuda.device_count()
         share, gpus = max(1, cores // nodes), 1
     else:
-        most = max(1, min(_MOST_ACTORS, free_memory() // _BYTES_AN_ACTOR))
+        most = max(1, min(_MAX_ACTORS, free_memory() // _BYTES_PER_ACTOR))
         share, gpus = math.ceil(cores / most), 0
         nodes = cores // share
         nodes = nodes if settings.engine.side_by_side is True else min(nodes, clients)
-    return f"{_spelt(nodes, share, gpus)} init-args-num-cpus={nodes * share}"
+    return f"{_config_text(nodes, share, gpus)} init-args-num-cpus={nodes * share}"
 
 
 def cluster_config(settings: Settings, environment: Mapping[str, str]) -> str:
-    """Lay the nodes out on the cluster at `engine.ray-address`, which decides what there is."""
+    """Return Flower's `--federation-config` for the Ray cluster at `engine.ray-address`."""
     address = str(settings.engine.ray_address)
     machines = _machines(address, environment)
     has_gpus = any(machine.get("GPU") for machine in machines)
     gpus = int(settings.device == "cuda" or (settings.device == "auto" and has_gpus))
     cores = sum(machine.get("CPU", 0) for machine in machines)
-    share = 1 if gpus else max(1, math.ceil(cores / _MOST_ACTORS))
+    share = 1 if gpus else max(1, math.ceil(cores / _MAX_ACTORS))
     if not (nodes := cluster.actors(machines, {"CPU": share, "GPU": gpus})):
         raise BadInput(
             f"The Ray cluster at {address} has no machine with {'a GPU' if gpus else 'a CPU'} to "
             "give. Add one with `ray start --address`, or change `device`."
         )
-    return _spelt(nodes, share, gpus)
+    return _config_text(nodes, share, gpus)
 
 
 def check_address(address: str) -> None:
-    """Refuse an address at which nothing listens. Ray itself would keep trying for minutes."""
+    """Raise BadInput if nothing listens at `address`. Ray itself would retry for minutes."""
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
@@ -62,6 +65,7 @@ def check_address(address: str) -> None:
 
 
 def _machines(address: str, environment: Mapping[str, str]) -> list[dict[str, float]]:
+    """Return the resources of each machine in the cluster, as a subprocess finds them."""
     command = [sys.executable, "-P", "-m", cluster.__name__, address]
     try:
         ended = subprocess.run(
@@ -82,6 +86,6 @@ def _no_cluster(address: str, cause: str) -> BadInput:
     )
 
 
-def _spelt(nodes: int, cpus: int, gpus: int) -> str:
+def _config_text(nodes: int, cpus: int, gpus: int) -> str:
     each = f"client-resources-num-cpus={cpus} client-resources-num-gpus={float(gpus)}"
     return f"num-supernodes={nodes} {each}"

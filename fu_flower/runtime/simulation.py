@@ -9,15 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fu_flower.runtime.environment import LOOPBACK_SWITCH, flower_environment
-from fu_flower.runtime.events import follow
-from fu_flower.runtime.handover import CONFIG_KEY, Handover
+from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, follow
 from fu_flower.runtime.placement import cluster_config, federation_config
 from fu_flower.runtime.staging import stage_app
 from fu_flower.settings import Settings
 from fu_flower.utils.progress import log
 
 _LONGEST_TEMP_PATH = 24
-"""Ray's sockets lie below the scratch folder, and a socket's path has at most 107 bytes."""
+"""The longest temporary folder that leaves room for Ray's socket paths, of at most 107 bytes."""
 _QUICK_START = {
     "RAY_enable_worker_prestart": "0",  # Flower's actors cannot use Ray's spare workers.
     "RAY_prestart_worker_first_driver": "0",
@@ -29,34 +28,37 @@ def simulate(job: str, settings: Settings, clients: int, log_file: Path) -> None
     log.info("Starting Flower")
     if address := settings.engine.ray_address:
         with tempfile.TemporaryDirectory() as folder:
-            layout = cluster_config(settings, _environment(Path(folder), address))
+            config = cluster_config(settings, _environment(Path(folder), address))
     else:
-        layout = federation_config(settings, clients)
+        config = federation_config(settings, clients)
     scratch = new_scratch()
-    handover = Handover.of(job, scratch / "job")
-    app = stage_app(scratch, {CONFIG_KEY: str(handover.folder)}, with_source=False)
+    job_folder = JobFolder.create(job, scratch / "job")
+    app = stage_app(scratch, {CONFIG_KEY: str(job_folder.path)}, with_source=False)
     with (
-        handover.events.open("rb") as reader,
-        running(app, layout, scratch, log_file, address) as supervisor,
+        job_folder.events.open("rb") as reader,
+        running(app, config, scratch, log_file, address) as supervisor,
     ):
         follow(reader, lambda: supervisor.poll() is None, log_file)
 
 
 def new_scratch() -> Path:
-    """Make the folder for one simulation's own files."""
+    """Create and return a temporary folder for one simulation's files."""
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
     return Path(tempfile.mkdtemp(prefix="fu-", dir=None if short else "/tmp"))
 
 
 @contextmanager
 def running(
-    app: Path, layout: str, scratch: Path, log_file: Path, ray_address: str | None = None
+    app: Path, config: str, scratch: Path, log_file: Path, ray_address: str | None = None
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Run a Flower app on a private SuperLink. Afterwards its processes and `scratch` are gone."""
+    """Run a Flower app on a private SuperLink, and yield the process that supervises it.
+
+    `config` is the federation config. After the block, all the processes and `scratch` are gone.
+    """
     log_file.parent.mkdir(parents=True, exist_ok=True)
     with log_file.open("ab") as output:
         supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fu_flower.runtime.supervisor", scratch, app, layout],
+            [sys.executable, "-P", "-m", "fu_flower.runtime.supervisor", scratch, app, config],
             env=_environment(scratch, ray_address),
             stdin=subprocess.PIPE,
             stdout=output,

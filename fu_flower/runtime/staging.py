@@ -1,4 +1,4 @@
-"""Making a Flower app out of the installed package, which has no pyproject.toml of its own."""
+"""Building a Flower app from the installed package, which has no pyproject.toml of its own."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ from fu_flower import clients, strategies
 def stage_app(parent: Path, config: Mapping[str, str], with_source: bool = True) -> Path:
     """Write an app whose run config is `config` below `parent`, and return its folder.
 
-    Without its source it uses the installed package, which is compiled already.
+    Unless `with_source` is set, the app uses the installed package, which is compiled already.
     """
     app = parent / "fu-flower"
     app.mkdir()

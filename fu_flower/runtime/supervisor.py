@@ -1,7 +1,7 @@
-"""The process that owns one simulation. Its arguments are SCRATCH, APP and a federation config.
+"""The program that supervises one simulation, given SCRATCH, APP and a federation config.
 
 It starts a private SuperLink and runs the app on it. When the run ends, or when its standard input
-closes because `fu` is done or dead, it ends every process below it and removes SCRATCH.
+closes because `fu` has ended, it kills all its descendants and removes SCRATCH.
 """
 
 import ctypes
@@ -21,7 +21,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def supervise(app: str, federation_config: str) -> None:
-    """Return when the run, the SuperLink or the parent has ended."""
+    """Start a SuperLink and run `app` on it, until the run, the SuperLink or the parent ends."""
     port = free_port()
     home = Path(os.environ["FLWR_HOME"])
     home.mkdir()
@@ -31,10 +31,10 @@ def supervise(app: str, federation_config: str) -> None:
         "flower-superlink", "--insecure", "--simulation", "--host=127.0.0.1", f"--port={port}"
     )
     while not is_listening(port):
-        if _parent_left() or link.poll() is not None:
+        if _parent_ended() or link.poll() is not None:
             return
     run = _start("flwr", "run", app, "fu", "--stream", "--federation-config", federation_config)
-    while not _parent_left() and link.poll() is None and run.poll() is None:
+    while not _parent_ended() and link.poll() is None and run.poll() is None:
         pass
 
 
@@ -45,7 +45,7 @@ def free_port() -> int:
 
 
 def is_listening(port: int) -> bool:
-    """Whether a loopback port takes connections."""
+    """Return whether a loopback port accepts connections."""
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -54,12 +54,15 @@ def _start(*command: str) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
 
-def _parent_left() -> bool:
+def _parent_ended() -> bool:
     return bool(select.select([sys.stdin], [], [], 0.05)[0])
 
 
-def _end_descendants() -> None:
-    """Kill outright: the run folder is safe against that, and Ray takes 20 s to stop politely."""
+def _kill_descendants() -> None:
+    """Kill every process below this one.
+
+    The run folder stays consistent after a kill, and Ray takes 20 s to shut down by itself.
+    """
     while processes := psutil.Process().children(recursive=True):
         for process in processes:
             with suppress(psutil.Error):
@@ -68,11 +71,11 @@ def _end_descendants() -> None:
 
 
 if __name__ == "__main__":
-    if sys.platform == "linux":  # Orphans then become children of this process, and stay in sight.
+    if sys.platform == "linux":  # Adopt descendants whose parent ends, so that they are found.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         supervise(*sys.argv[2:])
     finally:
-        _end_descendants()
+        _kill_descendants()
         shutil.rmtree(sys.argv[1], ignore_errors=True)

@@ -1,4 +1,7 @@
-"""What a Ray cluster holds. As a program, with its head's address, it prints that as JSON."""
+"""Reading a Ray cluster's resources.
+
+Run as a program with the address of the cluster's head, it prints them as JSON.
+"""
 
 import json
 import logging
@@ -9,13 +12,13 @@ Resources = Mapping[str, float]
 
 
 def actors(machines: Sequence[Resources], each: Resources) -> int:
-    """Return how many actors Flower starts on `machines`, if one takes `each`."""
+    """Return how many actors Flower starts on `machines`, if one needs the resources `each`."""
     wanted = [name for name in ("CPU", "GPU") if each.get(name)]
     return sum(min(int(own.get(name, 0) / each[name]) for name in wanted) for own in machines)
 
 
 def workers() -> int | None:
-    """In one of Flower's actors, return their number."""
+    """Return the number of Flower's actors if this process is one of them, and otherwise None."""
     ray = sys.modules.get("ray")
     if not (ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id()):
         return None

@@ -1,4 +1,4 @@
-"""Progress bars and notes on standard error, which leaves standard output to the results."""
+"""Showing progress bars and notes on standard error, so that standard output has only results."""
 
 import logging
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from fu_flower.utils.progress import Event, listening
 
 
 class _Display:
-    """Bars on a terminal. Elsewhere, such as in a log, a line for each quarter of the work."""
+    """Shows bars on a terminal, and elsewhere a line for each quarter of the work."""
 
     def __init__(self) -> None:
         self.console = Console(
@@ -34,28 +34,28 @@ class _Display:
             disable=not self.console.is_interactive,
         )
         self._tasks: dict[str, TaskID] = {}
-        self._said: set[object] = set()
+        self._printed: set[object] = set()
 
     def show(self, event: Event) -> None:
         if event.total is not None:
-            self._move(event.text, event.done, event.total)
+            self._update_bar(event.text, event.done, event.total)
         elif event.level >= logging.WARNING:
-            self._say_once(event.text, f"Warning: {event.text}", "yellow")
+            self._print_once(event.text, f"Warning: {event.text}", "yellow")
         elif event.level >= logging.INFO:
-            self._say_once(event.text, event.text, "dim")
+            self._print_once(event.text, event.text, "dim")
 
-    def _move(self, label: str, done: int, total: int) -> None:
+    def _update_bar(self, label: str, done: int, total: int) -> None:
         if label not in self._tasks:
             self._tasks[label] = self.bars.add_task(label, total=total, completed=done)
         self.bars.update(self._tasks[label], completed=done, total=total)
         if self.bars.disable and (quarter := 4 * done // total):
             left = self.bars.tasks[self._tasks[label]].time_remaining
             text = f"{label}: {done} of {total}" + (f", {left:.0f} s left" if left else "")
-            self._say_once((label, quarter), text, None)
+            self._print_once((label, quarter), text, None)
 
-    def _say_once(self, key: object, text: str, style: str | None) -> None:
-        if key not in self._said:
-            self._said.add(key)
+    def _print_once(self, key: object, text: str, style: str | None) -> None:
+        if key not in self._printed:
+            self._printed.add(key)
             self.console.print(text, style=style)
 
 

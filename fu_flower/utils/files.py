@@ -1,4 +1,4 @@
-"""Reading users' text, writing files whole or not at all, and where caches live."""
+"""Reading users' text files, writing files atomically, and locating the cache."""
 
 import codecs
 import json
@@ -11,17 +11,17 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 HUB = "hf://"
-"""What stands before a name on the Hugging Face Hub, in the place of a path."""
+"""The prefix of a name on the Hugging Face Hub, where a path could also stand."""
 
 
 def cache_folder() -> Path:
-    """Return the folder for what can be made again: `$FU_CACHE`, or the user's cache."""
+    """Return the folder for files that can be recomputed: `$FU_CACHE`, or the user's cache."""
     chosen = os.environ.get("FU_CACHE")
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("fu-flower")
 
 
 def decode_text(raw: bytes) -> str:
-    """Decode a file as any editor or spreadsheet may have saved it, with Unix line ends."""
+    """Return UTF-8, UTF-16 or Windows-1252 bytes as text, with Unix line ends."""
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
@@ -32,7 +32,7 @@ def decode_text(raw: bytes) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once it is safely on disk."""
+    """Yield a temporary path to write to, which replaces `path` atomically after the block."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -57,5 +57,5 @@ def write_json(path: Path, value: object) -> None:
 
 
 def size_of(folder: Path) -> int:
-    """Return the bytes of all files below `folder`."""
+    """Return the total size in bytes of the files below `folder`."""
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

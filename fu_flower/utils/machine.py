@@ -1,4 +1,4 @@
-"""The memory that this process may use."""
+"""Measuring how much of the machine's memory this process may use."""
 
 import os
 from contextlib import suppress
@@ -10,7 +10,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def free_memory() -> int:
-    """Return the bytes still to be had. In a container, its limit counts and not the host's."""
+    """Return the available memory in bytes, within the container's limit if there is one."""
     free = int(psutil.virtual_memory().available)
     with suppress(OSError, ValueError, KeyError):
         used = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
@@ -19,5 +19,5 @@ def free_memory() -> int:
 
 
 def fits_in_memory(size: int) -> bool:
-    """Whether data of `size` bytes may be held by every worker of this machine at once."""
+    """Return whether a copy of `size` bytes for each core takes under half the free memory."""
     return size * (os.cpu_count() or 1) < free_memory() // 2

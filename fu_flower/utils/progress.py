@@ -1,4 +1,7 @@
-"""Progress, notes and warnings. All are records of one logger, so they can cross processes."""
+"""Reporting progress, notes and warnings as events.
+
+Every event is a record of one logger, so that a listener can forward it to another process.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -22,12 +25,12 @@ class Event:
 
 
 def emit(event: Event) -> None:
-    """Hand an event to whoever listens."""
+    """Send an event to the listeners, as a log record."""
     log.log(event.level, "%s", event.text, extra={"event": event})
 
 
 def advance(label: str, done: int, total: int) -> None:
-    """Move the progress bar `label`."""
+    """Set the progress bar `label` to `done` of `total`."""
     emit(Event(label, done=done, total=total))
 
 

@@ -1,4 +1,7 @@
-"""Typer's plain help, mended. Flower pins a Typer that is older than the Click beside it."""
+"""A Typer app whose plain-text help works with a newer Click.
+
+Flower pins a Typer that is older than the Click installed beside it.
+"""
 
 from collections.abc import Callable
 from typing import Any, get_args, get_type_hints
@@ -11,7 +14,10 @@ from typer.models import ArgumentInfo, CommandFunctionType
 
 class _Command(TyperCommand):
     def get_help(self, ctx: click.Context) -> str:
-        """Put back the arguments' help, which Click 8.5 clears, and undo escapes meant for Rich."""
+        """Return the help with the arguments' texts, and without escapes meant for Rich.
+
+        Click 8.5 clears those texts, so they are read again from the annotations.
+        """
         hints = get_type_hints(self.callback, include_extras=True)
         for argument in (own for own in self.params if isinstance(own, TyperArgument)):
             for info in get_args(hints[str(argument.name)]):
@@ -20,11 +26,11 @@ class _Command(TyperCommand):
         return super().get_help(ctx).replace("\\[", "[")
 
     def format_arguments(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Leave the arguments to Typer, which lists them with the options."""
+        """Write nothing, since Typer lists the arguments with the options."""
 
 
 class App(typer.Typer):
-    """A group of commands whose help is whole."""
+    """A group of commands whose help includes their arguments."""
 
     def command(
         self, name: str | None = None, **options: Any

@@ -1,27 +1,66 @@
-"""The file through which the ServerApp tells `fu` its progress and how it ended.
+"""The folder through which `fu` passes a job to the ServerApp, and reads back its events.
 
-Flower's own status says only that a run failed, and `flwr run` exits with 0 even then.
+Flower stores its run config and sends it to every site, so the config holds only this folder's
+path. The events carry the job's progress and its outcome, because Flower's own status says only
+that a run failed, and `flwr run` exits with 0 even then.
 """
 
 import json
+import shutil
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.utils.progress import Event, emit, listening
 
+CONFIG_KEY = "handover"
 
-class Vanished(RunFailed):
-    """The ServerApp is gone, and did not say how its job ended."""
+
+@dataclass(frozen=True)
+class JobFolder:
+    """A folder with a job's JSON and events. Removing it cancels a job that has not begun."""
+
+    path: Path
+
+    @classmethod
+    def create(cls, job: str, path: Path) -> "JobFolder":
+        """Create the folder `path`, with the JSON `job` and no events."""
+        job_folder = cls(path)
+        path.mkdir(parents=True)
+        (path / "job.json").write_text(job, encoding="utf-8")
+        job_folder.events.touch()
+        return job_folder
+
+    @property
+    def events(self) -> Path:
+        """The file to which the ServerApp appends its events."""
+        return self.path / "events.jsonl"
+
+    def job(self) -> str:
+        """Return the job's JSON."""
+        try:
+            return (self.path / "job.json").read_text(encoding="utf-8")
+        except OSError as error:
+            raise RunFailed(
+                f"The job in {self.path} was withdrawn, or the SuperLink cannot read it."
+            ) from error
+
+    def remove(self) -> None:
+        """Delete the folder, if it is still there."""
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+class ServerAppLost(RunFailed):
+    """Raised when the ServerApp has ended without writing the outcome of its job."""
 
 
 @contextmanager
-def reporting(path: Path) -> Iterator[None]:
+def writing_events(path: Path) -> Iterator[None]:
     """Append this process's events to `path`, and then the outcome of the block."""
     with path.open("a", encoding="utf-8", buffering=1) as file:
 
@@ -48,7 +87,7 @@ def follow(file: BinaryIO, is_alive: Callable[[], bool], log_file: Path) -> None
         if _relay(file):
             return
         if not alive:
-            raise Vanished(
+            raise ServerAppLost(
                 f"Flower ended before the job did; {log_file} has its output. "
                 "Repeat the command to resume."
             )

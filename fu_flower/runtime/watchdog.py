@@ -1,4 +1,4 @@
-"""Ending a ServerApp that has outlived its SuperLink, and would hold the run's lock for ever.
+"""Ending a ServerApp that has outlived its SuperLink, so that it releases the run's lock.
 
 Flower tries that with a signal to one of its own threads. A main thread that is then waiting for a
 transfer never wakes to handle it, and the transfer is retried without end.
@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def ending_with_parent(grace: float = 15.0) -> Iterator[None]:
-    """Exit if the parent process ends, once Flower has had `grace` seconds to do so in order."""
+def exit_with_parent(grace: float = 15.0) -> Iterator[None]:
+    """Exit this process if its parent ends and the block is still running `grace` seconds later."""
     parent, done = os.getppid(), threading.Event()
 
     def watch() -> None:

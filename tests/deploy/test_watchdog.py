@@ -11,10 +11,10 @@ from fu_flower.store.lock import is_locked
 
 STUCK = """
 import os, pathlib, sys, threading
-from fu_flower.runtime.orphan import ending_with_parent
+from fu_flower.runtime.watchdog import exit_with_parent
 from fu_flower.store.lock import locked
 
-with ending_with_parent(grace=0.1), locked(pathlib.Path(sys.argv[1])):
+with exit_with_parent(grace=0.1), locked(pathlib.Path(sys.argv[1])):
     threading.Event().wait(1.5)
     print(os.getpid(), flush=True)
     threading.Event().wait()

@@ -1,4 +1,4 @@
-"""Modules that are imported when a command first uses them, so that `fu --help` needs none."""
+"""Modules that are imported on first use, so that `fu --help` starts without them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __all__ = ["api", "display", "federations", "records", "research", "runs", "settings", "tables"]
 
 
-class _Late:
+class _LazyModule:
     def __init__(self, module: str) -> None:
         self._module = f"fu_flower.{module}"
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from fu_flower.store import run as runs
     from fu_flower.utils import display
 else:
-    api, display, settings, tables = map(_Late, ("api", "utils.display", "settings", "cli.tables"))
-    federations, research = _Late("deploy.federation"), _Late("cli.tables.research")
-    records, runs = _Late("store.records"), _Late("store.run")
+    api, display, settings, tables = map(
+        _LazyModule, ("api", "utils.display", "settings", "cli.tables")
+    )
+    federations, research = _LazyModule("deploy.federation"), _LazyModule("cli.tables.research")
+    records, runs = _LazyModule("store.records"), _LazyModule("store.run")
