@@ -2,7 +2,7 @@
 
 from fu_flower.clients.node import Node
 from fu_flower.federation.protocol import Erase, Erased
-from fu_flower.store.traces import find_traces, remove
+from fu_flower.store.derived import find_derived, remove
 
 
 def erase(node: Node, instruction: Erase) -> Erased:
@@ -11,7 +11,7 @@ def erase(node: Node, instruction: Erase) -> Erased:
     for client in instruction.clients:
         paths = [
             t.path
-            for t in find_traces(node.state(client), instruction.leavers, instruction.current_hash)
+            for t in find_derived(node.state(client), instruction.leavers, instruction.current_hash)
         ]
         if client in instruction.leavers:
             paths += [path for path in node.caches(client) if path.exists()]

@@ -11,7 +11,7 @@ from statistics import fmean
 from study import HERE, Row, audited, load, print_table, save
 
 import fu_flower
-from fu_flower.audits.convergence import first_round_at, learning_curve
+from fu_flower.audits.server_metrics import first_round_at, learning_curve
 from fu_flower.settings import split_arguments
 from fu_flower.store.metrics import Metrics, read_all
 

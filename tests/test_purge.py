@@ -6,8 +6,8 @@ from support.runs import STYLED, contents, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import BadInput, Run
-from fu_flower.audits.metrics import MEASURES
 from fu_flower.clients.node import Node
+from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.checkpoints import read_card
 
 
@@ -36,7 +36,7 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     assert not [*trained.glob("report*"), *trained.rglob("details.json")]
     for path in trained.rglob("audit.json"):
         for row in json.loads(path.read_text())["rows"]:
-            own = {n for n, m in MEASURES.items() if m.group in ("leaver", "membership")}
+            own = {n for n, m in METRICS.items() if m.group in ("leaver", "membership")}
             assert {row["metrics"][name] for name in own} == {None}
             assert (own & row["intervals"].keys(), row["tests"]) == (set(), [])
             assert row["metrics"]["retained_acc"] is not None

@@ -19,7 +19,7 @@ from fu_flower.jobs.sweeps.grid import cells
 from fu_flower.jobs.sweeps.results import lines_of
 from fu_flower.jobs.sweeps.work import result_of, work_through
 from fu_flower.settings import Flat, gather_sweep
-from fu_flower.store.records import read_json
+from fu_flower.store.audit_schema import CellComparison
 from fu_flower.utils.display import showing_progress
 from fu_flower.utils.errors import BadInput, unknown
 
@@ -46,11 +46,11 @@ def figures(preset: Path, out: Path, values: Flat) -> list[dict[str, Any]]:
     grid, lines = cells(*gather_sweep(preset, values)), []
     work_through(grid, out)
     for cell in grid:
-        comparison = read_json(result_of(cell, out))
+        comparison = CellComparison.read(result_of(cell, out))
         place = (f"{v}" for key, v in cell.place.items() if key not in ("seed", "forget.client"))
         own = {"setting": " ".join(place)}
         for line in lines_of(cell, comparison):
-            layers = comparison["layers"].get(line["model"], {})
+            layers = comparison.layers.get(line["model"], {})
             backbone = [apart for name, apart in layers.items() if name.startswith("backbone")]
             ends = {"first_layer": next(iter(backbone), None), "head": layers.get("head")}
             lines.append(own | {key: line[key] for key in _KEPT} | ends)

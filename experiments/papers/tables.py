@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fu_flower.audits.metrics import MEASURES
+from fu_flower.store.audit_metrics import METRICS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs/reference/results/papers.md"
@@ -91,7 +91,7 @@ def _is_whole(value: float, measure: Any) -> bool:
 
 
 def _is_rate(measure: str) -> bool:
-    return measure in MEASURES and MEASURES[measure].unit == "rate"
+    return measure in METRICS and METRICS[measure].unit == "rate"
 
 
 def _read(path: Path) -> list[Line]:

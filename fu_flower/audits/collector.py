@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from flwr.serverapp import Grid
 from safetensors.torch import load_file
 
-from fu_flower.audits.model_set import Entry, ModelSet
+from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.engine import Weights
 from fu_flower.engine.weights import strip_prefix
 from fu_flower.federation import ClientRouter, Outcome, exchange, protocol
@@ -32,17 +32,17 @@ _FITS = 0.8
 class GroupMetrics:
     """What one side answered: the retained clients, or the leavers. `absent` says who did not."""
 
-    sheets: dict[str, ClientMetrics] = field(default_factory=dict)
+    by_client: dict[str, ClientMetrics] = field(default_factory=dict)
     features: dict[str, Weights] = field(default_factory=dict)
     absent: str = ""
 
     def estimates(self) -> dict[str, Estimate]:
         """Return each figure, over all the clients that have it."""
-        return _pooled([client_metrics.estimates for client_metrics in self.sheets.values()])
+        return _pooled([client_metrics.estimates for client_metrics in self.by_client.values()])
 
     def domains(self) -> dict[str, Estimate]:
         """Return the accuracy on each domain."""
-        return _pooled([client_metrics.domains for client_metrics in self.sheets.values()])
+        return _pooled([client_metrics.domains for client_metrics in self.by_client.values()])
 
 
 class MetricCollector:
@@ -64,76 +64,82 @@ class MetricCollector:
         self, model_set: ModelSet, leavers: list[str]
     ) -> tuple[GroupMetrics, GroupMetrics]:
         """Return the testimony of the members, and of the leavers."""
-        retained = self._ask(protocol.EVALUATE_MEMBER, self._for_members(model_set), self._members)
+        retained = self._collect(
+            protocol.EVALUATE_MEMBER, self._for_members(model_set), self._members
+        )
         instruction = self._for_leavers(model_set, retained.estimates(), len(leavers))
-        return retained, self._ask(protocol.EVALUATE_LEAVER, instruction, leavers)
+        return retained, self._collect(protocol.EVALUATE_LEAVER, instruction, leavers)
 
     def _for_members(self, model_set: ModelSet) -> Evaluate:
-        instruction = self._question(
+        instruction = self._instruction(
             model_set, self._settings.audit.features / 3 / len(self._members)
         )
-        for n, (entry, candidate) in enumerate(
-            zip(model_set.entries, instruction.candidates, strict=True)
+        for n, (audited, spec) in enumerate(
+            zip(model_set.models, instruction.candidates, strict=True)
         ):
-            if entry.generated:
-                candidate.generated = _add(
-                    instruction, f"{n}/generated/", load_file(entry.generated)
+            if audited.generated:
+                spec.generated = _attach(
+                    instruction, f"{n}/generated/", load_file(audited.generated)
                 )
         return instruction
 
     def _for_leavers(
         self, model_set: ModelSet, retained: dict[str, Estimate], count: int
     ) -> Evaluate:
-        instruction = self._question(model_set, self._settings.audit.features / 6 / count)
-        for n, (entry, candidate) in enumerate(
-            zip(model_set.entries, instruction.candidates, strict=True)
+        instruction = self._instruction(model_set, self._settings.audit.features / 6 / count)
+        for n, (audited, spec) in enumerate(
+            zip(model_set.models, instruction.candidates, strict=True)
         ):
-            candidate.takes_old_head &= _old_head_fits(retained, n)
-            if entry.relearned:
-                key = _add(instruction, f"{n}/relearned/", entry.relearned.weights)
-                candidate.relearned = Network(key=key)
-            for network in candidate.networks:
+            spec.takes_old_head &= _old_head_fits(retained, n)
+            if audited.relearned:
+                key = _attach(instruction, f"{n}/relearned/", audited.relearned.weights)
+                spec.relearned = Network(key=key)
+            for network in spec.networks:
                 users = [network.owner] if network.owner else self._members
-                if candidate.architecture.conditioned:
-                    network.conditions = sorted(_shares(self._counts[user]) for user in users)
+                if spec.architecture.conditioned:
+                    network.conditions = sorted(
+                        _label_distribution(self._counts[user]) for user in users
+                    )
                 network.owner = None
         return instruction
 
-    def _question(self, model_set: ModelSet, features: float) -> Evaluate:
+    def _instruction(self, model_set: ModelSet, features: float) -> Evaluate:
         instruction = Evaluate(settings=self._settings, candidates=[], features=math.ceil(features))
-        for n, entry in enumerate(model_set.entries):
-            model = entry.model
+        for n, audited in enumerate(model_set.models):
+            model = audited.model
             owned: list[tuple[str | None, Weights]] = [*model.students.items()]
             networks = [
-                Network(key=_add(instruction, f"{n}/{k}/", weights), owner=owner)
+                Network(key=_attach(instruction, f"{n}/{k}/", weights), owner=owner)
                 for k, (owner, weights) in enumerate(owned or [(None, model.weights)])
             ]
-            candidate = Candidate(
+            spec = Candidate(
                 architecture=model.architecture,
                 networks=networks,
                 references=model_set.references(n),
-                takes_old_head=_same_head(entry, model_set.entries[0]),
+                takes_old_head=_same_head(audited, model_set.models[0]),
             )
-            instruction.candidates.append(candidate)
+            instruction.candidates.append(spec)
         return instruction
 
-    def _ask(
+    def _collect(
         self, kind: MessageSpec[Evaluate, MetricsReply], instruction: Evaluate, who: Collection[str]
     ) -> GroupMetrics:
         work = {client: self._examples[client] for client in who}
-        messages = self._router.address(self._grid, kind, lambda own: _only(instruction, own), work)
+        messages = self._router.address(
+            self._grid, kind, lambda own: _for_clients(instruction, own), work
+        )
         replies = exchange(self._grid, messages, self._settings.train.deadline)
         return _group_metrics(self._router.read(kind, replies), len(instruction.candidates))
 
 
-def _only(instruction: Evaluate, clients: list[str]) -> Evaluate:
+def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
     """Leave out the students of other clients."""
     instruction = instruction.model_copy(
-        update={"candidates": [candidate.model_copy() for candidate in instruction.candidates]}
+        update={"candidates": [spec.model_copy() for spec in instruction.candidates]}
     )
-    for candidate in instruction.candidates:
-        others = [n for n in candidate.networks if n.owner not in (None, *clients)]
-        candidate.networks = [n for n in candidate.networks if n not in others]
+    for spec in instruction.candidates:
+        others = [n for n in spec.networks if n.owner not in (None, *clients)]
+        spec.networks = [n for n in spec.networks if n not in others]
         keys = tuple(network.key for network in others)
         instruction.tensors = {
             k: v for k, v in instruction.tensors.items() if not k.startswith(keys)
@@ -142,24 +148,24 @@ def _only(instruction: Evaluate, clients: list[str]) -> Evaluate:
 
 
 def _group_metrics(outcome: Outcome[MetricsReply], models: int) -> GroupMetrics:
-    sheets, features = {}, {}
+    metrics, features = {}, {}
     for clients, reply in outcome.answers:
         places = {client: place for place, client in enumerate(reply.sheets)}
         for client in clients:
-            if client not in places or not _is_for(reply.sheets[client], models):
+            if client not in places or not _covers(reply.sheets[client], models):
                 outcome.failures[client] = "its figures are not for these models"
                 continue
-            sheets[client] = reply.sheets[client]
+            metrics[client] = reply.sheets[client]
             features[client] = strip_prefix(reply.tensors, f"{places[client]}/")
-    order = sort_names(sheets)
+    order = sort_names(metrics)
     return GroupMetrics(
-        {client: sheets[client] for client in order},
+        {client: metrics[client] for client in order},
         {client: features[client] for client in order if features[client]},
         outcome.explain(),
     )
 
 
-def _is_for(client_metrics: ClientMetrics, models: int) -> bool:
+def _covers(client_metrics: ClientMetrics, models: int) -> bool:
     figures = (*client_metrics.estimates.values(), *client_metrics.domains.values())
     return all(len(e.values) == models for e in figures) and len(client_metrics.roc) in (0, models)
 
@@ -169,15 +175,15 @@ def _pooled(each: list[dict[str, Estimate]]) -> dict[str, Estimate]:
     return {name: Estimate.pooled([own[name] for own in each if name in own]) for name in names}
 
 
-def _add(instruction: Evaluate, key: str, tensors: Weights) -> str:
+def _attach(instruction: Evaluate, key: str, tensors: Weights) -> str:
     instruction.tensors = instruction.tensors | {
         key + name: v.clone() for name, v in tensors.items()
     }
     return key
 
 
-def _same_head(entry: Entry, original: Entry) -> bool:
-    return entry.model.architecture == original.model.architecture
+def _same_head(audited: AuditedModel, original: AuditedModel) -> bool:
+    return audited.model.architecture == original.model.architecture
 
 
 def _old_head_fits(retained: dict[str, Estimate], model: int) -> bool:
@@ -188,5 +194,5 @@ def _old_head_fits(retained: dict[str, Estimate], model: int) -> bool:
     return (old or 0) >= _FITS * (own or 0)
 
 
-def _shares(counts: list[int]) -> list[float]:
+def _label_distribution(counts: list[int]) -> list[float]:
     return [count / sum(counts) for count in counts]

@@ -1,18 +1,19 @@
 """The content of `details.json`: what the report draws, beyond the audit's rows."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fu_flower.audits.collector import GroupMetrics
-from fu_flower.audits.convergence import learning_curve
 from fu_flower.audits.features import projection
 from fu_flower.audits.model_set import ModelSet
-from fu_flower.audits.summary import NO_FEATURES, NO_REFERENCES
+from fu_flower.audits.server_metrics import learning_curve
+from fu_flower.audits.summary import NO_REFERENCES
 from fu_flower.stats.membership import FPR_GRID
+from fu_flower.store.audit_metrics import NO_FEATURES
+from fu_flower.store.audit_schema import Details, Embedding, LayerDistances, Roc
 from fu_flower.store.metrics import Metrics
-from fu_flower.store.records import CONTACT_SHEET, FORMAT
+from fu_flower.store.records import CONTACT_SHEET
 from fu_flower.store.run import Run
 
 _IF_EMPTY = {
@@ -30,59 +31,55 @@ def details(
     model_set: ModelSet,
     retained: GroupMetrics,
     leavers: GroupMetrics,
-    layers: dict[str, dict[str, float]],
-) -> dict[str, Any]:
-    """Gather the curves and points of every model."""
-    sheets = retained.sheets | leavers.sheets
-    told = run.label_counts() | {
-        c: client_metrics.labels for c, client_metrics in sheets.items() if client_metrics.labels
-    }
-    generated = [entry.generated for entry in model_set.entries if entry.generated]
-    content: dict[str, Any] = {
-        "labels": {
-            client.id: told[client.id] for client in run.record.clients if client.id in told
-        },
-        "curves": _curves(run.path, model_set),
-        "roc": _roc(model_set, leavers),
-        "layers": {name: found for name, found in layers.items() if found},
-        "tsne": _projections(model_set, retained, leavers),
-        "contact_sheet": None,
-    }
-    if generated:
-        client_metrics = generated[0].with_name(CONTACT_SHEET)
-        content["contact_sheet"] = client_metrics.relative_to(run.path).as_posix()
-    reasons = {key: reason for key, reason in _IF_EMPTY.items() if not content[key]}
-    return {"format": FORMAT, **content, "reasons": reasons}
+    layers: LayerDistances,
+) -> Details:
+    """Return the data of the report's plots, with a reason for each plot that has none."""
+    replies = retained.by_client | leavers.by_client
+    counts = run.label_counts() | {c: own.labels for c, own in replies.items() if own.labels}
+    found = Details(
+        labels={c.id: counts[c.id] for c in run.record.clients if c.id in counts},
+        curves=_curves(run.path, model_set),
+        roc=_roc(model_set, leavers),
+        layers={name: distances for name, distances in layers.items() if distances},
+        tsne=_projections(model_set, retained, leavers),
+    )
+    if generated := [audited.generated for audited in model_set.models if audited.generated]:
+        picture = generated[0].with_name(CONTACT_SHEET)
+        found.contact_sheet = picture.relative_to(run.path).as_posix()
+    found.reasons = {key: reason for key, reason in _IF_EMPTY.items() if not getattr(found, key)}
+    return found
 
 
 def _curves(run: Path, model_set: ModelSet) -> dict[str, list[tuple[int, float]]]:
-    folders = {entry.id: entry.checkpoints for entry in model_set.entries if entry.checkpoints}
+    folders = {
+        audited.id: audited.checkpoints for audited in model_set.models if audited.checkpoints
+    }
     curves = {name: learning_curve(Metrics(run, folder).read()) for name, folder in folders.items()}
     return {name: list(curve.items()) for name, curve in curves.items() if curve}
 
 
-def _roc(model_set: ModelSet, leavers: GroupMetrics) -> dict[str, dict[str, list[float]]]:
+def _roc(model_set: ModelSet, leavers: GroupMetrics) -> dict[str, Roc]:
     """With several leavers, a curve is the mean of theirs."""
-    sheets = [client_metrics for client_metrics in leavers.sheets.values() if client_metrics.roc]
-    if not sheets:
+    scored = [own for own in leavers.by_client.values() if own.roc]
+    if not scored:
         return {}
-    sizes = [client_metrics.estimates["mia_auc"].samples for client_metrics in sheets]
-    curves = np.average([client_metrics.roc for client_metrics in sheets], axis=0, weights=sizes)
+    sizes = [own.estimates["mia_auc"].samples for own in scored]
+    curves = np.average([own.roc for own in scored], axis=0, weights=sizes)
     return {
-        entry.id: {"fpr": FPR_GRID.round(5).tolist(), "tpr": curve.round(5).tolist()}
-        for entry, curve in zip(model_set.entries, curves, strict=True)
+        audited.id: Roc(fpr=FPR_GRID.round(5).tolist(), tpr=curve.round(5).tolist())
+        for audited, curve in zip(model_set.models, curves, strict=True)
     }
 
 
 def _projections(
     model_set: ModelSet, retained: GroupMetrics, leavers: GroupMetrics
-) -> dict[str, Any]:
+) -> dict[str, Embedding]:
     """One reference is enough to look at."""
     if not (retained.features or leavers.features):
         return {}
-    judged = [n for n, entry in enumerate(model_set.entries) if entry.role != "reference"]
+    judged = [n for n, audited in enumerate(model_set.models) if audited.role != "reference"]
     found = {
-        model_set.entries[n].id: projection(retained.features, leavers.features, n)
+        model_set.models[n].id: projection(retained.features, leavers.features, n)
         for n in sorted({*judged, *model_set.references(judged[-1])[:1]})
     }
     return {name: points for name, points in found.items() if points}

@@ -15,32 +15,37 @@ from sklearn.manifold import TSNE
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fu_flower.audits.model_set import Findings
+from fu_flower.audits.model_set import Measurements
 from fu_flower.engine import Weights
 from fu_flower.stats.estimate import wilson_interval
+from fu_flower.store.audit_schema import Embedding
 
-Shared = Mapping[str, Weights]
+FeaturesByClient = Mapping[str, Weights]
 Array = NDArray[Any]
 
 _LEAST_POINTS = 10
 _MOST_POINTS = 400
 
 
-def note_attack(findings: Findings, retained: Shared, leavers: Shared, model: int) -> None:
+def record_attack(
+    measurements: Measurements, retained: FeaturesByClient, leavers: FeaturesByClient, model: int
+) -> None:
     """Learn from the retained clients what a training sample looks like, and try the leaver's."""
     attack = make_pipeline(StandardScaler(), LogisticRegression())
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         attack.fit(*_with_membership(retained, str(model)))
     features, is_member = _with_membership(leavers, str(model))
-    accused = attack.predict(features)
-    found = int((accused & is_member).sum())
-    for metric, among in (("mia_recall", is_member.sum()), ("mia_precision", accused.sum())):
+    predicted = attack.predict(features)
+    found = int((predicted & is_member).sum())
+    for metric, among in (("mia_recall", is_member.sum()), ("mia_precision", predicted.sum())):
         if among:
-            findings.record(metric, found / int(among), wilson_interval(found / among, among))
-    findings.mark_missing("The attack calls no sample a member.", "mia_precision")
+            measurements.record(metric, found / int(among), wilson_interval(found / among, among))
+    measurements.mark_missing("The attack calls no sample a member.", "mia_precision")
 
 
-def projection(retained: Shared, leavers: Shared, model: int) -> dict[str, list[Any]] | None:
+def projection(
+    retained: FeaturesByClient, leavers: FeaturesByClient, model: int
+) -> Embedding | None:
     """Return the test samples' places in a t-SNE plane, if there are enough of them."""
     everyone = {**retained, **leavers}
     features, is_member = _with_membership(everyone, str(model))
@@ -52,10 +57,10 @@ def projection(retained: Shared, leavers: Shared, model: int) -> dict[str, list[
         return None
     tsne = TSNE(perplexity=min(30, len(rows) // 3), max_iter=400, random_state=0)
     x, y = tsne.fit_transform(points / np.abs(points).max()).astype(float).round(3).T.tolist()
-    return {"x": x, "y": y, "label": labels[rows].tolist(), "leaver": is_leaver[rows].tolist()}
+    return Embedding(x=x, y=y, label=labels[rows].tolist(), leaver=is_leaver[rows].tolist())
 
 
-def _with_membership(shared: Shared, key: str) -> tuple[Array, Array]:
+def _with_membership(shared: FeaturesByClient, key: str) -> tuple[Array, Array]:
     rows = [
         own[key].double().numpy() if key != "labels" else own[key].numpy()
         for own in shared.values()

@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from fu_flower.audits.metrics import MEASURES
-from fu_flower.stats.estimate import Interval
+from fu_flower.store.audit_metrics import METRICS
+from fu_flower.store.audit_schema import Interval, Role
 from fu_flower.store.model import Model
 
 
 @dataclass
-class Findings:
+class Measurements:
     """A model's figures. One that is None has its cause in `reasons`."""
 
-    metrics: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(MEASURES))
-    intervals: dict[str, list[float]] = field(default_factory=dict)
+    metrics: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(METRICS))
+    intervals: dict[str, Interval] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     domain_changes: dict[str, float] = field(default_factory=dict)
     client_changes: dict[str, float] = field(default_factory=dict)
@@ -24,10 +23,10 @@ class Findings:
         """Note a figure, and its 95% interval."""
         self.metrics[metric] = value
         if interval:
-            self.intervals[metric] = [
+            self.intervals[metric] = (
                 min(float(interval[0]), value),
                 max(float(interval[1]), value),
-            ]
+            )
 
     def mark_missing(self, reason: str, *metrics: str) -> None:
         """Say why those of `metrics` that are missing are so, unless that is said already."""
@@ -37,34 +36,34 @@ class Findings:
 
 
 @dataclass
-class Entry:
+class AuditedModel:
     """A model's part in an audit. `checkpoints` is where its rounds were saved, if it had any."""
 
     id: str
-    role: Literal["original", "reference", "unlearned", "external"]
+    role: Role
     method: str | None
     model: Model
     checkpoints: Path | None = None
     generated: Path | None = None
     cost: dict[str, float] | None = None
     relearned: Model | None = None
-    findings: Findings = field(default_factory=Findings)
+    measurements: Measurements = field(default_factory=Measurements)
 
 
 class ModelSet:
     """The entries in order, the original first. Figures name a model by its position here."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self.entries = list(entries)
-        self.hashes = [entry.model.hash for entry in entries]
+    def __init__(self, models: Sequence[AuditedModel]) -> None:
+        self.models = list(models)
+        self.hashes = [audited.model.hash for audited in models]
 
     def references(self, position: int) -> list[int]:
         """Return the retrainings with that model's architecture. It is never its own reference."""
-        architecture = self.entries[position].model.architecture
+        architecture = self.models[position].model.architecture
         return [
             other
-            for other, entry in enumerate(self.entries)
-            if entry.role == "reference"
-            and entry.model.architecture == architecture
+            for other, audited in enumerate(self.models)
+            if audited.role == "reference"
+            and audited.model.architecture == architecture
             and self.hashes[other] != self.hashes[position]
         ]

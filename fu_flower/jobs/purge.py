@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.erasure import erase, traces_in
+from fu_flower.store.derived import DerivedFile
+from fu_flower.store.erasure import derived_from, erase
 from fu_flower.store.records import FORMAT, Request, now, read_json
 from fu_flower.store.run import Run
 from fu_flower.store.status import verdict
-from fu_flower.store.traces import Trace
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import write_json
 
@@ -23,7 +23,7 @@ class Purge:
 
     run: Run
     requests: list[Request]
-    traces: list[Trace]
+    traces: list[DerivedFile]
     consequences: list[str]
     unaudited: list[str]
 
@@ -38,7 +38,7 @@ def plan_purge(run: Run, request_id: str | None) -> Purge:
         raise BadInput(
             "Only an applied request can be purged. Carry it out with `fu forget` first."
         )
-    traces = traces_in(run, [client for request in chosen for client in request.leavers])
+    traces = derived_from(run, [client for request in chosen for client in request.leavers])
     going, consequences, unaudited = {trace.path for trace in traces}, [], []
     for request in (r for r in by_id.values() if r.state == "applied"):
         needed = {run.model_path(before=request), run.result_path(request)}
@@ -55,12 +55,12 @@ def plan_purge(run: Run, request_id: str | None) -> Purge:
 def carry_out(purge: Purge) -> None:
     """Erase, as the holder of the run's lock. A purge that was interrupted can be repeated."""
     run = purge.run
-    found = {request.id: traces_in(run, request.leavers) for request in purge.requests}
+    found = {request.id: derived_from(run, request.leavers) for request in purge.requests}
     for request in purge.requests:
         request.state = "purged"
     run.save()
     for request in purge.requests:
-        erase(run, request.leavers, traces_in(run, request.leavers))
+        erase(run, request.leavers, derived_from(run, request.leavers))
         receipt = read_receipt(run, request)
         receipt["erased"] = Counter(receipt["erased"]) + Counter(t.kind for t in found[request.id])
         write_receipt(run, request, receipt | {"purged": receipt["purged"] or now()})

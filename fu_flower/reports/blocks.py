@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 
-from fu_flower.reports.evidence import Span
 from fu_flower.reports.marks import Mark
+from fu_flower.reports.text import amount
+from fu_flower.store.audit_schema import Interval
 
 Spell = Callable[[str], str]
 """Turns a user's name into text that the figure's format can show."""
@@ -24,6 +25,11 @@ class Number:
 
 
 Cell = str | Number
+
+
+def metric_cell(value: float | None, unit: str) -> Number:
+    """Return the cell of a metric's value. It is exported as a float, even if it is a count."""
+    return Number(None if value is None else float(value), amount(value, unit))
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,8 @@ class Reading:
     text: str
     aside: str = ""
     value: float | None = None
-    interval: Span | None = None
-    band: Span | None = None
+    interval: Interval | None = None
+    band: Interval | None = None
     ticks: Sequence[float] = ()
 
 
@@ -89,7 +95,7 @@ class Gauge:
     title: str
     meaning: str
     readings: Sequence[Reading]
-    span: Span
+    span: Interval
     ends: tuple[str, str]
 
     def place(self, value: float) -> float:

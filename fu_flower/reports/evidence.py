@@ -2,92 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from fu_flower.store.erasure import ERASED
+from fu_flower.store.audit_schema import (
+    AUDIT_FILE,
+    DETAILS_FILE,
+    ERASED,
+    Audit,
+    Details,
+    MethodComparison,
+    Row,
+)
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
 
 Json = dict[str, Any]
-Span = tuple[float, float]
-_Content = TypeVar("_Content", bound=BaseModel)
-
-
-class Comparison(BaseModel):
-    """One test of a model against the mean of its references."""
-
-    metric: str
-    retrained: float
-    difference: float
-    interval: Span | None = None
-    margin: float
-    original_difference: float | None = None
-    telling: bool
-    outcome: Literal["within", "beyond", "unsure"]
-
-
-class Row(BaseModel):
-    """One model of the audit."""
-
-    id: str
-    role: Literal["original", "reference", "unlearned", "external"]
-    method: str | None = None
-    verdict: Literal["forgotten", "not-forgotten", "damaged", "inconclusive"] | None = None
-    basis: Literal["measured", "by-construction", "none"] = "none"
-    model_hash: str | None = None
-    references: list[str] = []
-    metrics: dict[str, float | None] = {}
-    intervals: dict[str, Span | None] = {}
-    reasons: dict[str, str] = {}
-    domain_changes: dict[str, float | None] = {}
-    client_changes: dict[str, float | None] = {}
-    tests: list[Comparison] = []
-    distance: float | None = None
-
-
-class Audit(BaseModel):
-    """`audit.json`."""
-
-    request: str
-    leavers: list[str]
-    margin: float
-    limits: list[str] = []
-    seconds: dict[str, float | None] = {}
-    versions: dict[str, str] = {}
-    settings: Json = {}
-    details: str | None = None
-    rows: list[Row]
-
-
-class Roc(BaseModel):
-    """A membership attack's rates at each threshold."""
-
-    fpr: list[float]
-    tpr: list[float]
-
-
-class Embedding(BaseModel):
-    """Samples' features on a plane."""
-
-    x: list[float]
-    y: list[float]
-    label: list[int]
-    leaver: list[bool]
-
-
-class Details(BaseModel):
-    """`details.json`, which holds what only figures show."""
-
-    labels: dict[str, list[int]] = {}
-    curves: dict[str, list[tuple[int, float | None]]] = {}
-    roc: dict[str, Roc] = {}
-    layers: dict[str, dict[str, float | None]] = {}
-    tsne: dict[str, Embedding] = {}
-    contact_sheet: str | None = None
-    reasons: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -108,7 +38,7 @@ class Evidence:
     @property
     def judged(self) -> list[Row]:
         """The models that are meant to have forgotten."""
-        return [row for row in self.audit.rows if row.role in ("unlearned", "external")]
+        return [row for row in self.audit.rows if row.is_judged]
 
     @property
     def subjects(self) -> list[Row]:
@@ -143,38 +73,31 @@ class Evidence:
 
 def read_evidence(run: Run) -> Evidence:
     """Read the latest audit of `run`, and what belongs with it."""
-    path = run.path / "audit.json"
+    path = run.path / AUDIT_FILE
     if not path.is_file():
         steps = "`fu audit`" if run.record.requests else "`fu forget`, and then `fu audit`,"
         raise BadInput(f"{run.path} has no audit to report on. Run {steps} first.")
-    audit = _read(path, Audit)
+    audit = Audit.read(path)
     if audit.request not in (request.id for request in run.record.requests):
         raise BadInput(f"{path} is the audit of another run. Repeat `fu audit`.")
-    details = file_within(run, audit.details and f"{audit.details}/details.json")
+    details = file_within(run, f"{audit.details}/{DETAILS_FILE}")
     receipt = file_within(run, f"requests/{audit.request}/receipt.json")
     return Evidence(
         run,
         audit,
-        _read(details, Details) if details else None,
+        Details.read(details) if details else None,
         run.status(),
         read_json(receipt) if receipt else None,
     )
 
 
-def read_comparison(run: Run) -> Audit | None:
+def read_comparison(run: Run) -> MethodComparison | None:
     """Read the latest comparison of `run`, if it has one."""
     path = run.comparison()
-    return _read(path, Audit) if path else None
+    return MethodComparison.read(path) if path else None
 
 
 def file_within(run: Run, name: str | None) -> Path | None:
     """Return the run's file of that name. A path that leads out of the run names none."""
     path = (run.path / (name or "")).resolve()
     return path if path.is_file() and path.is_relative_to(run.path.resolve()) else None
-
-
-def _read(path: Path, kind: type[_Content]) -> _Content:
-    try:
-        return kind.model_validate(read_json(path))
-    except ValidationError as error:
-        raise BadInput(f"{path} is damaged. Repeat `fu audit`, or restore it.") from error

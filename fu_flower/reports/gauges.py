@@ -5,25 +5,26 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from fu_flower.audits.metrics import MEASURES, Measure
 from fu_flower.reports.blocks import Chart, Gauge, Gauges, Reading, Spell
 from fu_flower.reports.drawing import marker
-from fu_flower.reports.evidence import Evidence, Row, Span
+from fu_flower.reports.evidence import Evidence
 from fu_flower.reports.marks import GREY, model_marks
 from fu_flower.reports.text import MISSING, amount, between, counted
+from fu_flower.store.audit_metrics import LEAVER, METRICS, Metric
+from fu_flower.store.audit_schema import Interval, Row
 
 _HEADING_LINES = 1.6
 
 
-def measures_in(evidence: Evidence) -> dict[str, Measure]:
+def measures_in(evidence: Evidence) -> dict[str, Metric]:
     """Return the audit's measures in the catalogue's order, and then any that it does not know."""
     names = dict.fromkeys(name for row in evidence.audit.rows for name in row.metrics)
-    return {name: measure(name) for name in (*MEASURES, *names) if name in names}
+    return {name: measure(name) for name in (*METRICS, *names) if name in names}
 
 
-def measure(name: str) -> Measure:
+def measure(name: str) -> Metric:
     """Return what is known of a measure. An audit by another release may have others."""
-    return MEASURES.get(name) or Measure(title=name, group="retained", unit="number", meaning="")
+    return METRICS.get(name) or Metric(name, LEAVER, "retained", "number", meaning="")
 
 
 def retrained_values(evidence: Evidence, row: Row, name: str) -> list[float]:
@@ -56,7 +57,7 @@ def group_of(evidence: Evidence, group: str, title: str) -> list[Gauges]:
     return [Gauges(title, gauges, chart if gauges else None, missing)] if gauges or missing else []
 
 
-def _gauge(evidence: Evidence, name: str, about: Measure) -> Gauge:
+def _gauge(evidence: Evidence, name: str, about: Metric) -> Gauge:
     marks, readings = model_marks(evidence), []
     families: dict[str | None, list[Row]] = {}
     for row in evidence.subjects:
@@ -81,7 +82,7 @@ def _gauge(evidence: Evidence, name: str, about: Measure) -> Gauge:
     return Gauge(about.title, about.meaning, readings, span, ends)
 
 
-def _span(readings: Iterable[Reading], unit: str) -> Span:
+def _span(readings: Iterable[Reading], unit: str) -> Interval:
     """Return a scale that includes zero, and for a rate 100%, so that a small gap looks small."""
     values = [x for r in readings for x in (r.value or 0.0, *(r.interval or ()), *r.ticks)]
     low, high = min(0.0, *values), max(float(unit == "rate"), *values)

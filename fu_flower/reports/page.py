@@ -9,16 +9,16 @@ from markupsafe import Markup, escape
 from fu_flower import __version__
 from fu_flower.reports.blocks import Section
 from fu_flower.reports.drawing import as_svg
-from fu_flower.reports.evidence import Audit
 from fu_flower.reports.marks import Mark
 from fu_flower.reports.stylesheet import STYLESHEET
 from fu_flower.reports.template import TEMPLATE
 from fu_flower.reports.text import counted, listing, printable
+from fu_flower.store.audit_schema import Assessment
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
 
 
-def render_page(run: Run, audit: Audit, kicker: str, sections: list[Section]) -> str:
+def render_page(run: Run, audit: Assessment, kicker: str, sections: list[Section]) -> str:
     """Return the whole page. `kicker` is the line above its title."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -42,7 +42,7 @@ def render_page(run: Run, audit: Audit, kicker: str, sections: list[Section]) ->
     return printable(page)
 
 
-def _setting(run: Run, audit: Audit) -> list[str]:
+def _setting(run: Run, audit: Assessment) -> list[str]:
     """Describe the federation in a few words."""
     record, rows = run.record, audit.rows
     return [

@@ -9,6 +9,7 @@ from fu_flower.reports.exports import as_csv, as_latex
 from fu_flower.reports.page import render_page
 from fu_flower.reports.sections import clients, measures, models, record, verdict
 from fu_flower.reports.sections.comparison import comparison
+from fu_flower.store.audit_schema import AUDIT_FILE
 from fu_flower.store.run import Run
 from fu_flower.utils.files import write_bytes
 
@@ -31,7 +32,7 @@ _SECTIONS = (
 
 def write_report(run: Run) -> Path:
     """Write the report of the run's latest audit and comparison, and return its page's path."""
-    if (compared := read_comparison(run)) and not (run.path / "audit.json").exists():
+    if (compared := read_comparison(run)) and not (run.path / AUDIT_FILE).exists():
         sections = [comparison(compared)]
         page = render_page(run, compared, "A comparison, which has not changed the model", sections)
     else:

@@ -11,16 +11,16 @@ from threadpoolctl import threadpool_limits
 
 from fu_flower import __version__
 from fu_flower.audits.details import details
-from fu_flower.audits.model_set import Entry, ModelSet
+from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.federation import ClientRouter
 from fu_flower.planning import references
 from fu_flower.planning.requests import audited
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.external import read_external
 from fu_flower.steps.judge import Judge, unlearned
-from fu_flower.store.records import FORMAT, Request
+from fu_flower.store.audit_schema import AUDIT_FILE, DETAILS_FILE, Audit
+from fu_flower.store.records import Request
 from fu_flower.store.run import Run
-from fu_flower.utils.files import write_json
 
 
 def audit(
@@ -34,32 +34,30 @@ def audit(
     retrained = time.perf_counter()
     found = judge.assess(model_set)
     with threadpool_limits(1):
-        drawn = details(run, model_set, found.retained, found.leavers, found.layers)
+        plotted = details(run, model_set, found.retained, found.leavers, found.layers)
 
-    sources = sorted(model_set.entries[0].model.ancestry | {*request.leavers, *run.members})
-    write_json(
-        run.mark_derived(folder / "details", "audit details", sources) / "details.json", drawn
-    )
-    table = {
-        "format": FORMAT,
-        "request": request.id,
-        "leavers": request.leavers,
-        "margin": settings.audit.margin,
-        "rows": found.rows,
-        "limits": found.limits,
-        "details": (folder / "details").relative_to(run.path).as_posix(),
-        "seconds": {
-            "training": model_set.entries[0].model.seconds,
-            "retraining": sum(e.model.seconds for e in model_set.entries if e.role == "reference"),
+    sources = sorted(model_set.models[0].model.ancestry | {*request.leavers, *run.members})
+    details_folder = run.mark_derived(folder / "details", "audit details", sources)
+    plotted.write(details_folder / DETAILS_FILE)
+    content = Audit(
+        request=request.id,
+        leavers=request.leavers,
+        margin=settings.audit.margin,
+        rows=found.rows,
+        limits=found.limits,
+        details=details_folder.relative_to(run.path).as_posix(),
+        seconds={
+            "training": model_set.models[0].model.seconds,
+            "retraining": sum(e.model.seconds for e in model_set.models if e.role == "reference"),
             "measuring": time.perf_counter() - retrained,
         },
-        "versions": versions(),
-        "settings": as_flat(settings),
-        "derives_from": sources,
-    }
+        versions=versions(),
+        settings=as_flat(settings),
+        derives_from=sources,
+    )
     run.drop_audit()
-    write_json(folder / "audit.json", table)
-    write_json(run.path / "audit.json", table)
+    content.write(folder / AUDIT_FILE)
+    content.write(run.path / AUDIT_FILE)
 
 
 def versions() -> dict[str, str]:
@@ -71,11 +69,11 @@ def versions() -> dict[str, str]:
 def _model_set(
     run: Run, settings: Settings, request: Request, judge: Judge, files: Sequence[Path]
 ) -> ModelSet:
-    entries = [judge.original()]
-    entries += judge.references(references.for_audit(run, settings, request))
-    entries.append(unlearned(request.method, request.method, run.result_path(request)))
+    models = [judge.original()]
+    models += judge.references(references.for_audit(run, settings, request))
+    models.append(unlearned(request.method, request.method, run.result_path(request)))
     for path in files:
-        taken = {entry.id for entry in entries}
+        taken = {model.id for model in models}
         name = next(name for name in (path.stem, path.name, str(path)) if name not in taken)
-        entries.append(Entry(name, "external", None, read_external(run, path)))
-    return ModelSet(entries)
+        models.append(AuditedModel(name, "external", None, read_external(run, path)))
+    return ModelSet(models)

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from flwr.serverapp import Grid
 
 from fu_flower import __version__
-from fu_flower.audits.model_set import Entry, Findings, ModelSet
-from fu_flower.audits.table import failed_row, with_distances
+from fu_flower.audits.model_set import AuditedModel, Measurements, ModelSet
+from fu_flower.audits.rows import failed_row, with_distances
 from fu_flower.federation import ClientRouter, Workers
 from fu_flower.federation.workers import Work
 from fu_flower.planning import originals, references
@@ -24,16 +23,15 @@ from fu_flower.steps.judge import Judge, unlearned
 from fu_flower.steps.method_training import ensure_original
 from fu_flower.steps.run_method import run_method
 from fu_flower.steps.sites import check_leavers_online
+from fu_flower.store.audit_schema import MethodComparison, Row
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.records import COMPARISON_FILE, FORMAT, Request
+from fu_flower.store.records import COMPARISON_FILE, Request
 from fu_flower.store.run import Run
 from fu_flower.strategies import Method, Retrain, registry
 from fu_flower.utils.errors import FuError, describe, is_disk_full
-from fu_flower.utils.files import write_json
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
-Row = dict[str, Any]
 Results = list[tuple[MethodRun, Path]]
 
 _BYTES_AT_ONCE = 200e6
@@ -63,7 +61,7 @@ def compare(
         except FuError as error:
             reason = f"Its result could not be judged. {error}"
             failures += [failed_row(c.id, c.method, reason) for c, _ in results]
-    comparison.save(with_distances(rows + failures))
+    comparison.save(rows + failures)
 
 
 class Comparison:
@@ -123,11 +121,11 @@ class Comparison:
         at_once = max(1, int(_BYTES_AT_ONCE // max(path.stat().st_size for _, path in results)))
         rows: dict[str, Row] = {}
         for first in range(0, len(results), at_once):
-            entries = [replace(entry, findings=Findings()) for entry in controls]
+            entries = [replace(entry, measurements=Measurements()) for entry in controls]
             entries += [unlearned(c.id, c.method, path) for c, path in results[first:][:at_once]]
             found = judge.assess(ModelSet(entries))
             controls = entries[: len(controls)]
-            rows |= {row["id"]: row for row in found.rows}
+            rows |= {row.id: row for row in found.rows}
             self._limits += found.limits
             self._layers |= found.layers
         networks = [entry.model.architecture for entry in controls]
@@ -139,22 +137,20 @@ class Comparison:
 
     def save(self, rows: list[Row]) -> None:
         """Write the comparison."""
-        content = {
-            "format": FORMAT,
-            "request": self._request.id,
-            "leavers": self._request.leavers,
-            "margin": self._settings.audit.margin,
-            "rows": rows,
-            "limits": list(dict.fromkeys(self._limits)),
-            "layers": self._layers,
-            "versions": versions(),
-            "settings": as_flat(self._settings),
-            "derives_from": self._sources,
-            "written": time.time(),
-        }
-        write_json(self._folder / COMPARISON_FILE, content)
+        MethodComparison(
+            request=self._request.id,
+            leavers=self._request.leavers,
+            margin=self._settings.audit.margin,
+            rows=with_distances(rows),
+            limits=list(dict.fromkeys(self._limits)),
+            layers=self._layers,
+            versions=versions(),
+            settings=as_flat(self._settings),
+            derives_from=self._sources,
+            written=time.time(),
+        ).write(self._folder / COMPARISON_FILE)
 
-    def _controls(self, own: Run, judge: Judge, results: Results) -> list[Entry]:
+    def _controls(self, own: Run, judge: Judge, results: Results) -> list[AuditedModel]:
         """Return the original, and references for its network and for each other one."""
         method_run = results[0][0]
         method = registry.find(method_run.method)

@@ -3,21 +3,21 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
 from fu_flower.audits.collector import GroupMetrics, MetricCollector
-from fu_flower.audits.distance import note_distance
-from fu_flower.audits.model_set import Entry, ModelSet
-from fu_flower.audits.summary import note_figures
-from fu_flower.audits.table import audit_rows
+from fu_flower.audits.model_set import AuditedModel, ModelSet
+from fu_flower.audits.rows import audit_rows
+from fu_flower.audits.server_metrics import record_distance
+from fu_flower.audits.summary import record_metrics
 from fu_flower.federation import ClientRouter, Workers
 from fu_flower.federation.workers import Work
 from fu_flower.planning.references import Reference, retained_by
 from fu_flower.settings import Settings
 from fu_flower.steps.method_training import train_as
+from fu_flower.store.audit_schema import Row
 from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, GENERATED_IMAGES, Request, read_json
 from fu_flower.store.run import Run
@@ -30,7 +30,7 @@ from fu_flower.utils.progress import log, track
 class Judgement:
     """The rows of a lineup, what could not be measured, and the evidence behind both."""
 
-    rows: list[dict[str, Any]]
+    rows: list[Row]
     limits: list[str]
     retained: GroupMetrics
     leavers: GroupMetrics
@@ -47,12 +47,16 @@ class Judge:
         stage, members = Stage("relearning", request.id), retained_by(run, request)
         self._context = StrategyContext(run, settings, router, stage, run.path, members)
 
-    def original(self, name: str = "original") -> Entry:
+    def original(self, name: str = "original") -> AuditedModel:
         """Return the model before the request."""
         run, request = self._run, self._request
-        return Entry(name, "original", None, run.model(request), run.training_folder(request))
+        return AuditedModel(
+            name, "original", None, run.model(request), run.training_folder(request)
+        )
 
-    def references(self, needed: list[Reference], trainer: type[Method] = Retrain) -> list[Entry]:
+    def references(
+        self, needed: list[Reference], trainer: type[Method] = Retrain
+    ) -> list[AuditedModel]:
         """Train the references that are not cached, side by side if there are workers for it."""
         workers = Workers(self._grid, self._context.router, self._settings, self._run.path)
         workers.spread("references", self.remote_tasks(needed, trainer))
@@ -63,12 +67,12 @@ class Judge:
         retrain = partial(_retrain, self._run, self._request, self._settings, trainer)
         return [partial(retrain, reference) for reference in needed if reference.rounds_left()]
 
-    def reference(self, needed: Reference, trainer: type[Method] = Retrain) -> Entry:
+    def reference(self, needed: Reference, trainer: type[Method] = Retrain) -> AuditedModel:
         """Train a reference, unless it is cached."""
         stage = Stage("reference", None, needed.replicate, needed.family)
         context = replace(self._context, stage=stage, folder=needed.folder)
         model = train_as(trainer, context, self._grid, needed.architecture, needed.rounds)
-        return Entry(needed.id, "reference", "retrain", model, needed.folder)
+        return AuditedModel(needed.id, "reference", "retrain", model, needed.folder)
 
     def assess(self, model_set: ModelSet) -> Judgement:
         """Have the clients score every model, and give each its verdict."""
@@ -77,23 +81,23 @@ class Judge:
         present = {name: c for name, c in context.members.items() if name not in request.away}
         is_scored = context.router.directory.hosts(self._grid).keys() & request.leavers
         if settings.audit.relearning_rounds and is_scored:
-            self._relearn(replace(context, members=present), model_set.entries)
-        log.info("The clients score %d models", len(model_set.entries))
+            self._relearn(replace(context, members=present), model_set.models)
+        log.info("The clients score %d models", len(model_set.models))
         collector = MetricCollector(run, settings, self._grid, context.router, present)
-        retained, gone = collector.evaluate(model_set, request.leavers)
+        retained, leavers = collector.evaluate(model_set, request.leavers)
         layers = {
-            entry.id: note_distance(model_set, n) for n, entry in enumerate(model_set.entries)
+            entry.id: record_distance(model_set, n) for n, entry in enumerate(model_set.models)
         }
         with threadpool_limits(1):
-            note_figures(run.path, settings, model_set, retained, gone)
-        rows = audit_rows(model_set, retained, gone, request.leavers, settings.audit.margin)
-        return Judgement(rows, self._limits(retained, gone), retained, gone, layers)
+            record_metrics(run.path, settings, model_set, retained, leavers)
+        rows = audit_rows(model_set, retained, leavers, request.leavers, settings.audit.margin)
+        return Judgement(rows, self._limits(retained, leavers), retained, leavers, layers)
 
-    def _relearn(self, context: StrategyContext, entries: list[Entry]) -> None:
+    def _relearn(self, context: StrategyContext, entries: list[AuditedModel]) -> None:
         """Give every model the same rounds, with the same batches, on retained data alone."""
         for entry in track("relearning", [entry for entry in entries if not entry.relearned]):
             mark_missing, rounds = (
-                entry.findings.mark_missing,
+                entry.measurements.mark_missing,
                 context.settings.audit.relearning_rounds,
             )
             if entry.model.students:
@@ -105,8 +109,8 @@ class Judge:
                 log.debug("%s: %s", entry.id, error)
                 mark_missing("Too few clients could train this model on.", "relearned_acc")
 
-    def _limits(self, retained: GroupMetrics, gone: GroupMetrics) -> list[str]:
-        limits = [f"No answer from {side.absent}." for side in (gone, retained) if side.absent]
+    def _limits(self, retained: GroupMetrics, leavers: GroupMetrics) -> list[str]:
+        limits = [f"No answer from {side.absent}." for side in (leavers, retained) if side.absent]
         if away := self._request.away:
             limits.append(f"Not scored, as they were away for the request: {', '.join(away)}.")
         if not self._settings.retrainings:
@@ -135,9 +139,9 @@ def _retrain(
     )
 
 
-def unlearned(name: str, method: str, result: Path) -> Entry:
+def unlearned(name: str, method: str, result: Path) -> AuditedModel:
     """Return the entry of a method's result, with what it left beside that file."""
-    entry = Entry(name, "unlearned", method, Model.load(result), result.with_name("rounds"))
+    entry = AuditedModel(name, "unlearned", method, Model.load(result), result.with_name("rounds"))
     if (images := result.parent / GENERATED_IMAGES).exists():
         entry.generated = images
     if (cost := result.with_name(COST_FILE)).exists():

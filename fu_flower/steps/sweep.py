@@ -11,10 +11,9 @@ from fu_flower.jobs.plan import started
 from fu_flower.planning import comparisons
 from fu_flower.planning.job import CellJob, Job
 from fu_flower.steps.execute import execute
+from fu_flower.store.audit_schema import CellComparison, MethodComparison
 from fu_flower.store.lock import locked
-from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
-from fu_flower.utils.files import write_json
 from fu_flower.utils.progress import log
 
 
@@ -41,7 +40,8 @@ def run_cell(cell: CellJob, do: Callable[[Job], None]) -> None:
     rows = comparisons.examined(run, cell.rows)
     do(Job(out=run.path, steps=("compare",), settings=cell.settings, method_runs=rows))
     refused = [row.id for row in rows if row.obstacle]
-    write_json(cell.result, read_json(Path(str(run.comparison()))) | {"refused": refused})
+    compared = MethodComparison.read(Path(str(run.comparison())))
+    CellComparison(**dict(compared), refused=refused).write(cell.result)
 
 
 def _in_turn(cells: Sequence[CellJob], grid: Grid) -> None:

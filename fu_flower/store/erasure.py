@@ -1,77 +1,107 @@
 """All that a run folder holds of a client, and how each piece is erased."""
 
 from collections.abc import Collection
-from pathlib import Path
-from typing import Any
+from typing import Any, assert_never
 
+from fu_flower.store.audit_metrics import LEAVER, METRICS
+from fu_flower.store.audit_schema import AUDIT_FILE, ERASED, Audit, Redaction, Row
 from fu_flower.store.checkpoints import read_card
+from fu_flower.store.derived import DerivedFile, find_derived, remove
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.metrics import read_all, write_all
-from fu_flower.store.records import REPORT_FILES, read_json
-from fu_flower.store.traces import Trace, find_traces, remove
-from fu_flower.utils.files import write_json
+from fu_flower.store.records import REPORT_FILES
 
-ERASED = "Erased by `fu purge`."
-_OF_THE_LEAVER = ("forgotten_", "confidence", "agreement", "relearned_", "restored_", "asr", "mia_")
+_VERDICT_ERASED = "Its figures were erased by `fu purge`."
 
 
-def traces_in(run: RunFolder, clients: Collection[str]) -> list[Trace]:
+def derived_from(run: RunFolder, clients: Collection[str]) -> list[DerivedFile]:
     """Return what derives from `clients` and can be erased, which the current model cannot."""
     current, wanted = run.model_path(), set(clients)
-    traces = find_traces(run.path, wanted, read_card(current).hash if current else None)
+    found = find_derived(run.path, wanted, read_card(current).hash if current else None)
     if wanted & run.label_counts().keys():
-        traces.append(Trace("label counts", run.path / "labels.json", partly=True))
+        found.append(DerivedFile("label counts", run.path / "labels.json", partly=True))
     if any(wanted & set(line["clients"]) for line in read_all(run.path / "metrics.jsonl")):
-        traces.append(Trace("metrics of rounds", run.path / "metrics.jsonl", partly=True))
-    for path in sorted(run.path.rglob("audit.json")):
-        if wanted & set(read_json(path)["derives_from"]):
-            traces.append(Trace("figures in audits", path, partly=True))
-    if any(t.path == run.path / "audit.json" or t.kind == "comparisons" for t in traces):
+        found.append(DerivedFile("metrics of rounds", run.path / "metrics.jsonl", partly=True))
+    for path in sorted(run.path.rglob(AUDIT_FILE)):
+        if wanted & set(Audit.read(path).derives_from):
+            found.append(DerivedFile("figures in audits", path, partly=True))
+    if any(file.path == run.path / AUDIT_FILE or file.kind == "comparisons" for file in found):
         reports = (run.path / name for name in REPORT_FILES)
-        traces += [Trace("reports", path) for path in reports if path.exists()]
+        found += [DerivedFile("reports", path) for path in reports if path.exists()]
     if any(client.digest for client in run.record.clients if client.id in wanted):
-        traces.append(Trace("hash of its data", run.path / "run.json", partly=True))
-        traces += [Trace("logs", path) for path in sorted(run.path.glob("logs/*.log"))]
-    return traces
+        found.append(DerivedFile("hash of its data", run.path / "run.json", partly=True))
+        found += [DerivedFile("logs", path) for path in sorted(run.path.glob("logs/*.log"))]
+    return found
 
 
-def erase(run: RunFolder, clients: Collection[str], traces: list[Trace]) -> None:
-    """Erase `traces`. After an interruption, `traces_in` finds the rest."""
-    for trace in traces:
-        if not trace.partly:
-            remove(trace.path)
-    partly = {trace.path for trace in traces if trace.partly}
+def erase(run: RunFolder, clients: Collection[str], files: list[DerivedFile]) -> None:
+    """Erase `found`. After an interruption, `derived_from` finds the rest."""
+    for file in files:
+        if not file.partly:
+            remove(file.path)
+    partly = {file.path for file in files if file.partly}
     if run.path / "labels.json" in partly:
         run.save_label_counts({c: n for c, n in run.label_counts().items() if c not in clients})
     if (metrics := run.path / "metrics.jsonl") in partly:
         write_all(metrics, [x for x in read_all(metrics) if not set(x["clients"]) & set(clients)])
     leavers = [client for client in run.record.clients if client.id in clients]
+    domains = {domain for client in leavers for domain in client.domains}
     for path in partly:
-        if path.name == "audit.json":
-            _redact(path, clients, {domain for client in leavers for domain in client.domains})
+        if path.name == AUDIT_FILE:
+            redact(Audit.read(path), clients, domains).write(path)
     for client in leavers:
         client.digest = ""
     run.save()
 
 
-def _redact(path: Path, clients: Collection[str], domains: set[str]) -> None:
-    """Take the clients' own figures out of an audit. Its verdicts stay, as the evidence."""
-    audit = read_json(path)
-    for row in audit["rows"]:
-        if set(audit["leavers"]) & set(clients):
-            _redact_leaver(row)
-        else:
-            for key, gone in (("domain_changes", domains), ("client_changes", clients)):
-                row[key] = {name: change for name, change in row[key].items() if name not in gone}
-    audit["derives_from"] = [client for client in audit["derives_from"] if client not in clients]
-    write_json(path, audit)
+def redact(audit: Audit, clients: Collection[str], domains: Collection[str]) -> Audit:
+    """Return `audit` without the metrics of `clients`, who hold `domains`.
+
+    Each field of a row is treated as the schema declares. The verdicts stay, as the evidence.
+    """
+    if set(audit.leavers) & set(clients):
+        rows = [_without_leaver(row) for row in audit.rows]
+    else:
+        rows = [_without_retained(row, clients, domains) for row in audit.rows]
+    derives_from = [client for client in audit.derives_from if client not in clients]
+    return audit.model_copy(update={"rows": rows, "derives_from": derives_from})
 
 
-def _redact_leaver(row: dict[str, Any]) -> None:
-    for metric, value in row["metrics"].items():
-        if value is not None and metric.startswith(_OF_THE_LEAVER):
-            row["metrics"][metric], row["reasons"][metric] = None, ERASED
-            row["intervals"].pop(metric, None)
-    row["tests"] = []
-    if row["basis"] == "measured":
-        row["reasons"]["verdict"] = f"Its figures were {ERASED[0].lower()}{ERASED[1:]}"
+def _without_leaver(row: Row) -> Row:
+    """Return a row without what was measured on the data of the audit's own leaver."""
+    update: dict[str, Any] = {}
+    for name, rule in row.redactions().items():
+        value = getattr(row, name)
+        match rule:
+            case Redaction.RESET:
+                update[name] = type(row).model_fields[name].get_default(call_default_factory=True)
+            case Redaction.NULL_LEAVER_METRICS:
+                update[name] = value | dict.fromkeys(filter(_describes_leaver, value))
+            case Redaction.DROP_LEAVER_METRICS:
+                update[name] = {k: v for k, v in value.items() if not _describes_leaver(k)}
+            case Redaction.EXPLAIN:
+                measured = (metric for metric, v in row.metrics.items() if v is not None)
+                update[name] = value | dict.fromkeys(filter(_describes_leaver, measured), ERASED)
+                if row.basis == "measured":
+                    update[name]["verdict"] = _VERDICT_ERASED
+            case Redaction.KEEP | Redaction.DROP_CLIENTS | Redaction.DROP_DOMAINS:
+                pass
+            case _:
+                assert_never(rule)
+    return row.model_copy(update=update)
+
+
+def _without_retained(row: Row, clients: Collection[str], domains: Collection[str]) -> Row:
+    """Return a row without the values of clients that were retained in its audit and left later."""
+    dropped = {Redaction.DROP_CLIENTS: clients, Redaction.DROP_DOMAINS: domains}
+    update = {
+        name: {key: value for key, value in getattr(row, name).items() if key not in dropped[rule]}
+        for name, rule in row.redactions().items()
+        if rule in dropped
+    }
+    return row.model_copy(update=update)
+
+
+def _describes_leaver(metric: str) -> bool:
+    """Return whether a metric is the leaver's. One that this release does not know may be."""
+    return metric not in METRICS or METRICS[metric].describes == LEAVER

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from fu_flower.models.architecture import Architecture
 from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.derived import remove
 from fu_flower.store.metrics import read_all
 from fu_flower.store.records import (
     COMPARISON_FILE,
@@ -19,7 +20,6 @@ from fu_flower.store.records import (
     RunRecord,
     read_json,
 )
-from fu_flower.store.traces import remove
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_json
 from fu_flower.utils.hashing import fingerprint

@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import Any
 
+from fu_flower.store.audit_schema import AUDIT_FILE, Audit, Verdict
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.erasure import traces_in
+from fu_flower.store.erasure import derived_from
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.records import FORMAT, Request, read_json
+from fu_flower.store.records import FORMAT, Request
 
 
 def status(run: RunFolder) -> dict[str, Any]:
@@ -28,15 +29,15 @@ def status(run: RunFolder) -> dict[str, Any]:
             | {
                 "verdict": verdict(run, request),
                 "in_ancestry": bool(set(request.leavers) & set(ancestry)),
-                "derived": Counter(trace.kind for trace in traces_in(run, request.leavers)),
+                "derived": Counter(file.kind for file in derived_from(run, request.leavers)),
             }
             for request in run.record.requests
         ],
     }
 
 
-def verdict(run: RunFolder, request: Request) -> str | None:
+def verdict(run: RunFolder, request: Request) -> Verdict | None:
     """Return the audit's verdict on the request's present result, if it has one."""
-    if request.folder is None or not (path := run.path / request.folder / "audit.json").exists():
+    if request.folder is None or not (path := run.path / request.folder / AUDIT_FILE).exists():
         return None
-    return next(row["verdict"] for row in read_json(path)["rows"] if row["role"] == "unlearned")
+    return next(row.verdict for row in Audit.read(path).rows if row.role == "unlearned")

@@ -8,12 +8,12 @@ from support.runs import FAST, contents, rounds_of
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.audits.metrics import MEASURES
 from fu_flower.clients.node import Node
 from fu_flower.data.simulated import simulate
 from fu_flower.federation.protocol import MetricsReply
 from fu_flower.models import restore
 from fu_flower.settings import validate
+from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.model import Model
 from fu_flower.tasks.pixels import to_input
 
@@ -59,7 +59,7 @@ def test_the_format_and_a_reason_for_every_missing_figure(trained):
         assert (row["basis"] == "by-construction") == (row["role"] != "original")
         assert all(row["reasons"][name] for name, value in row["metrics"].items() if value is None)
         for name, value in row["metrics"].items():
-            if value is not None and MEASURES[name].group != "cost":
+            if value is not None and METRICS[name].group != "cost":
                 assert row["intervals"][name][0] <= value <= row["intervals"][name][1]
     assert Run.open(trained).status()["requests"][0]["verdict"] == "forgotten"
 

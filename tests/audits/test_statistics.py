@@ -7,12 +7,10 @@ from scipy import stats
 from skimage import metrics as images
 from sklearn import metrics
 
-from fu_flower.audits.comparison import equivalence_interval
-from fu_flower.audits.convergence import first_round_at, learning_curve
-from fu_flower.audits.distance import distances
-from fu_flower.audits.domains import inconsistency
-from fu_flower.audits.features import note_attack
-from fu_flower.audits.model_set import Findings
+from fu_flower.audits.equivalence import equivalence_interval
+from fu_flower.audits.features import record_attack
+from fu_flower.audits.model_set import Measurements
+from fu_flower.audits.server_metrics import distances, first_round_at, inconsistency, learning_curve
 from fu_flower.stats import membership
 from fu_flower.stats.estimate import Estimate, wilson_interval
 from fu_flower.stats.likeness import likeness
@@ -89,11 +87,11 @@ def test_matching_removes_a_shift_in_labels_that_would_pass_for_membership():
 def test_the_logistic_attack_has_scikit_learns_precision_and_recall():
     retained = {"a": {"0": torch.tensor([[1.0]] * 10 + [[-1.0]] * 10)}}
     signs = [1, 1, 1, -1, 1, 1, -1, -1]
-    findings = Findings()
-    note_attack(findings, retained, {"b": {"0": torch.tensor(signs)[:, None].float()}}, 0)
+    measurements = Measurements()
+    record_attack(measurements, retained, {"b": {"0": torch.tensor(signs)[:, None].float()}}, 0)
     truth, accused = np.arange(8) < 4, np.array(signs) > 0
-    assert findings.metrics["mia_precision"] == metrics.precision_score(truth, accused) == 0.6
-    assert findings.metrics["mia_recall"] == metrics.recall_score(truth, accused) == 0.75
+    assert measurements.metrics["mia_precision"] == metrics.precision_score(truth, accused) == 0.6
+    assert measurements.metrics["mia_recall"] == metrics.recall_score(truth, accused) == 0.75
 
 
 def test_likeness_is_scikit_images_and_finite_for_a_copy():

@@ -3,9 +3,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fu_flower.audits.table import comparisons
-from fu_flower.audits.verdict import LEAVER_TESTS, judge
+from fu_flower.audits.rows import equivalence_tests
+from fu_flower.audits.verdict import judge
 from fu_flower.stats.estimate import Estimate
+from fu_flower.store.audit_metrics import LEAVER_TESTS
 
 
 def rates(original, model, *references, samples=2000):
@@ -18,7 +19,7 @@ def verdict(**estimates):
     count = len(next(iter(estimates.values())).values)
     estimates = {"retained_acc": rates(*[0.9] * count)} | estimates
     references = list(range(2, count))
-    return judge(comparisons(estimates, 1, references, references, 0.05), len(references), 10)
+    return judge(equivalence_tests(estimates, 1, references, references, 0.05), len(references), 10)
 
 
 CLOSE = (0.30, 0.31, 0.32)
@@ -79,7 +80,7 @@ def test_verdicts(estimates, expected, why):
 
 def test_one_silent_leaver_of_several_keeps_the_verdict_open():
     estimates = {"retained_acc": rates(*[0.9] * 5), "forgotten_acc": PASSED}
-    tests = comparisons(estimates, 1, [2, 3, 4], [2, 3, 4], 0.05)
+    tests = equivalence_tests(estimates, 1, [2, 3, 4], [2, 3, 4], 0.05)
     assert judge(tests, 3, 10, all_leavers=True).verdict == "forgotten"
     assert judge(tests, 3, 10, all_leavers=False).verdict == "inconclusive"
 

@@ -7,11 +7,11 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from fu_flower import Run
-from fu_flower.audits.metrics import MEASURES
 from fu_flower.models.architecture import Architecture
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.write import sections_of
 from fu_flower.settings import Settings, as_flat
+from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.records import Client, ModelCard, Request, RunRecord, Target
 from fu_flower.utils.files import write_json
 
@@ -136,7 +136,7 @@ def _row(name, role, value, references):
         "model_hash": _hash(name),
         "original": "original",
         "references": references,
-        "metrics": dict.fromkeys(MEASURES, value) | {"asr": None},
+        "metrics": dict.fromkeys(METRICS, value) | {"asr": None},
         "intervals": {"forgotten_acc": [0.9 * value, 1.1 * value]},
         "reasons": {"asr": "Train with `audit.backdoor=true`.", "verdict": f"{name} knows it."},
         "domain_changes": {},

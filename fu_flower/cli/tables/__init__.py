@@ -1,6 +1,7 @@
 """Results as short tables. Names are users' text, so none is read as markup."""
 
 import io
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import IO
@@ -12,6 +13,7 @@ from rich.text import Text
 
 from fu_flower.cli.tables.parts import Json, percent, right, table, verdict
 from fu_flower.models.architecture import Architecture
+from fu_flower.store.audit_schema import Audit, Row
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.run import Run
 
@@ -42,18 +44,19 @@ def as_text(listing: RenderableType) -> str:
 
 def audit(content: Json) -> RenderableType:
     """One line for each model, and the reason for the verdict."""
-    rows = content["rows"]
-    rates = [name for name in _RATES if any(row["metrics"][name] is not None for row in rows)]
+    result = Audit.model_validate(content)
+    rows = result.rows
+    rates = [name for name in _RATES if any(row.metrics.get(name) is not None for row in rows)]
     listing = table("Model", *(right(_RATES[name]) for name in rates), right("Seconds"), "Verdict")
     for row in rows:
-        figures = [percent(row["metrics"][name]) for name in rates]
-        seconds = row["metrics"]["seconds"]
+        figures = [percent(row.metrics.get(name)) for name in rates]
+        seconds = row.metrics.get("seconds")
         took = "-" if seconds is None else f"{seconds:.0f}"
-        listing.add_row(row["id"], *figures, took, verdict(row["verdict"]))
-    title = f"Request {content['request']}, client {', '.join(content['leavers'])}, on test data"
-    judged = (row for row in rows if row["role"] in ("unlearned", "external"))
-    reasons = [f"{row['id']}: {row['reasons']['verdict']}" for row in judged]
-    return Group(title, listing, *_domains(rows), *reasons, *content["limits"])
+        listing.add_row(row.id, *figures, took, verdict(row.verdict or "no result"))
+    title = f"Request {result.request}, client {', '.join(result.leavers)}, on test data"
+    judged = (row for row in rows if row.is_judged)
+    reasons = [f"{row.id}: {row.reason}" for row in judged]
+    return Group(title, listing, *_domains(rows), *reasons, *result.limits)
 
 
 def audit_cost(content: Json) -> RenderableType:
@@ -72,18 +75,16 @@ def audit_cost(content: Json) -> RenderableType:
     return listing
 
 
-def _domains(rows: list[Json]) -> list[Table]:
-    changed = [row for row in rows if row["domain_changes"]]
+def _domains(rows: Sequence[Row]) -> list[Table]:
+    changed = [row for row in rows if row.domain_changes]
     if not changed:
         return []
-    names = list(changed[0]["domain_changes"])
+    names = list(changed[0].domain_changes)
     listing = table("Change in points", *map(right, names), right("DI"))
     for row in changed:
-        changes = (f"{100 * row['domain_changes'][name]:+.1f}" for name in names)
-        inconsistency = row["metrics"]["domain_inconsistency"]
-        listing.add_row(
-            row["id"], *changes, "-" if inconsistency is None else f"{inconsistency:.3f}"
-        )
+        changes = (f"{100 * row.domain_changes[name]:+.1f}" for name in names)
+        inconsistency = row.metrics.get("domain_inconsistency")
+        listing.add_row(row.id, *changes, "-" if inconsistency is None else f"{inconsistency:.3f}")
     return [listing]
 
 

@@ -6,8 +6,9 @@ from rich.console import Group, RenderableType
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from fu_flower.audits.metrics import COMPARED, MEASURES
 from fu_flower.cli.tables.parts import Json, percent, right, table, verdict
+from fu_flower.store.audit_metrics import COMPARED, METRICS
+from fu_flower.store.audit_schema import MethodComparison
 
 
 def methods(content: list[Json]) -> RenderableType:
@@ -23,26 +24,27 @@ def methods(content: list[Json]) -> RenderableType:
 
 def comparison(content: Json) -> RenderableType:
     """One line for each model. Those that share references stand together, below them."""
-    rows = content["rows"]
-    names = [n for n in COMPARED if any(row["metrics"][n] is not None for row in rows)]
+    result = MethodComparison.model_validate(content)
+    rows = result.rows
+    names = [n for n in COMPARED if any(row.metrics.get(n) is not None for row in rows)]
     listing = table("Model", "Verdict", *(right(COMPARED[name]) for name in names), dense=True)
     for previous, row in zip([rows[0], *rows], rows, strict=False):
-        if previous["role"] == "unlearned" and (row["role"] != "unlearned" or not row["verdict"]):
-            listing.rows[-1].end_section = bool(previous["verdict"])
-        figures = (_figure(name, row["metrics"][name]) for name in names)
-        listing.add_row(row["id"], verdict(row["verdict"] or "no result"), *figures)
-    judged = [row for row in rows if row["role"] == "unlearned"]
+        if previous.role == "unlearned" and (row.role != "unlearned" or not row.verdict):
+            listing.rows[-1].end_section = bool(previous.verdict)
+        figures = (_figure(name, row.metrics.get(name)) for name in names)
+        listing.add_row(row.id, verdict(row.verdict or "no result"), *figures)
+    judged = [row for row in rows if row.role == "unlearned"]
     notes = [
-        f"{', '.join(row['id'] for row in users)}: from {original}, and judged against "
+        f"{', '.join(row.id for row in users)}: from {original}, and judged against "
         f"{', '.join(references) or 'no retraining'}."
         for (original, references), users in groupby(
-            judged, lambda row: (row["original"], row["references"])
+            judged, lambda row: (row.original, row.references)
         )
         if original and (original != "original" or references[:1] not in ([], ["reference-1"]))
     ]
-    notes += [f"{row['id']}: {row['reasons']['verdict']}" for row in judged if not row["verdict"]]
-    title = f"Without client {', '.join(content['leavers'])}, on test data"
-    return Group(title, listing, *notes, *content["limits"])
+    notes += [f"{row.id}: {row.reason}" for row in judged if not row.verdict]
+    title = f"Without client {', '.join(result.leavers)}, on test data"
+    return Group(title, listing, *notes, *result.limits)
 
 
 def sweep(content: list[Json]) -> RenderableType:
@@ -92,7 +94,7 @@ def _spread(mean: Json | None, kind: str, sign: str) -> str:
 
 
 def _figure(name: str, value: float | None) -> str:
-    unit = MEASURES[name].unit
+    unit = METRICS[name].unit
     if value is None or unit == "rate":
         return percent(value)
     if unit == "bytes":

@@ -9,11 +9,12 @@ from typing import Any
 
 from scipy.stats import t as student
 
-from fu_flower.audits.metrics import MEASURES
 from fu_flower.jobs.sweeps.grid import Cell
 from fu_flower.reports.blocks import Cell as Field
 from fu_flower.reports.blocks import Number, Table
 from fu_flower.reports.exports import as_csv
+from fu_flower.store.audit_metrics import METRICS
+from fu_flower.store.audit_schema import MethodComparison
 
 Json = dict[str, Any]
 
@@ -40,20 +41,20 @@ class Mean:
         )
 
 
-def lines_of(cell: Cell, comparison: Json) -> list[Json]:
+def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
     """Return a cell's rows, flat. `<measure>_gap` is the difference from the row's references."""
     axes = {key: value for key, value in cell.place.items() if key not in _REPEATS}
     lines = []
-    for row in comparison["rows"]:
-        gaps = {test["metric"]: test["difference"] for test in row["tests"]}
+    for row in comparison.rows:
+        gaps = {test.metric: test.difference for test in row.tests}
         lines.append(
             axes
-            | {"seed": cell.settings.seed, "leaver": ",".join(comparison["leavers"])}
-            | {"model": row["id"]}
-            | {key: row[key] for key in ("role", "method", "verdict", "basis", "distance")}
-            | {name: row["metrics"].get(name) for name in MEASURES}
+            | {"seed": cell.settings.seed, "leaver": ",".join(comparison.leavers)}
+            | {"model": row.id, "role": row.role, "method": row.method}
+            | {"verdict": row.verdict, "basis": row.basis, "distance": row.distance}
+            | {name: row.metrics.get(name) for name in METRICS}
             | {f"{name}_gap": gaps.get(name) for name in PAIRED}
-            | {"reason": row["reasons"]["verdict"]}
+            | {"reason": row.reason}
         )
     return lines
 

@@ -11,8 +11,8 @@ from fu_flower.jobs.sweeps.grid import Cell
 from fu_flower.jobs.sweeps.results import Json, as_text, lines_of
 from fu_flower.planning.job import CellJob, Job
 from fu_flower.steps.sweep import run_cell
+from fu_flower.store.audit_schema import CellComparison
 from fu_flower.store.lock import LOCK_FILE, locked
-from fu_flower.store.records import read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
@@ -38,8 +38,12 @@ def work_through(grid: list[Cell], out: Path) -> list[Json]:
         for _, alike in groupby(left, key=_runs_on):
             _run(tuple(alike), out, clients)
     finally:
-        done = (cell for cell in grid if result_of(cell, out).exists())
-        lines = [line for cell in done for line in lines_of(cell, read_json(result_of(cell, out)))]
+        lines = [
+            line
+            for cell in grid
+            if (result := result_of(cell, out)).exists()
+            for line in lines_of(cell, CellComparison.read(result))
+        ]
         if lines:
             write_bytes(out / "results.csv", as_text(lines).encode())
     return lines
@@ -63,8 +67,8 @@ def _is_whole(result: Path) -> bool:
     """A cell in which a method failed is tried again."""
     if not result.exists():
         return False
-    comparison = read_json(result)
-    return all(row["verdict"] or row["id"] in comparison["refused"] for row in comparison["rows"])
+    comparison = CellComparison.read(result)
+    return all(row.verdict or row.id in comparison.refused for row in comparison.rows)
 
 
 def _job(cell: Cell, out: Path, title: str) -> CellJob:

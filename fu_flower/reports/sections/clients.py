@@ -32,7 +32,7 @@ from fu_flower.reports.series import (
 from fu_flower.reports.text import change, counted, shorten, width
 from fu_flower.utils.names import sort_names
 
-Changes = Mapping[str, float | None]
+Changes = Mapping[str, float]
 _POINTS = "Change in accuracy (points)"
 
 
@@ -98,8 +98,7 @@ def changes(evidence: Evidence) -> Section:
 def _changes(evidence: Evidence, kind: str, by_row: Mapping[str, Changes]) -> tuple[Chart, Table]:
     names = sort_names({name for found in by_row.values() for name in found})
     points: dict[str, Changes] = {
-        row: {name: 100 * value for name, value in found.items() if value is not None}
-        for row, found in by_row.items()
+        row: {name: 100 * value for name, value in found.items()} for row, found in by_row.items()
     }
     series = series_of(evidence, points)
     size = size_for(series, len(names) if len(names) <= MOST_NAMES else None)
@@ -121,7 +120,7 @@ def _draw_changes(
         return
     lines: list[Series[Points]] = []
     for one in series:
-        ordered = sorted(value for value in one.data.values() if value is not None)
+        ordered = sorted(one.data.values())
         points = [((rank + 0.5) / len(ordered), value) for rank, value in enumerate(ordered)]
         lines.append(Series(one.label, one.mark, one.faint, points))
     draw_lines(axes, spell, lines)

@@ -5,17 +5,28 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from fu_flower.audits.metrics import COMPARED, MEASURES
-from fu_flower.reports.blocks import Block, Cell, Chart, Charts, Note, Number, Section, Spell, Table
+from fu_flower.reports.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Charts,
+    Note,
+    Number,
+    Section,
+    Spell,
+    Table,
+    metric_cell,
+)
 from fu_flower.reports.drawing import legend, marker
-from fu_flower.reports.evidence import Audit, Row
 from fu_flower.reports.marks import GREY, Mark, nth_mark
 from fu_flower.reports.text import MISSING, amount, listing
+from fu_flower.store.audit_metrics import COMPARED, METRICS
+from fu_flower.store.audit_schema import ComparedRow, MethodComparison
 
 _LEAST_SECONDS = 0.01
 
 
-def comparison(found: Audit) -> Section:
+def comparison(found: MethodComparison) -> Section:
     """Show the table of `fu compare`, and the plot of cost against distance from retraining."""
     judged = [row for row in found.rows if row.verdict]
     methods = [row for row in judged if row.role == "unlearned"]
@@ -37,25 +48,25 @@ def comparison(found: Audit) -> Section:
         size = (6.5, 3.6 + 0.19 * (len(points) // 4))
         title = "Cost against distance from retraining. Lower left is better."
         blocks.append(Charts([Chart("comparison", title, partial(_draw, points, judged[0]), size)]))
-    if failed := [f"{row.id}: {row.reasons['verdict']}" for row in found.rows if not row.verdict]:
+    if failed := [f"{row.id}: {row.reason}" for row in found.rows if not row.verdict]:
         blocks.append(Note("Methods without a result", points=failed))
     if found.limits:
         blocks.append(Note("What the comparison could not do", points=found.limits))
-    reasons = [[row.id, row.basis, row.reasons["verdict"]] for row in methods]
+    reasons = [[row.id, row.basis, row.reason] for row in methods]
     blocks.append(
         Table("comparison-reasons", "The reasons", ("Method", "Basis", "Reason"), reasons)
     )
     return Section("comparison", "Methods compared", blocks)
 
 
-def _table(rows: Sequence[Row]) -> Table:
+def _table(rows: Sequence[ComparedRow]) -> Table:
     names = [name for name in COMPARED if any(r.metrics.get(name) is not None for r in rows)]
     cells: list[list[Cell]] = [
         [
             row.id,
             row.verdict or MISSING,
             Number(row.distance, amount(row.distance, "rate").removesuffix("%")),
-            *(Number(v := row.metrics.get(name), amount(v, MEASURES[name].unit)) for name in names),
+            *(metric_cell(row.metrics.get(name), METRICS[name].unit) for name in names),
         ]
         for row in rows
     ]
@@ -63,7 +74,9 @@ def _table(rows: Sequence[Row]) -> Table:
     return Table("comparison", "All models", columns, cells, "open")
 
 
-def _draw(points: Sequence[tuple[Row, Mark]], original: Row, axes: Axes, spell: Spell) -> None:
+def _draw(
+    points: Sequence[tuple[ComparedRow, Mark]], original: ComparedRow, axes: Axes, spell: Spell
+) -> None:
     entries = []
     for row, mark in points:
         seconds = max(row.metrics.get("seconds") or 0, _LEAST_SECONDS)

@@ -11,15 +11,14 @@ from fu_flower.reports.blocks import (
     Cell,
     Chart,
     Note,
-    Number,
     Picture,
     Section,
     Spell,
     Table,
+    metric_cell,
 )
 from fu_flower.reports.evidence import Evidence, file_within
 from fu_flower.reports.gauges import band_text, group_of, measures_in, retrained_values
-from fu_flower.reports.text import amount
 
 _GROUPS = {
     "leaver": "On the leaver's data",
@@ -77,7 +76,7 @@ def cost(evidence: Evidence) -> Section:
     """Show what each model took to make, and what the audit took."""
     blocks: list[Block] = [*group_of(evidence, "cost", "Making each model")]
     rows: list[list[Cell]] = [
-        [_STAGES.get(stage, stage), Number(seconds, amount(seconds, "seconds"))]
+        [_STAGES.get(stage, stage), metric_cell(seconds, "seconds")]
         for stage, seconds in evidence.audit.seconds.items()
     ]
     blocks.append(Table("cost", "Time by stage", ("Stage", "Time"), rows, "open"))
@@ -93,9 +92,9 @@ def _summary(evidence: Evidence) -> Table:
         values = [row.metrics.get(name) for row in evidence.subjects]
         if any(value is not None for value in values):
             ranges = (retrained_values(evidence, row, name) for row in bands.values())
-            numbers = (Number(value, amount(value, about.unit)) for value in values)
+            numbers = (metric_cell(value, about.unit) for value in values)
             rows.append([about.title, *numbers, *(band_text(r, about.unit) for r in ranges)])
-    columns = ("Measure", *(row.id for row in evidence.subjects), *bands)
+    columns = ("Metric", *(row.id for row in evidence.subjects), *bands)
     return Table("summary", "The measures in one table", columns, rows)
 
 
@@ -104,9 +103,9 @@ def _in_full(evidence: Evidence) -> Table:
     for name, about in measures_in(evidence).items():
         for row in (row for row in evidence.audit.rows if name in row.metrics):
             figures = (row.metrics[name], *(row.intervals.get(name) or (None, None)))
-            numbers = (Number(figure, amount(figure, about.unit)) for figure in figures)
+            numbers = (metric_cell(figure, about.unit) for figure in figures)
             rows.append([name, row.id, *numbers, row.reasons.get(name, "")])
-    columns = ("Measure", "Model", "Value", "Low", "High", "Note")
+    columns = ("Metric", "Model", "Value", "Low", "High", "Note")
     return Table("measures", "Every model's values and intervals", columns, rows, "links")
 
 
@@ -120,9 +119,9 @@ def _likeness(evidence: Evidence) -> Table:
         for name in sorted(found, key=lambda name: name.rpartition("_")[2]):
             if (value := row.metrics.get(name)) is not None:
                 about, ends = found[name], row.intervals.get(name) or ()
-                number = Number(value, amount(value, about.unit))
+                number = metric_cell(value, about.unit)
                 rows.append([about.title, row.id, number, band_text(ends, about.unit)])
-    columns = ("Measure", "Model", "Value", "95% interval")
+    columns = ("Metric", "Model", "Value", "95% interval")
     return Table("likeness", "Likeness to real images", columns, rows, "open")
 
 

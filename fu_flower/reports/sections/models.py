@@ -20,7 +20,7 @@ from fu_flower.reports.blocks import (
     absent,
 )
 from fu_flower.reports.drawing import legend, marker
-from fu_flower.reports.evidence import Details, Embedding, Evidence
+from fu_flower.reports.evidence import Evidence
 from fu_flower.reports.marks import INK, nth_mark
 from fu_flower.reports.series import (
     MOST_NAMES,
@@ -32,6 +32,7 @@ from fu_flower.reports.series import (
     size_for,
 )
 from fu_flower.reports.text import amount, shorten
+from fu_flower.store.audit_schema import Details, Embedding
 
 _LOWEST_RATE = 0.001
 _NAMED_CLASSES = 12
@@ -40,10 +41,7 @@ _NAMED_CLASSES = 12
 def curves(evidence: Evidence) -> Section:
     """Show validation accuracy by round."""
     name, title = "curves", "Learning curves"
-    found: dict[str, Points] = {
-        row: [point for point in points if point[1] is not None]
-        for row, points in (evidence.details or Details()).curves.items()
-    }
+    found: Mapping[str, Points] = (evidence.details or Details()).curves
     if not (lines := series_of(evidence, found)):
         return absent(name, title, evidence.why_no("curves"))
     lead = Note(

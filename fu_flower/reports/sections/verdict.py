@@ -14,11 +14,12 @@ from fu_flower.reports.blocks import (
     Verdict,
     absent,
 )
-from fu_flower.reports.evidence import Comparison, Evidence, Row
+from fu_flower.reports.evidence import Evidence
 from fu_flower.reports.gauges import band_text, measure, retrained_values
 from fu_flower.reports.marks import Mark, model_marks
 from fu_flower.reports.text import MISSING, amount, between, change
-from fu_flower.store.erasure import ERASED
+from fu_flower.store.audit_metrics import RETAINED_TEST
+from fu_flower.store.audit_schema import ERASED, EquivalenceTest, Row
 
 _HEADLINES = {
     "forgotten": "Forgotten",
@@ -32,8 +33,7 @@ _MEANINGS = {
     "damaged": "The retained clients lost more than the margin allows. ",
 }
 _BASES = {"measured": "by measurement", "by-construction": "by construction", "none": ""}
-_RETAINED = "retained_acc"
-_MAIN_MEASURES = ("forgotten_acc", _RETAINED, "mia_auc", "asr")
+_MAIN_MEASURES = ("forgotten_acc", RETAINED_TEST, "mia_auc", "asr")
 _OUTCOMES = {"within": "Within the margin", "beyond": "Beyond the margin", "unsure": "Unsure"}
 _NOT_A_PROOF = (
     "This is evidence, not a proof. The audit sets a model against others that were trained "
@@ -49,14 +49,7 @@ def verdict(evidence: Evidence) -> Section:
     if limits := evidence.audit.limits:
         blocks.append(Note("What the audit could not do", points=limits))
     rows = [
-        [
-            r.id,
-            r.role,
-            r.verdict or MISSING,
-            r.basis,
-            r.reasons.get("verdict", ""),
-            r.model_hash or "",
-        ]
+        [r.id, r.role, r.verdict or MISSING, r.basis, r.reason, r.model_hash or ""]
         for r in evidence.audit.rows
     ]
     columns = ("Model", "Role", "Verdict", "Basis", "Reason", "Hash")
@@ -108,7 +101,7 @@ def _verdict(evidence: Evidence, row: Row) -> Verdict:
             }
             aside = "\n".join(f"{who} {text}" for who, text in others.items() if text != MISSING)
             figures.append((about.title, amount(value, about.unit), aside))
-    reason = _MEANINGS.get(row.verdict or "", "") + row.reasons.get("verdict", "")
+    reason = _MEANINGS.get(row.verdict or "", "") + row.reason
     headline = _HEADLINES[row.verdict]
     return Verdict(row.id, row.verdict or "none", headline, reason, _BASES[row.basis], figures)
 
@@ -117,8 +110,8 @@ def _trials(row: Row, mark: Mark, original: Mark) -> Trials:
     """Show the tests that can bear on the verdict, and only name the others."""
     trials, void = [], []
     against = ("beyond", "unsure") if row.verdict == "inconclusive" else ("beyond",)
-    for test in sorted(row.tests, key=lambda test: test.metric == _RETAINED):
-        if test.telling or test.outcome in against or test.metric == _RETAINED:
+    for test in sorted(row.tests, key=lambda test: test.metric == RETAINED_TEST):
+        if test.telling or test.outcome in against or test.metric == RETAINED_TEST:
             trials.append(Trial(_test_gauge(row, test, mark, original), *_finding(test)))
         else:
             void.append(measure(test.metric).title)
@@ -126,24 +119,24 @@ def _trials(row: Row, mark: Mark, original: Mark) -> Trials:
     return Trials(row.id, mark, trials, void, remark if row.basis == "by-construction" else "")
 
 
-def _finding(test: Comparison) -> tuple[str, str]:
+def _finding(test: EquivalenceTest) -> tuple[str, str]:
     """Return the outcome and its name. Only a loss counts against retained accuracy."""
-    low, high = test.interval or (test.difference, test.difference)
-    if test.metric == _RETAINED and low >= -test.margin and high > test.margin:
+    low, high = test.interval
+    if test.metric == RETAINED_TEST and low >= -test.margin and high > test.margin:
         return "within", "No loss beyond the margin"
     return test.outcome, _OUTCOMES[test.outcome]
 
 
-def _test_gauge(row: Row, test: Comparison, mark: Mark, original: Mark) -> Gauge:
+def _test_gauge(row: Row, test: EquivalenceTest, mark: Mark, original: Mark) -> Gauge:
     about, zone = measure(test.metric), (-test.margin, test.margin)
-    interval = between(change(end, about.unit) for end in test.interval or ())
+    interval = between(change(end, about.unit) for end in test.interval)
     difference = change(test.difference, about.unit)
     readings = [Reading(row.id, mark, difference, interval, test.difference, test.interval, zone)]
     if (before := test.original_difference) is not None:
         control = Reading("original", original, change(before, about.unit), "", before, None, zone)
         readings.insert(0, control)
     values = (-2 * test.margin, 2 * test.margin, test.difference, before or 0.0)
-    low, high = min(*values, *test.interval or ()), max(*values, *test.interval or ())
+    low, high = min(*values, *test.interval), max(*values, *test.interval)
     margin = amount(test.margin, about.unit).replace("%", " points")
     meaning = f"Retrained: {amount(test.retrained, about.unit)}. Margin: {margin}."
     ends = (change(low, about.unit), change(high, about.unit))
@@ -155,7 +148,7 @@ def _test_table(evidence: Evidence) -> Table:
     for row in evidence.subjects:
         for test in row.tests:
             about = measure(test.metric)
-            low, high = test.interval or (None, None)
+            low, high = test.interval
             gaps = (test.difference, low, high, test.margin, test.original_difference)
             rows.append(
                 [

@@ -1,17 +1,14 @@
 """Setting one figure of a model against the retrainings', as a test of equivalence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean, variance
-from typing import Literal
 
 from scipy.stats import t as student
 
-from fu_flower.audits.metrics import MEASURES
 from fu_flower.stats.estimate import Estimate, Interval
-
-Outcome = Literal["within", "beyond", "unsure"]
+from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST
+from fu_flower.store.audit_schema import EquivalenceTest, Outcome
 
 NOISE_WIDTHS = 4.0
 """The margin is at least this many standard deviations of a retraining."""
@@ -21,35 +18,16 @@ NATS = 40.0
 """From `audit.margin` to the least margin for log-odds: 5 points go with 2 nats."""
 ENOUGH_REFERENCES = 3
 ENOUGH_SAMPLES = 20
-_HIGHER_IS_FINE = ("retained_acc", "agreement")
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """A model's figure less the retrainings' mean, with its 90% interval.
-
-    `telling`: the original lies two margins or more from retraining, on a side that can fail, so a
-    pass means something.
-    """
-
-    metric: str
-    retrained: float
-    difference: float
-    interval: Interval
-    margin: float
-    original_difference: float | None
-    telling: bool
-    outcome: Outcome
-
-
-def compare(
+def equivalence_test(
     metric: str,
     estimate: Estimate,
     model: int,
     references: Sequence[int],
     controls: Sequence[int],
     least: float,
-) -> Comparison | None:
+) -> EquivalenceTest | None:
     """Compare `model` with its `references`. Model 0 is the original; `controls` are its own."""
     references, controls = (
         [n for n in positions if estimate.values[n] is not None]
@@ -58,7 +36,7 @@ def compare(
     value = estimate.values[model]
     if value is None or not references:
         return None
-    is_rate = MEASURES[metric].unit == "rate"
+    is_rate, one_sided = METRICS[metric].unit == "rate", METRICS[metric].one_sided
     least *= 1 if is_rate else NATS
     # A rate on which all samples agree shows no variance, though the next sample might differ.
     unseen = is_rate / estimate.samples**2
@@ -79,20 +57,27 @@ def compare(
     few = len(references) < ENOUGH_REFERENCES
     bar = max(2 * margin, abs(gap or 0) / 2) if few else margin
     low, high = interval
-    if metric in _HIGHER_IS_FINE:
+    if one_sided:
         low, high = min(low, 0), min(high, 0)
     # However much retrainings differ, they do not excuse this much harm to the retained clients.
-    is_harm = metric == "retained_acc" and difference < -2 * least
+    is_harm = metric == RETAINED_TEST and difference < -2 * least
     outcome: Outcome = "unsure"
     if estimate.samples >= ENOUGH_SAMPLES:
         if low > bar or high < -bar:
             outcome = "beyond"
         elif -margin <= low and high <= margin and not is_harm:
             outcome = "within"
-    exposure = -(gap or 0) if metric in _HIGHER_IS_FINE else abs(gap or 0)
+    exposure = -(gap or 0) if one_sided else abs(gap or 0)
     telling = exposure >= 2 * margin and estimate.samples >= ENOUGH_SAMPLES
-    return Comparison(
-        metric, value - difference, difference, interval, margin, gap, telling, outcome
+    return EquivalenceTest(
+        metric=metric,
+        retrained=value - difference,
+        difference=difference,
+        interval=interval,
+        margin=margin,
+        original_difference=gap,
+        telling=telling,
+        outcome=outcome,
     )
 
 
@@ -111,5 +96,5 @@ def _noise(estimate: Estimate, references: Sequence[int]) -> tuple[float, float]
     """Return the variance between the retrainings, and what sampling alone would make of it."""
     if len(references) == 1:
         return 0.0, estimate.contrast({references[0]: 1})[1]
-    apart = fmean(estimate.difference(a, [b])[1] for a, b in combinations(references, 2))
-    return variance(estimate.contrast({n: 1})[0] for n in references), apart / 2
+    paired = fmean(estimate.difference(a, [b])[1] for a, b in combinations(references, 2))
+    return variance(estimate.contrast({n: 1})[0] for n in references), paired / 2

@@ -1,0 +1,268 @@
+"""The schema of `audit.json`, `comparison.json` and `details.json`.
+
+All code that writes or reads these files goes through these types. `fu status` imports them, so
+this module imports neither numpy, torch nor the settings.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from fu_flower.store.records import FORMAT, read_json
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import write_json
+
+AUDIT_FILE = "audit.json"
+DETAILS_FILE = "details.json"
+ERASED = "Erased by `fu purge`."
+
+Interval = tuple[float, float]
+Value = int | float
+"""A number that is stored as it was given, so that a count stays an integer."""
+LayerDistances = dict[str, dict[str, float]]
+"""The distance to the references, by a row's id and then by layer."""
+Role = Literal["original", "reference", "unlearned", "external"]
+Verdict = Literal["forgotten", "not-forgotten", "damaged", "inconclusive"]
+Basis = Literal["measured", "by-construction", "none"]
+Outcome = Literal["within", "beyond", "unsure"]
+
+
+class Redaction(Enum):
+    """What a purge does to a field of a row. `store/erasure.py` applies these rules."""
+
+    KEEP = auto()
+    """The field holds nothing of a client's data."""
+    RESET = auto()
+    """The field takes its default when the audit's leaver is purged."""
+    NULL_LEAVER_METRICS = auto()
+    """The field is keyed by metric. The leaver's metrics become null when it is purged."""
+    DROP_LEAVER_METRICS = auto()
+    """The field is keyed by metric. The leaver's metrics are left out when it is purged."""
+    EXPLAIN = auto()
+    """The field holds reasons. Those of erased metrics, and of a measured verdict, say so."""
+    DROP_CLIENTS = auto()
+    """The field is keyed by retained client. One that is purged later is left out."""
+    DROP_DOMAINS = auto()
+    """The field is keyed by domain. Those of a retained client that is purged are left out."""
+
+
+class EquivalenceTest(BaseModel, frozen=True):
+    """The test of one metric of a model against the mean of its references.
+
+    Attributes:
+        metric: The metric's name.
+        retrained: The references' mean.
+        difference: The model's value less that mean.
+        interval: The 90% interval of the difference.
+        margin: The largest difference that counts as equivalent.
+        original_difference: The original's difference from its own references.
+        telling: Whether the original lies two margins or more from retraining, on a side that can
+            fail. Only then does a pass mean something.
+        outcome: Whether the interval lies within the margin, beyond it, or neither.
+    """
+
+    metric: str
+    retrained: float
+    difference: float
+    interval: Interval
+    margin: float
+    original_difference: float | None
+    telling: bool
+    outcome: Outcome
+
+
+class Row(BaseModel):
+    """One model's metrics, tests and verdict. Every field declares its `Redaction`.
+
+    Attributes:
+        id: The model's name, which is unique in its file.
+        role: The part that the model has in the audit.
+        method: The method that made it, if one did.
+        verdict: The verdict, or None if the method gave no model.
+        basis: What the verdict rests on.
+        model_hash: The hash of its weights.
+        original: The id of the model that it is compared with as "before".
+        references: The ids of the retrainings that it is judged against.
+        metrics: Each metric's value, or None if it could not be measured.
+        intervals: The 95% interval of each metric that has one.
+        reasons: Why each missing metric is missing, and under `verdict` the verdict's reason.
+        domain_changes: The change in accuracy since the original, for each retained domain.
+        client_changes: The same, for each retained client.
+        tests: The tests behind the verdict.
+    """
+
+    id: Annotated[str, Redaction.KEEP]
+    role: Annotated[Role, Redaction.KEEP]
+    method: Annotated[str | None, Redaction.KEEP]
+    verdict: Annotated[Verdict | None, Redaction.KEEP]
+    basis: Annotated[Basis, Redaction.KEEP]
+    model_hash: Annotated[str | None, Redaction.KEEP] = None
+    original: Annotated[str | None, Redaction.KEEP] = None
+    references: Annotated[list[str], Redaction.KEEP] = []
+    metrics: Annotated[dict[str, Value | None], Redaction.NULL_LEAVER_METRICS]
+    intervals: Annotated[dict[str, Interval], Redaction.DROP_LEAVER_METRICS] = {}
+    reasons: Annotated[dict[str, str], Redaction.EXPLAIN]
+    domain_changes: Annotated[dict[str, float], Redaction.DROP_DOMAINS] = {}
+    client_changes: Annotated[dict[str, float], Redaction.DROP_CLIENTS] = {}
+    tests: Annotated[list[EquivalenceTest], Redaction.RESET] = []
+
+    @property
+    def reason(self) -> str:
+        """The reason for the verdict, or for the lack of one."""
+        return self.reasons.get("verdict", "")
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether the model is meant to have forgotten, unlike an original or a reference."""
+        return self.role in ("unlearned", "external")
+
+    @classmethod
+    def redactions(cls) -> dict[str, Redaction]:
+        """Return the rule that each field declares.
+
+        Raises:
+            TypeError: A field does not declare exactly one.
+        """
+        rules = {}
+        for name, field in cls.model_fields.items():
+            declared = [rule for rule in field.metadata if isinstance(rule, Redaction)]
+            if len(declared) != 1:
+                raise TypeError(f"Annotate {cls.__name__}.{name} with one Redaction.")
+            rules[name] = declared[0]
+        return rules
+
+
+class ComparedRow(Row):
+    """A row of a comparison. `distance` is its mean gap to its references in the main rates."""
+
+    distance: Annotated[float | None, Redaction.RESET] = None
+
+
+class _File(BaseModel):
+    """A JSON file that states its format."""
+
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read the file at `path`.
+
+        Raises:
+            BadInput: The file is missing or damaged, or a newer release wrote it.
+        """
+        try:
+            return cls.model_validate(read_json(path))
+        except ValidationError as error:
+            raise BadInput(f"{path} is damaged. {cls._remedy()}, or restore it.") from error
+
+    def write(self, path: Path) -> None:
+        """Replace the file at `path` atomically."""
+        write_json(path, self.model_dump())
+
+    @classmethod
+    def _remedy(cls) -> str:
+        return "Repeat `fu audit`"
+
+
+class Assessment(_File):
+    """The fields that an audit and a comparison share.
+
+    Attributes:
+        request: The id of the erasure request.
+        leavers: The clients that the request removes.
+        margin: The setting `audit.margin`.
+        rows: A row for each model.
+        limits: Sentences that say what could not be measured.
+        versions: The releases of the packages that the metrics depend on.
+        settings: All settings, by their dotted keys.
+        derives_from: The clients whose data the file describes, until they are purged.
+    """
+
+    request: str
+    leavers: list[str]
+    margin: float
+    rows: Sequence[Row]
+    limits: list[str]
+    versions: dict[str, str]
+    settings: dict[str, Any]
+    derives_from: list[str]
+
+
+class Audit(Assessment):
+    """The content of `audit.json`.
+
+    Attributes:
+        details: The folder of `details.json`, relative to the run.
+        seconds: The time that training, retraining and measuring took.
+    """
+
+    details: str
+    seconds: dict[str, Value]
+
+
+class MethodComparison(Assessment):
+    """The content of `comparison.json`. A purge deletes the whole file.
+
+    Attributes:
+        layers: Each model's distance to its references, by layer.
+        written: When the file was written, in seconds since the epoch.
+    """
+
+    rows: Sequence[ComparedRow]
+    layers: LayerDistances
+    written: float
+
+    @classmethod
+    def _remedy(cls) -> str:
+        return "Repeat `fu compare`"
+
+
+class CellComparison(MethodComparison):
+    """The comparison of one cell of a sweep. `refused` lists the rows that cannot run there."""
+
+    refused: list[str]
+
+    @classmethod
+    def _remedy(cls) -> str:
+        return "Delete it and repeat `fu sweep`"
+
+
+class Roc(BaseModel):
+    """A membership attack's false-positive and true-positive rates at each threshold."""
+
+    fpr: list[float]
+    tpr: list[float]
+
+
+class Embedding(BaseModel):
+    """The t-SNE coordinates of samples, with each one's class and whether it is a leaver's."""
+
+    x: list[float]
+    y: list[float]
+    label: list[int]
+    leaver: list[bool]
+
+
+class Details(_File):
+    """The content of `details.json`, which the report plots. A purge deletes the whole file.
+
+    Attributes:
+        labels: Each client's count of each class.
+        curves: Each model's validation accuracy, as pairs of round and accuracy.
+        roc: The membership attack's ROC curve for each model.
+        layers: Each model's distance to its references, by layer.
+        tsne: The embedding of some models' features.
+        contact_sheet: The picture of generated images, relative to the run.
+        reasons: Why each empty field is empty.
+    """
+
+    labels: dict[str, list[int]] = {}
+    curves: dict[str, list[tuple[int, float]]] = {}
+    roc: dict[str, Roc] = {}
+    layers: LayerDistances = {}
+    tsne: dict[str, Embedding] = {}
+    contact_sheet: str | None = None
+    reasons: dict[str, str] = {}
