@@ -14,7 +14,7 @@ from fu_flower.engine import Hardware, distillation_loss, seeded
 from fu_flower.models import build, initial_weights, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
-from fu_flower.zerofu.distillation import distil, losses, targets
+from fu_flower.zerofu.distillation import distil, losses, targets, teacher_student
 from fu_flower.zerofu.network import PersonalisedLoss
 from fu_flower.zerofu.options import ZeroFUSettings
 
@@ -52,14 +52,14 @@ def test_the_training_loss_follows_the_papers_equations():
 
 def test_the_three_losses_on_cases_worked_by_hand():
     x, y = torch.tensor([[1.0, 0.0]]), torch.tensor([[1.0, 1.0]])
-    assert losses.f_loss(x, y) == pytest.approx(1 - 1 / math.sqrt(2))
+    assert losses.feature_loss(x, y) == pytest.approx(1 - 1 / math.sqrt(2))
     teacher = torch.tensor([[2 * math.log(3), 0.0]])  # At τ = 2 this is 3/4 and 1/4.
     assert distillation_loss(teacher, y, 2.0) == pytest.approx(
         4 * (0.75 * math.log(1.5) + 0.25 * math.log(0.5))
     )
-    looked = losses.attention(torch.tensor([[[[1.0, 2.0]], [[math.sqrt(5), 2.0]]]]))
-    torch.testing.assert_close(looked, torch.tensor([[0.6, 0.8]]))
-    assert losses.a_loss([looked, x], [x, x]) == pytest.approx(math.sqrt(0.8) / 2)
+    attended = teacher_student.attention_map(torch.tensor([[[[1.0, 2.0]], [[math.sqrt(5), 2.0]]]]))
+    torch.testing.assert_close(attended, torch.tensor([[0.6, 0.8]]))
+    assert losses.attention_loss([attended, x], [x, x]) == pytest.approx(math.sqrt(0.8) / 2)
 
 
 def test_the_targets_on_a_case_worked_by_hand():
@@ -68,10 +68,10 @@ def test_the_targets_on_a_case_worked_by_hand():
     assert damping.tolist() == pytest.approx(
         [0, math.log(0.1 / 0.5), math.log(1e-6 / 0.5)], rel=1e-4
     )
-    assert targets.stand_ins(retained, leavers)[0].tolist() == pytest.approx(
+    assert targets.condition_weights(retained, leavers)[0].tolist() == pytest.approx(
         [1 / 164, 0, 163 / 164]
     )
-    assert targets.stand_ins(retained[[1, 1]], retained[1:])[0].tolist() == [0.5, 0.5, 0]
+    assert targets.condition_weights(retained[[1, 1]], retained[1:])[0].tolist() == [0.5, 0.5, 0]
 
 
 def test_the_default_l2_keeps_the_conditions_apart_and_the_papers_does_not(tmp_path):

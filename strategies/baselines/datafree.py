@@ -8,7 +8,7 @@ from flwr.serverapp import Grid
 from fu_flower.engine import seeded, snapshot, threads
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import Method, Need
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 
 class DataFree(Method):

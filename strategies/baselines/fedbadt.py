@@ -8,7 +8,7 @@ from fu_flower.models import build
 from fu_flower.settings.baselines import FedBadTSettings
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 
 class FedBadT(DataFree):

@@ -7,7 +7,7 @@ from fu_flower.engine.losses import kl_divergences
 from fu_flower.settings.baselines import FedGKTSettings
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 _ATTENTION = 250.0
 

@@ -15,7 +15,6 @@ from fu_flower.store.model import Model
 from fu_flower.store.records import HistoryKind
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import RunFailed, describe
-from fu_flower.zerofu.distillation.pair import shares
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,8 @@ class FedKDU(Method):
         samples = dict(zip(("image", "label"), self.context.server_data(), strict=True))
         if self.architecture.conditioned:
             counts, random = self.context.run.label_counts(), torch.Generator()
-            retained = shares(torch.tensor([counts[client] for client in self.context.members]))
+            retained = torch.tensor([counts[client] for client in self.context.members])
+            retained = retained / retained.sum(dim=1, keepdim=True)
             random.manual_seed(self.seed("conditions"))
             drawn = torch.randint(len(retained), samples["label"].shape, generator=random)
             samples["shares"] = retained[drawn]

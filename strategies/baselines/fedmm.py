@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fu_flower.engine import Optimiser, State, repeat
 from fu_flower.settings.baselines import FedMMSettings
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.pair import TeacherStudent, shares
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent, label_distribution
 
 
 class Noise(NamedTuple):
@@ -47,7 +47,9 @@ class FedMM(DataFree):
         drawn = counts.flatten().cpu().multinomial(options.batch_size, replacement=True).to(device)
         size = (options.batch_size, shape.channels, shape.image_size, shape.image_size)
         images = nn.Parameter(torch.randn(size).to(device))
-        noise = Noise(images, drawn % shape.classes, shares(counts)[drawn // shape.classes])
+        noise = Noise(
+            images, drawn % shape.classes, label_distribution(counts)[drawn // shape.classes]
+        )
         optimiser = Optimiser([images], "adam", options.noise_lr)
 
         def step() -> None:

@@ -10,7 +10,7 @@ from fu_flower.data.simulated import simulate
 from fu_flower.models import restore
 from fu_flower.store.model import Model
 from fu_flower.strategies import registry
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 pytestmark = pytest.mark.slow
 BRIEF = SMALL | {"data.limit": 90, "data.clients": 3, "train.rounds": 2, "train.batch-size": 32}

@@ -25,7 +25,7 @@ from fu_flower.strategies.baselines import (
     mode,
     pga,
 )
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 LN3 = math.log(3)
 

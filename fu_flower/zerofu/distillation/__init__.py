@@ -1,13 +1,13 @@
-"""Data-free distillation. `distil` is ZeroFU's Algorithm 2, for the server and clients alike."""
+"""Data-free distillation: ZeroFU's Algorithm 2, which the server or a client can run."""
 
 from torch import Tensor
 
 from fu_flower.engine import Hardware, Weights, repeat, seeded, snapshot
 from fu_flower.models.architecture import Architecture
 from fu_flower.utils.hashing import derive_seed
-from fu_flower.zerofu.distillation.guided import Guided
-from fu_flower.zerofu.distillation.literal import Literal
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.guided import GuidedRecipe
+from fu_flower.zerofu.distillation.literal import LiteralRecipe
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUSettings
 
 
@@ -20,12 +20,25 @@ def distil(
     hardware: Hardware,
     seed: int,
 ) -> Weights:
-    """Return a student of `weights` for the clients whose label counts are in `retained`."""
-    pair = TeacherStudent(
+    """Distil a conditioned model into a fresh student that serves the retained clients.
+
+    Args:
+        architecture: The architecture of the teacher and the student.
+        weights: The teacher's weights.
+        retained: The label counts of the clients that stay, with a row for each.
+        leavers: The label counts of the clients that leave, with a row for each.
+        settings: ZeroFU's options, which choose the recipe.
+        hardware: Where to train.
+        seed: The seed of the student, the generator and their training.
+
+    Returns:
+        The student's weights, on the CPU.
+    """
+    models = TeacherStudent(
         architecture, weights, retained, leavers, hardware, derive_seed(seed, "student")
     )
     with seeded(derive_seed(seed, "generator")):
-        recipe = (Guided if settings.recipe == "guided" else Literal)(pair, settings)
+        recipe = (GuidedRecipe if settings.recipe == "guided" else LiteralRecipe)(models, settings)
     repeat(
         recipe.round,
         settings.rounds,
@@ -34,4 +47,4 @@ def distil(
         seed=seed,
         label="zerofu",
     )
-    return {name: value.cpu() for name, value in snapshot(pair.student).items()}
+    return {name: value.cpu() for name, value in snapshot(models.student).items()}

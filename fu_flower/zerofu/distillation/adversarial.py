@@ -1,4 +1,4 @@
-"""Zero-shot knowledge transfer (Micaelli and Storkey, 2019), for any pair of losses."""
+"""Zero-shot knowledge transfer (Micaelli and Storkey, 2019), with losses that a method supplies."""
 
 import math
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fu_flower.engine import Optimiser, repeat
 from fu_flower.settings.baselines import AdversarialSettings
-from fu_flower.zerofu.distillation.generator import NOISE, Generator
-from fu_flower.zerofu.distillation.pair import TeacherStudent, View
+from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator
+from fu_flower.zerofu.distillation.teacher_student import BackboneOutput, TeacherStudent
 from fu_flower.zerofu.network import Modulation
 
 _CLIP = 5.0
@@ -18,45 +18,59 @@ _GENERATOR_LR = 1e-3
 
 
 class DistillationBatch(NamedTuple):
-    """Generated images as both networks see them, each with a retained client and a leaver."""
+    """Generated images, both networks' outputs for them, and two conditions for each image.
+
+    `client` holds the conditions of retained clients, and `leaver` those of leavers.
+    """
 
     images: Tensor
-    teacher: View
-    student: View
+    teacher: BackboneOutput
+    student: BackboneOutput
     client: Modulation
     leaver: Modulation
 
 
 def transfer(
-    pair: TeacherStudent,
+    models: TeacherStudent,
     settings: AdversarialSettings,
     gap: Callable[[DistillationBatch], Tensor],
     loss: Callable[[DistillationBatch], Tensor],
     seed: int,
     label: str,
 ) -> None:
-    """In each round the generator widens `gap`, and the student descends `loss` on its images."""
-    size, device = settings.batch_size, pair.hardware.device
-    generator = pair.hardware.place(Generator(pair.architecture, NOISE, settings.generator_width))
-    explore = Optimiser(generator.parameters(), "adam", _GENERATOR_LR, clip=_CLIP)
-    learn = Optimiser(pair.student.parameters(), "adam", settings.lr, clip=_CLIP)
+    """Train `models.student` against a generator of images.
+
+    In each round the generator takes one step to maximise `gap`. The student then takes
+    `settings.steps` steps to minimise `loss` on the same images.
+    """
+    size, device = settings.batch_size, models.hardware.device
+    generator = models.hardware.place(
+        Generator(models.architecture, NOISE_WIDTH, settings.generator_width)
+    )
+    generator_optimiser = Optimiser(generator.parameters(), "adam", _GENERATOR_LR, clip=_CLIP)
+    student_optimiser = Optimiser(models.student.parameters(), "adam", settings.lr, clip=_CLIP)
     done = torch.zeros((), device=device)
 
     def step() -> None:
-        left = (1 + torch.cos(math.pi * done / settings.rounds)) / 2
-        explore.lr.copy_(_GENERATOR_LR * left)
-        learn.lr.copy_(settings.lr * left)
-        client = pair.retained.rows(pair.draw_retained(size))
-        leaver = pair.leavers.rows(pair.draw_leavers(size))
-        images = generator(torch.randn(size, NOISE, device=device)).tanh()
-        seen = pair.look(pair.teacher, images), pair.look(pair.student, images)
-        explore.step(-gap(DistillationBatch(images, *seen, client, leaver)))
+        decay = (1 + torch.cos(math.pi * done / settings.rounds)) / 2
+        generator_optimiser.lr.copy_(_GENERATOR_LR * decay)
+        student_optimiser.lr.copy_(settings.lr * decay)
+        client = models.retained.rows(models.draw_retained(size))
+        leaver = models.leavers.rows(models.draw_leavers(size))
+        images = generator(torch.randn(size, NOISE_WIDTH, device=device)).tanh()
+        seen = (
+            models.run_backbone(models.teacher, images),
+            models.run_backbone(models.student, images),
+        )
+        generator_optimiser.step(-gap(DistillationBatch(images, *seen, client, leaver)))
         images = images.detach()
-        teacher = pair.look(pair.teacher, images)
+        teacher = models.run_backbone(models.teacher, images)
         for _ in range(settings.steps):
-            student = pair.look(pair.student, images)
-            learn.step(loss(DistillationBatch(images, teacher, student, client, leaver)))
+            student = models.run_backbone(models.student, images)
+            student_optimiser.step(
+                loss(DistillationBatch(images, teacher, student, client, leaver))
+            )
         done.add_(1)
 
-    state = (pair.student, generator, explore, learn, done)
-    repeat(step, settings.rounds, state=state, hardware=pair.hardware, seed=seed, label=label)
+    state = (models.student, generator, generator_optimiser, student_optimiser, done)
+    repeat(step, settings.rounds, state=state, hardware=models.hardware, seed=seed, label=label)

@@ -1,4 +1,7 @@
-"""Algorithm 2 with the additions that make it work. docs/zerofu.md gives the reason for each."""
+"""The `guided` recipe: Algorithm 2 with the additions that make its student learn the task.
+
+The manual's page on ZeroFU gives the reason for each addition.
+"""
 
 import math
 
@@ -7,94 +10,109 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fu_flower.engine import Optimiser, State, distillation_loss
-from fu_flower.zerofu.distillation.generator import NOISE, Generator, jitter
-from fu_flower.zerofu.distillation.objective import Objective
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator, jitter
+from fu_flower.zerofu.distillation.losses import Objective
 from fu_flower.zerofu.distillation.targets import Targets
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUSettings
 
 _LABEL_GAIN = 4.0
 _DISAGREEMENT = 0.5
 
 
-class Guided:
-    """The generator draws the retained clients' classes, and the student replays them."""
+class GuidedRecipe:
+    """Trains a generator on the retained clients' classes, and the student on a replay buffer."""
 
-    def __init__(self, pair: TeacherStudent, settings: ZeroFUSettings) -> None:
-        self._pair, self._settings, self._objective = pair, settings, Objective(settings)
-        shape, device = pair.architecture, pair.hardware.device
-        generator = Generator(shape, NOISE + shape.classes, settings.generator_width)
-        self._generator = pair.hardware.place(generator)
-        self._targets = Targets(pair, settings)
+    def __init__(self, models: TeacherStudent, settings: ZeroFUSettings) -> None:
+        self._models, self._settings, self._objective = models, settings, Objective(settings)
+        shape, device = models.architecture, models.hardware.device
+        generator = Generator(shape, NOISE_WIDTH + shape.classes, settings.generator_width)
+        self._generator = models.hardware.place(generator)
+        self._targets = Targets(models, settings)
         self._lr = settings.lr or 1e-3
-        self._learn = Optimiser(pair.student.parameters(), "adam", self._lr)
-        self._explore = Optimiser(generator.parameters(), "adam", self._lr)
+        self._student_optimiser = Optimiser(models.student.parameters(), "adam", self._lr)
+        self._generator_optimiser = Optimiser(generator.parameters(), "adam", self._lr)
         self._label_codes = _LABEL_GAIN * torch.eye(shape.classes, device=device)
-        self._pair_edges = pair.retained_counts.flatten().cumsum(0) / pair.retained_counts.sum()
+        self._joint_cdf = models.retained_counts.flatten().cumsum(0) / models.retained_counts.sum()
 
         slots = settings.rounds * settings.batch_size
         self._images = torch.zeros(slots, shape.channels, *[shape.image_size] * 2, device=device)
         self._clients = torch.zeros(slots, dtype=torch.int64, device=device)
         self._filled = torch.zeros((), dtype=torch.int64, device=device)
         self.state: list[State] = [
-            pair.student,
+            models.student,
             generator,
-            self._learn,
-            self._explore,
+            self._student_optimiser,
+            self._generator_optimiser,
             self._filled,
         ]
 
     def round(self) -> None:
-        """One step of the generator, and `steps` of the student."""
+        """Take one step of the generator, and `settings.steps` steps of the student."""
         progress = self._filled / len(self._images)
-        self._learn.lr.copy_(self._lr * (1 + torch.cos(math.pi * progress)) / 2)
-        self._remember(*self._generate())
+        self._student_optimiser.lr.copy_(self._lr * (1 + torch.cos(math.pi * progress)) / 2)
+        self._store(*self._generator_step())
         for _ in range(self._settings.steps):
-            self._teach(*self._recall())
+            self._student_step(*self._replay())
 
-    def _generate(self) -> tuple[Tensor, Tensor]:
-        pair, size, device = self._pair, self._settings.batch_size, self._pair.hardware.device
+    def _generator_step(self) -> tuple[Tensor, Tensor]:
+        """Update the generator, and return its images with the retained client of each."""
+        models, size, device = self._models, self._settings.batch_size, self._models.hardware.device
         drawn = torch.searchsorted(
-            self._pair_edges[:-1], torch.rand(size, device=device), right=True
+            self._joint_cdf[:-1], torch.rand(size, device=device), right=True
         )
-        clients, labels = drawn // pair.architecture.classes, drawn % pair.architecture.classes
+        clients, labels = drawn // models.architecture.classes, drawn % models.architecture.classes
         inputs = torch.cat(
-            [torch.randn(size, NOISE, device=device), self._label_codes[labels]], dim=1
+            [torch.randn(size, NOISE_WIDTH, device=device), self._label_codes[labels]], dim=1
         )
         images = self._generator(inputs).tanh()
 
         seen = jitter(images)
-        teacher, student = pair.look(pair.teacher, seen), pair.look(pair.student, seen)
-        client, leaver = pair.retained.rows(clients), pair.leavers.rows(pair.draw_leavers(size))
+        teacher, student = (
+            models.run_backbone(models.teacher, seen),
+            models.run_backbone(models.student, seen),
+        )
+        client, leaver = (
+            models.retained.rows(clients),
+            models.leavers.rows(models.draw_leavers(size)),
+        )
         target = self._targets.as_retained(teacher, client)
-        self._explore.step(
-            F.cross_entropy(teacher.logits(pair.general), labels)
-            - self._objective.f_loss(teacher, student, client, leaver)
+        self._generator_optimiser.step(
+            F.cross_entropy(teacher.logits(models.general), labels)
+            - self._objective.feature_loss(teacher, student, client, leaver)
             - _DISAGREEMENT * distillation_loss(target, student.logits(client), 1.0)
         )
         return images.detach(), clients
 
-    def _teach(self, images: Tensor, clients: Tensor) -> None:
-        pair, settings, leavers = self._pair, self._settings, self._pair.draw_leavers(len(images))
-        teacher, student = pair.look(pair.teacher, images), pair.look(pair.student, images)
-        client, leaver = pair.retained.rows(clients), pair.leavers.rows(leavers)
+    def _student_step(self, images: Tensor, clients: Tensor) -> None:
+        models, settings, leavers = (
+            self._models,
+            self._settings,
+            self._models.draw_leavers(len(images)),
+        )
+        teacher, student = (
+            models.run_backbone(models.teacher, images),
+            models.run_backbone(models.student, images),
+        )
+        client, leaver = models.retained.rows(clients), models.leavers.rows(leavers)
         target = self._targets.as_retained(teacher, client)
         as_leaver = distillation_loss(
             self._targets.as_leaver(teacher, leavers), student.logits(leaver), settings.temperature
         )
-        self._learn.step(
+        self._student_optimiser.step(
             self._objective.student_loss(teacher, student, client, leaver, target)
             + settings.beta * settings.leaver_weight * as_leaver
         )
 
-    def _remember(self, images: Tensor, clients: Tensor) -> None:
+    def _store(self, images: Tensor, clients: Tensor) -> None:
+        """Append images and their clients to the replay buffer."""
         slots = self._filled + torch.arange(len(images), device=images.device)
         self._images.index_copy_(0, slots, images)
         self._clients.index_copy_(0, slots, clients)
         self._filled += len(images)
 
-    def _recall(self) -> tuple[Tensor, Tensor]:
-        """Draw a batch from all images so far. The square root favours recent ones."""
+    def _replay(self) -> tuple[Tensor, Tensor]:
+        """Return a jittered batch from the replay buffer, with recent images favoured."""
         draws = torch.rand(self._settings.batch_size, device=self._images.device).sqrt()
         slots = torch.minimum((draws * self._filled).long(), self._filled - 1)
         return jitter(self._images[slots]), self._clients[slots]

@@ -1,37 +1,54 @@
-"""Algorithm 2 as the paper prints it. Its student does not learn the task; see docs/zerofu.md."""
+"""The `literal` recipe: Algorithm 2 as the paper prints it.
+
+Its student does not learn the task. The manual's page on ZeroFU says why.
+"""
 
 import torch
 
 from fu_flower.engine import Optimiser, State
-from fu_flower.zerofu.distillation.generator import NOISE, Generator
-from fu_flower.zerofu.distillation.objective import Objective
-from fu_flower.zerofu.distillation.pair import TeacherStudent
+from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator
+from fu_flower.zerofu.distillation.losses import Objective
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUSettings
 
 
-class Literal:
-    """Plain SGD on one batch of unbounded images, from a generator that only maximises FLoss."""
+class LiteralRecipe:
+    """Trains by plain SGD on unbounded images, from a generator that only maximises FLoss."""
 
-    def __init__(self, pair: TeacherStudent, settings: ZeroFUSettings) -> None:
-        self._pair, self._settings, self._objective = pair, settings, Objective(settings)
-        generator = Generator(pair.architecture, NOISE, settings.generator_width)
-        self._generator = pair.hardware.place(generator)
-        self._learn = Optimiser(pair.student.parameters(), "sgd", settings.lr or 0.005)
-        self._explore = Optimiser(generator.parameters(), "sgd", settings.lr or 0.005)
-        self.state: list[State] = [pair.student, generator, self._learn, self._explore]
+    def __init__(self, models: TeacherStudent, settings: ZeroFUSettings) -> None:
+        self._models, self._settings, self._objective = models, settings, Objective(settings)
+        generator = Generator(models.architecture, NOISE_WIDTH, settings.generator_width)
+        self._generator = models.hardware.place(generator)
+        self._student_optimiser = Optimiser(
+            models.student.parameters(), "sgd", settings.lr or 0.005
+        )
+        self._generator_optimiser = Optimiser(generator.parameters(), "sgd", settings.lr or 0.005)
+        self.state: list[State] = [
+            models.student,
+            generator,
+            self._student_optimiser,
+            self._generator_optimiser,
+        ]
 
     def round(self) -> None:
-        """Lines 4 to 15."""
-        pair, size, device = self._pair, self._settings.batch_size, self._pair.hardware.device
-        images = self._generator(torch.randn(size, NOISE, device=device))
-        client = pair.retained.rows(pair.draw_retained(size))
-        leaver = pair.leavers.rows(pair.draw_leavers(size))
+        """Take the student's steps on one batch, and then one of the generator (lines 4 to 15)."""
+        models, size, device = self._models, self._settings.batch_size, self._models.hardware.device
+        images = self._generator(torch.randn(size, NOISE_WIDTH, device=device))
+        client = models.retained.rows(models.draw_retained(size))
+        leaver = models.leavers.rows(models.draw_leavers(size))
 
-        teacher = pair.look(pair.teacher, images.detach())
+        teacher = models.run_backbone(models.teacher, images.detach())
         target = teacher.logits(client)
         for _ in range(self._settings.steps):
-            student = pair.look(pair.student, images.detach())
-            self._learn.step(self._objective.student_loss(teacher, student, client, leaver, target))
+            student = models.run_backbone(models.student, images.detach())
+            self._student_optimiser.step(
+                self._objective.student_loss(teacher, student, client, leaver, target)
+            )
 
-        teacher, student = pair.look(pair.teacher, images), pair.look(pair.student, images)
-        self._explore.step(-self._objective.f_loss(teacher, student, client, leaver))
+        teacher, student = (
+            models.run_backbone(models.teacher, images),
+            models.run_backbone(models.student, images),
+        )
+        self._generator_optimiser.step(
+            -self._objective.feature_loss(teacher, student, client, leaver)
+        )

@@ -1,21 +1,21 @@
-"""The teacher and the student, and how the two see a batch of images."""
+"""The teacher and student networks of a distillation, and their outputs for a batch of images."""
 
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fu_flower.engine import Hardware, Weights
 from fu_flower.models import build, restore
 from fu_flower.models.architecture import Architecture
-from fu_flower.zerofu.distillation.losses import attention
 from fu_flower.zerofu.network import Conditioned, Features, Modulation
 
 _ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Hardswish, nn.Tanh)
 
 
-class View(NamedTuple):
-    """What one network's backbone made of a batch, before any condition."""
+class BackboneOutput(NamedTuple):
+    """One network's features and attention maps for a batch, before any condition is applied."""
 
     network: Conditioned
     general: Modulation
@@ -23,17 +23,26 @@ class View(NamedTuple):
     maps: list[Tensor]
 
     def logits(self, condition: Modulation) -> Tensor:
-        """Return the prediction under `condition`."""
+        """Return the network's logits under `condition`."""
         return self.network.classify(
             Features(condition(self.features), self.general(self.features))
         )
 
 
 class TeacherStudent:
-    """A frozen teacher, and a fresh student with its embeddings and condition module (lines 1, 2).
+    """A frozen teacher and a trainable student, with the clients' conditions.
 
-    The paper's retained and forgotten models are the one teacher under two conditions. `retained`
-    and `leavers` hold label counts, a row for each client. Without a `seed`, the student is a copy.
+    The student gets frozen copies of the teacher's embeddings and condition module (lines 1 and 2
+    of Algorithm 2). The paper's retained and forgotten models are the one teacher under two
+    conditions.
+
+    Args:
+        architecture: The architecture of both networks, which must be conditioned.
+        weights: The teacher's weights.
+        retained: The label counts of the clients that stay, with a row for each.
+        leavers: The label counts of the clients that leave, with a row for each.
+        hardware: Where the networks are placed.
+        seed: The seed of a fresh student, or None to start it as a copy of the teacher.
     """
 
     def __init__(
@@ -58,39 +67,51 @@ class TeacherStudent:
         self.architecture, self.hardware = architecture, hardware
         self.retained_counts = retained.float().to(hardware.device)
         self.leaver_counts = leavers.float().to(hardware.device)
-        self.retained, self.general = self.teacher.modulations(shares(self.retained_counts))
-        self.leavers, _ = self.teacher.modulations(shares(self.leaver_counts))
+        self.retained, self.general = self.teacher.modulations(
+            label_distribution(self.retained_counts)
+        )
+        self.leavers, _ = self.teacher.modulations(label_distribution(self.leaver_counts))
 
-    def look(self, network: Conditioned, images: Tensor) -> View:
-        """Run a backbone, and collect the attention map of each of its activation layers."""
+    def run_backbone(self, network: Conditioned, images: Tensor) -> BackboneOutput:
+        """Return the features of `images`, and the attention map of each activation layer."""
         maps: list[Tensor] = []
 
         def collect(layer: nn.Module, inputs: object, output: Tensor) -> None:
             if output.ndim == 4:
-                maps.append(attention(output))
+                maps.append(attention_map(output))
 
         layers = (layer for layer in network.backbone.modules() if isinstance(layer, _ACTIVATIONS))
         hooks = [layer.register_forward_hook(collect) for layer in layers]
         try:
-            return View(network, self.general, network.backbone(images), maps)
+            return BackboneOutput(network, self.general, network.backbone(images), maps)
         finally:
             for hook in hooks:
                 hook.remove()
 
     def draw_leavers(self, count: int) -> Tensor:
-        """Pick the leaver that each of `count` images is set against."""
+        """Return the index of a random leaver for each of `count` images."""
         return torch.randint(len(self.leaver_counts), (count,), device=self.hardware.device)
 
     def draw_retained(self, count: int) -> Tensor:
-        """Pick the retained client under whose condition each of `count` images is seen."""
+        """Return the index of a random retained client for each of `count` images."""
         return torch.randint(len(self.retained_counts), (count,), device=self.hardware.device)
 
     def leavers_classes(self, least: float) -> Tensor:
-        """Mark each leaver's commonest class, and those that have the share `least` of its data."""
-        held = shares(self.leaver_counts)
-        return (held >= held.amax(dim=1, keepdim=True).clamp(max=least)).any(dim=0)
+        """Return a mask of the classes that count as a leaver's.
+
+        Those are its commonest class, and any that makes up the fraction `least` of its data.
+        """
+        distributions = label_distribution(self.leaver_counts)
+        return (distributions >= distributions.amax(dim=1, keepdim=True).clamp(max=least)).any(
+            dim=0
+        )
 
 
-def shares(counts: Tensor) -> Tensor:
-    """Turn rows of label counts into label distributions."""
+def label_distribution(counts: Tensor) -> Tensor:
+    """Return each row of label counts divided by its sum."""
     return counts / counts.sum(dim=-1, keepdim=True)
+
+
+def attention_map(activation: Tensor) -> Tensor:
+    """Return the channel mean of a layer's squared output, flattened and at unit length."""
+    return F.normalize(activation.square().mean(dim=1).flatten(1))
