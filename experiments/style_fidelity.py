@@ -1,6 +1,6 @@
 """Do the generated images show the class and the style that were asked for?
 
-Each domain is a client, and one leaves. The others send centroids, the server paints, and two
+Each domain is a client, and one leaves. The others send centroids, the server generates, and two
 support-vector classifiers fitted to the real images of all domains judge the result. On
 `styled-digits` they see pixels. With `--folder` they see the encoder's content and style.
 
@@ -62,7 +62,7 @@ def folder(root: Path, count: int, size: int, leaver: str, seed: int) -> Split:
 
 
 def measure(options: argparse.Namespace, scratch: Path) -> dict[str, object]:
-    """Paint with an empty cache, and score the images."""
+    """Generate with an empty cache, and score the images."""
     settings = StyleSettings.model_validate(dict(pair.split("=", 1) for pair in options.settings))
     leaver, seed = options.leaver or ("cartoon" if options.folder else "sky"), options.seed
     spec = encoder_spec(settings, str(options.folder or "styled-digits"))
@@ -85,11 +85,11 @@ def measure(options: argparse.Namespace, scratch: Path) -> dict[str, object]:
 
     began, began_cpu = time.perf_counter(), time.process_time()
     size = pixels.shape[1]
-    image_generator = open_generator(
+    generator = open_generator(
         settings, spec, names, size, 3, public, device, Hardware(device), seed
     )
     styles = torch.cat(list(sent.values()))
-    made = generate(image_generator, styles, len(names), settings.images, scratch / "images", seed)
+    made = generate(generator, styles, len(names), settings.images, scratch / "images", seed)
     seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - began_cpu
     if options.sheet:
         contact_sheet(made, options.sheet)

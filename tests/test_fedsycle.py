@@ -109,7 +109,7 @@ def test_changing_the_leavers_domain_leaves_the_result_equal(tmp_path):
 @pytest.mark.parametrize("bad", [0.0, float("nan")])
 def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, caplog, bad):
     class Spoilt:
-        batch_size, lacks = 10, frozenset()
+        batch_size, missing_labels = 10, frozenset()
 
         def __init__(self, every):
             self.id, self.every = f"spoilt-{every}", every
@@ -125,11 +125,11 @@ def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, ca
         "Workload",
         lambda name, samples, seed: seen.append(samples) or task(name, samples, seed),
     )
-    monkeypatch.setattr(auxiliary_data, "open_painter", lambda *arguments: Spoilt(every=1))
+    monkeypatch.setattr(auxiliary_data, "open_generator", lambda *arguments: Spoilt(every=1))
     with pytest.raises(RunFailed, match="black or not finite"):
         fu_flower.forget(styled, "sky")
     assert (model_hash(styled), seen) == (before, [])
-    monkeypatch.setattr(auxiliary_data, "open_painter", lambda *arguments: Spoilt(every=2))
+    monkeypatch.setattr(auxiliary_data, "open_generator", lambda *arguments: Spoilt(every=2))
     fu_flower.forget(styled, "sky")
     assert seen[0]["image"].unique().tolist() == [128]
     assert f"{len(seen[0]['label'])} of {2 * len(seen[0]['label'])} generated" in caplog.text

@@ -1,4 +1,4 @@
-"""The server's auxiliary images: every class in every client's styles."""
+"""Generating the server's auxiliary images: every class in every client's styles."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from fu_flower.utils.hashing import derive_seed, fingerprint
 from fu_flower.utils.progress import log, track
 
 _BLACK = 2
-"""An image with no brighter value than this, of 255, is a failure and not a picture."""
+"""An image with no value above this, of 255, counts as a failed generation."""
 
 _TILE, _GAP = 64, 2
 
@@ -37,38 +37,37 @@ class Auxiliary:
 
 
 def generate(
-    image_generator: ImageGenerator,
+    generator: ImageGenerator,
     centroids: Tensor,
     classes: int,
     images_each: int,
     folder: Path,
     seed: int,
-    without: Collection[int] = (),
+    skipped_labels: Collection[int] = (),
 ) -> Auxiliary:
-    """Paint `images_each` images for every centroid and label, or read them back from `folder`.
+    """Return `images_each` images for every centroid and label, cached in `folder`.
 
-    Each batch is one file, so an interruption costs one batch at most. The images of a centroid
-    do not depend on the other centroids, or on its place among them.
+    Each batch is one file, so an interruption costs one batch at most. The images of a centroid do
+    not depend on the other centroids, or on its place among them. Failed images are left out, and
+    RunFailed is raised if all fail.
     """
-    batches, wanted = [], [label for label in range(classes) if label not in without]
+    batches, wanted = [], [label for label in range(classes) if label not in skipped_labels]
     for row, centroid in enumerate(centroids):
         style = digest(centroid)
         labels = [label for label in wanted for _ in range(images_each)]
         first = [derive_seed(seed, "auxiliary", style, label) // 2 for label in wanted]
         seeds = [start + copy for start in first for copy in range(images_each)]
-        for start in range(0, len(labels), image_generator.batch_size):
-            part = slice(start, start + image_generator.batch_size)
-            name = (
-                f"{style}-{fingerprint(image_generator.id, labels[part], seeds[part])}.safetensors"
-            )
+        for start in range(0, len(labels), generator.batch_size):
+            part = slice(start, start + generator.batch_size)
+            name = f"{style}-{fingerprint(generator.id, labels[part], seeds[part])}.safetensors"
             batches.append((row, labels[part], seeds[part], folder / name))
 
     generated, rows = [], []
-    for row, labels, seeds, path in track("Painting auxiliary images", batches):
+    for row, labels, seeds, path in track("Generating auxiliary images", batches):
         try:
             batch = load_file(path)
         except (FileNotFoundError, SafetensorError):
-            batch = _usable(image_generator.generate(centroids[row], labels, seeds), labels)
+            batch = _usable(generator.generate(centroids[row], labels, seeds), labels)
             with replacing(path) as scratch:
                 save_file(batch, scratch)
         generated.append(batch)
@@ -77,7 +76,7 @@ def generate(
     total = len(centroids) * len(wanted) * images_each
     causes = "A safety checker blackens images, and half precision can give NaN"
     if not rows:
-        for *_, path in batches:  # The next attempt must paint again, not read this failure back.
+        for *_, path in batches:  # The next attempt must not read this failure from the cache.
             path.unlink(missing_ok=True)
         raise RunFailed(
             f"All {total} generated images are black or not finite. {causes}. Check the weights "
@@ -93,6 +92,7 @@ def generate(
 
 
 def _usable(images: Tensor, labels: list[int]) -> dict[str, Tensor]:
+    """Return the images that are finite and not black, as uint8, with their labels."""
     pixels = (images.nan_to_num().clamp(0, 1) * 255).round().to(torch.uint8)
     good = images.isfinite().flatten(1).all(1) & (pixels.flatten(1).amax(1) > _BLACK)
     return {"pixels": pixels[good].contiguous(), "labels": torch.tensor(labels)[good]}

@@ -37,7 +37,12 @@ class AuxiliaryData:
         """Return every class in each of these styles."""
         counts = len(self.classes), self.settings.fedsycle.images
         return generate(
-            image_generator, centroids, *counts, self.folder, self._seed, image_generator.lacks
+            image_generator,
+            centroids,
+            *counts,
+            self.folder,
+            self._seed,
+            image_generator.missing_labels,
         )
 
     def remote_task(self, centroids: Tensor, grid: Grid) -> None:

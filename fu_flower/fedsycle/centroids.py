@@ -1,4 +1,4 @@
-"""The few typical styles that a client sends in place of its images."""
+"""Clustering a client's styles into the few centroids that it sends in place of its images."""
 
 import numpy as np
 import torch

@@ -18,7 +18,10 @@ _DIRECTIONS = 8
 
 
 class FixedEncoder(Encoder):
-    """For a figure on a plain background: its shape is the content, its two colours the style."""
+    """An encoder without weights, for a figure on a plain background.
+
+    The figure's shape is the content, and the colours of figure and background are the style.
+    """
 
     batch_size = 2048
 
@@ -43,13 +46,19 @@ def _edges(ink: Tensor) -> Tensor:
 
 
 def _slope(rows: Tensor) -> Tensor:
-    """`torch.gradient` along the last axis, which itself would fix an export's batch size."""
+    """Return the gradient along the last axis.
+
+    This equals `torch.gradient`, which would fix the batch size of an exported program.
+    """
     inner = (rows[..., 2:] - rows[..., :-2]) / 2
     return torch.cat([rows[..., :2].diff(), inner, rows[..., -2:].diff()], dim=-1)
 
 
 class Dinov2Encoder(Encoder):
-    """For natural images: DINOv2's summary is the content, a ResNet stem's statistics the style."""
+    """An encoder for natural images.
+
+    The content is DINOv2's pooled output. The style is the channel statistics of a ResNet's stem.
+    """
 
     def __init__(self, spec: EncoderSpec, device: torch.device) -> None:
         super().__init__(spec, device)

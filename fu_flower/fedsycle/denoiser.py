@@ -15,7 +15,7 @@ _BATCH = 32
 _LR = 4e-3
 _LABEL_DROPOUT = 0.15
 _STYLE_NOISE = 0.1
-"""Without it, a small public set is learnt by heart: an exact style gives away the image."""
+"""The noise added to a style in training. Without it, a small public set is memorised."""
 
 
 class Denoiser(nn.Module):
@@ -52,7 +52,7 @@ class Denoiser(nn.Module):
         self.register_buffer("signal", schedule.alphas_cumprod, persistent=False)
 
     def forward(self, noisy: Tensor, times: Tensor, labels: Tensor, codes: Tensor) -> Tensor:
-        """Return the velocity, given styles as `whiten` codes them."""
+        """Return the predicted velocity of `noisy`. `codes` are styles from `whiten`."""
         height, width = noisy.shape[2:]
         padded = F.pad(noisy, (0, -width % 2 ** len(_WIDTHS), 0, -height % 2 ** len(_WIDTHS)))
         condition = self.label(labels) + self.style(codes)
@@ -60,7 +60,7 @@ class Denoiser(nn.Module):
         return F.pixel_shuffle(velocity, 2)[..., :height, :width]
 
     def whiten(self, styles: Tensor) -> Tensor:
-        """Code styles by their main axes, and hold those far from any public style in range."""
+        """Return `styles` on the public styles' principal axes, at unit variance and clamped."""
         return ((styles - self.centre) @ self.axes).clamp(-4, 4)
 
     def fit(
@@ -75,7 +75,7 @@ class Denoiser(nn.Module):
         hardware: Hardware,
         seed: int,
     ) -> None:
-        """Learn to undo up to `strength` of the noise steps, on squares of `crop` pixels a side."""
+        """Train on random crops of `crop` pixels, with up to the fraction `strength` of noise."""
         self._find_axes(styles)
         device = hardware.device
         hardware.place(self)
@@ -117,7 +117,7 @@ class Denoiser(nn.Module):
         steps: int,
         guidance: float,
     ) -> Tensor:
-        """Denoise by DDIM, from pure noise or from `start` after `strength` of the noise steps."""
+        """Return images by DDIM, from pure noise or from `start` noised up to `strength`."""
         times = torch.linspace(round(strength * _TIMES) - 1, 0, steps + 1)[:-1].round().long()
         times = times.to(noise.device)
         clean = torch.zeros_like(noise) if start is None else start
@@ -139,6 +139,7 @@ class Denoiser(nn.Module):
         return signal.sqrt(), (1 - signal).sqrt()
 
     def _find_axes(self, styles: Tensor) -> None:
+        """Set `centre` and `axes` by a principal component analysis of `styles`."""
         self.centre.copy_(styles.mean(0))
         spread = styles.std(0, correction=0)
         spread += 0.01 * spread.mean() + 1e-8

@@ -1,4 +1,4 @@
-"""What every encoder does: split images into content and style."""
+"""The base class of the encoders, which split an image into a content and a style vector."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fu_flower.fedsycle.pretrained import Pretrained, without_bars
+from fu_flower.fedsycle.pretrained import Pretrained, without_progress_bars
 from fu_flower.fedsycle.tensors import to_rgb
 from fu_flower.models.architecture import EncoderSpec
 from fu_flower.utils.errors import RunFailed
@@ -19,7 +19,7 @@ layer, whatever the encoder's width, and owes nothing to any client's data."""
 
 
 class Encoder(ABC):
-    """A frozen network. Pixels are uint8 (N, H, W, C); results are float32 rows on the CPU."""
+    """A frozen network from uint8 pixels (N, H, W, C) to float32 content and style on the CPU."""
 
     batch_size = 16
 
@@ -33,9 +33,10 @@ class Encoder(ABC):
 
     @torch.no_grad()
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return content and style. Up to rounding, a row depends on its own image alone.
+        """Return the content and the style of `pixels`, with a row for each sample.
 
-        A clip (T, H, W, C) gets the mean of its frames'.
+        Up to rounding, a row depends on its own sample alone. A clip (T, H, W, C) gets the mean
+        over its frames.
         """
         images = pixels.flatten(0, -4)
         content = torch.empty(len(images), self.spec.content_width)
@@ -67,8 +68,11 @@ def _by_sample(rows: Tensor, pixels: Tensor) -> Tensor:
 
 
 def load_transformer(model_class: Any, source: Pretrained, subfolder: str = "") -> nn.Module:
-    """Load a model of the transformers library, which on its own fills gaps with random weights."""
-    with source.loading() as folder, without_bars("transformers"):
+    """Load a model of the transformers library, and raise BadInput if a tensor is missing.
+
+    The library itself would fill the gap with random weights.
+    """
+    with source.loading() as folder, without_progress_bars("transformers"):
         model, report = model_class.from_pretrained(folder / subfolder, output_loading_info=True)
         if missing := sorted(report["missing_keys"]):
             raise ValueError(f"{len(missing)} tensors are missing, such as {missing[0]}")

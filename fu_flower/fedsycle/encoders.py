@@ -1,4 +1,4 @@
-"""Opening the encoder that a spec describes."""
+"""Choosing and loading the encoder that an `EncoderSpec` describes."""
 
 from functools import lru_cache
 from threading import Lock

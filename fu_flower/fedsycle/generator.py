@@ -1,4 +1,4 @@
-"""What every painter does: make images of given classes in one style."""
+"""The base class of the image generators, which make images of given classes in one style."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import fingerprint
 
 _VERSION = 1
-"""Raised by any change to the code that changes a painter's images."""
+"""Part of every cache key. Raise it with any change to the code that changes the images."""
 
 
 @dataclass(frozen=True)
-class Canvas:
-    """What is to be painted, for styles from which encoder, and where."""
+class GeneratorContext:
+    """What every generator is given: the encoder, the classes, the images' shape, the hardware."""
 
     spec: EncoderSpec
     classes: list[str]
@@ -28,7 +28,7 @@ class Canvas:
     threads: int
 
     def key(self, *parts: object) -> str:
-        """Return a cache key for work that depends on this canvas and on `parts`."""
+        """Return a cache key for work that depends on this context and on `parts`."""
         device = self.hardware.device.type
         rounding = device, self.threads if device == "cpu" else None
         shape = self.classes, self.size, self.channels
@@ -36,21 +36,25 @@ class Canvas:
 
 
 class ImageGenerator(ABC):
-    """A source of images. It loads and trains nothing until the first one is asked for.
+    """Generates images of given classes in the style of a centroid.
 
-    `id` changes with all that determines the images. `batch_size` is how many to ask for at once.
-    It cannot paint the labels that it `lacks`.
+    It loads and trains nothing until the first image is asked for.
+
+    Attributes:
+        id: A cache key that changes with everything that determines the images.
+        batch_size: How many images to ask for at once.
+        missing_labels: The labels of which it cannot generate an image.
     """
 
-    def __init__(self, canvas: Canvas, batch_size: int, *recipe: object) -> None:
-        self.canvas = canvas
+    def __init__(self, context: GeneratorContext, batch_size: int, *recipe: object) -> None:
+        self.context = context
         self.batch_size = batch_size
-        self.lacks: set[int] = set()
-        self.id = canvas.key(batch_size, *recipe)
+        self.missing_labels: set[int] = set()
+        self.id = context.key(batch_size, *recipe)
 
     @abstractmethod
-    def draw(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
-        """Return images (N, C, H, W) of the canvas's shape, from about 0 to 1."""
+    def sample(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
+        """Return images (N, C, H, W) of the context's shape, from about 0 to 1."""
 
     def generate(
         self, centroid: Tensor, labels: Sequence[int] | Tensor, seeds: Sequence[int] | Tensor
@@ -59,13 +63,13 @@ class ImageGenerator(ABC):
 
         An image that failed is black or holds NaN.
         """
-        spec = self.canvas.spec
+        spec = self.context.spec
         if centroid.shape != (spec.style_width,):
             raise BadInput(
                 f"A centroid has the shape {tuple(centroid.shape)}, but styles from the encoder "
                 f"{spec.id} have {spec.style_width} numbers. Use one encoder at every site."
             )
-        with threads(self.canvas.threads):
-            images = self.draw(centroid.float(), list(map(int, labels)), list(map(int, seeds)))
+        with threads(self.context.threads):
+            images = self.sample(centroid.float(), list(map(int, labels)), list(map(int, seeds)))
         images = images.float().cpu().permute(0, 2, 3, 1)
         return images.clamp(0, 1).where(images.isfinite(), torch.nan)

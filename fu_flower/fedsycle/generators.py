@@ -1,4 +1,7 @@
-"""Opening the painter that the settings choose. One back end never stands in for another."""
+"""Choosing the image generator that the settings name, and checking what it needs.
+
+If a back end cannot run, that is an error: no other one is used in its place.
+"""
 
 from dataclasses import replace
 
@@ -8,7 +11,7 @@ from torch import Tensor
 from fu_flower.engine import Hardware
 from fu_flower.fedsycle.compact import CompactGenerator
 from fu_flower.fedsycle.deadiff.generator import DeadiffGenerator
-from fu_flower.fedsycle.generator import Canvas, ImageGenerator
+from fu_flower.fedsycle.generator import GeneratorContext, ImageGenerator
 from fu_flower.fedsycle.ip_adapter import IPAdapterGenerator, adapter_files
 from fu_flower.fedsycle.public import PublicImages, UntouchedGenerator
 from fu_flower.fedsycle.spec import encoder_files
@@ -19,14 +22,14 @@ from fu_flower.utils.errors import BadInput
 
 
 def starting_point(settings: StyleSettings, spec: EncoderSpec) -> str:
-    """Return the setting `generate-from`, with `auto` resolved."""
+    """Return the setting `fedsycle.paint-from`, with `auto` resolved."""
     if settings.paint_from != "auto":
         return settings.paint_from
     return "edited-public" if spec.kind == "dinov2" else "noise"
 
 
 def needs_public(settings: StyleSettings) -> bool:
-    """Whether the server must have images of its own."""
+    """Return whether the server must have images of its own."""
     return settings.backend == "compact" or settings.paint_from == "untouched-public"
 
 
@@ -54,28 +57,31 @@ def open_generator(
     hardware: Hardware,
     seed: int,
 ) -> ImageGenerator:
-    """Return the painter for styles from `spec`. `public` is the server's pixels and labels.
+    """Return the image generator for styles from the encoder `spec`.
 
-    The count of CPU threads changes rounding, so the painter keeps the one in force at this call.
+    `public` is the server's pixels and labels. The number of CPU threads changes rounding, so the
+    generator keeps the number that is in force at this call.
     """
     _check_settings(settings, spec, public is not None)
     hardware = replace(hardware, device=torch.device(device))
-    canvas = Canvas(spec, list(classes), size, channels, hardware, torch.get_num_threads())
+    context = GeneratorContext(
+        spec, list(classes), size, channels, hardware, torch.get_num_threads()
+    )
     if public is not None and needs_public(settings):
-        images, start = PublicImages(canvas, *public), starting_point(settings, spec)
+        images, start = PublicImages(context, *public), starting_point(settings, spec)
         if start == "untouched-public":
-            return UntouchedGenerator(canvas, images, settings.images)
-        return CompactGenerator(canvas, settings, images, start == "edited-public", seed)
+            return UntouchedGenerator(context, images, settings.images)
+        return CompactGenerator(context, settings, images, start == "edited-public", seed)
     if settings.backend == "deadiff":
-        return DeadiffGenerator(canvas, settings)
-    return IPAdapterGenerator(canvas, settings)
+        return DeadiffGenerator(context, settings)
+    return IPAdapterGenerator(context, settings)
 
 
 def _check_settings(settings: StyleSettings, spec: EncoderSpec, has_public: bool) -> None:
     backend = "compact" if spec.kind in ("fixed", "dinov2") else spec.kind
     if backend != settings.backend:
         raise BadInput(
-            f"fedsycle.backend={settings.backend} cannot paint styles from the encoder {spec.id}. "
+            f"fedsycle.backend={settings.backend} cannot use styles from the encoder {spec.id}. "
             f"Use fedsycle.backend={backend}."
         )
     if settings.paint_from == "edited-public" and backend != "compact":

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from fu_flower.fedsycle.encoder import Encoder, load_transformer
-from fu_flower.fedsycle.generator import Canvas
-from fu_flower.fedsycle.pretrained import Pretrained, without_bars
+from fu_flower.fedsycle.generator import GeneratorContext
+from fu_flower.fedsycle.pretrained import Pretrained, without_progress_bars
 from fu_flower.fedsycle.spec import IMAGE_ENCODER, encoder_files
 from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, pipeline_files
 from fu_flower.fedsycle.style_options import StyleSettings
@@ -17,16 +17,22 @@ from fu_flower.models.architecture import EncoderSpec
 _ADAPTER = "ip-adapter_sd15.safetensors"
 
 _STYLE_LAYERS = {"up": {"block_1": 1.0}}
-"""InstantStyle's choice for Stable Diffusion 1.5. SDXL's `block_0` would turn every layer off."""
+"""The layers that take the style, as InstantStyle chooses them for Stable Diffusion 1.5.
+
+SDXL's `block_0` would turn every layer off.
+"""
 
 
 def adapter_files(settings: StyleSettings) -> Pretrained:
-    """Return the adapter alone. The server needs no image encoder to paint."""
+    """Return the adapter's files, without the image encoder, which the server does not need."""
     return Pretrained(settings.ip_adapter_weights, "ip-adapter-weights", (f"models/{_ADAPTER}",))
 
 
 class ClipEncoder(Encoder):
-    """One embedding is both content and style: only the server's choice of layers parts them."""
+    """Returns CLIP's image embedding as both content and style.
+
+    Only the server separates the two, by the layers to which it gives the embedding.
+    """
 
     def __init__(self, spec: EncoderSpec, device: torch.device) -> None:
         from transformers import CLIPVisionModelWithProjection
@@ -43,11 +49,11 @@ class ClipEncoder(Encoder):
 
 
 class IPAdapterGenerator(PipelineGenerator):
-    """Stable Diffusion, with the centroid as the image prompt of its style layers."""
+    """Runs Stable Diffusion with the centroid as the image prompt of its style layers."""
 
-    def __init__(self, canvas: Canvas, settings: StyleSettings) -> None:
+    def __init__(self, context: GeneratorContext, settings: StyleSettings) -> None:
         self._base, self._adapter = pipeline_files(settings), adapter_files(settings)
-        super().__init__(canvas, settings, 20, [self._base, self._adapter])
+        super().__init__(context, settings, 20, [self._base, self._adapter])
 
     def load(self) -> Any:
         from diffusers import DPMSolverMultistepScheduler, StableDiffusionPipeline
@@ -56,8 +62,8 @@ class IPAdapterGenerator(PipelineGenerator):
         lean = is_accelerate_available()
         with (
             self._base.loading() as folder,
-            without_bars("diffusers"),
-            without_bars("transformers"),
+            without_progress_bars("diffusers"),
+            without_progress_bars("transformers"),
         ):
             pipeline = StableDiffusionPipeline.from_pretrained(
                 folder, use_safetensors=True, low_cpu_mem_usage=lean

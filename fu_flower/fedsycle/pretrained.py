@@ -1,4 +1,4 @@
-"""Pretrained files, in a local folder or on the Hugging Face Hub."""
+"""Finding and downloading pretrained files, in a local folder or on the Hugging Face Hub."""
 
 import hashlib
 import json
@@ -37,7 +37,7 @@ class Pretrained:
 
     @property
     def location(self) -> str:
-        """`name`, in a form that means the same in any working directory."""
+        """The Hub id or the absolute path, which means the same in any working directory."""
         return str(Path(self.name).expanduser().absolute()) if self.is_local else self.name
 
     def identity(self) -> str:
@@ -51,51 +51,52 @@ class Pretrained:
 
     def check(self) -> None:
         """Raise BadInput unless the files are here or can be downloaded. Download nothing."""
-        if self._present() is None:
+        if self._local_folder() is None:
             from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
             repository, revision = self._address()
-            with self._explained("download"):
+            with self._as_bad_input("download"):
                 url = hf_hub_url(repository, self.files[-1], revision=revision)
                 get_hf_file_metadata(url, timeout=20)
 
     def fetch(self) -> Path:
         """Return the folder of the files. Only the first use of a Hub id reaches the network."""
-        if folder := self._present():
+        if folder := self._local_folder():
             return folder
         from huggingface_hub import snapshot_download
 
         log.info("Downloading %s from the Hugging Face Hub", self.name)
         repository, revision = self._address()
-        with self._explained("download"):
+        with self._as_bad_input("download"):
             # Extras come first, so that a copy with all of `files` is a whole one.
             for patterns in filter(None, (self.extras, self.files)):
                 path = snapshot_download(repository, revision=revision, allow_patterns=[*patterns])
-        return self._whole(Path(path))
+        return self._check_complete(Path(path))
 
     def read_json(self, file: str) -> dict[str, Any]:
-        """Return one small file, without downloading the others."""
+        """Return the content of one JSON file, without downloading the others."""
         with Pretrained(self.name, self.setting, (file,)).loading() as folder:
             return dict(json.loads((folder / file).read_bytes()))
 
     @contextmanager
     def loading(self) -> Iterator[Path]:
-        """Yield the folder, to be read under `reading`."""
+        """Yield the folder of the files, and turn a failure in the block into BadInput."""
         folder = self.fetch()
         with self.reading():
             yield folder
 
     def reading(self) -> AbstractContextManager[None]:
-        """Return a context that blames any failure on these files, and gives the remedy."""
-        return self._explained("load")
+        """Return a context that turns a failure into BadInput, naming these files."""
+        return self._as_bad_input("load")
 
     def _address(self) -> tuple[str, str | None]:
         repository, _, revision = self.name.partition("@")
         return repository, revision or None
 
-    def _present(self) -> Path | None:
+    def _local_folder(self) -> Path | None:
+        """Return the folder of the files if they are on this machine, and otherwise None."""
         if self.is_local:
-            return self._whole(Path(self.location))
+            return self._check_complete(Path(self.location))
         from huggingface_hub import try_to_load_from_cache
 
         repository, revision = self._address()
@@ -104,7 +105,7 @@ class Pretrained:
             return None
         return Path(str(found[0])).parents[self.files[0].count("/")]
 
-    def _whole(self, folder: Path) -> Path:
+    def _check_complete(self, folder: Path) -> Path:
         if not folder.is_dir():
             raise self._error("find", "there is no such folder")
         if missing := [file for file in self.files if not (folder / file).is_file()]:
@@ -112,7 +113,7 @@ class Pretrained:
         return folder
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _as_bad_input(self, verb: str) -> Iterator[None]:
         try:
             yield
         except (FuError, MemoryError):
@@ -129,8 +130,8 @@ class Pretrained:
 
 
 @contextmanager
-def without_bars(library: str) -> Iterator[None]:
-    """Keep the progress bars of diffusers or transformers from drawing over ours."""
+def without_progress_bars(library: str) -> Iterator[None]:
+    """Turn off the progress bars of `library`, diffusers or transformers, within the block."""
     logging = import_module(f"{library}.utils.logging")
     shown = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
@@ -142,11 +143,11 @@ def without_bars(library: str) -> Iterator[None]:
 
 
 def _digest(path: Path) -> str:
-    """Hash a file. Gigabytes take seconds, so the result is kept until the file changes."""
+    """Return a file's SHA-256, which is cached until the file changes."""
     status = path.stat()
     key = fingerprint(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    receipt = cache_folder() / "style" / "digests" / key
-    if not receipt.is_file():
+    cached = cache_folder() / "style" / "digests" / key
+    if not cached.is_file():
         with path.open("rb") as file:
-            write_bytes(receipt, hashlib.file_digest(file, "sha256").hexdigest().encode())
-    return receipt.read_text("ascii")
+            write_bytes(cached, hashlib.file_digest(file, "sha256").hexdigest().encode())
+    return cached.read_text("ascii")

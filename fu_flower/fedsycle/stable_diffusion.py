@@ -1,4 +1,4 @@
-"""What the two back ends on Stable Diffusion 1.5 share: its files, the prompts and sampling."""
+"""The files, prompts and sampling that the two back ends on Stable Diffusion 1.5 share."""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -7,10 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from fu_flower.engine import seeded
-from fu_flower.fedsycle.generator import Canvas, ImageGenerator
+from fu_flower.fedsycle.generator import GeneratorContext, ImageGenerator
 from fu_flower.fedsycle.pretrained import Pretrained
 from fu_flower.fedsycle.style_options import StyleSettings
-from fu_flower.fedsycle.tensors import generators, precision, resize
+from fu_flower.fedsycle.tensors import precision, resize, seeded_generators
 
 PROMPT = "A clear and easily identifiable {label}."
 NEGATIVE_PROMPT = (
@@ -18,7 +18,7 @@ NEGATIVE_PROMPT = (
     "worst quality, low quality, jpeg artifacts, morbid, mutilated, out of frame, ugly, "
     "bad anatomy, bad proportions, deformed, blurry, duplicate"
 )
-"""Both are from appendix B.5 of the FedSycle paper, repetitions included."""
+"""The negative prompt. It and `PROMPT` are exactly those in appendix B.5 of the FedSycle paper."""
 
 _CONFIGS = (
     "tokenizer/tokenizer_config.json",
@@ -53,16 +53,20 @@ def pipeline_files(settings: StyleSettings) -> Pretrained:
 
 
 class PipelineGenerator(ImageGenerator):
-    """Prompts a pipeline at its own resolution, and shrinks the images to the clients' size."""
+    """Runs a diffusers pipeline at its own resolution, and resizes to the clients' size."""
 
     def __init__(
-        self, canvas: Canvas, settings: StyleSettings, steps: int, sources: list[Pretrained]
+        self,
+        context: GeneratorContext,
+        settings: StyleSettings,
+        steps: int,
+        sources: list[Pretrained],
     ) -> None:
         self.steps = settings.sampling_steps or steps
         self.guidance = settings.guidance or 7.5
         weights = [source.identity() for source in sources]
         recipe = settings.backend, weights, self.steps, self.guidance, PROMPT, NEGATIVE_PROMPT
-        super().__init__(canvas, settings.sampling_batch or 4, *recipe)
+        super().__init__(context, settings.sampling_batch or 4, *recipe)
 
     @abstractmethod
     def load(self) -> Any:
@@ -78,22 +82,22 @@ class PipelineGenerator(ImageGenerator):
         with seeded(0):  # Building the networks must not use up the caller's random numbers.
             pipeline = self.load()
         pipeline.set_progress_bar_config(disable=True)
-        device = self.canvas.hardware.device
+        device = self.context.hardware.device
         return pipeline.to(device, precision(device))
 
-    def draw(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
-        canvas, device = self.canvas, self.canvas.hardware.device
-        names = [canvas.classes[label].replace("_", " ") for label in labels]
+    def sample(self, centroid: Tensor, labels: list[int], seeds: list[int]) -> Tensor:
+        context, device = self.context, self.context.hardware.device
+        names = [context.classes[label].replace("_", " ") for label in labels]
         images = self.pipeline(
             prompt=[PROMPT.format(label=name) for name in names],
             negative_prompt=[NEGATIVE_PROMPT] * len(names),
             num_inference_steps=self.steps,
             guidance_scale=self.guidance,
-            generator=generators(seeds),
+            generator=seeded_generators(seeds),
             output_type="pt",
             **self.condition(centroid.to(device, precision(device)), len(names)),
         ).images
-        images = resize(images.float(), canvas.size)
-        if canvas.channels == 1:
+        images = resize(images.float(), context.size)
+        if context.channels == 1:
             return (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
         return images

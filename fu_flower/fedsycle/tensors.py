@@ -1,4 +1,4 @@
-"""Small conversions that the encoders and painters share."""
+"""Tensor conversions that the encoders and image generators share."""
 
 import hashlib
 
@@ -18,25 +18,28 @@ def to_rgb(pixels: Tensor) -> Tensor:
 
 
 def resize(images: Tensor, size: int) -> Tensor:
-    """Squeeze images (N, C, H, W) from 0 to 1 into squares, with no crop."""
+    """Resize images (N, C, H, W) from 0 to 1 into squares of `size` pixels, without cropping."""
     if images.shape[2:] == (size, size):
         return images
     return F.interpolate(images, (size, size), mode="bicubic", antialias=True).clamp(0, 1)
 
 
 def standardise(images: Tensor, statistics: Statistics) -> Tensor:
-    """Apply the channel means and deviations that a pretrained network was trained with."""
+    """Return `images` normalised by a pretrained network's channel means and deviations."""
     mean, deviation = images.new_tensor(statistics)[..., None, None]
     return (images - mean) / deviation
 
 
 def precision(device: torch.device) -> torch.dtype:
-    """Return the number type of the large networks: half precision on a GPU."""
+    """Return the dtype for the large networks: float16 on a GPU, and otherwise float32."""
     return torch.float16 if device.type == "cuda" else torch.float32
 
 
-def generators(seeds: list[int]) -> list[torch.Generator]:
-    """Give each image its own random numbers, the same in any batch and on any device."""
+def seeded_generators(seeds: list[int]) -> list[torch.Generator]:
+    """Return a CPU random generator for each seed.
+
+    An image's noise is then the same in any batch and on any device.
+    """
     return [torch.Generator().manual_seed(seed) for seed in seeds]
 
 

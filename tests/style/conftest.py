@@ -42,7 +42,7 @@ def public():
 
 
 @pytest.fixture
-def painter_of():
+def generator_of():
     def build(settings, public=None, classes="0123456789", size=16, channels=3, seed=0):
         spec = encoder_spec(settings, "styled-digits")
         shape = list(classes), size, channels
@@ -62,12 +62,8 @@ def pipeline():
     )
     from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-    build_messages = [
-        letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")
-    ]
-    words = {
-        word: i for i, word in enumerate(["<|startoftext|>", "<|endoftext|>", *build_messages])
-    }
+    letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")]
+    words = {word: i for i, word in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])}
     text = CLIPTextConfig(
         **LAYERS, vocab_size=64, max_position_embeddings=256, bos_token_id=0, eos_token_id=1
     )

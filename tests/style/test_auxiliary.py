@@ -9,7 +9,7 @@ STYLES = torch.tensor([[0.2], [0.6]])
 
 
 class Scripted:
-    """Paints the centroid in red, the label in green and the seed in blue."""
+    """Puts the centroid in red, the label in green and the seed in blue."""
 
     id, batch_size = "scripted", 4
 
@@ -38,32 +38,32 @@ def test_every_centroid_and_label_gets_its_images(tmp_path):
 
 
 @pytest.mark.parametrize("finished", range(4))
-def test_resuming_paints_only_the_rest_and_gives_the_same_images(tmp_path, finished):
+def test_resuming_generates_only_the_rest_and_gives_the_same_images(tmp_path, finished):
     whole = generate(Scripted(), STYLES, 3, 2, tmp_path / "whole", seed=0)
     with pytest.raises(KeyboardInterrupt):
         generate(Scripted(stop_after=finished), STYLES, 3, 2, tmp_path / "cut", seed=0)
-    image_generator = Scripted()
+    generator = Scripted()
 
-    resumed = generate(image_generator, STYLES, 3, 2, tmp_path / "cut", seed=0)
+    resumed = generate(generator, STYLES, 3, 2, tmp_path / "cut", seed=0)
 
-    assert image_generator.calls == 4 - finished
+    assert generator.calls == 4 - finished
     assert resumed.pixels.equal(whole.pixels)
 
 
-def test_the_cache_serves_only_the_same_painter_seed_and_centroid(tmp_path):
+def test_the_cache_serves_only_the_same_generator_seed_and_centroid(tmp_path):
     both = generate(Scripted(), STYLES, 2, 2, tmp_path, seed=0)
     alone = generate(Scripted(stop_after=0), STYLES[1:], 2, 2, tmp_path, seed=0)
     assert alone.pixels.equal(both.pixels[4:])
 
-    image_generator = Scripted()
-    generate(image_generator, STYLES, 2, 2, tmp_path, seed=1)
-    generate(image_generator, STYLES + 0.1, 2, 2, tmp_path, seed=0)
-    image_generator.id = "another"
-    generate(image_generator, STYLES, 2, 2, tmp_path, seed=0)
-    assert image_generator.calls == 6
+    generator = Scripted()
+    generate(generator, STYLES, 2, 2, tmp_path, seed=1)
+    generate(generator, STYLES + 0.1, 2, 2, tmp_path, seed=0)
+    generator.id = "another"
+    generate(generator, STYLES, 2, 2, tmp_path, seed=0)
+    assert generator.calls == 6
 
 
-def test_a_damaged_file_is_painted_again(tmp_path):
+def test_a_damaged_file_is_generated_again(tmp_path):
     first = generate(Scripted(), STYLES, 2, 2, tmp_path, seed=0)
     next(tmp_path.glob("*.safetensors")).write_bytes(b"cut")
     assert generate(Scripted(), STYLES, 2, 2, tmp_path, seed=0).pixels.equal(first.pixels)
@@ -75,8 +75,8 @@ def test_bad_images_are_dropped_and_still_counted_when_cached(tmp_path, caplog):
         1: lambda image: image[3, 3].fill_(torch.nan),
         2: lambda image: image[0, 0].fill_(torch.inf),
     }
-    for image_generator in (Scripted(spoil=spoil), Scripted(stop_after=0)):
-        made = generate(image_generator, STYLES, 4, 2, tmp_path, seed=0)
+    for generator in (Scripted(spoil=spoil), Scripted(stop_after=0)):
+        made = generate(generator, STYLES, 4, 2, tmp_path, seed=0)
         assert (made.labels.tolist(), made.centroids.tolist()) == ([3] * 4, [0, 0, 1, 1])
         assert made.rejected == 12
     assert caplog.text.count("12 of 16 generated images") == 2

@@ -58,20 +58,20 @@ def test_a_row_depends_on_its_own_image_alone(encoder, digits):
     assert encoder.encode(digits[0][:0])[0].shape == (0, 192)
 
 
-def test_training_is_lazy_cached_and_repeatable(painter_of, public, tmp_path, monkeypatch):
-    image_generator, state = painter_of(BRIEF, public), torch.get_rng_state()
+def test_training_is_lazy_cached_and_repeatable(generator_of, public, tmp_path, monkeypatch):
+    generator, state = generator_of(BRIEF, public), torch.get_rng_state()
     assert not (tmp_path / "cache").exists()
-    first = image_generator.generate(STYLE, [1, 2], [7, 8])
+    first = generator.generate(STYLE, [1, 2], [7, 8])
     assert torch.get_rng_state().equal(state)
 
     torch.rand(1)
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "empty"))
-    assert painter_of(BRIEF, public).generate(STYLE, [1, 2], [7, 8]).equal(first)
+    assert generator_of(BRIEF, public).generate(STYLE, [1, 2], [7, 8]).equal(first)
     monkeypatch.delattr("fu_flower.fedsycle.denoiser.Denoiser.fit")
-    assert painter_of(BRIEF, public).generate(STYLE, [1, 2], [7, 8]).equal(first)
+    assert generator_of(BRIEF, public).generate(STYLE, [1, 2], [7, 8]).equal(first)
 
 
-def test_the_id_follows_all_that_determines_the_images(painter_of, public):
+def test_the_id_follows_all_that_determines_the_images(generator_of, public):
     pixels, labels = public
     settings = [
         changed(compact_steps=4),
@@ -82,17 +82,19 @@ def test_the_id_follows_all_that_determines_the_images(painter_of, public):
         changed(paint_from="untouched-public"),
         changed(paint_from="untouched-public", images=2),
     ]
-    painters = [painter_of(each, public) for each in (BRIEF, *settings)]
-    painters += [painter_of(BRIEF, each) for each in ((pixels ^ 1, labels), (pixels, 9 - labels))]
-    painters.append(painter_of(BRIEF, public, seed=1))
-    assert len({image_generator.id for image_generator in painters}) == len(painters)
+    generators = [generator_of(each, public) for each in (BRIEF, *settings)]
+    generators += [
+        generator_of(BRIEF, each) for each in ((pixels ^ 1, labels), (pixels, 9 - labels))
+    ]
+    generators.append(generator_of(BRIEF, public, seed=1))
+    assert len({generator.id for generator in generators}) == len(generators)
 
 
-def test_the_control_hands_out_the_nearest_public_images(painter_of, public, encoder, tmp_path):
+def test_the_control_hands_out_the_nearest_public_images(generator_of, public, encoder, tmp_path):
     pixels, labels = public
-    image_generator = painter_of(changed(paint_from="untouched-public"), public)
+    generator = generator_of(changed(paint_from="untouched-public"), public)
 
-    made = generate(image_generator, encoder.styles(pixels[17:18]), 10, 4, tmp_path, seed=0)
+    made = generate(generator, encoder.styles(pixels[17:18]), 10, 4, tmp_path, seed=0)
 
     rows = (made.pixels[:, None] == pixels).flatten(2).all(2).nonzero()[:, 1]
     assert labels[rows].equal(made.labels)
@@ -100,37 +102,37 @@ def test_the_control_hands_out_the_nearest_public_images(painter_of, public, enc
     assert 17 in rows
 
 
-def test_an_edit_stays_near_its_public_image_at_any_size(painter_of):
+def test_an_edit_stays_near_its_public_image_at_any_size(generator_of):
     public = torch.randint(256, (2, 1, 1, 1), dtype=torch.uint8).expand(2, 30, 30, 1)
-    image_generator = painter_of(
+    generator = generator_of(
         changed(paint_from="edited-public"), (public, torch.arange(2)), "ab", size=30, channels=1
     )
-    images = image_generator.generate(STYLE, [0, 1], [0, 0])
+    images = generator.generate(STYLE, [0, 1], [0, 0])
     assert images.shape == public.shape
     assert 0 < (images - public / 255).abs().mean() < 0.1
 
 
-def test_unfit_public_images_and_centroids_are_named(painter_of, public, caplog):
+def test_unfit_public_images_and_centroids_are_named(generator_of, public, caplog):
     pixels, labels = public
-    assert painter_of(BRIEF, (pixels[labels != 7], labels[labels != 7])).lacks == {7}
-    assert "No image is painted of 7" in caplog.text
+    assert generator_of(BRIEF, (pixels[labels != 7], labels[labels != 7])).missing_labels == {7}
+    assert "No image is generated of 7" in caplog.text
     with pytest.raises(BadInput, match="like the clients'"):
-        painter_of(BRIEF, public, size=32)
+        generator_of(BRIEF, public, size=32)
     with pytest.raises(BadInput, match="have 6 numbers"):
-        painter_of(BRIEF, public).generate(torch.zeros(128), [0], [0])
+        generator_of(BRIEF, public).generate(torch.zeros(128), [0], [0])
 
 
 @pytest.mark.slow
 def test_generated_digits_have_the_intended_class_and_style(
-    painter_of, public, encoder, digits, tmp_path
+    generator_of, public, encoder, digits, tmp_path
 ):
     pixels, labels, domains = digits[0], digits[1], np.array(digits[2])
     styles = encoder.styles(pixels)
     sent = {name: centroids(styles[domains == name], 5, 10, 0) for name in np.unique(domains)}
     senders = np.array([name for name, rows in sent.items() for _ in rows])
-    image_generator = painter_of(StyleSettings(), public)
+    generator = generator_of(StyleSettings(), public)
 
-    made = generate(image_generator, torch.cat(list(sent.values())), 10, 2, tmp_path, seed=0)
+    made = generate(generator, torch.cat(list(sent.values())), 10, 2, tmp_path, seed=0)
 
     for truth, intended in ((labels, made.labels), (domains, senders[made.centroids])):
         judge = SVC(C=10).fit(pixels.flatten(1), truth)

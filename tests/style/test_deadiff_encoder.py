@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fu_flower.fedsycle.deadiff.checkpoint import converted, encoder_weights, strip_prefix
+from fu_flower.engine.weights import strip_prefix
+from fu_flower.fedsycle.deadiff.checkpoint import converted, encoder_weights
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.spec import encoder_files, encoder_spec
 from fu_flower.fedsycle.tensors import CLIP, standardise, to_rgb

@@ -16,40 +16,38 @@ def settings(request):
     return request.getfixturevalue(request.param)
 
 
-def test_grey_pixels_become_auxiliary_images(settings, painter_of, digits, tmp_path):
+def test_grey_pixels_become_auxiliary_images(settings, generator_of, digits, tmp_path):
     spec = encoder_spec(settings, "pacs")
     check_available(settings, spec, has_public=False)
     content, style = open_encoder(spec, "cpu").encode(digits[0][:20, :12, :12, :1])
-    image_generator = painter_of(settings, classes=["dog", "house"], size=12, channels=1)
+    generator = generator_of(settings, classes=["dog", "house"], size=12, channels=1)
 
-    made = generate(image_generator, centroids(style, 2, 2, seed=0), 2, 1, tmp_path, seed=0)
+    made = generate(generator, centroids(style, 2, 2, seed=0), 2, 1, tmp_path, seed=0)
 
     assert (content.shape, style.shape) == ((20, spec.content_width), (20, spec.style_width))
     assert (made.pixels.shape, made.rejected) == ((4, 12, 12, 1), 0)
 
 
 @pytest.mark.parametrize("guidance", [1.0, 7.5])
-def test_an_image_follows_its_style_label_and_seed_alone(settings, painter_of, guidance):
-    image_generator = painter_of(
+def test_an_image_follows_its_style_label_and_seed_alone(settings, generator_of, guidance):
+    generator = generator_of(
         settings.model_copy(update={"guidance": guidance}), classes=["dog", "cat"]
     )
-    style, other = torch.randn(2, image_generator.canvas.spec.style_width)
+    style, other = torch.randn(2, generator.context.spec.style_width)
 
-    batch = image_generator.generate(style, [0, 1, 0], [5, 5, 6])
+    batch = generator.generate(style, [0, 1, 0], [5, 5, 6])
 
-    torch.testing.assert_close(
-        image_generator.generate(style, [1], [5])[0], batch[1], atol=1e-3, rtol=0
-    )
-    for changed in (batch[1], batch[2], image_generator.generate(other, [0], [5])[0]):
+    torch.testing.assert_close(generator.generate(style, [1], [5])[0], batch[1], atol=1e-3, rtol=0)
+    for changed in (batch[1], batch[2], generator.generate(other, [0], [5])[0]):
         assert (changed - batch[0]).abs().max() > 2e-3
 
 
-def test_ip_adapter_acts_on_the_style_layers_with_zeros_first(ip_adapter, painter_of):
-    image_generator, calls = painter_of(ip_adapter), []
-    unet, centroid = image_generator.pipeline.unet, torch.randn(12)
+def test_ip_adapter_acts_on_the_style_layers_with_zeros_first(ip_adapter, generator_of):
+    generator, calls = generator_of(ip_adapter), []
+    unet, centroid = generator.pipeline.unet, torch.randn(12)
     unet.register_forward_pre_hook(lambda *call: calls.append(call[2]), with_kwargs=True)
 
-    image_generator.generate(centroid, [0, 1], [0, 1])
+    generator.generate(centroid, [0, 1], [0, 1])
 
     active = [name for name, p in unet.attn_processors.items() if any(getattr(p, "scale", ()))]
     assert [name[:24] for name in active] == [f"up_blocks.1.attentions.{i}" for i in range(3)]
@@ -58,7 +56,7 @@ def test_ip_adapter_acts_on_the_style_layers_with_zeros_first(ip_adapter, painte
 
 
 def test_images_that_the_safety_checker_blackens_are_dropped(
-    ip_adapter, painter_of, tmp_path, caplog
+    ip_adapter, generator_of, tmp_path, caplog
 ):
     from transformers import CLIPImageProcessorPil
 
@@ -66,20 +64,20 @@ def test_images_that_the_safety_checker_blackens_are_dropped(
         images[::2] = 0
         return images, [row % 2 == 0 for row in range(len(images))]
 
-    image_generator = painter_of(ip_adapter)
-    image_generator.pipeline.safety_checker = blacken_half
-    image_generator.pipeline.feature_extractor = CLIPImageProcessorPil()
+    generator = generator_of(ip_adapter)
+    generator.pipeline.safety_checker = blacken_half
+    generator.pipeline.feature_extractor = CLIPImageProcessorPil()
 
-    made = generate(image_generator, torch.randn(1, 12), 4, 1, tmp_path, seed=0)
+    made = generate(generator, torch.randn(1, 12), 4, 1, tmp_path, seed=0)
 
     assert (made.labels.tolist(), made.rejected) == ([1, 3], 2)
     assert "2 of 4 generated images are black or not finite" in caplog.text
 
 
-def test_a_pipeline_that_gives_nan_fails_the_run(settings, painter_of, tmp_path):
-    image_generator = painter_of(settings, size=12)
-    image_generator.pipeline.unet.conv_out.bias.data = torch.full((4,), torch.nan)
-    styles = torch.randn(1, image_generator.canvas.spec.style_width)
+def test_a_pipeline_that_gives_nan_fails_the_run(settings, generator_of, tmp_path):
+    generator = generator_of(settings, size=12)
+    generator.pipeline.unet.conv_out.bias.data = torch.full((4,), torch.nan)
+    styles = torch.randn(1, generator.context.spec.style_width)
 
     with pytest.raises(RunFailed, match="All 2 generated images are black or not finite"):
-        generate(image_generator, styles, 2, 1, tmp_path, seed=0)
+        generate(generator, styles, 2, 1, tmp_path, seed=0)

@@ -32,7 +32,7 @@ def pacs(domain, start):
 
 
 @pytest.mark.parametrize("backend", ["compact", "deadiff", "ip-adapter"])
-def test_painted_photos_and_sketches_keep_their_class_and_style(backend, tmp_path, monkeypatch):
+def test_generated_photos_and_sketches_keep_their_class_and_style(backend, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     settings = StyleSettings(backend=backend, images=2, compact_steps=200)
     spec, device = encoder_spec(settings, "pacs"), choose_device("auto")
@@ -47,11 +47,9 @@ def test_painted_photos_and_sketches_keep_their_class_and_style(backend, tmp_pat
     encoder = open_encoder(spec, device)
     content, style = encoder.encode(pixels)
     styles = torch.stack([rows.mean(0) for rows in style.chunk(2)])
-    image_generator = open_generator(
-        settings, spec, CLASSES, 128, 3, public, device, Hardware(device), 0
-    )
+    generator = open_generator(settings, spec, CLASSES, 128, 3, public, device, Hardware(device), 0)
 
-    made = generate(image_generator, styles, 2, 2, tmp_path, seed=0)
+    made = generate(generator, styles, 2, 2, tmp_path, seed=0)
 
     made_content, made_style = encoder.encode(made.pixels)
     classes = labels[torch.cdist(made_content, content).argmin(1)]

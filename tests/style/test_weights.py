@@ -99,13 +99,13 @@ def test_a_wrong_folder_is_explained(ip_adapter, tmp_path):
             check_available(ip_adapter.model_copy(update={"sd_weights": str(folder)}), spec, False)
 
 
-def test_no_back_end_stands_in_for_another(ip_adapter, painter_of):
+def test_no_back_end_stands_in_for_another(ip_adapter, generator_of):
     with pytest.raises(BadInput, match=r"server\.data.*data\.public"):
-        painter_of(StyleSettings(), public=None)
-    with pytest.raises(BadInput, match="cannot paint styles from the encoder fixed"):
+        generator_of(StyleSettings(), public=None)
+    with pytest.raises(BadInput, match="cannot use styles from the encoder fixed"):
         check_available(ip_adapter, encoder_spec(StyleSettings(), "digits"), True)
     with pytest.raises(BadInput, match="cannot edit public images"):
-        painter_of(ip_adapter.model_copy(update={"paint_from": "edited-public"}))
+        generator_of(ip_adapter.model_copy(update={"paint_from": "edited-public"}))
 
 
 def test_the_dinov2_encoder_is_kept_and_treats_rows_alone(dinov2, digits):

@@ -1,4 +1,4 @@
-"""How DEADiff's U-Net attends to a style."""
+"""The attention processors through which DEADiff's U-Net takes a style."""
 
 from typing import Any
 
@@ -12,14 +12,14 @@ _CONTENT_LAYERS = (
     "up_blocks.1.attentions.0.",
     "up_blocks.1.attentions.1.",
 )
-"""The five coarsest cross-attentions. The other eleven take the style."""
+"""The five coarsest cross-attention layers, which take content. The other eleven take style."""
 
 
 class SelfAttention(nn.Module):
-    """A diffusers attention processor that accepts `style_tokens` and has no use for them."""
+    """A diffusers processor for self-attention, which accepts `style_tokens` and ignores them."""
 
     def keys_and_values(self, attn: Any, context: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Return what the queries attend to."""
+        """Return the keys and values that the queries attend to."""
         return attn.to_k(context), attn.to_v(context)
 
     # diffusers passes on only the arguments that it finds in the signature of `__call__`.

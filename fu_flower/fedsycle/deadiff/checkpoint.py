@@ -1,4 +1,4 @@
-"""DEADiff's checkpoint, renamed from LAVIS and ldm to transformers and diffusers."""
+"""Converting DEADiff's checkpoint from the names of LAVIS and ldm to transformers and diffusers."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from fu_flower.engine import Weights
+from fu_flower.engine.weights import Weights, strip_prefix
 from fu_flower.fedsycle.pretrained import Pretrained
 from fu_flower.fedsycle.spec import DEADIFF_CHECKPOINT, VERSION
 from fu_flower.utils.files import cache_folder, replacing
@@ -40,8 +40,8 @@ _UNUSED = re.compile(
 
 
 def converted(source: Pretrained, convert: Callable[..., Weights], *configs: Any) -> Weights:
-    """Return `convert(checkpoint, *configs)`, which is worked out once and kept as safetensors."""
-    key = fingerprint(VERSION, source.identity(), convert.__name__, configs)
+    """Return `convert(checkpoint, *configs)`, which is computed once and cached as safetensors."""
+    key = fingerprint(VERSION, source.identity(), _CACHE_NAMES[convert], configs)
     path = cache_folder() / "style" / "deadiff" / f"{key}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
@@ -63,7 +63,7 @@ def converted(source: Pretrained, convert: Callable[..., Weights], *configs: Any
 
 
 def encoder_weights(checkpoint: Weights) -> Weights:
-    """Return what a client needs. The two frozen vision towers are kept once if they are equal."""
+    """Return the encoder's weights. The two frozen vision towers are kept once if equal."""
     weights: Weights = {}
     style, content = (
         _tower(strip_prefix(checkpoint, f"{aspect}_blip.visual_encoder."))
@@ -79,8 +79,8 @@ def encoder_weights(checkpoint: Weights) -> Weights:
     return weights
 
 
-def painter_weights(checkpoint: Weights, unet: dict[str, Any], vae: dict[str, Any]) -> Weights:
-    """Return what the server needs, given the configs of the U-Net and the autoencoder."""
+def generator_weights(checkpoint: Weights, unet: dict[str, Any], vae: dict[str, Any]) -> Weights:
+    """Return the image generator's weights, given the U-Net's and the autoencoder's configs."""
     # `from_single_file`, the public way to these two, drops the image keys and values.
     from diffusers.loaders.single_file_utils import (
         convert_ldm_unet_checkpoint,
@@ -96,9 +96,11 @@ def painter_weights(checkpoint: Weights, unet: dict[str, Any], vae: dict[str, An
     )
 
 
-def strip_prefix(weights: Weights, prefix: str) -> Weights:
-    """Return the weights whose names begin with `prefix`, without it."""
-    return {k.removeprefix(prefix): value for k, value in weights.items() if k.startswith(prefix)}
+_CACHE_NAMES: dict[Callable[..., Weights], str] = {
+    encoder_weights: "encoder_weights",
+    generator_weights: "painter_weights",
+}
+"""Each conversion's part of its cache key. A change here would convert gigabytes again."""
 
 
 def _prefixed(weights: Weights, prefix: str) -> Weights:

@@ -6,19 +6,22 @@ import torch
 from torch import Tensor, nn
 
 from fu_flower.fedsycle.deadiff.attention import install
-from fu_flower.fedsycle.deadiff.checkpoint import converted, painter_weights
-from fu_flower.fedsycle.generator import Canvas
+from fu_flower.fedsycle.deadiff.checkpoint import converted, generator_weights
+from fu_flower.fedsycle.generator import GeneratorContext
 from fu_flower.fedsycle.spec import encoder_files
 from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, config_files
 from fu_flower.fedsycle.style_options import StyleSettings
 
 
 class DeadiffGenerator(PipelineGenerator):
-    """All weights are the checkpoint's. Stable Diffusion lends its configs and its tokenizer."""
+    """Generates images with DEADiff's checkpoint.
 
-    def __init__(self, canvas: Canvas, settings: StyleSettings) -> None:
+    All weights are the checkpoint's. Only the configs and the tokenizer are Stable Diffusion's.
+    """
+
+    def __init__(self, context: GeneratorContext, settings: StyleSettings) -> None:
         self._configs = config_files(settings)
-        super().__init__(canvas, settings, 50, [self._configs])
+        super().__init__(context, settings, 50, [self._configs])
 
     def load(self) -> Any:
         from diffusers import (
@@ -29,9 +32,9 @@ class DeadiffGenerator(PipelineGenerator):
         )
         from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-        (source,) = encoder_files(self.canvas.spec)
+        (source,) = encoder_files(self.context.spec)
         unet, vae = (self._configs.read_json(f"{part}/config.json") for part in ("unet", "vae"))
-        weights = converted(source, painter_weights, unet, vae)
+        weights = converted(source, generator_weights, unet, vae)
         with self._configs.loading() as folder:
             tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer")
             networks = nn.ModuleDict(

@@ -38,8 +38,8 @@ def test_self_attention_is_that_of_diffusers():
     torch.testing.assert_close(layer(states, style_tokens=torch.randn(2, 4, 8)), expected)
 
 
-def test_conversion_puts_every_weight_in_its_place(deadiff, painter_of, pipeline, checkpoint):
-    loaded = painter_of(deadiff).pipeline
+def test_conversion_puts_every_weight_in_its_place(deadiff, generator_of, pipeline, checkpoint):
+    loaded = generator_of(deadiff).pipeline
 
     for part in ("unet", "vae", "text_encoder"):
         weights = getattr(loaded, part).state_dict()
@@ -50,9 +50,9 @@ def test_conversion_puts_every_weight_in_its_place(deadiff, painter_of, pipeline
     assert middle.i_to_v.weight.equal(checkpoint[f"{original}.i_to_v.weight"])
 
 
-def test_sampling_follows_the_paper(deadiff, painter_of):
-    image_generator = painter_of(deadiff, classes=["dog", "hot_dog"])
-    pipeline, layers, calls, prompts = image_generator.pipeline, [], [], []
+def test_sampling_follows_the_paper(deadiff, generator_of):
+    generator = generator_of(deadiff, classes=["dog", "hot_dog"])
+    pipeline, layers, calls, prompts = generator.pipeline, [], [], []
     for name, layer in pipeline.unet.named_modules():
         if name.endswith("attn2"):
             layer.register_forward_hook(lambda at, *_: layers.append(at.processor.takes_style))
@@ -60,7 +60,7 @@ def test_sampling_follows_the_paper(deadiff, painter_of):
     pipeline.text_encoder.register_forward_pre_hook(lambda _, ids: prompts.append(ids[0][0]))
     centroid = torch.randn(64)
 
-    image_generator.generate(centroid, [1], [0])
+    generator.generate(centroid, [1], [0])
 
     assert layers[:16] == [True] * 4 + [False] * 5 + [True] * 7
     unconditional, conditional = calls[0]["cross_attention_kwargs"]["style_tokens"]
