@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from fu_flower.data.holding import ClientDataset
+from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.load import decoded_folder
-from fu_flower.data.mapped import mapped_pixels
+from fu_flower.data.mapped import mapped_inputs
 from fu_flower.data.simulated import simulate
 from fu_flower.data.site import open_site
 from fu_flower.engine import Batch, Hardware, LocalTrainer
@@ -135,11 +135,11 @@ class Node:
         def read() -> Batch:
             client_data = self.client_data(client)
             if self._holds_in_memory or not len(client_data.rows[part]):
-                pixels = torch.from_numpy(client_data.read(part).pixels)
+                inputs = torch.from_numpy(client_data.read(part).inputs)
             else:
-                pixels = mapped_pixels(client_data, part, self.caches(client)[-1] / "splits")
+                inputs = mapped_inputs(client_data, part, self.caches(client)[-1] / "splits")
             labels = torch.from_numpy(client_data.labels(part))
-            return {client_data.dataset.task.key: pixels, "label": labels}
+            return {client_data.dataset.task.key: inputs, "label": labels}
 
         return self.cached(("samples", client, part), read)
 
@@ -150,4 +150,4 @@ class Node:
 
     @cached_property
     def _holds_in_memory(self) -> bool:
-        return fits_in_memory(next(iter(self.client_datasets.values())).dataset.pixels.nbytes)
+        return fits_in_memory(next(iter(self.client_datasets.values())).dataset.inputs.nbytes)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from fu_flower.clients.node import Node
-from fu_flower.data.holding import ClientDataset
+from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.federation.protocol import Describe, Instruction, Profile, Profiles, Roster
 from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.cluster import workers

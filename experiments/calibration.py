@@ -20,7 +20,7 @@ from study import Row, load, print_table, save
 from torch import nn
 
 import fu_flower
-from fu_flower.data.holding import ClientDataset
+from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.named import digits
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import Weights
@@ -66,7 +66,7 @@ def turned_digits(folder: Path) -> Path:
         path = folder / DOMAINS[row % 4] / str(label) / f"{row}.png"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(np.rot90(source.images[row, ..., 0], row % 4)).save(path)
+            Image.fromarray(np.rot90(source.samples.pixels[row, ..., 0], row % 4)).save(path)
     return folder
 
 

@@ -24,7 +24,7 @@ class Forger:
             train = client_data.read("train")
             labels = torch.from_numpy(train.labels.codes)
             shares = labels.bincount(minlength=len(run.record.classes)) / len(labels)
-            images = torch.from_numpy(train.pixels)
+            images = torch.from_numpy(train.inputs)
             self._retained[client] = {"image": images, "label": labels, "shares": shares}
         self._leaver = self._retained.pop(leaver)
 

@@ -174,7 +174,7 @@ def test_the_audit_has_the_backdoor_the_domains_and_a_reference_with_the_same_en
 
     test = simulate(run.settings)["chalk"].read("test")
     files = sorted(
-        write_folders(tmp_path / "images", test.pixels, test.labels.codes).rglob("*.png")
+        write_folders(tmp_path / "images", test.inputs, test.labels.codes).rglob("*.png")
     )
     answers = fu_flower.predict(run, files)
     assert np.mean([a["label"] == f.parent.name for a, f in zip(answers, files, strict=True)]) > 0.7

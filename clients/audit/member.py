@@ -61,7 +61,7 @@ def _likeness(evaluator: Evaluator) -> list[Scores]:
     if not generated:
         return [{} for _ in candidates]
     real = evaluator.client_data.read("train")
-    if (pixels := real.task.still_images(real.pixels)) is None:
+    if (pixels := real.task.still_images(real.inputs)) is None:
         return [{} for _ in candidates]
     labels, pairs = real.labels.codes, []
     for row in evaluator.rng.permutation(len(real))[:_PAIRS]:

@@ -74,7 +74,7 @@ def hand_over(run: Run, folder: Path) -> dict[str, object]:
     settings, shape = run.settings, run.record.architecture
     for number, client_data in enumerate(simulate(settings).values()):
         train = client_data.read("train")
-        np.savez(folder / f"{number}.npz", pixels=train.pixels, labels=train.labels.codes)
+        np.savez(folder / f"{number}.npz", pixels=train.inputs, labels=train.labels.codes)
     first = FedAvg(
         StrategyContext(run, settings, ClientRouter(settings), Stage("train"), folder, run.members)
     )
@@ -143,7 +143,7 @@ def accuracy(run: Run, weights: Weights) -> float:
             continue
         counts = np.bincount(client_data.labels("train"), minlength=len(run.record.classes))
         own = {"shares": torch.tensor(counts / counts.sum()).float()}
-        images = {"image": torch.from_numpy(test.pixels)}
+        images = {"image": torch.from_numpy(test.inputs)}
         logits = infer(lambda b, own=own: network.logits({**b, **own}), images, torch.device("cpu"))
         hits.append(logits.argmax(dim=1).numpy() == test.labels.codes)
     return float(np.concatenate(hits).mean())

@@ -1,1 +1,1 @@
-"""Sources of images, and how they are dealt to simulated clients. Only clients read these."""
+"""Reading sources of samples, and dividing them among simulated clients and into splits."""

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fu_flower.data.ids import path_id, row_ids
+from fu_flower.data.images import ImageArray
 from fu_flower.data.source import Column, Source
 from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput
@@ -14,18 +16,21 @@ IDX_IMAGES = re.compile(r"images[-.]idx3-ubyte(\.gz)?$", re.IGNORECASE)
 IDX_LABELS = re.compile(r"labels[-.]idx1-ubyte(\.gz)?$", re.IGNORECASE)
 
 
-def read_idx(files: list[Path]) -> Source:
+def read_idx(root: Path, files: list[Path]) -> Source:
     """Pool pairs of image and label files. A file that lies beside its .gz counts once."""
     label_files = _by_part(files, IDX_LABELS)
-    images, labels = [], []
+    images, labels, ids = [], [], []
     for part, file in _by_part(files, IDX_IMAGES).items():
         if part not in label_files:
             raise BadInput(f"{file} has no labels. Put its labels-idx1-ubyte file beside it.")
         images.append(_idx_array(file))
         labels.append(_idx_array(label_files[part]))
+        ids += row_ids(path_id(root, file).removesuffix(".gz"), len(images[-1]))
         if len(images[-1]) != len(labels[-1]):
             raise BadInput(f"{file} and {label_files[part]} differ in length. Fetch both again.")
-    return Source(Column.of(np.concatenate(labels)), np.concatenate(images)[..., None])
+    return Source(
+        Column.of(np.concatenate(labels)), ImageArray(np.concatenate(images)[..., None]), ids
+    )
 
 
 def _by_part(files: list[Path], pattern: re.Pattern[str]) -> dict[str, Path]:
@@ -43,11 +48,11 @@ def _idx_array(file: Path) -> Pixels:
         raise BadInput(f"{file} is not a whole idx file ({error}). Fetch it again.") from error
 
 
-def read_mat(files: list[Path]) -> Source:
+def read_mat(root: Path, files: list[Path]) -> Source:
     """Pool files that hold `X` (H, W, C, N) and `y`. SVHN writes the digit 0 as 10."""
     from scipy.io import loadmat
 
-    images, labels = [], []
+    images, labels, ids = [], [], []
     for file in files:
         try:
             content = loadmat(file)
@@ -58,7 +63,8 @@ def read_mat(files: list[Path]) -> Source:
                 f"{file} does not hold uint8 images `X` (H, W, C, N) and labels `y` ({error!r}). "
                 "For SVHN, use the cropped digits: train_32x32.mat and test_32x32.mat."
             ) from error
+        ids += row_ids(path_id(root, file), len(images[-1]))
     pooled = np.concatenate(labels)
     if pooled.min() >= 1 and pooled.max() == 10:
         pooled %= 10
-    return Source(Column.of(pooled), np.concatenate(images))
+    return Source(Column.of(pooled), ImageArray(np.concatenate(images)), ids)

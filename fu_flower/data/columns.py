@@ -1,4 +1,4 @@
-"""What the columns of a table mean, however they are spelt."""
+"""Finding the role of each column of a table, however the columns are spelt."""
 
 import re
 import unicodedata
@@ -9,8 +9,8 @@ from fu_flower.data.source import Column
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.progress import log
 
-Named = tuple[str, ...]
-"""The setting `data.columns`: pairs of the form `ROLE:NAME`."""
+ColumnChoices = tuple[str, ...]
+"""The type of the setting `data.columns`, which holds pairs of the form `ROLE:NAME`."""
 
 SPELLINGS = {
     "image": (
@@ -22,6 +22,7 @@ SPELLINGS = {
     "domain": ("domain", "domains"),
     "group": ("group", "groupid", "groups"),
     "split": ("split",),
+    "id": ("id",),
 }
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -30,8 +31,8 @@ SPLITS = {
 }
 
 
-def roles(names: Sequence[str], named: Named) -> dict[str, str]:
-    """Return the column for each role that one plays. One in `named` that is absent plays none."""
+def roles(names: Sequence[str], named: ColumnChoices) -> dict[str, str]:
+    """Return the column that plays each role. A column in `named` that is absent plays none."""
     plain = {_plain(name): name for name in reversed(names)}
     chosen = {role: (_plain(name),) for role, name in _pairs(named).items()}
     found = {
@@ -41,15 +42,26 @@ def roles(names: Sequence[str], named: Named) -> dict[str, str]:
     return {role: name for role, name in found.items() if name is not None}
 
 
-def required_roles(names: Sequence[str], named: Named, where: object) -> dict[str, str]:
-    """As `roles`, but refuse a table without images, labels or a column that was named."""
+def required_roles(names: Sequence[str], named: ColumnChoices, where: object) -> dict[str, str]:
+    """Return the column that plays each role except `id`, which `id_column` finds.
+
+    Raises:
+        BadInput: If the table lacks images, labels or a column that was named.
+    """
     found = roles(names, named)
     if missing := [role for role in ("image", "label", *_pairs(named)) if role not in found]:
         raise BadInput(
             f"{where} has the columns {', '.join(names)}, and none for `{missing[0]}`. "
             f"Say which it is with data.columns={missing[0]}:NAME."
         )
-    return found
+    return {role: name for role, name in found.items() if role != "id"}
+
+
+def id_column(names: Sequence[str], named: ColumnChoices) -> str | None:
+    """Return the column of sample ids, if there is one that plays no other role."""
+    found = roles(names, named)
+    name = found.pop("id", None)
+    return None if name in found.values() else name
 
 
 def column(role: str, values: Iterable[object], where: object) -> Column:
@@ -65,7 +77,7 @@ def column(role: str, values: Iterable[object], where: object) -> Column:
 
 
 def _one_spelling(texts: list[str]) -> list[str]:
-    """`Cat` and `cat` are one name, in its commoner spelling. Single letters stay apart."""
+    """Give names that differ only in case their commoner spelling. Single letters stay apart."""
     usual: dict[str, str] = {}
     spelt = {}
     for text, _ in sorted(Counter(texts).items(), key=lambda pair: (-pair[1], pair[0])):
@@ -75,7 +87,7 @@ def _one_spelling(texts: list[str]) -> list[str]:
     return [spelt[text] for text in texts]
 
 
-def _pairs(named: Named) -> dict[str, str]:
+def _pairs(named: ColumnChoices) -> dict[str, str]:
     pairs = {}
     for pair in named:
         role, _, name = (part.strip() for part in pair.partition(":"))

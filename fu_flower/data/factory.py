@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fu_flower.data.columns import Named, column, required_roles
+from fu_flower.data.columns import ColumnChoices, column, id_column, required_roles
+from fu_flower.data.ids import as_id, row_ids, unique_ids
+from fu_flower.data.images import ImageFiles
 from fu_flower.data.numpy_files import as_names, as_pixels
 from fu_flower.data.source import Source
 from fu_flower.tasks.pixels import open_image, upright_8_bit
@@ -16,9 +18,10 @@ from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 
 
-def read_factory(reference: str, named: Named) -> tuple[str, Source]:
-    """Return a hash of all samples, since no file's date shows a change, and the samples.
+def read_factory(reference: str, named: ColumnChoices) -> tuple[str, Source]:
+    """Return a hash of all samples, and the samples.
 
+    The hash stands in for the files' dates, which show a change in other sources.
     `module:factory(text)` gives the factory that text as its one argument.
     """
     name, bracket, rest = reference.partition("(")
@@ -29,17 +32,20 @@ def read_factory(reference: str, named: Named) -> tuple[str, Source]:
         item = dataset[row]
         if not isinstance(item, Mapping):
             return {"image": item[0], "label": item[1]}
-        return {role: item[n] for role, n in required_roles(list(item), named, reference).items()}
+        own = {role: item[n] for role, n in required_roles(list(item), named, reference).items()}
+        return own | ({"id": item[key]} if (key := id_column(list(item), named)) else {})
 
     def image(row: int) -> Image.Image:
         return _as_image(sample(row)["image"], reference)
 
     values: dict[str, list[object]] = {}
+    given_ids = []
     try:
         dataset = factory(*arguments) if callable(factory) else factory
         first = [image(row).tobytes() for row in range(min(8, len(dataset)))]
         for row in range(len(dataset)):
             own = sample(row)
+            given_ids.append(as_id(own.pop("id", None)))
             content = _as_image(own.pop("image"), reference).tobytes()
             if row < len(first) and content != first[row]:
                 raise BadInput(
@@ -61,8 +67,11 @@ def read_factory(reference: str, named: Named) -> tuple[str, Source]:
     if all(isinstance(label, int) and 0 <= label < len(classes) for label in labels):
         values["label"] = [classes[int(str(label))] for label in labels]
     digest.update(repr(values).encode())
+    if any(given_ids):
+        digest.update(repr(given_ids).encode())
+    ids = unique_ids(given_ids, row_ids(name, len(given_ids)))
     columns = {role: column(role, own, reference) for role, own in values.items()}
-    return digest.hexdigest(), Source.of(columns, image)
+    return digest.hexdigest(), Source.of(columns, ImageFiles(image), ids)
 
 
 def _as_image(value: Any, reference: str) -> Image.Image:

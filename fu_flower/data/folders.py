@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from fu_flower.data.columns import SPLITS, column
+from fu_flower.data.ids import path_id
 from fu_flower.data.images import samples_in
 from fu_flower.data.source import FOLDER_SPLIT, Source
 from fu_flower.data.tree import Tree
@@ -42,7 +43,8 @@ def read_folders(tree: Tree, files: list[Path]) -> Source:
     # Clips of one scene must not lie on both sides of a split that is drawn.
     if FOLDER_SPLIT not in columns and is_video(files[0]) and (groups := _scenes(files)):
         columns["group"] = column("group", groups, tree.root)
-    return Source.of(columns, samples_in(tree, files), lambda row: str(files[row]))
+    ids = [path_id(tree.root, file) for file in files]
+    return Source.of(columns, samples_in(tree, files), ids)
 
 
 def _scenes(files: list[Path]) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""From `data.source` to decoded images, which are cached and memory-mapped afterwards."""
+"""Loading `data.source` as decoded samples, which are cached and memory-mapped."""
 
 import json
 from collections.abc import Callable
@@ -9,30 +9,33 @@ import numpy as np
 
 from fu_flower import __version__
 from fu_flower.data import named
-from fu_flower.data.columns import Named
+from fu_flower.data.columns import ColumnChoices
 from fu_flower.data.factory import read_factory
-from fu_flower.data.images import decode
+from fu_flower.data.formats import detect_format
 from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
 from fu_flower.data.source import Column, Dataset, Index, Source
-from fu_flower.data.survey import survey
 from fu_flower.models.architecture import InputSpec
-from fu_flower.tasks.pixels import with_channels
+from fu_flower.tasks import InputShape, task_of
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import HUB, cache_folder, replacing, write_json
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
-MOST_NAMES = 100_000
+MAX_NAMES = 100_000
 
 
 def load(wanted: Selection, cache: Path | None = None) -> Dataset:
-    """Return the decoded images. The cache is used only while the source's files are unchanged."""
+    """Return the wanted samples, decoded.
+
+    They come from the cache while the source's files are unchanged. A cache that is damaged or
+    lacks a field is made again.
+    """
     stamps, read = _locate(wanted.source, wanted.columns)
     folder = decoded_folder(wanted.source, cache) / fingerprint(__version__, vars(wanted), stamps)
     try:
         dataset = _read_cache(folder, wanted)
-    except (OSError, ValueError, EOFError):
+    except (OSError, ValueError, EOFError, KeyError):
         source = with_chosen_classes(_with_known_classes(read(), wanted.source), wanted)
         _check_counts(source, wanted.source)
         _write_cache(folder, _decode(source, choose_rows(source, wanted), wanted))
@@ -50,19 +53,16 @@ def decoded_folder(source: str, cache: Path | None = None) -> Path:
     return (cache or cache_folder()) / "decoded" / fingerprint(source)
 
 
-def open_source(source: str, columns: Named = ()) -> Source:
+def open_source(source: str, columns: ColumnChoices = ()) -> Source:
     """Return a source, undecoded."""
     return _locate(source, columns)[1]()
 
 
 def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
-    """Bring data that was read on its own to a federation's classes and channels."""
-    if dataset.frames and not input_spec.frames:
-        raise BadInput(f"{dataset.location} holds videos, and the model takes images. Give images.")
+    """Bring data that was read on its own to a federation's classes and form of sample."""
+    inputs, task = task_of(input_spec).conform(dataset.inputs, dataset.task, dataset.location)
     labels = dataset.labels.renamed(input_spec.classes)
-    fitted = replace(
-        dataset, labels=labels, pixels=with_channels(dataset.pixels, input_spec.channels)
-    )
+    fitted = replace(dataset, task=task, inputs=inputs, labels=labels)
     if not (strange := [name for name in dataset.labels.names if name not in input_spec.classes]):
         return fitted
     if len(strange) == len(dataset.labels.names):
@@ -76,7 +76,7 @@ def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     return fitted.take(np.flatnonzero(labels.codes >= 0))
 
 
-def _locate(source: str, columns: Named) -> tuple[object, Callable[[], Source]]:
+def _locate(source: str, columns: ColumnChoices) -> tuple[object, Callable[[], Source]]:
     if source in named.EMBEDDED:
         return [], named.EMBEDDED[source]
     is_published = source in named.PUBLISHED or source.startswith(HUB)
@@ -88,7 +88,7 @@ def _locate(source: str, columns: Named) -> tuple[object, Callable[[], Source]]:
         if root.name == source:
             raise unknown("data set or path", source, [*named.EMBEDDED, *named.PUBLISHED])
         raise BadInput(f"The path {root} does not exist. Set data.source to where the data is.")
-    files, read = survey(root, columns)
+    files, read = detect_format(root, columns)
     return [(str(f), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files], read
 
 
@@ -104,42 +104,63 @@ def _check_counts(source: Source, location: str) -> None:
     counted = {
         "classes": source.labels,
         "domains": source.domains,
-        "clients": source.marks.get("client"),
+        "clients": source.metadata.get("client"),
     }
     for what, column in counted.items():
-        if column and len(column.names) > MOST_NAMES:
+        if column and len(column.names) > MAX_NAMES:
             raise BadInput(
-                f"{location} has {len(column.names):,} {what}, and the limit is {MOST_NAMES:,}. "
+                f"{location} has {len(column.names):,} {what}, and the limit is {MAX_NAMES:,}. "
                 "Check that data.columns names the right column."
             )
 
 
 def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
-    found = decode(source, rows, wanted.size, wanted.frames) if len(rows) else (None, rows, [])
-    pixels, rows, skipped = found
-    if pixels is None or not len(rows):
-        example = f", such as {skipped[0]}" if skipped else ""
+    decoded = source.samples.decode(rows, wanted.size, wanted.frames) if len(rows) else None
+    if decoded is None or not len(rows := decoded.rows):
+        example = f", such as {decoded.skipped[0]}" if decoded and decoded.skipped else ""
         raise BadInput(f"No image in {wanted.source} can be read{example}. Check the files.")
-    domains = source.domains and source.domains.take(rows)
-    marks = {role: column.take(rows) for role, column in source.marks.items()}
-    return Dataset(pixels, source.labels.take(rows), domains, wanted.source, rows, skipped, marks)
+    return Dataset(
+        task=decoded.task,
+        inputs=decoded.inputs,
+        labels=source.labels.take(rows),
+        ids=np.array(source.ids, dtype=object)[rows],
+        domains=source.domains and source.domains.take(rows),
+        location=wanted.source,
+        origins=rows,
+        skipped=decoded.skipped,
+        metadata={role: column.take(rows) for role, column in source.metadata.items()},
+    )
 
 
 def _write_cache(folder: Path, dataset: Dataset) -> None:
+    inputs = dataset.inputs
     with replacing(folder / "pixels.npy") as scratch, scratch.open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": dataset.pixels.shape}
+        header = {"descr": inputs.dtype.str, "fortran_order": False, "shape": inputs.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        file.writelines(image.tobytes() for image in dataset.pixels)
-    columns = [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)]
-    marks = {role: [c.codes.tolist(), c.names] for role, c in dataset.marks.items()}
-    index = {"columns": columns, "marks": marks, "origins": dataset.origins.tolist()}
-    write_json(folder / "index.json", index | {"skipped": dataset.skipped})
+        file.writelines(sample.tobytes() for sample in inputs)
+    index = {
+        "task": dataset.task.shape.model_dump(mode="json"),
+        "columns": [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)],
+        "marks": {role: [c.codes.tolist(), c.names] for role, c in dataset.metadata.items()},
+        "origins": dataset.origins.tolist(),
+        "ids": dataset.ids.tolist(),
+        "skipped": dataset.skipped,
+    }
+    write_json(folder / "index.json", index)
 
 
 def _read_cache(folder: Path, wanted: Selection) -> Dataset:
     index = json.loads((folder / "index.json").read_bytes())
     labels, domains = (column and Column.of(*column) for column in index["columns"])
-    marks = {role: Column.of(*column) for role, column in index["marks"].items()}
-    pixels, origins = np.load(folder / "pixels.npy", mmap_mode="r"), np.array(index["origins"])
-    known = index["skipped"], marks, wanted.columns
-    return Dataset(pixels, labels, domains, wanted.source, origins, *known)
+    return Dataset(
+        task=task_of(InputShape.model_validate(index["task"])),
+        inputs=np.load(folder / "pixels.npy", mmap_mode="r"),
+        labels=labels,
+        ids=np.array(index["ids"], dtype=object),
+        domains=domains,
+        location=wanted.source,
+        origins=np.array(index["origins"]),
+        skipped=index["skipped"],
+        metadata={role: Column.of(*column) for role, column in index["marks"].items()},
+        columns=wanted.columns,
+    )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from fu_flower.data.columns import SPLITS, Named, column, required_roles, roles
+from fu_flower.data.columns import SPLITS, ColumnChoices, column, id_column, required_roles, roles
+from fu_flower.data.ids import path_id, unique_ids
 from fu_flower.data.images import samples_in
 from fu_flower.data.source import Source
 from fu_flower.data.tree import Tree
@@ -20,35 +21,41 @@ _LINES_TO_THE_HEADER = 50
 
 @dataclass(frozen=True)
 class Manifest:
-    """The image files of one table or several, and each other role's value for them."""
+    """Holds the files that one table or several list, their ids, and their other columns."""
 
     tree: Tree
     tables: list[Path]
     images: list[Path]
+    ids: list[str]
     values: dict[str, list[str]]
 
     def source(self) -> Source:
-        """Return the images, undecoded."""
+        """Return the listed samples, undecoded."""
         columns = {role: column(role, own, self.tables[0]) for role, own in self.values.items()}
         samples = samples_in(self.tree, self.images)
-        return Source.of(columns, samples, lambda row: str(self.images[row]))
+        return Source.of(columns, samples, self.ids)
 
 
-def is_manifest(tree: Tree, table: Path, named: Named) -> bool:
-    """Whether a table has a column of images and one of labels."""
+def is_manifest(tree: Tree, table: Path, named: ColumnChoices) -> bool:
+    """Return whether a table has a column of images and one of labels."""
     return _layout(decode_text(tree.read(table)), named) is not None
 
 
-def read_manifest(tree: Tree, tables: list[Path], named: Named) -> Manifest:
+def read_manifest(tree: Tree, tables: list[Path], named: ColumnChoices) -> Manifest:
     """Read one table, or several that are named for their splits."""
     if len(tables) > 1 and not all(table.stem.lower() in SPLITS for table in tables):
         raise BadInput(
             f"{tables[0]} and {tables[1]} both list images. Point data.source at one of them."
         )
     rows: dict[Path, dict[str, str]] = {}
+    paths: dict[Path, str] = {}
+    given_ids: dict[Path, str] = {}
+    lie_apart = len({table.parent for table in tables}) > 1
     for table in tables:
         for line, row in _rows(tree, table, named):
-            image = tree.find(table.parent, row.pop("image"))
+            image = tree.find(table.parent, written := row.pop("image"))
+            paths.setdefault(image, f"{path_id(tree.root, table)}:" * lie_apart + written)
+            given_ids.setdefault(image, row.pop("id", ""))
             row = ({"split": table.stem} if len(tables) > 1 else {}) | row
             if rows.setdefault(image, row) != row:
                 raise BadInput(
@@ -60,13 +67,14 @@ def read_manifest(tree: Tree, tables: list[Path], named: Named) -> Manifest:
         raise BadInput(f"The tables beside {tables[0]} differ in their columns. Make them alike.")
     images = sorted(rows)
     values = {role: [rows[image][role] for image in images] for role in rows[images[0]]}
-    return Manifest(tree, tables, images, values)
+    ids = unique_ids([given_ids[image] for image in images], [paths[image] for image in images])
+    return Manifest(tree, tables, images, ids, values)
 
 
-def _rows(tree: Tree, table: Path, named: Named) -> list[tuple[int, dict[str, str]]]:
+def _rows(tree: Tree, table: Path, named: ColumnChoices) -> list[tuple[int, dict[str, str]]]:
     text = decode_text(tree.read(table))
     if (layout := _layout(text, named)) is None:
-        headers = (row for mark in _SEPARATORS for row in _head(text, mark)[:3])
+        headers = (row for separator in _SEPARATORS for row in _head(text, separator)[:3])
         required_roles(max(headers, key=len, default=[]), named, table)
         raise BadInput(f"{table} has no header. Begin it with the line path,label.")
     reader = csv.reader(io.StringIO(text), delimiter=layout[0], skipinitialspace=True)
@@ -76,6 +84,8 @@ def _rows(tree: Tree, table: Path, named: Named) -> list[tuple[int, dict[str, st
     except csv.Error as error:
         raise BadInput(f"{table}, line {reader.line_num}: {error}. Mend its quotes.") from error
     places = {role: header.index(n) for role, n in required_roles(header, named, table).items()}
+    if id_name := id_column(header, named):
+        places["id"] = header.index(id_name)
     rows = [
         (line, {role: "".join(row[at : at + 1]).strip() for role, at in places.items()})
         for line, row in lines
@@ -87,19 +97,19 @@ def _rows(tree: Tree, table: Path, named: Named) -> list[tuple[int, dict[str, st
                 f"{table}, line {line}, has more cells than the header. Put a value that holds "
                 f"{layout[0]!r} in double quotes."
             )
-        if empty := [role for role in used if not row[role]]:
+        if empty := [role for role in used if not row[role] and role != "id"]:
             raise BadInput(
                 f"{table}, line {line}, has no {empty[0]}. Fill it in, or remove the row."
             )
     return [(line, {role: row[role] for role in used}) for line, row in rows]
 
 
-def _layout(text: str, named: Named) -> tuple[str, int] | None:
+def _layout(text: str, named: ColumnChoices) -> tuple[str, int] | None:
     """Return the separator, and the number of rows above the header."""
-    for mark in _SEPARATORS:
-        for position, row in enumerate(_head(text, mark)):
+    for separator in _SEPARATORS:
+        for position, row in enumerate(_head(text, separator)):
             if {"image", "label"} <= roles(row, named).keys():
-                return mark, position
+                return separator, position
     return None
 
 

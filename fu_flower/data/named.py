@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from fu_flower.data.download import unpacked
+from fu_flower.data.ids import row_ids
+from fu_flower.data.images import ImageArray
 from fu_flower.data.source import Column, Source
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.utils.errors import BadInput, describe
@@ -17,7 +19,7 @@ from fu_flower.utils.progress import log
 
 @dataclass(frozen=True)
 class Published:
-    """A data set on the Hugging Face Hub, or in an archive at an address of its own.
+    """Locates a data set on the Hugging Face Hub, or in an archive at an address of its own.
 
     `installed` is where a system package may keep a copy.
     """
@@ -55,22 +57,27 @@ PUBLISHED = {
 
 
 def digits() -> Source:
-    """The 1,797 handwritten digits of 8 by 8 pixels that scikit-learn ships."""
+    """Return the 1,797 handwritten digits of 8 by 8 pixels that scikit-learn ships."""
     from sklearn.datasets import load_digits
 
     bunch = load_digits()
     pixels = (bunch.images * (255 / 16)).round().astype(np.uint8)
-    return Source(Column.of(bunch.target), pixels[..., None])
+    return Source(
+        Column.of(bunch.target), ImageArray(pixels[..., None]), row_ids("digits", len(pixels))
+    )
 
 
 def _styled_digits() -> Source:
     pixels, labels, domains = styled_digits()
-    return Source(Column.of(labels), pixels, Column.of(domains))
+    ids = row_ids("styled-digits", len(pixels))
+    return Source(Column.of(labels), ImageArray(pixels), ids, Column.of(domains))
 
 
 def _public_digits() -> Source:
     pixels, labels = public_digits()
-    return Source(Column.of(labels), pixels)
+    return Source(
+        Column.of(labels), ImageArray(pixels), row_ids("styled-digits-public", len(pixels))
+    )
 
 
 EMBEDDED = {

@@ -1,4 +1,4 @@
-"""The reader for NumPy files, and from any array of images to pixels."""
+"""The reader for NumPy files, and the conversion of any array of images to pixels."""
 
 import re
 import zipfile
@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.columns import Named, column, required_roles
+from fu_flower.data.columns import ColumnChoices, column, id_column, required_roles
+from fu_flower.data.ids import as_id, path_id, row_ids, unique_ids
+from fu_flower.data.images import ImageArray
 from fu_flower.data.source import Source
 from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput
@@ -19,26 +21,40 @@ _PART = re.compile(r"[_-]?(train(?:ing)?|val(?:id(?:ation)?)?|test)[_-]?", re.IG
 _CHANNELS = (1, 3, 4)
 
 
-def read_numpy(files: list[Path], named: Named) -> Source:
+def read_numpy(root: Path, files: list[Path], named: ColumnChoices) -> Source:
     """Pool arrays such as `x` and `y`, or `train_images`, from .npz files or one .npy file each."""
     parts: dict[tuple[Path, str], dict[str, Array]] = {}
+    id_prefixes: dict[tuple[Path, str, str], str] = {}
     for file in files:
         for name, array in _arrays(file).items():
             part = "".join(_PART.findall(name)).lower()
             owner = file.parent if file.suffix.lower() == ".npy" else file
-            parts.setdefault((owner, part), {})[_PART.sub("", name)] = array
-    found = []
-    for (where, _), arrays in parts.items():
-        own = {role: arrays[n] for role, n in required_roles(list(arrays), named, where).items()}
+            parts.setdefault((owner, part), {})[key := _PART.sub("", name)] = array
+            id_prefixes[owner, part, key] = path_id(root, file) + f"/{name}" * (owner == file)
+    found, given_ids, fallback_ids = [], [], []
+    for (where, part), arrays in parts.items():
+        names = required_roles(list(arrays), named, where)
+        own = {role: arrays[name] for role, name in names.items()}
         if len({array.shape[:1] for array in own.values()}) > 1:
             raise BadInput(f"The arrays in {where} differ in length. Give each a row an image.")
         found.append(own | {"image": as_pixels(own["image"], where)})
+        count = len(own["image"])
+        given_ids += _given_ids(arrays, named, count)
+        fallback_ids += row_ids(id_prefixes[where, part, names["image"]], count)
     if len({(own["image"].shape[1:], *sorted(own)) for own in found}) > 1:
         raise BadInput(f"The arrays beside {files[0]} differ in shape or names. Make them alike.")
     pooled = {role: np.concatenate([own[role] for own in found]) for role in found[0]}
     pixels = pooled.pop("image")
     columns = {role: column(role, as_names(rows), files[0]) for role, rows in pooled.items()}
-    return Source.of(columns, pixels)
+    return Source.of(columns, ImageArray(pixels), unique_ids(given_ids, fallback_ids))
+
+
+def _given_ids(arrays: dict[str, Array], named: ColumnChoices, count: int) -> list[str]:
+    """Return the values of the `id` array, or empty ids unless it has one for each sample."""
+    name = id_column(list(arrays), named)
+    if name is None or arrays[name].shape not in ((count,), (count, 1)):
+        return [""] * count
+    return [as_id(value) for value in arrays[name].reshape(count).tolist()]
 
 
 def as_pixels(images: Array, where: object) -> Pixels:

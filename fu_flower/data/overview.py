@@ -1,4 +1,4 @@
-"""What was understood of a source and its partition, before any training."""
+"""The summary of a source and its partition that `fu data` shows before any training."""
 
 import hashlib
 from collections import Counter
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fu_flower.data.holding import ClientDataset
+from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.simulated import simulate
 from fu_flower.data.splits import PARTS
 from fu_flower.settings import Settings
@@ -15,19 +15,19 @@ from fu_flower.utils.names import sort_names
 
 def overview(settings: Settings) -> dict[str, Any]:
     """Return the classes, each client's counts, the skipped files and the duplicates."""
-    held = simulate(settings)
-    dataset = next(iter(held.values())).dataset
-    size, channels = dataset.pixels.shape[-2:]
+    clients = simulate(settings)
+    dataset = next(iter(clients.values())).dataset
+    shape = dataset.task.shape
     return {
         "source": dataset.location,
         "images": len(dataset),
-        "image_size": size,
-        "channels": channels,
-        "frames": dataset.frames,
+        "image_size": shape.image_size,
+        "channels": shape.channels,
+        "frames": shape.frames,
         "classes": dataset.labels.names,
-        "clients": [_client(client, client_data) for client, client_data in held.items()],
+        "clients": [_client(client, client_data) for client, client_data in clients.items()],
         "skipped": dataset.skipped,
-        "duplicates": _duplicates(held),
+        "duplicates": _duplicates(clients),
     }
 
 
@@ -46,12 +46,12 @@ def _client(client: str, client_data: ClientDataset) -> dict[str, Any]:
     }
 
 
-def _duplicates(held: dict[str, ClientDataset]) -> list[dict[str, Any]]:
-    """Count the images whose decoded pixels several clients hold, for each set of holders."""
+def _duplicates(clients: dict[str, ClientDataset]) -> list[dict[str, Any]]:
+    """Count the decoded samples that several clients hold, for each set of such clients."""
     holders: dict[bytes, set[str]] = {}
-    for client, client_data in held.items():
+    for client, client_data in clients.items():
         for row in _rows(client_data):
-            key = hashlib.sha256(client_data.dataset.pixels[row].tobytes()).digest()
+            key = hashlib.sha256(client_data.dataset.inputs[row].tobytes()).digest()
             holders.setdefault(key, set()).add(client)
     counts = Counter(tuple(sort_names(own)) for own in holders.values() if len(own) > 1)
-    return [{"clients": list(clients), "images": count} for clients, count in counts.most_common()]
+    return [{"clients": list(owners), "images": count} for owners, count in counts.most_common()]

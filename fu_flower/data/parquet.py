@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fu_flower.data.columns import Named, column, required_roles
+from fu_flower.data.columns import ColumnChoices, column, id_column, required_roles
+from fu_flower.data.ids import as_id, path_id, row_ids, unique_ids
+from fu_flower.data.images import ImageFiles
 from fu_flower.data.numpy_files import as_names
 from fu_flower.data.source import Column, Source
 from fu_flower.tasks.pixels import open_image
 from fu_flower.utils.errors import BadInput
 
 
-def read_parquet(files: list[Path], named: Named) -> Source:
+def read_parquet(root: Path, files: list[Path], named: ColumnChoices) -> Source:
     """Pool files with a column of images or their paths, and one of labels."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -43,7 +45,16 @@ def read_parquet(files: list[Path], named: Named) -> Source:
         return open_image(files[0].parent / cell if isinstance(cell, str) else cell or b"")
 
     columns = {role: _column(table, role, name, files[0]) for role, name in names.items()}
-    return Source.of(columns, read, "row {}".format)
+    ids = [
+        sample_id
+        for file, part in zip(files, tables, strict=True)
+        for sample_id in row_ids(path_id(root, file), len(part))
+    ]
+    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        ids = unique_ids([as_id(path) for path in cells.to_pylist()], ids)
+    if name := id_column(table.column_names, named):
+        ids = unique_ids([as_id(value) for value in table[name].to_pylist()], ids)
+    return Source.of(columns, ImageFiles(read, "row {}".format), ids)
 
 
 def _column(table: Any, role: str, name: str, file: Path) -> Column:

@@ -1,8 +1,8 @@
-"""Dealing samples to simulated clients. No sample is shared, and no client is empty."""
+"""Partitioning samples among simulated clients. No sample is shared, and no client is empty."""
 
 import numpy as np
 
-from fu_flower.data.sampling import spread
+from fu_flower.data.sampling import stratified_order
 from fu_flower.data.source import Column, Dataset, Index
 from fu_flower.settings.schema import DataSettings
 from fu_flower.utils.errors import BadInput
@@ -12,18 +12,21 @@ _WANTED_SIZE = 10
 _DRAWS = 100
 
 
-def deal(dataset: Dataset, data: DataSettings, rng: np.random.Generator) -> dict[str, Index]:
-    """Return the rows of each client. A drawn partition deals whole groups, by a label each."""
-    groups = dataset.marks.get("group")
+def partition(dataset: Dataset, data: DataSettings, rng: np.random.Generator) -> dict[str, Index]:
+    """Return the rows of each client, by the client's id.
+
+    A partition that is drawn at random keeps each group whole, under its first sample's label.
+    """
+    groups = dataset.metadata.get("group")
     if data.partition == "natural":
-        return _natural(dataset.marks.get("client") or dataset.domains, data)
+        return _natural(dataset.metadata.get("client") or dataset.domains, data)
     if groups is None or data.partition.startswith("domain"):
-        return partition(dataset.labels, dataset.domains, data, rng)
+        return _partition_rows(dataset.labels, dataset.domains, data, rng)
     units, first = np.unique(groups.codes, return_index=True)
     if len(units) < data.clients:
         raise BadInput(f"{len(units)} groups are too few for the clients. Lower data.clients.")
-    dealt = partition(dataset.labels.take(first), None, data, rng)
-    return {c: np.flatnonzero(np.isin(groups.codes, units[own])) for c, own in dealt.items()}
+    assigned = _partition_rows(dataset.labels.take(first), None, data, rng)
+    return {c: np.flatnonzero(np.isin(groups.codes, units[own])) for c, own in assigned.items()}
 
 
 def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:
@@ -40,10 +43,10 @@ def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:
     return {client: rows[client] for client in sort_names(rows)}
 
 
-def partition(
+def _partition_rows(
     labels: Column, domains: Column | None, data: DataSettings, rng: np.random.Generator
 ) -> dict[str, Index]:
-    """Return the rows of each client, by its id."""
+    """Return the rows of each client under `data.partition`, without regard to groups."""
     if data.partition in ("domain", "domain-shards"):
         by_domain = _by_domain(domains, data)
         if data.partition == "domain":
@@ -55,7 +58,7 @@ def partition(
             "Lower data.clients, or raise data.limit."
         )
     if data.partition == "iid":
-        parts = np.array_split(spread(labels.codes, rng), data.clients)
+        parts = np.array_split(stratified_order(labels.codes, rng), data.clients)
     elif data.partition == "dirichlet":
         parts = dirichlet(labels.codes, data.clients, data.concentration, rng)
     elif data.partition == "disjoint":
@@ -80,14 +83,14 @@ def _by_domain(domains: Column | None, data: DataSettings) -> dict[str, Index]:
 
 
 def domain_shards(labels: Index, domains: list[Index], rng: np.random.Generator) -> list[Index]:
-    """FedSycle's Par-2: cut each domain in two, and give each client halves of two domains."""
+    """Cut each domain in two, and give each client halves of two domains (FedSycle's Par-2)."""
     shuffled = (domains[position] for position in rng.permutation(len(domains)))
-    halves = [np.array_split(rows[spread(labels[rows], rng)], 2) for rows in shuffled]
+    halves = [np.array_split(rows[stratified_order(labels[rows], rng)], 2) for rows in shuffled]
     return [np.concatenate([own[0], halves[n - 1][1]]) for n, own in enumerate(halves)]
 
 
 def dirichlet(labels: Index, clients: int, alpha: float, rng: np.random.Generator) -> list[Index]:
-    """Share out each class by a Dirichlet draw among the clients that are below the mean size.
+    """Divide each class by a Dirichlet draw among the clients that are below the mean size.
 
     If no draw gives every client ten samples, the smallest take the rest from the largest.
     """
@@ -106,7 +109,7 @@ def dirichlet(labels: Index, clients: int, alpha: float, rng: np.random.Generato
         moved = min(least - sizes[poor], sizes[rich] - least, counts[label, rich])
         counts[label, [poor, rich]] += moved, -moved
         sizes[[poor, rich]] += moved, -moved
-    return _deal(classes, counts)
+    return _assign(classes, counts)
 
 
 def _draw_counts(totals: list[int], clients: int, alpha: float, rng: np.random.Generator) -> Index:
@@ -140,17 +143,17 @@ def pathological(labels: Index, clients: int, each: int, rng: np.random.Generato
             )
         weights = rng.uniform(0.5, 1.5, len(holders))
         counts[label, holders] = 1 + _apportion(len(rows) - len(holders), weights)
-    return _deal(classes, counts)
+    return _assign(classes, counts)
 
 
 def disjoint(labels: Index, clients: int, rng: np.random.Generator) -> list[Index]:
-    """Deal out whole classes, so that no two clients share one."""
+    """Give each client whole classes, so that no two clients share one."""
     if len(classes := np.unique(labels)) < clients:
         raise BadInput(
             f"{len(classes)} classes are too few for {clients} clients. Lower data.clients."
         )
-    dealt = np.array_split(rng.permutation(classes), clients)
-    return [np.flatnonzero(np.isin(labels, own)) for own in dealt]
+    assigned = np.array_split(rng.permutation(classes), clients)
+    return [np.flatnonzero(np.isin(labels, own)) for own in assigned]
 
 
 def _apportion(total: int, weights: np.typing.NDArray[np.float64]) -> Index:
@@ -158,7 +161,7 @@ def _apportion(total: int, weights: np.typing.NDArray[np.float64]) -> Index:
     return np.diff(edges, prepend=0)
 
 
-def _deal(classes: list[Index], counts: Index) -> list[Index]:
+def _assign(classes: list[Index], counts: Index) -> list[Index]:
     """Give each client `counts[class, client]` rows of each class."""
     pieces = [np.split(rows, np.cumsum(n)[:-1]) for rows, n in zip(classes, counts, strict=True)]
     return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]

@@ -1,4 +1,4 @@
-"""The server's own images. No client holds any of them."""
+"""Loading the server's own samples, none of which any client holds."""
 
 from collections.abc import Collection
 from dataclasses import replace

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower.data import named
-from fu_flower.data.columns import Named
-from fu_flower.data.sampling import spread
+from fu_flower.data.columns import ColumnChoices
+from fu_flower.data.sampling import stratified_order
 from fu_flower.data.source import Column, Index, Source
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput
@@ -17,9 +17,9 @@ from fu_flower.utils.hashing import derive_seed
 
 @dataclass(frozen=True)
 class Selection:
-    """Which images of a source are wanted, and at what size.
+    """Says which samples of a source are wanted, and at what size. Its fields key the cache.
 
-    The `public` part is drawn first, so the clients' part shares no image with it.
+    The `public` part is drawn first, so the clients' part shares no sample with it.
     """
 
     source: str
@@ -29,7 +29,7 @@ class Selection:
     classes: int | None = None
     public: int = 0
     part: Literal["clients", "public"] = "clients"
-    columns: Named = ()
+    columns: ColumnChoices = ()
     frames: int = 16
 
     @classmethod
@@ -42,7 +42,7 @@ class Selection:
 
 
 def with_chosen_classes(source: Source, wanted: Selection) -> Source:
-    """Keep a seeded choice of the classes, if fewer are wanted."""
+    """Return `source` with a seeded choice of its classes, if fewer are wanted."""
     names = source.labels.names
     if wanted.classes is None or wanted.classes >= len(names):
         return source
@@ -52,13 +52,15 @@ def with_chosen_classes(source: Source, wanted: Selection) -> Source:
 
 
 def choose_rows(source: Source, wanted: Selection) -> Index:
-    """Draw rows so that each class of each domain keeps its share."""
+    """Return the wanted rows, drawn so that each class of each domain keeps its proportion."""
     rows = np.flatnonzero(source.labels.codes >= 0)
     strata = source.labels.codes[rows]
     if source.domains:
         strata = strata * len(source.domains.names) + source.domains.codes[rows]
-    order = rows[spread(strata, np.random.default_rng(derive_seed(wanted.seed, "subset")))]
-    is_public = _set_aside(order, wanted.public, source.marks.get("group"))
+    order = rows[
+        stratified_order(strata, np.random.default_rng(derive_seed(wanted.seed, "subset")))
+    ]
+    is_public = _set_aside(order, wanted.public, source.metadata.get("group"))
     if wanted.public and is_public.all():
         raise BadInput(f"data.public takes all {len(rows)} images from the clients. Lower it.")
     chosen = order[is_public] if wanted.part == "public" else order[~is_public][: wanted.limit]

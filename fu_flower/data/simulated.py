@@ -1,10 +1,10 @@
-"""A simulated federation: one source, dealt to all its clients."""
+"""The data of a simulated federation, which is one source partitioned among all its clients."""
 
 import numpy as np
 
-from fu_flower.data.holding import ClientDataset
+from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.load import load
-from fu_flower.data.partition import deal
+from fu_flower.data.partition import partition
 from fu_flower.data.selection import Selection
 from fu_flower.data.splits import check_groups, splits_of
 from fu_flower.settings import Settings
@@ -13,7 +13,7 @@ from fu_flower.utils.hashing import derive_seed
 
 
 def simulate(settings: Settings) -> dict[str, ClientDataset]:
-    """Load `data.source` and deal it to the clients, by their ids."""
+    """Load and partition `data.source`, and return each client's data by the client's id."""
     dataset = load(Selection.of(settings))
     if len(dataset.labels.names) < 2:
         raise BadInput(
@@ -22,18 +22,18 @@ def simulate(settings: Settings) -> dict[str, ClientDataset]:
         )
     rng = np.random.default_rng(derive_seed(settings.data_seed, "partition"))
     check_groups(dataset, settings)
-    dealt, shared = deal(dataset, settings.data, rng), []
-    if groups := dataset.marks.get("group"):
-        holders = np.concatenate([np.unique(groups.codes[rows]) for rows in dealt.values()])
+    assigned, shared = partition(dataset, settings.data, rng), []
+    if groups := dataset.metadata.get("group"):
+        holders = np.concatenate([np.unique(groups.codes[rows]) for rows in assigned.values()])
         shared = np.flatnonzero(np.bincount(holders) > 1).tolist()
-    held = {
+    clients = {
         client: ClientDataset(dataset, splits_of(client, dataset, rows, settings, shared))
-        for client, rows in dealt.items()
+        for client, rows in assigned.items()
     }
     if settings.audit.backdoor:
-        for client in settings.audit.backdoor_clients or list(held)[:1]:
-            if client not in held:
-                raise unknown("client", client, held)
+        for client in settings.audit.backdoor_clients or list(clients)[:1]:
+            if client not in clients:
+                raise unknown("client", client, clients)
             seed = derive_seed(settings.data_seed, "backdoor", client)
-            held[client] = held[client].marked(settings.audit.backdoor_share, seed)
-    return held
+            clients[client] = clients[client].with_backdoor(settings.audit.backdoor_share, seed)
+    return clients

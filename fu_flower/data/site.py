@@ -1,11 +1,11 @@
-"""A real site's own data."""
+"""Loading a real site's own data."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fu_flower.data.holding import ClientDataset
+from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.load import conform, load
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Column
@@ -18,7 +18,10 @@ from fu_flower.utils.errors import BadInput
 def open_site(
     client: str, source: str, state: Path, settings: Settings, input_spec: InputSpec | None
 ) -> ClientDataset:
-    """Read a site's `source`, cached in its `state` folder. The server's settings name no path."""
+    """Return the data in a site's `source`, which is cached in its `state` folder.
+
+    The source comes from the site's node config. No path in the server's settings is opened.
+    """
     size = input_spec.image_size if input_spec else settings.data.image_size
     wanted = replace(Selection.of(settings), source=source, size=size, classes=None, public=0)
     try:

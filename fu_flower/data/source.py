@@ -1,14 +1,14 @@
-"""What every reader returns, and the decoded form that clients train on."""
+"""The source that every reader returns, and the decoded data set that clients train on."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
-from fu_flower.tasks import InputShape, Task, task_of
-from fu_flower.tasks.pixels import Pixels
+from fu_flower.tasks import Task
 from fu_flower.utils.names import sort_names
 
 Index = NDArray[np.int64]
@@ -17,14 +17,14 @@ FOLDER_SPLIT = "folder-split"
 
 @dataclass(frozen=True)
 class Column:
-    """A name for each sample, such as its class, held as positions in one list of names."""
+    """Holds a name for each sample, such as its class, as positions in one list of names."""
 
     codes: Index
     names: list[str]
 
     @classmethod
     def of(cls, values: ArrayLike, names: Sequence[str] | None = None) -> "Column":
-        """Number `values`, unless they are positions in `names` already."""
+        """Return the column of `values`. With `names`, the values are positions in that list."""
         if names is not None:
             return cls(np.asarray(values, dtype=np.int64), list(names))
         distinct, codes = np.unique(values, return_inverse=True)
@@ -34,7 +34,7 @@ class Column:
         return cls(np.array([positions[text] for text in texts], dtype=np.int64)[codes], ordered)
 
     def take(self, rows: Index) -> "Column":
-        """Keep some samples. The list of names stays whole, so every part shares one numbering."""
+        """Return the column at `rows`. It keeps every name, so all parts share one numbering."""
         return Column(self.codes[rows], self.names)
 
     def renamed(self, names: Sequence[str]) -> "Column":
@@ -48,75 +48,86 @@ class Column:
         return [self.names[code] for code in np.unique(self.codes)]
 
 
-@dataclass(frozen=True)
-class Videos:
-    """Samples that are video files. `read` returns the content of one."""
+class Decoded(NamedTuple):
+    """Holds decoded samples in the stored form of `task`.
 
-    read: Callable[[int], bytes]
+    `rows` are the samples that could be read, and `skipped` says why each other one could not.
+    """
+
+    task: Task
+    inputs: NDArray[Any]
+    rows: Index
+    skipped: list[str]
 
 
-Samples = Pixels | Callable[[int], Image.Image] | Videos
+class Samples(ABC):
+    """Decodes the samples of a source. A reader returns the subclass for its kind of input."""
+
+    @abstractmethod
+    def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
+        """Decode `rows`, in order.
+
+        `size` and `frames` are the wanted image size and clip length, which other inputs ignore.
+        """
 
 
 @dataclass(frozen=True)
 class Source:
-    """Labelled images that are not decoded yet: an array (N, H, W, C), or a way to open each.
+    """Holds labelled samples that are not decoded yet. Every reader returns one.
 
-    `marks` are what else is known of the samples: their client, group or split.
+    Attributes:
+        ids: A unique name for each sample, as `fu_flower.data.ids` describes.
+        metadata: What else is known of the samples, by role: their client, group or split.
     """
 
     labels: Column
-    images: Samples
+    samples: Samples
+    ids: Sequence[str]
     domains: Column | None = None
-    name_of: Callable[[int], str] = "image {}".format
-    marks: dict[str, Column] = field(default_factory=dict)
+    metadata: dict[str, Column] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls,
-        columns: dict[str, Column],
-        images: Samples,
-        name_of: Callable[[int], str] = "image {}".format,
-    ) -> "Source":
-        """Return the source with a column for each role."""
-        marks = {role: own for role, own in columns.items() if role not in ("label", "domain")}
-        return cls(columns["label"], images, columns.get("domain"), name_of, marks)
+    def of(cls, columns: dict[str, Column], samples: Samples, ids: Sequence[str]) -> "Source":
+        """Return the source that has `columns`, by their roles."""
+        metadata = {role: own for role, own in columns.items() if role not in ("label", "domain")}
+        return cls(columns["label"], samples, ids, columns.get("domain"), metadata)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Square uint8 images (N, H, W, C) with their classes and, where known, their domains.
+    """Holds decoded samples with their classes, their ids and, where known, their domains.
 
-    Clips are (N, T, H, W, C). `origins` are their rows in the source at `location`, as read with
-    `columns`.
+    Attributes:
+        inputs: One row for each sample, in the stored form of `task`.
+        location: The source that they were read from, with the column choices `columns`.
+        origins: Each sample's row in that source.
+        skipped: Why each unreadable sample was left out.
+        metadata: What else is known of the samples, by role: their client, group or split.
     """
 
-    pixels: Pixels
+    task: Task
+    inputs: NDArray[Any]
     labels: Column
+    ids: NDArray[np.object_]
     domains: Column | None
     location: str
     origins: Index
     skipped: list[str] = field(default_factory=list)
-    marks: dict[str, Column] = field(default_factory=dict)
+    metadata: dict[str, Column] = field(default_factory=dict)
     columns: tuple[str, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.pixels)
-
-    @property
-    def frames(self) -> int | None:
-        """The length of each clip, or nothing for images."""
-        return self.pixels.shape[1] if self.pixels.ndim == 5 else None
-
-    @property
-    def task(self) -> Task:
-        """The task in whose form the samples are stored."""
-        size, channels = self.pixels.shape[-2:]
-        return task_of(InputShape(channels=channels, image_size=size, frames=self.frames))
+        return len(self.inputs)
 
     def take(self, rows: Index) -> "Dataset":
-        """Copy some samples into memory."""
-        pixels, domains = np.asarray(self.pixels[rows]), self.domains and self.domains.take(rows)
-        labels, marks = self.labels.take(rows), {k: v.take(rows) for k, v in self.marks.items()}
-        origins = self.origins[rows]
-        return Dataset(pixels, labels, domains, self.location, origins, [], marks, self.columns)
+        """Return the samples at `rows`, copied into memory."""
+        return replace(
+            self,
+            inputs=np.asarray(self.inputs[rows]),
+            labels=self.labels.take(rows),
+            ids=self.ids[rows],
+            domains=self.domains and self.domains.take(rows),
+            origins=self.origins[rows],
+            skipped=[],
+            metadata={role: column.take(rows) for role, column in self.metadata.items()},
+        )

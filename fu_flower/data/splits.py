@@ -17,12 +17,12 @@ _STEPS = 1_000_000
 def splits_of(
     client: str, dataset: Dataset, rows: Index, settings: Settings, shared: Collection[int] = ()
 ) -> dict[str, Index]:
-    """Keep the splits that the data gives, and draw the others from its training rows.
+    """Return the rows of each split. Those that the data does not give are drawn from train.
 
     A group stays whole. One of the `shared` groups, which other clients hold too, is placed by its
     name, so that it is in the same split everywhere.
     """
-    data, groups = settings.data, dataset.marks.get("group")
+    data, groups = settings.data, dataset.metadata.get("group")
     given = _given(dataset, settings)
     place = given.codes[rows] if given else np.zeros(len(rows), dtype=np.int64)
     has = given.present() if given else []
@@ -52,8 +52,8 @@ def splits_of(
 
 
 def check_groups(dataset: Dataset, settings: Settings) -> None:
-    """Refuse given splits that part a group."""
-    if (groups := dataset.marks.get("group")) and (given := _given(dataset, settings)):
+    """Raise BadInput if the splits that the data gives divide a group."""
+    if (groups := dataset.metadata.get("group")) and (given := _given(dataset, settings)):
         pairs = np.unique(np.column_stack([groups.codes, given.codes]), axis=0)[:, 0]
         if len(parted := pairs[1:][pairs[1:] == pairs[:-1]]):
             raise BadInput(
@@ -63,7 +63,12 @@ def check_groups(dataset: Dataset, settings: Settings) -> None:
 
 
 def _given(dataset: Dataset, settings: Settings) -> Column | None:
-    """Folders of splits count where the clients are the data's own, and are pooled otherwise."""
+    """Return the splits that the data gives, if any.
+
+    Folders of splits count where the clients are the data's own, and are pooled otherwise.
+    """
     is_natural = settings.data.partition == "natural" or settings.is_remote
-    given = dataset.marks.get("split") or (dataset.marks.get(FOLDER_SPLIT) if is_natural else None)
+    given = dataset.metadata.get("split") or (
+        dataset.metadata.get(FOLDER_SPLIT) if is_natural else None
+    )
     return given.renamed(PARTS) if given and len(given.present()) > 1 else None

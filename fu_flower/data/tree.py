@@ -1,4 +1,7 @@
-"""The files below a path or within a zip archive, without litter. No archive is unpacked."""
+"""The files below a path or within a zip archive, which is never unpacked.
+
+Hidden files, and those that operating systems leave behind, are ignored.
+"""
 
 import os
 import unicodedata
@@ -10,14 +13,14 @@ from pathlib import Path
 
 from fu_flower.utils.errors import BadInput, describe
 
-MOST_UNPACKED = 10**12
+MAX_UNPACKED = 10**12
 LARGEST_MEMBER = 10**9
-_LITTER = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_IGNORED_PREFIXES = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
 
 
 class Tree:
-    """A folder, or one file."""
+    """Lists and reads the files of a folder, or one file."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -33,9 +36,12 @@ class Tree:
             folders[:] = [
                 name
                 for name in sorted(folders)
-                if not name.startswith(_LITTER) and os.path.realpath(Path(folder, name)) not in seen
+                if not name.startswith(_IGNORED_PREFIXES)
+                and os.path.realpath(Path(folder, name)) not in seen
             ]
-            files += [Path(folder, name) for name in names if not name.startswith(_LITTER)]
+            files += [
+                Path(folder, name) for name in names if not name.startswith(_IGNORED_PREFIXES)
+            ]
         return sorted(file for file in files if file.is_file())
 
     def read(self, file: Path) -> bytes:
@@ -43,7 +49,7 @@ class Tree:
         return file.read_bytes()
 
     def on_disk(self, files: list[Path]) -> list[Path]:
-        """Return the files whose change would change these."""
+        """Return the files on disk whose sizes and dates show a change in `files`."""
         return [file for file in files if os.path.isfile(file)]
 
     def find(self, folder: Path, written: str) -> Path:
@@ -60,7 +66,7 @@ class Tree:
 
 
 class Archive(Tree):
-    """A zip file, as if it were a folder of that name."""
+    """Lists and reads a zip file as if it were a folder of that name."""
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
@@ -72,10 +78,10 @@ class Archive(Tree):
         self._members = {
             root.joinpath(*parts): info
             for parts, info in named
-            if parts and not any(part.startswith(_LITTER) for part in parts)
+            if parts and not any(part.startswith(_IGNORED_PREFIXES) for part in parts)
         }
         sizes = [info.file_size for info in self._members.values()]
-        if sum(sizes) > MOST_UNPACKED or max(sizes, default=0) > LARGEST_MEMBER:
+        if sum(sizes) > MAX_UNPACKED or max(sizes, default=0) > LARGEST_MEMBER:
             raise BadInput(f"{root} holds over 1 TB, or a file of over 1 GB. Unpack it yourself.")
         if any(info.flag_bits & _ENCRYPTED for info in self._members.values()):
             raise BadInput(f"{root} has a password. Unpack it, and name the folder.")
@@ -111,7 +117,10 @@ def _spelling(path: Path) -> str:
 
 
 def _parts(info: zipfile.ZipInfo) -> list[str]:
-    """Many programs write names in UTF-8 without saying so, and some with backslashes."""
+    """Return the parts of a member's path.
+
+    Many programs write names in UTF-8 without saying so, and some with backslashes.
+    """
     name = info.filename
     if not info.flag_bits & _UTF8_NAME:
         with suppress(UnicodeError):

@@ -121,4 +121,4 @@ def _server_data(run: Run, settings: Settings, request: Request) -> tuple[Tensor
     had = {domain for client in run.record.clients for domain in client.domains}
     have = {domain for client in retained for domain in client.domains}
     public = load_public(settings, run.record.input_spec, without=had - have)
-    return torch.tensor(public.pixels), torch.tensor(public.labels.codes)
+    return torch.tensor(public.inputs), torch.tensor(public.labels.codes)

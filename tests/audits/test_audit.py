@@ -29,7 +29,7 @@ def test_the_figures_are_those_of_scoring_by_hand(trained):
             client_datasets[client].read("test"),
             torch.tensor(run.label_counts()[condition]),
         )
-        logits = network(to_input(torch.from_numpy(test.pixels)), counts / counts.sum())
+        logits = network(to_input(torch.from_numpy(test.inputs)), counts / counts.sum())
         return (logits.argmax(dim=1) == torch.from_numpy(test.labels.codes)).double()
 
     expected = {
@@ -93,7 +93,7 @@ def test_balanced_accuracy_majority_and_agreement_are_scikit_learns(trained):
             torch.tensor(run.label_counts()[client]),
             map(client_datasets[client].read, parts),
         )
-        images = to_input(torch.cat([torch.from_numpy(part.pixels) for part in data]))
+        images = to_input(torch.cat([torch.from_numpy(part.inputs) for part in data]))
         return restore(model.architecture, model.weights)(images, counts / counts.sum()).argmax(1)
 
     truth = {client: client_datasets[client].read("test").labels.codes for client in "013"}

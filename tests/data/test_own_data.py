@@ -32,7 +32,7 @@ def content(client_datasets):
     for client, client_data in client_datasets.items():
         for part in map(client_data.read, client_data.rows):
             names = (part.labels.names[code] for code in part.labels.codes)
-            found += [(client, n, p.tobytes()) for n, p in zip(names, part.pixels, strict=True)]
+            found += [(client, n, p.tobytes()) for n, p in zip(names, part.inputs, strict=True)]
     return sorted(found)
 
 
@@ -135,7 +135,7 @@ def parts_of(client_datasets, role):
     found = {}
     for client_data in client_datasets.values():
         for part, chosen in client_data.rows.items():
-            for name in client_data.dataset.marks[role].take(chosen).present():
+            for name in client_data.dataset.metadata[role].take(chosen).present():
                 found.setdefault(name, set()).add(part)
     return found
 
@@ -189,10 +189,10 @@ def test_limits(folders, tmp_path, monkeypatch):
     Image.new("1", (14_000, 14_000)).save(folders / "Köln" / "0" / "vast.png")
     (skipped,) = held(folders)["Köln"].dataset.skipped
     assert "exceeds limit" in skipped
-    monkeypatch.setattr(loading, "MOST_NAMES", 9)
+    monkeypatch.setattr(loading, "MAX_NAMES", 9)
     with pytest.raises(BadInput, match="has 10 classes"):
         held(archive)
-    monkeypatch.setattr(tree, "MOST_UNPACKED", 1000)
+    monkeypatch.setattr(tree, "MAX_UNPACKED", 1000)
     with pytest.raises(BadInput, match="Unpack it yourself"):
         held(archive)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fu_flower import BadInput
 from fu_flower.data.partition import dirichlet, pathological
-from fu_flower.data.sampling import split, spread
+from fu_flower.data.sampling import split, stratified_order
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
 
@@ -72,6 +72,6 @@ def test_data_seed_fixes_the_partition_whatever_the_seed():
 
 def test_subsets_and_splits_keep_the_classes_in_proportion():
     labels, rng = np.repeat([0, 1, 2], [600, 300, 100]), np.random.default_rng(0)
-    assert np.bincount(labels[spread(labels, rng)[:100]]).tolist() == [60, 30, 10]
+    assert np.bincount(labels[stratified_order(labels, rng)[:100]]).tolist() == [60, 30, 10]
     counts = [np.bincount(labels[rows]).tolist() for rows in split(labels, 0.1, 0.2, rng)]
     assert counts == [[420, 210, 70], [60, 30, 10], [120, 60, 20]]

@@ -42,7 +42,7 @@ def test_ucf_with_a_misspelt_name_and_its_lists(tmp_path):
     (tmp_path / "lists" / "trainlist01.txt").write_bytes(lines.encode())
     dataset = load(Selection(str(tmp_path), size=16))
     assert named(dataset) == [("Billiards",), ("Diving",)]
-    assert len(dataset.marks["group"].present()) == 2
+    assert len(dataset.metadata["group"].present()) == 2
 
 
 def test_a_domain_that_is_a_number(tmp_path):

@@ -24,12 +24,12 @@ def test_the_backdoor_marks_only_the_leavers_training_images():
         marked["sky"].read("train"),
         marked["sky"].backdoor.target,
     )
-    changed = (before.pixels != after.pixels).any(axis=(1, 2, 3))
+    changed = (before.inputs != after.inputs).any(axis=(1, 2, 3))
     assert np.array_equal(changed, before.labels.codes != after.labels.codes)
     assert set(after.labels.codes[changed]) == {target}
     assert 0.4 < changed.mean() <= 0.5
     test = marked["sky"].read("test")
-    assert np.array_equal(test.pixels, clean["sky"].read("test").pixels)
+    assert np.array_equal(test.inputs, clean["sky"].read("test").inputs)
     assert len(marked["sky"].read("triggered")) == (test.labels.codes != target).sum()
     (large,) = marked["sky"].read_at("train", 64)
     assert (large[changed, -1, -5] == 255).all()

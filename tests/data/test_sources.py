@@ -23,7 +23,7 @@ def as_set(pixels, names):
 
 
 def labelled(dataset):
-    return as_set(dataset.pixels, [dataset.labels.names[code] for code in dataset.labels.codes])
+    return as_set(dataset.inputs, [dataset.labels.names[code] for code in dataset.labels.codes])
 
 
 @pytest.mark.parametrize("write", [write_idx, write_mat, write_parquet, write_folders])
@@ -40,7 +40,7 @@ def test_official_splits_are_pooled_and_an_unpacked_copy_counts_once(tmp_path):
     write_idx(tmp_path / "raw", pixels[40:], labels[40:], "t10k")
     for file in list((tmp_path / "raw").iterdir()):
         file.with_suffix("").write_bytes(gzip.decompress(file.read_bytes()))
-    assert np.array_equal(read(tmp_path).pixels[..., 0], pixels)
+    assert np.array_equal(read(tmp_path).inputs[..., 0], pixels)
 
 
 def test_train_and_test_folders_and_litter_change_nothing(tmp_path):
@@ -151,7 +151,7 @@ def test_the_settings_know_every_name():
 )
 def test_real_data_by_path(real_data, folder, shape, first):
     dataset = read(real_data / folder, limit=300)
-    assert dataset.pixels.shape == (300, *shape)
+    assert dataset.inputs.shape == (300, *shape)
     assert (len(dataset.labels.names), dataset.labels.names[0]) == (10, first)
 
 

@@ -54,8 +54,8 @@ def test_folders_archives_and_manifests_give_the_same_clips(tmp_path, caplog):
     (tmp_path / "list.csv").write_text(f"video,label\n{rows}")
     sources = folder, shutil.make_archive(folder, "zip", folder), tmp_path / "list.csv"
     first, *others = (load(Selection(str(source), size=16, frames=4)) for source in sources)
-    assert first.pixels.shape == (20, 4, 16, 16, 3)
-    assert all(np.array_equal(first.pixels, other.pixels) for other in others)
+    assert first.inputs.shape == (20, 4, 16, 16, 3)
+    assert all(np.array_equal(first.inputs, other.inputs) for other in others)
     assert "empty.MP4" in first.skipped[0]
     assert "cover.png" in caplog.text
 
@@ -66,9 +66,9 @@ def test_a_scene_stays_with_one_party_and_in_one_split(tmp_path):
     held = simulate(settings).values()
     public = load(replace(Selection.of(settings), part="public"))
     parts = [
-        h.dataset.marks["group"].take(rows).present() for h in held for rows in h.rows.values()
+        h.dataset.metadata["group"].take(rows).present() for h in held for rows in h.rows.values()
     ]
-    scenes = [scene for part in (*parts, public.marks["group"].present()) for scene in part]
+    scenes = [scene for part in (*parts, public.metadata["group"].present()) for scene in part]
     assert len(scenes) == len(set(scenes)) == 80
     assert len(public) in (15, 16)
     assert sorted(label for h in held for label in set(h.labels("train"))) == list(range(10))
@@ -86,7 +86,7 @@ def test_ucf50_is_fetched_and_unpacked_once(tmp_path, monkeypatch):
         stand_in.add(write_moving_digits(tmp_path / "clips", 20), "UCF50")
     named.fetch("ucf50")
     archive.unlink()
-    assert load(Selection("ucf50", size=16)).pixels.shape == (20, 16, 16, 16, 3)
+    assert load(Selection("ucf50", size=16)).inputs.shape == (20, 16, 16, 16, 3)
 
 
 def test_real_clips_in_a_folder_of_copies(real_data, tmp_path, monkeypatch):

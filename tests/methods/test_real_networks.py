@@ -64,7 +64,7 @@ def test_after_a_dark_and_a_bright_client_the_export_scores_as_the_audit_says(tm
     for client in run.members:
         test = simulate(run.settings)[client].read("test")
         right += (
-            exported(torch.from_numpy(test.pixels)).argmax(1).numpy() == test.labels.codes
+            exported(torch.from_numpy(test.inputs)).argmax(1).numpy() == test.labels.codes
         ).tolist()
     audited = fu_flower.audit(run)["rows"][-1]["metrics"]["retained_acc"]
     assert audited == pytest.approx(sum(right) / len(right))

@@ -15,7 +15,8 @@ from fu_flower.data.named import digits
 
 def some_digits(count=200):
     source = digits()
-    return source.images[:count, :, :, 0].repeat(2, 1).repeat(2, 2), source.labels.codes[:count]
+    pixels = source.samples.pixels
+    return pixels[:count, :, :, 0].repeat(2, 1).repeat(2, 2), source.labels.codes[:count]
 
 
 def write_idx(folder, pixels, labels, part="train"):

@@ -1,4 +1,4 @@
-"""Finding out what a path holds."""
+"""Detecting the format of the data at a path, and choosing its reader."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ from PIL import Image
 
 from fu_flower.data import manifest
 from fu_flower.data.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat
-from fu_flower.data.columns import Named
+from fu_flower.data.columns import ColumnChoices
 from fu_flower.data.folders import read_folders
 from fu_flower.data.numpy_files import read_numpy
 from fu_flower.data.parquet import read_parquet
@@ -18,7 +18,7 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 
 
-def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Source]]:
+def detect_format(root: Path, named: ColumnChoices = ()) -> tuple[list[Path], Callable[[], Source]]:
     """Return the data files at or below `root`, and the function that reads them."""
     tree = open_tree(root)
     # Official splits are pooled with `train` first, the order in which every copy agrees.
@@ -30,9 +30,9 @@ def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Sour
     if not isinstance(tree, Archive):
         if any(IDX_IMAGES.search(file.name) for file in files):
             idx = [f for f in files if IDX_IMAGES.search(f.name) or IDX_LABELS.search(f.name)]
-            return idx, lambda: read_idx(idx)
+            return idx, lambda: read_idx(root, idx)
         if parquet := ending(".parquet"):
-            return parquet, lambda: read_parquet(parquet, named)
+            return parquet, lambda: read_parquet(root, parquet, named)
     depth = min((len(file.parts) for file in files), default=0)
     tables = [table for table in ending(*manifest.SUFFIXES) if len(table.parts) == depth]
     listing = [table for table in tables if manifest.is_manifest(tree, table, named)]
@@ -60,9 +60,9 @@ def survey(root: Path, named: Named = ()) -> tuple[list[Path], Callable[[], Sour
             f"{root} holds no folders of images and no CSV manifest. Unpack other kinds of data."
         )
     if arrays := ending(".npz", ".npy"):
-        return arrays, lambda: read_numpy(arrays, named)
+        return arrays, lambda: read_numpy(root, arrays, named)
     if mat := ending(".mat"):
-        return mat, lambda: read_mat(mat)
+        return mat, lambda: read_mat(root, mat)
     raise BadInput(
         f"There is no labelled data in {root}. Point data.source at a folder or zip file with a "
         "folder of images or videos for each class, or at CSV, Parquet, NumPy, idx or .mat files."
