@@ -112,7 +112,7 @@ def _add_membership_attack(
     strata = data.labels.codes[chosen]
     if data.domains:
         strata = strata + evaluator.classes * data.domains.codes[chosen]
-    inside, outside = membership.matched(strata[:trained], strata[trained:], evaluator.rng)
+    inside, outside = membership.match_strata(strata[:trained], strata[trained:], evaluator.rng)
     if not len(inside):
         return
     scores = np.stack(
@@ -122,7 +122,9 @@ def _add_membership_attack(
         ]
     )
     members, others = scores[:, inside], scores[:, trained + outside]
-    found = [membership.found_at(m, o, fpr=0.01) for m, o in zip(members, others, strict=True)]
+    found = [
+        membership.true_positives(m, o, fpr=0.01) for m, o in zip(members, others, strict=True)
+    ]
     client_metrics.estimates["mia_auc"] = membership.auc(members, others)
     client_metrics.estimates["mia_tpr"] = Estimate.of_means(np.stack(found))
     client_metrics.roc = [membership.roc(m, o) for m, o in zip(members, others, strict=True)]

@@ -7,7 +7,7 @@ from fu_flower.clients.node import Node
 from fu_flower.engine import Weights
 from fu_flower.engine.weights import strip_prefix
 from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply
-from fu_flower.stats import likeness
+from fu_flower.stats import similarity
 from fu_flower.stats.estimate import Estimate
 
 _PAIRS = 100
@@ -74,8 +74,10 @@ def _likeness(evaluator: Evaluator) -> list[Scores]:
         for row, other in pairs:
             generated = evaluator.rng.choice(np.flatnonzero(own["label"].numpy() == labels[row]))
             images = own["image"][generated].numpy(), pixels[other]
-            found.append([x for image in images for x in likeness.likeness(pixels[row], image)])
-        names = [f"{kind}_{name}" for kind in ("image", "real") for name in likeness.NAMES]
+            found.append(
+                [x for image in images for x in similarity.image_similarity(pixels[row], image)]
+            )
+        names = [f"{kind}_{name}" for kind in ("image", "real") for name in similarity.NAMES]
         return dict(zip(names, np.array(found).reshape(-1, len(names)).T, strict=True))
 
     return [scores(generated[c.generated]) if c.generated else {} for c in candidates]

@@ -1,4 +1,4 @@
-"""Measuring the models by asking the clients. The server sees their figures, and no image."""
+"""Collects the models' metrics from the clients. The server sees no client's samples."""
 
 import math
 from collections.abc import Collection
@@ -30,14 +30,20 @@ _FITS = 0.8
 
 @dataclass
 class GroupMetrics:
-    """What one side answered: the retained clients, or the leavers. `absent` says who did not."""
+    """The metrics from one group of clients: the retained clients, or the leavers.
+
+    Attributes:
+        by_client: The metrics of each client that replied.
+        features: The samples' features, from each client that shares them.
+        absent: Which clients did not reply and why, or an empty string.
+    """
 
     by_client: dict[str, ClientMetrics] = field(default_factory=dict)
     features: dict[str, Weights] = field(default_factory=dict)
     absent: str = ""
 
     def estimates(self) -> dict[str, Estimate]:
-        """Return each figure, over all the clients that have it."""
+        """Return each metric, pooled over the clients that have it."""
         return _pooled([client_metrics.estimates for client_metrics in self.by_client.values()])
 
     def domains(self) -> dict[str, Estimate]:
@@ -46,7 +52,7 @@ class GroupMetrics:
 
 
 class MetricCollector:
-    """Puts a lineup before the retained `members` in one message, and the leavers in another."""
+    """Sends a set of models to the retained `members` and to the leavers for evaluation."""
 
     def __init__(
         self,
@@ -63,7 +69,7 @@ class MetricCollector:
     def evaluate(
         self, model_set: ModelSet, leavers: list[str]
     ) -> tuple[GroupMetrics, GroupMetrics]:
-        """Return the testimony of the members, and of the leavers."""
+        """Return the metrics of the members, and those of the leavers."""
         retained = self._collect(
             protocol.EVALUATE_MEMBER, self._for_members(model_set), self._members
         )
@@ -133,7 +139,7 @@ class MetricCollector:
 
 
 def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
-    """Leave out the students of other clients."""
+    """Return a copy of the instruction without the student models of other clients."""
     instruction = instruction.model_copy(
         update={"candidates": [spec.model_copy() for spec in instruction.candidates]}
     )
@@ -148,6 +154,7 @@ def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
 
 
 def _group_metrics(outcome: Outcome[MetricsReply], models: int) -> GroupMetrics:
+    """Gather the replies by client. One that does not cover all `models` counts as a failure."""
     metrics, features = {}, {}
     for clients, reply in outcome.answers:
         places = {client: place for place, client in enumerate(reply.sheets)}
@@ -176,6 +183,7 @@ def _pooled(each: list[dict[str, Estimate]]) -> dict[str, Estimate]:
 
 
 def _attach(instruction: Evaluate, key: str, tensors: Weights) -> str:
+    """Add `tensors` to the instruction under the prefix `key`, and return that prefix."""
     instruction.tensors = instruction.tensors | {
         key + name: v.clone() for name, v in tensors.items()
     }
@@ -187,7 +195,10 @@ def _same_head(audited: AuditedModel, original: AuditedModel) -> bool:
 
 
 def _old_head_fits(retained: dict[str, Estimate], model: int) -> bool:
-    """On features that were learnt afresh the old layer answers at random, which shows nothing."""
+    """Return whether the original's last layer still works on this model's features.
+
+    On features that were learnt afresh it predicts at random, which shows nothing.
+    """
     if "retained_acc" not in retained:
         return False
     own, old = (retained[name].values[model] for name in ("retained_acc", "retained_acc_old_head"))

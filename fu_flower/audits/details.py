@@ -1,4 +1,4 @@
-"""The content of `details.json`: what the report draws, beyond the audit's rows."""
+"""Builds the content of `details.json`, which the report plots."""
 
 from pathlib import Path
 
@@ -51,6 +51,7 @@ def details(
 
 
 def _curves(run: Path, model_set: ModelSet) -> dict[str, list[tuple[int, float]]]:
+    """Return the learning curve of each model that has one."""
     folders = {
         audited.id: audited.checkpoints for audited in model_set.models if audited.checkpoints
     }
@@ -59,7 +60,7 @@ def _curves(run: Path, model_set: ModelSet) -> dict[str, list[tuple[int, float]]
 
 
 def _roc(model_set: ModelSet, leavers: GroupMetrics) -> dict[str, Roc]:
-    """With several leavers, a curve is the mean of theirs."""
+    """Return each model's membership ROC curve, averaged over the leavers by sample count."""
     scored = [own for own in leavers.by_client.values() if own.roc]
     if not scored:
         return {}
@@ -74,7 +75,7 @@ def _roc(model_set: ModelSet, leavers: GroupMetrics) -> dict[str, Roc]:
 def _projections(
     model_set: ModelSet, retained: GroupMetrics, leavers: GroupMetrics
 ) -> dict[str, Embedding]:
-    """One reference is enough to look at."""
+    """Return t-SNE coordinates for all models but the references, and for one reference."""
     if not (retained.features or leavers.features):
         return {}
     judged = [n for n, audited in enumerate(model_set.models) if audited.role != "reference"]

@@ -1,4 +1,4 @@
-"""Setting one figure of a model against the retrainings', as a test of equivalence."""
+"""Tests whether one metric of a model is equivalent to that of its references."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -13,9 +13,9 @@ from fu_flower.store.audit_schema import EquivalenceTest, Outcome
 NOISE_WIDTHS = 4.0
 """The margin is at least this many standard deviations of a retraining."""
 AFFORDABLE = 1 / 3
-"""The share of the original's gap up to which doubt about that deviation may widen the margin."""
+"""Doubt about that deviation may widen the margin up to this share of the original's gap."""
 NATS = 40.0
-"""From `audit.margin` to the least margin for log-odds: 5 points go with 2 nats."""
+"""This factor turns `audit.margin` into the least margin for log-odds: 5 points become 2 nats."""
 ENOUGH_REFERENCES = 3
 ENOUGH_SAMPLES = 20
 
@@ -28,7 +28,11 @@ def equivalence_test(
     controls: Sequence[int],
     least: float,
 ) -> EquivalenceTest | None:
-    """Compare `model` with its `references`. Model 0 is the original; `controls` are its own."""
+    """Test one metric of `model` against its `references`, or return None if either lacks it.
+
+    Models are given by their position in `estimate`. Model 0 is the original, and `controls` are
+    its references. `least` is the smallest margin for a rate.
+    """
     references, controls = (
         [n for n in positions if estimate.values[n] is not None]
         for positions in (references, controls)
@@ -82,7 +86,10 @@ def equivalence_test(
 
 
 def equivalence_interval(difference: float, error: float, samples: int) -> Interval:
-    """Return the 90% interval. It lies within a margin if both one-sided t-tests pass at 5%."""
+    """Return the 90% interval of a difference whose variance is `error`.
+
+    It lies within a margin if both one-sided t-tests pass at 5%.
+    """
     half = float(student.ppf(0.95, max(1, samples - 1))) * error**0.5
     return difference - half, difference + half
 

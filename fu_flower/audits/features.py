@@ -1,6 +1,6 @@
-"""ZeroFU's two uses of personal features: its logistic membership attack, and t-SNE.
+"""Runs ZeroFU's logistic membership attack and t-SNE on the features that clients share.
 
-A client that shares features sends as many of training samples as of test samples, in that order.
+A client sends the features of some training samples, and then those of as many test samples.
 """
 
 import warnings
@@ -30,7 +30,10 @@ _MOST_POINTS = 400
 def record_attack(
     measurements: Measurements, retained: FeaturesByClient, leavers: FeaturesByClient, model: int
 ) -> None:
-    """Learn from the retained clients what a training sample looks like, and try the leaver's."""
+    """Record the precision and recall of the logistic attack on the leavers' samples.
+
+    The attack learns from the retained clients to tell training samples from test samples.
+    """
     attack = make_pipeline(StandardScaler(), LogisticRegression())
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         attack.fit(*_with_membership(retained, str(model)))
@@ -46,7 +49,7 @@ def record_attack(
 def projection(
     retained: FeaturesByClient, leavers: FeaturesByClient, model: int
 ) -> Embedding | None:
-    """Return the test samples' places in a t-SNE plane, if there are enough of them."""
+    """Return the test samples' t-SNE coordinates, or None if they are too few or all alike."""
     everyone = {**retained, **leavers}
     features, is_member = _with_membership(everyone, str(model))
     labels, _ = _with_membership(everyone, "labels")
@@ -61,6 +64,7 @@ def projection(
 
 
 def _with_membership(shared: FeaturesByClient, key: str) -> tuple[Array, Array]:
+    """Return all clients' rows under `key`, and whether each is of a training sample."""
     rows = [
         own[key].double().numpy() if key != "labels" else own[key].numpy()
         for own in shared.values()

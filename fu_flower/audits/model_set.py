@@ -1,4 +1,4 @@
-"""The models of one audit, and what was found of each."""
+"""Holds the models of one audit, and what was measured of each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from fu_flower.store.model import Model
 
 @dataclass
 class Measurements:
-    """A model's figures. One that is None has its cause in `reasons`."""
+    """One model's metrics while they are gathered. One that is None has its cause in `reasons`."""
 
     metrics: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(METRICS))
     intervals: dict[str, Interval] = field(default_factory=dict)
@@ -20,7 +20,7 @@ class Measurements:
     client_changes: dict[str, float] = field(default_factory=dict)
 
     def record(self, metric: str, value: float, interval: Interval | None = None) -> None:
-        """Note a figure, and its 95% interval."""
+        """Set a metric's value and its 95% interval, which is widened to include the value."""
         self.metrics[metric] = value
         if interval:
             self.intervals[metric] = (
@@ -29,7 +29,7 @@ class Measurements:
             )
 
     def mark_missing(self, reason: str, *metrics: str) -> None:
-        """Say why those of `metrics` that are missing are so, unless that is said already."""
+        """Give `reason` to each of `metrics` that has neither a value nor a reason yet."""
         for metric in metrics:
             if self.metrics[metric] is None:
                 self.reasons.setdefault(metric, reason)
@@ -37,7 +37,19 @@ class Measurements:
 
 @dataclass
 class AuditedModel:
-    """A model's part in an audit. `checkpoints` is where its rounds were saved, if it had any."""
+    """A model with its part in an audit.
+
+    Attributes:
+        id: The name of its row.
+        role: Whether it is the original, a reference, a method's result or a user's file.
+        method: The method that made it, if one did.
+        model: Its weights and architecture.
+        checkpoints: The folder of its rounds, or None if it was made elsewhere.
+        generated: The file of the generated images that it was trained on, if there are any.
+        cost: The cost metrics that were counted while its method ran.
+        relearned: The model after more training on retained data.
+        measurements: What has been measured of it.
+    """
 
     id: str
     role: Role
@@ -51,14 +63,14 @@ class AuditedModel:
 
 
 class ModelSet:
-    """The entries in order, the original first. Figures name a model by its position here."""
+    """The models in order, the original first. Estimates refer to a model by its position here."""
 
     def __init__(self, models: Sequence[AuditedModel]) -> None:
         self.models = list(models)
         self.hashes = [audited.model.hash for audited in models]
 
     def references(self, position: int) -> list[int]:
-        """Return the retrainings with that model's architecture. It is never its own reference."""
+        """Return the positions of the references with that model's architecture, but not itself."""
         architecture = self.models[position].model.architecture
         return [
             other

@@ -1,4 +1,4 @@
-"""The rows of `audit.json`: each model's figures, its tests and its verdict."""
+"""Builds the rows of an audit or a comparison: each model's metrics, tests and verdict."""
 
 from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean
@@ -21,7 +21,10 @@ def audit_rows(
     leaver_ids: Collection[str],
     margin: float,
 ) -> list[Row]:
-    """Judge each model against the references of its architecture. The original is the control."""
+    """Return a row for each model, judged against the references of its architecture.
+
+    The original is judged too, as a control.
+    """
     estimates, rows = retained.estimates() | leavers.estimates(), []
     for model, audited in enumerate(model_set.models):
         references, measured = model_set.references(model), audited.measurements
@@ -85,7 +88,7 @@ def equivalence_tests(
     controls: list[int],
     margin: float,
 ) -> list[EquivalenceTest]:
-    """Make every test for which there are figures."""
+    """Return the test of each tested metric that the model and its references have."""
     made = (
         equivalence_test(metric, estimates[metric], model, references, controls, margin)
         for metric in (RETAINED_TEST, *LEAVER_TESTS)
@@ -95,6 +98,7 @@ def equivalence_tests(
 
 
 def _least_loss(estimates: Mapping[str, Estimate], model: int) -> float | None:
+    """Return the lower bound of the retained accuracy that the model lost since the original."""
     if (accuracy := estimates.get(RETAINED_TEST)) is None:
         return None
     return equivalence_interval(*accuracy.difference(0, [model]), accuracy.samples)[0]

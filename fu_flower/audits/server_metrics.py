@@ -1,4 +1,4 @@
-"""The metrics that the server computes itself: convergence, domain inconsistency and distance."""
+"""Computes convergence, domain inconsistency and weight distance on the server."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,10 @@ _WHOLE = ""
 
 
 def learning_curve(lines: list[Line]) -> dict[int, float]:
-    """Return the validation accuracy after each round. Clients report it with the next round."""
+    """Return the validation accuracy after each round.
+
+    Clients report it with the next round, so most lines hold the value of the round before.
+    """
     curve = {
         line["round"] - 1: line["val_acc_before"] for line in lines if "val_acc_before" in line
     }
@@ -32,7 +35,10 @@ def first_round_at(curve: dict[int, float], accuracy: float) -> int | None:
 
 
 def record_convergence(measurements: Measurements, lines: list[Line], seconds: float) -> None:
-    """Record when validation accuracy first came within two points of its last value."""
+    """Record when validation accuracy first came within two points of its last value.
+
+    Test data has no part in it.
+    """
     curve = learning_curve(lines)
     converged = first_round_at(curve, curve[max(curve)] - _TOLERANCE) if curve else None
     if converged is None:
@@ -47,7 +53,10 @@ def record_convergence(measurements: Measurements, lines: list[Line], seconds: f
 
 
 def inconsistency(changes: Iterable[float], overall: float) -> float:
-    """Return the variance of the domains' changes in accuracy, each relative to the overall one."""
+    """Return the variance of the domains' changes in accuracy, each relative to the overall one.
+
+    This is domain inconsistency (DI), Eq. 3 of FedSycle.
+    """
     return pvariance([abs(change / overall) for change in changes])
 
 

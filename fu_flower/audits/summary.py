@@ -1,4 +1,4 @@
-"""From the clients' testimony to each model's figures, with a reason for each that is missing."""
+"""Turns the clients' replies into each model's metrics, with a reason for each missing one."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,7 +27,7 @@ def record_metrics(
     retained: GroupMetrics,
     leavers: GroupMetrics,
 ) -> None:
-    """Fill in the findings of every entry."""
+    """Fill in the measurements of every model."""
     estimates, domains = retained.estimates() | leavers.estimates(), retained.domains()
     for model, audited in enumerate(model_set.models):
         measurements = audited.measurements
@@ -49,6 +49,7 @@ def record_metrics(
 def _record_estimates(
     measurements: Measurements, estimates: Mapping[str, Estimate], model: int
 ) -> None:
+    """Record the value and the 95% interval of each metric that the clients measured."""
     for metric in estimates.keys() & METRICS.keys():
         estimate = estimates[metric]
         if (value := estimate.values[model]) is None:
@@ -64,6 +65,7 @@ def _record_estimates(
 
 
 def _record_cost(audited: AuditedModel, run: Path) -> None:
+    """Record the time, rounds and bytes that making the model took."""
     if audited.checkpoints is None:
         return audited.measurements.mark_missing("The model was made elsewhere.", *_group("cost"))
     audited.measurements.record("seconds", audited.model.seconds)
@@ -79,6 +81,7 @@ def _record_cost(audited: AuditedModel, run: Path) -> None:
 
 
 def _record_client_changes(measurements: Measurements, retained: GroupMetrics, model: int) -> None:
+    """Record each retained client's change in accuracy since the original, and the worst loss."""
     changes = {
         client: client_metrics.estimates["retained_acc"].difference(model, [0])
         for client, client_metrics in retained.by_client.items()
@@ -92,6 +95,7 @@ def _record_client_changes(measurements: Measurements, retained: GroupMetrics, m
 
 
 def _explain_missing(audited: AuditedModel, settings: Settings, leavers: GroupMetrics) -> None:
+    """Give every metric that has no value a reason. The first one that applies is kept."""
     mark_missing = audited.measurements.mark_missing
     if audited.generated:
         mark_missing(

@@ -1,4 +1,4 @@
-"""A verdict from a model's comparisons with retraining. It is evidence, and not a proof."""
+"""Decides a model's verdict from its equivalence tests. A verdict is evidence, and not a proof."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _SAME = 1e-4
 
 @dataclass(frozen=True)
 class Decision:
-    """A judgement, what it rests on, and why in plain words."""
+    """A verdict, what it rests on, and its reason in plain words."""
 
     verdict: Verdict
     basis: Basis
@@ -29,7 +29,10 @@ def by_construction(tests: Sequence[EquivalenceTest]) -> Decision:
 
 
 def without_references(loss: float | None, margin: float) -> Decision:
-    """Judge by the original alone. `loss` is the retained accuracy that is surely lost."""
+    """Return the verdict on a model that has only the original to be compared with.
+
+    `loss` is the lower bound of the retained accuracy that it lost.
+    """
     if loss is not None and loss > margin:
         reason = (
             f"The retained clients lost at least {_amount(RETAINED_TEST, loss)} since the "
@@ -43,7 +46,10 @@ def without_references(loss: float | None, margin: float) -> Decision:
 def judge(
     tests: Sequence[EquivalenceTest], references: int, classes: int, all_leavers: bool = True
 ) -> Decision:
-    """Judge by measurement alone. `all_leavers` says whether each leaver gave its figures."""
+    """Return the verdict that the tests alone support.
+
+    `references` and `classes` are counts. `all_leavers` says whether every leaver replied.
+    """
     on_leaver = [test for test in tests if test.metric != RETAINED_TEST]
     seen = [test for test in on_leaver if test.outcome == "beyond"]
     if harmed := _harms(tests):
@@ -96,14 +102,20 @@ def judge(
 
 
 def _is_in_doubt(test: EquivalenceTest) -> bool:
-    """A test that is not telling may be unsure, unless the model looks like the original on it."""
+    """Return whether a test did not pass, and that matters.
+
+    It matters if the test is telling, or if the model resembles the original on it.
+    """
     gap = test.original_difference or 0
     resembles = abs(gap) > test.margin / 2 and test.difference / gap > 1 / 2
     return test.outcome != "within" and (test.telling or resembles)
 
 
 def _is_unchanged(test: EquivalenceTest) -> bool:
-    """Two different networks agree on a mean of log-odds to four digits only by rare chance."""
+    """Return whether the model has the original's confidence on the leaver's data.
+
+    Two different networks agree on a mean of log-odds to four digits only by rare chance.
+    """
     if test.original_difference is None or not test.metric.startswith("confidence"):
         return False
     return abs(test.difference - test.original_difference) < _SAME
@@ -114,6 +126,7 @@ def _harms(tests: Sequence[EquivalenceTest]) -> list[EquivalenceTest]:
 
 
 def _describe(tests: Sequence[EquivalenceTest]) -> str:
+    """Return a sentence for each of the first few tests, and count the rest."""
     sentences = [
         f"{METRICS[test.metric].title} is {_amount(test.metric, abs(test.difference))} "
         f"{'above' if test.difference > 0 else 'below'} retraining's, give or take "

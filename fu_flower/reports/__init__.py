@@ -1,1 +1,1 @@
-"""The report of an audit: one page, with its tables and figures as files beside it."""
+"""This package writes an audit's report: one page, with its tables and figures beside it."""

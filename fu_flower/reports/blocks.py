@@ -1,4 +1,4 @@
-"""What a report consists of. Sections make these, and the page and the exports render them."""
+"""Defines the blocks of a report. Sections make them, and the page and the exports render them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from fu_flower.reports.marks import Mark
 from fu_flower.reports.text import amount
 from fu_flower.store.audit_schema import Interval
 
-Spell = Callable[[str], str]
-"""Turns a user's name into text that the figure's format can show."""
+NameFormatter = Callable[[str], str]
+"""A function that turns a user's name into text that the figure's format can show."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def metric_cell(value: float | None, unit: str) -> Number:
 
 @dataclass(frozen=True)
 class Table:
-    """A table, exported as `name`. It is `shown` as `open`, `facts`, `folded` or only `links`."""
+    """A table, exported as `name`. `shown` is `open`, `facts`, `folded`, or `links` alone."""
 
     name: str
     title: str
@@ -55,13 +55,13 @@ class Chart:
 
     name: str
     title: str
-    draw: Callable[[Axes, Spell], None]
+    draw: Callable[[Axes, NameFormatter], None]
     size: tuple[float, float] = (4.2, 3.2)
 
 
 @dataclass(frozen=True)
 class Charts:
-    """Figures that stand side by side where there is room."""
+    """A row of figures that stand side by side where there is room."""
 
     charts: Sequence[Chart]
 
@@ -75,13 +75,13 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One line of a gauge: a model's value and interval, or with `ticks` its references' values."""
+class GaugeLine:
+    """One line of a gauge: a model's value and interval, or in `ticks` its references' values."""
 
     label: str
     mark: Mark
     text: str
-    aside: str = ""
+    note: str = ""
     value: float | None = None
     interval: Interval | None = None
     band: Interval | None = None
@@ -90,11 +90,11 @@ class Reading:
 
 @dataclass(frozen=True)
 class Gauge:
-    """Readings on one scale, whose ends are `span`."""
+    """A plot of several models' values on one horizontal scale, whose ends are `span`."""
 
     title: str
     meaning: str
-    readings: Sequence[Reading]
+    lines: Sequence[GaugeLine]
     span: Interval
     ends: tuple[str, str]
 
@@ -106,7 +106,10 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Gauges:
-    """A group of measures, with the figure that exports it and what it lacks, by the reason."""
+    """The gauges of a group of metrics, and the figure that exports them.
+
+    `missing` lists the titles of the metrics that have no value, by the reason.
+    """
 
     title: str
     gauges: Sequence[Gauge]
@@ -115,28 +118,31 @@ class Gauges:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One test behind a verdict. Its gauge has the margin for a band."""
+class OutcomeGauge:
+    """The gauge of one equivalence test, with its outcome. Its band is the margin."""
 
     gauge: Gauge
     outcome: str
-    finding: str
+    label: str
 
 
 @dataclass(frozen=True)
-class Trials:
-    """A model's tests. `void` names those that cannot tell the original from retraining."""
+class ModelTests:
+    """The equivalence tests of one model.
+
+    `uninformative` names those that cannot tell the original from retraining.
+    """
 
     model: str
     mark: Mark
-    trials: Sequence[Trial]
-    void: Sequence[str]
+    gauges: Sequence[OutcomeGauge]
+    uninformative: Sequence[str]
     remark: str
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """What the audit says of one model, with its main figures as (title, value, comparison)."""
+class VerdictCard:
+    """One model's verdict, with its main metrics as (title, value, values to compare with)."""
 
     model: str
     verdict: str
@@ -157,12 +163,12 @@ class Note:
 
 @dataclass(frozen=True)
 class Command:
-    """Lines for a shell."""
+    """A block of lines to run in a shell."""
 
     text: str
 
 
-Block = Table | Charts | Picture | Gauges | Trials | Verdict | Note | Command
+Block = Table | Charts | Picture | Gauges | ModelTests | VerdictCard | Note | Command
 
 
 @dataclass(frozen=True)

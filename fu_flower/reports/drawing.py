@@ -1,4 +1,4 @@
-"""Rendering a chart as SVG for the page and as PDF, whatever the user's matplotlib settings."""
+"""Renders a chart as SVG for the page and as PDF, whatever the user's matplotlib settings."""
 
 import io
 import re
@@ -12,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fu_flower.reports.blocks import Chart, Spell
+from fu_flower.reports.blocks import Chart, NameFormatter
 from fu_flower.reports.marks import GREY, INK, Mark
 from fu_flower.reports.text import shorten, width
 
@@ -41,7 +41,7 @@ _STYLE = {
 
 
 def as_svg(chart: Chart) -> str:
-    """Return an element for the page. Its text is text, which the browser draws in any script."""
+    """Return a chart as an SVG element. Its text stays text, so a browser draws any script."""
     svg = _render(chart, shorten, "svg", dict.fromkeys(("Creator", "Date", "Format", "Type")))
     element = svg[svg.index(b"<svg") :].decode()
     element = re.sub(r"<defs>\s*<style.*?</defs>", "", element, count=1, flags=re.DOTALL)
@@ -50,8 +50,8 @@ def as_svg(chart: Chart) -> str:
 
 
 def as_pdf(chart: Chart) -> bytes:
-    """Return a figure for a paper. A character that its font lacks is written as its code point."""
-    return _render(chart, _spell_for_pdf, "pdf", {"CreationDate": None, "Title": chart.title})
+    """Return a chart as a PDF. A character that its font lacks is written as its code point."""
+    return _render(chart, _name_for_pdf, "pdf", {"CreationDate": None, "Title": chart.title})
 
 
 def marker(mark: Mark, size: float = 7.0) -> dict[str, Any]:
@@ -65,27 +65,30 @@ def marker(mark: Mark, size: float = 7.0) -> dict[str, Any]:
     }
 
 
-def legend(axes: Axes, entries: Collection[tuple[str, Artist]], spell: Spell) -> None:
-    """Name the lines below the plot. Given like this, a name may begin with an underscore."""
-    names = [spell(name) for name, _ in entries]
+def legend(axes: Axes, entries: Collection[tuple[str, Artist]], format_name: NameFormatter) -> None:
+    """Add a legend below the plot.
+
+    The names are passed explicitly, since matplotlib would hide one that begins with an underscore.
+    """
+    names = [format_name(name) for name, _ in entries]
     column = 0.5 + 0.07 * max(map(width, names), default=0)
     columns = max(1, int(axes.figure.bbox.width / axes.figure.dpi / column))
-    looks = {"ncols": columns, "columnspacing": 1.0, "handletextpad": 0.4, "labelspacing": 0.3}
-    axes.figure.legend([key for _, key in entries], names, loc="outside lower center", **looks)
+    options = {"ncols": columns, "columnspacing": 1.0, "handletextpad": 0.4, "labelspacing": 0.3}
+    axes.figure.legend([key for _, key in entries], names, loc="outside lower center", **options)
 
 
-def _render(chart: Chart, spell: Spell, kind: str, metadata: dict[str, Any]) -> bytes:
+def _render(chart: Chart, format_name: NameFormatter, kind: str, metadata: dict[str, Any]) -> bytes:
     file = io.BytesIO()
     with style.context(["default", _STYLE, _FORMATS[kind], {"svg.hashsalt": chart.name}]):
         figure = Figure(chart.size, layout="constrained")
-        chart.draw(figure.add_subplot(), spell)
+        chart.draw(figure.add_subplot(), format_name)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             figure.savefig(file, format=kind, metadata=metadata)
     return file.getvalue()
 
 
-def _spell_for_pdf(name: str) -> str:
+def _name_for_pdf(name: str) -> str:
     return shorten(
         "".join(c if ord(c) in _glyphs() else f"[{ord(c):X}]" for c in shorten(name)), 30
     )

@@ -1,4 +1,4 @@
-"""All that a report is made from, read from the run folder and checked once."""
+"""Reads from the run folder all that a report is made from."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,10 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Evidence:
-    """A run with its latest audit. `details` is None once they are gone."""
+    """A run with its latest audit, its status, and the purge's receipt if there is one.
+
+    `details` is None if that file was purged or is missing.
+    """
 
     run: Run
     audit: Audit
@@ -47,7 +50,7 @@ class Evidence:
 
     @property
     def families(self) -> dict[str, list[Row]]:
-        """Each set of references that some model is set against, by a name for it."""
+        """Each set of references that some model is judged against, by its label in the report."""
         sets = list(dict.fromkeys(tuple(row.references) for row in self.subjects if row.references))
         named = {}
         for ids in sets:
@@ -63,8 +66,8 @@ class Evidence:
             (n for n, rows in self.families.items() if {r.id for r in rows} == wanted), None
         )
 
-    def why_no(self, detail: str) -> str:
-        """Say why the details hold nothing under that key."""
+    def missing_reason(self, detail: str) -> str:
+        """Return why that field of the details is empty."""
         if self.details:
             return self.details.reasons.get(detail, "The audit did not record this.")
         purged = any(request["state"] == "purged" for request in self.status["requests"])
@@ -98,6 +101,6 @@ def read_comparison(run: Run) -> MethodComparison | None:
 
 
 def file_within(run: Run, name: str | None) -> Path | None:
-    """Return the run's file of that name. A path that leads out of the run names none."""
+    """Return the run's file of that name, or None if it is missing or lies outside the run."""
     path = (run.path / (name or "")).resolve()
     return path if path.is_file() and path.is_relative_to(run.path.resolve()) else None

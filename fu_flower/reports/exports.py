@@ -1,4 +1,4 @@
-"""Tables as CSV and LaTeX, in which users' names stay text."""
+"""Exports tables as CSV and LaTeX, in which users' names stay plain text."""
 
 import csv
 import io
@@ -29,7 +29,10 @@ _LATEX = str.maketrans(
 
 
 def as_csv(table: Table) -> str:
-    """Write numbers in full, and put `'` before text that a spreadsheet would run as a formula."""
+    """Return a table as CSV, with its numbers in full.
+
+    Text that a spreadsheet would run as a formula gets a `'` in front.
+    """
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([_csv_cell(cell) for cell in row] for row in (table.columns, *table.rows))
@@ -37,7 +40,7 @@ def as_csv(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """Write a `tabular` to be input into a document, or a `longtable` if it passes a page."""
+    """Return a table as a LaTeX `tabular`, or as a `longtable` if it is longer than a page."""
     long = len(table.rows) > _ROWS_ON_A_PAGE
     environment = "longtable" if long else "tabular"
     head, *body = (

@@ -1,4 +1,4 @@
-"""Each model's colour, shape and dashes, which are the same all through the report."""
+"""Gives each model a colour, a shape and dashes, which are the same all through the report."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Outline = tuple[tuple[float, float], ...]
 
 @dataclass(frozen=True)
 class Mark:
-    """How a model is drawn. `dashes` are lengths on and off, and none make a solid line."""
+    """The style of a model in a plot. `dashes` are lengths on and off; none is a solid line."""
 
     colour: str
     outline: Outline

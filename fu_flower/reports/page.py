@@ -1,4 +1,4 @@
-"""Filling the page's template. Everything is escaped but the figures and the style sheet."""
+"""Fills the page's template. Everything is escaped but the figures and the style sheet."""
 
 import base64
 import re
@@ -43,7 +43,7 @@ def render_page(run: Run, audit: Assessment, kicker: str, sections: list[Section
 
 
 def _setting(run: Run, audit: Assessment) -> list[str]:
-    """Describe the federation in a few words."""
+    """Return a few phrases that describe the federation."""
     record, rows = run.record, audit.rows
     return [
         f"Run {run.path.name}",
@@ -55,7 +55,7 @@ def _setting(run: Run, audit: Assessment) -> list[str]:
 
 
 def _prose(text: str) -> Markup:
-    """Set the commands and settings that a sentence names in backticks as code."""
+    """Escape a sentence, and set what it has in backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 

@@ -1,4 +1,4 @@
-"""The two plots that set models side by side: lines, and dots against a list of names."""
+"""Draws the two plots that set models side by side: lines, and dots against a list of names."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from matplotlib.axes import Axes
 
-from fu_flower.reports.blocks import Spell
+from fu_flower.reports.blocks import NameFormatter
 from fu_flower.reports.drawing import legend, marker
 from fu_flower.reports.evidence import Evidence
 from fu_flower.reports.marks import Mark, model_marks
@@ -18,7 +18,7 @@ MOST_NAMES = 30
 
 @dataclass(frozen=True)
 class Series(Generic[Data]):
-    """One model's data. A reference is `faint`, and has the label of its family."""
+    """One model's data in a plot. A reference is `faint`, and has the label of its family."""
 
     label: str
     mark: Mark
@@ -38,23 +38,23 @@ def series_of(evidence: Evidence, by_row: Mapping[str, Data]) -> list[Series[Dat
     ]
 
 
-def draw_lines(axes: Axes, spell: Spell, lines: Sequence[Series[Points]]) -> None:
+def draw_lines(axes: Axes, format_name: NameFormatter, lines: Sequence[Series[Points]]) -> None:
     """Draw a line for each series, with a few marks along it."""
     entries = {}
     for place, line in enumerate(lines):
-        looks: dict[str, Any] = {"color": line.mark.colour, "linewidth": 1.0}
+        options: dict[str, Any] = {"color": line.mark.colour, "linewidth": 1.0}
         if not line.faint or len(line.data) == 1:
             every = (0.04 * (place % 4), 0.16) if len(line.data) > 12 else 1
-            looks = marker(line.mark, 6) | {"linewidth": 1.5, "markevery": every}
+            options = marker(line.mark, 6) | {"linewidth": 1.5, "markevery": every}
         x, y = zip(*line.data, strict=True)
-        (entries[line.label],) = axes.plot(x, y, dashes=line.mark.dashes, clip_on=False, **looks)
+        (entries[line.label],) = axes.plot(x, y, dashes=line.mark.dashes, clip_on=False, **options)
     axes.grid()
-    legend(axes, entries.items(), spell)
+    legend(axes, entries.items(), format_name)
 
 
 def draw_dots(
     axes: Axes,
-    spell: Spell,
+    format_name: NameFormatter,
     names: Sequence[str],
     dots: Sequence[Series[Mapping[str, float | None]]],
 ) -> None:
@@ -65,14 +65,14 @@ def draw_dots(
         shift = (labels.index(series.label) - (len(labels) - 1) / 2) * 0.45 / len(labels)
         values: list[Any] = [series.data.get(name) for name in names]
         heights = [place + shift for place in range(len(names))]
-        looks = marker(series.mark, 9 if series.faint else 7)
-        (entries[series.label],) = axes.plot(values, heights, linestyle="", **looks)
-    axes.set_yticks(range(len(names)), [spell(name) for name in names])
+        options = marker(series.mark, 9 if series.faint else 7)
+        (entries[series.label],) = axes.plot(values, heights, linestyle="", **options)
+    axes.set_yticks(range(len(names)), [format_name(name) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.axvline(0, color="#aab2bd", linewidth=0.8, zorder=1)
     axes.locator_params("x", nbins=5)
     axes.grid()
-    legend(axes, entries.items(), spell)
+    legend(axes, entries.items(), format_name)
 
 
 def size_for(series: Sequence[Series[Any]], names: int | None = None) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""The page's style sheet. It is a module because Flower's app bundle keeps only those."""
+"""Holds the page's style sheet. It is a module because Flower's app bundle keeps only those."""
 
 STYLESHEET = """
 :root { --ink: #1c2430; --grey: #5b6573; --rule: #dde2e8; --wash: #f4f6f9; --link: #005c91; }

@@ -1,4 +1,4 @@
-"""The page's Jinja template. It is a module because Flower's app bundle keeps only those."""
+"""Holds the page's Jinja template. It is a module because Flower's app bundle keeps only those."""
 
 TEMPLATE = """\
 {% set most_rows, most_columns = 120, 16 %}
@@ -24,41 +24,41 @@ TEMPLATE = """\
 </span>
 {%- endmacro %}
 
-{% macro scale(gauge, reading) -%}
+{% macro scale(gauge, line) -%}
 <svg class="scale" aria-hidden="true">
 <line class="track" x1="0" x2="100%" y1="50%" y2="50%"/>
-{% if reading.band %}
-<line class="band" x1="{{ at(gauge, reading.band[0]) }}" x2="{{ at(gauge, reading.band[1]) }}"
+{% if line.band %}
+<line class="band" x1="{{ at(gauge, line.band[0]) }}" x2="{{ at(gauge, line.band[1]) }}"
  y1="50%" y2="50%"/>
-{% for end in reading.band %}
+{% for end in line.band %}
 <line class="edge" x1="{{ at(gauge, end) }}" x2="{{ at(gauge, end) }}" y1="0" y2="100%"/>
 {% endfor %}
 {% endif %}
-{% if reading.interval %}
-<line x1="{{ at(gauge, reading.interval[0]) }}" x2="{{ at(gauge, reading.interval[1]) }}"
- y1="50%" y2="50%" stroke="{{ reading.mark.colour }}" stroke-width="2"/>
+{% if line.interval %}
+<line x1="{{ at(gauge, line.interval[0]) }}" x2="{{ at(gauge, line.interval[1]) }}"
+ y1="50%" y2="50%" stroke="{{ line.mark.colour }}" stroke-width="2"/>
 {% endif %}
-{% for value in reading.ticks or [reading.value] %}
-<svg x="{{ at(gauge, value) }}" y="50%">{{ shape(reading.mark) }}</svg>
+{% for value in line.ticks or [line.value] %}
+<svg x="{{ at(gauge, value) }}" y="50%">{{ shape(line.mark) }}</svg>
 {% endfor %}
 </svg>
 {%- endmacro %}
 
-{% macro show_gauge(gauge, trial=none) %}
+{% macro show_gauge(gauge, test=none) %}
 <div class="gauge">
 <div class="about">
 <h4>{{ gauge.title }}</h4>
 <p>{{ gauge.meaning|prose }}</p>
-{% if trial %}
-<p class="outcome {{ trial.outcome }}">{{ signs[trial.outcome] }} {{ trial.finding }}</p>
+{% if test %}
+<p class="outcome {{ test.outcome }}">{{ signs[test.outcome] }} {{ test.label }}</p>
 {% endif %}
 </div>
 <div class="readings">
-{% for reading in gauge.readings %}
-<span class="who">{{ key(reading.mark) }}{{ reading.label }}</span>
-<b>{{ reading.text }}</b>
-<small>{{ reading.aside }}</small>
-{{ scale(gauge, reading) }}
+{% for line in gauge.lines %}
+<span class="who">{{ key(line.mark) }}{{ line.label }}</span>
+<b>{{ line.text }}</b>
+<small>{{ line.note }}</small>
+{{ scale(gauge, line) }}
 {% endfor %}
 <small class="ends"><span>{{ gauge.ends[0] }}</span><span>{{ gauge.ends[1] }}</span></small>
 </div>
@@ -113,8 +113,8 @@ TEMPLATE = """\
 <p class="reason">{{ block.reason|prose }}</p>
 {% if block.figures %}
 <dl class="figures">
-{% for title, value, aside in block.figures %}
-<div><dt>{{ title }}</dt><dd><b>{{ value }}</b><small>{{ aside }}</small></dd></div>
+{% for title, value, note in block.figures %}
+<div><dt>{{ title }}</dt><dd><b>{{ value }}</b><small>{{ note }}</small></dd></div>
 {% endfor %}
 </dl>
 {% endif %}
@@ -123,7 +123,7 @@ TEMPLATE = """\
 
 {% macro show(block) %}
 {% set kind = block|kind %}
-{% if kind == "Verdict" %}
+{% if kind == "VerdictCard" %}
 {{ show_verdict(block) }}
 {% elif kind == "Table" %}
 {{ show_table(block) }}
@@ -134,13 +134,13 @@ TEMPLATE = """\
 <ul>{% for point in block.points %}<li>{{ point|prose }}</li>{% endfor %}</ul></div>
 {% elif kind == "Note" %}
 <p class="{{ block.tone }}">{{ block.text|prose }}</p>
-{% elif kind == "Trials" %}
+{% elif kind == "ModelTests" %}
 <h3>{{ key(block.mark) }}{{ block.model }}</h3>
 {% if block.remark %}<p>{{ block.remark }}</p>{% endif %}
-{% for trial in block.trials %}{{ show_gauge(trial.gauge, trial) }}{% endfor %}
-{% if block.void %}
+{% for test in block.gauges %}{{ show_gauge(test.gauge, test) }}{% endfor %}
+{% if block.uninformative %}
 <p class="absent"><b>Tests that cannot tell the original from retraining, so that a pass means
-nothing:</b> {{ block.void|join("; ") }}.</p>
+nothing:</b> {{ block.uninformative|join("; ") }}.</p>
 {% endif %}
 {% elif kind == "Gauges" %}
 <h3>{{ block.title }} {{ links(block.chart.name, {"pdf": "PDF"}) if block.chart }}</h3>

@@ -1,4 +1,4 @@
-"""Numbers and users' names, as a reader should see them."""
+"""Formats numbers and users' names for readers."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """Replace what no file can hold, and what would reorder the words around it."""
+    """Replace the characters that no file can hold, and those that reorder the text around them."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
@@ -40,12 +40,12 @@ def listing(names: Sequence[str], most: int = 12) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    """Return `1 round` or `2 rounds`."""
+    """Return a count with its noun, such as `1 round` or `2 rounds`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def amount(value: float | None, unit: str) -> str:
-    """Write a value of a measure."""
+    """Return a metric's value as text in its unit."""
     if value is None:
         return MISSING
     if unit == "rate":
@@ -64,7 +64,7 @@ def amount(value: float | None, unit: str) -> str:
 
 
 def change(value: float | None, unit: str) -> str:
-    """Write a difference, with its sign. That of two rates is in percentage points."""
+    """Return a difference as text with its sign. That of two rates is in percentage points."""
     if value is None:
         return MISSING
     text = amount(value, unit).removesuffix("%")
@@ -72,7 +72,7 @@ def change(value: float | None, unit: str) -> str:
 
 
 def between(ends: Iterable[str]) -> str:
-    """Join the ends of a range, which may be the same."""
+    """Return the ends of a range as text, or the one value if they are the same."""
     return " to ".join(dict.fromkeys(ends))
 
 

@@ -1,4 +1,4 @@
-"""Writing `report.html`, and its tables and figures into `report/`."""
+"""Writes `report.html`, and its tables and figures into `report/`."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from fu_flower.reports.drawing import as_pdf
 from fu_flower.reports.evidence import Evidence, read_comparison, read_evidence
 from fu_flower.reports.exports import as_csv, as_latex
 from fu_flower.reports.page import render_page
-from fu_flower.reports.sections import clients, measures, models, record, verdict
+from fu_flower.reports.sections import clients, metrics, models, record, verdict
 from fu_flower.reports.sections.comparison import comparison
 from fu_flower.store.audit_schema import AUDIT_FILE
 from fu_flower.store.run import Run
@@ -16,15 +16,15 @@ from fu_flower.utils.files import write_bytes
 _SECTIONS = (
     verdict.verdict,
     verdict.tests,
-    measures.measures,
+    metrics.metrics,
     clients.labels,
     models.curves,
     clients.changes,
     models.roc,
     models.layers,
     models.tsne,
-    measures.images,
-    measures.cost,
+    metrics.images,
+    metrics.cost,
     record.record,
     record.repeat,
 )

@@ -1,1 +1,1 @@
-"""The statistics of an audit, as plain functions of arrays. Clients and the server share them."""
+"""This package holds an audit's statistics, which the clients and the server share."""

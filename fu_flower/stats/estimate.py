@@ -1,4 +1,4 @@
-"""One figure for several models, measured on the same samples."""
+"""Represents one metric of several models that were measured on the same samples."""
 
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -14,9 +14,9 @@ Z_95 = 1.959963984540054
 
 
 class Estimate(BaseModel):
-    """Each model's value, or None, and the sampling covariance of those values.
+    """Each model's value of one metric, or None, and the sampling covariance of those values.
 
-    That gives the error of any difference between models, paired sample by sample, and so no
+    The covariance gives the error of any difference between models, paired sample by sample, so no
     sample's score has to leave its client.
     """
 
@@ -32,7 +32,7 @@ class Estimate(BaseModel):
 
     @classmethod
     def of(cls, samples: int, values: Floats, covariance: Floats) -> Self:
-        """Take arrays, in which NaN stands for a model without this figure."""
+        """Return an estimate from arrays, in which NaN stands for a model without the metric."""
         return cls(
             samples=samples,
             values=[None if np.isnan(value) else value for value in values.tolist()],
@@ -46,7 +46,7 @@ class Estimate(BaseModel):
 
     @classmethod
     def pooled(cls, parts: Sequence[Self], equally: bool = False) -> Self:
-        """Average estimates from separate samples, by their sizes or else `equally`."""
+        """Return the mean of estimates from separate samples, weighted by size or `equally`."""
         sizes = np.array([part.samples for part in parts])
         shares = np.full(len(parts), 1 / len(parts)) if equally else sizes / sizes.sum()
         values = np.array([part.values for part in parts], dtype=float)
@@ -71,7 +71,7 @@ class Estimate(BaseModel):
 
 
 def covariance_of_means(scores: Floats) -> Floats:
-    """Return the sampling covariance of the rows' means. One sample shows none."""
+    """Return the sampling covariance of the rows' means, which is zero for one sample."""
     count = scores.shape[1]
     centred = scores - scores.mean(axis=1, keepdims=True)
     return np.asarray(centred @ centred.T / (count * max(count - 1, 1)))

@@ -1,4 +1,4 @@
-"""RMIA (Zarifzadeh et al., 2024): telling a client's training samples from its held-out ones."""
+"""Implements RMIA (Zarifzadeh et al., 2024), which tells training samples from held-out ones."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,11 @@ _A = 0.3
 FPR_GRID = np.concatenate([[0.0], np.geomspace(0.001, 0.05, 15), np.linspace(0.075, 1, 38)])
 
 
-def matched(members: Rows, others: Rows, rng: np.random.Generator) -> tuple[Rows, Rows]:
-    """Given each sample's stratum, choose rows that hold every stratum in the same proportion.
+def match_strata(members: Rows, others: Rows, rng: np.random.Generator) -> tuple[Rows, Rows]:
+    """Return rows of `members` and of `others` that hold every stratum in the same proportion.
 
-    Otherwise the attack would detect a shift in labels or domains, and not membership.
+    Both arrays give each sample's stratum. Without matching, the attack would detect a shift in
+    labels or domains, and not membership.
     """
     shared = np.intersect1d(members, others)
     ratio = np.isin(members, shared).sum() / max(1, np.isin(others, shared).sum())
@@ -48,20 +49,20 @@ def auc(members: Floats, others: Floats) -> Estimate:
     return Estimate.of(min(beats.shape[1], beaten.shape[1]), beats.mean(axis=1), covariance)
 
 
-def found_at(members: Floats, others: Floats, fpr: float) -> Floats:
-    """Return 1 for each member above the lowest threshold that accuses at most `fpr` of others."""
-    accused = int(fpr * len(others) + 1e-9)
-    threshold = np.sort(others)[-1 - accused] if accused < len(others) else -np.inf
+def true_positives(members: Floats, others: Floats, fpr: float) -> Floats:
+    """Return 1 for each member that the attack finds at a false-positive rate of at most `fpr`."""
+    false_positives = int(fpr * len(others) + 1e-9)
+    threshold = np.sort(others)[-1 - false_positives] if false_positives < len(others) else -np.inf
     return (members > threshold).astype(float)
 
 
 def roc(members: Floats, others: Floats) -> list[float]:
     """Return the true-positive rate at each point of `FPR_GRID`."""
-    return [float(found_at(members, others, fpr).mean()) for fpr in FPR_GRID]
+    return [float(true_positives(members, others, fpr).mean()) for fpr in FPR_GRID]
 
 
 def _share_below(population: Floats, scores: Floats) -> Floats:
-    """Ties count half."""
+    """Return the share of `population` that lies below each score. Ties count half."""
     ordered = np.sort(population)
     twice = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")
     return twice / (2 * len(ordered))

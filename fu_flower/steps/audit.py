@@ -1,4 +1,4 @@
-"""Auditing the latest request."""
+"""Audits the latest request, in the ServerApp."""
 
 import platform
 import time
@@ -26,7 +26,10 @@ from fu_flower.store.run import Run
 def audit(
     run: Run, settings: Settings, grid: Grid, router: ClientRouter, files: Sequence[Path]
 ) -> None:
-    """Write `audit.json`, in the run folder and beside the request's result."""
+    """Write `audit.json`, in the run folder and beside the request's result.
+
+    `files` are models that were made elsewhere. Each gets a row of its own.
+    """
     request = audited(run)
     folder = run.result_path(request).parent
     judge = Judge(run, request, settings, grid, router)
@@ -61,7 +64,7 @@ def audit(
 
 
 def versions() -> dict[str, str]:
-    """Return the releases that the figures depend on."""
+    """Return the releases of the packages that the metrics depend on."""
     own = {"fu-flower": __version__, "python": platform.python_version()}
     return own | {name: version(name) for name in ("flwr", "torch", "numpy", "scikit-learn")}
 
@@ -69,6 +72,7 @@ def versions() -> dict[str, str]:
 def _model_set(
     run: Run, settings: Settings, request: Request, judge: Judge, files: Sequence[Path]
 ) -> ModelSet:
+    """Return the original, its references, the request's result and the models in `files`."""
     models = [judge.original()]
     models += judge.references(references.for_audit(run, settings, request))
     models.append(unlearned(request.method, request.method, run.result_path(request)))

@@ -1,4 +1,4 @@
-"""The table of the metrics that an audit reports.
+"""Holds the table of the metrics that an audit reports.
 
 Adding a metric takes two changes:
 

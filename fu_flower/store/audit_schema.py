@@ -1,4 +1,4 @@
-"""The schema of `audit.json`, `comparison.json` and `details.json`.
+"""Defines the schema of `audit.json`, `comparison.json` and `details.json`.
 
 All code that writes or reads these files goes through these types. `fu status` imports them, so
 this module imports neither numpy, torch nor the settings.

@@ -1,4 +1,4 @@
-"""Finding the files that derive from a client, by what each says of itself."""
+"""Finds the files that derive from a client, by the origin that each of them records."""
 
 import shutil
 from collections.abc import Collection
@@ -18,7 +18,13 @@ from fu_flower.utils.errors import BadInput
 
 @dataclass(frozen=True)
 class DerivedFile:
-    """A file or folder that derives from a client. If `partly`, only a part of it does."""
+    """A file or folder that derives from a client's data.
+
+    Attributes:
+        kind: What it holds, in the words that `fu status` and a receipt use.
+        path: Where it is.
+        partly: Whether only a part of it derives from the client, so that a purge edits it.
+    """
 
     kind: str
     path: Path
@@ -28,7 +34,10 @@ class DerivedFile:
 def find_derived(
     root: Path, clients: Collection[str], keep_hash: str | None = None
 ) -> list[DerivedFile]:
-    """Return the models and derived folders below `root`, but for the model with `keep_hash`."""
+    """Return the models, exports and folders below `root` that derive from `clients`.
+
+    The model with `keep_hash` is left out. Unfinished files are included, whoever they derive from.
+    """
     wanted, derived = set(clients), []
     found: list[DerivedFile] = []
     for origin in sorted(root.rglob(ORIGIN_FILE), key=lambda path: (len(path.parts), path)):
@@ -57,7 +66,10 @@ def find_derived(
 
 
 def _exported(description: Path, clients: set[str], keep_hash: str | None) -> list[DerivedFile]:
-    """Return an export's files that have no card. The one that tells their ancestry comes last."""
+    """Return the files of an export that have no model card, if it derives from `clients`.
+
+    The description records their ancestry, so it comes last and is deleted last.
+    """
     try:
         content = read_json(description)
     except BadInput:  # It is a user's own file.

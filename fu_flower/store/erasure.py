@@ -1,4 +1,4 @@
-"""All that a run folder holds of a client, and how each piece is erased."""
+"""Lists all that a run folder holds of a client, and erases it."""
 
 from collections.abc import Collection
 from typing import Any, assert_never
@@ -15,7 +15,7 @@ _VERDICT_ERASED = "Its figures were erased by `fu purge`."
 
 
 def derived_from(run: RunFolder, clients: Collection[str]) -> list[DerivedFile]:
-    """Return what derives from `clients` and can be erased, which the current model cannot."""
+    """Return the files that derive from `clients`, except the current model, which stays."""
     current, wanted = run.model_path(), set(clients)
     found = find_derived(run.path, wanted, read_card(current).hash if current else None)
     if wanted & run.label_counts().keys():
@@ -35,7 +35,10 @@ def derived_from(run: RunFolder, clients: Collection[str]) -> list[DerivedFile]:
 
 
 def erase(run: RunFolder, clients: Collection[str], files: list[DerivedFile]) -> None:
-    """Erase `found`. After an interruption, `derived_from` finds the rest."""
+    """Delete `files`, or the clients' part of them.
+
+    After an interruption, `derived_from` finds the rest.
+    """
     for file in files:
         if not file.partly:
             remove(file.path)

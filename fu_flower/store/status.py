@@ -1,4 +1,4 @@
-"""What `fu status` says of a run."""
+"""Describes the state of a run, as `fu status` prints it."""
 
 from collections import Counter
 from typing import Any

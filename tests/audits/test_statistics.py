@@ -13,7 +13,7 @@ from fu_flower.audits.model_set import Measurements
 from fu_flower.audits.server_metrics import distances, first_round_at, inconsistency, learning_curve
 from fu_flower.stats import membership
 from fu_flower.stats.estimate import Estimate, wilson_interval
-from fu_flower.stats.likeness import likeness
+from fu_flower.stats.similarity import image_similarity
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -48,7 +48,7 @@ def test_auc_and_tpr_are_scikit_learns_with_ties(seed, fpr):
     auc = membership.auc(members[None], others[None]).values[0]
     assert auc == pytest.approx(metrics.roc_auc_score(truth, scores))
     fprs, tprs, _ = metrics.roc_curve(truth, scores, drop_intermediate=False)
-    assert membership.found_at(members, others, fpr).mean() == pytest.approx(
+    assert membership.true_positives(members, others, fpr).mean() == pytest.approx(
         tprs[fprs <= fpr].max()
     )
 
@@ -79,7 +79,7 @@ def test_the_scores_rank_samples_as_rmias_share_of_a_population_does():
 def test_matching_removes_a_shift_in_labels_that_would_pass_for_membership():
     members, others = np.repeat([0, 1, 2], [300, 60, 10]), np.repeat([0, 1], [50, 50])
     assert membership.auc(-members[None] * 1.0, -others[None] * 1.0).values[0] > 0.6
-    inside, outside = membership.matched(members, others, np.random.default_rng(0))
+    inside, outside = membership.match_strata(members, others, np.random.default_rng(0))
     auc = membership.auc(-members[inside][None] * 1.0, -others[outside][None] * 1.0)
     assert auc.values[0] == pytest.approx(0.5, abs=0.01)
 
@@ -97,8 +97,8 @@ def test_the_logistic_attack_has_scikit_learns_precision_and_recall():
 def test_likeness_is_scikit_images_and_finite_for_a_copy():
     one, other = np.random.default_rng(0).integers(0, 256, (2, 16, 16, 3), dtype=np.uint8)
     expected = images.mean_squared_error(one, other), images.peak_signal_noise_ratio(one, other)
-    assert likeness(one, other)[:2] == pytest.approx(expected)
-    assert likeness(one, one) == pytest.approx((0, 58.92, 1), abs=0.01)
+    assert image_similarity(one, other)[:2] == pytest.approx(expected)
+    assert image_similarity(one, one) == pytest.approx((0, 58.92, 1), abs=0.01)
 
 
 def test_weight_distance_by_layer_on_a_worked_case():

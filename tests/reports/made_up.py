@@ -126,7 +126,7 @@ def _row(name, role, value, references):
         "telling": True,
         "outcome": "beyond",
     }
-    void = test | {"metric": "mia_auc", "telling": False, "outcome": "unsure"}
+    uninformative = test | {"metric": "mia_auc", "telling": False, "outcome": "unsure"}
     return {
         "id": name,
         "role": role,
@@ -141,7 +141,7 @@ def _row(name, role, value, references):
         "reasons": {"asr": "Train with `audit.backdoor=true`.", "verdict": f"{name} knows it."},
         "domain_changes": {},
         "client_changes": {},
-        "tests": [test, void] if references else [],
+        "tests": [test, uninformative] if references else [],
     }
 
 

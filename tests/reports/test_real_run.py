@@ -24,11 +24,11 @@ def audited(trained_once, tmp_path_factory):
 def test_the_report_shows_a_real_audit(audited):
     row = read_json(audited.path / "audit.json")["rows"][-1]
     shown = {
-        gauge.title: reading.value
+        gauge.title: line.value
         for group in blocks_of(audited, "measures", Gauges)
         for gauge in group.gauges
-        for reading in gauge.readings
-        if reading.label == "zerofu"
+        for line in gauge.lines
+        if line.label == "zerofu"
     }
     assert shown["Retained accuracy"] == row["metrics"]["retained_acc"]
     assert row["reasons"]["verdict"] in html.unescape(write_report(audited).read_text("utf-8"))

@@ -7,7 +7,7 @@ import pytest
 from reports.made_up import HOSTILE, blocks_of, edit, made_up_run
 
 from fu_flower import BadInput
-from fu_flower.reports.blocks import Charts, Command, Gauges, Note, Picture, Trials, Verdict
+from fu_flower.reports.blocks import Charts, Command, Gauges, ModelTests, Note, Picture, VerdictCard
 from fu_flower.reports.drawing import as_pdf, as_svg
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.text import amount, change
@@ -31,13 +31,13 @@ def chart_of(run, section):
 def test_each_model_is_set_against_its_own_references(tmp_path):
     run = made_up_run(tmp_path, references=3, plain_references=2)
     gauge = blocks_of(run, "measures", Gauges)[0].gauges[0]
-    assert [(line.label, line.text, line.aside, line.band) for line in gauge.readings] == [
+    assert [(line.label, line.text, line.note, line.band) for line in gauge.lines] == [
         ("original", "90.0%", "81.0% to 99.0%", (0.04, 0.05)),
         ("retrained", "4.5%", "4.0% to 5.0%", (0.04, 0.05)),
         ("zerofu", "50.0%", "45.0% to 55.0%", (0.01, 0.03)),
         ("retrained", "2.0%", "1.0% to 3.0%", (0.01, 0.03)),
     ]
-    (verdict,) = blocks_of(run, "verdict", Verdict)
+    (verdict,) = blocks_of(run, "verdict", VerdictCard)
     assert verdict.figures[0][1:] == ("50.0%", "retrained 1.0% to 3.0%\noriginal 90.0%")
 
 
@@ -58,15 +58,15 @@ def test_a_missing_figure_gives_its_reason(run):
 )
 def test_the_tests_shown_are_those_that_bear_on_the_verdict(run, values, outcomes):
     edit(run.path / "audit.json", lambda audit: audit["rows"][-1]["tests"][0].update(values))
-    (shown,) = blocks_of(run, "tests", Trials)
-    assert [trial.outcome for trial in shown.trials] == outcomes
-    assert len(shown.void) == 2 - len(outcomes)
+    (shown,) = blocks_of(run, "tests", ModelTests)
+    assert [gauge.outcome for gauge in shown.gauges] == outcomes
+    assert len(shown.uninformative) == 2 - len(outcomes)
 
 
 def test_an_inconclusive_verdict_shows_every_unsure_test(run):
     edit_unlearned(run, verdict="inconclusive")
-    (shown,) = blocks_of(run, "tests", Trials)
-    assert [trial.outcome for trial in shown.trials] == ["beyond", "unsure"]
+    (shown,) = blocks_of(run, "tests", ModelTests)
+    assert [gauge.outcome for gauge in shown.gauges] == ["beyond", "unsure"]
 
 
 def test_a_failed_method_without_references_or_details_is_reported(tmp_path):
@@ -121,7 +121,7 @@ def test_only_a_png_within_the_run_is_shown(tmp_path, name):
 
 
 def test_an_audit_that_is_out_of_date_says_so_first(run):
-    assert isinstance(blocks_of(run, "verdict", object)[0], Verdict)
+    assert isinstance(blocks_of(run, "verdict", object)[0], VerdictCard)
     edit_unlearned(run, model_hash="another")
     assert "not of the request's present result" in blocks_of(run, "verdict", object)[0].text
     later = Request(id="2", received="now", method="retrain", targets=[Target(client="1")])

@@ -1,4 +1,4 @@
-"""Results as short tables. Names are users' text, so none is read as markup."""
+"""Lays out the commands' results as short tables. Users' names are never read as markup."""
 
 import io
 from collections.abc import Sequence
@@ -36,14 +36,14 @@ def console(file: IO[str] | None = None) -> Console:
 
 
 def as_text(listing: RenderableType) -> str:
-    """Draw a table for a log."""
+    """Return a table as text, for a log."""
     text = io.StringIO()
     console(text).print(listing)
     return text.getvalue()
 
 
 def audit(content: Json) -> RenderableType:
-    """One line for each model, and the reason for the verdict."""
+    """Return a line for each model of an audit, and the reasons for the verdicts."""
     result = Audit.model_validate(content)
     rows = result.rows
     rates = [name for name in _RATES if any(row.metrics.get(name) is not None for row in rows)]
@@ -60,7 +60,7 @@ def audit(content: Json) -> RenderableType:
 
 
 def audit_cost(content: Json) -> RenderableType:
-    """What an audit would train."""
+    """Return the table of what an audit would train, and what that would take."""
     listing = table(f"Auditing request {content['request']}", right("would take"))
     listing.add_row(
         "Retrainings", f"{content['retrainings']}, {content['retrainings_cached']} cached"
@@ -76,6 +76,7 @@ def audit_cost(content: Json) -> RenderableType:
 
 
 def _domains(rows: Sequence[Row]) -> list[Table]:
+    """Return the table of each model's change in accuracy by domain, if there are domains."""
     changed = [row for row in rows if row.domain_changes]
     if not changed:
         return []
@@ -89,7 +90,7 @@ def _domains(rows: Sequence[Row]) -> list[Table]:
 
 
 def training(run: Run) -> RenderableType:
-    """Where training stands."""
+    """Return the table of a run's rounds, clients, latest loss and validation accuracy."""
     lines = Metrics(run.path, run.training_folder()).read()
     last = lines[-1] if lines else {}
     listing = table(*map(right, ("Rounds", "Clients", "Loss", "Validation accuracy")), "Run")
@@ -101,7 +102,7 @@ def training(run: Run) -> RenderableType:
 
 
 def status(content: Json) -> RenderableType:
-    """The model, the clients and the requests."""
+    """Return a run's model, clients and requests, from the result of `Run.status`."""
     kind = Architecture(**content["architecture"]).title
     clients = table("Client", right("Examples"), "State")
     for client in content["clients"][:_MOST_CLIENTS]:
@@ -118,7 +119,7 @@ def status(content: Json) -> RenderableType:
 
 
 def requests(content: list[Json]) -> RenderableType:
-    """Each request: who, when and how, and what became of it."""
+    """Return a table for each request: who asked and when, the method, and the outcome."""
     tables = []
     for request in content:
         listing = table(f"Request {request['id']}", request["state"])
@@ -142,7 +143,10 @@ def requests(content: list[Json]) -> RenderableType:
 def purge_plan(
     erased: list[tuple[str, Path, bool]], consequences: list[str], unaudited: list[str]
 ) -> RenderableType:
-    """What a purge will erase, each with its kind and whether only in part, and what that costs."""
+    """Return the table of what a purge will erase, with its consequences and warnings.
+
+    `erased` holds each file's kind, its path, and whether only a part of it goes.
+    """
     listing = table("To be erased", "Where")
     for kind, path, partly in erased:
         listing.add_row(kind, f"{path} (the leaver's part)" if partly else str(path))
@@ -155,7 +159,7 @@ def purge_plan(
 
 
 def receipts(content: list[Json]) -> RenderableType:
-    """What each purge erased, and what remains."""
+    """Return a table for each purge: what it erased, and what remains."""
     tables = []
     for receipt in content:
         listing = table(f"Request {receipt['request']}", f"purged {receipt['purged']}")
@@ -172,7 +176,7 @@ def receipts(content: list[Json]) -> RenderableType:
 
 
 def predictions(content: list[Json]) -> RenderableType:
-    """Each image with its class."""
+    """Return the table of each image's predicted class and its probability."""
     listing = table("Image", "Label", right("Probability"))
     for row in content:
         listing.add_row(row["image"], row["label"], percent(row["probability"]))

@@ -1,4 +1,4 @@
-"""What `fu data` prints."""
+"""Lays out what `fu data` prints."""
 
 import math
 
@@ -13,7 +13,7 @@ _MOST_CLASSES = 40
 
 
 def overview(found: Json) -> RenderableType:
-    """Return the counts, with a picture of each client's classes."""
+    """Return the counts of a data set, with a histogram of each client's classes."""
     classes, clients, size = found["classes"], found["clients"], found["image_size"]
     colour = "grey" if found["channels"] == 1 else "colour"
     kind = f"clips of {found['frames']} frames" if found["frames"] else f"{colour} images"
@@ -24,8 +24,8 @@ def overview(found: Json) -> RenderableType:
     counts = table("Client", *map(right, ("Train", "Validation", "Test")), "Classes", "Domains")
     for client in clients[:_MOST_LINES]:
         sizes = (f"{client[part]:,}" for part in ("train", "validation", "test"))
-        picture = Text(_picture(client["labels"]))
-        counts.add_row(Text(client["id"]), *sizes, picture, Text(_some(client["domains"], 3)))
+        histogram = Text(_histogram(client["labels"]))
+        counts.add_row(Text(client["id"]), *sizes, histogram, Text(_some(client["domains"], 3)))
     lines.append(counts)
     if len(clients) > _MOST_LINES:
         lines.append(Text(f"And {len(clients) - _MOST_LINES:,} more clients, which --json lists."))
@@ -43,8 +43,8 @@ def overview(found: Json) -> RenderableType:
     return Group(*lines)
 
 
-def _picture(counts: list[int]) -> str:
-    """Neighbouring classes share a cell where there are many."""
+def _histogram(counts: list[int]) -> str:
+    """Return class counts as shaded cells. Neighbouring classes share a cell if there are many."""
     step = math.ceil(len(counts) / _MOST_CLASSES)
     cells = [sum(counts[first : first + step]) for first in range(0, len(counts), step)]
     width = 2 if len(cells) <= _MOST_CLASSES // 3 else 1

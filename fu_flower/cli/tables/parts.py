@@ -1,4 +1,4 @@
-"""What all tables are made of."""
+"""Provides the columns and cells that all tables share."""
 
 from typing import Any
 
@@ -23,15 +23,15 @@ def table(*headers: str | Column, dense: bool = False) -> Table:
 
 
 def right(header: str) -> Column:
-    """Return a column of numbers."""
+    """Return a right-aligned column, for numbers."""
     return Column(header, justify="right", overflow="fold")
 
 
 def percent(rate: float | None) -> str:
-    """Write a rate."""
+    """Return a rate in per cent, or a dash for None."""
     return "-" if rate is None else f"{rate:.1%}"
 
 
 def verdict(name: str) -> Text:
-    """Write a verdict in its colour."""
+    """Return a verdict in its colour."""
     return Text(name, style=_COLOURS.get(name, ""))

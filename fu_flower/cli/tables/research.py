@@ -1,4 +1,4 @@
-"""The tables of methods, of a comparison and of a sweep."""
+"""Lays out the list of methods, a comparison and a sweep."""
 
 from itertools import groupby
 
@@ -12,7 +12,7 @@ from fu_flower.store.audit_schema import MethodComparison
 
 
 def methods(content: list[Json]) -> RenderableType:
-    """Each method with its needs, and for a run whether it is possible."""
+    """Return the table of the methods' needs, and for a run whether each is possible."""
     for_run = "possible" in content[0]
     name = Column("Method", no_wrap=True)
     listing = table(name, "Needs", "Possible here" if for_run else "What it does")
@@ -23,7 +23,7 @@ def methods(content: list[Json]) -> RenderableType:
 
 
 def comparison(content: Json) -> RenderableType:
-    """One line for each model. Those that share references stand together, below them."""
+    """Return a line for each model of a comparison. Methods stand below their references."""
     result = MethodComparison.model_validate(content)
     rows = result.rows
     names = [n for n in COMPARED if any(row.metrics.get(n) is not None for row in rows)]
@@ -48,7 +48,7 @@ def comparison(content: Json) -> RenderableType:
 
 
 def sweep(content: list[Json]) -> RenderableType:
-    """Means with their spread, and paired differences from retraining."""
+    """Return the tables of a sweep's means, and of its paired differences from retraining."""
     parts: list[RenderableType] = []
     for setting in dict.fromkeys(row["settings"] for row in content):
         rows = [row for row in content if row["settings"] == setting]

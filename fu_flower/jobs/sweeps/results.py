@@ -1,4 +1,4 @@
-"""A sweep's figures: a line for each model, leaver and seed, and their means."""
+"""Flattens a sweep's results to a line for each model, leaver and seed, and averages them."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ class Mean:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Mean":
-        """One value has no spread."""
+        """Return the mean of `values`. For a single value its spread is None."""
         if len(values) == 1:
             return cls(values[0], None, None)
         deviation, count = stdev(values), len(values)
@@ -42,7 +42,10 @@ class Mean:
 
 
 def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
-    """Return a cell's rows, flat. `<measure>_gap` is the difference from the row's references."""
+    """Return a cell's rows as lines of `results.csv`.
+
+    The column `<metric>_gap` is the difference from the row's references.
+    """
     axes = {key: value for key, value in cell.place.items() if key not in _REPEATS}
     lines = []
     for row in comparison.rows:
@@ -66,7 +69,7 @@ def as_text(lines: Sequence[Json]) -> str:
 
 
 def summary(lines: Sequence[Json]) -> list[Json]:
-    """Average each model over the leavers and seeds, for each choice of the other settings."""
+    """Return each model's means over leavers and seeds, for each choice of the other settings."""
     axes = list(lines[0])[: list(lines[0]).index("seed")]
     groups: dict[tuple[str, str], list[Json]] = {}
     for line in lines:

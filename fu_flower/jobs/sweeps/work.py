@@ -1,4 +1,4 @@
-"""Working through a grid. A finished cell is kept, and an unfinished one resumes."""
+"""Runs the cells of a sweep. A finished cell is kept, and an unfinished one resumes."""
 
 import os
 from itertools import groupby
@@ -16,26 +16,26 @@ from fu_flower.store.lock import LOCK_FILE, locked
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
-_OURS = ("runs", "cells", "logs", "results.csv", LOCK_FILE)
+_SWEEP_FILES = ("runs", "cells", "logs", "results.csv", LOCK_FILE)
 
 
 def work_through(grid: list[Cell], out: Path) -> list[Json]:
     """Run every cell, write `results.csv` with those that are done, and return its lines."""
     check_writable(out)
     names = os.listdir(out) if out.exists() else []
-    if "cells" not in names and any(n not in _OURS and not n.startswith(".") for n in names):
+    if "cells" not in names and any(n not in _SWEEP_FILES and not n.startswith(".") for n in names):
         raise BadInput(f"{out} holds other files and is not a sweep. Choose an empty --out.")
     left = [
         _job(cell, out, f"Cell {number} of {len(grid)}")
         for number, cell in enumerate(grid, start=1)
-        if not _is_whole(result_of(cell, out))
+        if not _is_complete(result_of(cell, out))
     ]
     clients = max((preflight(job.training) for job in left), default=0)
     with locked(out):
         for job in left:
             job.result.unlink(missing_ok=True)
     try:
-        for _, alike in groupby(left, key=_runs_on):
+        for _, alike in groupby(left, key=_runtime_key):
             _run(tuple(alike), out, clients)
     finally:
         lines = [
@@ -58,13 +58,13 @@ def _run(cells: tuple[CellJob, ...], out: Path, clients: int) -> None:
             run_cell(cell, launch)
 
 
-def _runs_on(job: CellJob) -> object:
-    """Cells that agree in this can share one start of Flower."""
+def _runtime_key(job: CellJob) -> object:
+    """Return the settings in which cells must agree to share one start of Flower."""
     return job.settings.runtime, job.settings.device, job.settings.engine
 
 
-def _is_whole(result: Path) -> bool:
-    """A cell in which a method failed is tried again."""
+def _is_complete(result: Path) -> bool:
+    """Return whether a cell has a result in which no method failed. Any other is run again."""
     if not result.exists():
         return False
     comparison = CellComparison.read(result)
@@ -73,9 +73,9 @@ def _is_whole(result: Path) -> bool:
 
 def _job(cell: Cell, out: Path, title: str) -> CellJob:
     methods = [name for name, _ in cell.rows.values()]
-    told = " ".join(f"{key}={value}" for key, value in cell.place.items())
+    place = " ".join(f"{key}={value}" for key, value in cell.place.items())
     return CellJob(
-        title=f"{title}: {told}",
+        title=f"{title}: {place}",
         training=plan(("train",), out / "runs" / cell.run_key, cell.given, methods=methods),
         settings=cell.settings,
         rows=cell.rows,

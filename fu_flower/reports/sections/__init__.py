@@ -1,1 +1,1 @@
-"""The sections of the report. Each is a function from the evidence to blocks."""
+"""This package holds the report's sections. Each is a function from the evidence to blocks."""

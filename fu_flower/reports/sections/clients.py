@@ -1,4 +1,4 @@
-"""The clients: who holds which labels, and what each gained or lost."""
+"""Builds the sections on the clients: who holds which labels, and what each gained or lost."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -11,10 +11,10 @@ from fu_flower.reports.blocks import (
     Cell,
     Chart,
     Charts,
+    NameFormatter,
     Note,
     Number,
     Section,
-    Spell,
     Table,
     absent,
 )
@@ -33,15 +33,15 @@ from fu_flower.reports.text import change, counted, shorten, width
 from fu_flower.utils.names import sort_names
 
 Changes = Mapping[str, float]
-_POINTS = "Change in accuracy (points)"
+_AXIS_LABEL = "Change in accuracy (points)"
 
 
 def labels(evidence: Evidence) -> Section:
-    """Show each client's count of each class."""
+    """Return the section on each client's count of each class."""
     name, title = "labels", "Who holds which labels"
     counts = evidence.details.labels if evidence.details else {}
     if not counts:
-        return absent(name, title, evidence.why_no("labels"))
+        return absent(name, title, evidence.missing_reason("labels"))
     classes, leavers = evidence.run.record.classes, evidence.audit.leavers
     ranked = sorted(counts, key=lambda client: (client not in leavers, -sum(counts[client])))
     clients = sort_names(ranked[:MOST_NAMES])
@@ -76,7 +76,7 @@ def labels(evidence: Evidence) -> Section:
 
 
 def changes(evidence: Evidence) -> Section:
-    """Show how each retained client's and each domain's accuracy moved since the original."""
+    """Return the section on each retained client's and each domain's change in accuracy."""
     name, title = "changes", "Change by client and domain"
     rows = [row for row in evidence.audit.rows if row.role != "original"]
     kinds = {
@@ -112,19 +112,23 @@ def _changes(evidence: Evidence, kind: str, by_row: Mapping[str, Changes]) -> tu
 
 
 def _draw_changes(
-    kind: str, names: Sequence[str], series: Sequence[Series[Changes]], axes: Axes, spell: Spell
+    kind: str,
+    names: Sequence[str],
+    series: Sequence[Series[Changes]],
+    axes: Axes,
+    format_name: NameFormatter,
 ) -> None:
     if len(names) <= MOST_NAMES:
-        draw_dots(axes, spell, names, series)
-        axes.set(xlabel=_POINTS, ylabel=kind.capitalize())
+        draw_dots(axes, format_name, names, series)
+        axes.set(xlabel=_AXIS_LABEL, ylabel=kind.capitalize())
         return
     lines: list[Series[Points]] = []
     for one in series:
         ordered = sorted(one.data.values())
         points = [((rank + 0.5) / len(ordered), value) for rank, value in enumerate(ordered)]
         lines.append(Series(one.label, one.mark, one.faint, points))
-    draw_lines(axes, spell, lines)
-    axes.set(xlabel=f"{counted(len(names), kind)}, from the worst hit", ylabel=_POINTS)
+    draw_lines(axes, format_name, lines)
+    axes.set(xlabel=f"{counted(len(names), kind)}, from the worst hit", ylabel=_AXIS_LABEL)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
@@ -133,7 +137,7 @@ def _draw_labels(
     classes: Sequence[str],
     leavers: Sequence[str],
     axes: Axes,
-    spell: Spell,
+    format_name: NameFormatter,
 ) -> None:
     most = max(1, *(max(counts) for counts in grid.values()))
     for y, (client, counts) in enumerate(grid.items()):
@@ -143,10 +147,10 @@ def _draw_labels(
         held = [x for x, count in enumerate(counts) if count]
         areas = [max(3.0, area * counts[x] / most) for x in held]
         axes.scatter(held, [y] * len(held), areas, colour, marker=shape, linewidths=0)
-    names = [spell(name) for name in classes]
+    names = [format_name(name) for name in classes]
     upright = max(map(width, names)) * len(names) <= 30
     axes.set_xticks(range(len(names)), names, rotation=0 if upright else 90)
-    axes.set_yticks(range(len(grid)), [spell(c) + " (leaver)" * (c in leavers) for c in grid])
+    axes.set_yticks(range(len(grid)), [format_name(c) + " (leaver)" * (c in leavers) for c in grid])
     axes.set(xlim=(-0.6, len(names) - 0.4), ylim=(len(grid) - 0.4, -0.6))
     axes.set(xlabel="Class", ylabel="Client")
     axes.grid()

@@ -1,4 +1,4 @@
-"""Several methods side by side, and what each costs for how close it comes to retraining."""
+"""Builds the section that sets several methods side by side."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,10 +10,10 @@ from fu_flower.reports.blocks import (
     Cell,
     Chart,
     Charts,
+    NameFormatter,
     Note,
     Number,
     Section,
-    Spell,
     Table,
     metric_cell,
 )
@@ -27,7 +27,7 @@ _LEAST_SECONDS = 0.01
 
 
 def comparison(found: MethodComparison) -> Section:
-    """Show the table of `fu compare`, and the plot of cost against distance from retraining."""
+    """Return the table of `fu compare`, and the plot of cost against distance from retraining."""
     judged = [row for row in found.rows if row.verdict]
     methods = [row for row in judged if row.role == "unlearned"]
     lead = (
@@ -75,13 +75,16 @@ def _table(rows: Sequence[ComparedRow]) -> Table:
 
 
 def _draw(
-    points: Sequence[tuple[ComparedRow, Mark]], original: ComparedRow, axes: Axes, spell: Spell
+    points: Sequence[tuple[ComparedRow, Mark]],
+    original: ComparedRow,
+    axes: Axes,
+    format_name: NameFormatter,
 ) -> None:
     entries = []
     for row, mark in points:
         seconds = max(row.metrics.get("seconds") or 0, _LEAST_SECONDS)
-        looks = marker(mark, 9)
-        (dot,) = axes.plot(seconds, 100 * (row.distance or 0), ls="", clip_on=False, **looks)
+        options = marker(mark, 9)
+        (dot,) = axes.plot(seconds, 100 * (row.distance or 0), ls="", clip_on=False, **options)
         entries.append((row.id, dot))
     if original.distance is not None:
         line = axes.axhline(100 * original.distance, color=GREY, linewidth=1, dashes=(1, 1.6))
@@ -90,4 +93,4 @@ def _draw(
     axes.xaxis.set_major_formatter(lambda seconds, _: f"{seconds:g}")
     axes.set_ylim(bottom=0)
     axes.grid()
-    legend(axes, entries, spell)
+    legend(axes, entries, format_name)

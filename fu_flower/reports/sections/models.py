@@ -1,4 +1,4 @@
-"""The models' learning curves, ROC curves, layers and features."""
+"""Builds the sections on the models' learning curves, ROC curves, layers and features."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,10 +12,10 @@ from fu_flower.reports.blocks import (
     Cell,
     Chart,
     Charts,
+    NameFormatter,
     Note,
     Number,
     Section,
-    Spell,
     Table,
     absent,
 )
@@ -39,11 +39,11 @@ _NAMED_CLASSES = 12
 
 
 def curves(evidence: Evidence) -> Section:
-    """Show validation accuracy by round."""
+    """Return the section on validation accuracy by round."""
     name, title = "curves", "Learning curves"
     found: Mapping[str, Points] = (evidence.details or Details()).curves
     if not (lines := series_of(evidence, found)):
-        return absent(name, title, evidence.why_no("curves"))
+        return absent(name, title, evidence.missing_reason("curves"))
     lead = Note(
         "Each model's rounds are counted from its own start. A retraining that is still rising at "
         "its end is a weak reference."
@@ -59,14 +59,14 @@ def curves(evidence: Evidence) -> Section:
 
 
 def roc(evidence: Evidence) -> Section:
-    """Show the membership attack's ROC curves, whole and at low false-positive rates."""
+    """Return the section on the membership attack's ROC curves, on linear and on log scales."""
     name, title = "roc", "ROC curves"
     found: dict[str, Points] = {
         row: list(zip(curve.fpr, curve.tpr, strict=False))
         for row, curve in (evidence.details or Details()).roc.items()
     }
     if not (lines := series_of(evidence, found)):
-        return absent(name, title, evidence.why_no("roc"))
+        return absent(name, title, evidence.missing_reason("roc"))
     lead = Note(
         "The RMIA attack guesses which of the leaver's examples were trained on. On the pale "
         "diagonal it does no better than chance. A curve far below it gives the examples away too."
@@ -79,11 +79,11 @@ def roc(evidence: Evidence) -> Section:
 
 
 def layers(evidence: Evidence) -> Section:
-    """Show each layer's distance to the references."""
+    """Return the section on each layer's distance to the references."""
     name, title = "layers", "Weight distance by layer"
     found = (evidence.details or Details()).layers
     if not (series := series_of(evidence, found)):
-        return absent(name, title, evidence.why_no("layers"))
+        return absent(name, title, evidence.missing_reason("layers"))
     names = sorted({layer for distances in found.values() for layer in distances}, key=_layer_order)
     lead = Note(
         "Each layer's relative distance to the model's references. Networks that start from "
@@ -101,13 +101,13 @@ def layers(evidence: Evidence) -> Section:
 
 
 def tsne(evidence: Evidence) -> Section:
-    """Show the features of each model, and of one reference from each family."""
+    """Return the section on the features of each model, and of one reference from each family."""
     name, title = "tsne", "Features by t-SNE"
     found = {row: e for row, e in (evidence.details or Details()).tsne.items() if e.x}
     firsts = [[row for row in rows if row.id in found][:1] for rows in evidence.families.values()]
     shown = [row for rows in (evidence.subjects, *firsts) for row in rows if row.id in found]
     if not shown:
-        return absent(name, title, evidence.why_no("tsne"))
+        return absent(name, title, evidence.missing_reason("tsne"))
     lead = (
         "Each point is one example's features, with a colour and a shape for its class. The "
         "leaver's examples are larger and outlined in black. Each map is made separately, and "
@@ -131,14 +131,16 @@ def _layer_order(name: str) -> list[str]:
     return [part.zfill(6) if part.isdecimal() else part for part in name.split(".")]
 
 
-def _draw_curves(lines: Sequence[Series[Points]], axes: Axes, spell: Spell) -> None:
-    draw_lines(axes, spell, lines)
+def _draw_curves(lines: Sequence[Series[Points]], axes: Axes, format_name: NameFormatter) -> None:
+    draw_lines(axes, format_name, lines)
     axes.set(xlabel="Round", ylabel="Validation accuracy", ylim=(0, 1))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _draw_roc(lines: Sequence[Series[Points]], logarithmic: bool, axes: Axes, spell: Spell) -> None:
+def _draw_roc(
+    lines: Sequence[Series[Points]], logarithmic: bool, axes: Axes, format_name: NameFormatter
+) -> None:
     low = _LOWEST_RATE if logarithmic else 0.0
     if logarithmic:
         axes.set(xscale="log", yscale="log")
@@ -147,7 +149,7 @@ def _draw_roc(lines: Sequence[Series[Points]], logarithmic: bool, axes: Axes, sp
         Series(s.label, s.mark, s.faint, [(max(x, low), max(y or 0.0, low)) for x, y in s.data])
         for s in lines
     ]
-    draw_lines(axes, spell, floored)
+    draw_lines(axes, format_name, floored)
     axes.set(xlim=(low, 1), ylim=(low, 1))
     axes.set(xlabel="False-positive rate", ylabel="True-positive rate")
     for axis in (axes.xaxis, axes.yaxis):
@@ -159,22 +161,24 @@ def _draw_layers(
     names: Sequence[str],
     series: Sequence[Series[Mapping[str, float | None]]],
     axes: Axes,
-    spell: Spell,
+    format_name: NameFormatter,
 ) -> None:
     if len(names) <= MOST_NAMES:
-        draw_dots(axes, spell, names, series)
+        draw_dots(axes, format_name, names, series)
         axes.set(xlabel="Relative distance")
         return
     lines: list[Series[Points]] = [
         Series(s.label, s.mark, s.faint, [(at, s.data.get(n)) for at, n in enumerate(names, 1)])
         for s in series
     ]
-    draw_lines(axes, spell, lines)
+    draw_lines(axes, format_name, lines)
     axes.set(xlabel="Layer, in the table's order", ylabel="Relative distance")
     axes.set_ylim(bottom=0)
 
 
-def _draw_embedding(named: Mapping[int, str], found: Embedding, axes: Axes, spell: Spell) -> None:
+def _draw_embedding(
+    named: Mapping[int, str], found: Embedding, axes: Axes, format_name: NameFormatter
+) -> None:
     points = np.column_stack([found.x, found.y])
     labels, leaver = np.array(found.label), np.array(found.leaver)
     keys = []
@@ -186,6 +190,6 @@ def _draw_embedding(named: Mapping[int, str], found: Embedding, axes: Axes, spel
         axes.plot(*points[own & leaver].T, linestyle="", zorder=2.5, **outlined)
         if label in named:
             keys.append((shorten(named[label], 12), Line2D([], [], ls="", **marker(mark, 6))))
-    legend(axes, keys, spell)
+    legend(axes, keys, format_name)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color="#d3dae3")

@@ -1,4 +1,4 @@
-"""The request's record, and what repeats the run."""
+"""Builds the sections on the request's record, and on how to repeat the run."""
 
 import shlex
 
@@ -12,7 +12,7 @@ _LINE = 76
 
 
 def record(evidence: Evidence) -> Section:
-    """Show who asked and when, what was done, and what remains."""
+    """Return the section on who asked and when, what was done, and what remains."""
     request, receipt = evidence.request, evidence.receipt
     leavers = [c for c in evidence.status["clients"] if c["id"] in evidence.audit.leavers]
     derived = [f"{kind} ({count})" for kind, count in request["derived"].items()]
@@ -43,7 +43,7 @@ def record(evidence: Evidence) -> Section:
 
 
 def repeat(evidence: Evidence) -> Section:
-    """Give the commands, settings and versions that repeat the run."""
+    """Return the section with the commands, settings and versions that repeat the run."""
     request = evidence.request
     settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | request["settings"]
     settings |= {"forget.client": evidence.audit.leavers, "forget.method": _method(request)}
@@ -54,7 +54,7 @@ def repeat(evidence: Evidence) -> Section:
         lead = "This needs the same sites with the same data, the leaver among them."
     if evidence.audit.request != "1":
         lead = "This repeats the requests in turn. Add any `fu train` that ran between them."
-    rows = [[key, _spelt(value)] for key, value in settings.items()]
+    rows = [[key, _as_argument(value)] for key, value in settings.items()]
     blocks: list[Block] = [
         Note(lead),
         Command(_commands(evidence, settings)),
@@ -95,21 +95,23 @@ def _commands(evidence: Evidence, settings: Flat) -> str:
     lines = [_command("fu train --out again", _pairs(settings | asked))]
     for request in requests:
         clients = [f"--client={client}" for client in request.leavers]
-        own = [f"{key}={_spelt(value)}" for key, value in request.settings.items()]
+        own = [f"{key}={_as_argument(value)}" for key, value in request.settings.items()]
         method = f"--method={_method(vars(request))}"
         lines.append(_command("fu forget again", [*clients, method, *own]))
     return "\n".join([*lines, "fu audit again"])
 
 
 def _method(request: Json) -> str:
-    """Return what finds a request's method again."""
+    """Return the name or import path that selects a request's method."""
     return str(request["source"] or request["method"]).partition("@")[0]
 
 
 def _pairs(settings: Flat) -> list[str]:
     defaults = as_flat(Settings())
     return [
-        f"{key}={_spelt(value)}" for key, value in settings.items() if value != defaults.get(key)
+        f"{key}={_as_argument(value)}"
+        for key, value in settings.items()
+        if value != defaults.get(key)
     ]
 
 
@@ -123,8 +125,8 @@ def _command(start: str, arguments: list[str]) -> str:
     return " \\\n".join(lines)
 
 
-def _spelt(value: object) -> str:
-    """Write a setting's value as the command line takes it."""
+def _as_argument(value: object) -> str:
+    """Return a setting's value as the command line takes it."""
     if isinstance(value, list):
         return ",".join(map(str, value))
     if isinstance(value, bool):

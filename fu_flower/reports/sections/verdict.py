@@ -1,21 +1,21 @@
-"""The verdict, and the tests that led to it."""
+"""Builds the sections on the verdict, and on the tests that led to it."""
 
 from fu_flower.reports.blocks import (
     Block,
     Cell,
     Gauge,
+    GaugeLine,
+    ModelTests,
     Note,
     Number,
-    Reading,
+    OutcomeGauge,
     Section,
     Table,
-    Trial,
-    Trials,
-    Verdict,
+    VerdictCard,
     absent,
 )
 from fu_flower.reports.evidence import Evidence
-from fu_flower.reports.gauges import band_text, measure, retrained_values
+from fu_flower.reports.gauges import band_text, describe_metric, retrained_values
 from fu_flower.reports.marks import Mark, model_marks
 from fu_flower.reports.text import MISSING, amount, between, change
 from fu_flower.store.audit_metrics import RETAINED_TEST
@@ -33,7 +33,7 @@ _MEANINGS = {
     "damaged": "The retained clients lost more than the margin allows. ",
 }
 _BASES = {"measured": "by measurement", "by-construction": "by construction", "none": ""}
-_MAIN_MEASURES = ("forgotten_acc", RETAINED_TEST, "mia_auc", "asr")
+_MAIN_METRICS = ("forgotten_acc", RETAINED_TEST, "mia_auc", "asr")
 _OUTCOMES = {"within": "Within the margin", "beyond": "Beyond the margin", "unsure": "Unsure"}
 _NOT_A_PROOF = (
     "This is evidence, not a proof. The audit sets a model against others that were trained "
@@ -42,7 +42,7 @@ _NOT_A_PROOF = (
 
 
 def verdict(evidence: Evidence) -> Section:
-    """Say what became of each model, and what the audit could not do."""
+    """Return the section with each model's verdict, and with what the audit could not do."""
     blocks: list[Block] = [Note(text, "warning") for text in _since_the_audit(evidence)]
     blocks += [_verdict(evidence, row) for row in evidence.judged]
     blocks.append(Note(_NOT_A_PROOF))
@@ -58,7 +58,7 @@ def verdict(evidence: Evidence) -> Section:
 
 
 def tests(evidence: Evidence) -> Section:
-    """Show each test of each judged model against its margin."""
+    """Return the section that shows each test of each judged model against its margin."""
     name, title = "tests", "Tests behind the verdict"
     tested = [row for row in evidence.judged if row.tests]
     if not tested:
@@ -71,12 +71,12 @@ def tests(evidence: Evidence) -> Section:
         "is also unsure when there are too few samples or retrainings to trust it."
     )
     marks = model_marks(evidence)
-    blocks = [_trials(row, marks[row.id], marks[evidence.subjects[0].id]) for row in tested]
+    blocks = [_model_tests(row, marks[row.id], marks[evidence.subjects[0].id]) for row in tested]
     return Section(name, title, [lead, *blocks, _test_table(evidence)])
 
 
 def _since_the_audit(evidence: Evidence) -> list[str]:
-    """Say if the run's model is no longer the one that was audited."""
+    """Return a warning if the run's model is not the one that was audited."""
     request, latest = evidence.request, evidence.status["requests"][-1]
     if latest["id"] != request["id"]:
         return [f"This audit is of request {request['id']}. Request {latest['id']} came after it."]
@@ -90,37 +90,39 @@ def _since_the_audit(evidence: Evidence) -> list[str]:
     return []
 
 
-def _verdict(evidence: Evidence, row: Row) -> Verdict:
+def _verdict(evidence: Evidence, row: Row) -> VerdictCard:
     figures = []
-    for name in _MAIN_MEASURES if len(evidence.judged) == 1 else ():
+    for name in _MAIN_METRICS if len(evidence.judged) == 1 else ():
         if (value := row.metrics.get(name)) is not None:
-            about, before = measure(name), evidence.subjects[0].metrics.get(name)
+            metric, before = describe_metric(name), evidence.subjects[0].metrics.get(name)
             others = {
-                "retrained": band_text(retrained_values(evidence, row, name), about.unit),
-                "original": amount(before, about.unit),
+                "retrained": band_text(retrained_values(evidence, row, name), metric.unit),
+                "original": amount(before, metric.unit),
             }
-            aside = "\n".join(f"{who} {text}" for who, text in others.items() if text != MISSING)
-            figures.append((about.title, amount(value, about.unit), aside))
+            note = "\n".join(f"{who} {text}" for who, text in others.items() if text != MISSING)
+            figures.append((metric.title, amount(value, metric.unit), note))
     reason = _MEANINGS.get(row.verdict or "", "") + row.reason
     headline = _HEADLINES[row.verdict]
-    return Verdict(row.id, row.verdict or "none", headline, reason, _BASES[row.basis], figures)
+    return VerdictCard(row.id, row.verdict or "none", headline, reason, _BASES[row.basis], figures)
 
 
-def _trials(row: Row, mark: Mark, original: Mark) -> Trials:
-    """Show the tests that can bear on the verdict, and only name the others."""
-    trials, void = [], []
+def _model_tests(row: Row, mark: Mark, original: Mark) -> ModelTests:
+    """Return gauges for the tests that can bear on the verdict, and the names of the others."""
+    gauges, uninformative = [], []
     against = ("beyond", "unsure") if row.verdict == "inconclusive" else ("beyond",)
     for test in sorted(row.tests, key=lambda test: test.metric == RETAINED_TEST):
         if test.telling or test.outcome in against or test.metric == RETAINED_TEST:
-            trials.append(Trial(_test_gauge(row, test, mark, original), *_finding(test)))
+            gauges.append(OutcomeGauge(_test_gauge(row, test, mark, original), *_outcome(test)))
         else:
-            void.append(measure(test.metric).title)
+            uninformative.append(describe_metric(test.metric).title)
     remark = "Its verdict rests on its ancestry, and not on these tests."
-    return Trials(row.id, mark, trials, void, remark if row.basis == "by-construction" else "")
+    return ModelTests(
+        row.id, mark, gauges, uninformative, remark if row.basis == "by-construction" else ""
+    )
 
 
-def _finding(test: EquivalenceTest) -> tuple[str, str]:
-    """Return the outcome and its name. Only a loss counts against retained accuracy."""
+def _outcome(test: EquivalenceTest) -> tuple[str, str]:
+    """Return a test's outcome and its label. Only a loss counts against retained accuracy."""
     low, high = test.interval
     if test.metric == RETAINED_TEST and low >= -test.margin and high > test.margin:
         return "within", "No loss beyond the margin"
@@ -128,34 +130,36 @@ def _finding(test: EquivalenceTest) -> tuple[str, str]:
 
 
 def _test_gauge(row: Row, test: EquivalenceTest, mark: Mark, original: Mark) -> Gauge:
-    about, zone = measure(test.metric), (-test.margin, test.margin)
-    interval = between(change(end, about.unit) for end in test.interval)
-    difference = change(test.difference, about.unit)
-    readings = [Reading(row.id, mark, difference, interval, test.difference, test.interval, zone)]
+    metric, zone = describe_metric(test.metric), (-test.margin, test.margin)
+    interval = between(change(end, metric.unit) for end in test.interval)
+    difference = change(test.difference, metric.unit)
+    lines = [GaugeLine(row.id, mark, difference, interval, test.difference, test.interval, zone)]
     if (before := test.original_difference) is not None:
-        control = Reading("original", original, change(before, about.unit), "", before, None, zone)
-        readings.insert(0, control)
+        control = GaugeLine(
+            "original", original, change(before, metric.unit), "", before, None, zone
+        )
+        lines.insert(0, control)
     values = (-2 * test.margin, 2 * test.margin, test.difference, before or 0.0)
     low, high = min(*values, *test.interval), max(*values, *test.interval)
-    margin = amount(test.margin, about.unit).replace("%", " points")
-    meaning = f"Retrained: {amount(test.retrained, about.unit)}. Margin: {margin}."
-    ends = (change(low, about.unit), change(high, about.unit))
-    return Gauge(about.title, meaning, readings, (low, high if high > low else low + 1), ends)
+    margin = amount(test.margin, metric.unit).replace("%", " points")
+    meaning = f"Retrained: {amount(test.retrained, metric.unit)}. Margin: {margin}."
+    ends = (change(low, metric.unit), change(high, metric.unit))
+    return Gauge(metric.title, meaning, lines, (low, high if high > low else low + 1), ends)
 
 
 def _test_table(evidence: Evidence) -> Table:
     rows: list[list[Cell]] = []
     for row in evidence.subjects:
         for test in row.tests:
-            about = measure(test.metric)
+            metric = describe_metric(test.metric)
             low, high = test.interval
             gaps = (test.difference, low, high, test.margin, test.original_difference)
             rows.append(
                 [
                     row.id,
-                    about.title,
-                    Number(test.retrained, amount(test.retrained, about.unit)),
-                    *(Number(gap, change(gap, about.unit)) for gap in gaps),
+                    metric.title,
+                    Number(test.retrained, amount(test.retrained, metric.unit)),
+                    *(Number(gap, change(gap, metric.unit)) for gap in gaps),
                     "yes" if test.telling else "no",
                     test.outcome,
                 ]

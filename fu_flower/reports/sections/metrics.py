@@ -1,4 +1,4 @@
-"""The measures against the retrained band, the generated images, and the cost."""
+"""Builds the sections on the metrics, the generated images and the cost."""
 
 import io
 from functools import partial
@@ -10,15 +10,15 @@ from fu_flower.reports.blocks import (
     Block,
     Cell,
     Chart,
+    NameFormatter,
     Note,
     Picture,
     Section,
-    Spell,
     Table,
     metric_cell,
 )
 from fu_flower.reports.evidence import Evidence, file_within
-from fu_flower.reports.gauges import band_text, group_of, measures_in, retrained_values
+from fu_flower.reports.gauges import band_text, gauge_group, metrics_in, retrained_values
 
 _GROUPS = {
     "leaver": "On the leaver's data",
@@ -30,7 +30,7 @@ _MARKS = (
     "A mark is a model's value, and the line through it is its 95% interval (for weight distance, "
     "its range over the retrainings). "
 )
-_LIKENESS = (
+_SIMILARITY = (
     "Each pair is of one class. A copy would have an MSE of 0, a high PSNR (in dB) and an SSIM of "
     "1. Pairs of real images are the control."
 )
@@ -41,8 +41,8 @@ _STAGES = {
 }
 
 
-def measures(evidence: Evidence) -> Section:
-    """Set each measure against the retrained band."""
+def metrics(evidence: Evidence) -> Section:
+    """Return the section that sets each metric against its range over the references."""
     lead = _MARKS + (
         "The shaded band runs from the lowest to the highest of its retrainings. The aim is to "
         "lie in the band, not at zero or at chance."
@@ -51,30 +51,30 @@ def measures(evidence: Evidence) -> Section:
     )
     if len(evidence.families) > 1:
         lead += " The models' networks differ, so each has retrainings of its own, listed below it."
-    groups = [g for group, title in _GROUPS.items() for g in group_of(evidence, group, title)]
-    blocks: list[Block] = [Note(lead), *groups, _summary(evidence), _in_full(evidence)]
+    groups = [g for group, title in _GROUPS.items() for g in gauge_group(evidence, group, title)]
+    blocks: list[Block] = [Note(lead), *groups, _summary(evidence), _all_values(evidence)]
     return Section("measures", "Measures", blocks)
 
 
 def images(evidence: Evidence) -> Section | None:
-    """Show what the method generated, if it generates images."""
-    sheet, likeness = _contact_sheet(evidence), _likeness(evidence)
-    if not (sheet or likeness.rows):
+    """Return the section on the images that the method generated, or None if it made none."""
+    picture, similarity = _contact_sheet(evidence), _similarity(evidence)
+    if not (picture or similarity.rows):
         return None
-    blocks: list[Block] = [Note(evidence.why_no("contact_sheet"), "absent")]
-    if sheet:
+    blocks: list[Block] = [Note(evidence.missing_reason("contact_sheet"), "absent")]
+    if picture:
         blocks = [
             Note("The server generated these. No client's own image is in this report."),
-            sheet,
+            picture,
         ]
-    if likeness.rows:
-        blocks += [likeness, Note(_LIKENESS)]
+    if similarity.rows:
+        blocks += [similarity, Note(_SIMILARITY)]
     return Section("images", "Generated images", blocks)
 
 
 def cost(evidence: Evidence) -> Section:
-    """Show what each model took to make, and what the audit took."""
-    blocks: list[Block] = [*group_of(evidence, "cost", "Making each model")]
+    """Return the section on what each model took to make, and what the audit took."""
+    blocks: list[Block] = [*gauge_group(evidence, "cost", "Making each model")]
     rows: list[list[Cell]] = [
         [_STAGES.get(stage, stage), metric_cell(seconds, "seconds")]
         for stage, seconds in evidence.audit.seconds.items()
@@ -88,40 +88,40 @@ def _summary(evidence: Evidence) -> Table:
     users = {evidence.family_of(row): row for row in evidence.subjects}
     bands = {family: row for family, row in users.items() if family}
     rows: list[list[Cell]] = []
-    for name, about in measures_in(evidence).items():
+    for name, metric in metrics_in(evidence).items():
         values = [row.metrics.get(name) for row in evidence.subjects]
         if any(value is not None for value in values):
             ranges = (retrained_values(evidence, row, name) for row in bands.values())
-            numbers = (metric_cell(value, about.unit) for value in values)
-            rows.append([about.title, *numbers, *(band_text(r, about.unit) for r in ranges)])
-    columns = ("Metric", *(row.id for row in evidence.subjects), *bands)
+            numbers = (metric_cell(value, metric.unit) for value in values)
+            rows.append([metric.title, *numbers, *(band_text(r, metric.unit) for r in ranges)])
+    columns = ("Measure", *(row.id for row in evidence.subjects), *bands)
     return Table("summary", "The measures in one table", columns, rows)
 
 
-def _in_full(evidence: Evidence) -> Table:
+def _all_values(evidence: Evidence) -> Table:
     rows: list[list[Cell]] = []
-    for name, about in measures_in(evidence).items():
+    for name, metric in metrics_in(evidence).items():
         for row in (row for row in evidence.audit.rows if name in row.metrics):
             figures = (row.metrics[name], *(row.intervals.get(name) or (None, None)))
-            numbers = (metric_cell(figure, about.unit) for figure in figures)
+            numbers = (metric_cell(figure, metric.unit) for figure in figures)
             rows.append([name, row.id, *numbers, row.reasons.get(name, "")])
-    columns = ("Metric", "Model", "Value", "Low", "High", "Note")
+    columns = ("Measure", "Model", "Value", "Low", "High", "Note")
     return Table("measures", "Every model's values and intervals", columns, rows, "links")
 
 
-def _likeness(evidence: Evidence) -> Table:
-    """Return each measure of the generated images, beside its control on real ones."""
+def _similarity(evidence: Evidence) -> Table:
+    """Return the table of the generated images' metrics, each beside its control on real images."""
     found = {
-        name: about for name, about in measures_in(evidence).items() if about.group == "images"
+        name: metric for name, metric in metrics_in(evidence).items() if metric.group == "images"
     }
     rows: list[list[Cell]] = []
     for row in evidence.judged:
         for name in sorted(found, key=lambda name: name.rpartition("_")[2]):
             if (value := row.metrics.get(name)) is not None:
-                about, ends = found[name], row.intervals.get(name) or ()
-                number = metric_cell(value, about.unit)
-                rows.append([about.title, row.id, number, band_text(ends, about.unit)])
-    columns = ("Metric", "Model", "Value", "95% interval")
+                metric, ends = found[name], row.intervals.get(name) or ()
+                number = metric_cell(value, metric.unit)
+                rows.append([metric.title, row.id, number, band_text(ends, metric.unit)])
+    columns = ("Measure", "Model", "Value", "95% interval")
     return Table("likeness", "Likeness to real images", columns, rows, "open")
 
 
@@ -138,6 +138,6 @@ def _contact_sheet(evidence: Evidence) -> Picture | None:
     return Picture(png, Chart("generated-images", "A sample", partial(_draw, image), size))
 
 
-def _draw(image: Image.Image, axes: Axes, spell: Spell) -> None:
+def _draw(image: Image.Image, axes: Axes, format_name: NameFormatter) -> None:
     axes.imshow(image, interpolation="none")
     axes.set_axis_off()

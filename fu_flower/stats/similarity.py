@@ -1,4 +1,4 @@
-"""How alike two images are, pixel by pixel (appendix B.10 of FedSycle)."""
+"""Measures how similar two images are, pixel by pixel (appendix B.10 of FedSycle)."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,9 @@ _LEAST_ERROR = 1 / 12
 """The error of rounding to 8 bits. It keeps the PSNR of two equal images finite."""
 
 
-def likeness(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> tuple[float, float, float]:
+def image_similarity(
+    one: NDArray[np.uint8], other: NDArray[np.uint8]
+) -> tuple[float, float, float]:
     """Return the MSE, PSNR and SSIM of two images of shape (H, W, C)."""
     from skimage.metrics import structural_similarity
 
