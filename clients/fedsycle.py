@@ -1,19 +1,23 @@
-"""FedSycle: the styles that a client sends. Its training is `clients.fedavg`, under Eq. 5."""
+"""FedSycle: the styles that a client sends. Its local training is the ordinary one."""
 
 from fu_flower.clients.features import sample_set
 from fu_flower.clients.node import Node
-from fu_flower.federation.protocol import Centroids, Cluster
+from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.fedsycle.centroids import centroids
 from fu_flower.fedsycle.network import encode_samples
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.spec import encoder_task
+from fu_flower.models.architecture import EncoderSpec
+from fu_flower.settings import section_of
 from fu_flower.utils.hashing import derive_seed
 
 
-def styles(node: Node, instruction: Cluster) -> Centroids:
-    """Eq. 4: cluster the styles of each client's training images, and return only the centroids."""
-    settings, encoder = instruction.settings.fedsycle, instruction.encoder
+def styles(node: Node, instruction: Query) -> QueryReply:
+    """Return the centroids of the styles of each client's training images (Eq. 4)."""
+    settings = section_of(instruction.settings, "fedsycle", FedSycleOptions)
+    encoder = EncoderSpec.model_validate(instruction.config["encoder"])
     task = encoder_task(instruction.architecture, encoder)
-    reply = Centroids(encoder_id=encoder.id)
+    reply = QueryReply(values={"encoder_id": encoder.id})
     for client in instruction.clients:
         style = encode_samples(sample_set(node, client, "train"), encoder, task)["style"]
         if len(style) < settings.min_cluster:

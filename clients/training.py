@@ -67,10 +67,10 @@ def train_locally(
         if trained.error is not None:
             reply.failures[client] = describe(trained.error)
         elif math.isfinite(trained.loss) and updates.add(
-            trained.weights, instruction.shares[client]
+            trained.weights, instruction.client_weights[client]
         ):
             reply.losses[client] = trained.loss
-            if instruction.each:
+            if instruction.return_models:
                 vectors = node.cached(("vectors", architecture), lambda: Vectors(architecture))
                 reply.extras[f"of {client}"] = vectors.flatten(trained.weights)
         else:

@@ -4,23 +4,25 @@ import torch
 
 from fu_flower.clients.node import Node
 from fu_flower.engine.weights import group
-from fu_flower.federation.protocol import Distil, Reply
+from fu_flower.federation.protocol import Query, QueryReply
+from fu_flower.settings import section_of
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation import distil
+from fu_flower.zerofu.options import ZeroFUOptions
 
 
-def own_student(node: Node, instruction: Distil) -> Reply:
+def own_student(node: Node, instruction: Query) -> QueryReply:
     """Run Algorithm 2 for each client alone. No data is opened."""
     students = [
         distil(
             instruction.architecture,
             instruction.tensors,
-            torch.tensor([instruction.labels[client]]),
-            torch.tensor(instruction.leaver_labels),
-            instruction.settings.zerofu,
+            torch.tensor([instruction.config["labels"][client]]),
+            torch.tensor(instruction.config["leaver_labels"]),
+            section_of(instruction.settings, "zerofu", ZeroFUOptions),
             node.hardware,
             derive_seed(instruction.seed, client),
         )
         for client in instruction.clients
     ]
-    return Reply(tensors=group(students))
+    return QueryReply(tensors=group(students))

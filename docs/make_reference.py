@@ -12,7 +12,7 @@ from api_reference import api_page
 from pydantic.fields import FieldInfo
 
 from fu_flower.cli.commands import app
-from fu_flower.settings import fields
+from fu_flower.strategies.registry import all_fields
 
 ROOT = Path(__file__).parent.parent
 CONFIG_TABLE = "[tool.flwr.app.config]\n"
@@ -78,9 +78,9 @@ def _written(parameter: click.Parameter) -> str:
 def settings_page() -> str:
     """Return a table for each section."""
     lines = [INTRODUCTION]
-    for section, keys in groupby(fields(), lambda key: key.rpartition(".")[0]):
+    for section, keys in groupby(all_fields(), lambda key: key.rpartition(".")[0]):
         lines += [f"## {section or 'General'}\n", "| Key | Default | Meaning |", "|---|---|---|"]
-        lines += [*(_row(key, fields()[key]) for key in keys), ""]
+        lines += [*(_row(key, all_fields()[key]) for key in keys), ""]
     return "\n".join(lines)
 
 
@@ -97,7 +97,9 @@ def _row(key: str, field: FieldInfo) -> str:
 def pyproject() -> str:
     """Return pyproject.toml with every key declared in its last table, as Flower demands."""
     head = (ROOT / "pyproject.toml").read_text("utf-8").partition(CONFIG_TABLE)[0]
-    return head + CONFIG_TABLE + "".join(f'{key} = ""\n' for key in ("preset", "out", *fields()))
+    return (
+        head + CONFIG_TABLE + "".join(f'{key} = ""\n' for key in ("preset", "out", *all_fields()))
+    )
 
 
 FILES = {

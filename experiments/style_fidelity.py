@@ -30,7 +30,7 @@ from fu_flower.fedsycle.centroids import centroids
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.generators import check_available, open_generator, starting_point
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 
 Split = tuple[Tensor, Tensor, np.ndarray, tuple[Tensor, Tensor], list[str]]
 """The clients' pixels, labels and domains; the public pixels and labels; the class names."""
@@ -63,7 +63,7 @@ def folder(root: Path, count: int, size: int, leaver: str, seed: int) -> Split:
 
 def measure(options: argparse.Namespace, scratch: Path) -> dict[str, object]:
     """Generate with an empty cache, and score the images."""
-    settings = StyleSettings.model_validate(dict(pair.split("=", 1) for pair in options.settings))
+    settings = StyleOptions.model_validate(dict(pair.split("=", 1) for pair in options.settings))
     leaver, seed = options.leaver or ("cartoon" if options.folder else "sky"), options.seed
     spec = encoder_spec(settings, str(options.folder or "styled-digits"))
     check_available(settings, spec, has_public=True)

@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fu_flower.compat import released_names_in, serve_released_modules
 from fu_flower.utils.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
         sweep,
         train,
     )
-    from fu_flower.strategies import ClientConfig, FedAvg, FedSycle, Method, Need, Retrain, ZeroFU
+    from fu_flower.strategies import ClientConfig, FedAvg, Method, Need
+    from fu_flower.strategies.fedsycle import FedSycle
+    from fu_flower.strategies.retrain import Retrain
+    from fu_flower.strategies.zerofu import ZeroFU
 
 __version__ = "0.1.0"
 __all__ = [
@@ -57,6 +61,8 @@ __all__ = [
     "sweep",
     "train",
 ]
+__all__ += released_names_in(__name__)
+serve_released_modules()
 
 # In a checkout, `strategies` and `clients` are links to the top-level folders. Flower's app bundle
 # drops links, so there the two packages are found one level up.

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from fu_flower.deploy.database import check_stopped, scrub
 from fu_flower.jobs.plan import default_folder, plan
-from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge, read_receipt
+from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge
 from fu_flower.planning.job import MAIN_JOB, Step
 from fu_flower.planning.needs import listed
 from fu_flower.planning.references import cost
 from fu_flower.settings import Flat, gather, gather_sweep
 from fu_flower.store.lock import locked
+from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
@@ -421,7 +422,7 @@ def inspect_data(settings: Values = None, *, preset: str | Path | None = None) -
     Raises:
         BadInput: A setting is invalid, or the data cannot be read or partitioned.
     """
-    chosen = registry.settle(gather(preset, settings))
+    chosen = registry.resolve(gather(preset, settings))
     from fu_flower.data.overview import overview
 
     return overview(chosen)

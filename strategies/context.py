@@ -1,4 +1,4 @@
-"""What a strategy is given to work with."""
+"""What a trainer or a method is given to work with, and what it tells the clients to do."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,18 +7,30 @@ from typing import Any
 
 from torch import Tensor
 
+from fu_flower.compat import released_names
 from fu_flower.federation import ClientRouter
-from fu_flower.federation.protocol import MessageSpec, Train, Update
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Settings
 from fu_flower.store.history import History
 from fu_flower.store.records import Client
 from fu_flower.store.run import Run
+from fu_flower.utils.importing import reference_to
+
+Handler = str | Callable[[Any, Any], Any]
+"""A function from a node and an instruction to a reply, or its `module:function`."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Which of a run's trainings this is. No two stages share random numbers."""
+    """Names one of a run's trainings. No two stages share random numbers.
+
+    Attributes:
+        name: What the stage does, such as `train`, `forget` or `reference`.
+        request: The id of the request that it serves.
+        replicate: The number of a reference.
+        method: The method that runs. It has no part in the seeds, so all methods of a request
+            get the same batches.
+    """
 
     name: str
     request: str | None = None
@@ -27,22 +39,32 @@ class Stage:
 
     @property
     def label(self) -> str:
-        """The stage's name in `metrics.jsonl`. All methods of one request share random numbers."""
+        """The stage's name in `metrics.jsonl`."""
         return self.method or self.name
 
     @property
     def title(self) -> str:
-        """The label of the progress bar, and of messages."""
+        """The stage's name in progress bars and messages."""
         return self.label + (f" {self.replicate}" if self.replicate else "")
 
 
+@released_names
 @dataclass(frozen=True)
 class StrategyContext:
-    """One stage of a run. Only `members` may train, and checkpoints go to `folder`.
+    """All that one stage of a run may use. A method gets only what its needs declare.
 
-    A method also gets the original's `architecture`, and what its needs declare. `server_data`
-    returns the server's own pixels and labels, with nothing of the leavers' domains.
-    `own_training` is the folder beside the checkpoints of its `train_original`.
+    Attributes:
+        run: The run folder.
+        settings: The settings of the command.
+        router: Sends instructions to the clients.
+        stage: Which training this is.
+        folder: Where its checkpoints go.
+        members: The clients that may train.
+        leavers: The ids of the clients that leave.
+        server_data: Returns the server's own inputs and labels, less the leavers' own domains.
+        architecture: The network of the original, if it is not the run's first.
+        history: The updates that training stored.
+        own_training: The folder that holds what the method's `train_original` wrote.
     """
 
     run: Run
@@ -58,19 +80,32 @@ class StrategyContext:
     own_training: Path | None = None
 
 
+@released_names
 @dataclass(frozen=True)
 class ClientConfig:
-    """What clients do in a round. By default they train as usual.
+    """What the clients do in a round. By default they train as the run's settings say.
 
-    `handler` is a type of message, or another package's function from `(node, instruction)` to an
-    update. It finds `given` in `instruction.extras`. With `each`, the server gets each client's
-    weights. With `everyone`, no client may be left out. With `scored`, the last model is validated.
+    Attributes:
+        handler: A function from a `Node` and a `Train` to an `Update`, or its `module:function`.
+        lr: The learning rate. Default: `train.lr`.
+        epochs: The number of local epochs. Default: `train.epochs`.
+        extra_tensors: Tensors that the handler finds in `instruction.extras`.
+        return_models: Whether the server gets each client's own weights, and not only their sum.
+        require_all: Whether every client must take part, so that one failure fails the round.
+        evaluate: Whether the clients validate the model after the last round.
+        values: JSON values that the handler finds in `instruction.config`.
     """
 
-    handler: MessageSpec[Train, Update] | Callable[[Any, Train], Update] | None = None
+    handler: Handler | None = None
     lr: float | None = None
     epochs: int | None = None
-    given: dict[str, Tensor] = field(default_factory=dict)
-    each: bool = False
-    everyone: bool = False
-    scored: bool = True
+    extra_tensors: dict[str, Tensor] = field(default_factory=dict)
+    return_models: bool = False
+    require_all: bool = False
+    evaluate: bool = True
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+def handler_name(handler: Handler) -> str:
+    """Return the `module:function` by which a site finds `handler`."""
+    return handler if isinstance(handler, str) else reference_to(handler)

@@ -1,4 +1,4 @@
-"""FedSycle: Algorithm 1, where the server trains on images painted in the clients' styles."""
+"""FedSycle: Algorithm 1, where the server trains on images generated in the clients' styles."""
 
 from functools import partial
 
@@ -9,12 +9,12 @@ from torch import Tensor
 
 from fu_flower.engine import Batch, LocalTrainer, UpdateSum, Weights, Workload, threads
 from fu_flower.engine.configuration import schedule_for
-from fu_flower.federation import Workers, protocol
+from fu_flower.federation import Workers
 from fu_flower.fedsycle import auxiliary
 from fu_flower.fedsycle.auxiliary_data import AuxiliaryData
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.generators import check_available, needs_public
-from fu_flower.fedsycle.options import FedSycleSettings
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.spec import encoder_files, encoder_spec
 from fu_flower.models import build, cross_entropy
 from fu_flower.models.architecture import Architecture, EncoderSpec
@@ -39,16 +39,22 @@ class FedSycle(Method):
         "Anonymous, FedSycle: Mitigating Post-Unlearning Performance Inconsistency in Federated "
         "Learning via Latent Feature Decoupling"
     )
-    options: FedSycleSettings
+    tasks = frozenset({"image", "video"})
+    discloses = "To the server: a few mean styles, each of `fedsycle.min-cluster` images or more."
+    options: FedSycleOptions
+
+    @classmethod
+    def is_fresh_start(cls, settings: Settings) -> bool:
+        return cls.starts_afresh and cls.options_in(settings).start == "fresh"
 
     @classmethod
     def uses(cls, settings: Settings) -> frozenset[Need]:
-        own = settings.fedsycle
+        own = cls.options_in(settings)
         return cls.needs | ({Need.SERVER_DATA} if own.alpha < 1 and needs_public(own) else set())
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        own = settings.fedsycle
+        own = cls.options_in(settings)
         if not (own.content or own.backbone):
             raise BadInput("fedsycle.content and fedsycle.backbone cannot both be false.")
         if own.alpha < 1:
@@ -69,7 +75,7 @@ class FedSycle(Method):
             with threads(self.settings.engine.server_threads):
                 self._auxiliary = self._generate(grid, centroids, encoder)
             schedule = schedule_for(self.settings, own.server_epochs)
-            self._trainer = LocalTrainer(
+            self._server_trainer = LocalTrainer(
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )
         return self.train(grid, model, until=own.rounds or original.rounds)
@@ -78,13 +84,13 @@ class FedSycle(Method):
         return super().client_weight(client) if self.options.weighting == "size" else 1.0
 
     def server_step(self, server_round: int, weights: Weights) -> None:
-        """Line 9: the server's steps on the auxiliary images."""
+        """Train the server's copy of the model on the auxiliary images (line 9)."""
         own = self.options
         if own.alpha == 1:
             return
-        lr = (own.server_lr or self.settings.train.lr) * self.decay(server_round)
-        task = Workload("server", self._auxiliary, self.seed(server_round, "server"))
-        (trained,) = self._trainer.run(weights, [task], lr)
+        lr = (own.server_lr or self.settings.train.lr) * self.trainer.decay(server_round)
+        workload = Workload("server", self._auxiliary, self.seed(server_round, "server"))
+        (trained,) = self._server_trainer.run(weights, [workload], lr)
         if trained.error:
             raise RunFailed(
                 f"The server's step failed: {describe(trained.error)}"
@@ -92,7 +98,7 @@ class FedSycle(Method):
         self._server_weights = trained.weights
 
     def combine(self, updates: UpdateSum, delivered: float) -> Weights:
-        """Eq. 6: α of the clients' mean change, and the rest of the server's."""
+        """Return α of the clients' mean change, and 1 − α of the server's (Eq. 6)."""
         clients, alpha = super().combine(updates, delivered), self.options.alpha
         if alpha == 1:
             return clients
@@ -120,24 +126,25 @@ class FedSycle(Method):
             for name, value in original.weights.items()
             if name in fresh.weights and value.shape == fresh.weights[name].shape
         }
-        return fresh.replace(weights=fresh.weights | inherited, ancestry=original.ancestry)
+        return fresh.replace(weights=fresh.weights | inherited)
 
     def _centroids(self, grid: Grid, encoder: EncoderSpec) -> Tensor:
-        """Lines 2 to 6: each retained client sums up its style."""
+        """Return the style centroids of all retained clients (lines 2 to 6)."""
         log.info("The clients encode their images")
-        instruction = protocol.Cluster(
-            settings=self.settings,
-            architecture=self.architecture,
-            encoder=encoder,
-            seed=self.seed("styles"),
+        outcome = self.query(
+            grid,
+            "fu_flower.clients.fedsycle:styles",
+            self.context.members,
+            Model(self.architecture, {}),
+            self.seed("styles"),
+            lambda clients: {"encoder": encoder.model_dump(mode="json")},
         )
-        work = {client.id: client.examples for client in self.context.members.values()}
-        outcome = self.context.router.ask(grid, protocol.STYLES, instruction, work)
         found = {}
-        for clients, reply in outcome.answers:
+        for clients, reply in outcome.replies:
+            is_same_encoder = reply.values.get("encoder_id") == encoder.id
             for client in clients:
                 rows = reply.tensors.get(client, torch.empty(0))
-                fits = reply.encoder_id == encoder.id and rows.shape[1:] == (encoder.style_width,)
+                fits = is_same_encoder and rows.shape[1:] == (encoder.style_width,)
                 if fits and rows.isfinite().all():
                     found[client] = rows[: self.options.centroids].float()
                 else:
@@ -145,30 +152,32 @@ class FedSycle(Method):
         if not found:
             raise RunFailed(f"No client sent its styles ({outcome.explain()}).")
         if outcome.failures:
-            log.warning("No images are painted in the styles of %s.", outcome.explain())
+            log.warning("No images are generated in the styles of %s.", outcome.explain())
         self._styled = sorted(found)
         return torch.cat([found[client] for client in self._styled])
 
     def _generate(self, grid: Grid, centroids: Tensor, encoder: EncoderSpec) -> Batch:
-        """Line 7: every label in every style, with the content features that Eq. 5 needs."""
+        """Return images of every label in every style, with their content features (line 7)."""
         own, context, shape = self.options, self.context, self.architecture
         public = context.server_data() if context.server_data and needs_public(own) else None
         folder = context.run.derived_folder("auxiliary", self._styled)
         auxiliary_data = AuxiliaryData(
-            self.settings, encoder, context.run.record.classes, shape, public, folder
+            self.settings, own, encoder, context.run.record.classes, shape, public, folder
         )
         image_generator = auxiliary_data.image_generator(hardware := self.hardware())
         workers = Workers(grid, context.router, self.settings, context.run.path)
-        shares = [centroids[n :: len(workers)] for n in range(min(len(workers), len(centroids)))]
-        workers.spread("painting", [partial(auxiliary_data.remote_task, share) for share in shares])
+        chunks = [centroids[n :: len(workers)] for n in range(min(len(workers), len(centroids)))]
+        workers.spread(
+            "image generation", [partial(auxiliary_data.remote_task, chunk) for chunk in chunks]
+        )
         generated = auxiliary_data.generate(image_generator, centroids)
-        self._show(generated)
+        self._save_sample(generated)
         samples = {"image": generated.pixels, "label": generated.labels}
         if shape.encoder:
             samples["content"], _ = open_encoder(encoder, hardware.device).encode(generated.pixels)
         return samples
 
-    def _show(self, generated: auxiliary.Auxiliary) -> None:
+    def _save_sample(self, generated: auxiliary.Auxiliary) -> None:
         """Keep a contact sheet and a sample beside the result, for the audit and its report."""
         sample = self.context.folder.parent / GENERATED_IMAGES
         self.context.run.mark_derived(sample.parent, "auxiliary files", self._styled)

@@ -1,21 +1,30 @@
-"""What every unlearning method declares and does, and the steps that many have in common."""
+"""What an unlearning method declares and does, and the steps that many methods share."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any, ClassVar, get_type_hints
 
 from flwr.serverapp import Grid
 
+from fu_flower.compat import released_names
+from fu_flower.engine import Hardware, UpdateSum, Weights
+from fu_flower.federation import Outcome, protocol
+from fu_flower.federation.protocol import Query, QueryReply
+from fu_flower.models import Vectors
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Options, Settings, section_of
 from fu_flower.store.history import History
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client, HistoryKind
-from fu_flower.strategies.context import ClientConfig, StrategyContext
+from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext, handler_name
 from fu_flower.strategies.training.fedavg import FedAvg
+from fu_flower.strategies.training.loop import AfterRound, RoundResult
+from fu_flower.strategies.training.trainer import make_trainer
 from fu_flower.utils.errors import RunFailed
-from fu_flower.utils.importing import source_hash
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.source_hash import code_hash, files_hash
 
 
 class Need(StrEnum):
@@ -29,63 +38,76 @@ class Need(StrEnum):
     OWN_TRAINING = "own-training"
 
 
-class Method(FedAvg):
-    """An unlearning method. It is given only what its `needs` declare.
+@released_names
+class Method(ABC):
+    """An unlearning method. Subclass it, set `name` and `needs`, and write `forget`.
 
-    Annotate `options` with a `Options`, and the settings that begin with `name` arrive there.
+    Attributes:
+        name: The method's name in commands, and the prefix of its settings.
+        needs: What it cannot work without. It is given nothing else.
+        keeps: What training must store for it, if it needs stored updates.
+        starts_afresh: Whether it does without the original's weights. It is then not given them,
+            and only so can its result be `forgotten` by construction.
+        tasks: The kinds of input that it supports. None means all.
+        citation: Its paper.
+        discloses: What its own handlers and queries send, and to whom.
+        options: Its settings. Annotate this with a subclass of `Options`.
+        trainer: The run's training procedure, which `train` uses.
     """
 
     name: ClassVar[str]
     needs: ClassVar[frozenset[Need]]
     keeps: ClassVar[frozenset[HistoryKind]] = frozenset({HistoryKind.UPDATES})
-    """What training must store, if the method needs stored updates."""
     starts_afresh: ClassVar[bool] = False
-    """Whether no site is ever sent a model that holds the leaver."""
+    tasks: ClassVar[frozenset[str] | None] = None
     citation: ClassVar[str] = ""
-    source: ClassVar[str]
+    discloses: ClassVar[str] = ""
     options: Options
+    _files_hash: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        cls.source = source_hash(cls)
+        cls._files_hash = files_hash(cls)
 
     def __init__(self, context: StrategyContext) -> None:
-        super().__init__(context)
         self.options = self.options_in(context.settings)
-        if context.architecture:
-            self.architecture = context.architecture
+        self.trainer = make_trainer(context)
+        self.trainer.hooks = self
+        self.architecture = self.trainer.architecture
 
     @abstractmethod
     def forget(self, grid: Grid, original: Model) -> Model:
-        """Return `original` without `self.context.leavers`."""
+        """Return a model that has forgotten `self.leavers`.
+
+        Args:
+            grid: Flower's grid.
+            original: The model before the request. For a method that starts afresh it has its
+                architecture and rounds, and no weights.
+        """
 
     def train_original(self, grid: Grid, architecture: Architecture, rounds: int) -> Model:
-        """Train from the start. Override it if the method needs a training of its own."""
-        return FedAvg(self.context).train(grid, self.fresh(architecture), until=rounds)
+        """Train from fresh weights. A method with `Need.OWN_TRAINING` overrides this."""
+        return make_trainer(self.context).train(grid, self.fresh(architecture), until=rounds)
 
-    @classmethod
-    def options_in(cls, settings: Settings) -> Any:
-        """Return the method's own settings."""
-        return section_of(settings, cls.name, get_type_hints(cls)["options"])
-
-    @classmethod
-    def own_settings(cls, settings: Settings) -> dict[str, Any]:
-        """Return the settings of a request that change this method's result."""
-        options = cls.options_in(settings).model_dump(mode="json")
-        own = {"forget.recovery-rounds": settings.forget.recovery_rounds}
-        if settings.forget.recovery_rounds and settings.forget.recovery_epochs:
-            own["forget.recovery-epochs"] = settings.forget.recovery_epochs
-        own |= {f"{cls.name}.{key}": value for key, value in options.items()}
-        if Need.SERVER_DATA in cls.uses(settings):
-            return own | {
-                "server.data": settings.server.data,
-                "server.limit": settings.server.limit,
-            }
-        return own
+    # What the framework asks of the class.
 
     @classmethod
     def uses(cls, settings: Settings) -> frozenset[Need]:
-        """Return the needs under these settings."""
+        """Return the method's needs under `settings`. Override it if they depend on those."""
         return cls.needs
+
+    @classmethod
+    def is_fresh_start(cls, settings: Settings) -> bool:
+        """Return whether it starts afresh under `settings`. Override it if that depends on them."""
+        return cls.starts_afresh
+
+    @classmethod
+    def asks_members(cls, settings: Settings) -> bool:
+        """Return whether the retained clients must be online."""
+        return Need.RETAINED_DATA in cls.uses(settings) or settings.forget.recovery_rounds > 0
+
+    @classmethod  # noqa: B027
+    def check(cls, settings: Settings) -> None:
+        """Raise BadInput if the method cannot run with `settings`. It is called before any work."""
 
     @classmethod
     def stores(cls) -> frozenset[HistoryKind]:
@@ -93,46 +115,174 @@ class Method(FedAvg):
         return cls.keeps if Need.STORED_UPDATES in cls.needs else frozenset()
 
     @classmethod
-    def asks_members(cls, settings: Settings) -> bool:
-        """Whether the retained clients must be online."""
-        return Need.RETAINED_DATA in cls.uses(settings) or settings.forget.recovery_rounds > 0
+    def options_class(cls) -> type[Options]:
+        """Return the class that `options` is annotated with."""
+        annotated: type[Options] = get_type_hints(cls)["options"]
+        return annotated
 
     @classmethod
-    def check(cls, settings: Settings) -> None:
-        """Raise BadInput, before any work, if the method cannot run with `settings`."""
+    def options_in(cls, settings: Settings) -> Any:
+        """Return the method's options. A handler calls this with `instruction.settings`.
+
+        Raises:
+            BadInput: A setting with the method's prefix is unknown, or its value is not allowed.
+        """
+        return section_of(settings, cls.name, cls.options_class())
+
+    @classmethod
+    def own_settings(cls, settings: Settings) -> dict[str, Any]:
+        """Return the settings of a request that change this method's result."""
+        own: dict[str, Any] = {"forget.recovery-rounds": settings.forget.recovery_rounds}
+        if settings.forget.recovery_rounds and settings.forget.recovery_epochs:
+            own["forget.recovery-epochs"] = settings.forget.recovery_epochs
+        options = cls.options_in(settings).model_dump(mode="json")
+        own |= {f"{cls.name}.{key}": value for key, value in options.items()}
+        if Need.SERVER_DATA in cls.uses(settings):
+            own |= {"server.data": settings.server.data, "server.limit": settings.server.limit}
+        return own
+
+    @classmethod
+    def source_hash(cls) -> str:
+        """Return a hash that changes when the method's code, or its handlers', is edited."""
+        return fingerprint(cls._files_hash, code_hash(cls))
+
+    # What a method is given.
+
+    @property
+    def context(self) -> StrategyContext:
+        """The stage of the run that the method works in. Its trainer has the same."""
+        return self.trainer.context
+
+    @context.setter
+    def context(self, context: StrategyContext) -> None:
+        self.trainer.context = context
+
+    @property
+    def settings(self) -> Settings:
+        """The settings of the command. Its trainer has the same."""
+        return self.trainer.settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self.trainer.settings = settings
+
+    @property
+    def leavers(self) -> dict[str, Client]:
+        """The clients that leave, by id."""
+        return {c.id: c for c in self.context.run.record.clients if c.id in self.context.leavers}
 
     @property
     def history(self) -> History:
-        """What training stored."""
+        """The updates that training stored."""
         if self.context.history is None:
             raise RunFailed(f"{self.name} reads stored updates, which its `needs` do not declare.")
         return self.context.history
 
     @property
-    def leavers(self) -> dict[str, Client]:
-        """The clients that leave."""
-        return {c.id: c for c in self.context.run.record.clients if c.id in self.context.leavers}
+    def vectors(self) -> Vectors:
+        """Turns the weights into one vector, and back."""
+        return self.trainer.vectors
 
     def leavers_share(self) -> float:
-        """Return the leavers' part of all training samples."""
+        """Return the leavers' fraction of all training samples."""
         gone = sum(client.examples for client in self.leavers.values())
         return gone / (gone + sum(client.examples for client in self.context.members.values()))
 
-    def phase(self, name: str, clients: dict[str, Client], local: ClientConfig) -> FedAvg:
-        """Return a training of `clients`, with checkpoints and random numbers of its own."""
+    def seed(self, *use: object) -> int:
+        """Return the request's seed for one use, which any JSON values name."""
+        return self.trainer.seed(*use)
+
+    def fresh(self, architecture: Architecture) -> Model:
+        """Return a model of `architecture` that derives from no client."""
+        return self.trainer.fresh(architecture)
+
+    def hardware(self) -> Hardware:
+        """Return the device on which the server's own steps run."""
+        return self.trainer.hardware()
+
+    # Steps that many methods share.
+
+    def recover(self, grid: Grid, model: Model, rounds: int) -> Model:
+        """Return `model` after `rounds` of ordinary training on the retained clients."""
+        return make_trainer(self.context).train(grid, model.replace(rounds=0), until=rounds)
+
+    def at_leavers(self, grid: Grid, model: Model, client_config: ClientConfig) -> Model:
+        """Have the leavers train `model` for one round, and return the mean of their models."""
+        return self.on_leavers(client_config).train(grid, model.replace(rounds=0), until=1)
+
+    def on_leavers(self, client_config: ClientConfig) -> FedAvg:
+        """Return a trainer in whose rounds every leaver, and no one else, takes part."""
+        everyone = replace(client_config, require_all=True, evaluate=False)
+        return self.phase("leaver", self.leavers, everyone)
+
+    def phase(self, name: str, clients: dict[str, Client], client_config: ClientConfig) -> FedAvg:
+        """Return a trainer of `clients`, with checkpoints and seeds of its own under `name`."""
         stage = self.context.stage
         stage = replace(stage, name=f"{stage.name} {name}", method=f"{stage.label} {name}")
         folder = self.context.folder.with_name(name.replace(" ", "-"))
-        return FedAvg(replace(self.context, stage=stage, folder=folder, members=clients), local)
+        context = replace(self.context, stage=stage, folder=folder, members=clients)
+        return make_trainer(context, client_config)
 
-    def on_leavers(self, local: ClientConfig) -> FedAvg:
-        """Return a phase in which every leaver, and no one else, does `local`."""
-        return self.phase("leaver", self.leavers, replace(local, everyone=True, scored=False))
+    def query(
+        self,
+        grid: Grid,
+        handler: Handler,
+        clients: Mapping[str, Client],
+        model: Model,
+        seed: int,
+        config: Callable[[list[str]], dict[str, Any]] = lambda clients: {},
+    ) -> Outcome[QueryReply]:
+        """Ask `clients` for something that is not training, such as a statistic of their data.
 
-    def at_leavers(self, grid: Grid, model: Model, local: ClientConfig) -> Model:
-        """Have the leavers do `local` once, and return the mean of their models."""
-        return self.on_leavers(local).train(grid, model.replace(rounds=0), until=1)
+        Args:
+            grid: Flower's grid.
+            handler: A function from a `Node` and a `Query` to a `QueryReply`.
+            clients: Whom to ask.
+            model: The architecture and weights that they get.
+            seed: Their `instruction.seed`.
+            config: Returns the `instruction.config` for the clients of one node.
 
-    def recover(self, grid: Grid, model: Model, rounds: int) -> Model:
-        """Train on the retained clients. All methods of a request get the same batches."""
-        return FedAvg(self.context).train(grid, model.replace(rounds=0), until=rounds)
+        Returns:
+            Each node's reply, and why any client has none.
+        """
+
+        def instruction(own: list[str]) -> Query:
+            return Query(
+                settings=self.settings,
+                architecture=model.architecture,
+                tensors=model.weights,
+                handler=handler_name(handler),
+                seed=seed,
+                config=config(own),
+            )
+
+        work = {client.id: client.examples for client in clients.values()}
+        return self.context.router.ask(grid, protocol.QUERY, instruction, work)
+
+    # A method's own rounds: `train` runs them, and the hooks below it change them.
+
+    def train(
+        self, grid: Grid, model: Model, until: int, after_round: AfterRound | None = None
+    ) -> Model:
+        """Repeat `round` until `model` has `until` rounds, with checkpoints and resume."""
+        return self.trainer.train(grid, model, until, after_round, self.round)
+
+    def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
+        """Train `model` for one round. By default that is the trainer's round."""
+        return self.trainer.round(grid, model, server_round)
+
+    def sample(self, server_round: int) -> list[str]:
+        """Return the clients that train in a round. By default the trainer draws them."""
+        return self.trainer.sample(server_round)
+
+    def client_weight(self, client: str) -> float:
+        """Return a client's weight in the average. By default it is the trainer's."""
+        return self.trainer.client_weight(client)
+
+    def server_step(self, server_round: int, weights: Weights) -> None:
+        """Do the server's own work while the clients train from `weights`."""
+        self.trainer.server_step(server_round, weights)
+
+    def combine(self, updates: UpdateSum, delivered: float) -> Weights:
+        """Return the next weights from the sum of the updates, as `FedAvg.combine` does."""
+        return self.trainer.combine(updates, delivered)

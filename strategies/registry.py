@@ -1,63 +1,67 @@
-"""The unlearning methods by name. A method is imported only when it is asked for."""
+"""The unlearning methods by name, and their settings. A method is imported on first use."""
 
 import inspect
-import json
 import re
 from collections.abc import Iterable
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING
 
-from fu_flower.settings import Flat, Settings, extra_values, fields, validate
+from pydantic.fields import FieldInfo
+
+from fu_flower.settings import (
+    Flat,
+    Settings,
+    extra_values,
+    fields,
+    fields_of,
+    unknown_key,
+    validate,
+    with_extra,
+)
+from fu_flower.strategies.method import Method, Need
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 
-if TYPE_CHECKING:
-    from fu_flower.strategies import Method
+METHODS = {
+    "zerofu": "fu_flower.strategies.zerofu:ZeroFU",
+    "fedsycle": "fu_flower.strategies.fedsycle:FedSycle",
+    "retrain": "fu_flower.strategies.retrain:Retrain",
+    "continue": "fu_flower.strategies.baselines.continuing:Continue",
+    "fedmm": "fu_flower.strategies.baselines.fedmm:FedMM",
+    "fedgkt": "fu_flower.strategies.baselines.fedgkt:FedGKT",
+    "fedbadt": "fu_flower.strategies.baselines.fedbadt:FedBadT",
+    "federaser": "fu_flower.strategies.baselines.federaser:FedEraser",
+    "fedrecovery": "fu_flower.strategies.baselines.fedrecovery:FedRecovery",
+    "knot": "fu_flower.strategies.baselines.knot:Knot",
+    "fedkdu": "fu_flower.strategies.baselines.fedkdu:FedKDU",
+    "ewc-sga": "fu_flower.strategies.baselines.ewc_sga:EWCSGA",
+    "mode": "fu_flower.strategies.baselines.mode:MoDe",
+    "fedosd": "fu_flower.strategies.baselines.fedosd:FedOSD",
+    "not": "fu_flower.strategies.baselines.negation:NoT",
+    "fedquit": "fu_flower.strategies.baselines.fedquit:FedQUIT",
+    "pga": "fu_flower.strategies.baselines.pga:PGA",
+}
+"""The built-in methods, in the form of entry points. Flower's app bundle cannot carry real ones."""
 
 ENTRY_POINTS = "fu_flower.methods"
-METHODS = {
-    name: f"fu_flower.strategies.{where}"
-    for name, where in {
-        "zerofu": "zerofu:ZeroFU",
-        "fedsycle": "fedsycle:FedSycle",
-        "retrain": "retrain:Retrain",
-        "continue": "baselines.continuing:Continue",
-        "fedmm": "baselines.fedmm:FedMM",
-        "fedgkt": "baselines.fedgkt:FedGKT",
-        "fedbadt": "baselines.fedbadt:FedBadT",
-        "federaser": "baselines.federaser:FedEraser",
-        "fedrecovery": "baselines.fedrecovery:FedRecovery",
-        "knot": "baselines.knot:Knot",
-        "fedkdu": "baselines.fedkdu:FedKDU",
-        "ewc-sga": "baselines.ewc_sga:EWCSGA",
-        "mode": "baselines.mode:MoDe",
-        "fedosd": "baselines.fedosd:FedOSD",
-        "not": "baselines.negation:NoT",
-        "fedquit": "baselines.fedquit:FedQUIT",
-        "pga": "baselines.pga:PGA",
-    }.items()
-}
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
 
 
 def installed() -> dict[str, str]:
-    """Return each method's `module:Class`: ours, and then those of other packages."""
+    """Return each method's `module:Class`: the built-in ones, and then those of other packages."""
     points = sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name)
     return METHODS | {point.name: point.value for point in points if point.name not in METHODS}
 
 
 def expand(names: Iterable[str]) -> list[str]:
-    """Put every installed method in the place of `all`."""
+    """Return `names` with every installed method in the place of `all`."""
     return list(dict.fromkeys(m for n in names for m in (installed() if n == "all" else [n])))
 
 
-def find(name: str) -> "type[Method]":
-    """Return the strategy class of a method, given its name or `module:Class`."""
+def find(name: str) -> type[Method]:
+    """Return the class of a method, given its name or its `module:Class`."""
     reference = METHODS.get(name) or installed().get(name, name)
     if not importing.is_reference(reference):
         raise unknown("method", name, installed(), most=30)
-    from fu_flower.strategies import Method, Need
-
     method: type[Method] = importing.load(reference)
     if not (inspect.isclass(method) and issubclass(method, Method)) or inspect.isabstract(method):
         raise BadInput(f"{reference} is no method. Subclass fu_flower.Method, and write `forget`.")
@@ -68,24 +72,44 @@ def find(name: str) -> "type[Method]":
     return method
 
 
-def settle(given: Flat, base: Settings | None = None, named: Iterable[str] = ()) -> Settings:
-    """Lay `given` over `base`, and move the keys of other packages' methods into `extra`.
+def all_fields() -> dict[str, FieldInfo]:
+    """Return every key with its declaration: the core's, and then each built-in method's."""
+    own = (fields_of(find(name).options_class(), f"{name}.") for name in METHODS)
+    return fields() | {key: field for declared in own for key, field in declared.items()}
 
-    Such a method is installed, or one of `named`, or is named in the settings.
+
+def with_defaults(settings: Settings) -> Settings:
+    """Return `settings` with every option of every built-in method, as a run records them."""
+    return _with_checked_options(settings, map(find, METHODS))
+
+
+def resolve(given: Flat, base: Settings | None = None, named: Iterable[str] = ()) -> Settings:
+    """Lay `given` over `base`, and have each method check the keys that begin with its name.
+
+    Such a method is installed, or is one of `named`, or is named in the settings. The keys of
+    other packages' methods are recorded in `extra`, since Flower's run config cannot declare them.
     """
     given = extra_values(given.get("extra")) | {k: v for k, v in given.items() if k != "extra"}
-    foreign = {key: value for key, value in given.items() if key not in fields()}
-    settings = validate({k: v for k, v in given.items() if k not in foreign}, base)
-    if not foreign:
+    options = {key: value for key, value in given.items() if key not in fields()}
+    settings = validate({k: v for k, v in given.items() if k not in options}, base)
+    if not options:
         return settings
-    sections = {key.partition(".")[0] for key in foreign}
+    prefixes = {key.partition(".")[0] for key in options}
     references = (*named, settings.forget.method, *settings.train.prepare_for)
-    names = [*filter(importing.is_reference, references), *sections & installed().keys()]
-    owners = [find(name) for name in names if name not in METHODS]
-    prefixes = tuple(f"{owner.name}." for owner in owners)
-    validate({key: value for key, value in foreign.items() if not key.startswith(prefixes)})
-    extra = json.dumps(extra_values(settings.extra) | foreign, sort_keys=True, default=str)
-    settings = validate({"extra": extra}, settings)
-    for owner in owners:
-        owner.options_in(settings)
-    return settings
+    names = [*filter(importing.is_reference, references), *sorted(prefixes & installed().keys())]
+    owners = [find(name) for name in names]
+    for key in options:
+        if not key.startswith(tuple(f"{owner.name}." for owner in owners)):
+            raise unknown_key(key, all_fields())
+    built_in = {key: value for key, value in options.items() if key.partition(".")[0] in METHODS}
+    foreign = {key: value for key, value in options.items() if key not in built_in}
+    return _with_checked_options(with_extra(validate(built_in, settings), foreign), owners)
+
+
+def _with_checked_options(settings: Settings, methods: Iterable[type[Method]]) -> Settings:
+    """Check the options of `methods`, and record the built-in ones, typed and with defaults."""
+    checked = {method.name: method.options_in(settings) for method in methods}
+    built_in = {
+        name: own.model_dump(mode="json") for name, own in checked.items() if name in METHODS
+    }
+    return validate(built_in, settings)

@@ -1,4 +1,4 @@
-"""Retraining: the exact answer, and the reference for every other."""
+"""Retraining: exact unlearning, and the standard by which every other method is judged."""
 
 from flwr.serverapp import Grid
 

@@ -1,18 +1,19 @@
 """ZeroFU (IJCAI 2025): the server's side. Algorithm 2 itself is `fu_flower.zerofu.distillation`."""
 
+from typing import Any
+
 import torch
 from flwr.serverapp import Grid
 
 from fu_flower.engine import Weights, threads
 from fu_flower.engine.weights import ungroup
-from fu_flower.federation import exchange, protocol
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 from fu_flower.zerofu.distillation import distil
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 
 class ZeroFU(Method):
@@ -24,15 +25,20 @@ class ZeroFU(Method):
         "Wu et al., Zero-shot Federated Unlearning via Transforming from Data-Dependent to "
         "Personalized Model-Centric, IJCAI 2025"
     )
-    options: ZeroFUSettings
+    tasks = frozenset({"image", "video"})
+    discloses = (
+        "With `zerofu.student=per-client`, to a retained client: the leaver's label counts. "
+        "To the server: a student made without data."
+    )
+    options: ZeroFUOptions
 
     @classmethod
     def asks_members(cls, settings: Settings) -> bool:
-        return super().asks_members(settings) or settings.zerofu.student == "per-client"
+        return super().asks_members(settings) or cls.options_in(settings).student == "per-client"
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        if settings.zerofu.student == "per-client" and settings.forget.recovery_rounds:
+        if cls.options_in(settings).student == "per-client" and settings.forget.recovery_rounds:
             raise BadInput(
                 "Recovery rounds need one model. Use zerofu.student=shared, or "
                 "forget.recovery-rounds=0."
@@ -64,21 +70,13 @@ class ZeroFU(Method):
     def _own_students(
         self, grid: Grid, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
     ) -> dict[str, Weights]:
-        def instruction(clients: list[str]) -> protocol.Distil:
-            return protocol.Distil(
-                settings=self.settings,
-                architecture=original.architecture,
-                tensors=original.weights,
-                seed=self.seed(),
-                labels={client: retained[client] for client in clients},
-                leaver_labels=leavers,
-            )
+        def config(clients: list[str]) -> dict[str, Any]:
+            return {"labels": {c: retained[c] for c in clients}, "leaver_labels": leavers}
 
         log.info("Each of the %d retained clients distils its own student", len(retained))
-        router = self.context.router
-        messages = router.address(grid, protocol.DISTIL, instruction, dict.fromkeys(retained, 1))
-        replies = exchange(grid, messages, self.settings.train.deadline)
+        handler = "fu_flower.clients.zerofu:own_student"
+        outcome = self.query(grid, handler, self.context.members, original, self.seed(), config)
         students: dict[str, Weights] = {}
-        for clients, reply in router.read(protocol.DISTIL, replies).whole():
+        for clients, reply in outcome.require_all():
             students |= ungroup(reply.tensors, clients)
         return {client: students[client] for client in retained}

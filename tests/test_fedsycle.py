@@ -73,13 +73,13 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
     answers = [payload for payload in sent if isinstance(payload, protocol.Reply)]
     assert {type(a) for a in answers} == {
         protocol.Roster,
-        protocol.Centroids,
+        protocol.QueryReply,
         protocol.Update,
         protocol.Scores,
     }
     for answer in answers:
         shapes = {name: tuple(tensor.shape) for name, tensor in answer.tensors.items()}
-        if isinstance(answer, protocol.Centroids):
+        if isinstance(answer, protocol.QueryReply):
             assert set(shapes) == {"brick", "chalk", "paper"}
             assert all(
                 k <= 2 and width == model.architecture.encoder.style_width

@@ -42,8 +42,10 @@ def test_clients_are_balanced_over_the_nodes_by_their_work():
         InlineGrid(client_app.app, simulated_nodes(2)),
         Instruction(settings=settings),
     )
-    messages = ClientRouter(settings).address(
-        grid, protocol.ROSTER, lambda clients: instruction, work
+    messages = (
+        ClientRouter(settings)
+        .dispatch(grid, protocol.ROSTER, lambda clients: instruction, work)
+        .messages
     )
     assert [Instruction.unpack(message.content).clients for message in messages] == [
         ["1"],

@@ -6,6 +6,7 @@ import fu_flower
 from fu_flower import BadInput, Run, RunFailed
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
+from fu_flower.store.records import Request, Target
 
 
 @pytest.mark.parametrize("leaver", ["0", "2", "3"])
@@ -98,3 +99,22 @@ def test_other_data_under_the_same_path_is_refused(tmp_path):
         fu_flower.forget(run, 0, "retrain")
     moved = {"data.source": write_idx(tmp_path / "b", pixels, labels)}
     assert fu_flower.forget(run, 0, "retrain", moved).record.requests[0].state == "applied"
+
+
+def test_a_target_names_part_of_a_clients_data_by_ids():
+    targets = [Target(client="a"), Target(client="b", scope="sample", ids=["cat/1.png"])]
+    request = Request(id="1", received="", method="retrain", targets=targets)
+    assert request.leavers == ["a"]
+    assert Request.model_validate_json(request.model_dump_json()) == request
+    assert targets[0].model_dump() == {"client": "a", "scope": "all"}
+    for wrong in ({"scope": "group"}, {"ids": ["x"]}):
+        with pytest.raises(ValueError, match="has ids unless"):
+            Target(client="a", **wrong)
+
+
+def test_a_run_with_a_scope_that_is_not_served_is_refused(trained):
+    run = fu_flower.forget(trained, "1")
+    run.record.requests[0].targets.append(Target(client="2", scope="class", ids=["7"]))
+    run.save()
+    with pytest.raises(fu_flower.BadInput, match="erases only whole clients"):
+        fu_flower.train(trained, {"train.rounds": 3})

@@ -16,7 +16,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import distil, losses, targets, teacher_student
 from fu_flower.zerofu.network import PersonalisedLoss
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 SHAPE = Architecture(backbone="cnn", channels=1, image_size=16, classes=3, conditioned=True)
 NORMED = SHAPE.model_copy(update={"backbone": "support.backbones:normed"})
@@ -25,7 +25,7 @@ SHORT = {"rounds": 3, "steps": 2, "batch_size": 8}
 
 
 def student_of(weights, architecture=SHAPE, hardware=None, **settings):
-    settings = ZeroFUSettings(**SHORT | settings)
+    settings = ZeroFUOptions(**SHORT | settings)
     return distil(architecture, weights, RETAINED, LEAVERS, settings, hardware or Hardware(), 5)
 
 

@@ -116,7 +116,7 @@ def collect_metrics(
     reply = MetricsReply()
     for place, client in enumerate(instruction.clients):
         evaluator = Evaluator(node, instruction, client)
-        client_metrics = reply.sheets[client] = measure(evaluator)
+        client_metrics = reply.by_client[client] = measure(evaluator)
         if node.shares_scores:
             labels = node.samples(client, "train")["label"]
             client_metrics.labels = labels.bincount(minlength=evaluator.classes).tolist()

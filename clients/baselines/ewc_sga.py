@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fu_flower.clients.features import inputs
+from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received_network
 from fu_flower.clients.training import train_locally
 from fu_flower.engine import Batch, Schedule, UpdateSum
-from fu_flower.federation.protocol import Fisher, Reply, Train, Update
+from fu_flower.federation.protocol import Query, QueryReply, Train, Update
 from fu_flower.models import Classifier, Vectors, cross_entropy
 from fu_flower.models.vectors import vector_of
 from fu_flower.utils.hashing import derive_seed
 
 
 @dataclass(frozen=True)
-class HeldAscent:
-    """−CE + λ/2 Σ F (w − w₀)²."""
+class ElasticAscent:
+    """The loss −CE + λ/2 Σ F (w − w₀)²."""
 
     penalty: float
 
@@ -30,30 +30,32 @@ class HeldAscent:
 
 def train(node: Node, instruction: Train) -> Update:
     """Ascend the leaver's loss, with the gradient clipped."""
-    options, train = instruction.settings.ewc_sga, instruction.settings.train
+    options, train = instruction.config, instruction.settings.train
     held = instruction.extras | {
         "anchor": Vectors(instruction.architecture).flatten(instruction.tensors)
     }
-    schedule = Schedule(instruction.epochs, train.batch_size, clip=options.clip)
-    return train_locally(node, instruction, HeldAscent(options.penalty), held, schedule=schedule)
+    schedule = Schedule(instruction.epochs, train.batch_size, clip=options["clip"])
+    return train_locally(
+        node, instruction, ElasticAscent(options["penalty"]), held, schedule=schedule
+    )
 
 
-def fisher(node: Node, instruction: Fisher) -> Reply:
+def fisher(node: Node, instruction: Query) -> QueryReply:
     """Return the weighted sum of the clients' Fisher diagonals."""
-    network, reply, device = received_network(node, instruction), Reply(), node.hardware.device
+    network, reply, device = received_network(node, instruction), QueryReply(), node.hardware.device
     total = UpdateSum({"fisher": torch.zeros_like(vector_of(network).detach())}, device)
     for client in instruction.clients:
         samples = inputs(node, client, "train", instruction.architecture)
         random = torch.Generator().manual_seed(derive_seed(instruction.seed, client))
         rows = torch.randperm(len(samples["label"]), generator=random)
-        own = {
-            "shares": node.label_distribution(client, instruction.architecture.classes).to(device)
-        }
+        constants = client_constants(node, client, instruction.architecture)
+        own = {name: value.to(device) for name, value in constants.items()}
         batches = [
             {name: values[row][None].to(device) for name, values in samples.items()} | own
-            for row in rows[: instruction.settings.ewc_sga.fisher_samples]
+            for row in rows[: instruction.config["samples"]]
         ]
-        if not total.add({"fisher": diagonal(network, batches)}, len(rows) / instruction.examples):
+        weight = len(rows) / instruction.config["examples"]
+        if not total.add({"fisher": diagonal(network, batches)}, weight):
             reply.failures[client] = "its Fisher information is not finite"
     reply.tensors = {"sum": total.total}
     return reply

@@ -20,13 +20,10 @@ def train(node: Node, instruction: Train) -> Update:
     network = received_network(node, instruction)
 
     def targets(client: str, samples: Batch) -> Batch:
-        return {
-            "teacher": virtual_teacher(
-                client_logits(node, network, client, samples), samples["label"]
-            )
-        }
+        logits = client_logits(node, network, client, samples)
+        return {"teacher": virtual_teacher(logits, samples["label"])}
 
-    schedule = Schedule(instruction.epochs, instruction.settings.fedquit.batch_size, "adam")
+    schedule = Schedule(instruction.epochs, instruction.config["batch_size"], "adam")
     return train_locally(node, instruction, _imitate, columns=targets, schedule=schedule)
 
 

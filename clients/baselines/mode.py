@@ -9,7 +9,7 @@ from fu_flower.models import cross_entropy
 
 
 def train(node: Node, instruction: Train) -> Update:
-    """Train on the leaver's images, with the second model's answers for labels."""
+    """Train on the leaver's samples, with the second model's predictions for labels."""
     second = scored_network(node, instruction.architecture)
     second.load_state_dict(instruction.extras)
 

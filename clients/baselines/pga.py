@@ -17,7 +17,7 @@ from fu_flower.models.vectors import assign, vector_of
 class Projection:
     """Keeps the weights in the ball, and holds them once they are `distance` from the last model.
 
-    A graph cannot break off, so the steps after that are undone.
+    A CUDA graph cannot stop early, so the steps after that are undone.
     """
 
     distance: float
@@ -31,18 +31,16 @@ class Projection:
 
 
 def train(node: Node, instruction: Train) -> Update:
-    """Ascend from the reference model, which is the ball's centre."""
-    options, centre = (
-        instruction.settings.pga,
-        Vectors(instruction.architecture).flatten(instruction.tensors),
-    )
+    """Ascend the leaver's loss from the model that it received, which is the ball's centre."""
+    options = instruction.config
+    centre = Vectors(instruction.architecture).flatten(instruction.tensors)
     state = instruction.extras | {"centre": centre, "held": centre, "stopped": torch.tensor(False)}
     schedule = Schedule(
         instruction.epochs,
-        options.batch_size,
-        momentum=options.momentum,
-        clip=options.clip,
-        constraint=Projection(options.distance),
+        options["batch_size"],
+        momentum=options["momentum"],
+        clip=options["clip"],
+        constraint=Projection(options["distance"]),
     )
     return train_locally(node, instruction, _ascent, constants=state, schedule=schedule)
 

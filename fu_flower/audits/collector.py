@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.engine import Weights
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.federation import ClientRouter, Outcome, exchange, protocol
+from fu_flower.federation import ClientRouter, Outcome, protocol
 from fu_flower.federation.protocol import (
     Candidate,
     ClientMetrics,
@@ -131,11 +131,10 @@ class MetricCollector:
         self, kind: MessageSpec[Evaluate, MetricsReply], instruction: Evaluate, who: Collection[str]
     ) -> GroupMetrics:
         work = {client: self._examples[client] for client in who}
-        messages = self._router.address(
+        outcome = self._router.ask(
             self._grid, kind, lambda own: _for_clients(instruction, own), work
         )
-        replies = exchange(self._grid, messages, self._settings.train.deadline)
-        return _group_metrics(self._router.read(kind, replies), len(instruction.candidates))
+        return _group_metrics(outcome, len(instruction.candidates))
 
 
 def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
@@ -156,13 +155,13 @@ def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
 def _group_metrics(outcome: Outcome[MetricsReply], models: int) -> GroupMetrics:
     """Gather the replies by client. One that does not cover all `models` counts as a failure."""
     metrics, features = {}, {}
-    for clients, reply in outcome.answers:
-        places = {client: place for place, client in enumerate(reply.sheets)}
+    for clients, reply in outcome.replies:
+        places = {client: place for place, client in enumerate(reply.by_client)}
         for client in clients:
-            if client not in places or not _covers(reply.sheets[client], models):
+            if client not in places or not _covers(reply.by_client[client], models):
                 outcome.failures[client] = "its figures are not for these models"
                 continue
-            metrics[client] = reply.sheets[client]
+            metrics[client] = reply.by_client[client]
             features[client] = strip_prefix(reply.tensors, f"{places[client]}/")
     order = sort_names(metrics)
     return GroupMetrics(

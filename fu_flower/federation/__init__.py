@@ -1,7 +1,7 @@
-"""The server's view of the nodes: who hosts which client, and how to put a question to them."""
+"""The messages between server and nodes, and which node hosts which client."""
 
-from fu_flower.federation.router import ClientRouter, Outcome
-from fu_flower.federation.transport import exchange, stream_replies
+from fu_flower.federation.router import ClientRouter, Dispatch, Outcome
+from fu_flower.federation.transport import stream_replies
 from fu_flower.federation.workers import Workers
 
-__all__ = ["ClientRouter", "Outcome", "Workers", "exchange", "stream_replies"]
+__all__ = ["ClientRouter", "Dispatch", "Outcome", "Workers", "stream_replies"]

@@ -1,4 +1,4 @@
-"""Finding out which node hosts which client, and not believing every claim."""
+"""Finding out which node hosts which client, and checking what the nodes claim."""
 
 import time
 from collections.abc import Collection
@@ -7,7 +7,7 @@ import torch
 from flwr.serverapp import Grid
 
 from fu_flower.federation.protocol import ROSTER, Instruction, Roster
-from fu_flower.federation.transport import POLL_SECONDS, build_messages, exchange, open_reply
+from fu_flower.federation.transport import POLL_SECONDS, build_messages, read_reply, stream_replies
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.progress import log
@@ -16,9 +16,10 @@ Hosts = dict[str, list[int]]
 
 
 class Directory:
-    """Knows whom each node hosts. A site that was registered under a name hosts that client.
+    """Keeps track of the clients that each node hosts.
 
-    Any other node is asked once, and if it does not answer, again at the next look.
+    A site that was registered under a name hosts that client. Any other node is asked once, and
+    if it does not reply, again at the next call of `hosts`.
     `known` holds the run's clients, if it has any yet. Simulated nodes then need not open the data
     to say whom they host.
     """
@@ -39,8 +40,8 @@ class Directory:
             online = {node.node_id: node.name for node in grid.get_nodes()}
             if self._settings.is_remote:
                 self._rosters |= {n: Roster(clients=[name]) for n, name in online.items() if name}
-            strangers = {node: name for node, name in online.items() if node not in self._rosters}
-            self._greet(grid, strangers)
+            unknown = {node: name for node, name in online.items() if node not in self._rosters}
+            self._ask_rosters(grid, unknown)
             expected = max((roster.simulated_nodes for roster in self._rosters.values()), default=1)
             if self._settings.is_remote or len(self._rosters) >= expected:
                 return self._by_client(self._in_use(sorted(online.keys() & self._rosters.keys())))
@@ -65,7 +66,7 @@ class Directory:
         return {node: self._rosters[node] for node in nodes}
 
     def _in_use(self, nodes: list[int]) -> list[int]:
-        """A simulation may have more nodes than actors. Work that is dealt to those would queue."""
+        """Return no more simulated nodes than there are actors, since work for more would queue."""
         if not (nodes and self.is_simulated(nodes[0])):
             return nodes
         return nodes[: self._rosters[nodes[0]].workers]
@@ -82,7 +83,7 @@ class Directory:
                     )
         return hosts
 
-    def _greet(self, grid: Grid, names: dict[int, str]) -> None:
+    def _ask_rosters(self, grid: Grid, names: dict[int, str]) -> None:
         if not names:
             return
         instruction = Instruction(
@@ -91,11 +92,11 @@ class Directory:
         messages = build_messages(
             ROSTER, ((instruction, n) for n in names), self._settings.train.deadline
         )
-        replies = exchange(grid, messages, self._settings.train.deadline)
+        replies = stream_replies(grid, messages, self._settings.train.deadline)
         by_node = {reply.metadata.src_node_id: reply for reply in replies}
         for node, name in names.items():
             try:
-                roster = open_reply(ROSTER, by_node.get(node))
+                roster = read_reply(ROSTER, by_node.get(node))
                 for cause in roster.failures.values():
                     raise (BadInput if roster.bad_input else RunFailed)(cause)
             except (BadInput, RunFailed) as error:
@@ -103,7 +104,7 @@ class Directory:
                     raise
                 log.warning("The site %s takes no part: %s", name or node, error)
             else:
-                self._rosters[node] = self._believed(roster, name)
+                self._rosters[node] = self._verified(roster, name)
         wants_gpu = self._settings.device == "auto" and not self._settings.is_remote
         has_gpu = wants_gpu and torch.cuda.is_available()
         if has_gpu and not any(roster.has_gpu for roster in self._rosters.values()):
@@ -112,8 +113,8 @@ class Directory:
                 "add --federation-config federations/gpu.toml to `flwr run`."
             )
 
-    def _believed(self, roster: Roster, name: str) -> Roster:
-        """A node that was registered under a name speaks for that client alone."""
+    def _verified(self, roster: Roster, name: str) -> Roster:
+        """Return the part of `roster` that holds. A named node may host only that client."""
         if name and roster.clients != [name]:
             log.warning(
                 "The site %s claims to be %s, and takes no part.", name, ", ".join(roster.clients)

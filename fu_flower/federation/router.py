@@ -1,33 +1,37 @@
-"""Putting one question to many clients, and accounting for each of them."""
+"""Sending one instruction to many clients, and accounting for each of them."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic
+from typing import Generic, Self
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.federation.directory import Directory
-from fu_flower.federation.protocol import A, MessageSpec, Q
-from fu_flower.federation.transport import build_messages, open_reply, stream_replies
+from fu_flower.federation.protocol import InstructionT, MessageSpec, ReplyT
+from fu_flower.federation.transport import build_messages, read_reply, stream_replies
 from fu_flower.settings import Settings
+from fu_flower.store import lineage
 from fu_flower.store.records import RunRecord
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.names import sort_names
 
 
 @dataclass
-class Outcome(Generic[A]):
-    """The answers to one question, each with the clients that it is for, and who failed and why."""
+class Outcome(Generic[ReplyT]):
+    """The replies to one instruction, each with the clients that it is for.
 
-    answers: list[tuple[list[str], A]] = field(default_factory=list)
+    `failures` says why each other client has no reply.
+    """
+
+    replies: list[tuple[list[str], ReplyT]] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     bad_input: bool = False
 
     def explain(self) -> str:
-        """Name the clients that failed, grouped by cause."""
+        """Return a sentence that names the clients that failed, grouped by cause."""
         by_cause: dict[str, list[str]] = {}
         for client in sort_names(self.failures):
             by_cause.setdefault(self.failures[client], []).append(client)
@@ -36,101 +40,116 @@ class Outcome(Generic[A]):
             for cause, clients in by_cause.items()
         )
 
-    def whole(self) -> list[tuple[list[str], A]]:
-        """Return the answers, or raise if any client has none."""
+    def require_all(self) -> list[tuple[list[str], ReplyT]]:
+        """Return the replies, or raise if any client has none."""
         if self.failures:
             raise (BadInput if self.bad_input else RunFailed)(f"No answer from {self.explain()}.")
-        return self.answers
+        return self.replies
+
+
+@dataclass(frozen=True)
+class Dispatch(Generic[InstructionT, ReplyT]):
+    """The messages that carry one instruction to `clients`.
+
+    `recipients` holds each message's node, and the clients there that it is for.
+    """
+
+    spec: MessageSpec[InstructionT, ReplyT]
+    clients: list[str]
+    recipients: list[tuple[int, list[str]]]
+    messages: list[Message]
+
+    def match(self, replies: Iterable[Message]) -> Iterator[tuple[int, Message | None]]:
+        """Yield each reply with its message's position, and then None for each that got none."""
+        awaited = {(node, str(n)): n for n, (node, _) in enumerate(self.recipients)}
+        for reply in replies:
+            if (key := (reply.metadata.src_node_id, reply.metadata.group_id)) in awaited:
+                yield awaited.pop(key), reply
+        yield from ((number, None) for number in awaited.values())
 
 
 class ClientRouter:
-    """Routes questions for clients to the nodes that host them. `record` is the run's, if any.
+    """Sends instructions for clients to the nodes that host them.
 
-    `traffic` counts the bytes of tensors, both ways, as if each client were a site of its own.
+    `record` is the run's, if it exists yet. `traffic` counts the bytes of tensors, both ways, as
+    if each client were a site of its own.
     """
 
     def __init__(self, settings: Settings, record: RunRecord | None = None) -> None:
         self.record = record
         self.directory = Directory(settings, [c.id for c in record.clients] if record else [])
-        self._settings = settings
-        self._sent: list[tuple[int, list[str]]] = []
-        self._asked: list[str] = []
-        self._allowed: Collection[str] | None = None
         self.traffic = 0
+        self._deadline = settings.train.deadline
+        self._allowed: Collection[str] | None = None
 
-    @contextmanager
-    def only(self, clients: Collection[str]) -> Iterator[None]:
-        """Refuse questions to any other client while the block runs."""
-        self._allowed = clients
-        try:
-            yield
-        finally:
-            self._allowed = None
+    def restricted_to(self, clients: Collection[str]) -> Self:
+        """Return a router that refuses to address any other client, and counts its own traffic."""
+        restricted = copy.copy(self)
+        restricted._allowed, restricted.traffic = clients, 0
+        return restricted
 
     def ask(
-        self, grid: Grid, kind: MessageSpec[Q, A], instruction: Q, work: Mapping[str, float]
-    ) -> Outcome[A]:
-        """Put `instruction` to the clients in `work`, and wait for their answers."""
-        messages = self.address(grid, kind, lambda clients: instruction, work)
-        return self.read(kind, stream_replies(grid, messages, self._settings.train.deadline))
-
-    def address(
         self,
         grid: Grid,
-        kind: MessageSpec[Q, A],
-        instruction_for: Callable[[list[str]], Q],
+        spec: MessageSpec[InstructionT, ReplyT],
+        instruction: InstructionT | Callable[[list[str]], InstructionT],
+        work: Mapping[str, float],
+    ) -> Outcome[ReplyT]:
+        """Send `instruction` to the clients in `work`, and wait for their replies."""
+        dispatch = self.dispatch(grid, spec, instruction, work)
+        return self.collect(dispatch, stream_replies(grid, dispatch.messages, self._deadline))
+
+    def dispatch(
+        self,
+        grid: Grid,
+        spec: MessageSpec[InstructionT, ReplyT],
+        instruction: InstructionT | Callable[[list[str]], InstructionT],
         work: Mapping[str, float],
         at_most: int | None = None,
-    ) -> list[Message]:
-        """Return one message a node, or one for each `at_most` of its clients.
+    ) -> Dispatch[InstructionT, ReplyT]:
+        """Build one message for each node, or one for each `at_most` of its clients.
 
-        The most `work` goes first, each to its least busy host.
+        `instruction` may be a function of a message's clients. `work` maps each client to its
+        cost: the costliest goes first, to its least busy host.
         """
         if self._allowed is not None and (others := [c for c in work if c not in self._allowed]):
             raise RunFailed(
                 f"The method asks client {', '.join(others)}, which its `needs` do not declare."
             )
-        hosts = self.directory.hosts(grid)
-        dealt: dict[int, list[str]] = {}
-        load: dict[int, float] = {}
-        for client in sorted(work, key=lambda client: -work[client]):
-            if client in hosts:
-                node = min(hosts[client], key=lambda node: load.get(node, 0.0))
-                load[node] = load.get(node, 0.0) + work[client]
-                dealt.setdefault(node, []).append(client)
-        self._asked, size = list(work), at_most or max(1, len(work))
-        self._sent = [
+        lineage.note_clients(work)
+        size, by_node = at_most or max(1, len(work)), self._balance(grid, work)
+        recipients = [
             (node, clients[first : first + size])
             for first in range(0, len(work), size)
-            for node, clients in dealt.items()
+            for node, clients in by_node.items()
             if first < len(clients)
         ]
-        input_spec, instructions = self.record.input_spec if self.record else None, []
-        for node, clients in self._sent:
-            instruction = instruction_for(clients).model_copy(
-                update={"clients": clients, "input_spec": input_spec}
-            )
-            self.traffic += len(clients) * (_size(instruction.tensors) + _size(instruction.extras))
-            instructions.append((instruction, node))
-        return build_messages(kind, instructions, self._settings.train.deadline)
+        input_spec, addressed = self.record.input_spec if self.record else None, []
+        for node, clients in recipients:
+            own = instruction(clients) if callable(instruction) else instruction
+            own = own.model_copy(update={"clients": clients, "input_spec": input_spec})
+            self.traffic += len(clients) * (_size(own.tensors) + _size(own.extras))
+            addressed.append((own, node))
+        messages = build_messages(spec, addressed, self._deadline)
+        return Dispatch(spec, list(work), recipients, messages)
 
-    def read(
+    def collect(
         self,
-        kind: MessageSpec[Q, A],
-        replies: Iterable[Message],
-        absorb: Callable[[list[str], A], None] | None = None,
-    ) -> Outcome[A]:
-        """Account for every client of the last `address`, with an answer or a failure.
+        dispatch: Dispatch[InstructionT, ReplyT],
+        messages: Iterable[Message],
+        on_reply: Callable[[list[str], ReplyT], None] | None = None,
+    ) -> Outcome[ReplyT]:
+        """Read the replies to `dispatch`, and return a reply or a failure for each of its clients.
 
-        `absorb` gets each answer as it comes, and its tensors are then dropped.
+        `on_reply` gets each reply as it comes. Its tensors are then dropped, to save memory.
         """
-        outcome: Outcome[A] = Outcome()
-        causes = dict.fromkeys(self._asked, "its node is not connected")
-        answers: dict[int, tuple[list[str], A]] = {}
-        for number, reply in self._numbered(replies):
-            node, clients = self._sent[number]
+        outcome: Outcome[ReplyT] = Outcome()
+        causes = dict.fromkeys(dispatch.clients, "its node is not connected")
+        replies: dict[int, tuple[list[str], ReplyT]] = {}
+        for number, message in dispatch.match(messages):
+            node, clients = dispatch.recipients[number]
             try:
-                answer = open_reply(kind, reply)
+                reply = read_reply(dispatch.spec, message)
             except RunFailed as error:
                 if self.directory.is_simulated(node):
                     # Flower does not replace a dead actor, so every later round would fail too.
@@ -140,31 +159,30 @@ class ClientRouter:
                     ) from error
                 causes |= dict.fromkeys(clients, str(error))
                 continue
-            causes |= {
-                client: answer.failures[client] for client in clients if client in answer.failures
-            }
-            copies = len(clients) if "sum" in answer.tensors else 1
-            self.traffic += copies * _size(answer.tensors) + _size(answer.extras)
-            outcome.bad_input |= answer.bad_input
-            if answered := [client for client in clients if client not in answer.failures]:
-                answers[number] = answered, answer
-                if absorb:
-                    absorb(answered, answer)
-                    answer.tensors, answer.extras = {}, {}
-        outcome.answers = [answers[number] for number in sorted(answers)]
-        served = {client for clients, _ in outcome.answers for client in clients}
-        outcome.failures = {
-            client: causes[client] for client in self._asked if client not in served
-        }
+            causes |= {c: reply.failures[c] for c in clients if c in reply.failures}
+            copies = len(clients) if "sum" in reply.tensors else 1
+            self.traffic += copies * _size(reply.tensors) + _size(reply.extras)
+            outcome.bad_input |= reply.bad_input
+            if succeeded := [client for client in clients if client not in reply.failures]:
+                replies[number] = succeeded, reply
+                if on_reply:
+                    on_reply(succeeded, reply)
+                    reply.tensors, reply.extras = {}, {}
+        outcome.replies = [replies[number] for number in sorted(replies)]
+        served = {client for clients, _ in outcome.replies for client in clients}
+        outcome.failures = {c: causes[c] for c in dispatch.clients if c not in served}
         return outcome
 
-    def _numbered(self, replies: Iterable[Message]) -> Iterator[tuple[int, Message | None]]:
-        """Yield the place in `_sent` of each reply, and then of each message that got none."""
-        awaited = {(node, str(number)): number for number, (node, _) in enumerate(self._sent)}
-        for reply in replies:
-            if (key := (reply.metadata.src_node_id, reply.metadata.group_id)) in awaited:
-                yield awaited.pop(key), reply
-        yield from ((number, None) for number in awaited.values())
+    def _balance(self, grid: Grid, work: Mapping[str, float]) -> dict[int, list[str]]:
+        hosts = self.directory.hosts(grid)
+        by_node: dict[int, list[str]] = {}
+        load: dict[int, float] = {}
+        for client in sorted(work, key=lambda client: -work[client]):
+            if client in hosts:
+                node = min(hosts[client], key=lambda node: load.get(node, 0.0))
+                load[node] = load.get(node, 0.0) + work[client]
+                by_node.setdefault(node, []).append(client)
+        return by_node
 
 
 def _size(tensors: Mapping[str, Tensor]) -> int:

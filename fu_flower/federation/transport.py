@@ -1,4 +1,4 @@
-"""Getting a question to a node, and its answer back."""
+"""Building Flower's messages, sending them, and reading the replies."""
 
 import time
 from collections import deque
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
-from fu_flower.federation.protocol import A, MessageSpec, Q
+from fu_flower.federation.protocol import InstructionT, MessageSpec, ReplyT
 from fu_flower.utils.errors import RunFailed, describe
 from fu_flower.utils.progress import log
 
@@ -19,14 +19,16 @@ _AT_ONCE = 8
 
 
 def build_messages(
-    kind: MessageSpec[Q, A], instructions: Iterable[tuple[Q, int]], seconds: float
+    spec: MessageSpec[InstructionT, ReplyT],
+    instructions: Iterable[tuple[InstructionT, int]],
+    seconds: float,
 ) -> list[Message]:
-    """Return a message for each question and its node, numbered in its `group_id`.
+    """Return a message for each instruction and its node, numbered in its `group_id`.
 
     They expire after `seconds`, so a node that returns gets no stale model.
     """
     messages: list[Message] = []
-    previous: Q | None = None
+    previous: InstructionT | None = None
     for instruction, node in instructions:
         if previous is not None and instruction.has_tensors_of(previous):
             content = instruction.model_copy(update={"tensors": {}, "extras": {}}).pack()
@@ -34,7 +36,7 @@ def build_messages(
         else:
             content = instruction.pack()
         previous, number = instruction, str(len(messages))
-        messages.append(Message(content, node, kind.name, ttl=seconds, group_id=number))
+        messages.append(Message(content, node, spec.name, ttl=seconds, group_id=number))
     return messages
 
 
@@ -44,7 +46,7 @@ def stream_replies(
     seconds: float,
     while_waiting: Callable[[], None] | None = None,
 ) -> Iterator[Message]:
-    """Send `messages`, do the server's own work, and yield the replies that come in time.
+    """Send `messages`, call `while_waiting`, and yield the replies that come in time.
 
     Replies are fetched a few at a time, and more messages go out only as they come in.
     """
@@ -60,24 +62,14 @@ def stream_replies(
             while_waiting = None
         before, awaited = len(waiting), list(waiting)
         for first in range(0, before, _AT_ONCE):
-            yield from _answers(grid.pull_messages(awaited[first : first + _AT_ONCE]), waiting)
+            yield from _awaited(grid.pull_messages(awaited[first : first + _AT_ONCE]), waiting)
         if (waited := time.monotonic() - began) > seconds:
             return
         if waiting and len(waiting) == before:
             time.sleep(min(max(POLL_SECONDS, waited / 200), 10 * POLL_SECONDS))
 
 
-def exchange(
-    grid: Grid,
-    messages: Iterable[Message],
-    seconds: float,
-    while_waiting: Callable[[], None] | None = None,
-) -> list[Message]:
-    """Return all of `stream_replies` at once."""
-    return list(stream_replies(grid, messages, seconds, while_waiting))
-
-
-def _answers(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterator[Message]:
+def _awaited(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterator[Message]:
     for reply in replies:
         sent = waiting.pop(reply.metadata.reply_to_message_id, None)
         if sent and reply.metadata.src_node_id == sent.metadata.dst_node_id:
@@ -87,16 +79,16 @@ def _answers(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterato
             yield Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent)
 
 
-def open_reply(kind: MessageSpec[Q, A], reply: Message | None) -> A:
-    """Return the answer in `reply`, or raise RunFailed with the reason that there is none."""
-    if reply is None:
+def read_reply(spec: MessageSpec[InstructionT, ReplyT], message: Message | None) -> ReplyT:
+    """Return the reply in `message`, or raise RunFailed with the reason that there is none."""
+    if message is None:
         raise RunFailed("no answer came within train.deadline")
-    if reply.has_error():
-        raise RunFailed((reply.error.reason or "an unknown error").strip().splitlines()[-1])
+    if message.has_error():
+        raise RunFailed((message.error.reason or "an unknown error").strip().splitlines()[-1])
     try:
-        answer = kind.answer.unpack(reply.content)
+        reply = spec.reply.unpack(message.content)
     except Exception as error:
         raise RunFailed(f"its answer cannot be read ({describe(error).splitlines()[0]})") from error
-    for warning in answer.warnings:
+    for warning in reply.warnings:
         log.warning("%s", warning)
-    return answer
+    return reply

@@ -1,7 +1,7 @@
 """Spreading independent work over a simulation's workers, such as its GPUs.
 
-An errand only fills a cache in the server's folder. The caller then does the same work in turn,
-and finds it done. So an errand that fails costs time alone, and the caller reports its error.
+A remote task only fills a cache in the server's folder. The caller then does the same work in
+turn, and finds it done. So a task that fails costs only time, and the caller reports its error.
 """
 
 import pickle
@@ -15,7 +15,7 @@ from flwr.serverapp import Grid
 
 from fu_flower.federation.protocol import REMOTE_TASK, RemoteTask
 from fu_flower.federation.router import ClientRouter
-from fu_flower.federation.transport import build_messages, open_reply, stream_replies
+from fu_flower.federation.transport import build_messages, read_reply, stream_replies
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.progress import advance, log
@@ -27,7 +27,7 @@ _NO_DEADLINE = 365 * 86400.0
 
 
 class Workers:
-    """Those of a simulation, if `engine.side-by-side` lets them work apart. All see `folder`."""
+    """The simulated nodes that `engine.side-by-side` lets work apart. All can see `folder`."""
 
     def __init__(self, grid: Grid, nodes: ClientRouter, settings: Settings, folder: Path) -> None:
         self._grid, self._settings, self._folder = grid, settings, folder
@@ -39,7 +39,7 @@ class Workers:
         return len(self._nodes)
 
     def spread(self, title: str, remote_tasks: Sequence[Work]) -> None:
-        """Have the errands done, each by the next free worker, if that is worth it."""
+        """Run the tasks, each on the next free worker, if there are several of both."""
         if min(len(remote_tasks), len(self)) < 2:
             return
         with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".", suffix=".partial") as token:
@@ -53,12 +53,12 @@ class Workers:
                 stream_replies(self._grid, messages, _NO_DEADLINE), start=1
             ):
                 try:
-                    answer = open_reply(REMOTE_TASK, reply)
+                    failures = read_reply(REMOTE_TASK, reply).failures
                 except RunFailed as error:
                     raise RunFailed(
                         f"A worker failed during {title}: {error}. Repeat the command to resume."
                     ) from error
-                for cause in answer.failures.values():
+                for cause in failures.values():
                     log.info("One worker's part is left to be done in turn: %s", cause)
                 advance(title, done, len(remote_tasks))
 

@@ -1,4 +1,4 @@
-"""FedSycle's painting, in a form that can be handed to other workers."""
+"""Generating FedSycle's auxiliary images, in a form that can be handed to other workers."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from fu_flower.engine.configuration import hardware_for
 from fu_flower.fedsycle.auxiliary import Auxiliary, generate
 from fu_flower.fedsycle.generator import ImageGenerator
 from fu_flower.fedsycle.generators import open_generator
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.settings import Settings
 from fu_flower.utils.hashing import derive_seed
@@ -18,9 +19,10 @@ from fu_flower.utils.hashing import derive_seed
 
 @dataclass(frozen=True)
 class AuxiliaryData:
-    """All that the auxiliary images depend on but their styles. They are cached in `folder`."""
+    """Generates the auxiliary images for any styles, and caches them in `folder`."""
 
     settings: Settings
+    options: FedSycleOptions
     encoder: EncoderSpec
     classes: list[str]
     shape: Architecture
@@ -28,14 +30,14 @@ class AuxiliaryData:
     folder: Path
 
     def image_generator(self, hardware: Hardware) -> ImageGenerator:
-        """Load or train the painter."""
-        own, size, channels = self.settings.fedsycle, self.shape.image_size, self.shape.channels
-        canvas = self.encoder, self.classes, size, channels
-        return open_generator(own, *canvas, self.public, hardware.device, hardware, self._seed)
+        """Load or train the image generator."""
+        own, size, channels = self.options, self.shape.image_size, self.shape.channels
+        output = self.encoder, self.classes, size, channels
+        return open_generator(own, *output, self.public, hardware.device, hardware, self._seed)
 
     def generate(self, image_generator: ImageGenerator, centroids: Tensor) -> Auxiliary:
         """Return every class in each of these styles."""
-        counts = len(self.classes), self.settings.fedsycle.images
+        counts = len(self.classes), self.options.images
         return generate(
             image_generator,
             centroids,
@@ -46,7 +48,7 @@ class AuxiliaryData:
         )
 
     def remote_task(self, centroids: Tensor, grid: Grid) -> None:
-        """Paint some of the styles on a worker's own device."""
+        """Generate some of the styles on a worker's own device."""
         with threads(self.settings.engine.server_threads):
             self.generate(self.image_generator(hardware_for(self.settings)), centroids)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from fu_flower.engine import seeded, snapshot
 from fu_flower.fedsycle.generator import GeneratorContext, ImageGenerator
 from fu_flower.fedsycle.public import PublicImages
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.fedsycle.tensors import seeded_generators
 from fu_flower.tasks.pixels import to_input
 from fu_flower.utils.files import cache_folder, replacing
@@ -34,7 +34,7 @@ class CompactGenerator(ImageGenerator):
     def __init__(
         self,
         context: GeneratorContext,
-        settings: StyleSettings,
+        settings: StyleOptions,
         public: PublicImages,
         edits: bool,
         seed: int,

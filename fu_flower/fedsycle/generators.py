@@ -16,24 +16,24 @@ from fu_flower.fedsycle.ip_adapter import IPAdapterGenerator, adapter_files
 from fu_flower.fedsycle.public import PublicImages, UntouchedGenerator
 from fu_flower.fedsycle.spec import encoder_files
 from fu_flower.fedsycle.stable_diffusion import config_files, pipeline_files
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.models.architecture import EncoderSpec
 from fu_flower.utils.errors import BadInput
 
 
-def starting_point(settings: StyleSettings, spec: EncoderSpec) -> str:
+def starting_point(settings: StyleOptions, spec: EncoderSpec) -> str:
     """Return the setting `fedsycle.paint-from`, with `auto` resolved."""
     if settings.paint_from != "auto":
         return settings.paint_from
     return "edited-public" if spec.kind == "dinov2" else "noise"
 
 
-def needs_public(settings: StyleSettings) -> bool:
+def needs_public(settings: StyleOptions) -> bool:
     """Return whether the server must have images of its own."""
     return settings.backend == "compact" or settings.paint_from == "untouched-public"
 
 
-def check_available(settings: StyleSettings, spec: EncoderSpec, has_public: bool) -> None:
+def check_available(settings: StyleOptions, spec: EncoderSpec, has_public: bool) -> None:
     """Raise BadInput if images or weights will be missing. Download and load no weights."""
     _check_settings(settings, spec, has_public)
     sources = encoder_files(spec)
@@ -47,7 +47,7 @@ def check_available(settings: StyleSettings, spec: EncoderSpec, has_public: bool
 
 
 def open_generator(
-    settings: StyleSettings,
+    settings: StyleOptions,
     spec: EncoderSpec,
     classes: list[str],
     size: int,
@@ -77,7 +77,7 @@ def open_generator(
     return IPAdapterGenerator(context, settings)
 
 
-def _check_settings(settings: StyleSettings, spec: EncoderSpec, has_public: bool) -> None:
+def _check_settings(settings: StyleOptions, spec: EncoderSpec, has_public: bool) -> None:
     backend = "compact" if spec.kind in ("fixed", "dinov2") else spec.kind
     if backend != settings.backend:
         raise BadInput(

@@ -10,7 +10,7 @@ from fu_flower.fedsycle.generator import GeneratorContext
 from fu_flower.fedsycle.pretrained import Pretrained, without_progress_bars
 from fu_flower.fedsycle.spec import IMAGE_ENCODER, encoder_files
 from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, pipeline_files
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.fedsycle.tensors import CLIP, precision, resize, standardise
 from fu_flower.models.architecture import EncoderSpec
 
@@ -23,7 +23,7 @@ SDXL's `block_0` would turn every layer off.
 """
 
 
-def adapter_files(settings: StyleSettings) -> Pretrained:
+def adapter_files(settings: StyleOptions) -> Pretrained:
     """Return the adapter's files, without the image encoder, which the server does not need."""
     return Pretrained(settings.ip_adapter_weights, "ip-adapter-weights", (f"models/{_ADAPTER}",))
 
@@ -51,7 +51,7 @@ class ClipEncoder(Encoder):
 class IPAdapterGenerator(PipelineGenerator):
     """Runs Stable Diffusion with the centroid as the image prompt of its style layers."""
 
-    def __init__(self, context: GeneratorContext, settings: StyleSettings) -> None:
+    def __init__(self, context: GeneratorContext, settings: StyleOptions) -> None:
         self._base, self._adapter = pipeline_files(settings), adapter_files(settings)
         super().__init__(context, settings, 20, [self._base, self._adapter])
 

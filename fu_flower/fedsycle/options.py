@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 
 
-class FedSycleSettings(StyleSettings):
+class FedSycleOptions(StyleOptions):
     """FedSycle. All of them act on a request, and none in training."""
 
     alpha: float = Field(

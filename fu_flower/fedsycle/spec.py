@@ -9,7 +9,7 @@ from fu_flower.tasks import Task, task_of
 from fu_flower.utils.errors import BadInput
 
 if TYPE_CHECKING:
-    from fu_flower.fedsycle.style_options import StyleSettings
+    from fu_flower.fedsycle.style_options import StyleOptions
 
 VERSION = 1
 """The version of the encoders' code. Raise it with any change that changes their features."""
@@ -61,7 +61,7 @@ def encoder_task(architecture: Architecture, encoder: EncoderSpec) -> Task:
     return task_of(architecture.model_copy(update={"image_size": size}))
 
 
-def encoder_spec(settings: "StyleSettings", source: str) -> EncoderSpec:
+def encoder_spec(settings: "StyleOptions", source: str) -> EncoderSpec:
     """Describe the encoder that `settings` choose for the data set `source`."""
     kind: EncoderKind
     if settings.backend != "compact":
@@ -112,7 +112,7 @@ def _sources(kind: EncoderKind, names: tuple[str, ...]) -> list[Pretrained]:
 
 
 def _widths(
-    kind: EncoderKind, sources: list[Pretrained], defaults: "StyleSettings"
+    kind: EncoderKind, sources: list[Pretrained], defaults: "StyleOptions"
 ) -> tuple[int, int]:
     """Return the widths of content and style. Those of the default weights need no network."""
     if kind == "fixed":

@@ -9,7 +9,7 @@ from torch import Tensor
 from fu_flower.engine import seeded
 from fu_flower.fedsycle.generator import GeneratorContext, ImageGenerator
 from fu_flower.fedsycle.pretrained import Pretrained
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.fedsycle.tensors import precision, resize, seeded_generators
 
 PROMPT = "A clear and easily identifiable {label}."
@@ -29,12 +29,12 @@ _CONFIGS = (
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def config_files(settings: StyleSettings) -> Pretrained:
+def config_files(settings: StyleOptions) -> Pretrained:
     """Return Stable Diffusion's configs and tokenizer, without its weights."""
     return Pretrained(settings.sd_weights, "sd-weights", _CONFIGS, ("tokenizer/*",))
 
 
-def pipeline_files(settings: StyleSettings) -> Pretrained:
+def pipeline_files(settings: StyleOptions) -> Pretrained:
     """Return the whole of Stable Diffusion, with its safety checker if it has one."""
     files = (
         "model_index.json",
@@ -58,7 +58,7 @@ class PipelineGenerator(ImageGenerator):
     def __init__(
         self,
         context: GeneratorContext,
-        settings: StyleSettings,
+        settings: StyleOptions,
         steps: int,
         sources: list[Pretrained],
     ) -> None:

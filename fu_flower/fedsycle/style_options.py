@@ -7,7 +7,7 @@ from pydantic import Field
 from fu_flower.settings.options import Options
 
 
-class StyleSettings(Options):
+class StyleOptions(Options):
     """How images are split into content and style, and how a style is painted."""
 
     backend: Literal["compact", "deadiff", "ip-adapter"] = Field(

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from fu_flower.planning import comparisons, needs, requests
-from fu_flower.planning.job import Job, Step
+from fu_flower.planning.job import Job, Step, started_run
 from fu_flower.settings import Flat, Settings, training_values, validate
 from fu_flower.store.lock import LOCK_FILE
 from fu_flower.store.run import Run
@@ -28,12 +28,12 @@ def plan(
 ) -> Job:
     """Lay `given` over the run's settings, and check all that can be checked without clients."""
     path = Path(out).expanduser().absolute()
-    run = started(path) if {"train", "import"} & set(steps) else Run.open(path)
+    run = started_run(path) if {"train", "import"} & set(steps) else Run.open(path)
     if run and "import" in steps:
         raise BadInput(f"{path} has a model already. Import into another --out.")
     if run is None:
         _check_new_folder(path)
-    settings = registry.settle(given, run.settings if run else None, methods)
+    settings = registry.resolve(given, run.settings if run else None, methods)
     if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:
         settings = prepared(settings, is_new=run is None)
     if "import" in steps and (
@@ -60,14 +60,8 @@ def plan(
     return job
 
 
-def started(path: Path) -> Run | None:
-    """Return the run at `path`, unless it never finished a round and so may begin afresh."""
-    run = Run.find(path)
-    return run if run and (run.record.requests or run.model_path()) else None
-
-
 def prepared(settings: Settings, is_new: bool) -> Settings:
-    """Settle `train.prepare-for` and `model.conditioned`, which the run then records."""
+    """Return the settings that a run records, with `auto` values and methods' defaults resolved."""
     if is_new and settings.audit.backdoor and not settings.audit.backdoor_clients:
         settings = validate({"audit.backdoor-clients": settings.forget.client}, settings)
     names = settings.train.prepare_for or (settings.forget.method,)
@@ -83,7 +77,8 @@ def prepared(settings: Settings, is_new: bool) -> Settings:
     if conditioned is False and wanting:
         names = ("retrain",)
     resolved = bool(wanting) if conditioned == "auto" else conditioned
-    return validate({"train.prepare-for": names, "model.conditioned": resolved}, settings)
+    settings = validate({"train.prepare-for": names, "model.conditioned": resolved}, settings)
+    return registry.with_defaults(settings)
 
 
 def _check_unchanged(run: Run, settings: Settings) -> None:
@@ -91,7 +86,7 @@ def _check_unchanged(run: Run, settings: Settings) -> None:
         kind = "real sites" if run.settings.is_remote else "simulated clients"
         raise BadInput(f"{run.path} was trained on {kind}. Use runtime={run.settings.runtime}.")
     before, now = training_values(run.settings), training_values(settings)
-    if changed := [key for key in before if before[key] != now[key]]:
+    if changed := [key for key in before if before[key] != now.get(key)]:
         kept = ", ".join(f"{key}={_spelt(before[key])}" for key in changed)
         raise BadInput(
             f"{run.path} was trained with {kept}, which cannot change afterwards. "

@@ -4,8 +4,7 @@ from fu_flower.clients.roster import profile
 from fu_flower.data.public import load_public
 from fu_flower.data.simulated import simulate
 from fu_flower.engine import choose_device
-from fu_flower.jobs.plan import started
-from fu_flower.planning.job import Job
+from fu_flower.planning.job import Job, started_run
 from fu_flower.planning.requests import leavers_of
 from fu_flower.runtime.control import check_connection
 from fu_flower.runtime.placement import check_address
@@ -20,7 +19,7 @@ from fu_flower.utils.errors import BadInput
 
 def preflight(job: Job, has_grid: bool = False) -> int:
     """Raise BadInput for what would be refused later, or return the number of simulated clients."""
-    run = started(job.out)
+    run = started_run(job.out)
     if run:
         with locked(job.out):
             for path in job.models:

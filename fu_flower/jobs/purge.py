@@ -2,19 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from fu_flower.store.checkpoints import read_card
 from fu_flower.store.derived import DerivedFile
 from fu_flower.store.erasure import derived_from, erase
-from fu_flower.store.records import FORMAT, Request, now, read_json
+from fu_flower.store.receipts import read_receipt, write_receipt
+from fu_flower.store.records import Request, now
 from fu_flower.store.run import Run
 from fu_flower.store.status import verdict
 from fu_flower.utils.errors import BadInput, unknown
-from fu_flower.utils.files import write_json
-
-Receipt = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -71,61 +66,3 @@ def note_scrubbed(purge: Purge) -> None:
     for request in purge.requests:
         receipt = read_receipt(purge.run, request)
         write_receipt(purge.run, request, receipt | {"database_scrubbed": now()})
-
-
-def receipt_path(run: Run, request: Request) -> Path:
-    """Return where a request's receipt is kept."""
-    return run.path / "requests" / request.id / "receipt.json"
-
-
-def read_receipt(run: Run, request: Request) -> Receipt:
-    """Return the request's receipt, or a blank one."""
-    if receipt_path(run, request).exists():
-        return read_json(receipt_path(run, request))
-    told = {"ticket", "method", "received", "applied", "hash_before", "hash_after"}
-    return {
-        "format": FORMAT,
-        "request": request.id,
-        "clients": request.leavers,
-        **request.model_dump(include=told),
-        "verdict": verdict(run, request),
-        "purged": None,
-        "erased": {},
-        "sites": dict.fromkeys([*run.members, *request.leavers]),
-        "database_scrubbed": None,
-    }
-
-
-def write_receipt(run: Run, request: Request, receipt: Receipt) -> None:
-    """Save `receipt`, with an up-to-date list of what remains."""
-    card = read_card(Path(str(run.model_path())))
-    remains = []
-    if set(request.leavers) & set(card.ancestry):
-        remains.append(
-            "The current model, and models trained on from it, descend from one that the leaver "
-            "trained. ZeroFU keeps that model's class embeddings and condition module as they were."
-            if request.method == "zerofu"
-            else "The current model, and models trained on from it, descend from one that the "
-            "leaver trained."
-        )
-    if silent := [
-        c for c, confirmed in receipt["sites"].items() if not confirmed and c in run.members
-    ]:
-        remains.append(
-            f"Copies at the sites that have not confirmed: {', '.join(silent)}. "
-            "Repeat `fu purge` when they are connected."
-        )
-    if run.settings.is_remote and not receipt["database_scrubbed"]:
-        remains.append(
-            "Messages in the SuperLink's database. "
-            "Stop it, and repeat `fu purge` with --database FILE."
-        )
-    remains += [
-        "Models that were exported or copied elsewhere, and backups of the run folder.",
-        "The leaver's own data, and whatever else is on its own disk.",
-        "The request's record: the leaver's id, number of examples and domain names.",
-        "Blocks that the file system has freed but not yet overwritten.",
-    ]
-    write_json(
-        receipt_path(run, request), receipt | {"current_hash": card.hash, "remains": remains}
-    )

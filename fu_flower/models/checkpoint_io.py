@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from fu_flower.engine import Weights
 from fu_flower.utils.errors import BadInput, describe
@@ -64,3 +64,12 @@ def state_dict_mismatch(tensors: Weights, wanted: Weights) -> str | None:
     """Describe the first missing, misshapen or unexpected tensor, if any."""
     extra = (f"it has an extra {name}" for name in tensors if name not in wanted)
     return missing_key(tensors, wanted) or next(extra, None)
+
+
+def tied_names(network: nn.Module) -> dict[str, list[str]]:
+    """Return, for each name in the state dict of `network`, all the names of the same tensor."""
+    state = network.state_dict(keep_vars=True)
+    names: dict[int, list[str]] = {}
+    for name, tensor in state.items():
+        names.setdefault(id(tensor), []).append(name)
+    return {name: names[id(tensor)] for name, tensor in state.items()}

@@ -17,6 +17,7 @@ from fu_flower.models.checkpoint_io import (
     missing_key,
     read_weights,
     state_dict_mismatch,
+    tied_names,
 )
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import extension_of, is_plain
@@ -101,6 +102,8 @@ def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
             for layer, _, leaf in [name.rpartition(".")]
         }
         tensors.setdefault("head.bias", torch.zeros(architecture.classes))
+    tied = tied_names(network)  # safetensors' `save_model` keeps one name of each tensor.
+    tensors = {other: v for name, v in tensors.items() for other in tied.get(name, ())} | tensors
     if cause := state_dict_mismatch(tensors, wanted):
         raise BadInput(
             f"The weights are not those of {architecture.title} for the data's "

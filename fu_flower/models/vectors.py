@@ -6,16 +6,26 @@ Buffers are left out: arithmetic could make a BatchNorm's running variance negat
 import torch
 from torch import Tensor, nn
 
+from fu_flower.compat import released_names
 from fu_flower.engine import Weights
 from fu_flower.models.architecture import Architecture
+from fu_flower.models.checkpoint_io import tied_names
 from fu_flower.models.networks import build
 
 
+@released_names
 class Vectors:
-    """Converts between the weights of one architecture and vectors."""
+    """Converts between the weights of one architecture and vectors.
+
+    Attributes:
+        shapes: The shape of each trainable parameter. One with several names is listed once.
+        length: The length of a vector.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
-        self.shapes = {name: p.shape for name, p in _trainable(build(architecture)).items()}
+        network = build(architecture)
+        self.shapes = {name: p.shape for name, p in _trainable(network).items()}
+        self._names = tied_names(network)
         self.length = sum(shape.numel() for shape in self.shapes.values())
 
     def flatten(self, weights: Weights) -> Tensor:
@@ -25,9 +35,15 @@ class Vectors:
     def unflatten(self, weights: Weights, vector: Tensor) -> Weights:
         """Return `weights` with the parameters in `vector`. Its buffers stay."""
         pieces = vector.split([shape.numel() for shape in self.shapes.values()])
+        shaped = zip(self.shapes.items(), pieces, strict=True)
+        return self.update(weights, {name: piece.view(shape) for (name, shape), piece in shaped})
+
+    def update(self, weights: Weights, changed: Weights) -> Weights:
+        """Return `weights` with each tensor of `changed` written under all of its names."""
         return weights | {
-            name: piece.view(shape).to(weights[name].dtype, copy=True)
-            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+            alias: value.to(weights[alias].dtype, copy=True)
+            for name, value in changed.items()
+            for alias in self._names[name]
         }
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fu_flower.settings import Settings
+from fu_flower.store.run import Run
 
 Step = Literal["import", "train", "forget", "audit", "compare", "erase"]
 MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
@@ -45,3 +46,9 @@ class CellJob(BaseModel):
     settings: Settings
     rows: dict[str, tuple[str, Settings]]
     result: Path
+
+
+def started_run(path: Path) -> Run | None:
+    """Return the run at `path`, unless it never finished a round and so may begin afresh."""
+    run = Run.find(path)
+    return run if run and (run.record.requests or run.model_path()) else None

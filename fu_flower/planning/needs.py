@@ -1,14 +1,21 @@
 """Whether a method can run, and if not, the setting that would have allowed it."""
 
+from pathlib import Path
 from typing import Any
 
 from fu_flower.planning import originals
 from fu_flower.planning.requests import leavers_of
 from fu_flower.settings import Settings
-from fu_flower.store.records import HISTORY, Request
+from fu_flower.store.checkpoints import read_card
+from fu_flower.store.history import History
+from fu_flower.store.records import HISTORY, HistoryKind, Request
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
+from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
+
+_EVERY_ROUND = {HistoryKind.UPDATES, HistoryKind.FIRST_ROUND}
+"""The methods that store these replay training, round by round."""
 
 
 def obstacle(
@@ -24,7 +31,9 @@ def obstacle(
     """
     method = registry.find(name)
     needs, remedy = method.uses(settings), f"train.prepare-for={name} would have"
-    prepared = settings.train.prepare_for
+    prepared, task = settings.train.prepare_for, run and task_of(run.record.architecture).name
+    if task and method.tasks is not None and task not in method.tasks:
+        return f"it takes {' or '.join(sorted(method.tasks))} data, and this run has {task} data"
     conditioned = run.architecture(request).conditioned if run else settings.model.conditioned
     if "conditioned-model" in needs and not (conditioned or may_train):
         return f"it needs a conditioned model, which {remedy} trained"
@@ -38,6 +47,14 @@ def obstacle(
             kept = {kind for other in prepared for kind in registry.find(other).stores()}
         if not method.stores() <= kept:
             return f"it needs stored updates, which {remedy} kept"
+        if (
+            run
+            and method.stores() & _EVERY_ROUND
+            and not History(
+                run, (), read_card(Path(str(run.model_path(request)))).rounds
+            ).is_complete()
+        ):
+            return "it needs the stored updates of every round, and some rounds have none"
     if "own-training" in needs and not may_train:
         if run and originals.is_trained(run, settings, method, request):
             return _lacks_server_data(name, settings)

@@ -8,6 +8,7 @@ from typing import Any
 from fu_flower import __version__
 from fu_flower.models.architecture import Architecture
 from fu_flower.planning.requests import audited
+from fu_flower.planning.sources import model_sources
 from fu_flower.settings import Settings, training_values
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
@@ -64,10 +65,12 @@ def needed(
     original = read_card(Path(str(run.model_path(before=request))))
     digests = {client.id: client.digest for client in retained_by(run, request).values()}
 
+    sources = model_sources(settings)
+
     def folder(architecture: Architecture, replicate: int) -> Path:
         shape = architecture.model_dump(mode="json")
         key = __version__, training_values(settings), shape, original.rounds, digests, replicate
-        folder = run.path / "references" / fingerprint(*key, *training)
+        folder = run.path / "references" / fingerprint(*key, *training, *sources)
         return folder / "checkpoints" if training else folder
 
     return [

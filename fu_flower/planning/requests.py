@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
+from fu_flower.planning.sources import input_sources, method_source
 from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import Request, Target, now
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput, unknown
-from fu_flower.utils.importing import is_ours, reference_to
 
 
 def choose_leavers(
@@ -42,9 +42,7 @@ def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]
         check_one_model(run)
         return new, None
     request = next(r for r in reversed(run.record.requests) if set(r.leavers) & set(named))
-    method = registry.find(settings.forget.method)
-    asked = method.name, method.own_settings(settings), source_of(method)
-    if (request.method, request.settings, request.source) == asked and request.state != "received":
+    if _is_result_of(request, settings):
         return [], request
     if request is not run.record.requests[-1]:
         raise BadInput(
@@ -73,9 +71,13 @@ def receive(run: Run, leavers: list[str], method: str, ticket: str | None) -> Re
     return request
 
 
-def source_of(method: type) -> str | None:
-    """Return `module:Class@hash` for another package's method, so that an edit makes it new."""
-    return None if is_ours(method) else f"{reference_to(method)}@{vars(method)['source']}"
+def _is_result_of(request: Request, settings: Settings) -> bool:
+    """Return whether the request's result is what `settings` would give."""
+    method = registry.find(settings.forget.method)
+    asked = method.name, method.own_settings(settings), method_source(method)
+    if request.state == "received" or (request.method, request.settings, request.source) != asked:
+        return False
+    return request.input_sources is None or request.input_sources == input_sources(method, settings)
 
 
 def check_trainable(run: Run, settings: Settings) -> None:

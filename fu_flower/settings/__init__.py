@@ -1,14 +1,20 @@
 """The typed settings, and the forms in which users give them."""
 
+from functools import partial
+
+from fu_flower.compat import released_name
 from fu_flower.settings.inputs import gather, gather_sweep, split_arguments
 from fu_flower.settings.keys import (
     Flat,
     as_flat,
     extra_values,
     fields,
+    fields_of,
     section_of,
     training_values,
+    unknown_key,
     validate,
+    with_extra,
 )
 from fu_flower.settings.options import Options
 from fu_flower.settings.schema import Settings
@@ -20,10 +26,15 @@ __all__ = [
     "as_flat",
     "extra_values",
     "fields",
+    "fields_of",
     "gather",
     "gather_sweep",
     "section_of",
     "split_arguments",
     "training_values",
+    "unknown_key",
     "validate",
+    "with_extra",
 ]
+
+__getattr__ = partial(released_name, __name__)

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fu_flower.settings.keys import Flat, fields, flatten
+from fu_flower.settings.keys import Flat, flatten
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import decode_text
 
-PATH_KEYS = ("data.source", "server.data", *(key for key in fields() if key.endswith("weights")))
-"""Keys whose value may be a path. It is made absolute, since Flower runs elsewhere."""
+_PATH_KEYS = ("data.source", "server.data", "weights")
+"""The endings of keys whose value may be a path. It is made absolute, as Flower runs elsewhere."""
 
 SOURCE_NAMES = (
     *("digits", "styled-digits", "styled-digits-public"),
     *("mnist", "fashion-mnist", "svhn", "cifar10", "pacs", "domainnet", "ucf50"),
 )
-"""These mean a data set even beside a folder of the same name, which is written `./mnist`."""
+"""The names of data sets. A folder with one of these names is written as `./mnist`."""
 
 CASE = "case"
 """The axis of a sweep whose values are tables of settings, each with its name under this key."""
@@ -27,7 +27,7 @@ _AXES = {"seeds": "seed", "leavers": "forget.client", "methods": "forget.method"
 
 
 def split_arguments(arguments: Iterable[str]) -> tuple[Path | None, Flat]:
-    """Tell the preset from the `KEY=VALUE` pairs on a command line."""
+    """Return the preset and the `KEY=VALUE` pairs of a command line."""
     preset, values = None, {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -124,6 +124,6 @@ def _anchor(flat: Flat, folder: Path) -> Flat:
 
     def holds_paths(key: str) -> bool:
         own = key.split(".", 2)[-1] if key.startswith(_CASES) else key.removeprefix(_SWEEP)
-        return own in PATH_KEYS
+        return own.endswith(_PATH_KEYS)
 
     return {key: anchored(value) if holds_paths(key) else value for key, value in flat.items()}

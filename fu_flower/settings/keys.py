@@ -1,7 +1,7 @@
 """The settings as flat `section.key` pairs: the form of arguments and of Flower's run config."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -27,18 +27,24 @@ _SHAPE_TRAINING = (
 _FREE = ("data.source", "train.rounds", "train.quorum", "train.deadline")
 
 
-def _walk(section: type[Options], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for field in section.model_fields.values():
+_METHOD_OPTIONS = "method-options"
+
+
+def fields_of(options: type[Options], prefix: str = "") -> dict[str, FieldInfo]:
+    """Return each key of a class of options after `prefix`, with its declaration."""
+    found: dict[str, FieldInfo] = {}
+    for field in options.model_fields.values():
         if isinstance(field.default, Options):
-            yield from _walk(type(field.default), f"{prefix}{field.alias}.")
+            found |= fields_of(type(field.default), f"{prefix}{field.alias}.")
         else:
-            yield f"{prefix}{field.alias}", field
+            found[f"{prefix}{field.alias}"] = field
+    return found
 
 
 @cache
 def fields() -> dict[str, FieldInfo]:
-    """Return every key, with its declaration."""
-    return dict(_walk(Settings))
+    """Return every key of the core, with its declaration."""
+    return {key: field for key, field in fields_of(Settings).items() if key != _METHOD_OPTIONS}
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
@@ -52,7 +58,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Flat:
 
 def as_flat(settings: Settings) -> Flat:
     """Return the value of every key, as JSON would hold it."""
-    return flatten(settings.model_dump(mode="json"))
+    core = flatten(settings.model_dump(mode="json", exclude={"method_options"}))
+    return core | dict(json.loads(settings.method_options))
 
 
 def training_values(settings: Settings) -> Flat:
@@ -65,16 +72,23 @@ def training_values(settings: Settings) -> Flat:
 
 
 def validate(values: Mapping[str, Any], base: Settings | None = None) -> Settings:
-    """Lay `values` over `base`, or over the defaults, and check the result."""
+    """Lay `values` over `base`, or over the defaults, and check the core's keys.
+
+    The keys of methods are kept as they are. `strategies.registry.resolve` checks those too.
+    """
     flat = (as_flat(base) if base else {}) | flatten(values)
     nested: dict[str, Any] = {}
+    options: Flat = {}
     for key, value in flat.items():
-        if key not in fields():
-            raise _unknown_key(key)
-        if value == "" and fields()[key].default is None:
-            value = None
         section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
+        if key in fields():
+            own = nested.setdefault(section, {}) if section else nested
+            own[name] = _or_none(value, fields()[key])
+        elif section and section not in Settings.model_fields:
+            options[key] = value
+        else:
+            raise unknown_key(key, fields())
+    nested[_METHOD_OPTIONS] = json.dumps(options, default=str)
     try:
         settings = Settings.model_validate(nested)
     except ValidationError as error:
@@ -99,23 +113,37 @@ def extra_values(text: str | None) -> Flat:
         ) from None
 
 
+def with_extra(settings: Settings, values: Flat) -> Settings:
+    """Return `settings` with `values` added to the setting `extra`."""
+    if not values:
+        return settings
+    extra = json.dumps(extra_values(settings.extra) | values, sort_keys=True, default=str)
+    return settings.model_copy(update={"extra": extra})
+
+
 def section_of(settings: Settings, name: str, kind: type[S]) -> S:
-    """Return the keys that begin with `name` as a `kind`, whether they are ours or in `extra`."""
-    flat, prefix = as_flat(settings) | extra_values(settings.extra), f"{name}."
-    own = {key.removeprefix(prefix): value for key, value in flat.items() if key.startswith(prefix)}
-    known = [key for key, _ in _walk(kind, prefix)]
-    if wrong := [prefix + key for key in own if prefix + key not in known]:
-        raise unknown("setting", wrong[0], known)
+    """Return the keys that begin with a method's `name`, checked by its class of options."""
+    flat, prefix = json.loads(settings.method_options) | extra_values(settings.extra), f"{name}."
+    known, own = fields_of(kind, prefix), {}
+    for key in (key for key in flat if key.startswith(prefix)):
+        if key not in known:
+            raise unknown("setting", key, known)
+        own[key.removeprefix(prefix)] = _or_none(flat[key], known[key])
     try:
         return kind.model_validate(own)
     except ValidationError as error:
         raise BadInput(_explain(error, flat, name)) from None
 
 
-def _unknown_key(key: str) -> BadInput:
+def unknown_key(key: str, known: Collection[str]) -> BadInput:
+    """Return the error for a key that is not `known`, with those that share its last word."""
     name = key.rpartition(".")[2]
-    namesakes = [known for known in fields() if name in known.split(".")]
-    return unknown("setting", key, namesakes or fields())
+    return unknown("setting", key, [other for other in known if name in other.split(".")] or known)
+
+
+def _or_none(value: object, field: FieldInfo) -> object:
+    """Return None for an empty value of an optional key."""
+    return None if value == "" and field.default is None else value
 
 
 def _explain(error: ValidationError, flat: Flat, *section: str) -> str:

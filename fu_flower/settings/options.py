@@ -1,12 +1,15 @@
-"""What all sections of the settings have in common."""
+"""The base class of every group of settings, and fields that many groups have."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 class Options(BaseModel):
-    """A frozen group of settings, whose keys are spelt with hyphens."""
+    """A frozen group of settings. Subclass it with pydantic fields for a method's own.
+
+    A field `recovery_rounds` of the method `mine` is the key `mine.recovery-rounds`.
+    """
 
     model_config = ConfigDict(
         alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
@@ -27,3 +30,18 @@ def _split(value: object) -> object:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 """A list, which may also be written `a,b,c`."""
+
+
+def positive(default: float | None, description: str) -> Any:
+    """Return a field for a number above zero that float32 can hold."""
+    return Field(default=default, gt=0, le=1e38, description=description)
+
+
+def count(default: int | None, description: str, least: int = 1) -> Any:
+    """Return a field for a whole number of `least` or more."""
+    return Field(default=default, ge=least, description=description)
+
+
+def recovery(least: int = 0) -> Any:
+    """Return a field for the rounds of ordinary training with which a method ends."""
+    return count(10, "Rounds on the retained clients afterwards.", least)

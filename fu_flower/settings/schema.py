@@ -1,13 +1,14 @@
-"""Every setting, with its type, default and meaning. All other forms are made from this."""
+"""Every setting of the core, with its type, default and meaning.
+
+A method declares its own settings beside its class.
+"""
 
 from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.fedsycle.options import FedSycleSettings
-from fu_flower.settings import baselines
+from fu_flower.compat import released_names
 from fu_flower.settings.options import Names, Options
-from fu_flower.zerofu.options import ZeroFUSettings
 
 
 class DataSettings(Options):
@@ -23,7 +24,7 @@ class DataSettings(Options):
     )
     partition: Literal[
         "iid", "dirichlet", "pathological", "disjoint", "domain", "domain-shards", "natural"
-    ] = Field(default="dirichlet", description="How the samples are dealt to clients.")
+    ] = Field(default="dirichlet", description="How the samples are divided among the clients.")
     clients: int = Field(
         default=10,
         ge=2,
@@ -222,6 +223,7 @@ class EngineSettings(Options):
     )
 
 
+@released_names
 class Settings(Options):
     """All that a run depends on."""
 
@@ -245,22 +247,8 @@ class Settings(Options):
     audit: AuditSettings = AuditSettings()
     sites: SitesSettings = SitesSettings()
     engine: EngineSettings = EngineSettings()
-    zerofu: ZeroFUSettings = ZeroFUSettings()
-    fedsycle: FedSycleSettings = FedSycleSettings()
-    fedmm: baselines.FedMMSettings = baselines.FedMMSettings()
-    fedgkt: baselines.FedGKTSettings = baselines.FedGKTSettings()
-    fedbadt: baselines.FedBadTSettings = baselines.FedBadTSettings()
-    federaser: baselines.FedEraserSettings = baselines.FedEraserSettings()
-    fedrecovery: baselines.FedRecoverySettings = baselines.FedRecoverySettings()
-    knot: baselines.KnotSettings = baselines.KnotSettings()
-    fedkdu: baselines.FedKDUSettings = baselines.FedKDUSettings()
-    ewc_sga: baselines.EWCSGASettings = baselines.EWCSGASettings()
-    mode: baselines.MoDeSettings = baselines.MoDeSettings()
-    fedosd: baselines.FedOSDSettings = baselines.FedOSDSettings()
-    not_: baselines.NoTSettings = baselines.NoTSettings()
-    fedquit: baselines.FedQUITSettings = baselines.FedQUITSettings()
-    pga: baselines.PGASettings = baselines.PGASettings()
-    continue_: baselines.ContinueSettings = baselines.ContinueSettings()
+    method_options: str = "{}"
+    """The keys that begin with a method's name, as a JSON object. Each method checks its own."""
 
     @property
     def data_seed(self) -> int:

@@ -35,7 +35,7 @@ def audit(
     judge = Judge(run, request, settings, grid, router)
     model_set = _model_set(run, settings, request, judge, files)
     retrained = time.perf_counter()
-    found = judge.assess(model_set)
+    found = judge.verdicts(model_set)
     with threadpool_limits(1):
         plotted = details(run, model_set, found.retained, found.leavers, found.layers)
 
@@ -75,7 +75,9 @@ def _model_set(
     """Return the original, its references, the request's result and the models in `files`."""
     models = [judge.original()]
     models += judge.references(references.for_audit(run, settings, request))
-    models.append(unlearned(request.method, request.method, run.result_path(request)))
+    models.append(result := unlearned(request.method, request.method, run.result_path(request)))
+    ancestry = result.model.ancestry.union(run.unverified_leavers(request))
+    result.model = result.model.replace(ancestry=ancestry)
     for path in files:
         taken = {model.id for model in models}
         name = next(name for name in (path.stem, path.name, str(path)) if name not in taken)

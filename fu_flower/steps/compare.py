@@ -17,6 +17,7 @@ from fu_flower.federation.workers import Work
 from fu_flower.planning import originals, references
 from fu_flower.planning.comparisons import folder_for, supposed_request
 from fu_flower.planning.job import MethodRun
+from fu_flower.planning.sources import input_sources
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.audit import versions
 from fu_flower.steps.judge import Judge, unlearned
@@ -27,7 +28,8 @@ from fu_flower.store.audit_schema import MethodComparison, Row
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import COMPARISON_FILE, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import Method, Retrain, registry
+from fu_flower.strategies import Method, registry
+from fu_flower.strategies.retrain import Retrain
 from fu_flower.utils.errors import FuError, describe, is_disk_full
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
@@ -41,9 +43,9 @@ _BYTES_AT_ONCE = 200e6
 def compare(
     run: Run, settings: Settings, grid: Grid, router: ClientRouter, method_runs: Sequence[MethodRun]
 ) -> None:
-    """Write `comparison.json`: the audit's format, with a row for each contender."""
-    comparison = Comparison(run, settings, grid, router)
-    comparison.spread([method_run for method_run in method_runs if not method_run.obstacle])
+    """Write `comparison.json`: the audit's format, with a row for each method run."""
+    comparison = ComparisonSteps(run, settings, grid, router)
+    comparison.run_on_workers([method_run for method_run in method_runs if not method_run.obstacle])
     by_original: dict[Path, Results] = {}
     failures = []
     for method_run in method_runs:
@@ -60,11 +62,11 @@ def compare(
             rows += comparison.judge(run if path == run.path else Run.open(path), results)
         except FuError as error:
             reason = f"Its result could not be judged. {error}"
-            failures += [failed_row(c.id, c.method, reason) for c, _ in results]
+            failures += [failed_row(each.id, each.method, reason) for each, _ in results]
     comparison.save(rows + failures)
 
 
-class Comparison:
+class ComparisonSteps:
     """The steps of one comparison. Each result is cached, so an interrupted one resumes."""
 
     def __init__(self, run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> None:
@@ -78,28 +80,34 @@ class Comparison:
             folder_for(run, self._request), "comparisons", self._sources
         )
 
-    def spread(self, method_runs: list[MethodRun]) -> None:
+    def run_on_workers(self, method_runs: list[MethodRun]) -> None:
         """Have workers train the methods' own originals, and then run methods and references."""
         run, request, settings = self._run, self._request, self._settings
         if len(workers := Workers(self._grid, self._router, settings, run.path)) < 2:
             return
 
-        def original(c: MethodRun) -> tuple[Run, Settings, type[Method], Request]:
-            return run, c.settings, registry.find(c.method), request
+        def original(each: MethodRun) -> tuple[Run, Settings, type[Method], Request]:
+            return run, each.settings, registry.find(each.method), request
 
         lacking = {
-            originals.folder_of(*original(c)): c
-            for c in method_runs
-            if not originals.is_trained(*original(c))
+            originals.folder_of(*original(each)): each
+            for each in method_runs
+            if not originals.is_trained(*original(each))
         }
-        # One contender for each of these goes first, so that no two train the same original.
+        # One method for each of these goes first, so that no two train the same original.
         first = self._attempts(list(lacking.values()))
         needed = references.needed(run, settings, request, {"reference": run.architecture(request)})
         first += Judge(run, request, settings, self._grid, self._router).remote_tasks(needed)
-        ready = [c for c in method_runs if originals.is_trained(*original(c))]
+        ready = [each for each in method_runs if originals.is_trained(*original(each))]
         workers.spread("methods and references", first + self._attempts(ready))
-        later = [c for c in method_runs if c not in ready and originals.is_trained(*original(c))]
-        workers.spread("methods", self._attempts([c for c in later if c not in lacking.values()]))
+        later = [
+            each
+            for each in method_runs
+            if each not in ready and originals.is_trained(*original(each))
+        ]
+        workers.spread(
+            "methods", self._attempts([each for each in later if each not in lacking.values()])
+        )
 
     def attempt(self, method_run: MethodRun) -> tuple[Run, Path]:
         """Run one method. Return the run that holds its original, and the file of its result."""
@@ -108,7 +116,8 @@ class Comparison:
         method, settings = registry.find(method_run.method), method_run.settings
         grid, router, request = self._grid, self._router, self._request
         own = ensure_original(self._run, settings, grid, router, method, request)
-        key = fingerprint(method.own_settings(settings), __version__, method.source)
+        inputs = input_sources(method, settings)
+        key = fingerprint(method.own_settings(settings), __version__, method.source_hash(), *inputs)
         folder = folder_for(own, request) / f"{method.name}-{key}"
         if settings.is_remote and not (folder / "model.safetensors").exists():
             check_leavers_online(method, settings, grid, router, request.leavers)
@@ -122,8 +131,10 @@ class Comparison:
         rows: dict[str, Row] = {}
         for first in range(0, len(results), at_once):
             entries = [replace(entry, measurements=Measurements()) for entry in controls]
-            entries += [unlearned(c.id, c.method, path) for c, path in results[first:][:at_once]]
-            found = judge.assess(ModelSet(entries))
+            entries += [
+                unlearned(each.id, each.method, path) for each, path in results[first:][:at_once]
+            ]
+            found = judge.verdicts(ModelSet(entries))
             controls = entries[: len(controls)]
             rows |= {row.id: row for row in found.rows}
             self._limits += found.limits
@@ -162,15 +173,14 @@ class Comparison:
         families = {f"{prefix}reference": original.model.architecture}
         for method_run, path in results:
             if (network := read_card(path).architecture) not in families.values():
-                families[f"{self._prefix(registry.find(method_run.method).name)}reference"] = (
-                    network
-                )
-        trainer = Judge(own, self._request, method_run.settings, self._grid, self._router)
+                prefix = self._prefix(registry.find(method_run.method).name)
+                families[f"{prefix}reference"] = network
+        own_judge = Judge(own, self._request, method_run.settings, self._grid, self._router)
         needed = references.needed(own, self._settings, self._request, families, key)
-        return [original, *trainer.references(needed, method if key else Retrain)]
+        return [original, *own_judge.references(needed, method if key else Retrain)]
 
     def _attempts(self, method_runs: list[MethodRun]) -> list[Work]:
-        return [partial(_attempt, self._run, self._settings, c) for c in method_runs]
+        return [partial(_attempt, self._run, self._settings, each) for each in method_runs]
 
     def _prefix(self, word: str) -> str:
         self._prefixes.append(word)
@@ -181,7 +191,7 @@ class Comparison:
 
 
 def _attempt(run: Run, settings: Settings, method_run: MethodRun, grid: Grid) -> None:
-    Comparison(run, settings, grid, ClientRouter(settings, run.record)).attempt(method_run)
+    ComparisonSteps(run, settings, grid, ClientRouter(settings, run.record)).attempt(method_run)
 
 
 def _reason(method_run: MethodRun, error: Exception) -> str:

@@ -31,12 +31,12 @@ def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
             f"({', '.join(hosts) or 'none'}). Start the others, or lower sites.expected."
         )
     profiles, outcome = ask_profiles(settings, grid, router, hosts)
-    outcome.whole()
+    outcome.require_all()
     run = Run(job.out, first_record(job, profiles))
     router.record = run.record
     if any(_input_spec_of(profile) != run.record.input_spec for profile in profiles.values()):
         profiles, outcome = ask_profiles(settings, grid, router, hosts)  # Now brought to it.
-        outcome.whole()
+        outcome.require_all()
     if run.record.architecture.conditioned:
         run.save_label_counts({})
     admit(run, profiles)
@@ -55,7 +55,7 @@ def ask_profiles(
         settings=settings, with_labels=with_labels or bool(settings.model.conditioned)
     )
     outcome = router.ask(grid, protocol.DESCRIBE, instruction, dict.fromkeys(clients, 1))
-    answers = ((c, reply.profiles.get(c)) for asked, reply in outcome.answers for c in asked)
+    answers = ((c, reply.profiles.get(c)) for asked, reply in outcome.replies for c in asked)
     return {client: profile for client, profile in answers if profile}, outcome
 
 

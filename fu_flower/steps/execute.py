@@ -4,8 +4,7 @@ from flwr.serverapp import Grid
 
 from fu_flower.engine import deterministic
 from fu_flower.federation import ClientRouter
-from fu_flower.jobs.plan import started
-from fu_flower.planning.job import Job
+from fu_flower.planning.job import Job, started_run
 from fu_flower.steps.create_run import create_run
 from fu_flower.steps.forget import forget
 from fu_flower.steps.import_model import import_model
@@ -20,7 +19,7 @@ def execute(job: Job, grid: Grid) -> None:
 
 
 def _take_steps(job: Job, grid: Grid) -> None:
-    settings, run = job.settings, started(job.out)
+    settings, run = job.settings, started_run(job.out)
     router = ClientRouter(settings, run.record if run else None)
     if run is None:
         run = (import_model if "import" in job.steps else create_run)(job, grid, router)

@@ -1,4 +1,4 @@
-"""What an audit and a comparison share: training the references, and measuring a lineup."""
+"""What an audit and a comparison share: training the references, and judging models."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,14 +21,15 @@ from fu_flower.store.audit_schema import Row
 from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, GENERATED_IMAGES, Request, read_json
 from fu_flower.store.run import Run
-from fu_flower.strategies import FedAvg, Method, Retrain, Stage, StrategyContext
+from fu_flower.strategies import Method, Stage, StrategyContext, make_trainer
+from fu_flower.strategies.retrain import Retrain
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.progress import log, track
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """The rows of a lineup, what could not be measured, and the evidence behind both."""
+    """The models' rows, what could not be measured, and the evidence behind both."""
 
     rows: list[Row]
     limits: list[str]
@@ -55,26 +56,26 @@ class Judge:
         )
 
     def references(
-        self, needed: list[Reference], trainer: type[Method] = Retrain
+        self, needed: list[Reference], method: type[Method] = Retrain
     ) -> list[AuditedModel]:
         """Train the references that are not cached, side by side if there are workers for it."""
         workers = Workers(self._grid, self._context.router, self._settings, self._run.path)
-        workers.spread("references", self.remote_tasks(needed, trainer))
-        return [self.reference(reference, trainer) for reference in needed]
+        workers.spread("references", self.remote_tasks(needed, method))
+        return [self.reference(reference, method) for reference in needed]
 
-    def remote_tasks(self, needed: list[Reference], trainer: type[Method] = Retrain) -> list[Work]:
+    def remote_tasks(self, needed: list[Reference], method: type[Method] = Retrain) -> list[Work]:
         """Return the training of each reference that is not cached, for a worker to do."""
-        retrain = partial(_retrain, self._run, self._request, self._settings, trainer)
+        retrain = partial(_retrain, self._run, self._request, self._settings, method)
         return [partial(retrain, reference) for reference in needed if reference.rounds_left()]
 
-    def reference(self, needed: Reference, trainer: type[Method] = Retrain) -> AuditedModel:
+    def reference(self, needed: Reference, method: type[Method] = Retrain) -> AuditedModel:
         """Train a reference, unless it is cached."""
         stage = Stage("reference", None, needed.replicate, needed.family)
         context = replace(self._context, stage=stage, folder=needed.folder)
-        model = train_as(trainer, context, self._grid, needed.architecture, needed.rounds)
+        model = train_as(method, context, self._grid, needed.architecture, needed.rounds)
         return AuditedModel(needed.id, "reference", "retrain", model, needed.folder)
 
-    def assess(self, model_set: ModelSet) -> Judgement:
+    def verdicts(self, model_set: ModelSet) -> Judgement:
         """Have the clients score every model, and give each its verdict."""
         run, request, settings, context = self._run, self._request, self._settings, self._context
         # A site that was away for the request is never sent the original.
@@ -95,16 +96,16 @@ class Judge:
 
     def _relearn(self, context: StrategyContext, entries: list[AuditedModel]) -> None:
         """Give every model the same rounds, with the same batches, on retained data alone."""
+        rounds = context.settings.audit.relearning_rounds
         for entry in track("relearning", [entry for entry in entries if not entry.relearned]):
-            mark_missing, rounds = (
-                entry.measurements.mark_missing,
-                context.settings.audit.relearning_rounds,
-            )
+            mark_missing = entry.measurements.mark_missing
             if entry.model.students:
                 mark_missing("One student for each client cannot train on.", "relearned_acc")
                 continue
             try:
-                entry.relearned = FedAvg(context).train_unsaved(self._grid, entry.model, rounds)
+                entry.relearned = make_trainer(context).train_unsaved(
+                    self._grid, entry.model, rounds
+                )
             except RunFailed as error:
                 log.debug("%s: %s", entry.id, error)
                 mark_missing("Too few clients could train this model on.", "relearned_acc")
@@ -130,12 +131,12 @@ def _retrain(
     run: Run,
     request: Request,
     settings: Settings,
-    trainer: type[Method],
+    method: type[Method],
     needed: Reference,
     grid: Grid,
 ) -> None:
     Judge(run, request, settings, grid, ClientRouter(settings, run.record)).reference(
-        needed, trainer
+        needed, method
     )
 
 

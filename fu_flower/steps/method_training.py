@@ -10,6 +10,7 @@ from fu_flower.planning.originals import clients_of, folder_of, is_trained, labe
 from fu_flower.settings import Settings
 from fu_flower.steps.create_run import admit, ask_profiles
 from fu_flower.store.checkpoints import Checkpoints
+from fu_flower.store.lineage import Lineage, recording
 from fu_flower.store.model import Model
 from fu_flower.store.records import Request
 from fu_flower.store.run import Run
@@ -34,7 +35,7 @@ def ensure_original(
         changes = {"architecture": architecture, "clients": [], "requests": []}
         own = Run(folder, run.record.model_copy(update=changes))
         profiles, outcome = ask_profiles(settings, grid, router, clients, architecture.conditioned)
-        outcome.whole()
+        outcome.require_all()
         own.save_label_counts({})
         admit(own, profiles)
     if not is_trained(run, settings, method, request):
@@ -51,10 +52,14 @@ def train_as(
     architecture: Architecture,
     rounds: int,
 ) -> Model:
-    """Train as `method` does, and leave the result as the last checkpoint in `context.folder`."""
+    """Train the members as `method` does, and save the result as the folder's last checkpoint."""
     checkpoints = Checkpoints(context.folder)
     if checkpoints.latest() != checkpoints.path(rounds):
-        trainer = method(replace(context, architecture=architecture))
-        trainer.train_original(grid, architecture, rounds).save(checkpoints.path(rounds))
+        others = {client.id for client in context.run.record.clients} - context.members.keys()
+        router = context.router.restricted_to(context.members)
+        with recording(Lineage(withheld=others)) as lineage:
+            own = method(replace(context, router=router, architecture=architecture))
+            model = own.train_original(grid, architecture, rounds)
+        model.replace(ancestry=frozenset(lineage.sources)).save(checkpoints.path(rounds))
         checkpoints.prune()
     return Model.load(checkpoints.path(rounds))

@@ -4,13 +4,15 @@ from flwr.serverapp import Grid
 
 from fu_flower.federation import ClientRouter, protocol
 from fu_flower.federation.protocol import Erase, Instruction
-from fu_flower.jobs.purge import read_receipt, write_receipt
+from fu_flower.planning.references import retained_by
 from fu_flower.settings import Settings
 from fu_flower.steps.create_run import admit, ask_profiles
-from fu_flower.store.records import now
+from fu_flower.store.receipts import read_receipt, write_receipt
+from fu_flower.store.records import Request, now
 from fu_flower.store.run import Run
 from fu_flower.strategies import Method, Need
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.names import sort_names
 from fu_flower.utils.progress import log
 
 
@@ -30,11 +32,21 @@ def refresh(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> N
     admit(run, profiles)
 
 
-def absent(run: Run, settings: Settings, grid: Grid, router: ClientRouter, wait: bool) -> list[str]:
-    """Return the members that do not answer. Flower lists a dead node as online for a minute."""
+def record_away(
+    run: Run, request: Request, settings: Settings, grid: Grid, router: ClientRouter, wait: bool
+) -> None:
+    """Record the members that do not reply as away for `request`.
+
+    Once the request is applied, a site stays away when it is redone. Before that, a site that
+    returns takes part, unless the original never was its model.
+    """
     router.directory.wait_for(grid, run.members if wait else (), 0)
+    # Each site is asked, since Flower lists a dead node as online for a minute.
     instruction, work = Instruction(settings=settings), dict.fromkeys(run.members, 1)
-    return list(router.ask(grid, protocol.ROSTER, instruction, work).failures)
+    silent = router.ask(grid, protocol.ROSTER, instruction, work).failures
+    may_return = () if request.folder else retained_by(run, request)
+    request.away = sort_names({*silent, *(c for c in request.away if c not in may_return)})
+    run.save()
 
 
 def check_leavers_online(
@@ -65,7 +77,7 @@ def erase_at_sites(run: Run, settings: Settings, grid: Grid, router: ClientRoute
         )
         for clients, reply in router.ask(
             grid, protocol.ERASE, instruction, dict.fromkeys(silent, 1)
-        ).answers:
+        ).replies:
             receipt["sites"] |= {
                 c: {"confirmed": now(), "erased": reply.erased.get(c, 0)} for c in clients
             }

@@ -7,9 +7,8 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from fu_flower.federation import ClientRouter, Workers
-from fu_flower.jobs.plan import started
 from fu_flower.planning import comparisons
-from fu_flower.planning.job import CellJob, Job
+from fu_flower.planning.job import CellJob, Job, started_run
 from fu_flower.steps.execute import execute
 from fu_flower.store.audit_schema import CellComparison, MethodComparison
 from fu_flower.store.lock import locked
@@ -34,7 +33,7 @@ def run_cell(cell: CellJob, do: Callable[[Job], None]) -> None:
     """Train the cell's run unless it is trained, compare on it, and write the result."""
     log.info("%s", cell.title)
     training = cell.training
-    if (run := started(training.out)) is None or run.rounds < training.settings.train.rounds:
+    if (run := started_run(training.out)) is None or run.rounds < training.settings.train.rounds:
         do(training)
     run = Run.open(training.out)
     rows = comparisons.examined(run, cell.rows)

@@ -12,7 +12,9 @@ from fu_flower.store.derived import remove
 from fu_flower.store.metrics import read_all
 from fu_flower.store.records import (
     COMPARISON_FILE,
+    CONTINUED,
     FORMAT,
+    LINEAGE_FILE,
     ORIGIN_FILE,
     REPORT_FILES,
     Client,
@@ -46,7 +48,11 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: "str | Path | RunFolder") -> Self:
-        """Open the run at `path`."""
+        """Open the run at `path`.
+
+        Raises:
+            BadInput: There is no run, or it is damaged, or a newer release wrote it.
+        """
         run = cls.find(path)
         if run is None:
             raise BadInput(
@@ -63,11 +69,17 @@ class RunFolder:
             return None
         content = read_json(folder / "run.json")
         try:
-            return cls(folder, RunRecord.model_validate(content))
+            record = RunRecord.model_validate(content)
         except ValidationError as error:
             raise BadInput(
                 f"{folder / 'run.json'} is damaged. Restore it from a backup."
             ) from error
+        if scopes := {t.scope for request in record.requests for t in request.targets} - {"all"}:
+            raise BadInput(
+                f"{folder} has a request for a {min(scopes)}, and this release erases only whole "
+                "clients. Upgrade fu-flower to open it."
+            )
+        return cls(folder, record)
 
     def save(self) -> None:
         """Write `record`. Only the holder of the run's lock may."""
@@ -99,7 +111,7 @@ class RunFolder:
     def training_folder(self, before: Request | None = None) -> Path:
         """Return where training saves now, or where it saved before a request."""
         applied = self._applied_folder(before)
-        return (applied / "continued") if applied else self.path / "checkpoints"
+        return (applied / CONTINUED) if applied else self.path / "checkpoints"
 
     def model_path(self, before: Request | None = None) -> Path | None:
         """Return the file of the current model, or of the model before a request."""
@@ -120,13 +132,21 @@ class RunFolder:
         """Return the file of the model that an applied request made."""
         return self.path / str(request.folder) / "model.safetensors"
 
+    def unverified_leavers(self, request: Request) -> list[str]:
+        """Return the request's leavers if its result has only its method's word for its ancestry.
+
+        Release 0.1.0 believed the methods of other packages, so they count as still in the result.
+        """
+        is_recorded = self.result_path(request).with_name(LINEAGE_FILE).exists()
+        return request.leavers if request.source and request.folder and not is_recorded else []
+
     def seconds_a_round(self) -> float:
         """Return the median time of the run's rounds of training, or 0 without any."""
         lines = read_all(self.path / "metrics.jsonl")
         return median([line["seconds"] for line in lines if line["stage"] == "train"] or [0.0])
 
     def keeps_model_before(self, request: Request) -> bool:
-        """Whether the model that `request` was applied to is still there, which a purge ends."""
+        """Return whether the model that `request` was applied to has not been purged."""
         path = self.model_path(before=request)
         return bool(path and path.exists() and read_card(path).hash == request.hash_before)
 

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from fu_flower.store import lineage
 from fu_flower.store.records import FORMAT, HISTORY, HistoryKind, read_json
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
@@ -18,11 +19,17 @@ from fu_flower.utils.files import size_of, write_bytes, write_json
 from fu_flower.utils.hashing import fingerprint
 
 _LATEST = 2
-"""As with checkpoints, the round before stands in if the last is damaged."""
+"""How many of a client's sums and last models are kept: one for each checkpoint that is kept."""
 
 
-class Round(BaseModel):
-    """Who took part in a round, with their weights in the average and their updates' lengths."""
+class StoredRound(BaseModel):
+    """The record of one round of training.
+
+    Attributes:
+        number: The round, from 1.
+        shares: Each participant's weight in the round's average. They add up to 1.
+        norms: The length of each participant's update.
+    """
 
     format: int = FORMAT
     number: int
@@ -30,7 +37,7 @@ class Round(BaseModel):
     norms: dict[str, float]
 
 
-def vectors_kept(kinds: Collection[HistoryKind], clients: int, a_round: int, rounds: int) -> int:
+def vectors_stored(kinds: Collection[HistoryKind], clients: int, a_round: int, rounds: int) -> int:
     """Return how many vectors a training leaves on disk, at most."""
     latest = min(_LATEST * clients, rounds * a_round)
     counts = {
@@ -43,7 +50,7 @@ def vectors_kept(kinds: Collection[HistoryKind], clients: int, a_round: int, rou
 
 
 class History:
-    """The `kinds` of record that a run's training keeps, up to its round `rounds`."""
+    """Writes and reads the `kinds` of update that a run's training stores, up to round `rounds`."""
 
     def __init__(self, run: Run, kinds: Collection[HistoryKind], rounds: int) -> None:
         self._run, self._kinds, self._rounds = run, kinds, rounds
@@ -53,7 +60,7 @@ class History:
         self, number: int, start: Tensor, trained: Mapping[str, Tensor], shares: dict[str, float]
     ) -> None:
         """Add the round that led from `start` to each client's `trained`, before its checkpoint."""
-        self._run.mark_derived(self._folder, "stored updates", list(self._run.members))
+        self._run.mark_derived(self._folder, "stored updates", self._clients())
         for kind in self._kinds:
             for stale in (self._folder / kind).glob(f"*/{_name(number)}"):
                 stale.unlink()
@@ -71,7 +78,7 @@ class History:
                 kept[HistoryKind.SUMS] = shares[client] * update + (0 if before is None else before)
             for kind in kept.keys() & self._kinds:
                 _write(self._of(kind, client) / _name(number), kept[kind])
-        content = Round(number=number, shares=shares, norms=norms)
+        content = StoredRound(number=number, shares=shares, norms=norms)
         write_json(self._round_file(number), content.model_dump())
 
     def prune(self) -> None:
@@ -81,10 +88,14 @@ class History:
                 for path in sorted(client.glob("round-*"))[:-_LATEST]:
                     path.unlink()
 
-    def rounds(self) -> Iterator[Round]:
+    def rounds(self) -> Iterator[StoredRound]:
         """Yield the rounds in order."""
         for number in range(1, self._rounds + 1):
-            yield Round.model_validate(read_json(self._round_file(number)))
+            yield StoredRound.model_validate(read_json(self._round_file(number)))
+
+    def is_complete(self) -> bool:
+        """Return whether every round has its record."""
+        return all(self._round_file(n).exists() for n in range(1, self._rounds + 1))
 
     def start(self) -> Tensor:
         """Return the weights before the first round."""
@@ -107,7 +118,11 @@ class History:
     def _kind(self, kind: HistoryKind) -> Path:
         if kind not in self._kinds:
             raise BadInput(f"The method reads {kind}, which its `keeps` does not declare.")
+        lineage.note_read(self._clients())
         return self._folder / kind
+
+    def _clients(self) -> list[str]:
+        return [client.id for client in self._run.record.clients]
 
     def _of(self, kind: HistoryKind, client: str) -> Path:
         return self._kind(kind) / fingerprint(client)

@@ -8,17 +8,30 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from fu_flower.compat import released_names
 from fu_flower.engine.weights import Weights, group, ungroup
 from fu_flower.models.architecture import Architecture
+from fu_flower.store import lineage
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import ModelCard
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
 
+@released_names
 @dataclass(frozen=True)
 class Model:
-    """Weights that all clients share, or in their place a student for each client."""
+    """A network's weights, with what is known of their training.
+
+    Attributes:
+        architecture: The network that the weights fit.
+        weights: The state dict that all clients share. It is empty if there are `students`.
+        ancestry: The clients that the weights derive from. For a method's models the framework
+            records this itself, whatever the method puts here.
+        rounds: The rounds of training behind the weights.
+        seconds: The time that it took to make them.
+        students: A state dict for each client, in the place of one for all.
+    """
 
     architecture: Architecture
     weights: Weights
@@ -28,11 +41,15 @@ class Model:
     students: dict[str, Weights] = field(default_factory=dict)
 
     def replace(self, **changes: Any) -> "Model":
-        """Return a copy with some fields changed."""
+        """Return a copy with the fields in `changes` replaced."""
         return replace(self, **changes)
 
     def weights_for(self, client: str | None) -> Weights:
-        """Return the weights that `client` would use."""
+        """Return the weights that `client` would use.
+
+        Raises:
+            BadInput: There is a student for each client, and `client` has none.
+        """
         if not self.students:
             return self.weights
         if client is None or client not in self.students:
@@ -52,24 +69,31 @@ class Model:
         return all(bool(tensor.isfinite().all()) for tensor in self._tensors().values())
 
     def save(self, path: Path) -> None:
-        """Write the model atomically."""
-        tensors = self._tensors()
+        """Write the model atomically. While a method runs, its recorded ancestry is written."""
+        tensors, recorded = self._tensors(), lineage.current()
+        digest = _hash(tensors)
         card = ModelCard(
             architecture=self.architecture,
-            ancestry=sorted(self.ancestry),
+            ancestry=sorted(recorded.ancestry_of(digest) if recorded else self.ancestry),
             rounds=self.rounds,
             seconds=self.seconds,
             students=list(self.students),
-            hash=_hash(tensors),
+            hash=digest,
         )
-        write_bytes(path, safetensors.torch.save(tensors, {"fu": card.model_dump_json()}))
+        apart = {name: value.clone() for name, value in tensors.items()}  # Layers may be tied.
+        write_bytes(path, safetensors.torch.save(apart, {"fu": card.model_dump_json()}))
 
     @classmethod
     def load(cls, path: Path) -> "Model":
-        """Read a model, and check it against its hash."""
+        """Read a model, and check it against its hash.
+
+        Raises:
+            BadInput: The file is missing or damaged.
+        """
         card, tensors = read_card(path), safetensors.torch.load(path.read_bytes())
         if _hash(tensors) != card.hash:
             raise BadInput(f"{path} does not match its hash. Restore it from a backup.")
+        lineage.note_read(card.ancestry, card.hash)
         students = ungroup(tensors, card.students)
         shared = {} if students else tensors
         return cls(

@@ -4,9 +4,9 @@ import json
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, model_validator
 
 from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.tasks.shape import shape_fields
@@ -19,6 +19,10 @@ GENERATED_IMAGES = "generated/sample.safetensors"
 """Beside a request's result: some of the images that its method made and trained on."""
 REPORT_FILES = ("report.html", "report")
 COST_FILE = "cost.json"
+LINEAGE_FILE = "lineage.json"
+"""Beside a result whose ancestry the framework recorded."""
+CONTINUED = "continued"
+"""Beside a request's result: the checkpoints of the training that went on from it."""
 HISTORY = "history"
 COMPARISON_FILE = "comparison.json"
 EXPORTED_PROGRAM = "model.pt2"
@@ -27,7 +31,7 @@ EXPORTED_DESCRIPTION = "model.json"
 
 
 class HistoryKind(StrEnum):
-    """What training can store of single clients. Each round's shares and lengths go with any."""
+    """What training can store of single clients. Each round's record goes with any."""
 
     UPDATES = "updates"
     FIRST_ROUND = "first-round"
@@ -36,7 +40,7 @@ class HistoryKind(StrEnum):
 
 
 class ModelCard(BaseModel):
-    """What a model file says of itself. `ancestry` lists the clients that it derives from."""
+    """The description in a model's file. `ancestry` lists the clients that it derives from."""
 
     format: int = FORMAT
     architecture: Architecture
@@ -57,11 +61,27 @@ class Client(BaseModel):
     state: Literal["member", "withdrawn"] = "member"
 
 
+Scope = Literal["all", "group", "sample", "class"]
+
+
 class Target(BaseModel):
-    """What a request erases."""
+    """Names some of the data that a request erases.
+
+    Attributes:
+        client: The client that holds the data.
+        scope: `all` of that client's data, or only some of its groups (people), samples or classes.
+        ids: The ids of those groups or samples, or the names of those classes.
+    """
 
     client: str
-    scope: Literal["all"] = "all"
+    scope: Scope = "all"
+    ids: tuple[str, ...] = Field(default=(), exclude_if=lambda ids: not ids)
+
+    @model_validator(mode="after")
+    def _has_ids_unless_all(self) -> Self:
+        if (self.scope == "all") == bool(self.ids):
+            raise ValueError("a target has ids unless its scope is `all`")
+        return self
 
 
 class Request(BaseModel):
@@ -69,6 +89,7 @@ class Request(BaseModel):
 
     `away` lists the retained sites that were not connected for it. They are never sent a model that
     it has replaced. `source` is `module:Class@hash` for a method from another package.
+    `input_sources` holds the hashes of the user's model and server data that the method met.
     """
 
     id: str
@@ -84,15 +105,16 @@ class Request(BaseModel):
     hash_after: str | None = None
     away: list[str] = []
     source: str | None = None
+    input_sources: list[str] | None = Field(default=None, exclude_if=lambda hashes: hashes is None)
 
     @property
     def leavers(self) -> list[str]:
-        """The ids of the clients that leave."""
-        return [target.client for target in self.targets]
+        """The ids of the clients that leave with all their data."""
+        return [target.client for target in self.targets if target.scope == "all"]
 
 
 class RunRecord(BaseModel):
-    """`run.json`. Replacing this one file is what applies a request."""
+    """The content of `run.json`. Replacing this one file is what applies a request."""
 
     format: int = FORMAT
     version: str

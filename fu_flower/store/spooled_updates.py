@@ -1,4 +1,4 @@
-"""A round's single updates, which may be more than the server's memory holds."""
+"""Holding a round's client models, which may be more than fits in the server's memory."""
 
 import weakref
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ _IN_MEMORY = 64 << 20
 
 
 class SpooledUpdates(Mapping[str, Tensor]):
-    """Each client's float32 vector. Past 64 MB they go to a file in `folder` that has no name."""
+    """Maps each client to a float32 vector. Past 64 MB they go to a temporary file in `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._file = SpooledTemporaryFile(_IN_MEMORY, dir=str(folder))  # noqa: SIM115

@@ -28,7 +28,9 @@ def status(run: RunFolder) -> dict[str, Any]:
             request.model_dump(mode="json")
             | {
                 "verdict": verdict(run, request),
-                "in_ancestry": bool(set(request.leavers) & set(ancestry)),
+                "in_ancestry": bool(
+                    set(request.leavers) & {*ancestry, *run.unverified_leavers(request)}
+                ),
                 "derived": Counter(file.kind for file in derived_from(run, request.leavers)),
             }
             for request in run.record.requests

@@ -16,6 +16,7 @@ from torch import nn
 
 from fu_flower import api
 from fu_flower.api import Values
+from fu_flower.store.records import LINEAGE_FILE, read_json
 from fu_flower.utils.errors import FuError
 
 LEAVERS = ("1", "2")
@@ -45,7 +46,16 @@ def backbone(channels: int) -> nn.Module:
 
 
 def check_method(method: str, folder: Path, settings: Values = None) -> None:
-    """Do all checks on `method`, a name or `module:Class`, in the empty `folder`."""
+    """Do all checks on a method, inline and through Flower.
+
+    Args:
+        method: The method's name, or its `module:Class`.
+        folder: An empty folder for the runs.
+        settings: Settings that override the small ones in `SETTINGS`.
+
+    Raises:
+        AssertionError: The method breaks a rule. The message says which.
+    """
     check_inline(method, Path(folder, "inline"), settings)
     check_through_flower([method], Path(folder, "flower"), settings)
 
@@ -53,9 +63,11 @@ def check_method(method: str, folder: Path, settings: Values = None) -> None:
 def check_inline(method: str, folder: Path, settings: Values = None) -> None:
     """Forget two leavers from a BatchNorm model that was prepared for this method alone.
 
-    The method gets only what its needs declare, so one that reaches for more fails here.
+    The method gets only what its needs declare, so one that reaches for more fails here. It must
+    repeat exactly, change the model, be honest about its ancestry, and write only beside its
+    result. The arguments and the error are those of `check_method`.
     """
-    first, second = _twins([method], folder, settings)
+    first, second = _two_copies([method], folder, settings)
     before, original = _contents(first), api.Run.open(first).model()
     results = []
     for state, path in enumerate((first, second)):
@@ -69,6 +81,13 @@ def check_inline(method: str, folder: Path, settings: Values = None) -> None:
 
     model = results[0]
     _require(model.hash == results[1].hash, f"{method} is not deterministic. Use `self.seed`.")
+    applied = api.Run.open(first)
+    recorded = read_json(applied.result_path(applied.record.requests[0]).with_name(LINEAGE_FILE))
+    _require(
+        not recorded["unclaimed"],
+        f"{method} returned a model that claims not to derive from the leavers, though it may. "
+        "Build it with `original.replace(...)`, or declare `starts_afresh` and do without them.",
+    )
     _require(model.hash != original.hash, f"{method} left the model as it was.")
     variances = (v for name, v in model.weights.items() if name.endswith("running_var"))
     _require(
@@ -86,7 +105,7 @@ def check_through_flower(methods: Sequence[str], folder: Path, settings: Values 
     """Run all `methods` in one Flower simulation, and require the weights that inline gives."""
     hashes = []
     for runtime, path in zip(
-        ("inline", "simulation"), _twins(methods, folder, settings), strict=True
+        ("inline", "simulation"), _two_copies(methods, folder, settings), strict=True
     ):
         found = api.compare(path, LEAVERS, methods, {"runtime": runtime}, progress=False)
         for row in found["rows"]:
@@ -97,7 +116,7 @@ def check_through_flower(methods: Sequence[str], folder: Path, settings: Values 
     _require(not differing, f"Flower gives other weights than inline for {', '.join(differing)}.")
 
 
-def _twins(methods: Sequence[str], folder: Path, settings: Values) -> tuple[Path, Path]:
+def _two_copies(methods: Sequence[str], folder: Path, settings: Values) -> tuple[Path, Path]:
     values = SETTINGS | {"train.prepare-for": list(methods)} | dict(settings or {})
     first = api.train(folder / "first", values, progress=False).path
     return first, Path(shutil.copytree(first, folder / "second"))
@@ -109,7 +128,7 @@ def _contents(run: Path) -> dict[str, bytes]:
 
 
 def _is_its_own(run: Path, name: str) -> bool:
-    """A new file belongs with the request, or in a folder that says whom it derives from."""
+    """Return whether a new file lies with the request, or in a folder that names its sources."""
     marked = ((run / parent / "origin.json").exists() for parent in Path(name).parents)
     return name.startswith("requests/") or any(marked)
 

@@ -1,13 +1,11 @@
 """Objects that a user names as `module:attribute`."""
 
-import hashlib
 import os
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from fu_flower.utils.errors import BadInput, describe
@@ -16,7 +14,7 @@ _REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
 def is_reference(text: str) -> bool:
-    """Tell `module:attribute` from a name or a path."""
+    """Return whether `text` is a `module:attribute`, and not a name or a path."""
     return _REFERENCE.fullmatch(text) is not None
 
 
@@ -55,21 +53,6 @@ def reference_to(named: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def is_ours(named: type) -> bool:
-    """Whether a class comes with fu-flower."""
-    return named.__module__.startswith("fu_flower.")
-
-
-def source_hash(named: type) -> str:
-    """Hash the files that define a class and its bases: of another package, all of them."""
-    files: list[Path] = []
-    for base in named.__mro__:
-        top = base.__module__.partition(".")[0]
-        if top == "flwr" or top in sys.stdlib_module_names:
-            continue
-        if file := getattr(sys.modules.get(base.__module__), "__file__", None):
-            files.append(Path(file))
-        for folder in () if is_ours(base) else getattr(sys.modules.get(top), "__path__", ()):
-            files += sorted(Path(folder).rglob("*.py"))
-    content = b"".join(file.read_bytes() for file in files if file.is_file())
-    return hashlib.sha256(content).hexdigest()[:16]
+def is_ours(named: Any) -> bool:
+    """Return whether a class or a function comes with fu-flower."""
+    return str(named.__module__).startswith("fu_flower.")

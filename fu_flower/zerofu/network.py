@@ -13,7 +13,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import Extension
 from fu_flower.settings import Settings, section_of
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 
 class Features(NamedTuple):
@@ -129,7 +129,7 @@ class ConditionExtension(Extension):
         return Conditioned(self.architecture, backbone, width)
 
     def loss(self, settings: Settings) -> Loss:
-        options = section_of(settings, "zerofu", ZeroFUSettings)
+        options = section_of(settings, "zerofu", ZeroFUOptions)
         return PersonalisedLoss(options.embedding_loss, options.l2)
 
     def client_constants(self, label_distribution: Tensor) -> Batch:

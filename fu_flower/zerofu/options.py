@@ -1,13 +1,13 @@
-"""The settings of ZeroFU."""
+"""The settings of ZeroFU, and those that its adversarial baselines share."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.settings.options import Options
+from fu_flower.settings.options import Options, count, positive
 
 
-class ZeroFUSettings(Options):
+class ZeroFUOptions(Options):
     """ZeroFU. `l2` and `embedding-loss` act in training, and the rest on a request."""
 
     l2: float = Field(
@@ -45,3 +45,16 @@ class ZeroFUSettings(Options):
         ge=0,
         description="`guided`: KLoss under the leaver's condition, relative to β.",
     )
+
+
+class AdversarialOptions(Options):
+    """Distillation on generated images, by default with ZeroFU's budget."""
+
+    rounds: int = count(100, "Batches that the generator makes.")
+    steps: int = count(10, "Student steps for each of them.")
+    batch_size: int = count(64, "Generated images a step.", 2)
+    generator_width: int = count(32, "The generator's channels.", 2)
+    class_share: float = Field(
+        default=0.1, gt=0, le=1, description="A class is a leaver's from this share of its data."
+    )
+    lr: float = positive(1e-3, "The student's, for Adam.")

@@ -12,19 +12,20 @@ from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 
 class DataFree(Method):
-    """Teaches a student on the server, from the conditioned model and the label counts alone."""
+    """Trains a student on the server, from the conditioned model and the label counts alone."""
 
     needs = frozenset({Need.CONDITIONED_MODEL})
+    tasks = frozenset({"image", "video"})
     fresh_student = False
 
     @abstractmethod
-    def teach(self, pair: TeacherStudent) -> None:
-        """Change `pair.student`."""
+    def train_student(self, models: TeacherStudent) -> None:
+        """Train `models.student` in place."""
 
     def forget(self, grid: Grid, original: Model) -> Model:
         counts = self.context.run.label_counts()
         with threads(self.settings.engine.server_threads), seeded(self.seed("generator")):
-            pair = TeacherStudent(
+            models = TeacherStudent(
                 original.architecture,
                 original.weights,
                 torch.tensor([counts[client] for client in self.context.members]),
@@ -32,5 +33,5 @@ class DataFree(Method):
                 self.hardware(),
                 self.seed("student") if self.fresh_student else None,
             )
-            self.teach(pair)
-        return original.replace(weights={k: v.cpu() for k, v in snapshot(pair.student).items()})
+            self.train_student(models)
+        return original.replace(weights={k: v.cpu() for k, v in snapshot(models.student).items()})

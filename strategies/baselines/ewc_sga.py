@@ -1,16 +1,32 @@
-"""EWC-SGA: the server's side. The Fisher information and the ascent are `clients.ewc_sga`."""
+"""EWC-SGA: the server's side. The clients' is `clients.baselines.ewc_sga`."""
+
+from typing import Literal
 
 import torch
 from flwr.serverapp import Grid
+from pydantic import Field
 from torch import Tensor
 
 from fu_flower.engine import UpdateSum
-from fu_flower.federation import protocol
-from fu_flower.settings.baselines import EWCSGASettings
+from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import RunFailed
+
+
+class EWCSGAOptions(Options):
+    """The settings that begin with `ewc-sga.`."""
+
+    penalty: float = Field(default=0.5, ge=0, description="λ, on moving important weights.")
+    fisher: Literal["retained", "leaver"] = Field(
+        default="leaver", description="Whose data says which weights are important."
+    )
+    fisher_samples: int = count(128, "Samples a client for that, at most.")
+    clip: float = positive(5.0, "The gradient's greatest length.")
+    epochs: int | None = count(None, "Epochs of ascent. Default: `train.epochs`.")
+    lr: float | None = positive(None, "Their rate. Default: `train.lr`.")
+    recovery_rounds: int = recovery()
 
 
 class EWCSGA(Method):
@@ -22,29 +38,32 @@ class EWCSGA(Method):
         "Wu et al., Federated Unlearning: Guarantee the Right of Clients to Forget, "
         "IEEE Network 2022"
     )
-    options: EWCSGASettings
+    discloses = (
+        "To the server: the mean of the clients' squared gradients, and the leaver's update. "
+        "To the leaver: that mean."
+    )
+    options: EWCSGAOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        given = {"fisher": self._fisher(grid, original)}
-        ascent = ClientConfig(protocol.TRAIN_EWC_SGA, self.options.lr, self.options.epochs, given)
+        ascent = ClientConfig(
+            "fu_flower.clients.baselines.ewc_sga:train",
+            self.options.lr,
+            self.options.epochs,
+            extra_tensors={"fisher": self._fisher(grid, original)},
+            values={"penalty": self.options.penalty, "clip": self.options.clip},
+        )
         unlearned = self.at_leavers(grid, original, ascent)
         return self.recover(grid, unlearned, self.options.recovery_rounds)
 
     def _fisher(self, grid: Grid, original: Model) -> Tensor:
         """Return the mean of the clients' Fisher diagonals, weighted by their samples."""
         clients = self.leavers if self.options.fisher == "leaver" else self.context.members
-        work = {client.id: client.examples for client in clients.values()}
-        instruction = protocol.Fisher(
-            settings=self.settings,
-            architecture=original.architecture,
-            tensors=original.weights,
-            seed=self.seed("fisher"),
-            examples=sum(work.values()),
-        )
+        examples = sum(client.examples for client in clients.values())
+        config = {"samples": self.options.fisher_samples, "examples": examples}
+        handler, seed = "fu_flower.clients.baselines.ewc_sga:fisher", self.seed("fisher")
+        outcome = self.query(grid, handler, clients, original, seed, lambda asked: config)
         total = UpdateSum({"fisher": torch.zeros(self.vectors.length)})
-        for asked, reply in self.context.router.ask(
-            grid, protocol.FISHER, instruction, work
-        ).whole():
+        for asked, reply in outcome.require_all():
             try:
                 total.merge(reply.tensors["sum"])
             except (KeyError, ValueError):

@@ -5,10 +5,17 @@ from torch import Tensor
 
 from fu_flower.engine.losses import kl_divergences
 from fu_flower.models import build
-from fu_flower.settings.baselines import FedBadTSettings
+from fu_flower.settings.options import positive
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
+from fu_flower.zerofu.options import AdversarialOptions
+
+
+class FedBadTOptions(AdversarialOptions):
+    """The settings that begin with `fedbadt.`."""
+
+    lr: float = positive(1e-4, "The student's, for Adam.")
 
 
 class FedBadT(DataFree):
@@ -19,21 +26,23 @@ class FedBadT(DataFree):
         "Chundawat et al., Can Bad Teaching Induce Forgetting? Unlearning in Deep Networks Using "
         "an Incompetent Teacher, AAAI 2023"
     )
-    options: FedBadTSettings
+    options: FedBadTOptions
 
-    def teach(self, pair: TeacherStudent) -> None:
-        forgotten = pair.leavers_classes(self.options.class_share)
-        untrained = build(pair.architecture, self.seed("bad teacher")).eval().requires_grad_(False)
-        bad_teacher = pair.hardware.place(untrained)
+    def train_student(self, models: TeacherStudent) -> None:
+        forgotten = models.leavers_classes(self.options.class_share)
+        untrained = (
+            build(models.architecture, self.seed("bad teacher")).eval().requires_grad_(False)
+        )
+        bad_teacher = models.hardware.place(untrained)
 
         def loss(batch: DistillationBatch) -> Tensor:
             good, student = batch.teacher.logits(batch.client), batch.student
-            leaves = forgotten[batch.teacher.logits(pair.general).argmax(dim=1)]
+            leaves = forgotten[batch.teacher.logits(models.general).argmax(dim=1)]
             bad = bad_teacher(batch.images)
             as_retained = two_teachers(good, bad, student.logits(batch.client), leaves)
             return as_retained + (leaves * kl_divergences(bad, student.logits(batch.leaver))).mean()
 
-        transfer(pair, self.options, loss, loss, self.seed(), self.name)
+        transfer(models, self.options, loss, loss, self.seed(), self.name)
 
 
 def two_teachers(good: Tensor, bad: Tensor, student: Tensor, leaves: Tensor) -> Tensor:

@@ -1,15 +1,24 @@
 """FedGKT: gated knowledge transfer, as ZeroFU adapts it to a federation."""
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from fu_flower.engine.losses import kl_divergences
-from fu_flower.settings.baselines import FedGKTSettings
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
+from fu_flower.zerofu.options import AdversarialOptions
 
 _ATTENTION = 250.0
+
+
+class FedGKTOptions(AdversarialOptions):
+    """The settings that begin with `fedgkt.`."""
+
+    threshold: float = Field(
+        default=0.01, gt=0, le=1, description="The most probability that a leaver's class may get."
+    )
 
 
 class FedGKT(DataFree):
@@ -18,14 +27,14 @@ class FedGKT(DataFree):
     name = "fedgkt"
     citation = "Chundawat et al., Zero-Shot Machine Unlearning, IEEE TIFS 2023"
     fresh_student = True
-    options: FedGKTSettings
+    options: FedGKTOptions
 
-    def teach(self, pair: TeacherStudent) -> None:
-        forgotten = pair.leavers_classes(self.options.class_share)
+    def train_student(self, models: TeacherStudent) -> None:
+        forgotten = models.leavers_classes(self.options.class_share)
 
         def loss(batch: DistillationBatch) -> Tensor:
             teacher, student = batch.teacher, batch.student
-            passed = gate(teacher.logits(pair.general), forgotten, self.options.threshold)
+            passed = gate(teacher.logits(models.general), forgotten, self.options.threshold)
             maps = zip(teacher.maps, student.maps, strict=True)
             attention = sum((t - s).square().mean(dim=1) for t, s in maps)
             each = _disagreement(batch) + _ATTENTION * attention
@@ -34,7 +43,7 @@ class FedGKT(DataFree):
         def gap(batch: DistillationBatch) -> Tensor:
             return _disagreement(batch).mean()
 
-        transfer(pair, self.options, gap, loss, self.seed(), self.name)
+        transfer(models, self.options, gap, loss, self.seed(), self.name)
 
 
 def gate(logits: Tensor, forgotten: Tensor, threshold: float) -> Tensor:
@@ -43,6 +52,6 @@ def gate(logits: Tensor, forgotten: Tensor, threshold: float) -> Tensor:
 
 
 def _disagreement(batch: DistillationBatch) -> Tensor:
-    """The authors average the divergence over the classes too."""
+    """Return each image's divergence, averaged over the classes as the authors do."""
     teacher = batch.teacher.logits(batch.client)
     return kl_divergences(teacher, batch.student.logits(batch.client)) / teacher.shape[1]

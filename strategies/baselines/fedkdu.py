@@ -5,21 +5,32 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from flwr.serverapp import Grid
+from pydantic import Field
 from torch import Tensor
 
 from fu_flower.engine import Batch, LocalTrainer, Weights, Workload, distillation_loss, infer
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.models import Classifier, build, restore
-from fu_flower.settings.baselines import FedKDUSettings
+from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.store.records import HistoryKind
 from fu_flower.strategies.method import Method, Need
+from fu_flower.tasks import task_of
 from fu_flower.utils.errors import RunFailed, describe
+
+
+class FedKDUOptions(Options):
+    """The settings that begin with `fedkdu.`."""
+
+    temperature: float = positive(3.0, "τ.")
+    alpha: float = Field(default=0.0, ge=0, le=1, description="The weight of the true labels.")
+    epochs: int = count(5, "Epochs on the server's images.")
+    lr: float | None = positive(None, "Default: `train.lr`.")
 
 
 @dataclass(frozen=True)
 class DistillationLoss:
-    """The teacher's softened answers, and with `alpha` of the weight the true labels."""
+    """The teacher's softened outputs, and with `alpha` of the weight the true labels."""
 
     temperature: float
     alpha: float
@@ -39,15 +50,17 @@ class FedKDU(Method):
     citation = (
         "Wu, Zhu and Mitra, Federated Unlearning with Knowledge Distillation, arXiv 2201.09441"
     )
-    options: FedKDUSettings
+    options: FedKDUOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
         options, train = self.options, self.settings.train
         loss = DistillationLoss(options.temperature, options.alpha)
         schedule = schedule_for(self.settings, options.epochs)
         trainer = LocalTrainer(build(self.architecture), loss, schedule, self.hardware())
-        task = Workload("server", self._lessons(original), self.seed("distil"))
-        (student,) = trainer.run(self.subtract(original.weights), [task], options.lr or train.lr)
+        workload = Workload("server", self._teacher_outputs(original), self.seed("distil"))
+        (student,) = trainer.run(
+            self.subtract(original.weights), [workload], options.lr or train.lr
+        )
         if student.error:
             raise RunFailed(f"Distillation failed: {describe(student.error)}") from student.error
         return original.replace(
@@ -60,10 +73,12 @@ class FedKDU(Method):
         added = sum(total for total in sums if total is not None)
         return self.vectors.unflatten(weights, self.vectors.flatten(weights) - added)
 
-    def _lessons(self, original: Model) -> Batch:
-        """Return the server's images with the old model's logits, each under a drawn condition."""
+    def _teacher_outputs(self, original: Model) -> Batch:
+        """Return the server's samples with the old model's logits, each under a drawn condition."""
         assert self.context.server_data is not None
-        samples = dict(zip(("image", "label"), self.context.server_data(), strict=True))
+        samples = dict(
+            zip((task_of(self.architecture).key, "label"), self.context.server_data(), strict=True)
+        )
         if self.architecture.conditioned:
             counts, random = self.context.run.label_counts(), torch.Generator()
             retained = torch.tensor([counts[client] for client in self.context.members])

@@ -5,12 +5,25 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from fu_flower.engine import Optimiser, State, repeat
-from fu_flower.settings.baselines import FedMMSettings
+from fu_flower.settings.options import Options, count, positive
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent, label_distribution
+
+
+class FedMMOptions(Options):
+    """The settings that begin with `fedmm.`."""
+
+    batch_size: int = count(256, "Noise images of each kind.", 2)
+    noise_steps: int = count(40, "Steps that learn the noise.")
+    noise_lr: float = positive(0.1, "Their rate, for Adam.")
+    penalty: float = Field(default=0.1, ge=0, description="λ, on the noise's squared length.")
+    steps: int = count(20, "Steps that impair, and steps that repair.")
+    lr: float = positive(0.02, "The rate of impairing, for Adam.")
+    repair_rate: float = positive(0.5, "The rate of repairing, relative to that.")
 
 
 class Noise(NamedTuple):
@@ -18,11 +31,11 @@ class Noise(NamedTuple):
 
     images: Tensor
     labels: Tensor
-    shares: Tensor
+    label_distributions: Tensor
 
     def error(self, network: nn.Module) -> Tensor:
         """Return the cross-entropy of `network` on them."""
-        return F.cross_entropy(network(self.images, self.shares), self.labels)
+        return F.cross_entropy(network(self.images, self.label_distributions), self.labels)
 
 
 class FedMM(DataFree):
@@ -33,17 +46,17 @@ class FedMM(DataFree):
         "Tarun et al., Fast Yet Effective Machine Unlearning, IEEE TNNLS 2023; Chundawat et al., "
         "Zero-Shot Machine Unlearning, IEEE TIFS 2023"
     )
-    options: FedMMSettings
+    options: FedMMOptions
 
-    def teach(self, pair: TeacherStudent) -> None:
-        forget = self._learn_noise(pair, pair.leaver_counts, -1, "maximising")
-        retain = self._learn_noise(pair, pair.retained_counts, +1, "minimising")
+    def train_student(self, models: TeacherStudent) -> None:
+        forget = self._learn_noise(models, models.leaver_counts, -1, "maximising")
+        retain = self._learn_noise(models, models.retained_counts, +1, "minimising")
         both = Noise(*map(torch.cat, zip(forget, retain, strict=True)))
-        self._fit(pair, both, self.options.lr, "impair")
-        self._fit(pair, retain, self.options.lr * self.options.repair_rate, "repair")
+        self._fit(models, both, self.options.lr, "impair")
+        self._fit(models, retain, self.options.lr * self.options.repair_rate, "repair")
 
-    def _learn_noise(self, pair: TeacherStudent, counts: Tensor, sign: int, title: str) -> Noise:
-        options, shape, device = self.options, pair.architecture, pair.hardware.device
+    def _learn_noise(self, models: TeacherStudent, counts: Tensor, sign: int, title: str) -> Noise:
+        options, shape, device = self.options, models.architecture, models.hardware.device
         drawn = counts.flatten().cpu().multinomial(options.batch_size, replacement=True).to(device)
         size = (options.batch_size, shape.channels, shape.image_size, shape.image_size)
         images = nn.Parameter(torch.randn(size).to(device))
@@ -53,29 +66,29 @@ class FedMM(DataFree):
         optimiser = Optimiser([images], "adam", options.noise_lr)
 
         def step() -> None:
-            optimiser.step(noise_loss(noise.error(pair.teacher), images, sign, options.penalty))
+            optimiser.step(noise_loss(noise.error(models.teacher), images, sign, options.penalty))
 
-        self._repeat(pair, step, options.noise_steps, [images.detach(), optimiser], title)
+        self._repeat(models, step, options.noise_steps, [images.detach(), optimiser], title)
         return noise._replace(images=images.detach())
 
-    def _fit(self, pair: TeacherStudent, noise: Noise, lr: float, title: str) -> None:
-        optimiser = Optimiser(pair.student.parameters(), "adam", lr)
+    def _fit(self, models: TeacherStudent, noise: Noise, lr: float, title: str) -> None:
+        optimiser = Optimiser(models.student.parameters(), "adam", lr)
 
         def step() -> None:
-            optimiser.step(noise.error(pair.student))
+            optimiser.step(noise.error(models.student))
 
-        self._repeat(pair, step, self.options.steps, [pair.student, optimiser], title)
+        self._repeat(models, step, self.options.steps, [models.student, optimiser], title)
 
     def _repeat(
         self,
-        pair: TeacherStudent,
+        models: TeacherStudent,
         step: Callable[[], None],
         times: int,
         state: list[State],
         title: str,
     ) -> None:
         label, seed = f"{self.name} {title}", self.seed(title)
-        repeat(step, times, state=state, hardware=pair.hardware, seed=seed, label=label)
+        repeat(step, times, state=state, hardware=models.hardware, seed=seed, label=label)
 
 
 def noise_loss(error: Tensor, images: Tensor, sign: int, penalty: float) -> Tensor:

@@ -1,18 +1,27 @@
-"""FedOSD: orthogonal steepest descent. The leaver's bounded loss is `clients.fedosd`."""
+"""FedOSD: orthogonal steepest descent. The leaver's bounded loss is `clients.baselines.fedosd`."""
 
 import torch
-from flwr.app import MetricRecord
 from flwr.serverapp import Grid
 from torch import Tensor
 
-from fu_flower.federation import protocol
 from fu_flower.models.vectors import rescaled
-from fu_flower.settings.baselines import FedOSDSettings
+from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.training.loop import RoundResult
 
+_BOUNDED_LOSS = "fu_flower.clients.baselines.fedosd:train"
 _NEGLIGIBLE = 1e-6
+
+
+class FedOSDOptions(Options):
+    """The settings that begin with `fedosd.`."""
+
+    rounds: int = count(10, "Rounds of unlearning.")
+    lr: float = positive(4e-4, "Their rate.")
+    recovery_rounds: int = recovery()
+    recovery_lr: float = positive(1e-6, "Their rate.")
 
 
 class FedOSD(Method):
@@ -23,31 +32,30 @@ class FedOSD(Method):
     citation = (
         "Pan et al., Federated Unlearning with Gradient Descent and Conflict Mitigation, AAAI 2025"
     )
-    options: FedOSDSettings
+    discloses = "To the server: each client's own update, the leaver's too."
+    options: FedOSDOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
         self._original = self.vectors.flatten(original.weights)
         rounds = self.options.rounds + self.options.recovery_rounds
         return self.train(grid, original.replace(rounds=0), until=rounds)
 
-    def round(self, grid: Grid, model: Model, server_round: int) -> tuple[Model, MetricRecord]:
+    def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
         options, weights = self.options, self.vectors.flatten(model.weights)
         unlearning = server_round <= options.rounds
-        self.local = ClientConfig(lr=options.lr if unlearning else options.recovery_lr, each=True)
-        averaged, metrics = super().round(grid, model, server_round)
-        retained = torch.stack(list(self.trained.values())) - weights
+        lr = options.lr if unlearning else options.recovery_lr
+        self.trainer.client_config = ClientConfig(lr=lr, return_models=True)
+        result = super().round(grid, model, server_round)
+        retained = torch.stack(list(result.client_models.values())) - weights
         if unlearning:
-            leavers = self.on_leavers(ClientConfig(protocol.TRAIN_FEDOSD, options.lr))
-            wanted = (
-                self.vectors.flatten(leavers.round(grid, model, server_round)[0].weights) - weights
-            )
-            step = orthogonal(wanted, retained)
+            leavers = self.on_leavers(ClientConfig(_BOUNDED_LOSS, options.lr))
+            unlearned = leavers.round(grid, model, server_round).model
+            step = orthogonal(self.vectors.flatten(unlearned.weights) - weights, retained)
         else:
             away = (weights - self._original)[None]
             step = torch.stack([orthogonal(update, away) for update in retained]).mean(dim=0)
-        return averaged.replace(
-            weights=self.vectors.unflatten(averaged.weights, weights + step)
-        ), metrics
+        moved = self.vectors.unflatten(result.model.weights, weights + step)
+        return result.with_model(result.model.replace(weights=moved))
 
 
 def orthogonal(update: Tensor, rows: Tensor) -> Tensor:

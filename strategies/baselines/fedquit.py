@@ -1,12 +1,20 @@
-"""FedQUIT: the server's side. The virtual teacher is `clients.fedquit`."""
+"""FedQUIT: the server's side. The virtual teacher is `clients.baselines.fedquit`."""
 
 from flwr.serverapp import Grid
 
-from fu_flower.federation import protocol
-from fu_flower.settings.baselines import FedQUITSettings
+from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
+
+
+class FedQUITOptions(Options):
+    """The settings that begin with `fedquit.`."""
+
+    epochs: int = count(1, "Epochs of distillation.")
+    lr: float = positive(1e-4, "Their rate, for Adam.")
+    batch_size: int = count(32, "Samples a step.")
+    recovery_rounds: int = recovery()
 
 
 class FedQUIT(Method):
@@ -18,9 +26,15 @@ class FedQUIT(Method):
         "Mora et al., FedQUIT: On-Device Federated Unlearning via a Quasi-Competent Virtual "
         "Teacher, 2024"
     )
-    options: FedQUITSettings
+    discloses = "To the server: the leaver's update."
+    options: FedQUITOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        local = ClientConfig(protocol.TRAIN_FEDQUIT, self.options.lr, self.options.epochs)
-        unlearned = self.at_leavers(grid, original, local)
+        distillation = ClientConfig(
+            "fu_flower.clients.baselines.fedquit:train",
+            self.options.lr,
+            self.options.epochs,
+            values={"batch_size": self.options.batch_size},
+        )
+        unlearned = self.at_leavers(grid, original, distillation)
         return self.recover(grid, unlearned, self.options.recovery_rounds)

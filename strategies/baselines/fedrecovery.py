@@ -4,13 +4,20 @@ import math
 
 import torch
 from flwr.serverapp import Grid
+from pydantic import Field
 from torch import Tensor
 
-from fu_flower.settings.baselines import FedRecoverySettings
-from fu_flower.store.history import Round
+from fu_flower.settings.options import Options
+from fu_flower.store.history import StoredRound
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.progress import track
+
+
+class FedRecoveryOptions(Options):
+    """The settings that begin with `fedrecovery.`."""
+
+    sigma: float = Field(default=0.02, ge=0, description="σ of the noise on each weight.")
 
 
 class FedRecovery(Method):
@@ -22,7 +29,7 @@ class FedRecovery(Method):
         "Zhang et al., FedRecovery: Differentially Private Machine Unlearning for Federated "
         "Learning Frameworks, IEEE TIFS 2023"
     )
-    options: FedRecoverySettings
+    options: FedRecoveryOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
         weights = self.vectors.flatten(original.weights)
@@ -38,7 +45,7 @@ class FedRecovery(Method):
         unlearned = weights - residuals / (total or 1) + noise
         return original.replace(weights=self.vectors.unflatten(original.weights, unlearned))
 
-    def _mean(self, stored: Round, clients: list[str]) -> Tensor:
+    def _mean(self, stored: StoredRound, clients: list[str]) -> Tensor:
         """Return the step that the round would have made with `clients` alone."""
         mean, total = torch.zeros(self.vectors.length), math.fsum(stored.shares[c] for c in clients)
         for client in clients:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from flwr.serverapp import Grid
 
 from fu_flower.models.architecture import Architecture
-from fu_flower.settings.baselines import KnotSettings
+from fu_flower.settings.options import Options, count
 from fu_flower.stats.estimate import Floats
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.model import Model
@@ -18,6 +18,13 @@ from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import Method, Need
 from fu_flower.strategies.training.fedavg import FedAvg
 from fu_flower.utils.files import write_json
+from fu_flower.utils.progress import log
+
+
+class KnotOptions(Options):
+    """The settings that begin with `knot.`."""
+
+    clusters: int = count(2, "The number of clusters. It acts in training.")
 
 
 class Knot(Method):
@@ -27,7 +34,7 @@ class Knot(Method):
     needs = frozenset({Need.OWN_TRAINING, Need.RETAINED_DATA})
     starts_afresh = True
     citation = "Su and Li, Asynchronous Federated Unlearning, INFOCOM 2023"
-    options: KnotSettings
+    options: KnotOptions
 
     def train_original(self, grid: Grid, architecture: Architecture, rounds: int) -> Model:
         self.architecture, folder = architecture, self.context.folder.parent
@@ -61,7 +68,7 @@ class Knot(Method):
 
     def _cluster(self, n: int, clients: list[str]) -> FedAvg:
         members = {name: c for name, c in self.context.members.items() if name in clients}
-        return self.phase(f"cluster {n}", members, ClientConfig(scored=False))
+        return self.phase(f"cluster {n}", members, ClientConfig(evaluate=False))
 
     def _train_keeping_rollbacks(
         self, grid: Grid, cluster: FedAvg, start: Model, rounds: int
@@ -77,11 +84,11 @@ class Knot(Method):
     def _assign(self, grid: Grid, start: Model) -> list[list[str]]:
         """Place each client by its training time, and by how its first update fits the mean."""
         members = self.context.members
-        probe = self.phase("probe", members, ClientConfig(each=True, everyone=True))
-        averaged, _ = probe.round(grid, start, 1)
+        probe = self.phase("probe", members, ClientConfig(return_models=True, require_all=True))
+        first = probe.round(grid, start, 1)
         origin = self.vectors.flatten(start.weights)
-        mean = self.vectors.flatten(averaged.weights) - origin
-        updates = (probe.trained[client] - origin for client in members)
+        mean = self.vectors.flatten(first.model.weights) - origin
+        updates = (first.client_models[client] - origin for client in members)
         cosines = torch.stack([F.cosine_similarity(update, mean, dim=0) for update in updates])
         points = np.column_stack(
             [[c.examples for c in members.values()], (1 + cosines.numpy()) / 2]
@@ -93,8 +100,19 @@ class Knot(Method):
         ]
 
     def _best(self, grid: Grid, models: list[Model]) -> Model:
-        """Choose on validation data, where the paper uses the test set."""
-        return max(models, key=lambda model: float(str(self.score(grid, model).get("val_acc", 0))))
+        """Return the model with the best validation accuracy. The paper chooses on test data.
+
+        Without validation data, return the one whose clients have the most training samples.
+        """
+        scores = [self.trainer.score(grid, model).get("val_acc") for model in models]
+        if None in scores and len(models) > 1:
+            log.warning(
+                "KNOT has no validation data on which to choose a cluster, so it serves the one "
+                "with the most training samples. Train with data.validation above 0 to choose well."
+            )
+            members = self.context.members.values()
+            scores = [sum(c.examples for c in members if c.id in m.ancestry) for m in models]
+        return models[np.argmax([score or 0 for score in scores])]
 
 
 def assign(points: Floats, clusters: int) -> list[int]:
@@ -105,11 +123,11 @@ def assign(points: Floats, clusters: int) -> list[int]:
     scaled = (points - points.min(axis=0)) / np.where(spans > 0, spans, 1)
     anchors = np.linspace(0, 1, clusters)
     costs = np.linalg.norm(scaled[:, None] - anchors[None, :, None], axis=2)
-    # Each cluster has its seats, and a surcharge on the last leaves that one for those left over.
-    seats = np.arange(clusters * math.ceil(len(points) / clusters))
-    surcharge = len(points) * (seats >= len(points) // clusters * clusters)
-    _, taken = linear_sum_assignment(costs[:, seats % clusters] + 2 * surcharge)
-    return [int(seat) % clusters for seat in taken]
+    # Each cluster has equally many slots. A penalty on its last keeps that for the remainder.
+    slots = np.arange(clusters * math.ceil(len(points) / clusters))
+    penalty = len(points) * (slots >= len(points) // clusters * clusters)
+    _, taken = linear_sum_assignment(costs[:, slots % clusters] + 2 * penalty)
+    return [int(slot) % clusters for slot in taken]
 
 
 def _clusters_in(folder: Path) -> list[tuple[int, list[str]]]:

@@ -3,106 +3,142 @@
 import math
 import time
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from torch import Tensor
 
+from fu_flower.compat import released_names
 from fu_flower.engine import UpdateSum, Weights
-from fu_flower.federation import Outcome, protocol, stream_replies
-from fu_flower.federation.protocol import (
-    AccuracyCount,
-    MessageSpec,
-    ModelInstruction,
-    Train,
-    Update,
-)
-from fu_flower.models import Vectors
+from fu_flower.federation import Dispatch, Outcome, protocol, stream_replies
+from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores, Train, Update
+from fu_flower.store import lineage
 from fu_flower.store.model import Model
 from fu_flower.store.spooled_updates import SpooledUpdates
-from fu_flower.strategies.context import ClientConfig, StrategyContext
-from fu_flower.strategies.training.loop import Loop
+from fu_flower.strategies.context import ClientConfig, StrategyContext, handler_name
+from fu_flower.strategies.training.loop import RoundLoop, RoundResult
 from fu_flower.utils.errors import RunFailed
-from fu_flower.utils.importing import reference_to
+from fu_flower.utils.importing import is_ours
 from fu_flower.utils.progress import log
 
 _WEIGHTS_A_REPLY = 8_000_000
 """Single clients' weights come back in replies of this size, to bound the server's memory."""
 
 
-class FedAvg(Loop):
-    """Federated averaging (McMahan et al., 2017), and the base of every method.
+class RoundHooks(Protocol):
+    """The decisions in a round that a method may take over from its trainer."""
 
-    With a conditioned model it is Algorithm 1 of ZeroFU. A subclass changes what clients do
-    (`local`), their weights (`client_weight`), or the server's part (`server_step`, `combine`).
+    def sample(self, server_round: int) -> list[str]: ...
+    def client_weight(self, client: str) -> float: ...
+    def server_step(self, server_round: int, weights: Weights) -> None: ...
+    def combine(self, updates: UpdateSum, delivered: float) -> Weights: ...
+
+
+@dataclass
+class RoundState:
+    """The round in progress.
+
+    Flower's interface parts a round into `configure_train` and `aggregate_train`, which take no
+    argument in which the first could hand this to the second.
     """
 
-    def __init__(self, context: StrategyContext, local: ClientConfig | None = None) -> None:
+    start: Weights = field(default_factory=dict)
+    client_weights: dict[str, float] = field(default_factory=dict)
+    client_models: Mapping[str, Tensor] = field(default_factory=dict)
+    training: Dispatch[Train, Update] | None = None
+    scoring: Dispatch[ModelInstruction, Scores] | None = None
+
+    @property
+    def clients(self) -> list[str]:
+        """The clients that take part, and after aggregation those that delivered."""
+        return list(self.client_weights)
+
+
+@released_names
+class FedAvg(RoundLoop):
+    """Federated averaging (McMahan et al., 2017), as a Flower strategy.
+
+    A server optimiser is a subclass that overrides `combine`.
+
+    Args:
+        context: The stage of the run that it trains.
+        client_config: What the clients do in each round. By default they train as usual.
+    """
+
+    def __init__(self, context: StrategyContext, client_config: ClientConfig | None = None) -> None:
         super().__init__(context)
-        self.local = local or ClientConfig()
-        self.shares: dict[str, float] = {}
-        self.trained: Mapping[str, Tensor] = {}
-        """With `local.each`, the vector that each client ended the last round with."""
-        self._start: Weights = {}
-
-    @cached_property
-    def vectors(self) -> Vectors:
-        """Turns this stage's weights into vectors, and back."""
-        return Vectors(self.architecture)
-
-    def local_training(self) -> MessageSpec[Train, Update]:
-        """Return the message that makes a client train."""
-        if handler := self.local.handler:
-            return protocol.TRAIN_CUSTOM if callable(handler) else handler
-        return protocol.TRAIN_ZEROFU if self.architecture.conditioned else protocol.TRAIN_FEDAVG
+        self.client_config = client_config or ClientConfig()
+        self.hooks: RoundHooks = self
+        self.state = RoundState()
 
     def sample(self, server_round: int) -> list[str]:
-        """Draw the clients of a round."""
+        """Return the clients that train in a round: a seeded `train.fraction` of the members."""
         members = sorted(self.context.members)
-        fraction = 1 if self.local.everyone else self.settings.train.fraction
+        fraction = 1 if self.client_config.require_all else self.settings.train.fraction
         count = max(1, round(fraction * len(members)))
         rng = np.random.default_rng(self.seed(server_round, "sample"))
         drawn = {members[position] for position in rng.permutation(len(members))[:count]}
         return [client for client in self.context.members if client in drawn]
 
     def client_weight(self, client: str) -> float:
-        """Return a client's weight in the average."""
+        """Return a client's weight in the average: its number of training samples."""
         return self.context.members[client].examples
 
     def decay(self, server_round: int) -> float:
-        """Return what is left of the learning rate in a round."""
+        """Return the factor on the learning rate in a round."""
         return float(self.settings.train.lr_decay ** (server_round - 1))
 
     def server_step(self, server_round: int, weights: Weights) -> None:
-        """Do the server's own work while the clients train from `weights`."""
+        """Do the server's own work while the clients train from `weights`. FedAvg has none."""
 
     def combine(self, updates: UpdateSum, delivered: float) -> Weights:
-        """Return the next weights. The shares in `updates` add up to `delivered`."""
+        """Return the next global weights.
+
+        Args:
+            updates: The weighted sum of the clients' changes to `updates.start`.
+            delivered: The total weight in that sum. It is below 1 if clients failed.
+        """
         return updates.apply(1 / delivered)
 
-    def round(self, grid: Grid, model: Model, server_round: int) -> tuple[Model, MetricRecord]:
-        self.architecture, traffic = model.architecture, self.context.router.traffic
-        deadline, config = self.settings.train.deadline, ConfigRecord()
-        messages = self.configure_train(server_round, ArrayRecord(model.weights), config, grid)
-        began = time.perf_counter()
+    def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
+        """Have the sampled clients train `model`, and combine their updates.
+
+        Raises:
+            RunFailed: Fewer clients delivered than `train.quorum` asks for.
+        """
+        self.architecture, router = model.architecture, self.context.router
+        traffic, arrays = router.traffic, ArrayRecord(model.weights)
+        messages = self.configure_train(server_round, arrays, self.train_config, grid)
+        began, state = time.perf_counter(), self.state
         replies = stream_replies(
-            grid, messages, deadline, lambda: self.server_step(server_round, self._start)
+            grid,
+            messages,
+            self.settings.train.deadline,
+            lambda: self.hooks.server_step(server_round, state.start),
         )
         arrays, metrics = self.aggregate_train(server_round, replies)
         seconds = metrics["seconds"] = time.perf_counter() - began
-        metrics["bytes"] = self.context.router.traffic - traffic
-        return model.replace(
+        metrics["bytes"] = router.traffic - traffic
+        trained = model.replace(
             weights=arrays.to_torch_state_dict(),
-            ancestry=model.ancestry | set(self.contributors),
+            ancestry=model.ancestry.union(state.client_weights),
             rounds=server_round,
             seconds=model.seconds + seconds,
-        ), metrics
+        )
+        if (recorded := lineage.current()) and self._is_unmodified():
+            before = recorded.ancestry_of(model.hash)
+            recorded.known[trained.hash] = before.union(state.client_weights)
+        return RoundResult(trained, metrics, state.client_weights, state.client_models)
 
     def score(self, grid: Grid, model: Model) -> MetricRecord:
-        """Clients score the model that they receive, so only the last needs its own exchange."""
-        if not self.local.scored:
+        """Return the accuracy of `model` on the members' validation splits, as `val_acc`.
+
+        In a round the clients score the model that they receive, so only the last needs this.
+        """
+        if not self.client_config.evaluate:
             return MetricRecord()
         self.architecture, arrays = model.architecture, ArrayRecord(model.weights)
         messages = self.configure_evaluate(model.rounds, arrays, ConfigRecord(), grid)
@@ -112,88 +148,112 @@ class FedAvg(Loop):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        sampled, local, train = self.sample(server_round), self.local, self.settings.train
-        total = math.fsum(map(self.client_weight, sampled))
-        self.shares = {client: self.client_weight(client) / total for client in sampled}
-        self._start = arrays.to_torch_state_dict()
+        """Return the messages of a round. The clients find `config` in `instruction.config`."""
+        sampled, own, train = (
+            self.hooks.sample(server_round),
+            self.client_config,
+            self.settings.train,
+        )
+        weights = {client: self.hooks.client_weight(client) for client in sampled}
+        start, total = arrays.to_torch_state_dict(), math.fsum(weights.values())
+        weights = {client: weight / total for client, weight in weights.items()}
 
         def instruction(clients: list[str]) -> Train:
             return Train(
                 settings=self.settings,
                 architecture=self.architecture,
-                tensors=self._start,
-                extras=local.given,
+                tensors=start,
+                extras=own.extra_tensors,
                 seed=self.seed(server_round),
-                lr=(local.lr or train.lr) * self.decay(server_round),
-                epochs=local.epochs or train.epochs,
-                shares={client: self.shares[client] for client in clients},
-                each=local.each,
-                handler=reference_to(local.handler) if callable(local.handler) else None,
+                lr=(own.lr or train.lr) * self.decay(server_round),
+                epochs=own.epochs or train.epochs,
+                client_weights={client: weights[client] for client in clients},
+                return_models=own.return_models,
+                handler=handler_name(own.handler) if own.handler else None,
+                config=dict(config) | own.values,
             )
 
         steps = {c: math.ceil(self.context.members[c].examples / train.batch_size) for c in sampled}
-        at_most = max(1, _WEIGHTS_A_REPLY // self.vectors.length) if local.each else None
-        return self.context.router.address(grid, self.local_training(), instruction, steps, at_most)
+        at_most = max(1, _WEIGHTS_A_REPLY // self.vectors.length) if own.return_models else None
+        dispatch = self.context.router.dispatch(grid, protocol.TRAIN, instruction, steps, at_most)
+        self.state = RoundState(start, weights, training=dispatch)
+        return dispatch.messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        updates, trained = UpdateSum(self._start), SpooledUpdates(self.context.run.path)
+        """Return the next weights and the round's metrics. Updates are summed as they arrive."""
+        state, planned = self.state, self.state.client_weights
+        assert state.training, "configure_train comes first"
+        updates, models = UpdateSum(state.start), SpooledUpdates(self.context.run.path)
         losses: dict[str, float] = {}
-        tallies: list[AccuracyCount] = []
-        misfits: list[str] = []
+        counts: list[AccuracyCount] = []
+        malformed: list[str] = []
 
-        def absorb(clients: list[str], reply: Update) -> None:
+        def add(clients: list[str], reply: Update) -> None:
             try:
                 reported = {client: reply.losses[client] for client in clients}
-                own = self._vectors_in(reply, clients) if self.local.each else {}
+                own = self._client_models(reply, clients)
                 updates.merge(reply.tensors["sum"])
             except (KeyError, ValueError):
-                return misfits.extend(clients)
+                return malformed.extend(clients)
             losses.update(reported)
-            tallies.extend(reply.validation.values())
+            counts.extend(reply.validation.values())
             for client, vector in own.items():
-                trained.put(client, vector)
+                models.put(client, vector)
 
-        outcome = self.context.router.read(self.local_training(), replies, absorb)
-        outcome.failures |= dict.fromkeys(misfits, "its update does not fit this model")
-        self.contributors = [client for client in self.shares if client in losses]
-        trained.arrange(self.contributors)
-        self.trained, validation = trained, sum(tallies, AccuracyCount())
-        self._check_quorum(server_round, outcome)
-        delivered = math.fsum(self.shares[client] for client in losses)
-        loss = math.fsum(self.shares[client] * losses[client] for client in losses) / delivered
-        self.shares = {client: self.shares[client] / delivered for client in self.contributors}
+        outcome = self.context.router.collect(state.training, replies, add)
+        outcome.failures |= dict.fromkeys(malformed, "its update does not fit this model")
+        self._check_quorum(server_round, outcome, len(losses), len(planned))
+        delivered = math.fsum(planned[client] for client in losses)
+        state.client_weights = {c: planned[c] / delivered for c in planned if c in losses}
+        models.arrange(state.clients)
+        state.client_models, state.training = models, None
+        loss = math.fsum(planned[client] * losses[client] for client in losses) / delivered
         metrics = MetricRecord({"loss": loss})
-        if validation.rate is not None:
-            metrics["val_acc_before"] = validation.rate
-        return ArrayRecord(self.combine(updates, delivered)), metrics
+        if (accuracy := sum(counts, AccuracyCount()).rate) is not None:
+            metrics["val_acc_before"] = accuracy
+        return ArrayRecord(self.hooks.combine(updates, delivered)), metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        """Return the messages that ask every member to validate `arrays`."""
         weights = arrays.to_torch_state_dict()
         instruction = ModelInstruction(
             settings=self.settings, architecture=self.architecture, tensors=weights
         )
         work = {client.id: client.examples for client in self.context.members.values()}
-        return self.context.router.address(grid, protocol.SCORE, lambda clients: instruction, work)
+        self.state.scoring = self.context.router.dispatch(grid, protocol.SCORE, instruction, work)
+        return self.state.scoring.messages
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        answers = self.context.router.read(protocol.SCORE, replies).answers
-        tally = sum((t for _, reply in answers for t in reply.validation.values()), AccuracyCount())
-        return MetricRecord({} if tally.rate is None else {"val_acc": tally.rate})
+        """Return `val_acc` over all validation samples, or nothing if there are none."""
+        assert self.state.scoring, "configure_evaluate comes first"
+        scores = self.context.router.collect(self.state.scoring, replies).replies
+        counts = (count for _, reply in scores for count in reply.validation.values())
+        accuracy = sum(counts, AccuracyCount()).rate
+        return MetricRecord({} if accuracy is None else {"val_acc": accuracy})
 
-    def _vectors_in(self, reply: Update, clients: list[str]) -> dict[str, Tensor]:
+    def _is_unmodified(self) -> bool:
+        """Return whether a round depends on nothing but its start and its clients' data."""
+        own = self.client_config
+        is_stock = is_ours(type(self)) and self.hooks is self
+        return is_stock and not (own.handler or own.extra_tensors)
+
+    def _client_models(self, reply: Update, clients: list[str]) -> dict[str, Tensor]:
+        if not self.client_config.return_models:
+            return {}
         own = {client: reply.extras[f"of {client}"].float() for client in clients}
         if any(v.shape != (self.vectors.length,) or not v.isfinite().all() for v in own.values()):
             raise ValueError("not a vector of this model")
         return own
 
-    def _check_quorum(self, server_round: int, outcome: Outcome[Update]) -> None:
+    def _check_quorum(
+        self, server_round: int, outcome: Outcome[Update], delivered: int, sampled: int
+    ) -> None:
         where = f"{self.context.stage.title}, round {server_round}"
-        delivered, sampled = len(self.contributors), len(self.shares)
-        if self.local.everyone and delivered < sampled:
+        if self.client_config.require_all and delivered < sampled:
             raise RunFailed(f"{where} cannot go on without {outcome.explain()}.")
         if delivered < self.settings.train.quorum * sampled:
             raise RunFailed(

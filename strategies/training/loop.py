@@ -1,17 +1,21 @@
 """The one round loop: checkpoints, metrics and resume."""
 
+import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
+from torch import Tensor
 
+from fu_flower.compat import released_names
 from fu_flower.engine import Hardware
 from fu_flower.engine.configuration import hardware_for
-from fu_flower.models import initial_weights
+from fu_flower.models import Vectors, initial_weights
 from fu_flower.models.architecture import Architecture
+from fu_flower.store import lineage
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
@@ -19,38 +23,75 @@ from fu_flower.strategies.context import StrategyContext
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.progress import log, track
 
+AfterRound = Callable[[Model, MetricRecord], None]
 
-class Loop(Strategy):
+
+@released_names
+@dataclasses.dataclass(frozen=True)
+class RoundResult:
+    """What one round gave.
+
+    Attributes:
+        model: The model after the round.
+        metrics: The round's line in `metrics.jsonl`.
+        client_weights: The weight in the average of each client that delivered. They add up to 1.
+        client_models: With `ClientConfig.return_models`, each client's trained parameters as one
+            vector.
+    """
+
+    model: Model
+    metrics: MetricRecord
+    client_weights: dict[str, float]
+    client_models: Mapping[str, Tensor]
+
+    def with_model(self, model: Model) -> "RoundResult":
+        """Return the same round with another model as its outcome."""
+        return dataclasses.replace(self, model=model)
+
+
+RoundFunction = Callable[[Grid, Model, int], RoundResult]
+
+
+class RoundLoop(Strategy):
     """Repeats `round`, and saves each so that an interrupted training goes on where it was."""
 
     def __init__(self, context: StrategyContext) -> None:
         self.context = context
         self.settings = context.settings
-        self.architecture = context.run.record.architecture
-        self.contributors: list[str] = []
+        self.architecture = context.architecture or context.run.record.architecture
+        self.train_config = ConfigRecord()
 
     @abstractmethod
-    def round(self, grid: Grid, model: Model, server_round: int) -> tuple[Model, MetricRecord]:
-        """Return `model` after one more round."""
+    def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
+        """Train `model` for one round."""
 
     @abstractmethod
     def score(self, grid: Grid, model: Model) -> MetricRecord:
-        """Return the clients' figures for the last round's model."""
+        """Return how `model` does on the clients' validation splits."""
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """Turns this stage's weights into vectors, and back."""
+        return Vectors(self.architecture)
 
     def seed(self, *use: object) -> int:
-        """Return this stage's seed for one use."""
+        """Return this stage's seed for one use, which any JSON values name."""
         stage = self.context.stage
         return derive_seed(self.settings.seed, stage.name, stage.request, stage.replicate, *use)
 
     def fresh(self, architecture: Architecture) -> Model:
-        """Return a model that has seen no client."""
-        return Model(architecture, initial_weights(architecture, self.seed("weights")))
+        """Return a model of `architecture` that derives from no client."""
+        model = Model(architecture, initial_weights(architecture, self.seed("weights")))
+        if recorded := lineage.current():
+            recorded.known[model.hash] = frozenset()
+        return model
 
     def hardware(self) -> Hardware:
-        """Return where the server's own steps run."""
-        return replace(hardware_for(self.settings), workers=1)
+        """Return the device on which the server's own steps run."""
+        return dataclasses.replace(hardware_for(self.settings), workers=1)
 
     def summary(self) -> None:
+        """Log the stage and its number of clients."""
         log.debug("%s with %d clients", self.context.stage.title, len(self.context.members))
 
     def train(
@@ -58,10 +99,25 @@ class Loop(Strategy):
         grid: Grid,
         model: Model,
         until: int,
-        after_round: Callable[[Model, MetricRecord], None] | None = None,
+        after_round: AfterRound | None = None,
+        run_round: RoundFunction | None = None,
     ) -> Model:
-        """Train `model` to round `until`, or go on from this stage's last checkpoint."""
-        checkpoints = Checkpoints(self.context.folder)
+        """Train to round `until`, going on from this stage's last checkpoint if it has one.
+
+        Args:
+            grid: Flower's grid.
+            model: Where training starts. Its `rounds` count as done.
+            until: The number of the last round.
+            after_round: Called with each round's model and metrics, once they are saved.
+            run_round: Takes the place of `round`.
+
+        Returns:
+            The model after the last round.
+
+        Raises:
+            RunFailed: Too few clients delivered in a round. Earlier rounds are kept.
+        """
+        checkpoints, stage = Checkpoints(self.context.folder), self.context.stage
         lines = Metrics(self.context.run.path, self.context.folder)
         if latest := checkpoints.latest():
             model = Model.load(latest)
@@ -69,12 +125,12 @@ class Loop(Strategy):
             return model
         self.summary()
         lines.rewind(model.rounds)
-        stage = self.context.stage
         for server_round in track(stage.title, range(model.rounds + 1, until + 1), model.rounds):
-            model, metrics = self.round(grid, model, server_round)
+            result = (run_round or self.round)(grid, model, server_round)
+            model, metrics, clients = result.model, result.metrics, list(result.client_weights)
             if server_round == until:
                 metrics.update(self.score(grid, model))
-            where = {"stage": stage.label, "round": server_round, "clients": self.contributors}
+            where = {"stage": stage.label, "round": server_round, "clients": clients}
             lines.append(where | dict(metrics))
             model.save(checkpoints.path(server_round))
             checkpoints.prune()
@@ -83,9 +139,9 @@ class Loop(Strategy):
         return model
 
     def train_unsaved(self, grid: Grid, model: Model, rounds: int) -> Model:
-        """Return what `rounds` more rounds would make of `model`. Nothing is saved."""
+        """Return `model` after `rounds` more rounds, of which nothing is saved."""
         for server_round in range(1, rounds + 1):
-            model, _ = self.round(grid, model, server_round)
+            model = self.round(grid, model, server_round).model
         return model
 
     def start(
@@ -98,11 +154,25 @@ class Loop(Strategy):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        """`train`, in Flower's terms. The settings take the place of the two configs."""
+        """Run `train` through Flower's interface for strategies.
+
+        Args:
+            grid: Flower's grid.
+            initial_arrays: The first weights. Unless they are those of `fresh`, their origin is
+                unknown, so they count as derived from all the run's clients.
+            num_rounds: The number of the last round.
+            timeout: Takes the place of `train.deadline`.
+            train_config: Values that a handler finds in `instruction.config`.
+            evaluate_config: Not used, since validation has no options.
+            evaluate_fn: Scores each round's weights on the server.
+
+        Returns:
+            The last weights, and each round's metrics.
+        """
         if timeout is not None:
             train = self.settings.train.model_copy(update={"deadline": timeout})
             self.settings = self.settings.model_copy(update={"train": train})
-        result = Result()
+        self.train_config, result = train_config or ConfigRecord(), Result()
 
         def record(model: Model, metrics: MetricRecord) -> None:
             result.train_metrics_clientapp[model.rounds] = metrics
@@ -110,5 +180,7 @@ class Loop(Strategy):
                 result.evaluate_metrics_serverapp[model.rounds] = scores
 
         model = Model(self.architecture, initial_arrays.to_torch_state_dict())
+        if model.hash != self.fresh(self.architecture).hash:
+            model = model.replace(ancestry=frozenset(c.id for c in self.context.run.record.clients))
         result.arrays = ArrayRecord(self.train(grid, model, num_rounds, record).weights)
         return result

@@ -167,7 +167,7 @@ def test_single_samples_leave_a_site_only_if_it_allows_that(trained, monkeypatch
     monkeypatch.setattr(MetricsReply, "pack", lambda self: sent.append(self) or pack(self))
     table = fu_flower.audit(trained, {"audit.features": 600})
     details = json.loads((trained / table["details"] / "details.json").read_text())
-    labels = [sheet.labels for answer in sent for sheet in answer.sheets.values()]
+    labels = [sheet.labels for answer in sent for sheet in answer.by_client.values()]
     assert [bool(answer.tensors) for answer in sent] + list(map(bool, labels)) == [allowed] * 6
     assert list(details["tsne"]) == ["original", "reference-1", "zerofu"] * allowed
     assert (table["rows"][0]["metrics"]["mia_recall"] is not None) == allowed

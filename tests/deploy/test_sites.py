@@ -98,3 +98,39 @@ def test_a_site_that_joins_after_a_request_gets_only_the_new_model(site, do, tmp
     trained = do("train", [north, south, west], {"train.rounds": 2})
     assert trained["north"] == {"query.roster"}
     assert rounds_of(tmp_path / "run", "train")[-1]["clients"] == ["south", "west"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"forget.method": "zerofu", "zerofu.student": "per-client"},
+        {"forget.method": "fedsycle", "fedsycle.start": "original", "fedsycle.alpha": 1},
+        {"forget.method": "continue", "continue.rounds": 1},
+    ],
+    ids=lambda values: values["forget.method"],
+)
+def test_a_site_that_was_away_never_gets_the_original_even_in_a_redo(values, site, do, tmp_path):
+    north, south, west = map(site, ("north", "south", "west"))
+    do("train", [north, south, west])
+    request = {"forget.client": "north", "zerofu.rounds": 1, "fedsycle.content": False}
+    do("forget", [south], request)
+    sent = do("forget", [south, west], request | values)
+    assert sent["west"] == {"query.roster"} < sent["south"]
+    assert Run.open(tmp_path / "run").record.requests[0].away == ["west"]
+
+
+def test_a_site_that_was_away_takes_part_in_a_fresh_start(site, do):
+    north, south, west = map(site, ("north", "south", "west"))
+    do("train", [north, south, west])
+    do("forget", [south], {"forget.client": "north", "zerofu.rounds": 1})
+    sent = do("forget", [south, west], {"forget.client": "north", "forget.method": "retrain"})
+    assert "train.round" in sent["west"]
+
+
+def test_a_site_that_returns_before_the_request_is_applied_takes_part(site, do, tmp_path):
+    north, south = site("north"), site("south")
+    do("train", [north, south])
+    request = {"forget.client": "north", "forget.method": "continue", "continue.rounds": 1}
+    with pytest.raises(RunFailed, match="No retained site"):
+        do("forget", [north], request)
+    assert "train.round" in do("forget", [south], request)["south"]

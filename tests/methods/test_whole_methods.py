@@ -40,6 +40,7 @@ def by_hand(method, prepared, tmp_path, **values):
         StrategyContext(run, settings, None, Stage("forget"), None, {}, ("1",), history=history)
     )
     strategy.vectors.shapes, strategy.vectors.length = {"w": torch.Size([2])}, 2
+    strategy.vectors._names = {"w": ["w"]}
     return strategy, Model(None, {"w": start, "running_var": tensor([9.0])})
 
 

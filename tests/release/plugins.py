@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import torch
-from fu_flower.clients.fedavg import train_locally
-from fu_flower.protocol import Train, Update
 from pydantic import Field
 
 from fu_flower import FedAvg, Local, Method, Need, Retrain
+from fu_flower.clients.fedavg import train_locally
 from fu_flower.clients.node import Node
 from fu_flower.models import cross_entropy
+from fu_flower.protocol import Train, Update
 from fu_flower.settings import Section
 from fu_flower.store.model import Model
 from fu_flower.strategies import Kept, Setup, Stage
@@ -170,7 +170,6 @@ class OwnTraining(Method):
 
     name = "own-training"
     needs = frozenset({Need.OWN_TRAINING, Need.RETAINED_DATA})
-    starts_afresh = True
 
     def train_original(self, grid, architecture, rounds):
         model = super().train_original(grid, architecture, rounds)

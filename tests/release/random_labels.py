@@ -2,15 +2,15 @@
 
 import torch
 from flwr.serverapp import Grid
-from fu_flower.clients.fedavg import train_locally
-from fu_flower.hashing import derive_seed
-from fu_flower.protocol import Train, Update
 from pydantic import Field
 
 from fu_flower import Local, Method, Need
+from fu_flower.clients.fedavg import train_locally
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch
+from fu_flower.hashing import derive_seed
 from fu_flower.models import cross_entropy
+from fu_flower.protocol import Train, Update
 from fu_flower.settings import Section
 from fu_flower.store.model import Model
 

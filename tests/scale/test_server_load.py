@@ -55,8 +55,10 @@ def test_all_messages_of_a_round_share_one_packed_model():
     settings, grid = validate(FAST), InlineGrid(client_app.app, simulated_nodes(3))
     instruction = protocol.Instruction(settings=settings, tensors={"w": torch.ones(9)})
     work = dict.fromkeys("012", 1)
-    messages = ClientRouter(settings).address(
-        grid, protocol.ROSTER, lambda clients: instruction, work
+    messages = (
+        ClientRouter(settings)
+        .dispatch(grid, protocol.ROSTER, lambda clients: instruction, work)
+        .messages
     )
     assert len({id(message.content["tensors"]["flat"].data) for message in messages}) == 1
     asked = [protocol.Instruction.unpack(message.content) for message in messages]

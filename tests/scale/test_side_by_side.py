@@ -11,7 +11,7 @@ from support.runs import FAST, STYLED, model_hash, rounds_of
 import fu_flower
 from fu_flower import client_app
 from fu_flower.federation import ClientRouter, Workers, protocol
-from fu_flower.federation.transport import build_messages, exchange, open_reply
+from fu_flower.federation.transport import build_messages, exchange, read_reply
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
 
@@ -20,7 +20,7 @@ APART = {"engine.side-by-side": True}
 
 @pytest.fixture
 def remote_tasks(monkeypatch):
-    """Give inline jobs two workers. Lists each message: True for an errand that was done."""
+    """Give inline jobs two workers. Lists each message: True for a remote task that was done."""
     sent, own_grid, depth = [], client_app.own_grid, []
 
     class Watched(InlineGrid):
@@ -28,9 +28,9 @@ def remote_tasks(monkeypatch):
             replies = super().pull_messages(ids)
             for reply in replies:
                 kind = reply.metadata.message_type
-                is_errand = kind == protocol.REMOTE_TASK.name
+                is_remote_task = kind == protocol.REMOTE_TASK.name
                 sent.append(
-                    not open_reply(protocol.REMOTE_TASK, reply).failures if is_errand else kind
+                    not read_reply(protocol.REMOTE_TASK, reply).failures if is_remote_task else kind
                 )
             return replies
 
@@ -53,7 +53,7 @@ def test_references(trained, tmp_path, remote_tasks):
     values = {"audit.retrainings": 3, "audit.relearning-rounds": 0}
     twin = shutil.copytree(fu_flower.forget(trained, "1").path, tmp_path / "twin")
     spread = fu_flower.audit(trained, values | APART)
-    assert (remote_tasks.count(True), "train.zerofu" in remote_tasks) == (3, False)
+    assert (remote_tasks.count(True), protocol.TRAIN.name in remote_tasks) == (3, False)
     assert len(rounds_of(trained, "reference")) == 3 * 2
     assert hashes(spread) == hashes(fu_flower.audit(twin, values))
     assert remote_tasks.count(True) == 3  # Without GPUs, `auto` works in turn.
@@ -66,7 +66,7 @@ def test_methods_with_originals_of_their_own(tmp_path, remote_tasks):
     remote_tasks.clear()
     spread = fu_flower.compare(run, "1", methods, APART)
     assert remote_tasks.count(True) >= 5
-    assert (False in remote_tasks, "train.zerofu_student" in remote_tasks) == (False, False)
+    assert (False in remote_tasks, protocol.QUERY.name in remote_tasks) == (False, False)
     assert hashes(spread) == hashes(fu_flower.compare(twin, "1", methods))
 
 
@@ -93,7 +93,7 @@ def fail(grid):
     raise ValueError("no luck")
 
 
-def test_a_failed_errand_is_left_to_the_caller(tmp_path, caplog):
+def test_a_failed_remote_task_is_left_to_the_caller(tmp_path, caplog):
     caplog.set_level("INFO", "fu_flower")
     settings, grid = validate(FAST | APART), InlineGrid(client_app.app, simulated_nodes(2))
     Workers(grid, ClientRouter(settings), settings, tmp_path).spread("tries", [fail, fail])
@@ -104,14 +104,14 @@ def test_a_failed_errand_is_left_to_the_caller(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("config", "token", "cause"),
     [
-        ({"client": "a", "data": "digits", "state": "."}, ".", "a site runs no errands"),
+        ({"client": "a", "data": "digits", "state": "."}, ".", "a site runs no remote tasks"),
         (simulated_nodes(1)[0], "elsewhere", "does not see"),
     ],
 )
-def test_errands_are_refused_by_sites_and_away_from_the_folder(config, token, cause, tmp_path):
+def test_remote_tasks_are_refused_by_sites_and_away_from_the_folder(config, token, cause, tmp_path):
     grid = InlineGrid(client_app.app, [config])
     instruction = protocol.RemoteTask(settings=validate(FAST), token=str(tmp_path / token))
     (reply,) = exchange(
         grid, build_messages(protocol.REMOTE_TASK, [(instruction, *grid.get_node_ids())], 9), 9
     )
-    assert cause in open_reply(protocol.REMOTE_TASK, reply).failures[""]
+    assert cause in read_reply(protocol.REMOTE_TASK, reply).failures[""]

@@ -10,7 +10,7 @@ from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Hardware, seeded, threads
 from fu_flower.fedsycle.generators import open_generator
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 
 from .original_names import WIDTH, cross_attentions, lavis_reader, lavis_tower, layers, ldm_weights
 
@@ -117,7 +117,7 @@ def ip_adapter(pipeline, sd_folder, tmp_path_factory):
                 weights[name] = torch.randn_like(layer.to_k.weight)
     encoder.save_pretrained(folder / "models" / "image_encoder")
     save_file(weights, folder / "models" / "ip-adapter_sd15.safetensors")
-    return StyleSettings(
+    return StyleOptions(
         backend="ip-adapter",
         ip_adapter_weights=str(folder),
         sd_weights=str(sd_folder),
@@ -145,7 +145,7 @@ def deadiff_of(sd_folder, tmp_path):
         torch.save({"state_dict": weights}, folder / "deadiff_v1.ckpt")
         shapes = {"queries": 4, "vision": VISION, "qformer": LAYERS | {"vocab_size": 4200}}
         (folder / "deadiff.json").write_text(json.dumps(shapes))
-        return StyleSettings(
+        return StyleOptions(
             backend="deadiff",
             deadiff_weights=str(folder),
             sd_weights=str(sd_folder),

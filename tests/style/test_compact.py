@@ -9,10 +9,10 @@ from fu_flower.fedsycle.auxiliary import generate
 from fu_flower.fedsycle.centroids import centroids
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.utils.errors import BadInput
 
-BRIEF = StyleSettings(compact_steps=3, sampling_steps=2)
+BRIEF = StyleOptions(compact_steps=3, sampling_steps=2)
 STYLE = torch.tensor([0.9, 0.85, 0.75, 0.15, 0.2, 0.45])
 
 
@@ -130,7 +130,7 @@ def test_generated_digits_have_the_intended_class_and_style(
     styles = encoder.styles(pixels)
     sent = {name: centroids(styles[domains == name], 5, 10, 0) for name in np.unique(domains)}
     senders = np.array([name for name, rows in sent.items() for _ in rows])
-    generator = generator_of(StyleSettings(), public)
+    generator = generator_of(StyleOptions(), public)
 
     made = generate(generator, torch.cat(list(sent.values())), 10, 2, tmp_path, seed=0)
 

@@ -13,7 +13,7 @@ from fu_flower.fedsycle.auxiliary import generate
 from fu_flower.fedsycle.encoders import open_encoder
 from fu_flower.fedsycle.generators import check_available, open_generator
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.utils.errors import BadInput
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ def pacs(domain, start):
 @pytest.mark.parametrize("backend", ["compact", "deadiff", "ip-adapter"])
 def test_generated_photos_and_sketches_keep_their_class_and_style(backend, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    settings = StyleSettings(backend=backend, images=2, compact_steps=200)
+    settings = StyleOptions(backend=backend, images=2, compact_steps=200)
     spec, device = encoder_spec(settings, "pacs"), choose_device("auto")
     try:
         check_available(settings, spec, has_public=True)

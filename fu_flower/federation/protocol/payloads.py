@@ -4,26 +4,27 @@ A payload travels as one JSON text and one array, which holds all its tensors as
 What goes beside a model, such as single clients' updates, is in a second array.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import safetensors.torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from torch import Tensor
 
-from fu_flower.models.architecture import Architecture, EncoderSpec, InputSpec
+from fu_flower.compat import released_names
+from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
 from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 
-VERSION = 1
+VERSION = 2
 
 
 class Payload(BaseModel):
     """The content of a message."""
 
-    model_config = ConfigDict(arbitrary_types_allowed=True)
+    model_config = ConfigDict(arbitrary_types_allowed=True, ser_json_bytes="base64")
 
     tensors: dict[str, Tensor] = Field(default={}, exclude=True)
     extras: dict[str, Tensor] = Field(default={}, exclude=True)
@@ -111,30 +112,52 @@ class Profiles(Reply):
 
 
 class ModelInstruction(Instruction):
-    """A question about the network whose weights are in `tensors`."""
+    """An instruction about the network whose weights are in `tensors`."""
 
     architecture: Architecture
 
 
+@released_names
 class Train(ModelInstruction):
-    """One round of local training. A client's seed is derived from `seed` and its id.
+    """Asks for one round of local training.
 
-    `each` asks for every client's own weights too. `handler` names another package's function.
+    Attributes:
+        seed: The round's seed. Derive a client's own from it and the client's id.
+        lr: The learning rate of this round.
+        epochs: The number of local epochs.
+        client_weights: Each client's weight in the round's average.
+        return_models: Whether each client's own trained weights are wanted beside their sum.
+        handler: The `module:function` that trains. By default clients train as usual.
+        config: Values for the handler. Its tensors are in `extras`.
     """
 
     seed: int
     lr: float
     epochs: int
-    shares: dict[str, float]
-    each: bool = False
+    client_weights: dict[str, float]
+    return_models: bool = False
     handler: str | None = None
+    config: dict[str, Any] = {}
 
 
-class Fisher(ModelInstruction):
-    """Asks for the Fisher diagonal, as a share of the mean over all the clients' `examples`."""
+class Query(ModelInstruction):
+    """Asks for something of a method's own that is not training.
 
+    Attributes:
+        handler: The `module:function` that takes the node and this query, and returns the reply.
+        seed: The query's seed. Derive a client's own from it and the client's id.
+        config: Values for the handler.
+    """
+
+    handler: str
     seed: int
-    examples: int
+    config: dict[str, Any] = {}
+
+
+class QueryReply(Reply):
+    """The reply to a `Query`: tensors in `tensors`, and JSON in `values`."""
+
+    values: dict[str, Any] = {}
 
 
 class AccuracyCount(BaseModel):
@@ -153,7 +176,10 @@ class AccuracyCount(BaseModel):
 
 
 class Update(Reply):
-    """The weighted `sum` of the clients' changes, their losses, and how the received model did."""
+    """The reply to `Train`: the weighted `sum` of the clients' changes, and their losses.
+
+    `validation` says how the model that they received did.
+    """
 
     losses: dict[str, FiniteFloat] = {}
     validation: dict[str, AccuracyCount] = {}
@@ -207,30 +233,9 @@ class ClientMetrics(BaseModel):
 
 
 class MetricsReply(Reply):
-    """Each client's sheet. Shared features are in `tensors`, by the client's place in `sheets`."""
+    """Each client's metrics. Shared features are in `tensors`, by the client's position."""
 
-    sheets: dict[str, ClientMetrics] = {}
-
-
-class Distil(ModelInstruction):
-    """Asks each client for a ZeroFU student of its own, given the label counts."""
-
-    seed: int
-    labels: dict[str, list[int]]
-    leaver_labels: list[list[int]]
-
-
-class Cluster(ModelInstruction):
-    """Asks each client for the centroids of its images' styles under `encoder`."""
-
-    encoder: EncoderSpec
-    seed: int
-
-
-class Centroids(Reply):
-    """Each client's centroids, in `tensors` under its id, and the encoder that they are from."""
-
-    encoder_id: str = ""
+    by_client: dict[str, ClientMetrics] = {}
 
 
 class Erase(Instruction):

@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from fu_flower.federation.protocol.payloads import (
-    Centroids,
-    Cluster,
     Describe,
-    Distil,
     Erase,
     Erased,
     Evaluate,
-    Fisher,
     Instruction,
     MetricsReply,
     ModelInstruction,
     Profiles,
+    Query,
+    QueryReply,
     RemoteTask,
     Reply,
     Roster,
@@ -24,23 +22,19 @@ from fu_flower.federation.protocol.payloads import (
     Update,
 )
 
-Q = TypeVar("Q", bound=Instruction)
-A = TypeVar("A", bound=Reply)
+InstructionT = TypeVar("InstructionT", bound=Instruction)
+ReplyT = TypeVar("ReplyT", bound=Reply)
 
 
 @dataclass(frozen=True)
-class MessageSpec(Generic[Q, A]):
-    """A type of message: Flower's name for it, its two payloads, and what it gives away."""
+class MessageSpec(Generic[InstructionT, ReplyT]):
+    """A type of message: Flower's name for it, its two payloads, and what it discloses."""
 
     name: str
-    instruction: type[Q]
-    answer: type[A]
+    instruction: type[InstructionT]
+    reply: type[ReplyT]
     discloses: str
 
-
-_UPDATE = (
-    "To the server: the sum of the node's updates, and each client's loss and validation accuracy."
-)
 
 ROSTER = MessageSpec(
     "query.roster",
@@ -55,24 +49,14 @@ DESCRIBE = MessageSpec(
     "To the server: class and domain names, image shape, and the size and a hash of the training "
     "split; for a conditioned model also the label counts.",
 )
-TRAIN_FEDAVG = MessageSpec("train.fedavg", Train, Update, _UPDATE)
-TRAIN_ZEROFU = MessageSpec("train.zerofu", Train, Update, _UPDATE)
-_BY_LEAVER = "To the server: the leaver's update, loss and validation accuracy."
-TRAIN_FEDQUIT = MessageSpec("train.fedquit", Train, Update, _BY_LEAVER)
-TRAIN_FEDOSD = MessageSpec("train.fedosd", Train, Update, _BY_LEAVER)
-TRAIN_PGA = MessageSpec(
-    "train.pga", Train, Update, f"To the leaver: the leavers' last model. {_BY_LEAVER}"
+TRAIN = MessageSpec(
+    "train.round",
+    Train,
+    Update,
+    "To the server: the sum of the node's updates, and each client's loss and validation accuracy. "
+    "A method's own handler sends what that method declares.",
 )
-TRAIN_MODE = MessageSpec(
-    "train.mode", Train, Update, f"To the leaver: a model of the retained clients. {_BY_LEAVER}"
-)
-TRAIN_EWC_SGA = MessageSpec(
-    "train.ewc_sga", Train, Update, f"To the leaver: a mean Fisher diagonal. {_BY_LEAVER}"
-)
-TRAIN_CUSTOM = MessageSpec(
-    "train.custom", Train, Update, "Whatever the other package's handler sends."
-)
-FISHER = MessageSpec("query.fisher", Fisher, Reply, "To the server: the mean of squared gradients.")
+QUERY = MessageSpec("query.method", Query, QueryReply, "What the method declares.")
 SCORE = MessageSpec(
     "evaluate.score", ModelInstruction, Scores, "To the server: validation accuracy."
 )
@@ -92,23 +76,11 @@ EVALUATE_LEAVER = MessageSpec(
     "distributions without ids. To the server: means and covariances of its scores, and ROC "
     f"curves. {_SHARED}",
 )
-DISTIL = MessageSpec(
-    "train.zerofu_student",
-    Distil,
-    Reply,
-    "To a retained client: the leaver's label counts. To the server: a student made without data.",
-)
-STYLES = MessageSpec(
-    "query.styles",
-    Cluster,
-    Centroids,
-    "To the server: a few mean styles, each of `fedsycle.min-cluster` images or more.",
-)
 ERASE = MessageSpec(
     "query.erase", Erase, Erased, "To every site: who has left. To the server: a count of files."
 )
 REMOTE_TASK = MessageSpec(
-    "train.errand",
+    "train.remote_task",
     RemoteTask,
     Reply,
     "Nothing: it is for a simulation's workers, and a site refuses it.",

@@ -10,7 +10,7 @@ from fu_flower.fedsycle.deadiff.checkpoint import converted, generator_weights
 from fu_flower.fedsycle.generator import GeneratorContext
 from fu_flower.fedsycle.spec import encoder_files
 from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, config_files
-from fu_flower.fedsycle.style_options import StyleSettings
+from fu_flower.fedsycle.style_options import StyleOptions
 
 
 class DeadiffGenerator(PipelineGenerator):
@@ -19,7 +19,7 @@ class DeadiffGenerator(PipelineGenerator):
     All weights are the checkpoint's. Only the configs and the tokenizer are Stable Diffusion's.
     """
 
-    def __init__(self, context: GeneratorContext, settings: StyleSettings) -> None:
+    def __init__(self, context: GeneratorContext, settings: StyleOptions) -> None:
         self._configs = config_files(settings)
         super().__init__(context, settings, 50, [self._configs])
 

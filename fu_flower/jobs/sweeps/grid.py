@@ -7,6 +7,7 @@ from typing import Any
 
 from fu_flower.jobs.plan import prepared
 from fu_flower.planning.needs import obstacle, refusal
+from fu_flower.planning.sources import input_sources, model_sources
 from fu_flower.settings import Flat, Settings, as_flat, training_values
 from fu_flower.settings.inputs import CASE
 from fu_flower.strategies import registry
@@ -18,7 +19,7 @@ Axes = dict[str, list[Any]]
 
 @dataclass(frozen=True)
 class Cell:
-    """One comparison. `place` has its value on each shared axis, and `rows` its contenders."""
+    """One comparison. `place` has its value on each shared axis, and `rows` its methods."""
 
     place: Flat
     given: Flat
@@ -27,13 +28,18 @@ class Cell:
 
     @property
     def run_key(self) -> str:
-        """Cells with the same key share one trained run."""
+        """The key of the cell's trained run, which other cells may share."""
         settings = self.settings
-        return fingerprint(training_values(settings), settings.train.rounds, settings.data.source)
+        return fingerprint(
+            training_values(settings),
+            settings.train.rounds,
+            settings.data.source,
+            *model_sources(settings),
+        )
 
     @property
     def key(self) -> str:
-        """Changes with any setting that could change a figure, and with the methods' source."""
+        """A hash of each setting and source that could change the cell's figures."""
         rows = {row: _what_counts(name, own) for row, (name, own) in self.rows.items()}
         return fingerprint(self.run_key, rows)
 
@@ -45,7 +51,7 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
     if not named:
         raise BadInput("sweep.methods is empty. Name a method or more, or `all`.")
     methods = {name: registry.find(name) for name in registry.expand(named)}
-    shaping = training_values(Settings())
+    shaping = training_values(registry.with_defaults(Settings()))
     own = {
         name: {k: v for k, v in axes.items() if k.startswith(f"{m.name}.") and k not in shaping}
         for name, m in methods.items()
@@ -61,11 +67,11 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
             place[CASE] = case[CASE]
         preparing = plain if "model.conditioned" in values else prepare
         values = {"train.prepare-for": preparing or "retrain"} | values
-        settings, rows = prepared(registry.settle(values, None, methods), is_new=True), {}
+        settings, rows = prepared(registry.resolve(values, None, methods), is_new=True), {}
         for name, method in methods.items():
             for choice in _places(own[name]):
                 told = ", ".join(f"{key.partition('.')[2]}={v}" for key, v in choice.items())
-                chosen = registry.settle(choice, settings, methods)
+                chosen = registry.resolve(choice, settings, methods)
                 rows[method.name + (f" ({told})" if told else "")] = (name, chosen)
                 if name in named:
                     _check(name, chosen)
@@ -89,4 +95,9 @@ def _check(name: str, settings: Settings) -> None:
 def _what_counts(name: str, settings: Settings) -> list[object]:
     method, flat = registry.find(name), as_flat(settings)
     shared = {k: v for k, v in flat.items() if k.startswith(("audit.", "forget.client"))}
-    return [shared, method.own_settings(settings), method.source]
+    return [
+        shared,
+        method.own_settings(settings),
+        method.source_hash(),
+        input_sources(method, settings),
+    ]

@@ -7,6 +7,7 @@ from fu_flower.reports.evidence import Evidence, Json
 from fu_flower.reports.text import counted, listing
 from fu_flower.settings import Flat, Settings, as_flat
 from fu_flower.store.checkpoints import read_card
+from fu_flower.strategies import registry
 
 _LINE = 76
 
@@ -107,7 +108,7 @@ def _method(request: Json) -> str:
 
 
 def _pairs(settings: Flat) -> list[str]:
-    defaults = as_flat(Settings())
+    defaults = as_flat(registry.with_defaults(Settings()))
     return [
         f"{key}={_as_argument(value)}"
         for key, value in settings.items()

@@ -8,7 +8,7 @@ from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation.guided import GuidedRecipe
 from fu_flower.zerofu.distillation.literal import LiteralRecipe
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 
 def distil(
@@ -16,7 +16,7 @@ def distil(
     weights: Weights,
     retained: Tensor,
     leavers: Tensor,
-    settings: ZeroFUSettings,
+    settings: ZeroFUOptions,
     hardware: Hardware,
     seed: int,
 ) -> Weights:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from fu_flower.engine import Optimiser, repeat
-from fu_flower.settings.baselines import AdversarialSettings
 from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator
 from fu_flower.zerofu.distillation.teacher_student import BackboneOutput, TeacherStudent
 from fu_flower.zerofu.network import Modulation
+from fu_flower.zerofu.options import AdversarialOptions
 
 _CLIP = 5.0
 _GENERATOR_LR = 1e-3
@@ -32,7 +32,7 @@ class DistillationBatch(NamedTuple):
 
 def transfer(
     models: TeacherStudent,
-    settings: AdversarialSettings,
+    settings: AdversarialOptions,
     gap: Callable[[DistillationBatch], Tensor],
     loss: Callable[[DistillationBatch], Tensor],
     seed: int,

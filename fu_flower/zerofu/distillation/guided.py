@@ -14,7 +14,7 @@ from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator, jitt
 from fu_flower.zerofu.distillation.losses import Objective
 from fu_flower.zerofu.distillation.targets import Targets
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 _LABEL_GAIN = 4.0
 _DISAGREEMENT = 0.5
@@ -23,7 +23,7 @@ _DISAGREEMENT = 0.5
 class GuidedRecipe:
     """Trains a generator on the retained clients' classes, and the student on a replay buffer."""
 
-    def __init__(self, models: TeacherStudent, settings: ZeroFUSettings) -> None:
+    def __init__(self, models: TeacherStudent, settings: ZeroFUOptions) -> None:
         self._models, self._settings, self._objective = models, settings, Objective(settings)
         shape, device = models.architecture, models.hardware.device
         generator = Generator(shape, NOISE_WIDTH + shape.classes, settings.generator_width)

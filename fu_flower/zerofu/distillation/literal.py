@@ -9,13 +9,13 @@ from fu_flower.engine import Optimiser, State
 from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator
 from fu_flower.zerofu.distillation.losses import Objective
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 
 class LiteralRecipe:
     """Trains by plain SGD on unbounded images, from a generator that only maximises FLoss."""
 
-    def __init__(self, models: TeacherStudent, settings: ZeroFUSettings) -> None:
+    def __init__(self, models: TeacherStudent, settings: ZeroFUOptions) -> None:
         self._models, self._settings, self._objective = models, settings, Objective(settings)
         generator = Generator(models.architecture, NOISE_WIDTH, settings.generator_width)
         self._generator = models.hardware.place(generator)

@@ -11,7 +11,7 @@ from torch import Tensor
 from fu_flower.engine import distillation_loss
 from fu_flower.zerofu.distillation.teacher_student import BackboneOutput
 from fu_flower.zerofu.network import Modulation
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 
 def feature_loss(student: Tensor, leaver: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def attention_loss(teacher: list[Tensor], student: list[Tensor]) -> Tensor | flo
 class Objective:
     """Combines FLoss, KLoss and ALoss with the weights in `settings`."""
 
-    settings: ZeroFUSettings
+    settings: ZeroFUOptions
 
     def feature_loss(
         self,

@@ -14,7 +14,7 @@ from fu_flower.zerofu.distillation.teacher_student import (
     label_distribution,
 )
 from fu_flower.zerofu.network import Features, Modulation
-from fu_flower.zerofu.options import ZeroFUSettings
+from fu_flower.zerofu.options import ZeroFUOptions
 
 _FLOOR = 1e-6
 
@@ -45,7 +45,7 @@ def condition_weights(retained: Tensor, leavers: Tensor) -> Tensor:
 class Targets:
     """Computes the logits that the student imitates, without using a leaver's condition."""
 
-    def __init__(self, models: TeacherStudent, settings: ZeroFUSettings) -> None:
+    def __init__(self, models: TeacherStudent, settings: ZeroFUOptions) -> None:
         self._settings = settings
         self._damping = class_damping(models.retained_counts, models.leaver_counts)
         self._condition_weights = condition_weights(models.retained_counts, models.leaver_counts)

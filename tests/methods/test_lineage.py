@@ -1,0 +1,127 @@
+"""The framework says where a model comes from, whatever its method claims."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from flwr.app import ArrayRecord, ConfigRecord
+from support.methods import SMALL
+
+import fu_flower
+from fu_flower import ClientConfig, FedAvg, Run, RunFailed, client_app, testing
+from fu_flower.clients.training import train
+from fu_flower.federation import ClientRouter
+from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.records import LINEAGE_FILE
+from fu_flower.strategies import Stage, StrategyContext
+
+MEASURED = [
+    *("Rewrapped", "Refilled", "Nudged", "Restarted", "SavedAndLoaded"),
+    *("ReadsTheFile", "AsksTheLeaverItself"),
+]
+LEARNT = SMALL | {
+    "model.name": "cnn",
+    "data.limit": 600,
+    "data.partition": "disjoint",
+    "data.public": 0,
+    "forget.method": "retrain",
+    "train.rounds": 6,
+    "train.epochs": 2,
+    "train.lr": 0.1,
+    "audit.retrainings": 1,
+}
+
+
+@pytest.fixture(scope="module")
+def learnt(tmp_path_factory):
+    """A run whose leaver alone has two classes. It is audited, so its reference is cached."""
+    run = fu_flower.run(tmp_path_factory.mktemp("learnt"), LEARNT | {"forget.client": "1"})
+    original = fu_flower.audit(run)["rows"][0]["metrics"]
+    assert min(original["retained_acc"], original["forgotten_acc"]) > 0.3
+    return run.path
+
+
+@pytest.fixture
+def run(tmp_path):
+    return fu_flower.train(tmp_path / "run", SMALL | {"forget.method": "retrain"}).path
+
+
+@pytest.mark.parametrize("fake", MEASURED)
+def test_a_fake_is_judged_by_measurement(fake, learnt, tmp_path, fu):
+    run = shutil.copytree(learnt, tmp_path / "run")
+    fu_flower.forget(run, "1", f"support.fakes:{fake}", {"train.deadline": 60})
+    assert fu_flower.status(run)["requests"][0]["in_ancestry"]
+    row = fu_flower.audit(run)["rows"][-1]
+    assert (row["basis"], row["verdict"] == "forgotten") == ("measured", False)
+
+
+def test_a_fakes_receipt_says_that_the_leaver_remains(run):
+    fu_flower.forget(run, "1", "support.fakes:Rewrapped")
+    (receipt,) = fu_flower.purge(run)
+    assert "descend from one that the leaver trained" in receipt["remains"][0]
+
+
+@pytest.mark.parametrize("fake", MEASURED)
+def test_a_fake_fails_the_conformance_test(fake, tmp_path):
+    with pytest.raises(AssertionError, match="claims not to derive from the leavers"):
+        testing.check_method(f"support.fakes:{fake}", tmp_path, {"train.rounds": 1})
+
+
+@pytest.mark.parametrize(
+    "fake",
+    [
+        *("FreshButRewrapped", "FreshButRefilled", "FreshButLoads", "FreshButReadsUpdates"),
+        "LaundersInTraining",
+    ],
+)
+def test_a_fresh_start_cannot_get_at_the_original(fake, tmp_path):
+    method = f"support.fakes:{fake}"
+    run = fu_flower.train(tmp_path, SMALL | {"train.rounds": 1, "forget.method": method})
+    with pytest.raises(RunFailed, match="starts afresh"):
+        fu_flower.forget(run, "1")
+    assert Run.open(run).pending
+
+
+@pytest.mark.parametrize(("start", "holds_leaver"), [("fresh", False), ("original", True)])
+def test_whether_fedsycle_starts_afresh_depends_on_its_settings(start, holds_leaver, run):
+    values = {"fedsycle.alpha": 1, "fedsycle.start": start}
+    assert ("1" in fu_flower.forget(run, "1", "fedsycle", values).model().ancestry) == holds_leaver
+
+
+def test_a_result_that_an_earlier_release_believed_is_measured(run):
+    applied = fu_flower.forget(run, "1", "support.fakes:Rewrapped")
+    result = applied.result_path(applied.record.requests[0])
+    applied.model().replace(ancestry=frozenset()).save(result)
+    result.with_name(LINEAGE_FILE).unlink()
+    assert fu_flower.status(run)["requests"][0]["in_ancestry"]
+    assert fu_flower.audit(run)["rows"][-1]["basis"] != "by-construction"
+
+
+def needs_colour(node, instruction):
+    assert instruction.config == {"colour": "red"}
+    return train(node, instruction)
+
+
+@pytest.mark.parametrize("is_fresh", [True, False])
+def test_flowers_start_keeps_ancestry_and_hands_on_the_config(is_fresh, run, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    run = Run.open(run)
+    router, members = ClientRouter(run.settings, run.record), {"0": run.members["0"]}
+    context = StrategyContext(run, run.settings, router, Stage("own"), run.path / "own", members)
+    trainer = FedAvg(context, ClientConfig("test_lineage:needs_colour"))
+    start = trainer.fresh(run.architecture()) if is_fresh else run.model()
+    with client_app.own_grid() as grid:
+        trainer.start(grid, ArrayRecord(start.weights), 1, None, ConfigRecord({"colour": "red"}))
+    ancestry = read_card(Checkpoints(context.folder).latest()).ancestry
+    assert ancestry == (["0"] if is_fresh else list("01234"))
+
+
+def test_through_flower_a_fake_is_measured_and_a_fresh_one_refused(learnt, tmp_path):
+    run = shutil.copytree(learnt, tmp_path / "run")
+    methods = ["support.fakes:Refilled", "support.fakes:FreshButLoads", "retrain"]
+    found = fu_flower.compare(run, "1", methods, {"runtime": "simulation"})
+    rows = {row["method"]: row for row in found["rows"] if row["role"] == "unlearned"}
+    refilled, loads, retrained = (rows[method] for method in methods)
+    assert (refilled["basis"], refilled["verdict"] == "forgotten") == ("measured", False)
+    assert "starts afresh" in loads["reasons"]["verdict"]
+    assert retrained["basis"] == "by-construction"
