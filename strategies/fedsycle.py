@@ -164,13 +164,13 @@ class FedSycle(Method):
         auxiliary_data = AuxiliaryData(
             self.settings, own, encoder, context.run.record.classes, shape, public, folder
         )
-        image_generator = auxiliary_data.image_generator(hardware := self.hardware())
+        generator = auxiliary_data.load_generator(hardware := self.hardware())
         workers = Workers(grid, context.router, self.settings, context.run.path)
         chunks = [centroids[n :: len(workers)] for n in range(min(len(workers), len(centroids)))]
         workers.spread(
             "image generation", [partial(auxiliary_data.remote_task, chunk) for chunk in chunks]
         )
-        generated = auxiliary_data.generate(image_generator, centroids)
+        generated = auxiliary_data.generate(generator, centroids)
         self._save_sample(generated)
         samples = {"image": generated.pixels, "label": generated.labels}
         if shape.encoder:

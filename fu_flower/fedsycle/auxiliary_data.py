@@ -29,28 +29,23 @@ class AuxiliaryData:
     public: tuple[Tensor, Tensor] | None
     folder: Path
 
-    def image_generator(self, hardware: Hardware) -> ImageGenerator:
+    def load_generator(self, hardware: Hardware) -> ImageGenerator:
         """Load or train the image generator."""
         own, size, channels = self.options, self.shape.image_size, self.shape.channels
         output = self.encoder, self.classes, size, channels
         return open_generator(own, *output, self.public, hardware.device, hardware, self._seed)
 
-    def generate(self, image_generator: ImageGenerator, centroids: Tensor) -> Auxiliary:
+    def generate(self, generator: ImageGenerator, centroids: Tensor) -> Auxiliary:
         """Return every class in each of these styles."""
         counts = len(self.classes), self.options.images
         return generate(
-            image_generator,
-            centroids,
-            *counts,
-            self.folder,
-            self._seed,
-            image_generator.missing_labels,
+            generator, centroids, *counts, self.folder, self._seed, generator.missing_labels
         )
 
     def remote_task(self, centroids: Tensor, grid: Grid) -> None:
         """Generate some of the styles on a worker's own device."""
         with threads(self.settings.engine.server_threads):
-            self.generate(self.image_generator(hardware_for(self.settings)), centroids)
+            self.generate(self.load_generator(hardware_for(self.settings)), centroids)
 
     @property
     def _seed(self) -> int:

@@ -7,7 +7,7 @@ from fu_flower.engine.losses import kl_divergences
 from fu_flower.models import build
 from fu_flower.settings.options import positive
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
+from fu_flower.zerofu.distillation.adversarial import DistillationBatch, distil_adversarially
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import AdversarialOptions
 
@@ -42,7 +42,7 @@ class FedBadT(DataFree):
             as_retained = two_teachers(good, bad, student.logits(batch.client), leaves)
             return as_retained + (leaves * kl_divergences(bad, student.logits(batch.leaver))).mean()
 
-        transfer(models, self.options, loss, loss, self.seed(), self.name)
+        distil_adversarially(models, self.options, loss, loss, self.seed(), self.name)
 
 
 def two_teachers(good: Tensor, bad: Tensor, student: Tensor, leaves: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fu_flower.engine.losses import kl_divergences
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.adversarial import DistillationBatch, transfer
+from fu_flower.zerofu.distillation.adversarial import DistillationBatch, distil_adversarially
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import AdversarialOptions
 
@@ -43,7 +43,7 @@ class FedGKT(DataFree):
         def gap(batch: DistillationBatch) -> Tensor:
             return _disagreement(batch).mean()
 
-        transfer(models, self.options, gap, loss, self.seed(), self.name)
+        distil_adversarially(models, self.options, gap, loss, self.seed(), self.name)
 
 
 def gate(logits: Tensor, forgotten: Tensor, threshold: float) -> Tensor:

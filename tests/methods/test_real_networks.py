@@ -21,11 +21,11 @@ BRIEF |= {f"{name}.batch-size": 8 for name in ("fedgkt", "fedbadt")}
 def test_every_method_gives_finite_outputs_and_leaves_its_teacher_alone(
     name, tmp_path, monkeypatch
 ):
-    pairs = []
+    created = []
 
-    def noted(pair, architecture, weights, *rest, make=TeacherStudent.__init__):
-        make(pair, architecture, weights, *rest)
-        pairs.append((pair, {k: v.clone() for k, v in pair.student.state_dict().items()}))
+    def noted(models, architecture, weights, *rest, make=TeacherStudent.__init__):
+        make(models, architecture, weights, *rest)
+        created.append((models, {k: v.clone() for k, v in models.student.state_dict().items()}))
 
     monkeypatch.setattr(TeacherStudent, "__init__", noted)
     run = fu_flower.train(tmp_path, BRIEF | {"model.name": name, "train.prepare-for": "all"})
@@ -40,9 +40,9 @@ def test_every_method_gives_finite_outputs_and_leaves_its_teacher_alone(
         network = restore(model.architecture, model.weights)
         assert network.logits(batch | {"content": torch.ones(4, 192)}).isfinite().all()
 
-    assert len(pairs) == 4
-    for pair, start in pairs:
-        teacher, student = pair.teacher.state_dict(), pair.student.state_dict()
+    assert len(created) == 4
+    for models, start in created:
+        teacher, student = models.teacher.state_dict(), models.student.state_dict()
         assert all(teacher[key].equal(value) for key, value in original.weights.items())
         assert all(teacher[key].data_ptr() != value.data_ptr() for key, value in student.items())
         assert not student["head.weight"].equal(start["head.weight"])

@@ -132,9 +132,9 @@ def test_fedgkts_gate_stops_images_of_a_forgotten_class():
 
 
 def test_a_leavers_classes_are_its_commonest_and_those_above_the_share():
-    pair = SimpleNamespace(leaver_counts=tensor([[80.0, 15, 5, 0], [0, 0, 1, 2]]))
-    assert TeacherStudent.leavers_classes(pair, 0.1).tolist() == [True, True, True, True]
-    assert TeacherStudent.leavers_classes(pair, 0.9).tolist() == [True, False, False, True]
+    models = SimpleNamespace(leaver_counts=tensor([[80.0, 15, 5, 0], [0, 0, 1, 2]]))
+    assert TeacherStudent.leavers_classes(models, 0.1).tolist() == [True, True, True, True]
+    assert TeacherStudent.leavers_classes(models, 0.9).tolist() == [True, False, False, True]
 
 
 def test_fedbadt_follows_the_bad_teacher_on_the_leavers_images_alone():

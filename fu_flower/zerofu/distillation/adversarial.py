@@ -30,7 +30,7 @@ class DistillationBatch(NamedTuple):
     leaver: Modulation
 
 
-def transfer(
+def distil_adversarially(
     models: TeacherStudent,
     settings: AdversarialOptions,
     gap: Callable[[DistillationBatch], Tensor],
