@@ -79,13 +79,14 @@ def infer(
             model that it calls into evaluation mode first.
         samples: Tensors with a row for each sample, of which there must be at least one.
         device: The device to which each batch is moved.
-        batch_size: The most samples in a batch. Each frame of a clip counts as one.
+        batch_size: The most samples in a batch. A sample of four dimensions is a sequence, and
+            each of its items counts as one.
 
     Returns:
         The rows of all batches in order, on the CPU.
     """
-    frames = max(rows.shape[1] if rows.ndim == 5 else 1 for rows in samples.values())
-    batch_size = max(1, batch_size // frames)  # A clip takes the memory of all its frames.
+    items = max(rows.shape[1] if rows.ndim == 5 else 1 for rows in samples.values())
+    batch_size = max(1, batch_size // items)
     pieces = zip(*(rows.split(batch_size) for rows in samples.values()), strict=True)
     batches = (
         {name: rows.to(device) for name, rows in zip(samples, piece, strict=True)}

@@ -8,7 +8,7 @@ from fu_flower.settings.options import Options
 
 
 class StyleOptions(Options):
-    """How images are split into content and style, and how a style is painted."""
+    """How images are split into content and style, and how images of a style are generated."""
 
     backend: Literal["compact", "deadiff", "ip-adapter"] = Field(
         default="compact", description="The style models. Only `compact` is meant for a CPU."
@@ -28,7 +28,7 @@ class StyleOptions(Options):
         "noise or 1 for an edit.",
     )
     sampling_batch: int | None = Field(
-        default=None, ge=1, description="Images painted at once. Default: 4, or 64 for `compact`."
+        default=None, ge=1, description="Images generated at once. Default: 4, or 64 for `compact`."
     )
     paint_from: Literal["auto", "noise", "edited-public", "untouched-public"] = Field(
         default="auto",
@@ -47,7 +47,7 @@ class StyleOptions(Options):
     compact_steps: int | None = Field(
         default=None,
         ge=1,
-        description="Training steps of `compact`'s diffusion model. Default: 1200 to paint from "
+        description="Training steps of `compact`'s diffusion model. Default: 1200 to generate from "
         "noise, 600 to edit.",
     )
     dinov2_weights: str = Field(

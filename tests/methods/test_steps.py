@@ -100,7 +100,7 @@ def test_the_fisher_squares_each_samples_gradient():
 
 def test_ewc_sga_ascends_the_loss_and_holds_important_weights():
     batch = sample(1.0, 0, fisher=tensor([4.0, 0.0]), anchor=tensor([0.0, 7.0]))
-    loss = ewc_sga.HeldAscent(penalty=0.5)(Line(3.0, 3.0), batch)
+    loss = ewc_sga.ElasticAscent(penalty=0.5)(Line(3.0, 3.0), batch)
     assert loss.item() == pytest.approx(0.25 * 4 * 9 - math.log(2))
 
 

@@ -11,7 +11,7 @@ from support.runs import FAST, STYLED, model_hash, rounds_of
 import fu_flower
 from fu_flower import client_app
 from fu_flower.federation import ClientRouter, Workers, protocol
-from fu_flower.federation.transport import build_messages, exchange, read_reply
+from fu_flower.federation.transport import build_messages, read_reply, stream_replies
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
 
@@ -111,7 +111,7 @@ def test_a_failed_remote_task_is_left_to_the_caller(tmp_path, caplog):
 def test_remote_tasks_are_refused_by_sites_and_away_from_the_folder(config, token, cause, tmp_path):
     grid = InlineGrid(client_app.app, [config])
     instruction = protocol.RemoteTask(settings=validate(FAST), token=str(tmp_path / token))
-    (reply,) = exchange(
+    (reply,) = stream_replies(
         grid, build_messages(protocol.REMOTE_TASK, [(instruction, *grid.get_node_ids())], 9), 9
     )
     assert cause in read_reply(protocol.REMOTE_TASK, reply).failures[""]
