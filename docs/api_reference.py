@@ -6,12 +6,13 @@ Signatures are read from the source, so that the page shows them as written on e
 import ast
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from itertools import pairwise
 from textwrap import dedent
 
 import fu_flower
+from fu_flower.compat import released_names_in
 
 INTRODUCTION = """\
 # Python API
@@ -21,6 +22,8 @@ what you need to [add a method](../how-to/add-a-method.md) and to test it. Each 
 to import.
 
 `make reference` writes this page from the docstrings.
+
+<!-- fmt: off -->
 """
 FOR_AUTHORS = {
     "Writing a method: the server's side": [
@@ -28,6 +31,8 @@ FOR_AUTHORS = {
         "fu_flower.Need",
         "fu_flower.ClientConfig",
         "fu_flower.FedAvg",
+        "fu_flower.strategies.make_trainer",
+        "fu_flower.strategies.RoundResult",
         "fu_flower.strategies.StrategyContext",
         "fu_flower.strategies.HistoryKind",
         "fu_flower.settings.Options",
@@ -38,26 +43,32 @@ FOR_AUTHORS = {
         "fu_flower.clients.node.Node",
         "fu_flower.clients.training.train_locally",
         "fu_flower.federation.protocol.Train",
+        "fu_flower.federation.protocol.Query",
+        "fu_flower.federation.protocol.QueryReply",
         "fu_flower.models.cross_entropy",
         "fu_flower.models.restore",
         "fu_flower.utils.hashing.derive_seed",
     ],
+    "Adding a kind of input": ["fu_flower.tasks.Task"],
 }
 # These classes also have members that only the framework calls.
 SHOWN_MEMBERS = {
-    "Run": {"open", "model", "members", "settings", "label_counts"},
+    "Run": {"open", "model", "members", "settings", "label_counts", "status"},
     "FedSycle": set[str](),
     "Retrain": set[str](),
     "ZeroFU": set[str](),
 }
+HIDDEN_MEMBERS = {"model_config", "pack", "unpack", "has_tensors_of"}
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):\n((?: +.*\n?)+)", re.MULTILINE)
 _WIDTH = 100
+_Attribute = ast.AnnAssign | ast.Assign
 
 
 def api_page() -> str:
     """Return the page, with an entry for each public name."""
     authors = {name for names in FOR_AUTHORS.values() for name in names}
-    public = [name for own in fu_flower.__all__ if (name := f"fu_flower.{own}") not in authors]
+    current = (name for name in fu_flower.__all__ if name not in released_names_in("fu_flower"))
+    public = [name for own in current if (name := f"fu_flower.{own}") not in authors]
     testing = import_module("fu_flower.testing")
     sections = {
         "Functions": [name for name in public if not inspect.isclass(_load(name))],
@@ -80,38 +91,52 @@ def _load(name: str) -> type:
 
 
 def _entry(name: str) -> Iterator[str]:
-    node = ast.parse(inspect.getsource(_load(name))).body[0]
-    assert isinstance(node, ast.ClassDef | ast.FunctionDef)
+    loaded = _load(name)
+    node = _parse(loaded)
     yield f"### `{name}`\n"
-    yield from _described(node)
     if isinstance(node, ast.FunctionDef):
+        yield from _described(node)
         return
+    shown = SHOWN_MEMBERS.get(node.name)
+    members = {
+        member: found
+        for owner in reversed(loaded.__mro__)
+        if owner.__module__.startswith("fu_flower.")
+        for member, found in _members(_parse(owner).body)
+        if shown is None or member in shown
+    }
+    attributes = [member for member, _ in members.values() if isinstance(member, _Attribute)]
+    yield from _described(node, [f"    {ast.unparse(attribute)}" for attribute in attributes])
+    yield from (f"- `{member}`: {meaning}\n" for member, (_, meaning) in members.items() if meaning)
+    for member, (own, _) in members.items():
+        if isinstance(own, ast.FunctionDef):
+            yield f"#### `{node.name}.{member}`\n"
+            yield from _described(own)
 
-    def shown(member: str) -> bool:
-        return not member.startswith("_") and member in SHOWN_MEMBERS.get(node.name, [member])
 
-    if rows := [row for member, row in _attributes(node) if shown(member)]:
-        yield "".join(rows)
-    for method in node.body:
-        if isinstance(method, ast.FunctionDef) and shown(method.name) and ast.get_docstring(method):
-            yield f"#### `{node.name}.{method.name}`\n"
-            yield from _described(method)
+def _parse(loaded: type) -> ast.ClassDef | ast.FunctionDef:
+    node = ast.parse(inspect.getsource(loaded)).body[0]
+    assert isinstance(node, ast.ClassDef | ast.FunctionDef)
+    return node
 
 
-def _attributes(owner: ast.ClassDef) -> Iterator[tuple[str, str]]:
-    """Yield each attribute's name and its list item, with the docstring that follows it."""
-    for node, after in pairwise([*owner.body, None]):
-        if isinstance(node, ast.AnnAssign | ast.Assign):
-            written = ast.unparse(node)
+def _members(body: list[ast.stmt]) -> Iterator[tuple[str, tuple[ast.stmt, str]]]:
+    """Yield a class's public members by name. An attribute comes with the docstring after it."""
+    for node, after in pairwise([*body, None]):
+        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+            name, meaning = node.name, ""
+        elif isinstance(node, _Attribute):
+            name = re.split(r"[: ]", ast.unparse(node))[0]
             text = after.value if isinstance(after, ast.Expr) else None
             meaning = " ".join(str(text.value).split()) if isinstance(text, ast.Constant) else ""
-            name = re.split(r"[: ]", written)[0]
-            if name != "model_config":
-                yield name, f"- `{written}`{': ' * bool(meaning)}{meaning}\n"
+        else:
+            continue
+        if not name.startswith("_") and name not in HIDDEN_MEMBERS:
+            yield name, (node, meaning)
 
 
-def _described(node: ast.ClassDef | ast.FunctionDef) -> Iterator[str]:
-    yield f"```python\n{_signature(node)}\n```\n"
+def _described(node: ast.ClassDef | ast.FunctionDef, body: Sequence[str] = ()) -> Iterator[str]:
+    yield "\n".join(["```python", _signature(node) + ":" * bool(body), *body, "```\n"])
     yield _SECTION.sub(_section, ast.get_docstring(node) or "").rstrip() + "\n"
 
 

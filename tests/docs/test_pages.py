@@ -11,9 +11,11 @@ from support.pages import PAGES, blocks, commands
 from support.runs import ROOT
 
 from fu_flower.cli.commands import app
+from fu_flower.federation.protocol import specs
 from fu_flower.fedsycle.pretrained import Pretrained
 from fu_flower.jobs.sweeps.grid import cells
-from fu_flower.settings import fields, gather, gather_sweep, validate
+from fu_flower.settings import gather, gather_sweep, validate
+from fu_flower.strategies.registry import all_fields
 
 
 @pytest.mark.parametrize("name", make_reference.FILES)
@@ -59,6 +61,12 @@ def test_relative_links_resolve(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
+def test_every_type_of_message_is_documented():
+    page = (ROOT / make_reference.MESSAGES).read_text("utf-8")
+    declared = {spec.name for spec in vars(specs).values() if isinstance(spec, specs.MessageSpec)}
+    assert set(re.findall(r"(?m)^\| `(\w+\.\w+)` \|", page)) == declared
+
+
 def test_the_index_lists_every_page():
     listed = {target for target, _ in links("docs/README.md")} | {ROOT / "docs/README.md"}
     assert set(ROOT.glob("docs/**/*.md")) <= listed
@@ -80,5 +88,5 @@ def test_commands_parse(page):
             command = command.commands[words.pop(0)]
         if page != "docs/reference/commands.md":
             keys = {word.partition("=")[0] for word in words if "=" in word}
-            assert keys <= {*fields(), "sweep.seeds", "random-labels.lr"}
+            assert keys <= {*all_fields(), "sweep.seeds", "random-labels.lr"}
             command.make_context("fu", words)
