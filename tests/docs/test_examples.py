@@ -99,7 +99,7 @@ def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
     def resolve(given, base=None, named=(), resolve=registry.resolve):
         return resolve(given if base else LESS | given, base, named)
 
-    monkeypatch.setattr(registry, "settle", resolve)
+    monkeypatch.setattr(registry, "resolve", resolve)
     monkeypatch.setattr("typer.confirm", lambda *_, **__: True)
     monkeypatch.setenv("FU_DATA", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)
