@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fu_flower import __version__
 from fu_flower.models.architecture import Architecture
 from fu_flower.planning.requests import audited
 from fu_flower.planning.sources import model_sources
@@ -14,6 +13,9 @@ from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
 from fu_flower.store.run import Run
 from fu_flower.utils.hashing import fingerprint
+
+_TRAINING = "0.1.0"
+"""The last release that changed what given settings train. Older references are not reused."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def needed(
 
     def folder(architecture: Architecture, replicate: int) -> Path:
         shape = architecture.model_dump(mode="json")
-        key = __version__, training_values(settings), shape, original.rounds, digests, replicate
+        key = _TRAINING, training_values(settings), shape, original.rounds, digests, replicate
         folder = run.path / "references" / fingerprint(*key, *training, *sources)
         return folder / "checkpoints" if training else folder
 
