@@ -1,19 +1,30 @@
 """The server's side of training and of each method. Import it as `fu_flower.strategies`.
 
-Each built-in method's class is here too, such as `ZeroFU`. It is imported on first use.
+Each built-in method's class is here too, such as `ZeroFU`. Names are imported on first use, so that
+commands which only need the registry start without torch.
 """
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from fu_flower.compat import released_name, released_names_in
 from fu_flower.store.records import HistoryKind
 from fu_flower.strategies import registry
-from fu_flower.strategies.context import ClientConfig, Stage, StrategyContext
-from fu_flower.strategies.method import Method, Need
-from fu_flower.strategies.training.fedavg import FedAvg
-from fu_flower.strategies.training.loop import RoundResult
-from fu_flower.strategies.training.trainer import make_trainer
 
+if TYPE_CHECKING:
+    from fu_flower.strategies.context import ClientConfig, Stage, StrategyContext
+    from fu_flower.strategies.method import Method, Need
+    from fu_flower.strategies.training.fedavg import FedAvg
+    from fu_flower.strategies.training.loop import RoundResult
+    from fu_flower.strategies.training.trainer import make_trainer
+
+_MODULES = {
+    **dict.fromkeys(("ClientConfig", "Stage", "StrategyContext"), "context"),
+    **dict.fromkeys(("Method", "Need"), "method"),
+    "FedAvg": "training.fedavg",
+    "RoundResult": "training.loop",
+    "make_trainer": "training.trainer",
+}
 _METHODS = {reference.partition(":")[2]: name for name, reference in registry.METHODS.items()}
 
 __all__ = [
@@ -31,4 +42,6 @@ __all__ += [*_METHODS, *released_names_in(__name__)]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     return registry.find(_METHODS[name]) if name in _METHODS else released_name(__name__, name)

@@ -3,7 +3,9 @@
 import inspect
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from importlib.metadata import entry_points
+from typing import TYPE_CHECKING
 
 from pydantic.fields import FieldInfo
 
@@ -17,9 +19,11 @@ from fu_flower.settings import (
     validate,
     with_extra,
 )
-from fu_flower.strategies.method import Method, Need
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
+
+if TYPE_CHECKING:
+    from fu_flower.strategies.method import Method
 
 METHODS = {
     "zerofu": "fu_flower.strategies.zerofu:ZeroFU",
@@ -57,11 +61,13 @@ def expand(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(m for n in names for m in (installed() if n == "all" else [n])))
 
 
-def find(name: str) -> type[Method]:
+def find(name: str) -> "type[Method]":
     """Return the class of a method, given its name or its `module:Class`."""
     reference = METHODS.get(name) or installed().get(name, name)
     if not importing.is_reference(reference):
         raise unknown("method", name, installed(), most=30)
+    from fu_flower.strategies.method import Method, Need  # Late, as it brings in torch.
+
     method: type[Method] = importing.load(reference)
     if not (inspect.isclass(method) and issubclass(method, Method)) or inspect.isabstract(method):
         raise BadInput(f"{reference} is no method. Subclass fu_flower.Method, and write `forget`.")
@@ -72,9 +78,9 @@ def find(name: str) -> type[Method]:
     return method
 
 
-def all_fields() -> dict[str, FieldInfo]:
-    """Return every key with its declaration: the core's, and then each built-in method's."""
-    own = (fields_of(find(name).options_class(), f"{name}.") for name in METHODS)
+def all_fields(methods: Iterable[str] = METHODS) -> dict[str, FieldInfo]:
+    """Return every key with its declaration: the core's, and then those of `methods`."""
+    own = (fields_of(find(name).options_class(), f"{name}.") for name in methods)
     return fields() | {key: field for declared in own for key, field in declared.items()}
 
 
@@ -100,13 +106,15 @@ def resolve(given: Flat, base: Settings | None = None, named: Iterable[str] = ()
     owners = [find(name) for name in names]
     for key in options:
         if not key.startswith(tuple(f"{owner.name}." for owner in owners)):
-            raise unknown_key(key, all_fields())
+            prefix, dot, _ = key.partition(".")
+            meant = get_close_matches(prefix, METHODS, cutoff=0.7) if dot else METHODS
+            raise unknown_key(key, all_fields(meant))
     built_in = {key: value for key, value in options.items() if key.partition(".")[0] in METHODS}
     foreign = {key: value for key, value in options.items() if key not in built_in}
     return _with_checked_options(with_extra(validate(built_in, settings), foreign), owners)
 
 
-def _with_checked_options(settings: Settings, methods: Iterable[type[Method]]) -> Settings:
+def _with_checked_options(settings: Settings, methods: "Iterable[type[Method]]") -> Settings:
     """Check the options of `methods`, and record the built-in ones, typed and with defaults."""
     checked = {method.name: method.options_in(settings) for method in methods}
     built_in = {

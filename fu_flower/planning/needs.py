@@ -7,7 +7,6 @@ from fu_flower.planning import originals
 from fu_flower.planning.requests import leavers_of
 from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.history import History
 from fu_flower.store.records import HISTORY, HistoryKind, Request
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
@@ -47,13 +46,7 @@ def obstacle(
             kept = {kind for other in prepared for kind in registry.find(other).stores()}
         if not method.stores() <= kept:
             return f"it needs stored updates, which {remedy} kept"
-        if (
-            run
-            and method.stores() & _EVERY_ROUND
-            and not History(
-                run, (), read_card(Path(str(run.model_path(request)))).rounds
-            ).is_complete()
-        ):
+        if run and method.stores() & _EVERY_ROUND and not _has_every_round(run, request):
             return "it needs the stored updates of every round, and some rounds have none"
     if "own-training" in needs and not may_train:
         if run and originals.is_trained(run, settings, method, request):
@@ -114,3 +107,9 @@ def _lacks_server_data(name: str, settings: Settings) -> str | None:
             "simulation training with data.public=200"
         )
     return None
+
+
+def _has_every_round(run: Run, request: Request | None) -> bool:
+    from fu_flower.store.history import History  # Late, as it brings in torch.
+
+    return History(run, (), read_card(Path(str(run.model_path(request)))).rounds).is_complete()

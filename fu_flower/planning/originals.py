@@ -4,6 +4,7 @@ Each is a run within the run, at `originals/KEY/`, with the same clients and tra
 """
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fu_flower.models.architecture import Architecture
 from fu_flower.planning.sources import model_sources
@@ -11,12 +12,14 @@ from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import Client, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import Method
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.importing import is_ours
 
+if TYPE_CHECKING:
+    from fu_flower.strategies import Method
 
-def training_key(method: type[Method], settings: Settings) -> list[object]:
+
+def training_key(method: "type[Method]", settings: Settings) -> list[object]:
     """Return what sets a method's training apart from plain averaging, which may be nothing."""
     if "own-training" not in method.needs:
         return []
@@ -25,7 +28,7 @@ def training_key(method: type[Method], settings: Settings) -> list[object]:
 
 
 def folder_of(
-    run: Run, settings: Settings, method: type[Method], request: Request | None
+    run: Run, settings: Settings, method: "type[Method]", request: Request | None
 ) -> Path | None:
     """Return where the method's own original belongs, unless the run's model will do."""
     architecture, key = network(run, method, request), training_key(method, settings)
@@ -35,7 +38,9 @@ def folder_of(
     return run.path / "originals" / fingerprint(key, shape, clients, *model_sources(settings))
 
 
-def is_trained(run: Run, settings: Settings, method: type[Method], request: Request | None) -> bool:
+def is_trained(
+    run: Run, settings: Settings, method: "type[Method]", request: Request | None
+) -> bool:
     """Whether the method's original has as many rounds as the run's model."""
     folder = folder_of(run, settings, method, request)
     if folder is None:
@@ -44,12 +49,12 @@ def is_trained(run: Run, settings: Settings, method: type[Method], request: Requ
     return own is not None and own.rounds == read_card(Path(str(run.model_path(request)))).rounds
 
 
-def label(method: type[Method], settings: Settings) -> str:
+def label(method: "type[Method]", settings: Settings) -> str:
     """Return the word that tells a method's own original and references from the run's."""
     return method.name if training_key(method, settings) else "conditioned"
 
 
-def network(run: Run, method: type[Method], request: Request | None) -> Architecture:
+def network(run: Run, method: "type[Method]", request: Request | None) -> Architecture:
     """Return the architecture of the original that `method` needs."""
     own = run.architecture(request)
     if "conditioned-model" in method.needs and not own.conditioned:

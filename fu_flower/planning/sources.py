@@ -5,14 +5,17 @@ Each list is empty for what comes with fu-flower, so those cache keys depend on 
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fu_flower.settings import Settings
-from fu_flower.strategies import Method, Need
 from fu_flower.utils import importing
 from fu_flower.utils.source_hash import code_hash, content_hash
 
+if TYPE_CHECKING:
+    from fu_flower.strategies import Method
 
-def method_source(method: type[Method]) -> str | None:
+
+def method_source(method: "type[Method]") -> str | None:
     """Return `module:Class@hash` for another package's method, so that an edit makes it new."""
     if importing.is_ours(method):
         return None
@@ -29,9 +32,9 @@ def model_sources(settings: Settings) -> list[str]:
     return hashes
 
 
-def input_sources(method: type[Method], settings: Settings) -> list[str]:
+def input_sources(method: "type[Method]", settings: Settings) -> list[str]:
     """Return `model_sources`, and the hash of the files in `server.data` if the method reads it."""
-    reads_server_data = Need.SERVER_DATA in method.uses(settings)
+    reads_server_data = "server-data" in method.uses(settings)
     return model_sources(settings) + _path_hashes(
         settings.server.data if reads_server_data else None
     )

@@ -62,13 +62,14 @@ def as_flat(settings: Settings) -> Flat:
     return core | dict(json.loads(settings.method_options))
 
 
+def shapes_training(key: str) -> bool:
+    """Return whether a key has a bearing on what each round computes."""
+    return key.startswith(_SHAPE_TRAINING) and key not in _FREE
+
+
 def training_values(settings: Settings) -> Flat:
     """Return the settings that shape each round. They are fixed for a run and its references."""
-    return {
-        key: value
-        for key, value in as_flat(settings).items()
-        if key.startswith(_SHAPE_TRAINING) and key not in _FREE
-    }
+    return {key: value for key, value in as_flat(settings).items() if shapes_training(key)}
 
 
 def validate(values: Mapping[str, Any], base: Settings | None = None) -> Settings:

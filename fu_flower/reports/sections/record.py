@@ -5,9 +5,8 @@ import shlex
 from fu_flower.reports.blocks import Block, Command, Note, Section, Table
 from fu_flower.reports.evidence import Evidence, Json
 from fu_flower.reports.text import counted, listing
-from fu_flower.settings import Flat, Settings, as_flat
+from fu_flower.settings import Flat, Settings, as_flat, shapes_training
 from fu_flower.store.checkpoints import read_card
-from fu_flower.strategies import registry
 
 _LINE = 76
 
@@ -92,7 +91,7 @@ def _commands(evidence: Evidence, settings: Flat) -> str:
     if evidence.run.keeps_model_before(first) and (trained := evidence.run.model_path(first)):
         asked["train.rounds"] = read_card(trained).rounds
     if not later:
-        return _command("fu run --out again", _pairs(settings | asked))
+        return _command("fu run --out again", _pairs(settings | asked, first.method))
     lines = [_command("fu train --out again", _pairs(settings | asked))]
     for request in requests:
         clients = [f"--client={client}" for client in request.leavers]
@@ -107,13 +106,16 @@ def _method(request: Json) -> str:
     return str(request["source"] or request["method"]).partition("@")[0]
 
 
-def _pairs(settings: Flat) -> list[str]:
-    defaults = as_flat(registry.with_defaults(Settings()))
-    return [
-        f"{key}={_as_argument(value)}"
-        for key, value in settings.items()
-        if value != defaults.get(key)
-    ]
+def _pairs(settings: Flat, method: str = "") -> list[str]:
+    """Return the core's settings that are not defaults, and the methods' options that count."""
+    defaults = as_flat(Settings())
+
+    def is_needed(key: str) -> bool:
+        if key in defaults:
+            return bool(settings[key] != defaults[key])
+        return key.startswith(f"{method}.") or shapes_training(key)
+
+    return [f"{key}={_as_argument(settings[key])}" for key in settings if is_needed(key)]
 
 
 def _command(start: str, arguments: list[str]) -> str:
