@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
@@ -11,14 +12,21 @@ from fu_flower.engine.configuration import schedule_for
 from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import Vectors, build
 from fu_flower.models.extension import extension_of
+from fu_flower.models.losses import label_corrections
 from fu_flower.utils.errors import describe
 from fu_flower.utils.hashing import derive_seed
 
 
 def train(node: Node, instruction: Train) -> Update:
     """Train each client on the ordinary loss of the instruction's architecture."""
-    loss = extension_of(instruction.architecture).loss(instruction.settings)
-    return train_locally(node, instruction, loss)
+    settings, spec = instruction.settings, instruction.input_spec
+    classes = spec.classes if spec else [str(n) for n in range(instruction.architecture.classes)]
+
+    def corrections(client: str) -> Batch:
+        return label_corrections(settings, node.samples(client, "train")["label"], classes)
+
+    loss = extension_of(instruction.architecture).loss(settings)
+    return train_locally(node, instruction, loss, own_constants=corrections)
 
 
 def train_locally(
@@ -29,6 +37,7 @@ def train_locally(
     *,
     columns: Callable[[str, Batch], Batch] | None = None,
     schedule: Schedule | None = None,
+    own_constants: Callable[[str], Batch] = lambda client: {},
 ) -> Update:
     """Train the instruction's clients side by side, each from the weights that it carries.
 
@@ -41,13 +50,17 @@ def train_locally(
         columns: A function of a client's id and its training samples that returns more tensors,
             with one row a sample. Each batch holds its own rows of them.
         schedule: The epochs, batch size and optimiser. The default is the run's.
+        own_constants: A function of a client's id that returns more tensors for its batches.
 
     Returns:
         The weighted sum of the clients' changes, their losses, and the validation accuracy of the
         received model. A client whose training fails or diverges is listed in `failures`.
     """
     architecture = instruction.architecture
-    steps = schedule or schedule_for(instruction.settings, instruction.epochs)
+    steps = schedule or replace(
+        schedule_for(instruction.settings, instruction.epochs),
+        proximal_mu=instruction.config.get("proximal-mu", 0.0),
+    )
     trainer = node.trainer(
         (architecture, loss, steps),
         lambda: LocalTrainer(build(architecture), loss, steps, node.hardware),
@@ -57,7 +70,7 @@ def train_locally(
         samples, own = inputs(node, client, "train", architecture), dict(constants or {})
         if columns:
             samples = {**samples, **columns(client, samples)}
-        own.update(client_constants(node, client, architecture))
+        own |= {**client_constants(node, client, architecture), **own_constants(client)}
         return Workload(client, samples, derive_seed(instruction.seed, client), own)
 
     workloads = [workload(client) for client in instruction.clients]

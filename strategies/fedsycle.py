@@ -78,6 +78,7 @@ class FedSycle(Method):
             self._server_trainer = LocalTrainer(
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )
+        self.trainer.schedule_rounds = own.rounds or self.trainer.schedule_rounds
         return self.train(grid, model, until=own.rounds or original.rounds)
 
     def client_weight(self, client: str) -> float:

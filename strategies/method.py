@@ -19,7 +19,7 @@ from fu_flower.store.history import History
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client, HistoryKind
 from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext, handler_name
-from fu_flower.strategies.training.fedavg import FedAvg
+from fu_flower.strategies.training.fedavg import FedAvg, Linear
 from fu_flower.strategies.training.loop import AfterRound, RoundResult
 from fu_flower.strategies.training.trainer import make_trainer
 from fu_flower.utils.errors import RunFailed
@@ -48,6 +48,8 @@ class Method(ABC):
         keeps: What training must store for it, if it needs stored updates.
         starts_afresh: Whether it does without the original's weights. It is then not given them,
             and only so can its result be `forgotten` by construction.
+        needs_linear_server: Whether it relies on a server step that is linear in the updates, as
+            those of FedAvg, FedAvgM and FedProx are.
         tasks: The kinds of input that it supports. None means all.
         citation: Its paper.
         discloses: What its own handlers and queries send, and to whom.
@@ -59,6 +61,7 @@ class Method(ABC):
     needs: ClassVar[frozenset[Need]]
     keeps: ClassVar[frozenset[HistoryKind]] = frozenset({HistoryKind.UPDATES})
     starts_afresh: ClassVar[bool] = False
+    needs_linear_server: ClassVar[bool] = False
     tasks: ClassVar[frozenset[str] | None] = None
     citation: ClassVar[str] = ""
     discloses: ClassVar[str] = ""
@@ -188,6 +191,10 @@ class Method(ABC):
         gone = sum(client.examples for client in self.leavers.values())
         return gone / (gone + sum(client.examples for client in self.context.members.values()))
 
+    def server_optimiser(self) -> Linear:
+        """Return the server's rate and momentum, for a method with `needs_linear_server`."""
+        return self.trainer.linear_form(self.settings) or Linear()
+
     def seed(self, *use: object) -> int:
         """Return the request's seed for one use, which any JSON values name."""
         return self.trainer.seed(*use)
@@ -204,24 +211,33 @@ class Method(ABC):
 
     def recover(self, grid: Grid, model: Model, rounds: int) -> Model:
         """Return `model` after `rounds` of ordinary training on the retained clients."""
-        return make_trainer(self.context).train(grid, model.replace(rounds=0), until=rounds)
+        return make_trainer(self.context, rounds=rounds).train(
+            grid, model.replace(rounds=0), until=rounds
+        )
 
     def at_leavers(self, grid: Grid, model: Model, client_config: ClientConfig) -> Model:
         """Have the leavers train `model` for one round, and return the mean of their models."""
         return self.on_leavers(client_config).train(grid, model.replace(rounds=0), until=1)
 
     def on_leavers(self, client_config: ClientConfig) -> FedAvg:
-        """Return a trainer in whose rounds every leaver, and no one else, takes part."""
+        """Return a trainer in whose rounds every leaver, and no one else, takes part.
+
+        It takes their plain mean, without the run's server optimiser or schedule.
+        """
         everyone = replace(client_config, require_all=True, evaluate=False)
-        return self.phase("leaver", self.leavers, everyone)
+        trainer = FedAvg(self._phase_context("leaver", self.leavers), everyone)
+        trainer.schedule_rounds = None
+        return trainer
 
     def phase(self, name: str, clients: dict[str, Client], client_config: ClientConfig) -> FedAvg:
         """Return a trainer of `clients`, with checkpoints and seeds of its own under `name`."""
+        return make_trainer(self._phase_context(name, clients), client_config)
+
+    def _phase_context(self, name: str, clients: dict[str, Client]) -> StrategyContext:
         stage = self.context.stage
         stage = replace(stage, name=f"{stage.name} {name}", method=f"{stage.label} {name}")
         folder = self.context.folder.with_name(name.replace(" ", "-"))
-        context = replace(self.context, stage=stage, folder=folder, members=clients)
-        return make_trainer(context, client_config)
+        return replace(self.context, stage=stage, folder=folder, members=clients)
 
     def query(
         self,
@@ -265,7 +281,8 @@ class Method(ABC):
         self, grid: Grid, model: Model, until: int, after_round: AfterRound | None = None
     ) -> Model:
         """Repeat `round` until `model` has `until` rounds, with checkpoints and resume."""
-        return self.trainer.train(grid, model, until, after_round, self.round)
+        own_round = None if type(self).round is Method.round else self.round
+        return self.trainer.train(grid, model, until, after_round, own_round)
 
     def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
         """Train `model` for one round. By default that is the trainer's round."""

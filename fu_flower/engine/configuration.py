@@ -22,4 +22,11 @@ def hardware_for(settings: Settings, device: str | None = None) -> Hardware:
 def schedule_for(settings: Settings, epochs: int) -> Schedule:
     """Return the schedule that the settings `train.*` describe, for `epochs` epochs."""
     train = settings.train
-    return Schedule(epochs, train.batch_size, train.optimiser, train.momentum, train.weight_decay)
+    return Schedule(
+        epochs,
+        train.batch_size,
+        train.optimiser,
+        train.momentum,
+        train.weight_decay,
+        train.clip or None,
+    )

@@ -26,6 +26,7 @@ class Optimiser:
         momentum: SGD's momentum. The other rules ignore it.
         weight_decay: The L2 penalty, or AdamW's decoupled decay.
         clip: The largest norm of the whole gradient, or None for no clipping.
+        proximal_mu: The weight of the pull toward the parameters at the last call of `anchor`.
 
     Attributes:
         lr: The learning rate, as a tensor on the parameters' device. Change it in place.
@@ -40,9 +41,12 @@ class Optimiser:
         momentum: float = 0.0,
         weight_decay: float = 0.0,
         clip: float | None = None,
+        proximal_mu: float = 0.0,
     ) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._rule, self._momentum, self._decay, self._clip = rule, momentum, weight_decay, clip
+        self._mu = proximal_mu
+        self._anchors = [p.detach().clone() for p in self._parameters] if proximal_mu else []
         self.lr = torch.tensor(lr, device=self._parameters[0].device)
         moments = 2 if rule != "sgd" else int(momentum > 0)
         self._state = [[torch.zeros_like(p) for p in self._parameters] for _ in range(moments)]
@@ -58,6 +62,9 @@ class Optimiser:
         for parameter in self._parameters:
             parameter.grad = None
         torch.autograd.backward(loss, inputs=self._parameters)
+        for parameter, anchor in zip(self._parameters, self._anchors, strict=False):
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach() - anchor, alpha=self._mu)
         if self._clip is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._clip)
         used = [n for n, parameter in enumerate(self._parameters) if parameter.grad is not None]
@@ -65,6 +72,11 @@ class Optimiser:
         state = [[column[n] for n in used] for column in self._state]
         with torch.no_grad():
             self._step(weights, [weight.grad for weight in weights], state)
+
+    def anchor(self) -> None:
+        """Make the present parameters those toward which `proximal_mu` pulls."""
+        for anchor, parameter in zip(self._anchors, self._parameters, strict=False):
+            anchor.copy_(parameter.detach())
 
     def state_tensors(self) -> list[Tensor]:
         """Return the momentum buffers, moments and step counts. Zeroing them resets the state."""

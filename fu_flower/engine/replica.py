@@ -33,6 +33,7 @@ class Schedule:
         clip: The largest norm of the gradient, or None for no clipping.
         constraint: A function of the model and the workload's constants, which runs without
             gradients after each step and may change both in place.
+        proximal_mu: FedProx's μ. The loss gains μ/2 times the squared distance to the start.
     """
 
     epochs: int
@@ -42,6 +43,7 @@ class Schedule:
     weight_decay: float = 0.0
     clip: float | None = None
     constraint: Callable[[Any, Batch], None] | None = None
+    proximal_mu: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Replica:
             momentum=schedule.momentum,
             weight_decay=schedule.weight_decay,
             clip=schedule.clip,
+            proximal_mu=schedule.proximal_mu,
         )
         self._has_batch_norm = any(
             isinstance(m, nn.modules.batchnorm._BatchNorm) for m in model.modules()
@@ -103,6 +106,7 @@ class Replica:
         for tensor in (self._loss_sum, *self._optimiser.state_tensors()):
             tensor.zero_()
         self._optimiser.lr.fill_(lr)
+        self._optimiser.anchor()
         self.stream.begin()
 
     def mean_loss(self) -> float:

@@ -34,6 +34,8 @@ def plan(
     if run is None:
         _check_new_folder(path)
     settings = registry.resolve(given, run.settings if run else None, methods)
+    if run is None:
+        needs.check_training(settings, settings.train.prepare_for or [settings.forget.method])
     if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:
         settings = prepared(settings, is_new=run is None)
     if "import" in steps and (
@@ -64,6 +66,8 @@ def prepared(settings: Settings, is_new: bool) -> Settings:
     """Return the settings that a run records, with `auto` values and methods' defaults resolved."""
     if is_new and settings.audit.backdoor and not settings.audit.backdoor_clients:
         settings = validate({"audit.backdoor-clients": settings.forget.client}, settings)
+    if is_new and settings.train.schedule != "constant" and not settings.train.schedule_rounds:
+        settings = validate({"train.schedule-rounds": settings.train.rounds}, settings)
     names = settings.train.prepare_for or (settings.forget.method,)
     names = tuple(sorted(registry.expand(names)))
     registry.find(settings.forget.method)

@@ -50,6 +50,7 @@ class Architecture(BaseModel):
         conditioned: Whether the network takes each client's label distribution.
         encoder: The frozen encoder whose features the network takes beside each sample.
         pretrained: The weights from which the backbone's training starts.
+        init: The value of `model.init`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -61,6 +62,9 @@ class Architecture(BaseModel):
     conditioned: bool = False
     encoder: EncoderSpec | None = None
     pretrained: str | None = None
+    init: Literal["he", "pytorch"] = Field(
+        default="pytorch", exclude_if=lambda init: init == "pytorch"
+    )
     frames: int | None = Field(default=None, exclude_if=lambda frames: frames is None)
     task: TaskSpec | None = Field(default=None, exclude_if=lambda task: task is None)
 

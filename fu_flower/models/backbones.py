@@ -31,6 +31,14 @@ def cnn(channels: int, size: int) -> nn.Module:
     )
 
 
+def initialise_he(network: nn.Module) -> None:
+    """Draw the layers' weights as He et al. (2015) do. With PyTorch's default the signal fades."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+            nn.init.kaiming_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+
 def resnet18(channels: int) -> nn.Module:
     """Return torchvision's ResNet-18 without its last layer."""
     from torchvision.models import resnet18
@@ -64,10 +72,7 @@ def vgg16(channels: int, size: int) -> nn.Module:
         *(nn.Linear(512 * side * side, 4096), nn.ReLU(), nn.Dropout()),
         *(nn.Linear(4096, 4096), nn.ReLU(), nn.Dropout()),
     )
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
-            nn.init.kaiming_normal_(layer.weight)  # With PyTorch's default the signal fades out.
-            nn.init.zeros_(layer.bias)
+    initialise_he(network)
     return _for_channels(network, channels)
 
 

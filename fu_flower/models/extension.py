@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from fu_flower.engine import Batch, Loss
 from fu_flower.models.architecture import Architecture
-from fu_flower.models.classifier import Classifier, cross_entropy
+from fu_flower.models.classifier import Classifier
+from fu_flower.models.losses import supervised_loss
 from fu_flower.settings import Settings
 from fu_flower.tasks import Task
 
@@ -61,7 +62,7 @@ class Extension:
 
     def loss(self, settings: Settings) -> Loss:
         """Return the loss of ordinary training. Equal settings must give an equal loss."""
-        return cross_entropy
+        return supervised_loss
 
     def client_constants(self, label_distribution: Tensor) -> Batch:
         """Return the tensors that every batch of a client with this label distribution holds."""

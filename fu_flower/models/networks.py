@@ -169,6 +169,8 @@ def _backbone(architecture: Architecture) -> _Backbone:
         arguments = {key: value for key, value in offered.items() if key in wanted}
         example = task.example_input(arguments)
         inner = factory(**arguments)
+        if architecture.init == "he" and factory is backbones.cnn:
+            backbones.initialise_he(inner)
         with torch.no_grad():
             _, width = inner.eval()(example).shape
             is_own = importing.is_reference(name) and not hasattr(inner, "gives_features")

@@ -1,5 +1,6 @@
 """Whether a method can run, and if not, the setting that would have allowed it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,35 @@ from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import HISTORY, HistoryKind, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import registry
+from fu_flower.strategies import Method, registry
+from fu_flower.strategies.training.trainer import find_algorithm
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
 
 _EVERY_ROUND = {HistoryKind.UPDATES, HistoryKind.FIRST_ROUND}
 """The methods that store these replay training, round by round."""
+
+
+def training_conflict(method: type[Method], settings: Settings) -> str | None:
+    """Return why a method cannot work with the way in which the run trains, if it cannot."""
+    if method.needs_linear_server and not find_algorithm(settings).linear_form(settings):
+        return (
+            f"it needs a server step that is linear in the updates, and that of train.algorithm="
+            f"{settings.train.algorithm} is not; fedavg, fedavgm and fedprox have one"
+        )
+    if method.stores() and settings.train.keep == "best":
+        return (
+            "its stored updates lead to the last round's model, and train.keep=best keeps another"
+        )
+    return None
+
+
+def check_training(settings: Settings, named: Iterable[str] = ()) -> None:
+    """Refuse an unknown algorithm, or a `named` method that the training would make impossible."""
+    find_algorithm(settings)
+    for name in named:
+        if name != "all" and (reason := training_conflict(registry.find(name), settings)):
+            raise BadInput(f"{name} cannot be prepared for: {reason}. Change one of the two.")
 
 
 def obstacle(
@@ -31,6 +55,8 @@ def obstacle(
     method = registry.find(name)
     needs, remedy = method.uses(settings), f"train.prepare-for={name} would have"
     prepared, task = settings.train.prepare_for, run and task_of(run.record.architecture).name
+    if conflict := training_conflict(method, settings):
+        return conflict
     if task and method.tasks is not None and task not in method.tasks:
         return f"it takes {' or '.join(sorted(method.tasks))} data, and this run has {task} data"
     conditioned = run.architecture(request).conditioned if run else settings.model.conditioned

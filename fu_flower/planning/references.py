@@ -8,7 +8,7 @@ from typing import Any
 from fu_flower.models.architecture import Architecture
 from fu_flower.planning.requests import audited
 from fu_flower.planning.sources import model_sources
-from fu_flower.settings import Settings, training_values
+from fu_flower.settings import Settings, training_cache_key
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
 from fu_flower.store.run import Run
@@ -71,7 +71,7 @@ def needed(
 
     def folder(architecture: Architecture, replicate: int) -> Path:
         shape = architecture.model_dump(mode="json")
-        key = _TRAINING, training_values(settings), shape, original.rounds, digests, replicate
+        key = _TRAINING, training_cache_key(settings), shape, original.rounds, digests, replicate
         folder = run.path / "references" / fingerprint(*key, *training, *sources)
         return folder / "checkpoints" if training else folder
 

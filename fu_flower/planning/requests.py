@@ -5,7 +5,8 @@ from collections.abc import Collection
 from fu_flower.planning.sources import input_sources, method_source
 from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.records import Request, Target, now
+from fu_flower.store.derived import remove
+from fu_flower.store.records import BEST_ROUND, OPTIMISER_STATE, Request, Target, now
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput, unknown
@@ -67,6 +68,8 @@ def receive(run: Run, leavers: list[str], method: str, ticket: str | None) -> Re
     for client in run.record.clients:
         if client.id in leavers:
             client.state = "withdrawn"
+    for name in (OPTIMISER_STATE, BEST_ROUND):  # Either would bring the leaver into later rounds.
+        remove(run.training_folder() / name)
     run.save()
     return request
 

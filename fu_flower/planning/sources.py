@@ -23,12 +23,14 @@ def method_source(method: "type[Method]") -> str | None:
 
 
 def model_sources(settings: Settings) -> list[str]:
-    """Return the hashes of the factory in `model.name`, and of the file in `model.weights`."""
+    """Return the hashes of the user's model factory, pretrained weights and training algorithm."""
     hashes, reference = _path_hashes(settings.model.weights), settings.model.name.partition("-")[0]
     if importing.is_reference(reference) and not reference.startswith(
         ("fu_flower.", "torchvision.")
     ):
         hashes.append(code_hash(importing.load(reference)))
+    if importing.is_reference(settings.train.algorithm):
+        hashes.append(code_hash(importing.load(settings.train.algorithm)))
     return hashes
 
 

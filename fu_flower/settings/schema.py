@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from fu_flower.compat import released_names
-from fu_flower.settings.options import Names, Options
+from fu_flower.settings.options import Names, Options, positive
 
 
 class DataSettings(Options):
@@ -93,23 +93,74 @@ class ModelSettings(Options):
         default="auto",
         description="Add ZeroFU's condition module. `auto`: if a prepared method needs it.",
     )
+    init: Literal["he", "pytorch"] = Field(
+        default="he",
+        description="How `cnn` and the condition module start. `pytorch` is the paper's.",
+    )
+    freeze: Names = Field(default=(), description="Layers that training leaves as they are.")
+    mean: Names = Field(default=(), description="Each channel's mean, for pixels from 0 to 1.")
+    std: Names = Field(default=(), description="Each channel's standard deviation.")
 
 
 class TrainSettings(Options):
     """Federated training, and every retraining."""
 
     rounds: int = Field(default=20, ge=1, description="Federated rounds.")
-    epochs: int = Field(default=3, ge=1, description="Local epochs a round.")
+    algorithm: str = Field(
+        default="fedavgm",
+        description="`fedavg`, `fedavgm`, `fedprox`, `fedadam`, `fedyogi`, or `module:Class`.",
+    )
+    server_learning_rate: float = positive(1.0, "For `fedavgm`: the factor on the server's step.")
+    server_momentum: float = Field(default=0.8, ge=0, lt=1, description="For `fedavgm`.")
+    proximal_mu: float = Field(
+        default=0.01, ge=0, description="For `fedprox`: μ, on the distance to the global weights."
+    )
+    eta: float = positive(0.01, "For `fedadam` and `fedyogi`: the server's learning rate.")
+    beta_1: float = Field(
+        default=0.9, ge=0, lt=1, description="For both: the first moment's decay."
+    )
+    beta_2: float = Field(default=0.99, ge=0, lt=1, description="For both: the second's.")
+    tau: float = positive(1e-3, "For both: what is added to the second moment's root.")
+    epochs: int = Field(default=2, ge=1, description="Local epochs a round.")
     batch_size: int = Field(default=32, ge=1, description="Samples a step.")
     optimiser: Literal["sgd", "adam", "adamw"] = Field(
         default="sgd", description="Of local steps. Its state is reset each round."
     )
-    lr: float = Field(default=0.005, gt=0, le=1e38, description="Its learning rate.")
+    lr: float = Field(default=0.05, gt=0, le=1e38, description="Its learning rate.")
+    schedule: Literal["cosine", "linear", "step", "constant"] = Field(
+        default="cosine",
+        description="How the rate falls over the rounds. `step`: at half and at three quarters.",
+    )
+    schedule_rounds: int | None = Field(
+        default=None, ge=1, description="The schedule's length. Default: the first `train.rounds`."
+    )
+    final_lr: float = Field(
+        default=0.05,
+        gt=0,
+        le=1,
+        description="Where the schedule ends and then stays, as a share of `train.lr`.",
+    )
+    warmup: int = Field(default=0, ge=0, description="Rounds over which the rate first rises.")
     lr_decay: float = Field(
         default=1.0, gt=0, le=1, description="Multiplies the rate after each round."
     )
     momentum: float = Field(default=0.0, ge=0, lt=1, description="For `sgd`.")
     weight_decay: float = Field(default=0.0, ge=0, le=1e38, description="Its weight decay.")
+    clip: float = Field(
+        default=2.0, ge=0, le=1e38, description="The gradient's greatest length. 0: no clipping."
+    )
+    logit_adjustment: float = Field(
+        default=1.0,
+        ge=0,
+        description="The weight of a client's log label prior in its loss, against label skew.",
+    )
+    class_weights: Names = Field(
+        default=(), description="`balanced` within each client, or such as `ill:5,well:1`."
+    )
+    augment: Names = Field(default=(), description="Random changes to each training batch.")
+    keep: Literal["last", "best"] = Field(
+        default="last", description="Which round's model to keep. `best`: by validation accuracy."
+    )
     precision: Literal["float32", "bfloat16"] = Field(
         default="float32", description="Of local steps. The weights stay in float32."
     )
@@ -127,6 +178,14 @@ class TrainSettings(Options):
     )
     prepare_for: Names = Field(
         default=(), description="Methods to keep possible, or `all`. Default: `forget.method`."
+    )
+
+
+class LogSettings(Options):
+    """Where each round's metrics go, beside the run folder."""
+
+    to: Names = Field(
+        default=(), description="Any of `tensorboard`, `mlflow`, `wandb` and `module:Class`."
     )
 
 
@@ -243,6 +302,7 @@ class Settings(Options):
     server: ServerSettings = ServerSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
+    log: LogSettings = LogSettings()
     forget: ForgetSettings = ForgetSettings()
     audit: AuditSettings = AuditSettings()
     sites: SitesSettings = SitesSettings()

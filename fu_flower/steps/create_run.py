@@ -9,6 +9,7 @@ from fu_flower.federation import ClientRouter, Outcome, protocol
 from fu_flower.federation.protocol import Describe, Profile, Profiles
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture, InputSpec
+from fu_flower.models.losses import named_class_weights
 from fu_flower.planning.job import Job
 from fu_flower.planning.requests import choose_leavers
 from fu_flower.settings import Settings, as_flat
@@ -90,8 +91,10 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         classes=len(classes),
         conditioned=bool(settings.model.conditioned),
         pretrained=settings.model.weights,
+        init=settings.model.init,
     )
     initial_weights(architecture, 0)
+    named_class_weights(settings.train.class_weights, classes)
     return RunRecord(
         version=__version__,
         settings=as_flat(settings),

@@ -19,6 +19,7 @@ from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, FORMAT, LINEAGE_FILE, Request
 from fu_flower.store.run import Run
 from fu_flower.strategies import ClientConfig, Method, Need, Stage, StrategyContext, make_trainer
+from fu_flower.strategies.training.trainer import momentum_of
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.files import size_of, write_json
 
@@ -118,6 +119,7 @@ def _context(
             "command. If the request was applied before, choose a method that starts afresh."
         )
     allowed = [*members] * asks_members + request.leavers * (Need.LEAVER_ONLINE in needs)
+    history = History(run, method.stores(), original.rounds, momentum_of(settings))
     has_server_data = Need.SERVER_DATA in needs
     return StrategyContext(
         run,
@@ -129,7 +131,7 @@ def _context(
         tuple(request.leavers),
         server_data=(lambda: load_server_data(run, settings, request)) if has_server_data else None,
         architecture=original.architecture,
-        history=History(run, method.stores(), original.rounds) if method.stores() else None,
+        history=history if method.stores() else None,
         own_training=own.path if Need.OWN_TRAINING in needs else None,
     )
 
@@ -160,7 +162,9 @@ def _recover(grid: Grid, context: StrategyContext, model: Model) -> Model:
     if not forget.recovery_rounds:
         return model
     config = ClientConfig(epochs=forget.recovery_epochs)
-    trainer = make_trainer(replace(context, stage=stage, folder=folder), config)
+    trainer = make_trainer(
+        replace(context, stage=stage, folder=folder), config, forget.recovery_rounds
+    )
     return trainer.train(grid, model.replace(rounds=0), until=forget.recovery_rounds)
 
 

@@ -7,6 +7,7 @@ from rich.filesize import decimal
 
 from fu_flower.federation import ClientRouter
 from fu_flower.models import Vectors
+from fu_flower.planning.needs import training_conflict
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.method_training import ensure_original
 from fu_flower.store.history import History, vectors_stored
@@ -23,6 +24,7 @@ from fu_flower.strategies import (
     make_trainer,
     registry,
 )
+from fu_flower.strategies.training.trainer import momentum_of
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import size_of
 from fu_flower.utils.progress import log
@@ -35,6 +37,10 @@ def train(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> Non
     # What is prepared describes the model before any request, so it ends once one is applied.
     is_applied = any(request.folder for request in run.record.requests)
     prepared = [] if is_applied else list(map(registry.find, settings.train.prepare_for))
+    for method in list(prepared):
+        if reason := training_conflict(method, settings):
+            log.warning("%s will not be possible: %s.", method.name, reason)
+            prepared.remove(method)
     if (done := run.rounds) >= settings.train.rounds:
         log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
     else:
@@ -54,18 +60,19 @@ def _train_model(
     away = run.pending.away if run.pending else []
     members = {name: client for name, client in run.members.items() if name not in away}
     context = StrategyContext(run, settings, router, Stage("train"), run.training_folder(), members)
-    history = History(run, kinds, run.rounds)
+    history = History(run, kinds, run.rounds, momentum_of(settings))
     trainer = make_trainer(context, ClientConfig(return_models=bool(kinds)))
 
     def run_round(grid: Grid, model: Model, server_round: int) -> RoundResult:
         result = trainer.round(grid, model, server_round)
-        if kinds:
-            start = trainer.vectors.flatten(model.weights)
-            history.record(server_round, start, result.client_models, result.client_weights)
+        start = trainer.vectors.flatten(model.weights)
+        history.record(server_round, start, result.client_models, result.client_weights)
         return result
 
     model = run.model() if run.model_path() else trainer.fresh(run.record.architecture)
-    trainer.train(grid, model, settings.train.rounds, lambda *_: history.prune(), run_round)
+    trainer.train(
+        grid, model, settings.train.rounds, lambda *_: history.prune(), run_round if kinds else None
+    )
 
 
 def _report_cost(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import ValidationError
 
+from fu_flower.compat.defaults import UNRECORDED
 from fu_flower.models.architecture import Architecture
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.derived import remove
@@ -90,7 +91,7 @@ class RunFolder:
         """The settings of the latest training command."""
         from fu_flower.settings import validate  # Late, as `fu status` needs none of it.
 
-        return validate(self.record.settings)
+        return validate(UNRECORDED | self.record.settings)
 
     @property
     def members(self) -> dict[str, Client]:

@@ -43,16 +43,22 @@ def vectors_stored(kinds: Collection[HistoryKind], clients: int, a_round: int, r
     counts = {
         HistoryKind.UPDATES: rounds * a_round,
         HistoryKind.FIRST_ROUND: a_round + 1,
-        HistoryKind.SUMS: latest,
+        HistoryKind.SUMS: 2 * latest,  # With the server's momentum, each has a velocity.
         HistoryKind.LAST_MODELS: latest,
     }
     return sum(counts[kind] for kind in kinds)
 
 
 class History:
-    """Writes and reads the `kinds` of update that a run's training stores, up to round `rounds`."""
+    """Writes and reads the `kinds` of update that a run's training stores, up to round `rounds`.
 
-    def __init__(self, run: Run, kinds: Collection[HistoryKind], rounds: int) -> None:
+    `momentum` is the server optimiser's.
+    """
+
+    def __init__(
+        self, run: Run, kinds: Collection[HistoryKind], rounds: int, momentum: float = 0.0
+    ) -> None:
+        self._momentum = momentum
         self._run, self._kinds, self._rounds = run, kinds, rounds
         self._folder = run.path / HISTORY
 
@@ -74,8 +80,7 @@ class History:
             if number == 1:
                 kept[HistoryKind.FIRST_ROUND] = update
             if HistoryKind.SUMS in self._kinds:
-                before = self.latest(HistoryKind.SUMS, client)
-                kept[HistoryKind.SUMS] = shares[client] * update + (0 if before is None else before)
+                self._add_to_sum(client, shares[client] * update)
             for kind in kept.keys() & self._kinds:
                 _write(self._of(kind, client) / _name(number), kept[kind])
         content = StoredRound(number=number, shares=shares, norms=norms)
@@ -107,13 +112,39 @@ class History:
 
     def latest(self, kind: HistoryKind, client: str) -> Tensor | None:
         """Return a client's running sum or last model, unless it never took part."""
-        paths = (p for p in self._of(kind, client).glob("round-*") if p.name <= _name(self._rounds))
-        path = max(paths, default=None)
+        path = self._latest_file(kind, client)
         return _read(path) if path else None
+
+    def contribution(self, client: str) -> Tensor | None:
+        """Return all that a client's updates added to the weights, at a server rate of 1.
+
+        With momentum, an update goes on adding in every later round. It needs `SUMS`.
+        """
+        total = self.latest(HistoryKind.SUMS, client)
+        if total is None or not self._momentum:
+            return total
+        return (total - self._momentum * self._velocity(client)) / (1 - self._momentum)
 
     def size(self) -> int:
         """Return the bytes on disk."""
         return sum(size_of(self._folder / kind) for kind in self._kinds)
+
+    def _add_to_sum(self, client: str, update: Tensor) -> None:
+        before = self.latest(HistoryKind.SUMS, client)
+        vectors = {"vector": update + (0 if before is None else before)}
+        if self._momentum:
+            vectors["velocity"] = update + (0 if before is None else self._velocity(client))
+        write_bytes(self._of(HistoryKind.SUMS, client) / _name(self._rounds), save(vectors))
+
+    def _velocity(self, client: str) -> Tensor:
+        """Return a client's part of the server's momentum, decayed to the last round."""
+        path = Path(str(self._latest_file(HistoryKind.SUMS, client)))
+        since = self._rounds - int(path.stem.removeprefix("round-"))
+        return self._momentum**since * _read(path, "velocity")
+
+    def _latest_file(self, kind: HistoryKind, client: str) -> Path | None:
+        paths = self._of(kind, client).glob("round-*")
+        return max((path for path in paths if path.name <= _name(self._rounds)), default=None)
 
     def _kind(self, kind: HistoryKind) -> Path:
         if kind not in self._kinds:
@@ -139,9 +170,9 @@ def _write(path: Path, vector: Tensor) -> None:
     write_bytes(path, save({"vector": vector}))
 
 
-def _read(path: Path) -> Tensor:
+def _read(path: Path, name: str = "vector") -> Tensor:
     try:
-        return load_file(path)["vector"]
+        return load_file(path)[name]
     except (OSError, SafetensorError) as error:
         raise BadInput(
             f"{path} is missing or cut short. Restore it from a backup, or choose another method."

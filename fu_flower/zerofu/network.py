@@ -12,8 +12,12 @@ from fu_flower.engine import Batch, Loss
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import Extension
+from fu_flower.models.losses import adjusted_cross_entropy, weighted_cross_entropy
 from fu_flower.settings import Settings, section_of
 from fu_flower.zerofu.options import ZeroFUOptions
+
+_FIRST_GAIN = 0.3
+"""The gain with which the condition's LayerNorms start. At 1 the condition drowns the features."""
 
 
 class Features(NamedTuple):
@@ -58,6 +62,9 @@ class Conditioned(Classifier):
         super().__init__(architecture, backbone, 2 * width)
         self.embeddings = nn.Parameter(torch.randn(architecture.classes, width))
         self.condition = ConditionModule(width)
+        if architecture.init == "he":
+            for layers in (self.condition.weight, self.condition.bias):
+                nn.init.constant_(layers.get_parameter("2.weight"), _FIRST_GAIN)
 
     def modulations(self, label_distributions: Tensor) -> tuple[Modulation, Modulation]:
         """Return the modulation for each label distribution, and the general one (Eq. 5 to 9)."""
@@ -102,7 +109,8 @@ class Conditioned(Classifier):
 class PersonalisedLoss:
     """Sums cross-entropy, the class-embedding loss and an L2 term (Eq. 14).
 
-    One λ weighs both parts of the L2 term.
+    One λ weighs both parts of the L2 term. With `train.logit-adjustment`, a fourth term trains the
+    network under the general condition too.
     """
 
     embedding_loss: bool
@@ -110,7 +118,10 @@ class PersonalisedLoss:
 
     def __call__(self, network: Conditioned, batch: Batch) -> Tensor:
         features = network.features(network.task.preprocess(batch), batch["shares"])
-        loss = F.cross_entropy(network.classify(features), batch["label"])
+        loss = weighted_cross_entropy(network.classify(features), batch)
+        if "log_prior" in batch:
+            general = network.classify(Features(features.general, features.general))
+            loss = loss + adjusted_cross_entropy(general, batch)
         if self.embedding_loss:
             cosines = F.normalize(features.general) @ F.normalize(network.embeddings).T
             loss = loss + F.cross_entropy(cosines, batch["label"])

@@ -8,6 +8,7 @@ from flwr.serverapp import Grid
 from pydantic import Field
 from torch import Tensor
 
+from fu_flower.engine import UpdateSum, Weights
 from fu_flower.models.vectors import rescaled
 from fu_flower.settings.options import Options, count
 from fu_flower.store.history import StoredRound
@@ -42,7 +43,9 @@ class FedEraser(Method):
         self._replayed = [stored for stored in later if self._retained(stored)]
         epochs = math.ceil(self.options.ratio * self.settings.train.epochs)
         self.trainer.client_config = ClientConfig(epochs=epochs, return_models=True)
-        start = self.vectors.unflatten(self.fresh(self.architecture).weights, self._after(first))
+        self.trainer.schedule_rounds = None  # The stored lengths carry the schedule.
+        fresh = self.vectors.unflatten(self.fresh(self.architecture).weights, self.history.start())
+        start = self.trainer.step_toward(fresh, self.vectors.unflatten(fresh, self._after(first)))
         return self.train(
             grid, original.replace(weights=start, rounds=0), until=len(self._replayed)
         )
@@ -50,16 +53,18 @@ class FedEraser(Method):
     def sample(self, server_round: int) -> list[str]:
         return self._retained(self._replayed[server_round - 1])
 
+    def combine(self, updates: UpdateSum, delivered: float) -> Weights:
+        """Return the server's step toward the mean of the calibrated updates."""
+        state, weights = self.trainer.state, self.vectors.flatten(updates.start)
+        step = torch.zeros_like(weights)
+        for client, trained in state.client_models.items():
+            step += calibrated({client: trained - weights}, self._lengths, state.client_weights)
+        mean = self.vectors.unflatten(updates.apply(1 / delivered), weights + step)
+        return self.trainer.step_toward(updates.start, mean)
+
     def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
-        result, weights = (
-            super().round(grid, model, server_round),
-            self.vectors.flatten(model.weights),
-        )
-        lengths, step = self._replayed[server_round - 1].norms, torch.zeros_like(weights)
-        for client, trained in result.client_models.items():
-            step += calibrated({client: trained - weights}, lengths, result.client_weights)
-        moved = self.vectors.unflatten(result.model.weights, weights + step)
-        return result.with_model(result.model.replace(weights=moved))
+        self._lengths = self._replayed[server_round - 1].norms
+        return super().round(grid, model, server_round)
 
     def _after(self, first: StoredRound) -> Tensor:
         """Return the weights after the retained updates of round 1, which need no calibration."""

@@ -47,6 +47,7 @@ class FedKDU(Method):
     name = "fedkdu"
     needs = frozenset({Need.STORED_UPDATES, Need.SERVER_DATA})
     keeps = frozenset({HistoryKind.SUMS})
+    needs_linear_server = True
     citation = (
         "Wu, Zhu and Mitra, Federated Unlearning with Knowledge Distillation, arXiv 2201.09441"
     )
@@ -68,9 +69,9 @@ class FedKDU(Method):
         )
 
     def subtract(self, weights: Weights) -> Weights:
-        """Take out all that the leavers' updates added to the averages."""
-        sums = (self.history.latest(HistoryKind.SUMS, client) for client in self.leavers)
-        added = sum(total for total in sums if total is not None)
+        """Take out all that the leavers' updates added to the weights."""
+        sums = (self.history.contribution(client) for client in self.leavers)
+        added = self.server_optimiser().rate * sum(total for total in sums if total is not None)
         return self.vectors.unflatten(weights, self.vectors.flatten(weights) - added)
 
     def _teacher_outputs(self, original: Model) -> Batch:

@@ -25,6 +25,7 @@ class FedRecovery(Method):
 
     name = "fedrecovery"
     needs = frozenset({Need.STORED_UPDATES})
+    needs_linear_server = True
     citation = (
         "Zhang et al., FedRecovery: Differentially Private Machine Unlearning for Federated "
         "Learning Frameworks, IEEE TIFS 2023"
@@ -42,7 +43,8 @@ class FedRecovery(Method):
             total += importance
         random = torch.Generator().manual_seed(self.seed("noise"))
         noise = self.options.sigma * torch.randn(len(weights), generator=random)
-        unlearned = weights - residuals / (total or 1) + noise
+        rate, momentum = self.server_optimiser()  # Momentum applies an update 1 / (1 - β) times.
+        unlearned = weights - rate / (1 - momentum) * residuals / (total or 1) + noise
         return original.replace(weights=self.vectors.unflatten(original.weights, unlearned))
 
     def _mean(self, stored: StoredRound, clients: list[str]) -> Tensor:

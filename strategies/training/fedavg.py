@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -15,11 +15,13 @@ from fu_flower.compat import released_names
 from fu_flower.engine import UpdateSum, Weights
 from fu_flower.federation import Dispatch, Outcome, protocol, stream_replies
 from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores, Train, Update
+from fu_flower.settings import Settings
 from fu_flower.store import lineage
 from fu_flower.store.model import Model
 from fu_flower.store.spooled_updates import SpooledUpdates
 from fu_flower.strategies.context import ClientConfig, StrategyContext, handler_name
 from fu_flower.strategies.training.loop import RoundLoop, RoundResult
+from fu_flower.strategies.training.schedules import rate_factor
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.importing import is_ours
 from fu_flower.utils.progress import log
@@ -35,6 +37,13 @@ class RoundHooks(Protocol):
     def client_weight(self, client: str) -> float: ...
     def server_step(self, server_round: int, weights: Weights) -> None: ...
     def combine(self, updates: UpdateSum, delivered: float) -> Weights: ...
+
+
+class Linear(NamedTuple):
+    """A server optimiser whose step is `rate` times a sum of updates that decays by `momentum`."""
+
+    rate: float = 1.0
+    momentum: float = 0.0
 
 
 @dataclass
@@ -61,7 +70,7 @@ class RoundState:
 class FedAvg(RoundLoop):
     """Federated averaging (McMahan et al., 2017), as a Flower strategy.
 
-    A server optimiser is a subclass that overrides `combine`.
+    A server optimiser is a subclass that overrides `optimise`.
 
     Args:
         context: The stage of the run that it trains.
@@ -89,7 +98,9 @@ class FedAvg(RoundLoop):
 
     def decay(self, server_round: int) -> float:
         """Return the factor on the learning rate in a round."""
-        return float(self.settings.train.lr_decay ** (server_round - 1))
+        train, length = self.settings.train, self.schedule_rounds
+        scheduled = rate_factor(train, server_round, length) if length else 1.0
+        return scheduled * float(train.lr_decay ** (server_round - 1))
 
     def server_step(self, server_round: int, weights: Weights) -> None:
         """Do the server's own work while the clients train from `weights`. FedAvg has none."""
@@ -101,7 +112,34 @@ class FedAvg(RoundLoop):
             updates: The weighted sum of the clients' changes to `updates.start`.
             delivered: The total weight in that sum. It is below 1 if clients failed.
         """
-        return updates.apply(1 / delivered)
+        return self.step_toward(updates.start, updates.apply(1 / delivered))
+
+    def step_toward(self, start: Weights, mean: Weights) -> Weights:
+        """Return the weights after the server optimiser's step from `start` toward `mean`.
+
+        Buffers, such as BatchNorm's statistics, are taken from `mean` as they are.
+        """
+        if self.linear_form(self.settings) == Linear():
+            return mean
+        before = self.vectors.flatten(start)
+        step = self.optimise(self.vectors.flatten(mean) - before)
+        return self.vectors.unflatten(mean, before + step)
+
+    def optimise(self, update: Tensor) -> Tensor:
+        """Return the server's step. FedAvg's is the update itself.
+
+        Keep what later rounds need as tensors in `self.optimiser_state`. It is checkpointed, and
+        is empty in the first round and after a request.
+
+        Args:
+            update: The clients' mean change to the trainable parameters, as one vector.
+        """
+        return update
+
+    @classmethod
+    def linear_form(cls, settings: Settings) -> Linear | None:
+        """Return the optimiser's rate and momentum, or None if its step is not linear."""
+        return Linear() if cls.optimise is FedAvg.optimise else None
 
     def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
         """Have the sampled clients train `model`, and combine their updates.
@@ -234,6 +272,10 @@ class FedAvg(RoundLoop):
         counts = (count for _, reply in scores for count in reply.validation.values())
         accuracy = sum(counts, AccuracyCount()).rate
         return MetricRecord({} if accuracy is None else {"val_acc": accuracy})
+
+    def keeps_best(self) -> bool:
+        """Return whether `train` ends with the round that validated best."""
+        return self.settings.train.keep == "best" and self.client_config.evaluate
 
     def _is_unmodified(self) -> bool:
         """Return whether a round depends on nothing but its start and its clients' data."""

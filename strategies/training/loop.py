@@ -19,6 +19,7 @@ from fu_flower.store import lineage
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
+from fu_flower.store.training_state import BestRound, load_optimiser_state, save_optimiser_state
 from fu_flower.strategies.context import StrategyContext
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.progress import log, track
@@ -60,6 +61,10 @@ class RoundLoop(Strategy):
         self.settings = context.settings
         self.architecture = context.architecture or context.run.record.architecture
         self.train_config = ConfigRecord()
+        self.optimiser_state: dict[str, Tensor] = {}
+        self.schedule_rounds: int | None = (
+            self.settings.train.schedule_rounds or self.settings.train.rounds
+        )
 
     @abstractmethod
     def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
@@ -68,6 +73,10 @@ class RoundLoop(Strategy):
     @abstractmethod
     def score(self, grid: Grid, model: Model) -> MetricRecord:
         """Return how `model` does on the clients' validation splits."""
+
+    @abstractmethod
+    def keeps_best(self) -> bool:
+        """Return whether `train` ends with the round that validated best."""
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -109,7 +118,7 @@ class RoundLoop(Strategy):
             model: Where training starts. Its `rounds` count as done.
             until: The number of the last round.
             after_round: Called with each round's model and metrics, once they are saved.
-            run_round: Takes the place of `round`.
+            run_round: Takes the place of `round`. `train.keep` then has no effect.
 
         Returns:
             The model after the last round.
@@ -121,17 +130,27 @@ class RoundLoop(Strategy):
         lines = Metrics(self.context.run.path, self.context.folder)
         if latest := checkpoints.latest():
             model = Model.load(latest)
+            self.optimiser_state = load_optimiser_state(self.context.folder, model.rounds)
         if model.rounds >= until:
             return model
         self.summary()
         lines.rewind(model.rounds)
+        best = (
+            BestRound(self.context.folder, lines) if self.keeps_best() and not run_round else None
+        )
         for server_round in track(stage.title, range(model.rounds + 1, until + 1), model.rounds):
             result = (run_round or self.round)(grid, model, server_round)
             model, metrics, clients = result.model, result.metrics, list(result.client_weights)
-            if server_round == until:
+            if best or server_round == until:
                 metrics.update(self.score(grid, model))
+            if best:
+                best.offer(model, metrics.get("val_acc"))
+                if server_round == until and (kept := best.instead_of(model)):
+                    metrics["kept_round"] = kept.rounds
+                    model, self.optimiser_state = model.replace(weights=kept.weights), {}
             where = {"stage": stage.label, "round": server_round, "clients": clients}
             lines.append(where | dict(metrics))
+            save_optimiser_state(self.context.folder, model, self.optimiser_state)
             model.save(checkpoints.path(server_round))
             checkpoints.prune()
             if after_round:
@@ -140,6 +159,7 @@ class RoundLoop(Strategy):
 
     def train_unsaved(self, grid: Grid, model: Model, rounds: int) -> Model:
         """Return `model` after `rounds` more rounds, of which nothing is saved."""
+        self.optimiser_state = {}
         for server_round in range(1, rounds + 1):
             model = self.round(grid, model, server_round).model
         return model

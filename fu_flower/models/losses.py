@@ -1,0 +1,77 @@
+"""The loss of ordinary training, with its corrections for a client's skewed labels."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fu_flower.engine import Batch
+from fu_flower.models.classifier import Classifier
+from fu_flower.settings import Settings
+from fu_flower.utils.errors import BadInput, unknown
+
+_BALANCED = ("balanced",)
+
+
+def supervised_loss(network: Classifier, batch: Batch) -> Tensor:
+    """Return the cross-entropy under the `label_corrections` that the batch holds."""
+    return adjusted_cross_entropy(network.logits(batch), batch)
+
+
+def weighted_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    """Return the cross-entropy under the batch's class weights, if it has any."""
+    return F.cross_entropy(logits, batch["label"], batch.get("class_weights"))
+
+
+def adjusted_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    """Return the weighted cross-entropy after adding the batch's log prior, if it has one.
+
+    The prior then explains a client's skew, so the network need not learn it (Menon et al., 2021).
+    """
+    adjusted = logits + batch["log_prior"] if "log_prior" in batch else logits
+    return weighted_cross_entropy(adjusted, batch)
+
+
+def label_corrections(settings: Settings, labels: Tensor, classes: Sequence[str]) -> Batch:
+    """Return one client's `class_weights` and `log_prior`, as far as the settings ask for them.
+
+    Both come from its own `labels` alone, so neither carries another client's data.
+    """
+    counts, train = labels.bincount(minlength=len(classes)).float(), settings.train
+    corrections = {}
+    if train.class_weights == _BALANCED:
+        corrections["class_weights"] = counts.sum() / counts.count_nonzero() / counts.clamp(min=1)
+        counts = counts * corrections["class_weights"]
+    elif train.class_weights:
+        corrections["class_weights"] = named_class_weights(train.class_weights, classes)
+    if train.logit_adjustment:
+        corrections["log_prior"] = (
+            train.logit_adjustment * ((counts + 1) / (counts + 1).sum()).log()
+        )
+    return corrections
+
+
+def named_class_weights(pairs: Sequence[str], classes: Sequence[str]) -> Tensor:
+    """Return the weight of each class, given as `NAME:WEIGHT`. Any other class has 1.
+
+    Raises:
+        BadInput: A pair names no class, or its weight is not a number above zero.
+    """
+    weights = dict.fromkeys(classes, 1.0)
+    for pair in () if tuple(pairs) == _BALANCED else pairs:
+        name, _, text = pair.rpartition(":")
+        try:
+            weight = float(text)
+        except ValueError:
+            weight = math.nan
+        if not (name and 0 < weight < math.inf):
+            raise BadInput(
+                f"train.class-weights has {pair!r}. Write `balanced`, or pairs such as `ill:5` "
+                "with weights above 0."
+            )
+        if name not in weights:
+            raise unknown("class", name, classes)
+        weights[name] = weight
+    return torch.tensor(list(weights.values()))
