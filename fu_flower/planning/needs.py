@@ -34,8 +34,10 @@ def training_conflict(method: type[Method], settings: Settings) -> str | None:
 
 
 def check_training(settings: Settings, named: Iterable[str] = ()) -> None:
-    """Refuse an unknown algorithm, or a `named` method that the training would make impossible."""
+    """Refuse settings that cannot train, or that would make a `named` method impossible."""
     find_algorithm(settings)
+    if settings.train.keep == "best" and not settings.data.validation:
+        raise BadInput("train.keep=best needs a validation split. Set data.validation above 0.")
     for name in named:
         if name != "all" and (reason := training_conflict(registry.find(name), settings)):
             raise BadInput(f"{name} cannot be prepared for: {reason}. Change one of the two.")

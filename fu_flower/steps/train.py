@@ -55,6 +55,12 @@ def _train_model(
 ) -> None:
     kinds = {kind for method in prepared for kind in method.stores()}
     _report_cost(run, settings, prepared, kinds)
+    if (length := settings.train.schedule_rounds) and length < settings.train.rounds:
+        log.warning(
+            "The rate's schedule ends with round %d, so later rounds train at train.final-lr. "
+            "For a longer schedule, train into another folder.",
+            length,
+        )
     run.record.settings = as_flat(settings)
     run.save()
     away = run.pending.away if run.pending else []

@@ -1,0 +1,9 @@
+"""Training algorithms that tests name as `train.algorithm=support.algorithms:...`."""
+
+from fu_flower import FedAvg
+
+
+class Momentum(FedAvg):
+    def optimise(self, update):
+        self.optimiser_state["sum"] = 0.5 * self.optimiser_state.get("sum", 0) + update
+        return self.optimiser_state["sum"]
