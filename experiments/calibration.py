@@ -16,7 +16,7 @@ import numpy as np
 from impostors import Forger
 from PIL import Image
 from safetensors.torch import save_file
-from study import Row, load, print_table, save
+from study import PAPER_TRAINING, Row, load, print_table, save
 from torch import nn
 
 import fu_flower
@@ -27,7 +27,7 @@ from fu_flower.engine import Weights
 from fu_flower.settings import Settings
 
 NAME = "calibration"
-COMMON = {
+COMMON = PAPER_TRAINING | {
     "runtime": "inline",
     "engine.cores": 1,
     "model.name": "calibration:small",

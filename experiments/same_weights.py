@@ -3,7 +3,9 @@
     python experiments/same_weights.py [COMMIT] [--cache DIR] [--only NAME ...]
 
 Each side runs every built-in method and some variants on tiny runs, in a process of its own and
-through the public API alone. Model hashes and verdicts must be equal, and metrics to 12 digits;
+through the public API alone. It trains as release 0.1.0 did by default.
+
+Model hashes and verdicts must be equal, and metrics to 12 digits;
 times and sizes in bytes may differ. Rounding depends on the CPU, so both sides run here, and a
 cache serves one machine. The exit status is 1 on any difference, or on a case that fails on either
 side.
@@ -167,7 +169,10 @@ def run_case(name: str, folder: Path) -> Values:
         if case.training == "video":
             write_clips(folder / "clips")
             settings["data.source"] = str(folder / "clips")
-        fu_flower.train(trained, settings, progress=False)
+        preset = Path(fu_flower.__file__).parents[1] / "experiments" / "paper-training.toml"
+        fu_flower.train(
+            trained, settings, preset=preset if preset.exists() else None, progress=False
+        )
     run = shutil.copytree(trained, folder / name)
     if case.compared:
         found = fu_flower.compare(run, case.leavers, case.method, case.settings, progress=False)

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import fu_flower
-from fu_flower.settings import Flat, split_arguments
+from fu_flower.settings import Flat, gather, split_arguments
 from fu_flower.utils.errors import FuError
 from fu_flower.utils.files import write_json
 
 HERE = Path(__file__).parent
 Row = dict[str, Any]
+PAPER_TRAINING = gather(HERE / "paper-training.toml", None)
 
 
 def audited(

@@ -14,7 +14,7 @@ import tomli_w
 import torch
 from joblib import cpu_count
 from safetensors.torch import load_file, save_file
-from study import print_table
+from study import PAPER_TRAINING, print_table
 from timing import Timing, ratios, spread, through_fu, timed
 
 from fu_flower import FedAvg, Run, RunFailed
@@ -29,8 +29,11 @@ from fu_flower.utils.files import cache_folder
 
 HERE = Path(__file__).parent
 PFL = "pfl==0.6.0"
-ZEROFU: dict[str, object] = {"data.source": "fashion-mnist", "data.concentration": 0.1}
-ZEROFU |= {"train.rounds": 6, "train.epochs": 3, "train.batch-size": 32, "train.lr": 0.005}
+ZEROFU: dict[str, object] = PAPER_TRAINING | {
+    "data.source": "fashion-mnist",
+    "data.concentration": 0.1,
+}
+ZEROFU |= {"train.rounds": 6, "train.batch-size": 32}
 ZEROFU |= {} if torch.cuda.is_available() else {"data.limit": 6000}
 FEDAVG = ZEROFU | {"forget.method": "retrain"}
 MANY = FEDAVG | {"data.limit": None, "data.clients": 1000, "data.partition": "iid"}

@@ -26,6 +26,3 @@ UNRECORDED: dict[str, Any] = {
     "train.keep": "last",
 }
 """The keys that shape training and that its runs do not record, with the values that they had."""
-
-CHANGED: dict[str, Any] = {"train.epochs": 3, "train.lr": 0.005}
-"""Its defaults for the keys whose defaults differ today. Its runs record these."""
