@@ -7,18 +7,19 @@ from dataclasses import replace
 from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received_network, validate
-from fu_flower.engine import Batch, LocalTrainer, Loss, Schedule, UpdateSum, Workload
+from fu_flower.engine import Augmentation, Batch, LocalTrainer, Loss, Schedule, UpdateSum, Workload
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import Vectors, build
 from fu_flower.models.extension import extension_of
 from fu_flower.models.losses import label_corrections
+from fu_flower.tasks import task_of
 from fu_flower.utils.errors import describe
 from fu_flower.utils.hashing import derive_seed
 
 
 def train(node: Node, instruction: Train) -> Update:
-    """Train each client on the ordinary loss of the instruction's architecture."""
+    """Train each client on its architecture's ordinary loss, with the run's augmentation."""
     settings, spec = instruction.settings, instruction.input_spec
     classes = spec.classes if spec else [str(n) for n in range(instruction.architecture.classes)]
 
@@ -26,7 +27,11 @@ def train(node: Node, instruction: Train) -> Update:
         return label_corrections(settings, node.samples(client, "train")["label"], classes)
 
     loss = extension_of(instruction.architecture).loss(settings)
-    return train_locally(node, instruction, loss, own_constants=corrections)
+    task, changes = task_of(instruction.architecture), settings.train.augment
+    augmentation = task.augmentation(changes) if changes else None
+    return train_locally(
+        node, instruction, loss, own_constants=corrections, augmentation=augmentation
+    )
 
 
 def train_locally(
@@ -38,6 +43,7 @@ def train_locally(
     columns: Callable[[str, Batch], Batch] | None = None,
     schedule: Schedule | None = None,
     own_constants: Callable[[str], Batch] = lambda client: {},
+    augmentation: Augmentation | None = None,
 ) -> Update:
     """Train the instruction's clients side by side, each from the weights that it carries.
 
@@ -51,6 +57,7 @@ def train_locally(
             with one row a sample. Each batch holds its own rows of them.
         schedule: The epochs, batch size and optimiser. The default is the run's.
         own_constants: A function of a client's id that returns more tensors for its batches.
+        augmentation: What changes each batch. By default the samples are used as they are.
 
     Returns:
         The weighted sum of the clients' changes, their losses, and the validation accuracy of the
@@ -61,6 +68,8 @@ def train_locally(
         schedule_for(instruction.settings, instruction.epochs),
         proximal_mu=instruction.config.get("proximal-mu", 0.0),
     )
+    if augmentation:
+        steps = replace(steps, augmentation=augmentation)
     trainer = node.trainer(
         (architecture, loss, steps),
         lambda: LocalTrainer(build(architecture), loss, steps, node.hardware),

@@ -6,7 +6,7 @@ step as a CUDA graph, so a loss must keep its shapes fixed, and must not read a 
 Python (`.item()`, `if tensor`).
 """
 
-from fu_flower.engine.batches import Batch, infer
+from fu_flower.engine.batches import Augmentation, Batch, infer
 from fu_flower.engine.graphs import State, repeat
 from fu_flower.engine.hardware import Hardware, choose_device, deterministic, seeded, threads
 from fu_flower.engine.losses import Loss, distillation_loss
@@ -16,6 +16,7 @@ from fu_flower.engine.trainer import LocalTrainer, Trained
 from fu_flower.engine.weights import UpdateSum, Weights, snapshot
 
 __all__ = [
+    "Augmentation",
     "Batch",
     "Hardware",
     "LocalTrainer",

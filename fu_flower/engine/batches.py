@@ -1,6 +1,7 @@
 """Cutting samples into batches and moving them to the device, for training and inference."""
 
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -12,6 +13,41 @@ Batch = Mapping[str, Tensor]
 
 A batch that a loss is given also holds the workload's constants.
 """
+
+
+class Augmentation(Protocol):
+    """Changes a training batch within the step. It must be hashable, and draw nothing itself."""
+
+    @property
+    def draws(self) -> int:
+        """The number of random numbers that it needs for each sample."""
+
+    def __call__(self, batch: Batch, uniform: Tensor) -> Batch:
+        """Return the changed batch, given (samples, `draws`) numbers from 0 to 1."""
+
+
+class Draws:
+    """Holds a round's random numbers on the device, where a counter selects each batch's.
+
+    They come from the workload's own generator. PyTorch's shared one would keep threads from
+    training at once, and would give a GPU other numbers than a CPU.
+    """
+
+    def __init__(self, width: int, sizes: list[int], device: torch.device) -> None:
+        self._uniform = torch.zeros(sum(sizes), width, device=device)
+        self._offsets = torch.arange(max(sizes), device=device)
+        self.cursor = torch.zeros((), dtype=torch.int64, device=device)
+
+    def begin(self, generator: torch.Generator) -> None:
+        """Draw the numbers of all the round's steps."""
+        self._uniform.copy_(torch.rand(self._uniform.shape, generator=generator))
+        self.cursor.zero_()
+
+    def take(self, size: int) -> Tensor:
+        """Return the next batch's numbers. This is part of the step."""
+        rows = self.cursor + self._offsets[:size]
+        self.cursor.add_(size)
+        return self._uniform.index_select(0, rows)
 
 
 class DeviceLoader:

@@ -8,7 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from fu_flower.engine.batches import Batch, DeviceLoader, HostLoader, batch_sizes
+from fu_flower.engine.batches import (
+    Augmentation,
+    Batch,
+    DeviceLoader,
+    Draws,
+    HostLoader,
+    batch_sizes,
+)
 from fu_flower.engine.graphs import State, capture
 from fu_flower.engine.hardware import Hardware
 from fu_flower.engine.losses import StepLoss
@@ -34,6 +41,7 @@ class Schedule:
         constraint: A function of the model and the workload's constants, which runs without
             gradients after each step and may change both in place.
         proximal_mu: FedProx's μ. The loss gains μ/2 times the squared distance to the start.
+        augmentation: What changes each batch before the loss gets it, or None.
     """
 
     epochs: int
@@ -44,6 +52,7 @@ class Schedule:
     clip: float | None = None
     constraint: Callable[[Any, Batch], None] | None = None
     proximal_mu: float = 0.0
+    augmentation: Augmentation | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class Workload:
         name: What identifies the result, usually the client's id.
         samples: Tensors with a row for each sample. Pass the same object each round, so that it
             need not be copied to the device again.
-        seed: The seed of the samples' order and of the model's own random numbers.
+        seed: The seed of the samples' order, their augmentation, and the model's random numbers.
         constants: Tensors that are added to every batch as they are.
     """
 
@@ -101,6 +110,7 @@ class Replica:
         shuffler, epochs = torch.Generator().manual_seed(workload.seed), self._schedule.epochs
         orders = [torch.randperm(self._length, generator=shuffler) for _ in range(epochs)]
         self._loader.begin(torch.cat(orders) % len(workload))
+        self._draws.begin(shuffler)
         for name, value in workload.constants.items():
             self._constants[name].copy_(value)
         for tensor in (self._loss_sum, *self._optimiser.state_tensors()):
@@ -138,15 +148,21 @@ class Replica:
             workload.samples, sizes, device
         )
         self._constants = {name: c.to(device, copy=True) for name, c in workload.constants.items()}
+        augmentation = self._schedule.augmentation
+        self._draws = Draws(augmentation.draws if augmentation else 0, sizes, device)
         self.stream.begin()
         state: list[State] = [self.model, self._optimiser, self._loss_sum, *loader.state]
+        state.append(self._draws.cursor)
         graphs = {n: capture(partial(self._step, n), state, self.stream) for n in set(sizes)}
         self.stream.join()
         steps = {size: loader.wrap(graph, size) for size, graph in graphs.items()}
         self.samples, self.steps = workload.samples, [steps[size] for size in sizes]
 
     def _step(self, size: int) -> None:
-        batch = {**self._loader.take(size), **self._constants}
+        samples = self._loader.take(size)
+        if self._schedule.augmentation:
+            samples = self._schedule.augmentation(samples, self._draws.take(size))
+        batch = {**samples, **self._constants}
         loss = self._loss(self.model, batch, size == self._schedule.batch_size)
         self._optimiser.step(loss)
         if self._schedule.constraint:

@@ -99,7 +99,8 @@ class UpdateSum:
         Returns:
             `start` plus `scale` times the sum, on the CPU. Integer buffers are rounded.
         """
-        flat = (self._origin.double() + self.total.double() * (scale / _ONE)).cpu()
+        # Subtraction keeps every bit of a weight that did not change. Adding 0 would turn -0 to 0.
+        flat = (self._origin.double() - self.total.neg().double() * (scale / _ONE)).cpu()
         pieces = flat.split([value.numel() for value in self.start.values()])
         return {
             name: (piece if like.is_floating_point() else piece.round())

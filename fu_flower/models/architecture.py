@@ -51,6 +51,9 @@ class Architecture(BaseModel):
         encoder: The frozen encoder whose features the network takes beside each sample.
         pretrained: The weights from which the backbone's training starts.
         init: The value of `model.init`.
+        freeze: The value of `model.freeze`.
+        mean: The value of `model.mean`, which `task_of` reads.
+        std: The value of `model.std`, likewise.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -67,6 +70,9 @@ class Architecture(BaseModel):
     )
     frames: int | None = Field(default=None, exclude_if=lambda frames: frames is None)
     task: TaskSpec | None = Field(default=None, exclude_if=lambda task: task is None)
+    freeze: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    mean: tuple[float, ...] = Field(default=(), exclude_if=lambda values: not values)
+    std: tuple[float, ...] = Field(default=(), exclude_if=lambda values: not values)
 
     @property
     def title(self) -> str:

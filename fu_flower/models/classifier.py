@@ -1,6 +1,7 @@
 """The plain network, and its loss."""
 
 from collections.abc import Iterator, Mapping
+from typing import Self
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,7 +17,12 @@ class Classifier(nn.Module):
         architecture: The description of the network, which gives its task and its classes.
         backbone: The module that turns preprocessed samples into features.
         width: The number of features that the head takes.
+
+    Attributes:
+        frozen: The names in the state dict of the tensors that `model.freeze` holds fixed.
     """
+
+    frozen: tuple[str, ...] = ()
 
     def __init__(self, architecture: Architecture, backbone: nn.Module, width: int) -> None:
         super().__init__()
@@ -24,6 +30,14 @@ class Classifier(nn.Module):
         self.task = task_of(architecture)
         self.backbone = backbone
         self.head = nn.Linear(width, architecture.classes)
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode. A frozen layer with running statistics always stays in evaluation mode."""
+        super().train(mode)
+        for name, buffer in self.named_buffers():
+            if name in self.frozen and buffer.is_floating_point():
+                self.get_submodule(name.rpartition(".")[0]).training = False
+        return self
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Return the logits of samples that are already preprocessed."""

@@ -21,6 +21,7 @@ from fu_flower.models.checkpoint_io import (
 )
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import extension_of, is_plain
+from fu_flower.models.freezing import freeze
 from fu_flower.models.heads import remove_head
 from fu_flower.tasks import task_of
 from fu_flower.utils import importing
@@ -54,7 +55,8 @@ def build(architecture: Architecture, seed: int = 0) -> Classifier:
         seed: The seed of the random weights.
 
     Raises:
-        BadInput: If the backbone cannot be made, or does not take the task's samples.
+        BadInput: If the backbone cannot be made, or does not take the task's samples, or
+            lacks a layer that is to be frozen.
     """
     return _build(architecture, seed)[0]
 
@@ -64,7 +66,8 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
 
     Args:
         architecture: The description of the network. Its pretrained weights are loaded.
-        seed: The seed of the other weights.
+        seed: The seed of the other weights. Frozen layers do not depend on it, so that all the
+            models of a run have the same ones.
 
     Raises:
         BadInput: If the pretrained weights cannot be read, or do not fit the backbone.
@@ -80,7 +83,15 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
                 "state_dict of that network."
             )
         own.load_state_dict({name: (counters | tensors)[name] for name in own.state_dict()})
+    elif network.frozen:
+        return snapshot(network) | frozen_part(architecture, snapshot(build(architecture)))
     return snapshot(network)
+
+
+def frozen_part(architecture: Architecture, weights: Weights) -> Weights:
+    """Return those of a network's `weights` that `model.freeze` holds fixed."""
+    names = build(architecture).frozen if architecture.freeze else ()
+    return {name: weights[name] for name in names}
 
 
 def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
@@ -146,7 +157,10 @@ def _build(architecture: Architecture, seed: int) -> tuple[Classifier, _Backbone
     extension = extension_of(architecture)
     with seeded(seed):
         backbone = _backbone(architecture)
-        return extension.build(backbone.module, backbone.width), backbone
+        network = extension.build(backbone.module, backbone.width)
+    if architecture.freeze and architecture.backbone:
+        freeze(network, backbones.unwrapped(backbone.inner), architecture.freeze)
+    return network, backbone
 
 
 def _pretrained(named: str, backbone: str) -> Weights:

@@ -23,13 +23,20 @@ class Options(BaseModel):
 
 
 def _split(value: object) -> object:
-    if isinstance(value, str | int):
+    if isinstance(value, str | int | float):
         return [part.strip() for part in str(value).split(",") if part.strip()]
     return value
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 """A list, which may also be written `a,b,c`."""
+
+
+Means = Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], BeforeValidator(_split)]
+"""A list of numbers from 0 to 1, written like `Names`."""
+
+Deviations = Annotated[tuple[Annotated[float, Field(ge=1e-6, le=1)], ...], BeforeValidator(_split)]
+"""A list of numbers above 0 and at most 1, written like `Names`."""
 
 
 def positive(default: float | None, description: str) -> Any:

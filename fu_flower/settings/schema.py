@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from fu_flower.compat import released_names
-from fu_flower.settings.options import Names, Options, positive
+from fu_flower.settings.options import Deviations, Means, Names, Options, positive
 
 
 class DataSettings(Options):
@@ -97,9 +97,17 @@ class ModelSettings(Options):
         default="he",
         description="How `cnn` and the condition module start. `pytorch` is the paper's.",
     )
-    freeze: Names = Field(default=(), description="Layers that training leaves as they are.")
-    mean: Names = Field(default=(), description="Each channel's mean, for pixels from 0 to 1.")
-    std: Names = Field(default=(), description="Each channel's standard deviation.")
+    freeze: Names = Field(
+        default=(),
+        description="Layers that never change, by their names in the network, such as "
+        "`conv1,bn1,layer1`. `backbone`: all but the head.",
+    )
+    mean: Means = Field(
+        default=(),
+        description="What is subtracted from pixels from 0 to 1: one value, or three for red, "
+        "green and blue. Default: 0.5.",
+    )
+    std: Deviations = Field(default=(), description="What they are then divided by. Default: 0.5.")
 
 
 class TrainSettings(Options):
@@ -157,7 +165,11 @@ class TrainSettings(Options):
     class_weights: Names = Field(
         default=(), description="`balanced` within each client, or such as `ill:5,well:1`."
     )
-    augment: Names = Field(default=(), description="Random changes to each training batch.")
+    augment: Names = Field(
+        default=(),
+        description="Random changes to each training sample: any of `crop`, `shift`, `rotate`, "
+        "`flip`, `vertical-flip`, `colour`, `grey` and `erase`, or with an amount, as `rotate:30`.",
+    )
     keep: Literal["last", "best"] = Field(
         default="last", description="Which round's model to keep. `best`: by validation accuracy."
     )

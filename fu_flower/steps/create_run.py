@@ -7,7 +7,7 @@ from flwr.serverapp import Grid
 from fu_flower import __version__
 from fu_flower.federation import ClientRouter, Outcome, protocol
 from fu_flower.federation.protocol import Describe, Profile, Profiles
-from fu_flower.models import initial_weights
+from fu_flower.models import build, initial_weights
 from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.models.losses import named_class_weights
 from fu_flower.planning.job import Job
@@ -15,10 +15,11 @@ from fu_flower.planning.requests import choose_leavers
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.records import Client, RunRecord
 from fu_flower.store.run import Run
-from fu_flower.tasks import merged_task
+from fu_flower.tasks import merged_task, task_of
 from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.names import sort_names
+from fu_flower.utils.progress import log
 
 
 def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
@@ -41,6 +42,7 @@ def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
     if run.record.architecture.conditioned:
         run.save_label_counts({})
     admit(run, profiles)
+    _warn_of_random_frozen_layers(run.record.architecture)
     return run
 
 
@@ -92,9 +94,14 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         conditioned=bool(settings.model.conditioned),
         pretrained=settings.model.weights,
         init=settings.model.init,
+        freeze=settings.model.freeze,
+        mean=settings.model.mean,
+        std=settings.model.std,
     )
     initial_weights(architecture, 0)
     named_class_weights(settings.train.class_weights, classes)
+    if settings.train.augment:
+        task_of(architecture).augmentation(settings.train.augment)
     return RunRecord(
         version=__version__,
         settings=as_flat(settings),
@@ -102,6 +109,19 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         classes=classes,
         clients=[],
     )
+
+
+def _warn_of_random_frozen_layers(architecture: Architecture) -> None:
+    """Warn if frozen weights depend on the seed. A user's factory may load its own."""
+    if not architecture.freeze or architecture.pretrained:
+        return
+    one, other = build(architecture, 0), build(architecture, 1)
+    ones, others = one.state_dict(), other.state_dict()
+    if any(not ones[name].equal(others[name]) for name in one.frozen):
+        log.warning(
+            "Training from the start leaves the layers in model.freeze at random values. Give "
+            "pretrained ones in model.weights."
+        )
 
 
 def _input_spec_of(profile: Profile) -> InputSpec:

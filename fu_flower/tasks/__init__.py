@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from fu_flower.tasks.base import Task
-from fu_flower.tasks.shape import HasShape, InputShape, TaskSpec
+from fu_flower.tasks.shape import HasNormalisation, HasShape, InputShape, TaskSpec
 from fu_flower.utils.errors import unknown
 
 __all__ = ["TASKS", "InputShape", "Task", "TaskSpec", "merged_task", "task_of"]
@@ -29,16 +29,19 @@ def task_of(shape: HasShape) -> Task:
         shape: An `Architecture`, an `InputSpec`, a client's `Profile` or an `InputShape`.
 
     Returns:
-        The task, which knows the shape of its samples.
+        The task, which knows the shape of its samples, and an architecture's normalisation.
 
     Raises:
-        BadInput: If `TASKS` has no task of that name.
+        BadInput: If `TASKS` has no task of that name, or the normalisation does not suit it.
     """
     name = shape.task.name if shape.task else "video" if shape.frames else "image"
     if name not in TASKS:
         raise unknown("task", name, TASKS)
     task_class: type[Task] = pkgutil.resolve_name(TASKS[name])
-    return task_class.from_shape(shape)
+    task = task_class.from_shape(shape)
+    if isinstance(shape, HasNormalisation) and (shape.mean or shape.std):
+        return task.with_normalisation(shape.mean, shape.std)
+    return task
 
 
 def merged_task(shapes: Iterable[HasShape]) -> Task:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import Tensor, nn
 
+    from fu_flower.engine import Augmentation
+
 
 @dataclass(frozen=True)
 class Task(ABC):
@@ -107,6 +109,26 @@ class Task(ABC):
         This runs within the training step and the exported program, so it must use only tensor
         operations, and no statistic of any client's data.
         """
+
+    def with_normalisation(self, mean: Sequence[float], std: Sequence[float]) -> Self:
+        """Return the task whose `preprocess` applies `model.mean` and `model.std`.
+
+        Raises:
+            BadInput: If the values do not suit the task. By default none do.
+        """
+        raise BadInput(f"The {self.name} task takes no model.mean or model.std. Leave them out.")
+
+    def normalise(self, inputs: Tensor) -> Tensor:
+        """Return what the backbone takes for generated `inputs`, which run from -1 to 1."""
+        return inputs
+
+    def augmentation(self, changes: Sequence[str]) -> Augmentation:
+        """Return what makes the `changes` of `train.augment` to a batch of stored samples.
+
+        Raises:
+            BadInput: If the task does not offer one of them. By default it offers none.
+        """
+        raise BadInput(f"The {self.name} task has no augmentation. Leave out train.augment.")
 
     @abstractmethod
     def example_input(self, arguments: Mapping[str, int]) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,6 +16,7 @@ from fu_flower.tasks.pixels import (
     Pixels,
     is_video,
     open_image,
+    per_channel,
     to_input,
     to_pixels,
     with_channels,
@@ -26,22 +27,31 @@ from fu_flower.utils.errors import BadInput, describe
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from fu_flower.engine import Augmentation
+
 LSTM = "-lstm"
 """The ending of a `model.name` that asks for an LSTM over the frames' features."""
 
+_HALF = (0.5,)
 _TRIGGER_FRACTION = 0.25
 _TRIGGER_CELLS = 4
 
 
 @dataclass(frozen=True)
 class ImageTask(Task):
-    """Stores an image as uint8 (size, size, channels), and gives it to a network from -1 to 1."""
+    """Stores an image as uint8 (size, size, channels), and gives it to a network as floats.
+
+    A pixel from 0 to 1 becomes (pixel - mean) / std, which by default runs from -1 to 1. `mean` and
+    `std` are equally long. With three values in each, a grey image becomes three channels.
+    """
 
     name: ClassVar[str] = "image"
     key: ClassVar[str] = "image"
 
     channels: int
     size: int
+    mean: tuple[float, ...] = field(default=_HALF, kw_only=True, repr=False)
+    std: tuple[float, ...] = field(default=_HALF, kw_only=True, repr=False)
 
     @classmethod
     def from_shape(cls, shape: HasShape) -> Self:
@@ -86,20 +96,51 @@ class ImageTask(Task):
         return with_channels(inputs, self.channels), replace(held, channels=self.channels)
 
     def preprocess(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return to_input(batch[self.key])
+        return self.normalise(to_input(batch[self.key]))
+
+    def with_normalisation(self, mean: Sequence[float], std: Sequence[float]) -> Self:
+        for key, values in (("mean", mean), ("std", std)):
+            if len(values) not in (0, 1, 3):
+                raise BadInput(
+                    f"model.{key} has {len(values)} values. Give one for all channels, or three "
+                    "for red, green and blue."
+                )
+        count = max(len(mean), len(std))
+        return replace(
+            self, mean=_repeated(mean or _HALF, count), std=_repeated(std or _HALF, count)
+        )
+
+    def normalise(self, inputs: Tensor) -> Tensor:
+        if self.mean == self.std == _HALF:
+            return inputs
+        scale = per_channel([0.5 / std for std in self.std], inputs)
+        shift = per_channel(
+            [(0.5 - m) / s for m, s in zip(self.mean, self.std, strict=True)], inputs
+        )
+        return inputs * scale + shift
+
+    def augmentation(self, changes: Sequence[str]) -> Augmentation:
+        from fu_flower.tasks.augment import ImageAugmentation
+
+        return ImageAugmentation.parse(self.key, changes)
+
+    @property
+    def input_channels(self) -> int:
+        """The number of channels that the backbone gets."""
+        return max(self.channels, len(self.mean))
 
     def example_input(self, arguments: Mapping[str, int]) -> Tensor:
         import torch
 
         frames = [arguments["frames"]] if "frames" in arguments else []
-        shape = (2, self.channels, *frames, self.size, self.size)
+        shape = (2, self.input_channels, *frames, self.size, self.size)
         return torch.linspace(-1, 1, math.prod(shape)).view(shape)
 
     def factory_name(self, model_name: str) -> str:
         return model_name.removesuffix(LSTM)
 
     def factory_arguments(self) -> dict[str, int]:
-        return {"channels": self.channels, "size": self.size}
+        return {"channels": self.input_channels, "size": self.size}
 
     def wrap_backbone(
         self, network: nn.Module, width: int, model_name: str, arguments: Mapping[str, int]
@@ -113,7 +154,9 @@ class ImageTask(Task):
 
     def backbone_advice(self) -> str:
         return (
-            "Try another data.image-size. "
+            "Give model.mean and model.std one value each, as three make grey images colour. "
+            * (self.input_channels != self.channels)
+            + "Try another data.image-size. "
             "A factory may take `channels`, `size`, `classes` and `frames`."
         )
 
@@ -135,8 +178,13 @@ class ImageTask(Task):
                 "size": [self.size] * 2,
                 "frames": self.shape.frames,
                 "resample": "bilinear",
-                "mean": [0.5] * self.channels,
-                "std": [0.5] * self.channels,
+                "mean": list(_repeated(self.mean, self.input_channels)),
+                "std": list(_repeated(self.std, self.input_channels)),
             },
             "input_sizes": [task.shape.image_size for task in (self, *extra_inputs)],
         }
+
+
+def _repeated(values: Sequence[float], count: int) -> tuple[float, ...]:
+    """Return `count` values, given that many or one for all."""
+    return tuple(values) * (count // len(values))

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,16 @@ def to_input(pixels: "Tensor") -> "Tensor":
     The scale is fixed, since a mean taken from the data would derive from every client.
     """
     return pixels.movedim(-1, 1).float().div_(127.5).sub_(1.0)
+
+
+def per_channel(values: Sequence[float], like: "Tensor") -> "Tensor":
+    """Return `values` as a tensor that broadcasts over the channels of `like` (N, C, ...).
+
+    It is filled on the device, since a CUDA graph cannot capture a copy from the host.
+    """
+    import torch
+
+    return torch.cat([like.new_full((1,) * (like.ndim - 1), value) for value in values])
 
 
 def is_video(file: Path) -> bool:

@@ -1,6 +1,6 @@
 """The form in which a task is stored in a run and sent in a message."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -43,6 +43,16 @@ class HasShape(Protocol):
     def frames(self) -> int | None: ...
     @property
     def task(self) -> TaskSpec | None: ...
+
+
+@runtime_checkable
+class HasNormalisation(Protocol):
+    """A shape that also says how a network's input is normalised, as an `Architecture` does."""
+
+    @property
+    def mean(self) -> tuple[float, ...]: ...
+    @property
+    def std(self) -> tuple[float, ...]: ...
 
 
 def shape_fields(shape: HasShape) -> dict[str, Any]:
