@@ -38,7 +38,7 @@ class FedBadT(DataFree):
         def loss(batch: DistillationBatch) -> Tensor:
             good, student = batch.teacher.logits(batch.client), batch.student
             leaves = forgotten[batch.teacher.logits(models.general).argmax(dim=1)]
-            bad = bad_teacher(batch.images)
+            bad = bad_teacher(bad_teacher.task.normalise(batch.images))
             as_retained = two_teachers(good, bad, student.logits(batch.client), leaves)
             return as_retained + (leaves * kl_divergences(bad, student.logits(batch.leaver))).mean()
 

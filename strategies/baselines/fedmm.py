@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fu_flower.engine import Optimiser, State, repeat
+from fu_flower.models import Classifier
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent, label_distribution
@@ -33,9 +34,10 @@ class Noise(NamedTuple):
     labels: Tensor
     label_distributions: Tensor
 
-    def error(self, network: nn.Module) -> Tensor:
+    def error(self, network: Classifier) -> Tensor:
         """Return the cross-entropy of `network` on them."""
-        return F.cross_entropy(network(self.images, self.label_distributions), self.labels)
+        inputs = network.task.normalise(self.images)
+        return F.cross_entropy(network(inputs, self.label_distributions), self.labels)
 
 
 class FedMM(DataFree):

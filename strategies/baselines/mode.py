@@ -6,6 +6,7 @@ from flwr.serverapp import Grid
 from pydantic import Field
 
 from fu_flower.engine import UpdateSum
+from fu_flower.models.networks import frozen_part
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
@@ -47,7 +48,9 @@ class MoDe(Method):
         self._second = self.phase(
             "second model", self.context.members, ClientConfig(evaluate=False)
         )
-        self._untrained = self._second.fresh(original.architecture)
+        fresh = self._second.fresh(original.architecture)
+        frozen = frozen_part(original.architecture, original.weights)
+        self._untrained = fresh.replace(weights=fresh.weights | frozen)
         self.trainer.client_config = ClientConfig(
             lr=self.options.retained_rate * self.settings.train.lr
         )

@@ -34,7 +34,7 @@ class TeacherStudent:
 
     The student gets frozen copies of the teacher's embeddings and condition module (lines 1 and 2
     of Algorithm 2). The paper's retained and forgotten models are the one teacher under two
-    conditions.
+    conditions. The student also gets the teacher's layers in `model.freeze`.
 
     Args:
         architecture: The architecture of both networks, which must be conditioned.
@@ -57,6 +57,7 @@ class TeacherStudent:
         teacher, student = restore(architecture, weights), build(architecture, seed or 0)
         if seed is None:
             student.load_state_dict(weights)
+        student.load_state_dict({name: weights[name] for name in student.frozen}, strict=False)
         assert isinstance(teacher, Conditioned)
         assert isinstance(student, Conditioned)
         student.condition.load_state_dict(teacher.condition.state_dict())
@@ -73,7 +74,7 @@ class TeacherStudent:
         self.leavers, _ = self.teacher.modulations(label_distribution(self.leaver_counts))
 
     def run_backbone(self, network: Conditioned, images: Tensor) -> BackboneOutput:
-        """Return the features of `images`, and the attention map of each activation layer."""
+        """Return the features of `images` from -1 to 1, and each activation's attention map."""
         maps: list[Tensor] = []
 
         def collect(layer: nn.Module, inputs: object, output: Tensor) -> None:
@@ -83,7 +84,8 @@ class TeacherStudent:
         layers = (layer for layer in network.backbone.modules() if isinstance(layer, _ACTIVATIONS))
         hooks = [layer.register_forward_hook(collect) for layer in layers]
         try:
-            return BackboneOutput(network, self.general, network.backbone(images), maps)
+            features = network.backbone(network.task.normalise(images))
+            return BackboneOutput(network, self.general, features, maps)
         finally:
             for hook in hooks:
                 hook.remove()
