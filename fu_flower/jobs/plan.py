@@ -100,7 +100,7 @@ def _check_unchanged(run: Run, settings: Settings) -> None:
 
 def _spelt(value: object) -> str:
     if isinstance(value, list):
-        return ",".join(value)
+        return ",".join(map(str, value))
     if isinstance(value, bool):
         return str(value).lower()
     return "(not set)" if value is None else str(value)

@@ -5,9 +5,10 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from fu_flower.federation import ClientRouter
-from fu_flower.models import from_classifier
+from fu_flower.models import from_classifier, initial_weights
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.checkpoint_io import read_weights
+from fu_flower.models.networks import frozen_part
 from fu_flower.planning.job import Job
 from fu_flower.steps.create_run import create_run
 from fu_flower.store.checkpoints import Checkpoints
@@ -25,6 +26,7 @@ def import_model(job: Job, grid: Grid, router: ClientRouter) -> Run:
     present = {name: client for name, client in run.members.items() if name in job.clients}
     check_present(job, list(run.members))
     model = read_model(job.models[0], run.record.architecture)
+    _warn_of_trained_frozen_layers(model)
     if absent := [client for client in job.clients if client not in present]:
         log.warning(
             "Client %s is not there. It can be forgotten, but not scored.", ", ".join(absent)
@@ -55,3 +57,16 @@ def read_model(path: Path, architecture: Architecture) -> Model:
     if not model.is_finite():
         raise BadInput(f"{path} holds NaN or infinity. Give a model that works.")
     return model
+
+
+def _warn_of_trained_frozen_layers(model: Model) -> None:
+    """Warn if the model's frozen layers are not those from which a retraining starts."""
+    if not model.architecture.freeze:
+        return
+    first = frozen_part(model.architecture, initial_weights(model.architecture, 0))
+    if changed := [name for name, value in first.items() if not value.equal(model.weights[name])]:
+        log.warning(
+            "The frozen %s is not that of model.weights. If clients trained it, only a method "
+            "that starts afresh can remove what they taught it.",
+            changed[0],
+        )
