@@ -62,6 +62,13 @@ def styles():
     fu_flower.train("RUN", given | {"fedsycle.compact-encoder": "fixed"})
 
 
+def pretrained():
+    from torchvision.models import resnet18
+
+    sites("north", "south")
+    save_file(resnet18().state_dict(), "resnet18.safetensors")
+
+
 def clips():
     shutil.copy(next(write_moving_digits(Path("data/ucf50"), 60).glob("*/*")), "clip.avi")
 
@@ -82,6 +89,7 @@ SLOW_PAGES = {
     "docs/how-to/audit-a-model.md": forgotten,
     "docs/how-to/choose-a-method.md": None,
     "docs/how-to/compare-methods.md": None,
+    "docs/how-to/fine-tune-a-model.md": pretrained,
     "docs/how-to/handle-a-request.md": trained,
     "docs/how-to/run-zerofu-or-fedsycle.md": both_methods,
     "docs/how-to/train-on-video.md": clips,
@@ -97,6 +105,9 @@ SLOW_PAGES = {
 )
 def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
     def resolve(given, base=None, named=(), resolve=registry.resolve):
+        if str(given.get("model.weights")).startswith("hf://"):
+            given = given | {"model.weights": str(tmp_path / "resnet18.safetensors")}
+            given |= {"data.image-size": 32, "train.rounds": 1}
         return resolve(given if base else LESS | given, base, named)
 
     monkeypatch.setattr(registry, "resolve", resolve)

@@ -102,7 +102,9 @@ def tuned(tmp_path_factory):
     return fu_flower.train(tmp_path_factory.mktemp("tuned"), TUNED | {"train.prepare-for": "all"})
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method", [pytest.param(m, marks=[pytest.mark.slow] * (m == "fedsycle")) for m in METHODS]
+)
 def test_every_method_moves_the_other_layers_alone(method, tuned, tmp_path):
     before = tuned.model()
     after = fu_flower.forget(shutil.copytree(tuned.path, tmp_path / "run"), "1", method).model()
