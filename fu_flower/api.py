@@ -18,14 +18,16 @@ from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge
 from fu_flower.planning.job import MAIN_JOB, Step
 from fu_flower.planning.needs import listed
 from fu_flower.planning.references import cost
+from fu_flower.planning.requests import check_member
 from fu_flower.settings import Flat, gather, gather_sweep
+from fu_flower.store.evaluations import current_evaluation
 from fu_flower.store.lock import locked
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils.display import showing_progress
-from fu_flower.utils.errors import BadInput, FuError
+from fu_flower.utils.errors import BadInput, FuError, RunFailed
 from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
@@ -91,6 +93,52 @@ def train(
         RunFailed: Training could not finish. Repeat the call to resume.
     """
     return _run_job(("train",), out, gather(preset, settings), progress)
+
+
+def evaluate(
+    run: Location,
+    client: str | int | None = None,
+    settings: Values = None,
+    *,
+    grid: "Grid | None" = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Measure the current model on the members' test data. No request is needed.
+
+    Members that do not answer are left out, and are named in the result's `absent`.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        client: A member on whose test data alone the model is measured.
+        settings: Settings by key, laid over the run's own for this call. Those that shaped the
+            training cannot change.
+        grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
+            runtime is started.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        What `fu evaluate --json` prints: `accuracy`, where each client uses the model as it would,
+        `general_accuracy`, with no client's condition, `balanced_accuracy`, `auroc`,
+        `majority_rate`, `per_class` and `per_client`. Its `warnings` say if the model has hardly
+        learnt. A figure that the data cannot give is None.
+
+    Raises:
+        BadInput: The run has no model, `client` is not one of its members, the data has changed,
+            or there is no test data.
+        RunFailed: No client answered.
+    """
+    with showing_progress() if progress else nullcontext():
+        job = plan(("evaluate",), run, gather(None, settings))
+        if client is not None:
+            check_member(Run.open(run), str(client))
+            job.clients = (str(client),)
+        from fu_flower.jobs.launch import launch
+
+        launch(job, grid)
+    found = current_evaluation(Run.open(run), "test" if client is None else "client")
+    if found is None:
+        raise RunFailed("Another command changed the run meanwhile. Repeat `fu evaluate`.")
+    return found.model_dump()
 
 
 def import_model(

@@ -13,7 +13,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fu_flower.clients import erase, roster, score, training
+from fu_flower.clients import erase, evaluation, roster, score, training
 from fu_flower.clients.audit import leaver, member
 from fu_flower.clients.node import Node
 from fu_flower.engine import deterministic, threads
@@ -131,6 +131,7 @@ _HANDLERS: dict[MessageSpec[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.ROSTER: roster.roster,
     protocol.DESCRIBE: roster.describe,
     protocol.SCORE: score.score,
+    protocol.COUNT: evaluation.count,
     protocol.EVALUATE_MEMBER: member.evaluate,
     protocol.EVALUATE_LEAVER: leaver.evaluate,
     protocol.TRAIN: _call_named_handler,

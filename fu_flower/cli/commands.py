@@ -78,6 +78,21 @@ def train(
     show(done, tables.training)
 
 
+@app.command()
+def evaluate(
+    folder: RunFolder,
+    arguments: Pairs = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="ID", help="Use only this client's test data.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the current model on the members' test data."""
+    from fu_flower.cli.tables.evaluation import evaluation
+
+    show(api.evaluate(folder, client, pairs(arguments)), evaluation, as_json)
+
+
 @app.command("import")
 def import_model(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A state dict's file.")],

@@ -42,7 +42,8 @@ def preflight(job: Job, has_grid: bool = False) -> int:
             read_model(job.models[0], record.architecture)
         return len(client_datasets)
     leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
-    if {"train", "audit", "compare"} & set(job.steps) or (leavers and _method_reads_data(job)):
+    reads_data = {"train", "evaluate", "audit", "compare"} & set(job.steps)
+    if reads_data or (leavers and _method_reads_data(job)):
         _check_same_data(run, job, leavers)
     return len(run.record.clients)
 
@@ -52,6 +53,8 @@ def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:
     for client in run.record.clients:
         digest = client_datasets[client.id].digest() if client.id in client_datasets else None
         is_read = client.state == "member" and client.id not in leavers
+        if "evaluate" in job.steps and not client.digest:  # It was not there at the import.
+            continue
         if client.id in leavers:
             is_read = "leaver-online" in registry.find(job.settings.forget.method).needs
         scored = {"audit", "compare"} & set(job.steps) and digest and client.digest

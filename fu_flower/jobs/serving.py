@@ -13,6 +13,7 @@ from fu_flower.engine import Hardware, choose_device, infer
 from fu_flower.models import restore, to_classifier
 from fu_flower.models.extension import SampleSet, extension_of
 from fu_flower.models.program import program
+from fu_flower.planning.requests import check_member
 from fu_flower.store.model import Model
 from fu_flower.store.records import (
     EXPORTED_CLASSIFIER,
@@ -22,7 +23,7 @@ from fu_flower.store.records import (
 )
 from fu_flower.store.run import Run
 from fu_flower.tasks import Task, task_of
-from fu_flower.utils.errors import BadInput, describe, unknown
+from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import write_bytes, write_json
 from fu_flower.utils.progress import log
 
@@ -108,12 +109,8 @@ def _read(files: Sequence[Path], task: Task) -> NDArray[Any]:
 
 def _as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]:
     """Return the model that `client` uses and, if that is personalised, the label distribution."""
-    if client is not None and client not in run.members:
-        if client in {known.id for known in run.record.clients}:
-            raise BadInput(
-                f"Client {client} has withdrawn. Choose a member, or leave out --client."
-            )
-        raise unknown("client", client, run.members)
+    if client is not None:
+        check_member(run, client)
     model = run.model()
     model = model.replace(weights=model.weights_for(client), students={})
     if pending := run.pending:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from fu_flower.settings import Settings
 from fu_flower.store.run import Run
 
-Step = Literal["import", "train", "forget", "audit", "compare", "erase"]
+Step = Literal["import", "train", "evaluate", "forget", "audit", "compare", "erase"]
 MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
 
 
@@ -25,7 +25,8 @@ class Job(BaseModel):
     """Steps to take on the run at `out`. The request is in `settings.forget`.
 
     `models` are files made elsewhere, which the audit judges too, or the one to import, which
-    `clients` trained. With `cells`, `out` is a sweep.
+    `clients` trained. An evaluation with `clients` is of their data alone. With `cells`, `out` is
+    a sweep.
     """
 
     out: Path

@@ -83,6 +83,15 @@ def _is_result_of(request: Request, settings: Settings) -> bool:
     return request.input_sources is None or request.input_sources == input_sources(method, settings)
 
 
+def check_member(run: Run, client: str) -> None:
+    """Refuse a `--client` that is unknown or has withdrawn."""
+    if client in run.members:
+        return
+    if client in {known.id for known in run.record.clients}:
+        raise BadInput(f"Client {client} has withdrawn. Choose a member, or leave out --client.")
+    raise unknown("client", client, run.members)
+
+
 def check_trainable(run: Run, settings: Settings) -> None:
     """Refuse more rounds for a model that is not one network."""
     if settings.train.rounds > run.rounds:

@@ -48,6 +48,7 @@ def audit(
         margin=settings.audit.margin,
         rows=found.rows,
         limits=found.limits,
+        warnings=judge.warnings(),
         details=details_folder.relative_to(run.path).as_posix(),
         seconds={
             "training": model_set.models[0].model.seconds,

@@ -148,12 +148,14 @@ class ComparisonSteps:
 
     def save(self, rows: list[Row]) -> None:
         """Write the comparison."""
+        judge = Judge(self._run, self._request, self._settings, self._grid, self._router)
         MethodComparison(
             request=self._request.id,
             leavers=self._request.leavers,
             margin=self._settings.audit.margin,
             rows=with_distances(rows),
             limits=list(dict.fromkeys(self._limits)),
+            warnings=judge.warnings(),
             layers=self._layers,
             versions=versions(),
             settings=as_flat(self._settings),

@@ -6,6 +6,7 @@ from fu_flower.engine import deterministic
 from fu_flower.federation import ClientRouter
 from fu_flower.planning.job import Job, started_run
 from fu_flower.steps.create_run import create_run
+from fu_flower.steps.evaluate import evaluate, warn_if_weak
 from fu_flower.steps.forget import forget
 from fu_flower.steps.import_model import import_model
 from fu_flower.steps.sites import erase_at_sites, refresh
@@ -27,8 +28,12 @@ def _take_steps(job: Job, grid: Grid) -> None:
         refresh(run, settings, grid, router)
     elif settings.is_remote and "compare" in job.steps:
         router.directory.wait_for(grid, run.members, 0)
+    if "import" in job.steps:
+        warn_if_weak(run, settings, grid, router)
     if "train" in job.steps:
         train(run, settings, grid, router)
+    if "evaluate" in job.steps:
+        evaluate(run, settings, grid, router, job.clients)
     if "forget" in job.steps:
         forget(run, settings, grid, router, job.ticket)
     if "audit" in job.steps:

@@ -8,6 +8,8 @@ from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
 from fu_flower.audits.collector import GroupMetrics, MetricCollector
+from fu_flower.audits.evaluation import ModelEvaluator
+from fu_flower.audits.learning import audit_warning, check_learning
 from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.audits.rows import audit_rows
 from fu_flower.audits.server_metrics import record_distance
@@ -18,6 +20,7 @@ from fu_flower.planning.references import Reference, retained_by
 from fu_flower.settings import Settings
 from fu_flower.steps.method_training import train_as
 from fu_flower.store.audit_schema import Row
+from fu_flower.store.evaluations import read_evaluation
 from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, GENERATED_IMAGES, Request, read_json
 from fu_flower.store.run import Run
@@ -93,6 +96,19 @@ class Judge:
             record_metrics(run.path, settings, model_set, retained, leavers)
         rows = audit_rows(model_set, retained, leavers, request.leavers, settings.audit.margin)
         return Judgement(rows, self._limits(retained, leavers), retained, leavers, layers)
+
+    def warnings(self) -> list[str]:
+        """Return a warning if the original has hardly learnt.
+
+        That is what its training found. Without such a check, the retained clients make one now.
+        """
+        run, request, context = self._run, self._request, self._context
+        original = run.model(request)
+        if (check := read_evaluation(run, "check", original.hash)) is None:
+            evaluator = ModelEvaluator(run, self._settings, self._grid, context.router)
+            present = [client for client in context.members if client not in request.away]
+            check = check_learning(evaluator, original, present)
+        return [audit_warning(check.weakness)] if check.weakness else []
 
     def _relearn(self, context: StrategyContext, entries: list[AuditedModel]) -> None:
         """Give every model the same rounds, with the same batches, on retained data alone."""

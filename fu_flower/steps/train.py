@@ -9,6 +9,7 @@ from fu_flower.federation import ClientRouter
 from fu_flower.models import Vectors
 from fu_flower.planning.needs import training_conflict
 from fu_flower.settings import Settings, as_flat
+from fu_flower.steps.evaluate import warn_if_weak
 from fu_flower.steps.method_training import ensure_original
 from fu_flower.store.history import History, vectors_stored
 from fu_flower.store.model import Model
@@ -45,6 +46,7 @@ def train(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> Non
         log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
     else:
         _train_model(run, settings, grid, router, prepared)
+        warn_if_weak(run, settings, grid, router)
     for method in prepared:
         if Need.OWN_TRAINING in method.needs and not run.record.requests:
             ensure_original(run, settings, grid, router, method, None)

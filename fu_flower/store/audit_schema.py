@@ -141,7 +141,7 @@ class ComparedRow(Row):
     distance: Annotated[float | None, Redaction.RESET] = None
 
 
-class _File(BaseModel):
+class JsonFile(BaseModel):
     """A JSON file that states its format."""
 
     format: int = FORMAT
@@ -167,7 +167,7 @@ class _File(BaseModel):
         return "Repeat `fu audit`"
 
 
-class Assessment(_File):
+class Assessment(JsonFile):
     """The fields that an audit and a comparison share.
 
     Attributes:
@@ -176,6 +176,8 @@ class Assessment(_File):
         margin: The setting `audit.margin`.
         rows: A row for each model.
         limits: Sentences that say what could not be measured.
+        warnings: Sentences that say that the original has hardly learnt. None if that was not
+            checked, as in release 0.1.0.
         versions: The releases of the packages that the metrics depend on.
         settings: All settings, by their dotted keys.
         derives_from: The clients whose data the file describes, until they are purged.
@@ -186,6 +188,7 @@ class Assessment(_File):
     margin: float
     rows: Sequence[Row]
     limits: list[str]
+    warnings: list[str] | None = None
     versions: dict[str, str]
     settings: dict[str, Any]
     derives_from: list[str]
@@ -246,7 +249,7 @@ class Embedding(BaseModel):
     leaver: list[bool]
 
 
-class Details(_File):
+class Details(JsonFile):
     """The content of `details.json`, which the report plots. A purge deletes the whole file.
 
     Attributes:

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from fu_flower.cli.tables.parts import Json, percent, right, table, verdict
+from fu_flower.cli.tables.parts import Json, percent, right, table, verdict, warning
 from fu_flower.models.architecture import Architecture
 from fu_flower.store.audit_schema import Audit, Row
 from fu_flower.store.metrics import Metrics
@@ -56,7 +56,8 @@ def audit(content: Json) -> RenderableType:
     title = f"Request {result.request}, client {', '.join(result.leavers)}, on test data"
     judged = (row for row in rows if row.is_judged)
     reasons = [f"{row.id}: {row.reason}" for row in judged]
-    return Group(title, listing, *_domains(rows), *reasons, *result.limits)
+    warnings = map(warning, result.warnings or ())
+    return Group(title, listing, *_domains(rows), *reasons, *result.limits, *warnings)
 
 
 def audit_cost(content: Json) -> RenderableType:

@@ -32,6 +32,11 @@ def percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.1%}"
 
 
+def warning(text: str) -> Text:
+    """Return a warning in its colour."""
+    return Text(f"Warning: {text}", style="yellow")
+
+
 def verdict(name: str) -> Text:
     """Return a verdict in its colour."""
     return Text(name, style=_COLOURS.get(name, ""))

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from fu_flower.cli.tables.parts import Json, percent, right, table, verdict
+from fu_flower.cli.tables.parts import Json, percent, right, table, verdict, warning
 from fu_flower.store.audit_metrics import COMPARED, METRICS
 from fu_flower.store.audit_schema import MethodComparison
 
@@ -44,7 +44,7 @@ def comparison(content: Json) -> RenderableType:
     ]
     notes += [f"{row.id}: {row.reason}" for row in judged if not row.verdict]
     title = f"Without client {', '.join(result.leavers)}, on test data"
-    return Group(title, listing, *notes, *result.limits)
+    return Group(title, listing, *notes, *result.limits, *map(warning, result.warnings or ()))
 
 
 def sweep(content: list[Json]) -> RenderableType:

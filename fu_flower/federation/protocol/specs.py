@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from fu_flower.federation.protocol.evaluation import Count, Counts
 from fu_flower.federation.protocol.payloads import (
     Describe,
     Erase,
@@ -59,6 +60,14 @@ TRAIN = MessageSpec(
 QUERY = MessageSpec("query.method", Query, QueryReply, "What the method declares.")
 SCORE = MessageSpec(
     "evaluate.score", ModelInstruction, Scores, "To the server: validation accuracy."
+)
+COUNT = MessageSpec(
+    "evaluate.count",
+    Count,
+    Counts,
+    "To the server: a split's size, accuracy, balanced accuracy and majority rate, and the test "
+    "split's AUROC. In a conditioned run or with `share-scores`, also its counts by class, and for "
+    "the test split a histogram of each class's scores.",
 )
 _SHARED = "With `share-scores`, also its label counts, and the features and labels of some samples."
 EVALUATE_MEMBER = MessageSpec(
