@@ -65,7 +65,7 @@ def run(
         RunFailed: A step could not finish. Repeat the call with the same `out` to resume.
     """
     done = _run_job(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
-    report(done)
+    report(done, progress=progress)
     return done
 
 
@@ -375,25 +375,41 @@ def sweep(
         return summary(work_through(grid, Path(out).expanduser().absolute()))
 
 
-def report(run: Location) -> Path:
-    """Write the run's latest audit and comparison as one HTML page.
+def report(run: Location, *, progress: bool = True) -> Path:
+    """Write the run's latest audit and comparison, or else its training, as one HTML page.
 
+    The page of a training has the learning curves, the settings and the current model's
+    evaluation. If that is not stored, it is made now. If it cannot be made, there is a warning.
     The page's tables and figures are also written to the run's `report/`, as CSV, LaTeX and PDF.
 
     Args:
         run: The run folder, or an open `Run`.
+        progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
         The path of `report.html`.
 
     Raises:
-        BadInput: The run has neither an audit nor a comparison.
+        BadInput: The run has no model, or one of its files is damaged.
     """
-    path = Run.open(run).path
+    opened = Run.open(run)
+    from fu_flower.reports.evidence import lacks_evaluation
     from fu_flower.reports.write import write_report
 
-    with locked(path):
-        return write_report(Run.open(path))
+    if opened.model_path() and lacks_evaluation(opened):
+        with showing_progress() if progress else nullcontext():
+            _evaluate_for_report(opened)
+    with locked(opened.path):
+        return write_report(Run.open(run))
+
+
+def _evaluate_for_report(run: Run) -> None:
+    """Evaluate without waiting for sites or starting Ray, and warn if that fails."""
+    quick: Flat = {"sites.patience": 0} if run.settings.is_remote else {"runtime": "inline"}
+    try:
+        evaluate(run, settings=quick, progress=False)
+    except FuError as error:
+        log.warning("The model could not be evaluated for the report. %s", error)
 
 
 def purge(
@@ -516,27 +532,32 @@ def export(run: Location, to: str | Path, client: str | int | None = None) -> Pa
     return serving.export(opened, Path(to).expanduser(), None if client is None else str(client))
 
 
-def predict(run: Location, images: Files, client: str | int | None = None) -> list[dict[str, Any]]:
+def predict(
+    run: Location, images: Files, client: str | int | None = None, *, csv: str | Path | None = None
+) -> list[dict[str, Any]]:
     """Classify files with the current model.
 
     Args:
         run: The run folder, or an open `Run`.
-        images: One or more image or video files.
+        images: One or more image or video files, or folders. A folder stands for the files at any
+            depth below it. Those that cannot be read are skipped, and each is named in a warning.
         client: The client whose condition a conditioned model is given. Without one, all classes
             count as equally likely.
+        csv: A file whose name ends in `.csv`, to which the predictions are also written.
 
     Returns:
         An entry for each file, in order, with its path as `image`, the likeliest class as `label`,
         and that class's `probability`.
 
     Raises:
-        BadInput: The run has no model, `client` is not one of its members, or a file cannot be
-            read.
+        BadInput: The run has no model, `client` is not one of its members, a file that is named
+            cannot be read, no file can be read, or `csv` cannot be written.
     """
     opened = Run.open(run)
-    from fu_flower.jobs import serving
+    from fu_flower.jobs.predict import predict
 
-    return serving.predict(opened, _paths(images), None if client is None else str(client))
+    to = None if csv is None else Path(csv).expanduser()
+    return predict(opened, _paths(images), None if client is None else str(client), to)
 
 
 def methods(run: Location | None = None) -> list[dict[str, Any]]:

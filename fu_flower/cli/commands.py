@@ -158,7 +158,7 @@ def audit(
 
 @app.command()
 def report(folder: RunFolder) -> None:
-    """Write the latest audit as one HTML page."""
+    """Write the latest audit, or else the training and its evaluation, as one HTML page."""
     page = api.report(folder)
     print(f"Wrote {page}, and its tables and figures in {page.with_suffix('')}")
 
@@ -209,11 +209,20 @@ def export(
 @app.command()
 def predict(
     folder: RunFolder,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image or video files.")],
+    images: Annotated[
+        list[Path],
+        typer.Argument(metavar="IMAGE...", help="Image or video files, or folders of them."),
+    ],
     client: AsClient = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the predictions to this CSV file.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Classify images with the current model."""
     with display.showing_progress():
-        predictions = api.predict(folder, images, client)
-    show(predictions, tables.predictions, as_json)
+        predictions = api.predict(folder, images, client, csv=csv)
+    if csv and not as_json:
+        print(f"Wrote {csv}, with a line for each file: {len(predictions):,} in all")
+    else:
+        show(predictions, tables.predictions, as_json)

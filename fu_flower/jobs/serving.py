@@ -1,17 +1,11 @@
-"""Exporting a run's current model, and classifying files with it."""
+"""Exporting a run's current model, as a client would use it."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import safetensors.torch
-import torch
-from numpy.typing import NDArray
 
-from fu_flower.engine import Hardware, choose_device, infer
-from fu_flower.models import restore, to_classifier
-from fu_flower.models.extension import SampleSet, extension_of
+from fu_flower.models import to_classifier
+from fu_flower.models.extension import extension_of
 from fu_flower.models.program import program
 from fu_flower.planning.requests import check_member
 from fu_flower.store.model import Model
@@ -22,7 +16,7 @@ from fu_flower.store.records import (
     FORMAT,
 )
 from fu_flower.store.run import Run
-from fu_flower.tasks import Task, task_of
+from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import write_bytes, write_json
 from fu_flower.utils.progress import log
@@ -30,7 +24,7 @@ from fu_flower.utils.progress import log
 
 def export(run: Run, to: Path, client: str | None) -> Path:
     """Write the weights, a program for plain PyTorch, and the class names and preprocessing."""
-    model, label_distribution = _as_used_by(run, client)
+    model, label_distribution = as_used_by(run, client)
     architecture, extension = model.architecture, extension_of(model.architecture)
     description = {
         "format": FORMAT,
@@ -56,30 +50,6 @@ def export(run: Run, to: Path, client: str | None) -> Path:
     return to / "model.safetensors"
 
 
-def predict(run: Run, files: Sequence[Path], client: str | None) -> list[dict[str, Any]]:
-    """Return the likeliest class of the sample in each file, and its probability."""
-    model, label_distribution = _as_used_by(run, client)
-    if not files:
-        return []
-    task, extension = task_of(model.architecture), extension_of(model.architecture)
-    device = choose_device("cpu" if run.settings.device == "cpu" else "auto")
-    stored = {task.key: torch.from_numpy(_read(files, task))}
-    extra = extension.extra_inputs(SampleSet(stored, lambda form: [_read(files, form)], device))
-    constants: dict[str, torch.Tensor] = {}
-    if label_distribution is not None:
-        constants |= extension.client_constants(torch.tensor(label_distribution, device=device))
-    network = Hardware(device).place(restore(model.architecture, model.weights))
-    samples = {**stored, **extra}
-    logits = infer(lambda batch: network.logits({**batch, **constants}), samples, device)
-    probabilities, labels = logits.softmax(dim=1).max(dim=1)
-    return [
-        {"image": str(file), "label": run.record.classes[label], "probability": probability}
-        for file, label, probability in zip(
-            files, labels.tolist(), probabilities.tolist(), strict=True
-        )
-    ]
-
-
 def _program(model: Model, label_distribution: list[float] | None) -> bytes | None:
     try:
         return program(model.architecture, model.weights, label_distribution)
@@ -97,17 +67,7 @@ def _replace(path: Path, content: bytes | None) -> None:
         path.unlink(missing_ok=True)
 
 
-def _read(files: Sequence[Path], task: Task) -> NDArray[Any]:
-    samples = []
-    for file in files:
-        try:
-            samples.append(task.read_file(file))
-        except (OSError, ValueError) as error:
-            raise BadInput(f"Cannot read {file} ({describe(error)}). Check the file.") from error
-    return np.stack(samples)
-
-
-def _as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]:
+def as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]:
     """Return the model that `client` uses and, if that is personalised, the label distribution."""
     if client is not None:
         check_member(run, client)

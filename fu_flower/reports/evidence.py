@@ -13,6 +13,7 @@ from fu_flower.store.audit_schema import (
     MethodComparison,
     Row,
 )
+from fu_flower.store.evaluations import current_evaluation
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
@@ -77,9 +78,6 @@ class Evidence:
 def read_evidence(run: Run) -> Evidence:
     """Read the latest audit of `run`, and what belongs with it."""
     path = run.path / AUDIT_FILE
-    if not path.is_file():
-        steps = "`fu audit`" if run.record.requests else "`fu forget`, and then `fu audit`,"
-        raise BadInput(f"{run.path} has no audit to report on. Run {steps} first.")
     audit = Audit.read(path)
     if audit.request not in (request.id for request in run.record.requests):
         raise BadInput(f"{path} is the audit of another run. Repeat `fu audit`.")
@@ -98,6 +96,18 @@ def read_comparison(run: Run) -> MethodComparison | None:
     """Read the latest comparison of `run`, if it has one."""
     path = run.comparison()
     return MethodComparison.read(path) if path else None
+
+
+def lacks_evaluation(run: Run) -> bool:
+    """Return whether the report needs an evaluation of the current model that is not stored.
+
+    One of an audit or a comparison needs none, unless that has not checked the model's learning.
+    """
+    path = run.path / AUDIT_FILE
+    assessment = Audit.read(path) if path.exists() else read_comparison(run)
+    if assessment and assessment.warnings is not None:
+        return False
+    return current_evaluation(run, "test") is None
 
 
 def file_within(run: Run, name: str | None) -> Path | None:

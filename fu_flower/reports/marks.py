@@ -54,6 +54,8 @@ _FAMILIES = (
     Mark("#8d98a7", ((-0.2, -1), (0.2, -1), (0.2, 1), (-0.2, 1))),
     Mark("#b79f6b", ((-0.55, -1), (-0.15, -1), (0.55, 1), (0.15, 1)), (3, 1.5)),
 )
+GUESS_MARK = _FAMILIES[0]
+"""The mark of a baseline that needs no model, such as the majority rate."""
 
 
 def nth_mark(index: int) -> Mark:

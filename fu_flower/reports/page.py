@@ -18,8 +18,11 @@ from fu_flower.store.records import now
 from fu_flower.store.run import Run
 
 
-def render_page(run: Run, audit: Assessment, kicker: str, sections: list[Section]) -> str:
-    """Return the whole page. `kicker` is the line above its title."""
+def render_page(run: Run, audit: Assessment | None, kicker: str, sections: list[Section]) -> str:
+    """Return the whole page, which without an audit is about training.
+
+    `kicker` is the line above its title.
+    """
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -30,9 +33,11 @@ def render_page(run: Run, audit: Assessment, kicker: str, sections: list[Section
         "prose": _prose,
         "corners": _corners,
     }
-    leavers = audit.leavers
+    title = f"The model after {counted(run.rounds, 'round')}"
+    if audit:
+        title = f"Removal of client{'s' * (len(audit.leavers) > 1)} {listing(audit.leavers, 6)}"
     page = environment.from_string(TEMPLATE).render(
-        title=f"Removal of client{'s' * (len(leavers) > 1)} {listing(leavers, 6)}",
+        title=title,
         kicker=kicker,
         setting=_setting(run, audit),
         sections=sections,
@@ -42,16 +47,18 @@ def render_page(run: Run, audit: Assessment, kicker: str, sections: list[Section
     return printable(page)
 
 
-def _setting(run: Run, audit: Assessment) -> list[str]:
+def _setting(run: Run, audit: Assessment | None) -> list[str]:
     """Return a few phrases that describe the federation."""
-    record, rows = run.record, audit.rows
-    return [
+    record = run.record
+    phrases = [
         f"Run {run.path.name}",
         counted(len(record.clients), "client"),
         f"{len(record.classes):,} classes",
         run.architecture().title,
-        counted(sum(row.role == "reference" for row in rows), "retraining"),
     ]
+    if audit:
+        phrases.append(counted(sum(row.role == "reference" for row in audit.rows), "retraining"))
+    return phrases
 
 
 def _prose(text: str) -> Markup:

@@ -1,16 +1,27 @@
 """Writes `report.html`, and its tables and figures into `report/`."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from fu_flower.reports.blocks import Section, Table, charts_in
+from fu_flower.reports.blocks import Note, Section, Table, absent, charts_in
 from fu_flower.reports.drawing import as_pdf
 from fu_flower.reports.evidence import Evidence, read_comparison, read_evidence
 from fu_flower.reports.exports import as_csv, as_latex
 from fu_flower.reports.page import render_page
-from fu_flower.reports.sections import clients, metrics, models, record, verdict
+from fu_flower.reports.sections import (
+    clients,
+    evaluation,
+    metrics,
+    models,
+    record,
+    training,
+    verdict,
+)
 from fu_flower.reports.sections.comparison import comparison
-from fu_flower.store.audit_schema import AUDIT_FILE
+from fu_flower.store.audit_schema import AUDIT_FILE, Assessment
+from fu_flower.store.evaluations import current_evaluation
 from fu_flower.store.run import Run
+from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
 _SECTIONS = (
@@ -28,21 +39,34 @@ _SECTIONS = (
     record.record,
     record.repeat,
 )
+_NOT_EVALUATED = (
+    "The current model has not been evaluated. Run `fu evaluate`, and then `fu report`."
+)
+_UNAUDITED = {
+    "received": "Request {} is not applied yet. Repeat its `fu forget`, and then run `fu audit`.",
+    "applied": "Request {} has no audit, so this page says nothing of forgetting. Run `fu audit`.",
+    "purged": "Request {} was purged, and this page says nothing of it. See `fu status`.",
+}
 
 
 def write_report(run: Run) -> Path:
-    """Write the report of the run's latest audit and comparison, and return its page's path."""
-    if (compared := read_comparison(run)) and not (run.path / AUDIT_FILE).exists():
-        sections = [comparison(compared)]
-        page = render_page(run, compared, "A comparison, which has not changed the model", sections)
-    else:
+    """Write the report of the run's audit, comparison or training, and return its page's path."""
+    compared = read_comparison(run)
+    if (run.path / AUDIT_FILE).exists():
         evidence = read_evidence(run)
         sections, request = sections_of(evidence), evidence.request
         sections[2:2] = [comparison(compared)] if compared else []
+        sections = _with_evaluation(run, evidence.audit, sections, len(sections) - 2)
         ticket = f" · ticket {request['ticket']}" if request["ticket"] else ""
         page = render_page(
             run, evidence.audit, f"Audit of request {request['id']}{ticket}", sections
         )
+    elif compared:
+        sections = _with_evaluation(run, compared, [comparison(compared)], 1)
+        page = render_page(run, compared, "A comparison, which has not changed the model", sections)
+    else:
+        sections = _training_sections(run)
+        page = render_page(run, None, "Training and evaluation", sections)
     files = _exports(sections)
     folder = run.path / "report"
     for name, content in files.items():
@@ -57,6 +81,44 @@ def write_report(run: Run) -> Path:
 def sections_of(evidence: Evidence) -> list[Section]:
     """Return the sections that apply, in the page's order."""
     return [section for make in _SECTIONS if (section := make(evidence))]
+
+
+def _training_sections(run: Run) -> list[Section]:
+    """Return the sections of a run that has neither an audit nor a comparison."""
+    if run.model_path() is None:
+        raise BadInput(f"{run.path} has no model yet. Train it with `fu train --out`.")
+    found, warnings = current_evaluation(run, "test"), _learning_warnings(run)
+    warnings += [_UNAUDITED[r.state].format(r.id) for r in run.record.requests[-1:]]
+    first, *others = (
+        [evaluation.overall(found), *evaluation.breakdowns(found)]
+        if found
+        else [absent("evaluation", "Evaluation", _NOT_EVALUATED)]
+    )
+    return [_warned(first, warnings), training.curves(run), *others, record.training_settings(run)]
+
+
+def _with_evaluation(
+    run: Run, assessment: Assessment, sections: list[Section], place: int
+) -> list[Section]:
+    """Return `sections` below the assessment's warnings, with any stored evaluation at `place`."""
+    current, is_checked = _learning_warnings(run), assessment.warnings is not None
+    first = _warned(sections[0], current if assessment.warnings is None else assessment.warnings)
+    added = []
+    if found := current_evaluation(run, "test"):
+        added.append(_warned(evaluation.overall(found), current if is_checked else []))
+        added += evaluation.breakdowns(found)
+    return [first, *sections[1:place], *added, *sections[place:]]
+
+
+def _learning_warnings(run: Run) -> list[str]:
+    """Return what the stored check of the current model warns of."""
+    check = current_evaluation(run, "check")
+    return check.warnings if check else []
+
+
+def _warned(section: Section, warnings: list[str]) -> Section:
+    notes = (Note(text, "warning") for text in warnings)
+    return replace(section, blocks=[*notes, *section.blocks])
 
 
 def _exports(sections: list[Section]) -> dict[str, bytes]:

@@ -30,6 +30,10 @@ def evaluate(
         found.limits.append(f"Not scored, as they were away for the request: {', '.join(away)}.")
     if not found.per_client:
         raise RunFailed(f"No answer from {Outcome(failures=found.absent).explain()}.")
+    if chosen:  # One client's data cannot show whether the federation has learnt.
+        check = current_evaluation(run, "check") or _check(evaluator, model, recipients)
+    else:
+        check = _check(evaluator, model, list(found.per_client))
     if not found.examples:
         who = f"Client {chosen[0]} has no" if chosen else "No client that answered has"
         raise BadInput(
@@ -41,10 +45,6 @@ def evaluate(
             f"Request {pending.id} is not applied yet, so this model still holds client "
             f"{', '.join(pending.leavers)}, whose data is left out here."
         )
-    if chosen:  # One client's data cannot show whether the federation has learnt.
-        check = current_evaluation(run, "check") or _check(evaluator, model, recipients)
-    else:
-        check = _check(evaluator, model, list(found.per_client))
     found.weakness, found.warnings = check.weakness, check.warnings
     save_evaluation(run, "client" if chosen else "test", found)
 

@@ -7,11 +7,14 @@ from fu_flower.store.audit_metrics import LEAVER, METRICS
 from fu_flower.store.audit_schema import AUDIT_FILE, ERASED, Audit, Redaction, Row
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.derived import DerivedFile, find_derived, remove
+from fu_flower.store.evaluations import EVALUATIONS
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.metrics import read_all, write_all
 from fu_flower.store.records import REPORT_FILES
 
 _VERDICT_ERASED = "Its figures were erased by `fu purge`."
+_REPORTED = ("comparisons", EVALUATIONS, "metrics of rounds")
+"""The kinds of file, beside the run's audit, whose figures a report may show."""
 
 
 def derived_from(run: RunFolder, clients: Collection[str]) -> list[DerivedFile]:
@@ -25,7 +28,7 @@ def derived_from(run: RunFolder, clients: Collection[str]) -> list[DerivedFile]:
     for path in sorted(run.path.rglob(AUDIT_FILE)):
         if wanted & set(Audit.read(path).derives_from):
             found.append(DerivedFile("figures in audits", path, partly=True))
-    if any(file.path == run.path / AUDIT_FILE or file.kind == "comparisons" for file in found):
+    if any(file.path == run.path / AUDIT_FILE or file.kind in _REPORTED for file in found):
         reports = (run.path / name for name in REPORT_FILES)
         found += [DerivedFile("reports", path) for path in reports if path.exists()]
     if any(client.digest for client in run.record.clients if client.id in wanted):

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from fu_flower.cli.tables.parts import Json, percent, right, table, verdict, warning
 from fu_flower.models.architecture import Architecture
+from fu_flower.reports.text import printable
 from fu_flower.store.audit_schema import Audit, Row
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.run import Run
@@ -180,7 +181,8 @@ def predictions(content: list[Json]) -> RenderableType:
     """Return the table of each image's predicted class and its probability."""
     listing = table("Image", "Label", right("Probability"))
     for row in content:
-        listing.add_row(row["image"], row["label"], percent(row["probability"]))
+        names = printable(row["image"]), printable(row["label"])
+        listing.add_row(*names, percent(row["probability"]))
     return listing
 
 

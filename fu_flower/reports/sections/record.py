@@ -7,6 +7,7 @@ from fu_flower.reports.evidence import Evidence, Json
 from fu_flower.reports.text import counted, listing
 from fu_flower.settings import Flat, Settings, as_flat, shapes_training
 from fu_flower.store.checkpoints import read_card
+from fu_flower.store.run import Run
 
 _LINE = 76
 
@@ -62,6 +63,21 @@ def repeat(evidence: Evidence) -> Section:
         Table("settings", "All settings", ("Setting", "Value"), rows),
     ]
     return Section("repeat", "Repeating the run", blocks)
+
+
+def training_settings(run: Run) -> Section:
+    """Return the section with the settings of a run that has no audit."""
+    settings, columns = as_flat(run.settings), ("Setting", "Value")
+    rows = [[key, _as_argument(value)] for key, value in settings.items()]
+    changed = {pair.partition("=")[0] for pair in _pairs(settings)}
+    chosen = [row for row in rows if row[0] in changed]
+    blocks: list[Block] = [
+        Table(
+            "chosen-settings", "Settings that differ from the defaults", columns, chosen, "facts"
+        ),
+        Table("settings", "All settings", columns, rows),
+    ]
+    return Section("settings", "Settings", blocks)
 
 
 def _receipt(receipt: Json) -> list[Block]:
