@@ -12,6 +12,7 @@ from fu_flower import BadInput, Run, RunFailed, client_app
 from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid
 from fu_flower.steps.execute import execute
+from fu_flower.store.evaluations import current_evaluation
 
 
 class Recording(InlineGrid):
@@ -134,3 +135,37 @@ def test_a_site_that_returns_before_the_request_is_applied_takes_part(site, do, 
     with pytest.raises(RunFailed, match="No retained site"):
         do("forget", [north], request)
     assert "train.round" in do("forget", [south], request)["south"]
+
+
+def test_an_evaluation_goes_on_without_a_site_that_is_offline(site, do, tmp_path):
+    north, south = site("north"), site("south")
+    do("train", [north, south])
+    do("evaluate", [north])
+    found = current_evaluation(Run.open(tmp_path / "run"), "test")
+    assert (list(found.per_client), list(found.absent)) == (["north"], ["south"])
+    assert sum(own.examples for own in found.per_class.values()) == found.examples
+    with pytest.raises(RunFailed, match="No answer from clients north, south"):
+        do("evaluate", [])
+
+
+def test_a_plain_models_sites_keep_their_label_counts_unless_they_share(site, do, tmp_path):
+    north, south = site("north", [1, 2]), site("south", [2, 7])
+    do("train", [north, south], {"model.conditioned": False})
+    do("evaluate", [north, south])
+    found = current_evaluation(Run.open(tmp_path / "run"), "test")
+    assert (found.per_class, found.auroc, found.general_majority_rate) == ({}, None, None)
+    assert None not in (found.accuracy, found.per_client["south"].auroc)
+    do("evaluate", [north | {"share-scores": True}, south])
+    found = current_evaluation(Run.open(tmp_path / "run"), "test")
+    assert [own.examples > 0 for own in found.per_class.values()] == [True, True, False]
+    assert "label counts: south" in found.limits[0]
+
+
+def test_a_site_that_is_away_for_a_pending_request_is_not_evaluated(site, do):
+    north, south, west = map(site, ("north", "south", "west"))
+    do("train", [north, south, west])
+    request = {"forget.client": "north", "forget.method": "fedquit"}
+    with pytest.raises(BadInput, match="needs the leaver online"):
+        do("forget", [south], request)
+    sent = do("evaluate", [north, south, west])
+    assert sent["north"] == sent["west"] == {"query.roster"} < sent["south"]

@@ -90,6 +90,7 @@ SLOW_PAGES = {
     "docs/how-to/choose-a-method.md": None,
     "docs/how-to/compare-methods.md": None,
     "docs/how-to/fine-tune-a-model.md": pretrained,
+    "docs/how-to/evaluate-a-model.md": trained,
     "docs/how-to/handle-a-request.md": trained,
     "docs/how-to/run-zerofu-or-fedsycle.md": both_methods,
     "docs/how-to/train-on-video.md": clips,
@@ -116,6 +117,7 @@ def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("experiments").symlink_to(ROOT / "experiments")
     shutil.copy(next(write_folders(Path("one"), *some_digits(1)).glob("*/*")), "photo.png")
+    write_folders(Path("photos"), *some_digits(3))
     if prepare:
         prepare()
     ran = 0
