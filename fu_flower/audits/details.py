@@ -7,12 +7,11 @@ import numpy as np
 from fu_flower.audits.collector import GroupMetrics
 from fu_flower.audits.features import projection
 from fu_flower.audits.model_set import ModelSet
-from fu_flower.audits.server_metrics import learning_curve
 from fu_flower.audits.summary import NO_REFERENCES
 from fu_flower.stats.membership import FPR_GRID
 from fu_flower.store.audit_metrics import NO_FEATURES
 from fu_flower.store.audit_schema import Details, Embedding, LayerDistances, Roc
-from fu_flower.store.metrics import Metrics
+from fu_flower.store.metrics import Metrics, learning_curve
 from fu_flower.store.records import CONTACT_SHEET
 from fu_flower.store.run import Run
 

@@ -21,7 +21,7 @@ _FINDINGS: dict[Weakness, str] = {
     "chance": "is near chance",
     "majority": "is near the majority rate, which always answering the commonest class would give",
     "condition": "owes its accuracy to each client's condition, which tells it that client's "
-    "majority class, and is weak without one",
+    "majority class. Without a condition it is not far from chance",
 }
 _ADVICE = (
     "Try more train.rounds, or a new run with another train.lr, with pretrained weights in "
@@ -55,6 +55,8 @@ def weakness_of(found: Evaluation, classes: int) -> Weakness | None:
     personal, general, chance = found.accuracy, found.general_accuracy, 1 / classes
     if personal is None or general is None or found.examples < _LEAST_EXAMPLES or classes < 2:
         return None
+    if personal - general >= _CONDITION_GAIN and general - chance < _LEAST_SKILL * (1 - chance):
+        return "condition"
     if _is_near(min(personal, general), chance, _NEAR):
         return "chance"
     # If no site discloses its classes, the sites' own figures stand in for the pooled ones.
@@ -69,8 +71,6 @@ def weakness_of(found: Evaluation, classes: int) -> Weakness | None:
         and _is_near(balanced or 0.0, 1 / present, _NEAR_BALANCED)
     ):
         return "majority"
-    if personal - general >= _CONDITION_GAIN and general - chance < _LEAST_SKILL * (1 - chance):
-        return "condition"
     return None
 
 

@@ -9,24 +9,12 @@ import numpy as np
 from fu_flower.audits.model_set import Measurements, ModelSet
 from fu_flower.engine import Weights
 from fu_flower.stats.estimate import Estimate
-from fu_flower.store.metrics import Line
+from fu_flower.store.metrics import Line, learning_curve
 
 _TOLERANCE = 0.02
 _LEAST_CHANGE = 0.01
 _DRAWS = 2000
 _WHOLE = ""
-
-
-def learning_curve(lines: list[Line]) -> dict[int, float]:
-    """Return the validation accuracy after each round.
-
-    Clients report it with the next round, so most lines hold the value of the round before.
-    """
-    curve = {
-        line["round"] - 1: line["val_acc_before"] for line in lines if "val_acc_before" in line
-    }
-    curve |= {line["round"]: line["val_acc"] for line in lines if "val_acc" in line}
-    return dict(sorted(curve.items()))
 
 
 def first_round_at(curve: dict[int, float], accuracy: float) -> int | None:

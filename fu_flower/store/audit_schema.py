@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from fu_flower.store.records import FORMAT, read_json
 from fu_flower.utils.errors import BadInput
@@ -188,7 +188,7 @@ class Assessment(JsonFile):
     margin: float
     rows: Sequence[Row]
     limits: list[str]
-    warnings: list[str] | None = None
+    warnings: list[str] | None = Field(default=None, exclude_if=lambda texts: texts is None)
     versions: dict[str, str]
     settings: dict[str, Any]
     derives_from: list[str]

@@ -45,6 +45,18 @@ def read_all(path: Path) -> list[Line]:
     return [json.loads(text) for text in texts if text.strip()]
 
 
+def learning_curve(lines: list[Line]) -> dict[int, float]:
+    """Return the validation accuracy after each round.
+
+    Clients report it with the next round, so most lines hold the value of the round before.
+    """
+    curve = {
+        line["round"] - 1: line["val_acc_before"] for line in lines if "val_acc_before" in line
+    }
+    curve |= {line["round"]: line["val_acc"] for line in lines if "val_acc" in line}
+    return dict(sorted(curve.items()))
+
+
 def write_all(path: Path, lines: list[Line]) -> None:
     """Replace a metrics file atomically."""
     write_bytes(path, "".join(json.dumps(line) + "\n" for line in lines).encode())

@@ -25,7 +25,7 @@ def test_real_sites_give_the_weights_of_inline_and_an_absent_leaver_is_named(tmp
         deployment.start_sites()
         deployment.fu("train", *pairs(deployment.settings | VALUES), "--out", run)
         out, _ = deployment.fu("compare", run, "--client=brick", f"--methods={METHODS}", "--json")
-        before = model_hash(run)
+        before, evaluated = model_hash(run), json.loads(deployment.fu("evaluate", run, "--json")[0])
         deployment.parts["brick"].stop()
         forget = ("forget", run, "--client=brick", "--method=pga", "sites.patience=1")
         assert "pga needs the leaver online" in deployment.fu(*forget, status=2)[1]
@@ -35,3 +35,4 @@ def test_real_sites_give_the_weights_of_inline_and_an_absent_leaver_is_named(tmp
     real, inline = ([row["model_hash"] for row in c["rows"]] for c in (json.loads(out), twin))
     assert None not in real
     assert real == inline
+    assert evaluated["per_client"] == fu_flower.evaluate(tmp_path / "twin")["per_client"]

@@ -43,7 +43,7 @@ def validation(classes, personal, general, balanced, majority, examples=200, dis
     ("figures", "wanted"),
     [
         ((7, 0.175, 0.175, 0.16, 0.19), "chance"),
-        ((10, 0.97, 0.12, 0.11, 0.11), "chance"),
+        ((10, 0.97, 0.12, 0.11, 0.11), "condition"),
         ((2, 0.90, 0.90, 0.50, 0.90), "majority"),
         ((2, 0.91, 0.91, 0.56, 0.90), "majority"),
         ((10, 0.85, 0.33, 0.33, 0.11), "condition"),

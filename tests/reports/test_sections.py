@@ -152,10 +152,9 @@ def test_a_damaged_or_missing_audit_names_the_remedy(run):
     edit_unlearned(run, role="other")
     with pytest.raises(BadInput, match=r"damaged\. Repeat `fu audit`"):
         write_report(run)
-    (run.path / "audit.json").unlink()
-    with pytest.raises(BadInput, match="Run `fu audit` first"):
-        write_report(run)
     assert not list(run.path.glob("report*"))
+    (run.path / "audit.json").unlink()
+    assert "says nothing of forgetting. Run <code>fu audit" in write_report(run).read_text()
 
 
 def test_the_sections_come_in_order(run):

@@ -6,7 +6,6 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fu_flower.audits.server_metrics import learning_curve
 from fu_flower.reports.blocks import (
     Block,
     Cell,
@@ -22,7 +21,7 @@ from fu_flower.reports.blocks import (
 )
 from fu_flower.reports.marks import nth_mark
 from fu_flower.reports.series import Points, Series, draw_lines, size_for
-from fu_flower.store.metrics import Line, Metrics
+from fu_flower.store.metrics import Line, Metrics, learning_curve
 from fu_flower.store.run import Run
 
 Curves = dict[str, dict[int, float]]
