@@ -64,5 +64,5 @@ def _report(run: Path) -> Path:
 def _to_flower_log(event: Event) -> None:
     if event.total is None:
         _flower_log.log(event.level, "%s", event.text)
-    elif event.total <= 100 or event.done % 50 == 0:
-        _flower_log.info("%s: %d of %d", event.text, event.done, event.total)
+    elif event.total <= 100 or event.done % 50 == 0 or event.done == event.total:
+        _flower_log.info("%s", event.as_line())

@@ -62,6 +62,7 @@ class RoundLoop(Strategy):
         self.architecture = context.architecture or context.run.record.architecture
         self.train_config = ConfigRecord()
         self.optimiser_state: dict[str, Tensor] = {}
+        self.last_metrics = MetricRecord()
         self.schedule_rounds: int | None = (
             self.settings.train.schedule_rounds or self.settings.train.rounds
         )
@@ -138,7 +139,8 @@ class RoundLoop(Strategy):
         best = (
             BestRound(self.context.folder, lines) if self.keeps_best() and not run_round else None
         )
-        for server_round in track(stage.title, range(model.rounds + 1, until + 1), model.rounds):
+        rounds = range(model.rounds + 1, until + 1)
+        for server_round in track(stage.title, rounds, model.rounds, lambda: self.last_metrics):
             result = (run_round or self.round)(grid, model, server_round)
             model, metrics, clients = result.model, result.metrics, list(result.client_weights)
             if best or server_round == until:
@@ -149,6 +151,7 @@ class RoundLoop(Strategy):
                     metrics["kept_round"] = kept.rounds
                     model, self.optimiser_state = model.replace(weights=kept.weights), {}
             where = {"stage": stage.label, "round": server_round, "clients": clients}
+            self.last_metrics = metrics
             lines.append(where | dict(metrics))
             save_optimiser_state(self.context.folder, model, self.optimiser_state)
             model.save(checkpoints.path(server_round))
@@ -161,7 +164,8 @@ class RoundLoop(Strategy):
         """Return `model` after `rounds` more rounds, of which nothing is saved."""
         self.optimiser_state = {}
         for server_round in range(1, rounds + 1):
-            model = self.round(grid, model, server_round).model
+            result = self.round(grid, model, server_round)
+            model, self.last_metrics = result.model, result.metrics
         return model
 
     def start(
