@@ -77,14 +77,21 @@ def repeat(
             the warm-up steps that precede a capture.
         hardware: Where the step runs.
         seed: The seed of the random numbers that the step draws from PyTorch.
-        label: The title of the progress bar.
+        label: The title of the progress bar. It shows the loss of the first optimiser in `state`,
+            which is read between steps, at most 400 times.
     """
+    state = list(state)
+    optimisers = [part for part in state if isinstance(part, Optimiser)]
+
+    def metrics() -> dict[str, float]:
+        return {"loss": optimisers[0].last_loss.item()} if optimisers else {}
+
     stream = hardware.stream()
     stream.begin()
     with seeded(seed):
         replay = capture(step, state, stream)
         stream.seed(seed)
         with stream.active():
-            for _ in track(label, range(times)):
+            for _ in track(label, range(times), metrics=metrics):
                 replay()
     stream.join()

@@ -72,5 +72,5 @@ def distil_adversarially(
             )
         done.add_(1)
 
-    state = (models.student, generator, generator_optimiser, student_optimiser, done)
+    state = (models.student, generator, student_optimiser, generator_optimiser, done)
     repeat(step, settings.rounds, state=state, hardware=models.hardware, seed=seed, label=label)
