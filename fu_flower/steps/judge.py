@@ -113,15 +113,15 @@ class Judge:
     def _relearn(self, context: StrategyContext, entries: list[AuditedModel]) -> None:
         """Give every model the same rounds, with the same batches, on retained data alone."""
         rounds = context.settings.audit.relearning_rounds
-        for entry in track("relearning", [entry for entry in entries if not entry.relearned]):
+        left, trainer = [entry for entry in entries if not entry.relearned], make_trainer(context)
+        for entry in track("relearning", left, metrics=lambda: trainer.last_metrics):  # noqa: B023
             mark_missing = entry.measurements.mark_missing
             if entry.model.students:
                 mark_missing("One student for each client cannot train on.", "relearned_acc")
                 continue
             try:
-                entry.relearned = make_trainer(context).train_unsaved(
-                    self._grid, entry.model, rounds
-                )
+                trainer = make_trainer(context)
+                entry.relearned = trainer.train_unsaved(self._grid, entry.model, rounds)
             except RunFailed as error:
                 log.debug("%s: %s", entry.id, error)
                 mark_missing("Too few clients could train this model on.", "relearned_acc")
