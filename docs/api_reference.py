@@ -50,6 +50,7 @@ FOR_AUTHORS = {
         "fu_flower.utils.hashing.derive_seed",
     ],
     "Adding a kind of input": ["fu_flower.tasks.Task"],
+    "Writing a tracker": ["fu_flower.trackers.Tracker", "fu_flower.trackers.TrackedStage"],
 }
 # These classes also have members that only the framework calls.
 SHOWN_MEMBERS = {

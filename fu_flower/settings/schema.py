@@ -194,10 +194,12 @@ class TrainSettings(Options):
 
 
 class LogSettings(Options):
-    """Where each round's metrics go, beside the run folder."""
+    """The experiment trackers that get each round's metrics."""
 
     to: Names = Field(
-        default=(), description="Any of `tensorboard`, `mlflow`, `wandb` and `module:Class`."
+        default=(),
+        description="Any of `tensorboard`, `mlflow`, `wandb` and `module:Class`. It can change at "
+        "any time.",
     )
 
 

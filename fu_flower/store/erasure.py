@@ -9,7 +9,7 @@ from fu_flower.store.checkpoints import read_card
 from fu_flower.store.derived import DerivedFile, find_derived, remove
 from fu_flower.store.evaluations import EVALUATIONS
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.metrics import read_all, write_all
+from fu_flower.store.metrics import read_all, without_clients, write_all
 from fu_flower.store.records import REPORT_FILES
 
 _VERDICT_ERASED = "Its figures were erased by `fu purge`."
@@ -49,7 +49,7 @@ def erase(run: RunFolder, clients: Collection[str], files: list[DerivedFile]) ->
     if run.path / "labels.json" in partly:
         run.save_label_counts({c: n for c, n in run.label_counts().items() if c not in clients})
     if (metrics := run.path / "metrics.jsonl") in partly:
-        write_all(metrics, [x for x in read_all(metrics) if not set(x["clients"]) & set(clients)])
+        write_all(metrics, without_clients(read_all(metrics), clients))
     leavers = [client for client in run.record.clients if client.id in clients]
     domains = {domain for client in leavers for domain in client.domains}
     for path in partly:

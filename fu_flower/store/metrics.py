@@ -1,6 +1,7 @@
 """`metrics.jsonl`: one line for each round of each training in the run."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from filelock import FileLock
 
 from fu_flower.store.lock import LOCK_FILE
 from fu_flower.utils.files import write_bytes
+from fu_flower.utils.hashing import fingerprint
 
 Line = dict[str, Any]
 
@@ -20,10 +22,15 @@ class Metrics:
         self._lock = FileLock(run / "logs" / LOCK_FILE)  # Workers may train side by side.
         self._folder = folder.relative_to(run).as_posix()
 
-    def append(self, line: Line) -> None:
-        """Add a round. It is written before its checkpoint, so no kept round lacks its line."""
+    def append(self, line: Line) -> Line:
+        """Add a round, and return its whole line.
+
+        It is written before its checkpoint, so no kept round lacks its line.
+        """
+        line = line | {"folder": self._folder}
         with self._lock, self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line | {"folder": self._folder}, allow_nan=False) + "\n")
+            file.write(json.dumps(line, allow_nan=False) + "\n")
+        return line
 
     def read(self) -> list[Line]:
         """Return this training's rounds, in order."""
@@ -37,6 +44,26 @@ class Metrics:
             lines = read_all(self._path)
             kept = [x for x in lines if x["folder"] != self._folder or x["round"] <= last_round]
             write_all(self._path, kept)
+
+
+def stage_id(first: Line) -> str:
+    """Return the id of the training whose first line is `first`.
+
+    That round's duration sets it apart from other runs, and from a training that was discarded.
+    """
+    return str(first.get("id") or fingerprint(first))
+
+
+def without_clients(lines: list[Line], clients: Collection[str]) -> list[Line]:
+    """Return the rounds in which none of `clients` took part. Each training keeps its id."""
+    firsts: dict[str, Line] = {}
+    kept: list[Line] = []
+    for line in lines:
+        first = firsts.setdefault(line["folder"], line)
+        if set(clients).isdisjoint(line["clients"]):
+            keeps_first = set(clients).isdisjoint(first["clients"])
+            kept.append(line if keeps_first else line | {"id": stage_id(first)})
+    return kept
 
 
 def read_all(path: Path) -> list[Line]:

@@ -7,6 +7,7 @@ from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import FORMAT, Request, read_json
 from fu_flower.store.run import Run
 from fu_flower.store.status import verdict
+from fu_flower.store.tracking import trackers_outside
 from fu_flower.utils.files import write_json
 
 Receipt = dict[str, Any]
@@ -58,6 +59,12 @@ def write_receipt(run: Run, request: Request, receipt: Receipt) -> None:
         remains.append(
             "Messages in the SuperLink's database. "
             "Stop it, and repeat `fu purge` with --database FILE."
+        )
+    if trackers := trackers_outside(run, request.leavers):
+        remains.append(
+            "Figures of the rounds in which the leaver took part, wherever these experiment "
+            f"trackers keep them outside the run folder: {', '.join(trackers)}. They are averages "
+            "over several clients, and name none. Delete them in the tracker."
         )
     remains += [
         "Models that were exported or copied elsewhere, and backups of the run folder.",

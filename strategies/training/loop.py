@@ -21,6 +21,7 @@ from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
 from fu_flower.store.training_state import BestRound, load_optimiser_state, save_optimiser_state
 from fu_flower.strategies.context import StrategyContext
+from fu_flower.trackers.delivery import tracking
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.progress import log, track
 
@@ -140,24 +141,28 @@ class RoundLoop(Strategy):
             BestRound(self.context.folder, lines) if self.keeps_best() and not run_round else None
         )
         rounds = range(model.rounds + 1, until + 1)
-        for server_round in track(stage.title, rounds, model.rounds, lambda: self.last_metrics):
-            result = (run_round or self.round)(grid, model, server_round)
-            model, metrics, clients = result.model, result.metrics, list(result.client_weights)
-            if best or server_round == until:
-                metrics.update(self.score(grid, model))
-            if best:
-                best.offer(model, metrics.get("val_acc"))
-                if server_round == until and (kept := best.instead_of(model)):
-                    metrics["kept_round"] = kept.rounds
-                    model, self.optimiser_state = model.replace(weights=kept.weights), {}
-            where = {"stage": stage.label, "round": server_round, "clients": clients}
-            self.last_metrics = metrics
-            lines.append(where | dict(metrics))
-            save_optimiser_state(self.context.folder, model, self.optimiser_state)
-            model.save(checkpoints.path(server_round))
-            checkpoints.prune()
-            if after_round:
-                after_round(model, metrics)
+        method = stage.label.partition(" ")[0] if stage.method else None
+        with tracking(self.context.run, self.settings, lines, method) as send:
+            for server_round in track(stage.title, rounds, model.rounds, lambda: self.last_metrics):
+                result = (run_round or self.round)(grid, model, server_round)
+                model, metrics, clients = result.model, result.metrics, list(result.client_weights)
+                if best or server_round == until:
+                    metrics.update(self.score(grid, model))
+                if best:
+                    best.offer(model, metrics.get("val_acc"))
+                    if server_round == until and (kept := best.instead_of(model)):
+                        metrics["kept_round"] = kept.rounds
+                        model, self.optimiser_state = model.replace(weights=kept.weights), {}
+                where = {"stage": stage.label, "round": server_round, "clients": clients}
+                self.last_metrics = metrics
+                replicate = {"replicate": stage.replicate} if stage.replicate else {}
+                line = lines.append(where | replicate | dict(metrics))
+                save_optimiser_state(self.context.folder, model, self.optimiser_state)
+                model.save(checkpoints.path(server_round))
+                checkpoints.prune()
+                if after_round:
+                    after_round(model, metrics)
+                send(line)
         return model
 
     def train_unsaved(self, grid: Grid, model: Model, rounds: int) -> Model:
