@@ -6,11 +6,12 @@ from datetime import datetime
 from pathlib import Path
 
 from fu_flower.planning import comparisons, needs, requests
-from fu_flower.planning.job import Job, Step, started_run
+from fu_flower.planning.job import STEPS_WITH_ROUNDS, Job, Step, started_run
 from fu_flower.settings import Flat, Settings, training_values, validate
 from fu_flower.store.lock import LOCK_FILE
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
+from fu_flower.trackers.registry import find_trackers
 from fu_flower.utils.errors import BadInput
 
 
@@ -34,6 +35,8 @@ def plan(
     if run is None:
         _check_new_folder(path)
     settings = registry.resolve(given, run.settings if run else None, methods)
+    if STEPS_WITH_ROUNDS.intersection(steps) or run is None:
+        find_trackers(settings)
     if run is None:
         needs.check_training(settings, settings.train.prepare_for or [settings.forget.method])
     if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:

@@ -10,6 +10,7 @@ from fu_flower.store.run import Run
 
 Step = Literal["import", "train", "evaluate", "forget", "audit", "compare", "erase"]
 MAIN_JOB: tuple[Step, ...] = ("train", "forget", "audit")
+STEPS_WITH_ROUNDS = frozenset({"train", "forget", "audit", "compare"})
 
 
 class MethodRun(BaseModel):

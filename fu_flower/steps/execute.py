@@ -10,12 +10,13 @@ from fu_flower.steps.evaluate import evaluate, warn_if_weak
 from fu_flower.steps.forget import forget
 from fu_flower.steps.import_model import import_model
 from fu_flower.steps.sites import erase_at_sites, refresh
+from fu_flower.steps.tracking import tracked
 from fu_flower.steps.train import train
 
 
 def execute(job: Job, grid: Grid) -> None:
     """Take the job's steps. The caller holds the run's lock."""
-    with deterministic(job.settings.engine.deterministic):
+    with deterministic(job.settings.engine.deterministic), tracked(job):
         _take_steps(job, grid)
 
 

@@ -1,0 +1,70 @@
+"""A tracker of a user's own, and ways to read back what the built-in ones wrote."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from fu_flower.trackers import Tracker
+from support.runs import rounds_of
+
+OWN = "support.trackers:Recording"
+
+
+class Recording(Tracker):
+    """Lists its calls, and raises `fault` at the round `fails_at`."""
+
+    rounds: list = []  # noqa: RUF012
+    closed: list = []  # noqa: RUF012
+    fails_at, fault = None, ConnectionError
+
+    def log(self, server_round, metrics):
+        torch.rand(3)  # A tracker's own draws must not change the weights.
+        if server_round == self.fails_at:
+            raise self.fault("it is down")
+        self.rounds.append((self.stage, server_round, metrics))
+
+    def close(self, failed):
+        self.closed.append((self.stage.name, failed))
+
+
+def received():
+    """Return the rounds that `Recording` got, by the stage's name."""
+    found = {}
+    for stage, server_round, _ in Recording.rounds:
+        found.setdefault(stage.name, []).append(server_round)
+    return found
+
+
+def recorded(run, stage, name="loss"):
+    return [(line["round"], line[name]) for line in rounds_of(run, stage) if name in line]
+
+
+def from_tensorboard(run, name="loss"):
+    """Return each stage's points as TensorBoard's own reader gives them."""
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+    found = {}
+    for folder in {file.parent for file in Path(run).glob("trackers/tensorboard/*/events.*")}:
+        events = EventAccumulator(str(folder)).Reload().Tensors(name)
+        stage = folder.name.rpartition("-")[0]
+        assert stage not in found
+        found[stage] = [(event.step, event.tensor_proto.float_val[0]) for event in events]
+    return found
+
+
+def from_mlflow(database, name="loss"):
+    """Return each MLflow run with its points, by the stage's name."""
+    assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+    from mlflow import MlflowClient
+
+    client, found = MlflowClient(database), {}
+    for run in client.search_runs([e.experiment_id for e in client.search_experiments()]):
+        points = client.get_metric_history(run.info.run_id, name)
+        assert run.data.tags["fu_flower.stage"] not in found
+        found[run.data.tags["fu_flower.stage"]] = run, sorted((m.step, m.value) for m in points)
+    return found
+
+
+def as_float32(points):
+    return [(step, torch.tensor(value, dtype=torch.float32).item()) for step, value in points]
