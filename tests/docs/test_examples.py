@@ -83,6 +83,7 @@ QUICK_PAGES = {
     "docs/how-to/use-your-own-data.md": manifest,
     "docs/how-to/use-your-own-model.md": own_model,
     "docs/how-to/export-a-model.md": trained,
+    "docs/how-to/track-training.md": None,
 }
 SLOW_PAGES = {
     "README.md": None,
