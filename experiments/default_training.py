@@ -36,7 +36,9 @@ def measure(out: Path, federation: str, seed: int, values: Flat) -> Row:
     for kind in ("conditioned", "plain"):
         folder = out / f"{list(FEDERATIONS).index(federation)}-{kind}-{seed}"
         own = {"seed": seed, "model.conditioned": kind == "conditioned"}
-        found[kind] = fu_flower.evaluate(fu_flower.train(folder, FEDERATIONS[federation] | own | values))
+        found[kind] = fu_flower.evaluate(
+            fu_flower.train(folder, FEDERATIONS[federation] | own | values)
+        )
     return {
         "federation": federation,
         "seed": seed,

@@ -48,6 +48,8 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     assert all(receipt["sites"].values())
     assert "class embeddings" in receipt["remains"][0]
     more = {"train.rounds": 4}
+    (momentum,) = unpurged.glob("requests/*/*/continued/optimiser")
+    shutil.rmtree(momentum)  # It gives away the round before, so the purge erased it.
     assert model_hash(fu_flower.train(run, more)) == model_hash(fu_flower.train(unpurged, more))
 
 

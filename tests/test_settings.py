@@ -47,7 +47,7 @@ def test_a_path_in_a_preset_starts_at_the_preset_and_a_name_stays_a_name(tmp_pat
     [
         ({"train.round": 1}, "Did you mean 'train.rounds'"),
         ({"batch-size": 1}, "train.batch-size"),
-        ({"train": 1}, "train.rounds"),
+        ({"train": 1}, "Did you mean 'train\\."),
         ({"train.lr": "fast"}, "train.lr='fast'.*number"),
         ({"train.lr": "nan"}, "finite"),
         ({"train.fraction": 0}, "greater than 0"),

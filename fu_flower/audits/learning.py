@@ -24,7 +24,7 @@ _FINDINGS: dict[Weakness, str] = {
     "majority class. Without a condition it is not far from chance",
 }
 _ADVICE = (
-    "Try more train.rounds, or a new run with another train.lr, with pretrained weights in "
+    "Try a new run with more train.rounds, with another train.lr, with pretrained weights in "
     "model.weights, or with train.class-weights=balanced if some classes are rare."
 )
 

@@ -10,7 +10,7 @@ from fu_flower.store.derived import DerivedFile, find_derived, remove
 from fu_flower.store.evaluations import EVALUATIONS
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.metrics import read_all, without_clients, write_all
-from fu_flower.store.records import REPORT_FILES
+from fu_flower.store.records import BEST_ROUND, OPTIMISER_STATE, REPORT_FILES
 
 _VERDICT_ERASED = "Its figures were erased by `fu purge`."
 _REPORTED = ("comparisons", EVALUATIONS, "metrics of rounds")
@@ -45,6 +45,9 @@ def erase(run: RunFolder, clients: Collection[str], files: list[DerivedFile]) ->
     for file in files:
         if not file.partly:
             remove(file.path)
+            folder = file.path.parent
+            if folder.name in (OPTIMISER_STATE, BEST_ROUND) and not any(folder.iterdir()):
+                folder.rmdir()
     partly = {file.path for file in files if file.partly}
     if run.path / "labels.json" in partly:
         run.save_label_counts({c: n for c, n in run.label_counts().items() if c not in clients})

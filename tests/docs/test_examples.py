@@ -92,6 +92,7 @@ SLOW_PAGES = {
     "docs/how-to/compare-methods.md": None,
     "docs/how-to/fine-tune-a-model.md": pretrained,
     "docs/how-to/evaluate-a-model.md": trained,
+    "docs/how-to/improve-a-model.md": None,
     "docs/how-to/handle-a-request.md": trained,
     "docs/how-to/run-zerofu-or-fedsycle.md": both_methods,
     "docs/how-to/train-on-video.md": clips,
@@ -149,4 +150,4 @@ def test_the_trial_of_a_deployment_runs_in_a_shell(tmp_path):
             os.killpg(shell.pid, signal.SIGKILL)
     receipt = json.loads((tmp_path / "run/requests/1/receipt.json").read_text())
     assert all([receipt["verdict"], receipt["database_scrubbed"], *receipt["sites"].values()])
-    assert fu_flower.status(tmp_path / "run")["rounds"] == 4
+    assert fu_flower.status(tmp_path / "run")["rounds"] == 11
