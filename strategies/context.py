@@ -105,6 +105,14 @@ class ClientConfig:
     evaluate: bool = True
     values: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether the clients use the run's loss and rate.
+
+        Only then do the run's algorithm and schedule apply. Otherwise a round is plain averaging.
+        """
+        return self.handler is None and self.lr is None
+
 
 def handler_name(handler: Handler) -> str:
     """Return the `module:function` by which a site finds `handler`."""

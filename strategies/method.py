@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from enum import StrEnum
-from typing import Any, ClassVar, get_type_hints
+from typing import Any, ClassVar, Literal, get_type_hints
 
 from flwr.serverapp import Grid
 
@@ -48,8 +48,8 @@ class Method(ABC):
         keeps: What training must store for it, if it needs stored updates.
         starts_afresh: Whether it does without the original's weights. It is then not given them,
             and only so can its result be `forgotten` by construction.
-        needs_linear_server: Whether it relies on a server step that is linear in the updates, as
-            those of FedAvg, FedAvgM and FedProx are.
+        replays: If it needs stored updates, the server steps for which it reads them rightly:
+            the plain `mean`, any `linear` one such as FedAvgM's, or `any`.
         tasks: The kinds of input that it supports. None means all.
         citation: Its paper.
         discloses: What its own handlers and queries send, and to whom.
@@ -61,7 +61,7 @@ class Method(ABC):
     needs: ClassVar[frozenset[Need]]
     keeps: ClassVar[frozenset[HistoryKind]] = frozenset({HistoryKind.UPDATES})
     starts_afresh: ClassVar[bool] = False
-    needs_linear_server: ClassVar[bool] = False
+    replays: ClassVar[Literal["mean", "linear", "any"]] = "mean"
     tasks: ClassVar[frozenset[str] | None] = None
     citation: ClassVar[str] = ""
     discloses: ClassVar[str] = ""
@@ -192,7 +192,7 @@ class Method(ABC):
         return gone / (gone + sum(client.examples for client in self.context.members.values()))
 
     def server_optimiser(self) -> Linear:
-        """Return the server's rate and momentum, for a method with `needs_linear_server`."""
+        """Return the server's rate and momentum, for a method that `replays` linear steps."""
         return self.trainer.linear_form(self.settings) or Linear()
 
     def seed(self, *use: object) -> int:

@@ -37,7 +37,8 @@ def styled(tmp_path):
 
 
 def test_the_update_is_equation_6(styled):
-    settings = validate({"fedsycle.alpha": 0.75, "fedsycle.weighting": "equal"}, styled.settings)
+    values = {"fedsycle.alpha": 0.75, "fedsycle.weighting": "equal", "train.algorithm": "fedavg"}
+    settings = validate(values, styled.settings)
     strategy = FedSycle(
         StrategyContext(
             styled, settings, ClientRouter(settings), Stage("forget"), styled.path, styled.members

@@ -7,10 +7,10 @@ import pytest
 import torch
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
-from support.runs import FAST, model_hash, rounds_of
+from support.runs import FAST, PLAIN_SGD, model_hash, rounds_of
 
 import fu_flower
-from fu_flower import FedAvg, Run, RunFailed, client_app
+from fu_flower import Run, RunFailed, client_app
 from fu_flower.clients import training
 from fu_flower.engine import LocalTrainer
 from fu_flower.federation import ClientRouter
@@ -18,7 +18,7 @@ from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.steps.execute import execute
 from fu_flower.store.checkpoints import Checkpoints
-from fu_flower.strategies import Stage, StrategyContext
+from fu_flower.strategies import Stage, StrategyContext, make_trainer
 
 NORMED = FAST | {"model.name": "support.backbones:normed"}
 
@@ -41,9 +41,8 @@ def spoil(monkeypatch, change):
 
 @pytest.mark.parametrize("method", ["zerofu", "retrain"])
 def test_training_learns(tmp_path, method):
-    longer = {"data.limit": 600, "train.rounds": 12, "train.epochs": 2, "train.batch-size": 8}
-    lr = {"train.lr": {"zerofu": 0.005, "retrain": 0.1}[method]}
-    run = train(tmp_path, FAST | longer | lr | {"forget.method": method})
+    longer = {"data.limit": 600, "train.rounds": 12, "train.epochs": 2}
+    run = train(tmp_path, FAST | longer | {"forget.method": method})
     assert run.record.architecture.conditioned == (method == "zerofu")
     assert (tmp_path / "labels.json").exists() == (method == "zerofu")
     assert rounds_of(run, "train")[-1]["val_acc"] > 0.7
@@ -115,13 +114,14 @@ def test_resuming_ends_like_an_unbroken_run(trained, tmp_path, damage):
         with (trained / "metrics.jsonl").open("a") as file:
             file.write('{"stage": "train", "rou')
     train(trained, {"train.rounds": 4})
-    assert model_hash(trained) == model_hash(train(tmp_path / "whole", FAST | {"train.rounds": 4}))
+    whole = train(tmp_path / "whole", FAST | {"train.rounds": 4, "train.schedule-rounds": 2})
+    assert model_hash(trained) == model_hash(whole)
     lines = (trained / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["round"] for line in lines] == [1, 2, 3, 4]
 
 
 def test_the_rate_decays_after_the_first_round(trained, tmp_path):
-    run = train(tmp_path / "decayed", FAST | {"train.lr-decay": 1e-9})
+    run = train(tmp_path / "decayed", FAST | {"train.lr-decay": 1e-9, "train.algorithm": "fedavg"})
     first = fu_flower.store.model.Model.load(Checkpoints(trained / "checkpoints").path(1))
     torch.testing.assert_close(run.model().weights, first.weights)
 
@@ -131,11 +131,11 @@ def test_the_strategy_runs_as_a_flower_strategy(trained):
     context = StrategyContext(
         run, run.settings, ClientRouter(run.settings), Stage("train"), trained / "own", run.members
     )
-    strategy, seen = FedAvg(context), []
+    strategy, seen = make_trainer(context), []
     arrays = ArrayRecord(strategy.fresh(run.record.architecture).weights)
     grid = InlineGrid(client_app.app, simulated_nodes(2))
     ours = strategy.start(grid, arrays, 2, evaluate_fn=lambda number, arrays: seen.append(number))
-    flowers = Strategy.start(strategy, grid, arrays, 2)
+    flowers = Strategy.start(make_trainer(context), grid, arrays, 2)
     for result in (ours, flowers):
         torch.testing.assert_close(
             dict(result.arrays.to_torch_state_dict()), run.model().weights, rtol=0, atol=0
@@ -167,7 +167,9 @@ def test_a_full_disk_loses_nothing(fu, trained, tmp_path, monkeypatch, command):
 
 def test_the_optimiser_and_its_decay_are_those_that_were_named(tmp_path):
     """A feature that is always 0 gets no gradient, so only the decay moves its weights."""
-    values = FAST | {"model.name": "support.backbones:Blind", "forget.method": "retrain"}
+    values = (
+        FAST | PLAIN_SGD | {"model.name": "support.backbones:Blind", "forget.method": "retrain"}
+    )
     values |= {"train.optimiser": "adamw", "train.lr": 0.1, "train.batch-size": 1000}
     kept, decayed = (
         train(tmp_path / str(decay), values | {"train.weight-decay": decay}).model().weights

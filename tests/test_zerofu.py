@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from support.files import some_digits, write_idx
 from support.recorded import RecordedHardware
-from support.runs import FAST, model_hash
+from support.runs import FAST, PLAIN_SGD, model_hash
 
 import fu_flower
 from fu_flower import BadInput, Run
@@ -79,7 +79,7 @@ def test_the_default_l2_keeps_the_conditions_apart_and_the_papers_does_not(tmp_p
         longer = {"train.rounds": 8, "train.epochs": 3, "train.batch-size": 4, "train.lr": 0.1}
         small = {"model.name": "support.backbones:normed"}
         model = fu_flower.train(
-            tmp_path / name, FAST | longer | small | values, progress=False
+            tmp_path / name, FAST | PLAIN_SGD | longer | small | values, progress=False
         ).model()
         personal, _ = restore(model.architecture, model.weights).modulations(torch.eye(10))
         return personal.scale.std(dim=0).mean()

@@ -38,6 +38,7 @@ def plan(
     if STEPS_WITH_ROUNDS.intersection(steps) or run is None:
         find_trackers(settings)
     if run is None:
+        settings = with_suitable_algorithm(settings, given)
         needs.check_training(settings, settings.train.prepare_for or [settings.forget.method])
     if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:
         settings = prepared(settings, is_new=run is None)
@@ -63,6 +64,15 @@ def plan(
         comparisons.supposed_request(run, settings)
         job.method_runs = comparisons.choose(run, settings, methods)
     return job
+
+
+def with_suitable_algorithm(settings: Settings, given: Flat) -> Settings:
+    """Return `settings` with `fedavg`, if a prepared method needs that and the user chose none."""
+    names = registry.expand(settings.train.prepare_for or [settings.forget.method])
+    needs_mean = any(m.stores() and m.replays == "mean" for m in map(registry.find, names))
+    if needs_mean and "train.algorithm" not in given:
+        return validate({"train.algorithm": "fedavg"}, settings)
+    return settings
 
 
 def prepared(settings: Settings, is_new: bool) -> Settings:

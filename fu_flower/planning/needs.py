@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fu_flower.planning import originals
 from fu_flower.planning.requests import leavers_of
@@ -10,23 +10,33 @@ from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import HISTORY, HistoryKind, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import Method, registry
-from fu_flower.strategies.training.trainer import find_algorithm
+from fu_flower.strategies import registry
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
+
+if TYPE_CHECKING:
+    from fu_flower.strategies import FedAvg, Method
 
 _EVERY_ROUND = {HistoryKind.UPDATES, HistoryKind.FIRST_ROUND}
 """The methods that store these replay training, round by round."""
 
 
-def training_conflict(method: type[Method], settings: Settings) -> str | None:
+def training_conflict(method: "type[Method]", settings: Settings) -> str | None:
     """Return why a method cannot work with the way in which the run trains, if it cannot."""
-    if method.needs_linear_server and not find_algorithm(settings).linear_form(settings):
+    if not method.stores():
+        return None
+    step, name = _algorithm(settings).linear_form(settings), settings.train.algorithm
+    if method.replays == "mean" and step != (1, 0):
+        return (
+            f"it reads stored updates as steps of plain averaging, which train.algorithm={name} "
+            "does not take; fedavg and fedprox do"
+        )
+    if method.replays == "linear" and step is None:
         return (
             f"it needs a server step that is linear in the updates, and that of train.algorithm="
-            f"{settings.train.algorithm} is not; fedavg, fedavgm and fedprox have one"
+            f"{name} is not; fedavg, fedavgm and fedprox have one"
         )
-    if method.stores() and settings.train.keep == "best":
+    if settings.train.keep == "best":
         return (
             "its stored updates lead to the last round's model, and train.keep=best keeps another"
         )
@@ -35,7 +45,7 @@ def training_conflict(method: type[Method], settings: Settings) -> str | None:
 
 def check_training(settings: Settings, named: Iterable[str] = ()) -> None:
     """Refuse settings that cannot train, or that would make a `named` method impossible."""
-    find_algorithm(settings)
+    _algorithm(settings)
     if settings.train.keep == "best" and not settings.data.validation:
         raise BadInput("train.keep=best needs a validation split. Set data.validation above 0.")
     for name in named:
@@ -141,3 +151,9 @@ def _has_every_round(run: Run, request: Request | None) -> bool:
     from fu_flower.store.history import History  # Late, as it brings in torch.
 
     return History(run, (), read_card(Path(str(run.model_path(request)))).rounds).is_complete()
+
+
+def _algorithm(settings: Settings) -> "type[FedAvg]":
+    from fu_flower.strategies.training.trainer import find_algorithm  # Late, as above.
+
+    return find_algorithm(settings)

@@ -16,7 +16,7 @@ from torch import nn
 
 from fu_flower import api
 from fu_flower.api import Values
-from fu_flower.store.records import LINEAGE_FILE, read_json
+from fu_flower.store.records import BEST_ROUND, LINEAGE_FILE, OPTIMISER_STATE, read_json
 from fu_flower.utils.errors import FuError
 
 LEAVERS = ("1", "2")
@@ -123,8 +123,14 @@ def _two_copies(methods: Sequence[str], folder: Path, settings: Values) -> tuple
 
 
 def _contents(run: Path) -> dict[str, bytes]:
+    """Return the hash of each file, except the records and the state that every request changes."""
     files = (path for path in run.rglob("*") if path.is_file() and path.name not in _RECORDS)
+    files = (path for path in files if path.parent not in _dropped(run))
     return {p.relative_to(run).as_posix(): hashlib.sha256(p.read_bytes()).digest() for p in files}
+
+
+def _dropped(run: Path) -> list[Path]:
+    return [run / "checkpoints" / name for name in (OPTIMISER_STATE, BEST_ROUND)]
 
 
 def _is_its_own(run: Path, name: str) -> bool:

@@ -32,6 +32,7 @@ class FedEraser(Method):
     name = "federaser"
     needs = frozenset({Need.STORED_UPDATES, Need.RETAINED_DATA})
     keeps = frozenset({HistoryKind.FIRST_ROUND})
+    replays = "any"
     citation = (
         "Liu et al., FedEraser: Enabling Efficient Client-Level Data Removal from Federated "
         "Learning Models, IWQoS 2021"

@@ -47,7 +47,7 @@ class FedKDU(Method):
     name = "fedkdu"
     needs = frozenset({Need.STORED_UPDATES, Need.SERVER_DATA})
     keeps = frozenset({HistoryKind.SUMS})
-    needs_linear_server = True
+    replays = "linear"
     citation = (
         "Wu, Zhu and Mitra, Federated Unlearning with Knowledge Distillation, arXiv 2201.09441"
     )

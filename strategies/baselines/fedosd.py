@@ -37,7 +37,6 @@ class FedOSD(Method):
 
     def forget(self, grid: Grid, original: Model) -> Model:
         self._original = self.vectors.flatten(original.weights)
-        self.trainer.schedule_rounds = None
         rounds = self.options.rounds + self.options.recovery_rounds
         return self.train(grid, original.replace(rounds=0), until=rounds)
 

@@ -25,7 +25,7 @@ class FedRecovery(Method):
 
     name = "fedrecovery"
     needs = frozenset({Need.STORED_UPDATES})
-    needs_linear_server = True
+    replays = "linear"
     citation = (
         "Zhang et al., FedRecovery: Differentially Private Machine Unlearning for Federated "
         "Learning Frameworks, IEEE TIFS 2023"

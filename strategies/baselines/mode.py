@@ -34,7 +34,6 @@ class MoDe(Method):
 
     name = "mode"
     needs = frozenset({Need.LEAVER_ONLINE, Need.RETAINED_DATA})
-    needs_linear_server = True
     citation = (
         "Zhao et al., Federated Unlearning With Momentum Degradation, "
         "IEEE Internet of Things Journal 2023"

@@ -33,6 +33,7 @@ class PGA(Method):
     name = "pga"
     needs = frozenset({Need.STORED_UPDATES, Need.LEAVER_ONLINE, Need.RETAINED_DATA})
     keeps = frozenset({HistoryKind.LAST_MODELS})
+    replays = "any"
     citation = (
         "Halimi et al., Federated Unlearning: How to Efficiently Erase a Client in FL?, "
         "arXiv 2207.05521"

@@ -19,7 +19,8 @@ class FedProx(FedAvg):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Return the messages of a round, with `proximal-mu` in their config."""
-        config = ConfigRecord({**config, "proximal-mu": self.settings.train.proximal_mu})
+        if self.client_config.is_ordinary:
+            config = ConfigRecord({**config, "proximal-mu": self.settings.train.proximal_mu})
         return super().configure_train(server_round, arrays, config, grid)
 
 

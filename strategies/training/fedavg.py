@@ -99,7 +99,8 @@ class FedAvg(RoundLoop):
     def decay(self, server_round: int) -> float:
         """Return the factor on the learning rate in a round."""
         train, length = self.settings.train, self.schedule_rounds
-        scheduled = rate_factor(train, server_round, length) if length else 1.0
+        is_ordinary = self.client_config.is_ordinary
+        scheduled = rate_factor(train, server_round, length) if length and is_ordinary else 1.0
         return scheduled * float(train.lr_decay ** (server_round - 1))
 
     def server_step(self, server_round: int, weights: Weights) -> None:
@@ -119,7 +120,7 @@ class FedAvg(RoundLoop):
 
         Buffers, such as BatchNorm's statistics, are taken from `mean` as they are.
         """
-        if self.linear_form(self.settings) == Linear():
+        if self.linear_form(self.settings) == Linear() or not self.client_config.is_ordinary:
             return mean
         before = self.vectors.flatten(start)
         step = self.optimise(self.vectors.flatten(mean) - before)

@@ -35,7 +35,7 @@ def by_hand(method, prepared, tmp_path, **values):
         trained = {c: start + tensor(update) for c, update in zip("10", updates, strict=True)}
         history.record(number, start, trained, {"1": 0.25, "0": 0.75})
         start = 0.25 * trained["1"] + 0.75 * trained["0"]
-    settings = fu_flower.settings.validate(values)
+    settings = fu_flower.settings.validate({"train.algorithm": "fedavg"} | values)
     strategy = method(
         StrategyContext(run, settings, None, Stage("forget"), None, {}, ("1",), history=history)
     )
@@ -49,6 +49,12 @@ def test_fedrecovery_subtracts_the_residuals_by_their_rounds_squared_lengths(pre
     strategy, model = by_hand(FedRecovery, prepared, tmp_path, **{"fedrecovery.sigma": 0})
     result = strategy.forget(None, model).weights
     assert_close(result, {"w": tensor([1 - 1 / 5, 2.0]), "running_var": tensor([9.0])})
+
+
+def test_fedrecovery_allows_for_the_servers_rate_and_momentum(prepared, tmp_path):
+    values = {"train.algorithm": "fedavgm", "train.server-learning-rate": 0.5}
+    strategy, model = by_hand(FedRecovery, prepared, tmp_path, **values, **{"fedrecovery.sigma": 0})
+    assert_close(strategy.forget(None, model).weights["w"], tensor([1 - 0.5 / 0.2 / 5, 2.0]))
 
 
 def test_fedkdu_subtracts_all_that_the_leaver_added(prepared, tmp_path):
@@ -77,17 +83,16 @@ def test_continue_is_more_rounds_without_the_leaver(prepared, monkeypatch):
 
 
 def test_the_stored_updates_add_up_to_the_model(prepared):
-    history = history_of(prepared)
-    total = history.start()
+    history, momentum = history_of(prepared), Run.open(prepared).settings.train.server_momentum
+    weights, velocity, total = history.start(), 0, 0
     for stored in history.rounds():
-        total = total + sum(s * history.update(stored.number, c) for c, s in stored.shares.items())
-    trained = vector(Run.open(prepared).model())
-    assert_close(total, trained)
-    assert_close(
-        history.start() + sum(history.latest(HistoryKind.SUMS, c) for c in "01234"), trained
-    )
+        update = sum(s * history.update(stored.number, c) for c, s in stored.shares.items())
+        mean, velocity, total = weights + update, momentum * velocity + update, total + update
+        weights = weights + velocity
+    assert_close(weights, vector(Run.open(prepared).model()))
+    assert_close(sum(history.latest(HistoryKind.SUMS, c) for c in "01234"), total)
     last = sum(s * history.latest(HistoryKind.LAST_MODELS, c) for c, s in stored.shares.items())
-    assert_close(last, trained)
+    assert_close(last, mean)
 
 
 def test_federaser_starts_from_the_retained_clients_first_updates(prepared):

@@ -25,6 +25,8 @@ FAST = {
     "audit.features": 24,
     "engine.server-threads": 1,
 }
+PLAIN_SGD = {"train.algorithm": "fedavg", "train.schedule": "constant", "train.clip": 0}
+PLAIN_SGD |= {"train.logit-adjustment": 0, "model.init": "pytorch"}
 STYLED = FAST | {
     "data.source": "styled-digits",
     "data.partition": "domain",

@@ -178,6 +178,10 @@ def test_the_clients_contributions_add_up_to_all_that_momentum_moved(tmp_path, l
         ({"train.algorithm": "flwr.serverapp.strategy:FedAdam"}, "subclass of fu_flower.FedAvg"),
         ({"train.algorithm": "fedadam", "forget.method": "fedkdu"}, "fedkdu.*linear"),
         ({"train.algorithm": "fedyogi", "train.prepare-for": "fedrecovery"}, "fedrecovery.*linear"),
+        (
+            {"train.algorithm": "fedavgm", "forget.method": "release.plugins:Replay"},
+            "plain averaging",
+        ),
         ({"train.keep": "best", "train.prepare-for": "federaser"}, "train.keep=best"),
     ],
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from fu_flower.jobs.plan import prepared
+from fu_flower.jobs.plan import prepared, with_suitable_algorithm
 from fu_flower.planning.needs import obstacle, refusal
 from fu_flower.planning.sources import input_sources, model_sources
 from fu_flower.settings import Flat, Settings, as_flat, training_values
@@ -67,7 +67,8 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
             place[CASE] = case[CASE]
         preparing = plain if "model.conditioned" in values else prepare
         values = {"train.prepare-for": preparing or "retrain"} | values
-        settings, rows = prepared(registry.resolve(values, None, methods), is_new=True), {}
+        settings = with_suitable_algorithm(registry.resolve(values, None, methods), values)
+        settings, rows = prepared(settings, is_new=True), {}
         for name, method in methods.items():
             for choice in _places(own[name]):
                 told = ", ".join(f"{key.partition('.')[2]}={v}" for key, v in choice.items())
