@@ -3,7 +3,8 @@
 import json
 from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -151,7 +152,7 @@ def unknown_key(key: str, known: Collection[str]) -> BadInput:
 
 def _or_none(value: object, field: FieldInfo) -> object:
     """Return None for an empty value of an optional key."""
-    return None if value == "" and field.default is None else value
+    return None if value == "" and NoneType in get_args(field.annotation) else value
 
 
 def _explain(error: ValidationError, flat: Flat, *section: str) -> str:

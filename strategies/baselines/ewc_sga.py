@@ -25,7 +25,7 @@ class EWCSGAOptions(Options):
     fisher_samples: int = count(128, "Samples a client for that, at most.")
     clip: float = positive(5.0, "The gradient's greatest length.")
     epochs: int | None = count(None, "Epochs of ascent. Default: `train.epochs`.")
-    lr: float | None = positive(None, "Their rate. Default: `train.lr`.")
+    lr: float | None = positive(0.03, "Their rate. If empty, `train.lr`.")
     recovery_rounds: int = recovery()
 
 

@@ -15,7 +15,7 @@ from fu_flower.zerofu.options import AdversarialOptions
 class FedBadTOptions(AdversarialOptions):
     """The settings that begin with `fedbadt.`."""
 
-    lr: float = positive(1e-4, "The student's, for Adam.")
+    lr: float = positive(1e-5, "The student's, for Adam.")
 
 
 class FedBadT(DataFree):

@@ -22,7 +22,7 @@ from fu_flower.strategies.training.loop import RoundResult
 class FedEraserOptions(Options):
     """The settings that begin with `federaser.`."""
 
-    interval: int = count(2, "Δt: one round in this many is replayed.")
+    interval: int = count(1, "Δt: one round in this many is replayed.")
     ratio: float = Field(default=0.5, gt=0, le=1, description="r: the share of `train.epochs`.")
 
 

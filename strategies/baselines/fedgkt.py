@@ -17,7 +17,7 @@ class FedGKTOptions(AdversarialOptions):
     """The settings that begin with `fedgkt.`."""
 
     threshold: float = Field(
-        default=0.01, gt=0, le=1, description="The most probability that a leaver's class may get."
+        default=0.5, gt=0, le=1, description="The most probability that a leaver's class may get."
     )
 
 

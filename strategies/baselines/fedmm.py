@@ -23,7 +23,7 @@ class FedMMOptions(Options):
     noise_lr: float = positive(0.1, "Their rate, for Adam.")
     penalty: float = Field(default=0.1, ge=0, description="λ, on the noise's squared length.")
     steps: int = count(20, "Steps that impair, and steps that repair.")
-    lr: float = positive(0.02, "The rate of impairing, for Adam.")
+    lr: float = positive(6e-4, "The rate of impairing, for Adam.")
     repair_rate: float = positive(0.5, "The rate of repairing, relative to that.")
 
 

@@ -19,7 +19,7 @@ class FedOSDOptions(Options):
     """The settings that begin with `fedosd.`."""
 
     rounds: int = count(10, "Rounds of unlearning.")
-    lr: float = positive(4e-4, "Their rate.")
+    lr: float = positive(0.01, "Their rate.")
     recovery_rounds: int = recovery()
     recovery_lr: float = positive(1e-6, "Their rate.")
 

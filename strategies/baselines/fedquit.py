@@ -12,7 +12,7 @@ class FedQUITOptions(Options):
     """The settings that begin with `fedquit.`."""
 
     epochs: int = count(1, "Epochs of distillation.")
-    lr: float = positive(1e-4, "Their rate, for Adam.")
+    lr: float = positive(1e-3, "Their rate, for Adam.")
     batch_size: int = count(32, "Samples a step.")
     recovery_rounds: int = recovery()
 

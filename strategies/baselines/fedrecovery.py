@@ -17,7 +17,7 @@ from fu_flower.utils.progress import track
 class FedRecoveryOptions(Options):
     """The settings that begin with `fedrecovery.`."""
 
-    sigma: float = Field(default=0.02, ge=0, description="σ of the noise on each weight.")
+    sigma: float = Field(default=0.002, ge=0, description="σ of the noise on each weight.")
 
 
 class FedRecovery(Method):

@@ -20,7 +20,7 @@ class MoDeOptions(Options):
 
     rounds: int | None = count(None, "Default: as many as the model has.")
     momentum: float = Field(
-        default=0.95, ge=0, le=1, description="λ: what each degradation keeps of the model."
+        default=0.5, ge=0, le=1, description="λ: what each degradation keeps of the model."
     )
     degradation: float = Field(
         default=0.93, gt=0, le=1, description="The share of the rounds that degrade."

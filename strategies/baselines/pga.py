@@ -19,7 +19,7 @@ class PGAOptions(Options):
     """The settings that begin with `pga.`."""
 
     epochs: int = count(5, "Epochs of ascent, at most.")
-    lr: float = positive(0.01, "Their rate.")
+    lr: float = positive(0.03, "Their rate.")
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     batch_size: int = count(128, "Samples a step.")
     clip: float = positive(5.0, "The gradient's greatest length.")
