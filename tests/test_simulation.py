@@ -124,8 +124,9 @@ def test_calls_to_the_outside_are_off_and_the_users_home_is_not_written_to(tmp_p
 
 
 @pytest.mark.slow
-def test_the_default_run_closes_most_of_a_real_gap(tmp_path):
-    assert Command("run", "--out", tmp_path).finish()[0] == 0
+def test_with_its_papers_training_zerofu_closes_most_of_a_real_gap(tmp_path):
+    preset = ROOT / "experiments" / "paper-training.toml"
+    assert Command("run", preset, "--out", tmp_path).finish()[0] == 0
     original, *references, zerofu = json.loads((tmp_path / "audit.json").read_text())["rows"]
     retrained = sum(row["metrics"]["forgotten_acc"] for row in references) / len(references)
     before, after = (abs(row["metrics"]["forgotten_acc"] - retrained) for row in (original, zerofu))
