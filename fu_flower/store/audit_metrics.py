@@ -14,7 +14,7 @@ file, and its redaction by `fu purge` all follow from the table.
 from dataclasses import dataclass
 from typing import Final, Literal
 
-Group = Literal["retained", "leaver", "membership", "weights", "images", "cost"]
+Group = Literal["trace", "retained", "leaver", "membership", "weights", "images", "cost"]
 
 LEAVER: Final = "leaver"
 OTHER: Final = "other"
@@ -54,6 +54,21 @@ class Metric:
 
 
 METRICS = {
+    "trace": Metric(
+        "Trace of the leaver",
+        LEAVER,
+        "trace",
+        "number",
+        "Where the model lies between retraining (0) and the original (1). Below 0 it overshoots.",
+    ),
+    "canary_p": Metric(
+        "Canaries' p-value",
+        OTHER,
+        "trace",
+        "number",
+        "The chance that a model which never met the leaver's canaries would know them this well.",
+        if_missing="Training planted no canaries; audit.canaries does that in a new run.",
+    ),
     "retained_acc": Metric(
         "Retained accuracy",
         OTHER,
@@ -264,6 +279,17 @@ METRICS = {
         "Time to converge", OTHER, "cost", "seconds", "The time until the end of that round."
     ),
 }
+
+STATISTICS = {
+    "outputs": ("As the model is", "Its confidence in the true class of each sample of the leaver."),
+    "relearned": ("After relearning", "The same, after more training on retained data alone."),
+    "refitted": ("With a refitted head", "The same, with a last layer fitted to retained data."),
+    "backdoor": ("Backdoor", "Its confidence in the backdoor's class, on samples with the trigger."),
+}
+"""The title and meaning of each statistic on the scale of `trace` that the verdict rests on."""
+
+CANARY_LEVEL = 0.01
+"""A `canary_p` below this shows that a trace remains."""
 
 RETAINED_TEST = "retained_acc"
 """The metric that shows whether the retained clients were harmed."""

@@ -91,7 +91,9 @@ class Row(BaseModel):
         reasons: Why each missing metric is missing, and under `verdict` the verdict's reason.
         domain_changes: The change in accuracy since the original, for each retained domain.
         client_changes: The same, for each retained client.
-        tests: The tests behind the verdict.
+        statistics: The tests behind the verdict: one of retained accuracy, and those of
+            `STATISTICS`, on the scale of `trace`. An audit under rule 1 has none.
+        tests: A test of each single metric. They are diagnostics, and decided under rule 1 only.
     """
 
     id: Annotated[str, Redaction.KEEP]
@@ -107,6 +109,7 @@ class Row(BaseModel):
     reasons: Annotated[dict[str, str], Redaction.EXPLAIN]
     domain_changes: Annotated[dict[str, float], Redaction.DROP_DOMAINS] = {}
     client_changes: Annotated[dict[str, float], Redaction.DROP_CLIENTS] = {}
+    statistics: Annotated[list[EquivalenceTest], Redaction.RESET] = []
     tests: Annotated[list[EquivalenceTest], Redaction.RESET] = []
 
     @property
@@ -173,6 +176,7 @@ class Assessment(JsonFile):
     Attributes:
         request: The id of the erasure request.
         leavers: The clients that the request removes.
+        rule: The version of the rule that gave the verdicts. A file that names none has rule 1.
         margin: The setting `audit.margin`.
         rows: A row for each model.
         limits: Sentences that say what could not be measured.
@@ -185,6 +189,7 @@ class Assessment(JsonFile):
 
     request: str
     leavers: list[str]
+    rule: int = 1
     margin: float
     rows: Sequence[Row]
     limits: list[str]
