@@ -1,5 +1,6 @@
 """Defines the blocks of a report. Sections make them, and the page and the exports render them."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -97,11 +98,15 @@ class Gauge:
     lines: Sequence[GaugeLine]
     span: Interval
     ends: tuple[str, str]
+    logarithmic: bool = False
 
     def place(self, value: float) -> float:
         """Return where `value` lies on the scale, from 0 to 1."""
         low, high = self.span
-        return min(1.0, max(0.0, (value - low) / (high - low)))
+        value = min(high, max(low, value))
+        if self.logarithmic:
+            return math.log(value / low) / math.log(high / low)
+        return (value - low) / (high - low)
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ class Gauges:
 
 @dataclass(frozen=True)
 class OutcomeGauge:
-    """The gauge of one equivalence test, with its outcome. Its band is the margin."""
+    """The gauge of one equivalence test, with its stored outcome. Its band is the margin."""
 
     gauge: Gauge
     outcome: str
@@ -130,7 +135,8 @@ class OutcomeGauge:
 class ModelTests:
     """The equivalence tests of one model.
 
-    `uninformative` names those that cannot tell the original from retraining.
+    `uninformative` names those that cannot tell the original from retraining. `decisive` is
+    whether the verdict rests on the tests.
     """
 
     model: str
@@ -138,18 +144,64 @@ class ModelTests:
     gauges: Sequence[OutcomeGauge]
     uninformative: Sequence[str]
     remark: str
+    decisive: bool
 
 
 @dataclass(frozen=True)
 class VerdictCard:
-    """One model's verdict, with its main metrics as (title, value, values to compare with)."""
+    """One model's verdict in plain words. `canaries` is what they showed, if there were any."""
 
     model: str
     verdict: str
     headline: str
+    meaning: str
+    canaries: str
+
+
+@dataclass(frozen=True)
+class VerdictReason:
+    """One model's verdict as stored, with its main metrics as (title, value, values to compare)."""
+
+    model: str
+    mark: Mark
+    verdict: str
     reason: str
-    basis: str
-    figures: Sequence[tuple[str, str, str]] = ()
+    figures: Sequence[tuple[str, str, str]]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A short list of (label, text) under a title. The text may hold users' names."""
+
+    title: str
+    items: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class TracePicture:
+    """Each judged model's trace, between retraining and the original.
+
+    The gauge's meaning is the caption. Each of its lines has a model's value and interval, the
+    tolerated zone as its band, and its references' values as its ticks.
+    """
+
+    gauge: Gauge
+    original: Mark
+    reference: Mark
+
+
+@dataclass(frozen=True)
+class Caveats:
+    """What the evidence cannot show: this audit's `warnings` and `limits`, and any audit's.
+
+    `terms` explains the technical words in what the audit stored.
+    """
+
+    title: str
+    warnings: Sequence[str]
+    limits: Sequence[str]
+    general: Sequence[str]
+    terms: str
 
 
 @dataclass(frozen=True)
@@ -168,7 +220,20 @@ class Command:
     text: str
 
 
-Block = Table | Charts | Picture | Gauges | ModelTests | VerdictCard | Note | Command
+Block = (
+    Table
+    | Charts
+    | Picture
+    | Gauges
+    | ModelTests
+    | VerdictCard
+    | VerdictReason
+    | Facts
+    | TracePicture
+    | Caveats
+    | Note
+    | Command
+)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from fu_flower.store.audit_schema import (
     AUDIT_FILE,
     DETAILS_FILE,
     ERASED,
+    Assessment,
     Audit,
     Details,
     MethodComparison,
@@ -38,6 +39,16 @@ class Evidence:
     def request(self) -> Json:
         """The audited request, as `fu status` gives it."""
         return next(r for r in self.status["requests"] if r["id"] == self.audit.request)
+
+    @property
+    def is_purged(self) -> bool:
+        """Whether the audited request has been purged."""
+        return bool(self.request["state"] == "purged")
+
+    @property
+    def has_first_rule(self) -> bool:
+        """Whether the verdicts rest on the rows' `tests`, and the audit has no trace."""
+        return self.audit.rule == 1
 
     @property
     def judged(self) -> list[Row]:
@@ -96,6 +107,14 @@ def read_comparison(run: Run) -> MethodComparison | None:
     """Read the latest comparison of `run`, if it has one."""
     path = run.comparison()
     return MethodComparison.read(path) if path else None
+
+
+def learning_warnings(run: Run, assessment: Assessment | None = None) -> list[str]:
+    """Return what `assessment` warns of, or if it made no check, that of the current model."""
+    if assessment and assessment.warnings is not None:
+        return assessment.warnings
+    check = current_evaluation(run, "check")
+    return check.warnings if check else []
 
 
 def lacks_evaluation(run: Run) -> bool:

@@ -6,25 +6,22 @@ from functools import partial
 from matplotlib.axes import Axes
 
 from fu_flower.reports.blocks import Chart, Gauge, GaugeLine, Gauges, NameFormatter
+from fu_flower.reports.descriptions import Description, describe_metric
 from fu_flower.reports.drawing import marker
 from fu_flower.reports.evidence import Evidence
 from fu_flower.reports.marks import GREY, model_marks
 from fu_flower.reports.text import MISSING, amount, between, counted
-from fu_flower.store.audit_metrics import LEAVER, METRICS, Metric
+from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.audit_schema import Interval, Row
 
 _HEADING_LINES = 1.6
+_LEAST_P_SHOWN = 1e-4
 
 
-def metrics_in(evidence: Evidence) -> dict[str, Metric]:
+def metrics_in(evidence: Evidence) -> dict[str, Description]:
     """Return the audit's metrics in the order of `METRICS`, and then any that are not in it."""
     names = dict.fromkeys(name for row in evidence.audit.rows for name in row.metrics)
     return {name: describe_metric(name) for name in (*METRICS, *names) if name in names}
-
-
-def describe_metric(name: str) -> Metric:
-    """Return a metric's description, or a bare one for a metric of another release."""
-    return METRICS.get(name) or Metric(name, LEAVER, "retained", "number", meaning="")
 
 
 def retrained_values(evidence: Evidence, row: Row, name: str) -> list[float]:
@@ -57,7 +54,7 @@ def gauge_group(evidence: Evidence, group: str, title: str) -> list[Gauges]:
     return [Gauges(title, gauges, chart if gauges else None, missing)] if gauges or missing else []
 
 
-def _gauge(evidence: Evidence, name: str, metric: Metric) -> Gauge:
+def _gauge(evidence: Evidence, name: str, metric: Description) -> Gauge:
     marks, lines = model_marks(evidence), []
     families: dict[str | None, list[Row]] = {}
     for row in evidence.subjects:
@@ -79,12 +76,20 @@ def _gauge(evidence: Evidence, name: str, metric: Metric) -> Gauge:
             lines.append(GaugeLine("retrained", mark, mean, note, band=band, ticks=values))
     span = _span(lines, metric.unit)
     ends = (amount(span[0], metric.unit), amount(span[1], metric.unit))
+    if metric.unit == "p-value":
+        meaning = f"{metric.meaning} The scale is logarithmic."
+        return Gauge(metric.title, meaning, lines, span, ends, logarithmic=True)
     return Gauge(metric.title, metric.meaning, lines, span, ends)
 
 
 def _span(lines: Iterable[GaugeLine], unit: str) -> Interval:
-    """Return a scale that includes zero, and for a rate 100%, so that a small gap looks small."""
+    """Return a scale that includes zero, and for a rate 100%, so that a small gap looks small.
+
+    That of a p-value is logarithmic, and so stops short of zero.
+    """
     values = [x for r in lines for x in (r.value or 0.0, *(r.interval or ()), *r.ticks)]
+    if unit == "p-value":
+        return min([_LEAST_P_SHOWN, *(value for value in values if value > 0)]), 1.0
     low, high = min(0.0, *values), max(float(unit == "rate"), *values)
     return low, high if high > low else 1.0
 

@@ -38,7 +38,7 @@ def _polygon(corners: int, turn: float = 0.0, dent: float = 1.0) -> Outline:
     )
 
 
-_ORIGINAL = Mark(INK, _polygon(20), (1, 1.6), hollow=True)
+ORIGINAL_MARK = Mark(INK, _polygon(20), (1, 1.6), hollow=True)
 _OUTLINES = (
     _polygon(4),
     _polygon(3),
@@ -54,6 +54,7 @@ _FAMILIES = (
     Mark("#8d98a7", ((-0.2, -1), (0.2, -1), (0.2, 1), (-0.2, 1))),
     Mark("#b79f6b", ((-0.55, -1), (-0.15, -1), (0.55, 1), (0.15, 1)), (3, 1.5)),
 )
+REFERENCE_MARK = _FAMILIES[0]
 GUESS_MARK = _FAMILIES[0]
 """The mark of a baseline that needs no model, such as the majority rate."""
 
@@ -69,7 +70,9 @@ def nth_mark(index: int) -> Mark:
 
 def model_marks(evidence: Evidence) -> dict[str, Mark]:
     """Return the mark of each row, by its id. References share their family's."""
-    marks = {r.id: _ORIGINAL if r.role == "original" else _FAMILIES[0] for r in evidence.audit.rows}
+    marks = {
+        r.id: ORIGINAL_MARK if r.role == "original" else REFERENCE_MARK for r in evidence.audit.rows
+    }
     for rows, mark in zip(reversed(evidence.families.values()), cycle(_FAMILIES)):
         marks |= dict.fromkeys((row.id for row in rows), mark)
     return marks | {row.id: nth_mark(index) for index, row in enumerate(evidence.judged)}

@@ -13,7 +13,7 @@ from fu_flower.reports.marks import Mark
 from fu_flower.reports.stylesheet import STYLESHEET
 from fu_flower.reports.template import TEMPLATE
 from fu_flower.reports.text import counted, listing, printable
-from fu_flower.store.audit_schema import Assessment
+from fu_flower.store.audit_schema import Assessment, Audit
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
 
@@ -48,8 +48,10 @@ def render_page(run: Run, audit: Assessment | None, kicker: str, sections: list[
 
 
 def _setting(run: Run, audit: Assessment | None) -> list[str]:
-    """Return a few phrases that describe the federation."""
+    """Return a few phrases that describe the federation. An audit's are free of technical terms."""
     record = run.record
+    if isinstance(audit, Audit):
+        return [f"Run {run.path.name}", f"judged under rule {audit.rule} of the audit"]
     phrases = [
         f"Run {run.path.name}",
         counted(len(record.clients), "client"),

@@ -44,13 +44,14 @@ TEMPLATE = """\
 </svg>
 {%- endmacro %}
 
-{% macro show_gauge(gauge, test=none) %}
+{% macro show_gauge(gauge, test=none, decisive=false) %}
 <div class="gauge">
 <div class="about">
 <h4>{{ gauge.title }}</h4>
 <p>{{ gauge.meaning|prose }}</p>
 {% if test %}
-<p class="outcome {{ test.outcome }}">{{ signs[test.outcome] }} {{ test.label }}</p>
+<p class="outcome {{ test.outcome if decisive else "none" }}">
+{{- signs[test.outcome] }} {{ test.label }}</p>
 {% endif %}
 </div>
 <div class="readings">
@@ -109,7 +110,14 @@ TEMPLATE = """\
 <div class="verdict {{ block.verdict }}">
 <p class="headline"><span class="sign" aria-hidden="true">{{ signs[block.verdict] }}</span>
 <strong>{{ block.headline }}</strong>
-<span class="of">{{ block.model }}{% if block.basis %}, {{ block.basis }}{% endif %}</span></p>
+<span class="of">{{ block.model }}</span></p>
+<p class="meaning">{{ block.meaning }}</p>
+{% if block.canaries %}<p class="canaries">{{ block.canaries }}</p>{% endif %}
+</div>
+{% endmacro %}
+
+{% macro show_reason(block) %}
+<div class="whole"><h3>{{ key(block.mark) }}{{ block.model }}: {{ block.verdict }}</h3>
 <p class="reason">{{ block.reason|prose }}</p>
 {% if block.figures %}
 <dl class="figures">
@@ -121,10 +129,74 @@ TEMPLATE = """\
 </div>
 {% endmacro %}
 
+{% macro arrow(x, direction, mark) %}
+<svg class="arrow" x="{{ x }}" y="50%"><path d="M0 0H18M12 -6L18 0L12 6" fill="none"
+ transform="scale({{ direction }} 1)" stroke="{{ mark.colour }}" stroke-width="2.5"/></svg>
+{% endmacro %}
+
+{% macro trace_line(picture, line) %}
+{% set gauge = picture.gauge %}
+{% set low, high = line.interval or (line.value, line.value) %}
+<p class="value" style="--at: {{ at(gauge, line.value) }}"><b>{{ line.label }}: {{ line.text }}</b>
+{% if line.note %}<small>({{ line.note }})</small>{% endif %}</p>
+<svg class="axis" aria-hidden="true">
+{% if line.band %}
+<line class="zone" x1="{{ at(gauge, line.band[0]) }}" x2="{{ at(gauge, line.band[1]) }}"
+ y1="50%" y2="50%"/>
+{% endif %}
+<line class="edge" x1="0" x2="100%" y1="50%" y2="50%"/>
+{% for end in (0, 1) %}
+<line class="anchor" x1="{{ at(gauge, end) }}" x2="{{ at(gauge, end) }}" y1="0" y2="110%"/>
+{% endfor %}
+{% for value in line.ticks %}
+<svg x="{{ at(gauge, value) }}" y="78%">{{ shape(picture.reference) }}</svg>
+{% endfor %}
+<svg x="{{ at(gauge, 1) }}" y="50%">{{ shape(picture.original) }}</svg>
+<line x1="{{ at(gauge, low) }}" x2="{{ at(gauge, high) }}" y1="50%" y2="50%"
+ stroke="{{ line.mark.colour }}" stroke-width="4"/>
+{% if low < gauge.span[0] %}{{ arrow("0%", -1, line.mark) }}{% endif %}
+{% if high > gauge.span[1] %}{{ arrow("100%", 1, line.mark) }}{% endif %}
+<svg class="model" x="{{ at(gauge, line.value) }}" y="50%">
+<g transform="scale(1.6)">{{ shape(line.mark) }}</g></svg>
+</svg>
+{% endmacro %}
+
+{% macro show_trace(picture) %}
+<figure class="trace">
+<h3>{{ picture.gauge.title }}</h3>
+<div class="plot">
+{% for line in picture.gauge.lines %}{{ trace_line(picture, line) }}{% endfor %}
+<div class="anchors">
+<span style="--at: 8%"><b>Below 0</b> overcorrected</span>
+<span style="--at: {{ at(picture.gauge, 0) }}"><b>0</b> as if trained without the data</span>
+<span style="--at: {{ at(picture.gauge, 1) }}"><b>1</b> as before the removal</span>
+</div>
+</div>
+<figcaption>{{ picture.gauge.meaning }}</figcaption>
+</figure>
+{% endmacro %}
+
 {% macro show(block) %}
 {% set kind = block|kind %}
 {% if kind == "VerdictCard" %}
 {{ show_verdict(block) }}
+{% elif kind == "VerdictReason" %}
+{{ show_reason(block) }}
+{% elif kind == "TracePicture" %}
+{{ show_trace(block) }}
+{% elif kind == "Facts" %}
+<div class="brief"><h3>{{ block.title }}</h3>
+<dl>{% for label, text in block.items %}<dt>{{ label }}</dt><dd>{{ text }}</dd>{% endfor %}</dl>
+</div>
+{% elif kind == "Caveats" %}
+<div class="caveats"><h3>{{ block.title }}</h3>
+{% for text in block.warnings %}<p class="warning">{{ text|prose }}</p>{% endfor %}
+<ul>
+{% for text in block.limits %}<li class="limit">{{ text|prose }}</li>{% endfor %}
+{% for text in block.general %}<li>{{ text }}</li>{% endfor %}
+</ul>
+{% if block.terms %}<p class="terms">{{ block.terms }}</p>{% endif %}
+</div>
 {% elif kind == "Table" %}
 {{ show_table(block) }}
 {% elif kind == "Command" %}
@@ -137,7 +209,7 @@ TEMPLATE = """\
 {% elif kind == "ModelTests" %}
 <h3>{{ key(block.mark) }}{{ block.model }}</h3>
 {% if block.remark %}<p>{{ block.remark }}</p>{% endif %}
-{% for test in block.gauges %}{{ show_gauge(test.gauge, test) }}{% endfor %}
+{% for test in block.gauges %}{{ show_gauge(test.gauge, test, block.decisive) }}{% endfor %}
 {% if block.uninformative %}
 <p class="absent"><b>Tests that cannot tell the original from retraining, so that a pass means
 nothing:</b> {{ block.uninformative|join("; ") }}.</p>
@@ -186,6 +258,7 @@ nothing:</b> {{ block.uninformative|join("; ") }}.</p>
 <nav aria-label="Sections">
 {% for section in sections %}
 <a href="#{{ section.name }}">{{ section.title }}</a>
+{% if section.name == "verdict" %}<b>Technical details</b>{% endif %}
 {% endfor %}
 </nav>
 <main>

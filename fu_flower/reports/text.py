@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from rich.filesize import decimal
 
@@ -56,6 +57,10 @@ def amount(value: float | None, unit: str) -> str:
         text = decimal(round(value))
     elif unit == "rounds":
         text = f"{value:z,.1f}".removesuffix(".0")
+    elif unit == "trace":
+        text = f"{value:z,.2f}" if abs(value) < 100 else f"{value:,.0f}"
+    elif unit == "p-value":
+        text = f"{value:.2g}" if value >= 1e-4 else f"{value:.0e}".replace("e-0", "e-")
     elif abs(value) >= 999.5 or value == 0:
         text = f"{value:z,.0f}"
     else:
@@ -74,6 +79,15 @@ def change(value: float | None, unit: str) -> str:
 def between(ends: Iterable[str]) -> str:
     """Return the ends of a range as text, or the one value if they are the same."""
     return " to ".join(dict.fromkeys(ends))
+
+
+def moment(stamp: str) -> str:
+    """Return a record's time such as `5 January 2026, 10:00 UTC`, or as it is if it is no time."""
+    try:
+        time = datetime.fromisoformat(stamp)
+    except ValueError:
+        return stamp
+    return f"{time.day} {time:%B %Y, %H:%M %Z}".rstrip()
 
 
 def _duration(seconds: float) -> str:

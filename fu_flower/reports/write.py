@@ -5,14 +5,16 @@ from pathlib import Path
 
 from fu_flower.reports.blocks import Note, Section, Table, absent, charts_in
 from fu_flower.reports.drawing import as_pdf
-from fu_flower.reports.evidence import Evidence, read_comparison, read_evidence
+from fu_flower.reports.evidence import Evidence, learning_warnings, read_comparison, read_evidence
 from fu_flower.reports.exports import as_csv, as_latex
 from fu_flower.reports.page import render_page
 from fu_flower.reports.sections import (
     clients,
+    equivalence,
     evaluation,
     metrics,
     models,
+    overview,
     record,
     training,
     verdict,
@@ -25,8 +27,10 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
 _SECTIONS = (
-    verdict.verdict,
-    verdict.tests,
+    overview.overview,
+    verdict.reasons,
+    equivalence.deciding_tests,
+    equivalence.diagnostics,
     metrics.metrics,
     clients.labels,
     models.curves,
@@ -54,15 +58,15 @@ def write_report(run: Run) -> Path:
     compared = read_comparison(run)
     if (run.path / AUDIT_FILE).exists():
         evidence = read_evidence(run)
-        sections, request = sections_of(evidence), evidence.request
-        sections[2:2] = [comparison(compared)] if compared else []
-        sections = _with_evaluation(run, evidence.audit, sections, len(sections) - 2)
-        ticket = f" · ticket {request['ticket']}" if request["ticket"] else ""
+        sections = sections_of(evidence)
+        sections[3:3] = [comparison(compared)] if compared else []
+        sections[-2:-2] = _evaluation_sections(run, evidence.audit)
         page = render_page(
-            run, evidence.audit, f"Audit of request {request['id']}{ticket}", sections
+            run, evidence.audit, f"Audit of request {evidence.audit.request}", sections
         )
     elif compared:
-        sections = _with_evaluation(run, compared, [comparison(compared)], 1)
+        first = _warned(comparison(compared), learning_warnings(run, compared))
+        sections = [first, *_evaluation_sections(run, compared)]
         page = render_page(run, compared, "A comparison, which has not changed the model", sections)
     else:
         sections = _training_sections(run)
@@ -87,7 +91,7 @@ def _training_sections(run: Run) -> list[Section]:
     """Return the sections of a run that has neither an audit nor a comparison."""
     if run.model_path() is None:
         raise BadInput(f"{run.path} has no model yet. Train it with `fu train --out`.")
-    found, warnings = current_evaluation(run, "test"), _learning_warnings(run)
+    found, warnings = current_evaluation(run, "test"), learning_warnings(run)
     warnings += [_UNAUDITED[r.state].format(r.id) for r in run.record.requests[-1:]]
     first, *others = (
         [evaluation.overall(found), *evaluation.breakdowns(found)]
@@ -97,23 +101,15 @@ def _training_sections(run: Run) -> list[Section]:
     return [_warned(first, warnings), training.curves(run), *others, record.training_settings(run)]
 
 
-def _with_evaluation(
-    run: Run, assessment: Assessment, sections: list[Section], place: int
-) -> list[Section]:
-    """Return `sections` below the assessment's warnings, with any stored evaluation at `place`."""
-    current, is_checked = _learning_warnings(run), assessment.warnings is not None
-    first = _warned(sections[0], current if assessment.warnings is None else assessment.warnings)
-    added = []
-    if found := current_evaluation(run, "test"):
-        added.append(_warned(evaluation.overall(found), current if is_checked else []))
-        added += evaluation.breakdowns(found)
-    return [first, *sections[1:place], *added, *sections[place:]]
+def _evaluation_sections(run: Run, assessment: Assessment) -> list[Section]:
+    """Return the sections on the current model's stored evaluation, if it has one.
 
-
-def _learning_warnings(run: Run) -> list[str]:
-    """Return what the stored check of the current model warns of."""
-    check = current_evaluation(run, "check")
-    return check.warnings if check else []
+    Its warnings are left out if they already stand in for those of `assessment`.
+    """
+    if (found := current_evaluation(run, "test")) is None:
+        return []
+    warnings = [] if assessment.warnings is None else learning_warnings(run)
+    return [_warned(evaluation.overall(found), warnings), *evaluation.breakdowns(found)]
 
 
 def _warned(section: Section, warnings: list[str]) -> Section:

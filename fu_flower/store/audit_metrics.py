@@ -311,6 +311,7 @@ LEAVER_TESTS = (
 """The metrics that show whether the leaver is forgotten, in the order of a row's tests."""
 
 COMPARED = {
+    "trace": "Trace",
     "retained_acc": "Retained",
     "forgotten_acc": "Leaver",
     "asr": "ASR",

@@ -22,6 +22,13 @@ def hostile(tmp_path_factory):
     return run
 
 
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Reports are written without drawing their figures, which takes most of their time."""
+    monkeypatch.setattr("fu_flower.reports.write.as_pdf", lambda chart: b"")
+    monkeypatch.setattr("fu_flower.reports.page.as_svg", lambda chart: "")
+
+
 @pytest.fixture(scope="session")
 def browser(tmp_path_factory):
     program = shutil.which("chromium") or shutil.which("chromium-browser")

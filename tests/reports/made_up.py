@@ -1,6 +1,8 @@
 """Run folders with invented audits, in shapes that would take long to train."""
 
+import html
 import json
+import re
 
 import numpy as np
 from PIL import Image
@@ -9,9 +11,11 @@ from safetensors.numpy import save_file
 from fu_flower import Run
 from fu_flower.models.architecture import Architecture
 from fu_flower.reports.evidence import read_evidence
-from fu_flower.reports.write import sections_of
+from fu_flower.reports.write import sections_of, write_report
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.audit_metrics import METRICS
+from fu_flower.store.erasure import derived_from, erase
+from fu_flower.store.receipts import read_receipt, write_receipt
 from fu_flower.store.records import Client, ModelCard, Request, RunRecord, Target
 from fu_flower.utils.files import write_json
 
@@ -39,15 +43,24 @@ def made_up_run(
     plain_references=0,
     layers=4,
     ticket=None,
+    rule=2,
 ):
-    """The first client has left. Reference n scores n% on every rate, and every model 50%."""
+    """The first client has left. Reference n scores n% on every rate, and every model 50%.
+
+    The first of `models` is the request's result, and the others are files.
+    """
     run = _run(path, clients, classes, domains, models[0], ticket)
     random = np.random.default_rng(0)
     own = [f"reference-{n + 1}" for n in range(references)]
     plain = [f"plain-reference-{n + 1}" for n in range(plain_references)]
     rows = [_row("original", "original", 0.9, plain or own)]
     rows += [_row(name, "reference", n / 100, []) for n, name in enumerate(own + plain, 1)]
-    rows += [_row(name, "unlearned", 0.5, own) for name in models]
+    rows += [_row(name, "external", 0.5, own) for name in models]
+    rows[-len(models)]["role"] = "unlearned"
+    for row in rows if rule > 1 else ():
+        row["metrics"] |= {"trace": row["metrics"]["confidence"], "canary_p": None}
+        if row["references"]:
+            set_trace(row, 1.0 if row["role"] == "original" else 0.5, "beyond")
     for row in rows[1:]:
         for key, names in {"client_changes": clients[1:], "domain_changes": domains}.items():
             row[key] = dict(zip(names, random.normal(0, 0.05, len(names)), strict=True))
@@ -64,7 +77,7 @@ def made_up_run(
         "details": "details",
         "rows": rows,
     }
-    write_json(path / "audit.json", audit)
+    write_json(path / "audit.json", audit | ({"rule": rule} if rule > 1 else {}))
     _write_details(run, [row["id"] for row in rows], layers, random)
     return run
 
@@ -73,6 +86,53 @@ def edit(path, change):
     content = json.loads(path.read_bytes())
     change(content)
     path.write_text(json.dumps(content))
+
+
+def edit_row(run, at=-1, metrics=(), **values):
+    def change(audit):
+        audit["rows"][at].update(values)
+        audit["rows"][at]["metrics"].update(metrics)
+
+    edit(run.path / "audit.json", change)
+
+
+def statistic(name, value, outcome, margin=0.3, half_width=0.15):
+    return {
+        "metric": name,
+        "retrained": 0.0,
+        "difference": value,
+        "interval": [value - half_width, value + half_width],
+        "margin": margin,
+        "original_difference": 1.0,
+        "telling": True,
+        "outcome": outcome,
+    }
+
+
+def set_trace(row, value, outcome, half_width=0.15):
+    outputs = statistic("outputs", value, outcome, half_width=half_width)
+    retained = statistic("retained_acc", 0.01, "within", 0.05, 0.02)
+    retained |= {"retrained": 0.49, "original_difference": 0.0, "telling": False}
+    row["statistics"] = [retained, outputs, statistic("relearned", 0.1, "within", 0.5)]
+    row["metrics"]["trace"], row["intervals"]["trace"] = value, outputs["interval"]
+
+
+def purge(run):
+    """Erase the leaver's files and figures as `fu purge` does. The last site does not confirm."""
+    (request,) = run.record.requests
+    erase(run, request.leavers, derived_from(run, request.leavers))
+    request.state = "purged"
+    run.save()
+    receipt = read_receipt(run, request) | {"purged": "2026-01-07T09:30:00+00:00"}
+    receipt["sites"] |= {client.id: {"erased": 0} for client in run.record.clients[:-1]}
+    write_receipt(run, request, receipt)
+
+
+def first_screen(run):
+    """Return the text of the report's summary."""
+    page = write_report(run).read_text("utf-8")
+    summary = page.partition('<section id="verdict">')[2].partition("</section>")[0]
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", summary)).split())
 
 
 def blocks_of(run, section, kind):
@@ -85,6 +145,7 @@ def _run(path, clients, classes, domains, method, ticket):
     request = Request(
         id="1",
         received="2026-01-05T10:00:00+00:00",
+        applied="2026-01-05T10:20:00+00:00",
         ticket=ticket,
         method=method,
         state="applied",
@@ -136,7 +197,8 @@ def _row(name, role, value, references):
         "model_hash": _hash(name),
         "original": "original",
         "references": references,
-        "metrics": dict.fromkeys(METRICS, value) | {"asr": None},
+        "metrics": {name: value for name, metric in METRICS.items() if metric.group != "trace"}
+        | {"asr": None},
         "intervals": {"forgotten_acc": [0.9 * value, 1.1 * value]},
         "reasons": {"asr": "Train with `audit.backdoor=true`.", "verdict": f"{name} knows it."},
         "domain_changes": {},

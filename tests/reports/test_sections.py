@@ -7,7 +7,7 @@ import pytest
 from reports.made_up import HOSTILE, blocks_of, edit, made_up_run
 
 from fu_flower import BadInput
-from fu_flower.reports.blocks import Charts, Command, Gauges, ModelTests, Note, Picture, VerdictCard
+from fu_flower.reports.blocks import Charts, Command, Facts, Gauges, Note, Picture, VerdictReason
 from fu_flower.reports.drawing import as_pdf, as_svg
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.text import amount, change
@@ -30,43 +30,20 @@ def chart_of(run, section):
 
 def test_each_model_is_set_against_its_own_references(tmp_path):
     run = made_up_run(tmp_path, references=3, plain_references=2)
-    gauge = blocks_of(run, "measures", Gauges)[0].gauges[0]
+    gauge = blocks_of(run, "measures", Gauges)[1].gauges[0]
     assert [(line.label, line.text, line.note, line.band) for line in gauge.lines] == [
         ("original", "90.0%", "81.0% to 99.0%", (0.04, 0.05)),
         ("retrained", "4.5%", "4.0% to 5.0%", (0.04, 0.05)),
         ("zerofu", "50.0%", "45.0% to 55.0%", (0.01, 0.03)),
         ("retrained", "2.0%", "1.0% to 3.0%", (0.01, 0.03)),
     ]
-    (verdict,) = blocks_of(run, "verdict", VerdictCard)
-    assert verdict.figures[0][1:] == ("50.0%", "retrained 1.0% to 3.0%\noriginal 90.0%")
+    (verdict,) = blocks_of(run, "reasons", VerdictReason)
+    assert verdict.figures[1][1:] == ("50.0%", "retrained 1.0% to 3.0%\noriginal 90.0%")
 
 
 def test_a_missing_figure_gives_its_reason(run):
-    missing = blocks_of(run, "measures", Gauges)[0].missing
+    missing = blocks_of(run, "measures", Gauges)[1].missing
     assert missing == {"Train with `audit.backdoor=true`.": ["Backdoor success rate"]}
-
-
-@pytest.mark.parametrize(
-    ("values", "outcomes"),
-    [
-        ({"telling": False, "outcome": "within"}, []),
-        ({"telling": False, "outcome": "beyond"}, ["beyond"]),
-        ({"metric": "retained_acc", "interval": [0.3, 0.4]}, ["within"]),
-        ({"metric": "retained_acc", "interval": [0, 0.01], "outcome": "unsure"}, ["unsure"]),
-        ({"metric": "retained_acc", "interval": [-0.4, -0.3]}, ["beyond"]),
-    ],
-)
-def test_the_tests_shown_are_those_that_bear_on_the_verdict(run, values, outcomes):
-    edit(run.path / "audit.json", lambda audit: audit["rows"][-1]["tests"][0].update(values))
-    (shown,) = blocks_of(run, "tests", ModelTests)
-    assert [gauge.outcome for gauge in shown.gauges] == outcomes
-    assert len(shown.uninformative) == 2 - len(outcomes)
-
-
-def test_an_inconclusive_verdict_shows_every_unsure_test(run):
-    edit_unlearned(run, verdict="inconclusive")
-    (shown,) = blocks_of(run, "tests", ModelTests)
-    assert [gauge.outcome for gauge in shown.gauges] == ["beyond", "unsure"]
 
 
 def test_a_failed_method_without_references_or_details_is_reported(tmp_path):
@@ -121,7 +98,7 @@ def test_only_a_png_within_the_run_is_shown(tmp_path, name):
 
 
 def test_an_audit_that_is_out_of_date_says_so_first(run):
-    assert isinstance(blocks_of(run, "verdict", object)[0], VerdictCard)
+    assert isinstance(blocks_of(run, "verdict", object)[0], Facts)
     edit_unlearned(run, model_hash="another")
     assert "not of the request's present result" in blocks_of(run, "verdict", object)[0].text
     later = Request(id="2", received="now", method="retrain", targets=[Target(client="1")])
@@ -159,8 +136,10 @@ def test_a_damaged_or_missing_audit_names_the_remedy(run):
 
 def test_the_sections_come_in_order(run):
     names = " ".join(section.name for section in sections_of(read_evidence(run)))
-    order = "verdict tests measures labels curves changes roc layers tsne images cost record repeat"
-    assert names == order
+    assert names == (
+        "verdict reasons tests diagnostics measures labels curves changes roc layers tsne images "
+        "cost record repeat"
+    )
 
 
 def test_reporting_needs_no_torch(run):
@@ -179,6 +158,10 @@ def test_reporting_needs_no_torch(run):
         (-0.0001, "rate", "0.0%", "0.0"),
         (-2.5, "number", "−2.50", "−2.50"),
         (999.7, "number", "1,000", "+1,000"),
+        (-12.345, "trace", "−12.35", "−12.35"),
+        (-0.001, "trace", "0.00", "0.00"),
+        (1.2e-12, "p-value", "1e−12", "+1e−12"),
+        (0.00042, "p-value", "0.00042", "+0.00042"),
         (2.5, "rounds", "2.5", "+2.5"),
         (9000, "seconds", "2.5 h", "+2.5 h"),
         (None, "rate", "–", "–"),

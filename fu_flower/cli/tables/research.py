@@ -53,7 +53,10 @@ def sweep(content: list[Json]) -> RenderableType:
     for setting in dict.fromkeys(row["settings"] for row in content):
         rows = [row for row in content if row["settings"] == setting]
         parts += [f"{setting}\n"] * bool(setting)
-        parts += ["Mean ± standard deviation over leavers and seeds, in per cent", _means(rows)]
+        parts += [
+            "Mean ± standard deviation over leavers and seeds, rates in per cent",
+            _means(rows),
+        ]
         parts += ["Paired differences from retraining in points, ± 95% interval", _gaps(rows)]
     return Group(*parts)
 
@@ -67,7 +70,7 @@ def _means(rows: list[Json]) -> Table:
         figures = (
             _figure(name, row["means"].get(name, {}).get("value"))
             if name == "seconds"
-            else _spread(row["means"].get(name), "deviation", "")
+            else _spread(row["means"].get(name), "deviation", "", METRICS[name].unit == "rate")
             for name in names
         )
         verdicts = ", ".join(f"{count} {name}" for name, count in row["verdicts"].items())
@@ -86,17 +89,20 @@ def _gaps(rows: list[Json]) -> Table:
     return listing
 
 
-def _spread(mean: Json | None, kind: str, sign: str) -> str:
+def _spread(mean: Json | None, kind: str, sign: str, is_rate: bool = True) -> str:
     if mean is None:
         return "-"
-    text = f"{100 * mean['value']:{sign}z.1f}"
-    return text if mean[kind] is None else f"{text} ± {100 * mean[kind]:.1f}"
+    scale, digits = (100, 1) if is_rate else (1, 2)
+    text = f"{scale * mean['value']:{sign}z.{digits}f}"
+    return text if mean[kind] is None else f"{text} ± {scale * mean[kind]:.{digits}f}"
 
 
 def _figure(name: str, value: float | None) -> str:
     unit = METRICS[name].unit
     if value is None or unit == "rate":
         return percent(value)
+    if name == "trace":
+        return f"{value:z.2f}"
     if unit == "bytes":
         return decimal(round(value), precision=0).replace("bytes", "B")
     return {"seconds": f"{value:.1f} s", "rounds": f"{value:.0f}"}.get(unit, f"{value:.3f}")

@@ -57,7 +57,7 @@ def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
             | {"verdict": row.verdict, "basis": row.basis, "distance": row.distance}
             | {name: row.metrics.get(name) for name in METRICS}
             | {f"{name}_gap": gaps.get(name) for name in PAIRED}
-            | {"reason": row.reason}
+            | {"reason": row.reason, "rule": comparison.rule}
         )
     return lines
 
@@ -78,7 +78,7 @@ def summary(lines: Sequence[Json]) -> list[Json]:
         )
         setting = " ".join(f"{key}={line[key]}" for key in axes)
         groups.setdefault((setting, model), []).append(line)
-    names = (*PAIRED, *(f"{name}_gap" for name in PAIRED), "distance", "seconds")
+    names = ("trace", *PAIRED, *(f"{name}_gap" for name in PAIRED), "distance", "seconds")
     return [
         {
             "settings": setting,

@@ -17,10 +17,11 @@ from fu_flower.reports.blocks import (
     Table,
     metric_cell,
 )
+from fu_flower.reports.descriptions import TRACE, describe_metric
 from fu_flower.reports.drawing import legend, marker
 from fu_flower.reports.marks import GREY, Mark, nth_mark
 from fu_flower.reports.text import MISSING, amount, listing
-from fu_flower.store.audit_metrics import COMPARED, METRICS
+from fu_flower.store.audit_metrics import COMPARED
 from fu_flower.store.audit_schema import ComparedRow, MethodComparison
 
 _LEAST_SECONDS = 0.01
@@ -33,8 +34,13 @@ def comparison(found: MethodComparison) -> Section:
     lead = (
         f"Each method removed client {listing(found.leavers)} from a copy, and got the same audit. "
         "A model is judged against the references above it. Distance is the mean gap to them, in "
-        "points, over retained accuracy, the leaver's accuracy, membership AUC and ASR. A verdict "
-        "is evidence, not a proof, and rests on more tests than these."
+        "points, over retained accuracy, the leaver's accuracy, membership AUC and ASR. "
+    )
+    if any(row.metrics.get(TRACE) is not None for row in judged):
+        lead += f"Trace: {describe_metric(TRACE).meaning} "
+    lead += (
+        f"The verdicts were given under rule {found.rule}. A verdict is evidence, not a proof, and "
+        "rests on more tests than these."
     )
     blocks: list[Block] = [Note(lead), _table(judged)]
     if any(row.id != "original" for row in judged if row.role == "original"):
@@ -66,7 +72,7 @@ def _table(rows: Sequence[ComparedRow]) -> Table:
             row.id,
             row.verdict or MISSING,
             Number(row.distance, amount(row.distance, "rate").removesuffix("%")),
-            *(metric_cell(row.metrics.get(name), METRICS[name].unit) for name in names),
+            *(metric_cell(row.metrics.get(name), describe_metric(name).unit) for name in names),
         ]
         for row in rows
     ]

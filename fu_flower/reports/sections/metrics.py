@@ -21,6 +21,7 @@ from fu_flower.reports.evidence import Evidence, file_within
 from fu_flower.reports.gauges import band_text, gauge_group, metrics_in, retrained_values
 
 _GROUPS = {
+    "trace": "What remains of the leaver",
     "leaver": "On the leaver's data",
     "membership": "Membership attacks",
     "retained": "On the retained clients' data",
@@ -44,13 +45,13 @@ _STAGES = {
 def metrics(evidence: Evidence) -> Section:
     """Return the section that sets each metric against its range over the references."""
     lead = _MARKS + (
-        "The shaded band runs from the lowest to the highest of its retrainings. The aim is to "
-        "lie in the band, not at zero or at chance."
+        "The shaded band runs from the lowest to the highest of its retrainings. Read a "
+        "model against that band, and not against zero or chance."
         if evidence.families
         else "There is no retrained band, since this audit has no retraining."
     )
     if len(evidence.families) > 1:
-        lead += " The models' networks differ, so each has retrainings of its own, listed below it."
+        lead += " Some models have retrainings of their own, which are listed below them."
     groups = [g for group, title in _GROUPS.items() for g in gauge_group(evidence, group, title)]
     blocks: list[Block] = [Note(lead), *groups, _summary(evidence), _all_values(evidence)]
     return Section("measures", "Measures", blocks)
