@@ -60,6 +60,12 @@ def test_the_summary_fits_the_first_screen_with_canaries_a_limit_and_a_warning(
     assert browser.value(
         "[...document.querySelectorAll('.arrow')].map(a => a.getAttribute('x'))"
     ) == ["0%"]
+    browser.open(tmp_path / "report.html", 680, "print")
+    letter_page = (279.4 - 2 * 16) * 96 / 25.4
+    assert (
+        browser.value("document.querySelector('#verdict').getBoundingClientRect().bottom")
+        < letter_page
+    )
 
 
 @pytest.mark.parametrize("width", [360, 1280])

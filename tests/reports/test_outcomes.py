@@ -33,9 +33,9 @@ def exported(run, name):
         return list(csv.DictReader(file))
 
 
-def printed(renderable):
+def printed(renderable, width=120):
     file = io.StringIO()
-    Console(file=file, width=120).print(renderable)
+    Console(file=file, width=width).print(renderable)
     return [line.split() for line in file.getvalue().splitlines()]
 
 
@@ -113,6 +113,14 @@ def test_a_comparison_shows_the_trace_and_the_rule(compared):
     assert ["zerofu", "not-forgotten", "0.50", "50.0%"] in [line[:4] for line in lines]
 
 
+def test_a_narrow_terminal_gets_the_costs_in_a_table_of_their_own(compared):
+    headings = [line for line in printed(research.comparison(compared), 80) if "Model" in line]
+    assert headings == [
+        ["Model", "Verdict", "Trace", "Retained", "Leaver", "MIA", "AUC", "DI"],
+        ["Model", "Time", "Rounds", "Sent", "Stored"],
+    ]
+
+
 def test_a_sweep_averages_the_trace_as_a_plain_number(compared):
     lines = []
     for seed, trace in enumerate((0.4, 0.6)):
@@ -122,3 +130,5 @@ def test_a_sweep_averages_the_trace_as_a_plain_number(compared):
     assert {line["rule"] for line in lines} == {2}
     shown = [line[:6] for line in printed(research.sweep(summary(lines)))]
     assert ["zerofu", "2", "0.50", "±", "0.14", "50.0"] in shown
+    narrow = printed(research.sweep(summary(lines)), 80)
+    assert ["zerofu", "2", "0.50", "±", "0.14", "0.5", "s", "2", "not-forgotten"] in narrow

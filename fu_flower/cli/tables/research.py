@@ -1,14 +1,30 @@
 """Lays out the list of methods, a comparison and a sweep."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.filesize import decimal
 from rich.table import Column, Table
 
 from fu_flower.cli.tables.parts import Json, percent, right, table, verdict, warning
 from fu_flower.store.audit_metrics import COMPARED, METRICS
-from fu_flower.store.audit_schema import MethodComparison
+from fu_flower.store.audit_schema import MethodComparison, Row
+
+_UNBOUNDED = 10_000
+
+
+@dataclass(frozen=True)
+class _WholeOrParts:
+    """A table that is printed as narrower `parts` where the terminal would fold its cells."""
+
+    whole: Table
+    parts: Sequence[Table]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        needed = console.measure(self.whole, options=options.update_width(_UNBOUNDED)).maximum
+        yield from [self.whole] if needed <= options.max_width else self.parts
 
 
 def methods(content: list[Json]) -> RenderableType:
@@ -27,12 +43,10 @@ def comparison(content: Json) -> RenderableType:
     result = MethodComparison.model_validate(content)
     rows = result.rows
     names = [n for n in COMPARED if any(row.metrics.get(n) is not None for row in rows)]
-    listing = table("Model", "Verdict", *(right(COMPARED[name]) for name in names), dense=True)
-    for previous, row in zip([rows[0], *rows], rows, strict=False):
-        if previous.role == "unlearned" and (row.role != "unlearned" or not row.verdict):
-            listing.rows[-1].end_section = bool(previous.verdict)
-        figures = (_figure(name, row.metrics.get(name)) for name in names)
-        listing.add_row(row.id, verdict(row.verdict or "no result"), *figures)
+    costs = [name for name in names if METRICS[name].group == "cost"]
+    results = _compared(rows, [name for name in names if name not in costs])
+    parts = [results, _compared(rows, costs, verdicts=False)] if costs else [results]
+    listing = _WholeOrParts(_compared(rows, names), parts)
     judged = [row for row in rows if row.role == "unlearned"]
     notes = [
         f"{', '.join(row.id for row in users)}: from {original}, and judged against "
@@ -61,11 +75,28 @@ def sweep(content: list[Json]) -> RenderableType:
     return Group(*parts)
 
 
-def _means(rows: list[Json]) -> Table:
+def _compared(rows: Sequence[Row], names: list[str], verdicts: bool = True) -> Table:
+    headers = (right(COMPARED[name]) for name in names)
+    listing = table("Model", *["Verdict"] * verdicts, *headers, dense=True)
+    for previous, row in zip([rows[0], *rows], rows, strict=False):
+        if previous.role == "unlearned" and (row.role != "unlearned" or not row.verdict):
+            listing.rows[-1].end_section = bool(previous.verdict)
+        figures = (_figure(name, row.metrics.get(name)) for name in names)
+        listing.add_row(row.id, *[verdict(row.verdict or "no result")] * verdicts, *figures)
+    return listing
+
+
+def _means(rows: list[Json]) -> _WholeOrParts:
     names = [name for name in COMPARED if any(name in row["means"] for row in rows)]
-    listing = table(
-        "Model", right("n"), *(right(COMPARED[n]) for n in names), "Verdicts", dense=True
-    )
+    rates = [name for name in names if METRICS[name].unit == "rate"]
+    others = _mean_table(rows, [name for name in names if name not in rates])
+    parts = [others, _mean_table(rows, rates, verdicts=False)] if rates else [others]
+    return _WholeOrParts(_mean_table(rows, names), parts)
+
+
+def _mean_table(rows: list[Json], names: list[str], verdicts: bool = True) -> Table:
+    headers = (right(COMPARED[name]) for name in names)
+    listing = table("Model", right("n"), *headers, *["Verdicts"] * verdicts, dense=True)
     for row in rows:
         figures = (
             _figure(name, row["means"].get(name, {}).get("value"))
@@ -73,8 +104,8 @@ def _means(rows: list[Json]) -> Table:
             else _spread(row["means"].get(name), "deviation", "", METRICS[name].unit == "rate")
             for name in names
         )
-        verdicts = ", ".join(f"{count} {name}" for name, count in row["verdicts"].items())
-        listing.add_row(row["model"], str(row["cases"]), *figures, verdicts)
+        counts = ", ".join(f"{count} {name}" for name, count in row["verdicts"].items())
+        listing.add_row(row["model"], str(row["cases"]), *figures, *[counts] * verdicts)
     return listing
 
 

@@ -95,7 +95,7 @@ def _purge_state(evidence: Evidence) -> str:
         state += f" Not confirmed by {counted(silent, 'client')}."
     if evidence.request["derived"]:
         state += " Some files are left."
-    return f"{state} The receipt below says what remains."
+    return f"{state} The request's record, below, lists what remains."
 
 
 def _card(evidence: Evidence, row: Row) -> VerdictCard:
