@@ -1,153 +1,149 @@
 """How often the audit's verdict is right, on models whose history is known.
 
-python experiments/calibration.py OUT [FIRST LAST]    run or resume these seeds, and print the table
-python experiments/calibration.py                     print it from results/
+python experiments/calibration.py OUT [N...]    run or resume these federations, and print tables
+python experiments/calibration.py               print them from results/
 
-The rules were set on the seeds 0, 1 and 100 to 105. The default, which is reported, is 200 to 205.
+The rule was set on seeds below 1000. Each federation here has a seed of its own from 1000 on.
 """
 
+import json
 import sys
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
-import numpy as np
-from impostors import Forger
-from PIL import Image
+import torch
+from calibration_runs import KINDS, draw, half_kept, retrained, settings_of
+from impostors import Averages, Forger
 from safetensors.torch import save_file
-from study import PAPER_TRAINING, Row, load, print_table, save
-from torch import nn
+from study import Row, count_with_interval, load, print_table, save
 
 import fu_flower
-from fu_flower.data.client_dataset import ClientDataset
-from fu_flower.data.named import digits
-from fu_flower.data.simulated import simulate
 from fu_flower.engine import Weights
-from fu_flower.settings import Settings
+from fu_flower.settings import Flat
+from fu_flower.utils.files import write_json
 
 NAME = "calibration"
-COMMON = PAPER_TRAINING | {
-    "runtime": "inline",
-    "engine.cores": 1,
-    "model.name": "calibration:small",
-    "train.rounds": 15,
-    "train.epochs": 1,
-    "train.lr": 0.08,
-    "train.lr-decay": 0.95,
-    "train.momentum": 0.8,
-    "forget.method": "retrain",
-    "audit.features": 0,
-}
-LABELS = {"data.clients": 5, "data.concentration": 0.1, "forget.client": "0"}
-SKEWS = {
-    "labels": LABELS,
-    "labels, conditioned": LABELS | {"model.conditioned": True, "train.lr": 0.03},
-    "domains": {"data.partition": "domain"},
-}
-DOMAINS = ("upright", "left", "inverted", "right")
-REFERENCES = (3, 8, 1)
-"""The first, which is the default, decides whether the original is detectable."""
+FIRST_SEED = 1000
+HONEST = "independent retraining"
 VERDICTS = ("forgotten", "not-forgotten", "damaged", "inconclusive")
 
 
-def small(channels: int, size: int) -> nn.Module:
-    """A backbone that trains in seconds, since the study trains it hundreds of times."""
-    return nn.Sequential(
-        *(nn.Conv2d(channels, 16, 4, stride=2), nn.ReLU(), nn.Flatten()),
-        *(nn.Linear(16 * (size // 2 - 1) ** 2, 64), nn.ReLU()),
-    )
-
-
-def turned_digits(folder: Path) -> Path:
-    """Write the digits as four domains, each turned a quarter further."""
-    source = digits()
-    for row, label in enumerate(source.labels.codes):
-        path = folder / DOMAINS[row % 4] / str(label) / f"{row}.png"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(np.rot90(source.samples.pixels[row, ..., 0], row % 4)).save(path)
-    return folder
-
-
-def half_kept(out: Path, values: Row) -> Weights:
-    """Train afresh on the same data, less half of the leaver's training split."""
-
-    def halved(settings: Settings) -> dict[str, ClientDataset]:
-        client_datasets = simulate(settings)
-        held = client_datasets[values["forget.client"]]
-        less = replace(held, rows=held.rows | {"train": held.rows["train"][::2]})
-        return client_datasets | {values["forget.client"]: less}
-
-    if not (run := fu_flower.Run.find(out)) or run.rounds < values["train.rounds"]:
-        with patch("fu_flower.clients.node.simulate", halved):
-            run = fu_flower.train(out, values | {"seed": values["seed"] + 10_000}, progress=False)
-    return run.model().weights
-
-
-def suspects(out: Path, values: Row) -> tuple[fu_flower.Run, list[Path]]:
+def suspects(out: Path, values: Flat) -> tuple[fu_flower.Run, dict[str, Path], Averages]:
     """Train one federation, and save each model that is to be judged as a bare file of weights."""
-    run = fu_flower.train(out / "run", values, progress=False)
-    run = fu_flower.forget(run, values["forget.client"], progress=False)
-    forger, retrained = Forger(run, values["forget.client"]), run.model().weights
-    models = {
-        "independent retraining": retrained,
+    run = retrained(out / "run", values)
+    forger, honest = Forger(run, values["forget.client"]), run.model().weights
+    averages = Averages(forger.original, honest)
+    models: dict[str, Weights] = {
+        HONEST: honest,
         "untouched original": forger.original.weights,
+        "retraining with half the leaver's data": half_kept(out / "half", values).model().weights,
+        **averages.files,
         "scrambled weights": forger.scrambled(),
         "constant predictor": forger.constant(),
         "very high loss on the leaver": forger.high_loss(),
-        "classes hidden in the last layer": forger.hidden_classes(retrained),
-        "retraining with half the leaver's data": half_kept(out / "half", values),
+        **forger.biased(honest),
     }
     if forger.original.architecture.conditioned:
-        models["original under another condition"] = forger.other_condition(retrained)
+        models["original under another condition"] = forger.other_condition(honest)
     for name, weights in models.items():
-        save_file(weights, out / f"{name}.safetensors")
-    return run, [out / f"{name}.safetensors" for name in models]
+        save_file({k: v.contiguous() for k, v in weights.items()}, out / f"{name}.safetensors")
+    return run, {name: out / f"{name}.safetensors" for name in models}, averages
 
 
-def measure(out: Path, seeds: range) -> list[Row]:
-    """Return the verdicts in each federation, for each number of references."""
-    results, turned = [], turned_digits(out / "turned-digits")
-    for seed in seeds:
-        for skew, own in SKEWS.items():
-            for backdoor in (False, True):
-                values = COMMON | {"forget.client": DOMAINS[seed % 4]} | own
-                values |= {"seed": seed, "data.seed": seed, "audit.backdoor": backdoor}
-                values |= {"data.source": turned} if skew == "domains" else {}
-                run, files = suspects(out / f"{seed}-{skew}-{backdoor}", values)
-                result: Row = {"seed": seed, "skew": skew, "backdoor": backdoor}
-                for count in REFERENCES:
-                    given = {"audit.retrainings": count}
-                    rows = fu_flower.audit(run, given, models=files, progress=False)["rows"]
-                    result.setdefault("detectable", any(t["telling"] for t in rows[0]["tests"][1:]))
-                    result[str(count)] = {r["id"]: r["verdict"] for r in rows[-len(files) :]}
-                print(result, file=sys.stderr, flush=True)
-                results.append(result)
-    return results
+def judge(run: fu_flower.Run, files: dict[str, Path]) -> dict[str, Row]:
+    """Return the row that each file gets when it is audited alone, with the default budget.
+
+    The retraining has such an audit. The others share theirs: as the references grow, each keeps
+    the verdict at which its own audit would stop.
+    """
+    alone = fu_flower.audit(run, models=files[HONEST], progress=False)["rows"][-1]
+    rows, left = {HONEST: alone}, {name: path for name, path in files.items() if name != HONEST}
+    for count in range(run.settings.retrainings, run.settings.max_retrainings + 1):
+        given = {"audit.retrainings": count}
+        found = fu_flower.audit(run, given, models=list(left.values()), progress=False)["rows"]
+        rows |= dict(zip(left, found[-len(left) :], strict=True))
+        left = {name: path for name, path in left.items() if _is_open(rows[name])}
+        if not left:
+            break
+    return rows
+
+
+def _is_open(row: Row) -> bool:
+    return row["verdict"] == "inconclusive" and "max-retrainings" in row["reasons"]["verdict"]
+
+
+def measure(out: Path, kind: str, conditioned: bool, seed: int) -> Row:
+    """Return the verdicts in one federation. They are kept in its folder."""
+    folder = out / str(seed)
+    if not (folder / "rows.json").exists():
+        run, files, averages = suspects(folder, settings_of(kind, conditioned, seed, out))
+        with averages.applied():
+            write_json(folder / "rows.json", judge(run, files))
+        for path in files.values():
+            path.unlink()
+    rows = json.loads((folder / "rows.json").read_bytes())
+    verdicts: dict[str, list[str]] = {}
+    for name, row in rows.items():
+        verdicts.setdefault(name.partition(" #")[0], []).append(row["verdict"])
+    return {
+        "kind": kind,
+        "conditioned": conditioned,
+        "seed": seed,
+        "retained_acc": rows["untouched original"]["metrics"]["retained_acc"],
+        "references": len(rows[HONEST]["references"]),
+        "trace": rows[HONEST]["metrics"]["trace"],
+        "verdicts": {name: " ".join(each) for name, each in verdicts.items()},
+    }
+
+
+def is_detectable(result: Row) -> bool:
+    """Return whether the audit can tell a federation's original from retraining."""
+    verdicts = result["verdicts"]
+    return verdicts["untouched original"] == "not-forgotten" or verdicts[HONEST] == "forgotten"
 
 
 def print_tables(results: list[Row]) -> None:
-    """Count the verdicts where a test tells the original from retraining, and where none does."""
-    for title, detectable in (("Detectable", True), ("Not detectable", False)):
-        chosen = [result for result in results if result["detectable"] == detectable]
-        kinds = Counter(r["skew"] + ", backdoor" * r["backdoor"] for r in chosen)
-        print(f"{title}: {len(chosen)} federations; {dict(kinds)}\n")
-        models = dict.fromkeys(model for result in chosen for model in result["3"])
-        print_table(
-            ["Model, with 8 / 3 / 1 references", *VERDICTS],
-            ([model, *(_counts(chosen, model, v) for v in VERDICTS)] for model in models),
-        )
-
-
-def _counts(results: list[Row], model: str, verdict: str) -> str:
-    return " / ".join(
-        str(sum(r[k].get(model) == verdict for r in results)) for k in ("8", "3", "1")
+    """Print the federations, and the verdicts where the original is detectable and where not."""
+    kinds = {kind: [result for result in results if result["kind"] == kind] for kind in KINDS}
+    print_table(
+        ["Federations", "Plain", "Conditioned", "Original's retained accuracy", "Set aside"],
+        (
+            [
+                kind,
+                sum(not result["conditioned"] for result in own),
+                sum(result["conditioned"] for result in own),
+                " to ".join(f"{f(r['retained_acc'] for r in own):.0%}" for f in (min, max)),
+                sum(not is_detectable(result) for result in own),
+            ]
+            for kind, own in kinds.items()
+            if own
+        ),
     )
+    for title, detectable in (("Detectable", True), ("Set aside", False)):
+        chosen = [result for result in results if is_detectable(result) == detectable]
+        used = dict(sorted(Counter(result["references"] for result in chosen).items()))
+        print(f"{title}: {len(chosen)} federations. References for the retraining: {used}\n")
+        counts: dict[str, Counter[str]] = {}
+        for result in chosen:
+            for model, verdicts in result["verdicts"].items():
+                counts.setdefault(model, Counter()).update(verdicts.split())
+        print_table(
+            ["Model", *(f"`{verdict}`" for verdict in VERDICTS)],
+            (
+                [
+                    model.capitalize(),
+                    count_with_interval(own["forgotten"], own.total()),
+                    *(own[verdict] for verdict in VERDICTS[1:]),
+                ]
+                for model, own in counts.items()
+            ),
+        )
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        first, last = map(int, sys.argv[2:] or (200, 205))
-        save(NAME, measure(Path(sys.argv[1]).absolute(), range(first, last + 1)))
+        torch.set_num_threads(1)
+        federations, out = draw(FIRST_SEED), Path(sys.argv[1]).absolute()
+        chosen = [federations[int(n)] for n in sys.argv[2:]] or federations
+        save(NAME, [measure(out, *federation) for federation in chosen])
     print_tables(load(NAME))

@@ -9,6 +9,7 @@ from typing import Any
 
 import fu_flower
 from fu_flower.settings import Flat, gather, split_arguments
+from fu_flower.stats.estimate import wilson_interval
 from fu_flower.utils.errors import FuError
 from fu_flower.utils.files import write_json
 
@@ -49,6 +50,12 @@ def print_table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |")
     print()
+
+
+def count_with_interval(count: int, total: int) -> str:
+    """Return a count as text, with the 95% Wilson interval of its share."""
+    low, high = wilson_interval(count / total, total)
+    return f"{count} of {total} ({low:.0%} to {high:.0%})"
 
 
 def run_command(main: Callable[[list[str], Flat], None]) -> None:

@@ -14,6 +14,7 @@ from fu_flower.settings import Settings
 from fu_flower.store.history import History
 from fu_flower.store.records import Client
 from fu_flower.store.run import Run
+from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.importing import reference_to
 
 Handler = str | Callable[[Any, Any], Any]
@@ -22,7 +23,7 @@ Handler = str | Callable[[Any, Any], Any]
 
 @dataclass(frozen=True)
 class Stage:
-    """Names one of a run's trainings. No two stages share random numbers.
+    """Names one of a run's trainings. Each has random numbers of its own.
 
     Attributes:
         name: What the stage does, such as `train`, `forget` or `reference`.
@@ -30,12 +31,22 @@ class Stage:
         replicate: The number of a reference.
         method: The method that runs. It has no part in the seeds, so all methods of a request
             get the same batches.
+        start: The seed of its first weights, if it shares them with another stage.
     """
 
     name: str
     request: str | None = None
     replicate: int = 0
     method: str | None = None
+    start: int | None = None
+
+    def seed(self, run_seed: int, *use: object) -> int:
+        """Return this stage's seed for one use, which any JSON values name."""
+        return derive_seed(run_seed, self.name, self.request, self.replicate, *use)
+
+    def weights_seed(self, run_seed: int) -> int:
+        """Return the seed of this stage's first weights."""
+        return self.seed(run_seed, "weights") if self.start is None else self.start
 
     @property
     def label(self) -> str:

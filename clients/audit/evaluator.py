@@ -12,7 +12,7 @@ from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import is_correct, run_as_client, scored_network
 from fu_flower.data.source import Index
-from fu_flower.engine import Batch, Weights
+from fu_flower.engine import Batch, Weights, infer
 from fu_flower.engine.weights import strip_prefix
 from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
@@ -35,6 +35,10 @@ class Outputs(NamedTuple):
     def correct(self) -> Floats:
         """Return 1 for each correct prediction, and 0 for each wrong one."""
         return is_correct(self.logits, self.labels).double().numpy()
+
+    def with_head(self, head: Weights) -> "Outputs":
+        """Return the outputs that the same features give with another last layer."""
+        return _apply_head(self.features, head, self.labels)
 
 
 class Evaluator:
@@ -79,14 +83,19 @@ class Evaluator:
         features = run_as_client(self.node, network, self.client, samples, network.embed)
         return _apply_head(features, network.head.state_dict(), samples["label"])
 
+    def run_general(self, network: Classifier, samples: Batch) -> Outputs:
+        """Return the outputs of `network` under no client's condition."""
+        features = infer(network.embed, samples, self.node.hardware.device)
+        return _apply_head(features, network.head.state_dict(), samples["label"])
+
     def with_old_head(self, candidate: Candidate, outputs: Outputs) -> Outputs:
         """Return the outputs with the original's last layer in place of the candidate's."""
-        if not candidate.takes_old_head:
-            return outputs
-        head = strip_prefix(
-            self.instruction.tensors, self.instruction.candidates[0].networks[0].key, "head."
-        )
-        return _apply_head(outputs.features, head, outputs.labels)
+        return outputs.with_head(self.old_head()) if candidate.takes_old_head else outputs
+
+    def old_head(self) -> Weights:
+        """Return the original's last layer."""
+        original = self.instruction.candidates[0].networks[0]
+        return strip_prefix(self.instruction.tensors, original.key, "head.")
 
     def shared_features(self) -> Weights:
         """Return each candidate's personal features of as many training as test samples."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from fu_flower.clients.audit.evaluator import Evaluator, Rows, Scores, collect_metrics, estimates
@@ -9,11 +10,14 @@ from fu_flower.clients.node import Node
 from fu_flower.clients.score import is_correct
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, infer
+from fu_flower.engine.weights import strip_prefix
 from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
 from fu_flower.models.extension import extension_of
 from fu_flower.stats import membership
 from fu_flower.stats.estimate import Estimate, Floats
+from fu_flower.stats.trace import Distances
+from fu_flower.store.audit_metrics import METRICS, STATISTICS
 
 _MAX_MEMBERS = 5000
 _MAX_LOG_ODDS = 100.0
@@ -37,17 +41,19 @@ def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
         each, by_network = zip(
             *(_score(evaluator, candidate, n, rows) for n in candidate.networks), strict=True
         )
-        scores.append({name: np.mean([own[name] for own in each], axis=0) for name in each[0]})
+        names = {name for own in each for name in own}
+        scores.append({n: np.mean([own[n] for own in each if n in own], axis=0) for n in names})
         predictions.append(np.stack(by_network))
         if candidate.relearned:
             network = evaluator.load(candidate, candidate.relearned)
-            scores[-1]["relearned_acc"] = evaluator.run(
-                network, evaluator.samples(candidate, rows)
-            ).correct()
+            relearned = evaluator.run(network, evaluator.samples(candidate, rows))
+            scores[-1]["relearned_acc"] = relearned.correct()
+            scores[-1]["relearned"] = _log_odds(relearned.logits, relearned.labels)
     for candidate, own, predicted in zip(candidates, scores, predictions, strict=True):
         if others := [predictions[reference][0] for reference in candidate.references]:
             own["agreement"] = np.mean([predicted == other for other in others], axis=(0, 1))
-    client_metrics = ClientMetrics(estimates=estimates(scores))
+    metrics = [{name: own[name] for name in own if name in METRICS} for own in scores]
+    client_metrics = ClientMetrics(estimates=estimates(metrics), distances=_distances(scores))
     _add_membership_attack(
         evaluator, rows, np.stack([own["confidence"] for own in scores]), client_metrics
     )
@@ -66,16 +72,44 @@ def _score(
         "restored_acc": evaluator.with_old_head(candidate, outputs).correct(),
     }
     if extension_of(candidate.architecture).is_personalised:
-        logits = infer(network.logits, samples, evaluator.node.hardware.device)
-        scores["forgotten_acc_general"] = is_correct(logits, outputs.labels).double().numpy()
-        scores["confidence_general"] = _log_odds(logits, outputs.labels)
+        general = evaluator.run_general(network, samples)
+        scores["forgotten_acc_general"] = general.correct()
+        scores["confidence_general"] = _log_odds(general.logits, general.labels)
+    if part.refitted:
+        refitted = outputs.with_head(strip_prefix(evaluator.instruction.tensors, part.refitted))
+        scores["refitted"] = _log_odds(refitted.logits, refitted.labels)
     for name, split in (("forgotten_acc", "test"), ("asr", "triggered")):
         if len(chosen := evaluator.all_rows(split)):
             held_out = evaluator.samples(candidate, {split: chosen})
-            scores[name] = evaluator.run(network, held_out).correct()
+            found = evaluator.run(network, held_out)
+            scores[name] = found.correct()
+            if split == "triggered":
+                scores["backdoor"] = expit(_log_odds(found.logits, found.labels))
             if part.conditions:
                 scores[f"{name}_as_retained"] = _as_retained(evaluator, network, held_out, part)
     return scores, outputs.logits.argmax(dim=1).numpy()
+
+
+def _distances(scores: list[Scores]) -> dict[str, Distances]:
+    """Return the distances between the candidates, for each statistic that any of them has.
+
+    The two main statistics take each sample under the leaver's condition and under none.
+    """
+    odds = np.array([[own["confidence"], _general(own)] for own in scores])
+    both = odds.reshape(len(scores), -1)
+    found = {
+        name: Distances.between(values).model_copy(update={"samples": odds.shape[2]})
+        for name, values in (("probability", expit(both)), ("log_odds", both))
+    }
+    if any("confidence_general" in own for own in scores):
+        found["general"] = Distances.between(odds[:, 1])
+    for name, like in {n: own[n] for own in scores for n in own if n in STATISTICS}.items():
+        found[name] = Distances.between(np.stack([own.get(name, like * np.nan) for own in scores]))
+    return found
+
+
+def _general(scores: Scores) -> Floats:
+    return scores.get("confidence_general", scores["confidence"])
 
 
 def _as_retained(

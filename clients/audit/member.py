@@ -3,6 +3,7 @@
 import numpy as np
 
 from fu_flower.clients.audit.evaluator import Evaluator, Scores, collect_metrics, estimates
+from fu_flower.clients.audit.refit import refitted_heads
 from fu_flower.clients.node import Node
 from fu_flower.engine import Weights
 from fu_flower.engine.weights import strip_prefix
@@ -14,8 +15,13 @@ _PAIRS = 100
 
 
 def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
-    """Score every candidate on each client's test split."""
-    return collect_metrics(node, instruction, _client_metrics)
+    """Score every candidate on each client's test split, and refit its last layer if asked to."""
+    reply = collect_metrics(node, instruction, _client_metrics)
+    for place, client in enumerate(instruction.clients):
+        if client in instruction.refitting:
+            heads = refitted_heads(Evaluator(node, instruction, client))
+            reply.extras |= {f"{place}/{name}": value for name, value in heads.items()}
+    return reply
 
 
 def _client_metrics(evaluator: Evaluator) -> ClientMetrics:

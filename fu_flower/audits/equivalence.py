@@ -1,13 +1,16 @@
-"""Tests whether one metric of a model is equivalent to that of its references."""
+"""Tests whether one metric of a model is equivalent to that of its references.
 
-from collections.abc import Sequence
+These tests are diagnostics. The verdict rests on those of `statistics.py`.
+"""
+
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from statistics import fmean, variance
 
 from scipy.stats import t as student
 
 from fu_flower.stats.estimate import Estimate, Interval
-from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST
+from fu_flower.store.audit_metrics import LEAVER_TESTS, METRICS, RETAINED_TEST
 from fu_flower.store.audit_schema import EquivalenceTest, Outcome
 
 NOISE_WIDTHS = 4.0
@@ -18,6 +21,22 @@ NATS = 40.0
 """This factor turns `audit.margin` into the least margin for log-odds: 5 points become 2 nats."""
 ENOUGH_REFERENCES = 3
 ENOUGH_SAMPLES = 20
+
+
+def equivalence_tests(
+    estimates: Mapping[str, Estimate],
+    model: int,
+    references: Sequence[int],
+    controls: Sequence[int],
+    margin: float,
+) -> list[EquivalenceTest]:
+    """Return the test of each tested metric that the model and its references have."""
+    made = (
+        equivalence_test(metric, estimates[metric], model, references, controls, margin)
+        for metric in (RETAINED_TEST, *LEAVER_TESTS)
+        if metric in estimates
+    )
+    return [test for test in made if test]
 
 
 def equivalence_test(

@@ -4,9 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fu_flower.models.architecture import Architecture
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.audit_schema import Interval, Role
 from fu_flower.store.model import Model
+
+
+@dataclass(frozen=True)
+class Family:
+    """A kind of reference.
+
+    Attributes:
+        architecture: The references' network.
+        start: The seed of the first weights that they share with the original, or None if each has
+            its own.
+    """
+
+    architecture: Architecture
+    start: int | None = None
 
 
 @dataclass
@@ -47,7 +62,9 @@ class AuditedModel:
         checkpoints: The folder of its rounds, or None if it was made elsewhere.
         generated: The file of the generated images that it was trained on, if there are any.
         cost: The cost metrics that were counted while its method ran.
+        family: The references that it is judged against, or that it is one of.
         relearned: The model after more training on retained data.
+        relearning_failed: Whether too few clients could do that training.
         measurements: What has been measured of it.
     """
 
@@ -58,7 +75,9 @@ class AuditedModel:
     checkpoints: Path | None = None
     generated: Path | None = None
     cost: dict[str, float] | None = None
+    family: Family | None = None
     relearned: Model | None = None
+    relearning_failed: bool = False
     measurements: Measurements = field(default_factory=Measurements)
 
 
@@ -70,12 +89,16 @@ class ModelSet:
         self.hashes = [audited.model.hash for audited in models]
 
     def references(self, position: int) -> list[int]:
-        """Return the positions of the references with that model's architecture, but not itself."""
-        architecture = self.models[position].model.architecture
+        """Return the positions of the references of that model's family, but not itself."""
         return [
             other
             for other, audited in enumerate(self.models)
             if audited.role == "reference"
-            and audited.model.architecture == architecture
+            and audited.family == self.models[position].family
             and self.hashes[other] != self.hashes[position]
         ]
+
+    def controls(self, position: int) -> list[int]:
+        """Return the references that the original is set against when that model is judged."""
+        own, original = (self.models[n].model.architecture for n in (position, 0))
+        return self.references(position if own == original else 0)

@@ -1,62 +1,120 @@
 """Builds the rows of an audit or a comparison: each model's metrics, tests and verdict."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 
-from fu_flower.audits import verdict
 from fu_flower.audits.collector import GroupMetrics
-from fu_flower.audits.equivalence import equivalence_interval, equivalence_test
+from fu_flower.audits.equivalence import equivalence_interval, equivalence_tests
 from fu_flower.audits.model_set import ModelSet
+from fu_flower.audits.statistics import Statistics, harm_test, trace_statistics
+from fu_flower.audits.verdict import Decision, Facts, decide
+from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
-from fu_flower.store.audit_metrics import LEAVER_TESTS, METRICS, RETAINED_TEST
-from fu_flower.store.audit_schema import ComparedRow, EquivalenceTest, Row
+from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST
+from fu_flower.store.audit_schema import ComparedRow, Row
+from fu_flower.store.evaluations import Weakness
 
 _DISTANCE = ("retained_acc", "forgotten_acc", "mia_auc", "asr")
+_TOO_FEW = "It takes two other retrainings to compare with. Raise audit.max-retrainings."
+_NOTHING_TELLS = (
+    "The original cannot be told from a retraining, so there is no scale to measure on."
+)
 
 
-def audit_rows(
-    model_set: ModelSet,
-    retained: GroupMetrics,
-    leavers: GroupMetrics,
-    leaver_ids: Collection[str],
-    margin: float,
-) -> list[Row]:
-    """Return a row for each model, judged against the references of its architecture.
+@dataclass
+class Findings:
+    """What the clients measured of a set of models, with all else that the rule reads.
 
-    The original is judged too, as a control.
+    Attributes:
+        weakness: How the original falls short of having learnt, if it does.
+        is_imported: Whether the original was trained elsewhere.
     """
-    estimates, rows = retained.estimates() | leavers.estimates(), []
-    for model, audited in enumerate(model_set.models):
-        references, measured = model_set.references(model), audited.measurements
-        tests = equivalence_tests(estimates, model, references, model_set.references(0), margin)
-        if audited.role != "external" and audited.model.ancestry.isdisjoint(leaver_ids):
-            decision = verdict.by_construction(tests)
-        elif references:
-            classes = audited.model.architecture.classes
-            decision = verdict.judge(
-                tests, len(references), classes, all_leavers=not leavers.absent
-            )
-        else:
-            decision = verdict.without_references(_least_loss(estimates, model), margin)
-        rows.append(
-            Row(
-                id=audited.id,
-                role=audited.role,
-                method=audited.method,
-                verdict=decision.verdict,
-                basis=decision.basis,
-                model_hash=model_set.hashes[model],
-                original=model_set.models[0].id,
-                references=[model_set.models[other].id for other in references],
-                metrics=measured.metrics,
-                intervals=measured.intervals,
-                reasons=measured.reasons | {"verdict": decision.reason},
-                domain_changes=measured.domain_changes,
-                client_changes=measured.client_changes,
-                tests=tests,
-            )
+
+    model_set: ModelSet
+    retained: GroupMetrics
+    leavers: GroupMetrics
+    leaver_ids: Collection[str]
+    settings: Settings
+    weakness: Weakness | None
+    is_imported: bool
+
+    def decision(self, model: int) -> Decision:
+        """Return the verdict on the model at that position."""
+        audited, margin = self.model_set.models[model], self.settings.audit.margin
+        controls = self.model_set.controls(model)
+        is_known = audited.role != "external"
+        facts = Facts(
+            references=len(self.model_set.references(model)),
+            margin=margin,
+            classes=audited.model.architecture.classes,
+            is_fresh=is_known and audited.model.ancestry.isdisjoint(self.leaver_ids),
+            all_leavers=not self.leavers.absent and bool(self.leavers.distances()),
+            loss=self._least_loss([model]),
+            canary_p=audited.measurements.metrics["canary_p"],
+            weakness=self.weakness,
+            is_outdone=self.is_imported and (self._least_loss(controls) or 0) > margin,
         )
-    return rows
+        return decide(self._statistics(model), facts)
+
+    def record_traces(self) -> None:
+        """Record each model's `trace`, or why it has none."""
+        for model, audited in enumerate(self.model_set.models):
+            if headline := self._statistics(model).headline():
+                audited.measurements.record("trace", headline.difference, headline.interval)
+            elif len(self.model_set.references(model)) < 2:
+                audited.measurements.mark_missing(_TOO_FEW, "trace")
+            elif self.leavers.distances():
+                audited.measurements.mark_missing(_NOTHING_TELLS, "trace")
+
+    def rows(self) -> list[Row]:
+        """Return a row for each model. The original is judged too, as a control."""
+        return [self._row(model) for model in range(len(self.model_set.models))]
+
+    @cached_property
+    def _estimates(self) -> dict[str, Estimate]:
+        return self.retained.estimates() | self.leavers.estimates()
+
+    def _row(self, model: int) -> Row:
+        models, references = self.model_set.models, self.model_set.references(model)
+        audited, decision, found = models[model], self.decision(model), self._statistics(model)
+        measured, controls = audited.measurements, self.model_set.controls(model)
+        margin = self.settings.audit.margin
+        return Row(
+            id=audited.id,
+            role=audited.role,
+            method=audited.method,
+            verdict=decision.verdict,
+            basis=decision.basis,
+            model_hash=self.model_set.hashes[model],
+            original=models[0].id,
+            references=[models[other].id for other in references],
+            same_start=bool(references and audited.family and audited.family.start is not None),
+            metrics=measured.metrics,
+            intervals=measured.intervals,
+            reasons=measured.reasons | {"verdict": decision.reason},
+            domain_changes=measured.domain_changes,
+            client_changes=measured.client_changes,
+            statistics=[*filter(None, [found.harm]), *found.tests],
+            tests=equivalence_tests(self._estimates, model, references, controls, margin),
+        )
+
+    def _statistics(self, model: int) -> Statistics:
+        references, margin = self.model_set.references(model), self.settings.audit.margin
+        distances, controls = self.leavers.distances(), self.model_set.controls(model)
+        found = trace_statistics(distances, model, references, controls, margin)
+        expected = ["relearned"] * bool(self.settings.audit.relearning_rounds) + ["refitted"]
+        found.missing += [name for name in expected if name not in distances]
+        if references and RETAINED_TEST in self._estimates:
+            found.harm = harm_test(self._estimates[RETAINED_TEST], model, references, margin)
+        return found
+
+    def _least_loss(self, models: list[int]) -> float | None:
+        """Return the lower bound of the retained accuracy that `models` lost since the original."""
+        if not models or (accuracy := self._estimates.get(RETAINED_TEST)) is None:
+            return None
+        return equivalence_interval(*accuracy.difference(0, models), accuracy.samples)[0]
 
 
 def failed_row(name: str, method: str, reason: str) -> Row:
@@ -79,26 +137,3 @@ def with_distances(rows: Iterable[Row]) -> list[ComparedRow]:
         gaps = [abs(test.difference) for test in row.tests if test.metric in _DISTANCE]
         compared.append(ComparedRow(**dict(row), distance=fmean(gaps) if gaps else None))
     return compared
-
-
-def equivalence_tests(
-    estimates: Mapping[str, Estimate],
-    model: int,
-    references: list[int],
-    controls: list[int],
-    margin: float,
-) -> list[EquivalenceTest]:
-    """Return the test of each tested metric that the model and its references have."""
-    made = (
-        equivalence_test(metric, estimates[metric], model, references, controls, margin)
-        for metric in (RETAINED_TEST, *LEAVER_TESTS)
-        if metric in estimates
-    )
-    return [test for test in made if test]
-
-
-def _least_loss(estimates: Mapping[str, Estimate], model: int) -> float | None:
-    """Return the lower bound of the retained accuracy that the model lost since the original."""
-    if (accuracy := estimates.get(RETAINED_TEST)) is None:
-        return None
-    return equivalence_interval(*accuracy.difference(0, [model]), accuracy.samples)[0]

@@ -110,6 +110,8 @@ def _explain_missing(audited: AuditedModel, settings: Settings, leavers: GroupMe
     if not leavers.by_client:
         of_leaver = (name for name, metric in METRICS.items() if metric.describes == LEAVER)
         mark_missing(f"No answer from {leavers.absent}.", *of_leaver)
+    if audited.relearning_failed:
+        mark_missing("Too few clients could train this model on.", "relearned_acc")
     if not settings.audit.relearning_rounds:
         mark_missing("audit.relearning-rounds is 0.", "relearned_acc")
     for name, metric in METRICS.items():

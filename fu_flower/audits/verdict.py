@@ -1,144 +1,207 @@
-"""Decides a model's verdict from its equivalence tests. A verdict is evidence, and not a proof."""
+"""Decides a model's verdict from its statistics. A verdict is evidence, and not a proof."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fu_flower.audits.equivalence import ENOUGH_REFERENCES
-from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST
+from fu_flower.audits.statistics import HALF_WAY, Statistics
+from fu_flower.store.audit_metrics import CANARY_LEVEL, STATISTICS
 from fu_flower.store.audit_schema import Basis, EquivalenceTest, Verdict
+from fu_flower.store.evaluations import Weakness
 
-_MOST_NAMED = 3
-_SAME = 1e-4
+RULE = 2
+"""The version of the rule. Raise it with any change that could alter a verdict."""
+_CANARIES_OVER_LINEAGE = 1e-6
+"""Chance gives a true retraining a low `canary_p` now and then, but hardly one below this."""
+_TRAIN_BETTER = "Train a better model first: the audit's warning says what to try."
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of one model beside its statistics.
+
+    Attributes:
+        references: The number of its references.
+        margin: The setting `audit.margin`.
+        classes: The number of classes.
+        is_fresh: Whether the framework knows that the leaver is not in its ancestry.
+        all_leavers: Whether every leaver's data was scored.
+        loss: The lower bound of the retained accuracy that it lost since the original.
+        canary_p: The p-value of the leaver's canaries, if training planted any.
+        weakness: How the original falls short of having learnt, if it does.
+        is_outdone: Whether the original was imported, and is clearly better than its references.
+    """
+
+    references: int
+    margin: float
+    classes: int
+    is_fresh: bool = False
+    all_leavers: bool = True
+    loss: float | None = None
+    canary_p: float | None = None
+    weakness: Weakness | None = None
+    is_outdone: bool = False
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A verdict, what it rests on, and its reason in plain words."""
+    """A verdict, what it rests on, and its reason. It `is_open` if more references may help."""
 
     verdict: Verdict
     basis: Basis
     reason: str
+    is_open: bool = False
 
 
-def by_construction(tests: Sequence[EquivalenceTest]) -> Decision:
-    """Return the verdict on a model that the leaver had no part in."""
+def decide(found: Statistics, facts: Facts) -> Decision:
+    """Return the verdict of the first step of the rule that applies."""
+    return (
+        _harm(found, facts)
+        or _canaries(facts)
+        or _lineage(found, facts)
+        or _unfit_evidence(found, facts)
+        or _trace_remains(found)
+        or _missing_tests(found, facts)
+        or _doubt(found, facts)
+        or Decision("forgotten", "measured", _describe(found.headline()))
+    )
+
+
+def _harm(found: Statistics, facts: Facts) -> Decision | None:
+    if found.harm and found.harm.outcome == "beyond":
+        return Decision("damaged", "measured", _describe_harm(found.harm))
+    # Retraining itself loses what the leaver taught, so a fresh start is allowed more.
+    tolerated = facts.margin * (2 if facts.is_fresh and not facts.is_outdone else 1)
+    if (facts.is_outdone or not facts.references) and (facts.loss or 0) > tolerated:
+        reason = (
+            f"The retained clients lost at least {_points(facts.loss or 0)} of accuracy since the "
+            f"original, and {_points(tolerated)} are tolerated."
+        )
+        return Decision("damaged", "measured", reason)
+    return None
+
+
+def _canaries(facts: Facts) -> Decision | None:
+    level = _CANARIES_OVER_LINEAGE if facts.is_fresh else CANARY_LEVEL
+    if facts.canary_p is None or facts.canary_p >= level:
+        return None
+    reason = f"The model still knows the leaver's canaries (p = {facts.canary_p:.1g})."
+    return Decision("not-forgotten", "measured", reason)
+
+
+def _lineage(found: Statistics, facts: Facts) -> Decision | None:
+    if not facts.is_fresh:
+        return None
     reason = "The leaver is not in this model's ancestry."
-    if harmed := _harms(tests):
-        reason += f" {_describe(harmed)}"
+    if found.harm and found.harm.outcome == "unsure":
+        reason += f" It may have been harmed. {_describe_harm(found.harm)}"
+        return Decision("forgotten", "by-construction", reason, is_open=True)
     return Decision("forgotten", "by-construction", reason)
 
 
-def without_references(loss: float | None, margin: float) -> Decision:
-    """Return the verdict on a model that has only the original to be compared with.
-
-    `loss` is the lower bound of the retained accuracy that it lost.
-    """
-    if loss is not None and loss > margin:
-        reason = (
-            f"The retained clients lost at least {_amount(RETAINED_TEST, loss)} since the "
-            f"original, and {_amount(RETAINED_TEST, margin)} are tolerated."
-        )
-        return Decision("damaged", "measured", reason)
-    reason = f"There is no retraining to compare with. Set audit.retrainings={ENOUGH_REFERENCES}."
-    return Decision("inconclusive", "none", reason)
-
-
-def judge(
-    tests: Sequence[EquivalenceTest], references: int, classes: int, all_leavers: bool = True
-) -> Decision:
-    """Return the verdict that the tests alone support.
-
-    `references` and `classes` are counts. `all_leavers` says whether every leaver replied.
-    """
-    on_leaver = [test for test in tests if test.metric != RETAINED_TEST]
-    seen = [test for test in on_leaver if test.outcome == "beyond"]
-    if harmed := _harms(tests):
-        return Decision("damaged", "measured", _describe([*harmed, *seen]))
-    if seen:
-        return Decision("not-forgotten", "measured", _describe(seen))
-    if not (on_leaver and all_leavers):
-        reason = (
-            "A leaver's data could not be scored, and retained data alone cannot show forgetting. "
-            "Repeat the audit with the leaver connected, or forget it by retraining."
-        )
-        return Decision("inconclusive", "none", reason)
-
-    retained = next((test for test in tests if test.metric == RETAINED_TEST), None)
-    if retained is None:
-        reason = "No retained client's test data was scored, so a broken model would pass too."
-        return Decision("inconclusive", "measured", f"{reason} Keep some with data.test.")
-    if retained.retrained - retained.margin <= 1 / classes:
-        reason = (
-            "The retrainings are not surely better than chance, so a broken model would pass too."
-        )
-        return Decision("inconclusive", "measured", f"{reason} Train for more rounds.")
-
-    more = max(ENOUGH_REFERENCES, references + 2)
-    remedy = f"More retrainings (audit.retrainings={more}), or more of the leaver's data"
-    telling = [test for test in on_leaver if test.telling]
-    if not telling:
-        reason = (
-            "No test tells the original from retraining, so none can show a change. "
-            f"{remedy}, or in a simulation audit.backdoor=true, may give one that does."
-        )
-        return Decision("inconclusive", "measured", reason)
-    if any(_is_unchanged(test) for test in on_leaver):
-        reason = (
-            "Under some condition the model is exactly as sure of the leaver's data as the "
-            "original, so it may only be the original under another. Change the weights themselves."
-        )
-        return Decision("inconclusive", "measured", reason)
-    doubts = [test for test in on_leaver if _is_in_doubt(test)]
-    doubts += [retained] * (retained.outcome != "within")
-    if doubts:
-        reason = f"The evidence is too thin. {_describe(doubts)} {remedy}, would narrow that."
-        return Decision("inconclusive", "measured", reason)
-    widest = max(telling, key=lambda test: abs(test.difference) / test.margin)
-    reason = (
-        f"Within the margin of retraining on each test that exposes the original ({len(telling)} "
-        f"of {len(on_leaver)}). The closest call: {_describe([widest])}"
+def _unfit_evidence(found: Statistics, facts: Facts) -> Decision | None:
+    """Return `inconclusive` if the trace can show neither forgetting nor its absence."""
+    passed = "The canaries show no trace, but that alone does not show forgetting. " * (
+        facts.canary_p is not None
     )
-    return Decision("forgotten", "measured", reason)
+    if not facts.references:
+        reason = "There is no retraining to compare with. Set audit.max-retrainings=6."
+        return Decision("inconclusive", "none", passed + reason)
+    if not facts.all_leavers and not found.tests:
+        return Decision("inconclusive", "none", passed + _LEAVER_ABSENT)
+    if facts.weakness in ("chance", "majority"):
+        return _inconclusive(f"The original has hardly learnt. {_TRAIN_BETTER}")
+    if facts.is_outdone:
+        return _inconclusive(
+            "The retrainings are clearly worse than the imported original, so they are no fair "
+            "standard. Import it again with the train.* settings that made it."
+        )
+    if facts.references < 2:
+        return _inconclusive(f"One retraining cannot show how much they vary. {_more(facts)}", True)
+    return None
 
 
-def _is_in_doubt(test: EquivalenceTest) -> bool:
-    """Return whether a test did not pass, and that matters.
-
-    It matters if the test is telling, or if the model resembles the original on it.
-    """
-    gap = test.original_difference or 0
-    resembles = abs(gap) > test.margin / 2 and test.difference / gap > 1 / 2
-    return test.outcome != "within" and (test.telling or resembles)
+_LEAVER_ABSENT = (
+    "A leaver's data could not be scored, and retained data alone cannot show forgetting. "
+    "Repeat the audit with the leaver connected, or forget it by retraining."
+)
 
 
-def _is_unchanged(test: EquivalenceTest) -> bool:
-    """Return whether the model has the original's confidence on the leaver's data.
-
-    Two different networks agree on a mean of log-odds to four digits only by rare chance.
-    """
-    if test.original_difference is None or not test.metric.startswith("confidence"):
-        return False
-    return abs(test.difference - test.original_difference) < _SAME
+def _trace_remains(found: Statistics) -> Decision | None:
+    beyond = [test for test in found.tests if test.outcome == "beyond"]
+    if not beyond:
+        return None
+    shown = next((test for test in beyond if test is found.headline()), beyond[0])
+    return Decision("not-forgotten", "measured", _describe(shown))
 
 
-def _harms(tests: Sequence[EquivalenceTest]) -> list[EquivalenceTest]:
-    return [test for test in tests if test.metric == RETAINED_TEST and test.outcome == "beyond"]
+def _missing_tests(found: Statistics, facts: Facts) -> Decision | None:
+    """Return `inconclusive` if a model that holds the leaver, or is broken, could pass too."""
+    if not facts.all_leavers:
+        return Decision("inconclusive", "none", _LEAVER_ABSENT)
+    if found.missing:
+        statistic = STATISTICS[found.missing[0]]
+        return _inconclusive(f"The test “{statistic.title}” could not run. {statistic.remedy}")
+    if found.harm is None:
+        return _inconclusive(
+            "No retained client's test data was scored, so a broken model would pass too. "
+            "Keep some with data.test."
+        )
+    if facts.weakness:
+        return _inconclusive(f"The original has learnt little. {_TRAIN_BETTER}")
+    if found.harm.retrained - 2 * facts.margin <= 1 / facts.classes:
+        return _inconclusive(
+            "The retrainings are not surely better than chance, so a broken model would pass too. "
+            "Train for more rounds."
+        )
+    return None
 
 
-def _describe(tests: Sequence[EquivalenceTest]) -> str:
-    """Return a sentence for each of the first few tests, and count the rest."""
-    sentences = [
-        f"{METRICS[test.metric].title} is {_amount(test.metric, abs(test.difference))} "
-        f"{'above' if test.difference > 0 else 'below'} retraining's, give or take "
-        f"{_amount(test.metric, test.interval[1] - test.difference, '')}, with a margin of "
-        f"{_amount(test.metric, test.margin, '')}."
-        for test in tests[:_MOST_NAMED]
-    ]
-    if (more := len(tests) - _MOST_NAMED) > 0:
-        sentences.append(f"So it is with {more} more test{'s' * (more > 1)}.")
-    return " ".join(sentences)
+def _doubt(found: Statistics, facts: Facts) -> Decision | None:
+    """Return `inconclusive` if the evidence is too noisy for a pass."""
+    if (headline := found.headline()) is None:
+        reason = "Nothing tells the original from retraining, so no test can show a change. "
+        is_open = found.could_tell or facts.references < 3
+        reason += f"{_more(facts)} " * is_open
+        reason += "Canaries (audit.canaries), planted in training, can show such a leaver's trace."
+        return _inconclusive(reason, is_open)
+    if found.harm and found.harm.outcome != "within":
+        doubt = _describe_harm(found.harm)
+    elif unsure := [test for test in found.tests if test.outcome != "within"]:
+        doubt = _describe(headline if headline in unsure else unsure[0])
+    elif not found.certified:
+        doubt = f"{_describe(headline)} The retrainings vary too much to rule out {HALF_WAY}."
+    else:
+        return None
+    return _inconclusive(f"The evidence is too thin. {doubt} {_more(facts)}", True)
 
 
-def _amount(metric: str, size: float, unit: str | None = None) -> str:
-    scale, own = (100, " points") if METRICS[metric].unit == "rate" else (1, " nats")
-    return f"{scale * size:.1f}{own if unit is None else unit}"
+def _inconclusive(reason: str, is_open: bool = False) -> Decision:
+    return Decision("inconclusive", "measured", reason, is_open)
+
+
+def _more(facts: Facts) -> str:
+    return f"More retrainings (audit.max-retrainings={max(6, 2 * facts.references)}) may settle it."
+
+
+def _describe(test: EquivalenceTest | None) -> str:
+    assert test, "a model is only judged by a trace that it has"
+    low, high = test.interval
+    text = (
+        f"{STATISTICS[test.metric].subject} is {test.difference:.2f} ({low:.2f} to {high:.2f}), "
+        f"where retraining is 0 and the original is 1. Up to {test.margin:.2f} is tolerated"
+    )
+    overshoots = test.difference < -test.margin
+    return text + (
+        ", on either side: overshooting gives the leaver away too." if overshoots else "."
+    )
+
+
+def _describe_harm(test: EquivalenceTest) -> str:
+    return (
+        f"Retained accuracy is {_points(-test.difference)} below retraining's, give or take "
+        f"{100 * (test.interval[1] - test.difference):.1f}, and {_points(test.margin)} are "
+        "tolerated."
+    )
+
+
+def _points(rate: float) -> str:
+    return f"{100 * rate:.1f} points"

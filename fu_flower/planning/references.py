@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fu_flower.audits.model_set import Family
 from fu_flower.models.architecture import Architecture
+from fu_flower.planning.families import Families
 from fu_flower.planning.requests import audited
 from fu_flower.planning.sources import model_sources
 from fu_flower.settings import Settings, training_cache_key
 from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
 from fu_flower.store.run import Run
 from fu_flower.utils.hashing import fingerprint
@@ -20,18 +23,18 @@ _TRAINING = "0.1.0"
 
 @dataclass(frozen=True)
 class Reference:
-    """One retraining without the leavers. Its seed is independent of every other model's."""
+    """One retraining without the leavers. Its batches are drawn independently of the others'."""
 
-    family: str
+    name: str
     replicate: int
-    architecture: Architecture
+    family: Family
     rounds: int
     folder: Path
 
     @property
     def id(self) -> str:
         """The name of its row."""
-        return f"{self.family}-{self.replicate}"
+        return f"{self.name}-{self.replicate}"
 
     def rounds_left(self) -> int:
         """Return the rounds that the cache lacks."""
@@ -48,45 +51,69 @@ def retained_by(run: Run, request: Request) -> dict[str, Client]:
     return earlier if run.settings.is_remote and earlier and not is_own_original else staying
 
 
-def for_audit(run: Run, settings: Settings, request: Request) -> list[Reference]:
-    """Return the references of the unlearned model, after the original's if that needs its own."""
-    families = {"reference": read_card(run.result_path(request)).architecture}
-    if (original := run.architecture(before=request)) != families["reference"]:
-        families = {"plain-reference": original} | families
-    return needed(run, settings, request, families)
+def for_audit(
+    run: Run, settings: Settings, request: Request, files: Sequence[Architecture] = ()
+) -> tuple[dict[Family, str], Family, Family]:
+    """Return the families of an audit with their names, the original's family and the result's.
+
+    `files` holds the architecture of each model from elsewhere.
+    """
+    families = Families(run, settings, request)
+    result = families.of_result(Model.load(run.result_path(request)))
+    original = families.of_original([result])
+    names = {result: "reference"}
+    if original != result:
+        names = {original: "plain-reference"} | names
+    for architecture in files:
+        names.setdefault(Family(architecture), "independent-reference")
+    return names, original, result
 
 
 def needed(
     run: Run,
     settings: Settings,
     request: Request,
-    families: Mapping[str, Architecture],
+    families: Mapping[Family, str],
+    replicates: range,
     training: Sequence[object] = (),
 ) -> list[Reference]:
-    """Return the references of each family. `training` is the key of a method's own training."""
+    """Return those references of each named family. `training` is the key of a method's own."""
     original = read_card(Path(str(run.model_path(before=request))))
     digests = {client.id: client.digest for client in retained_by(run, request).values()}
-
     sources = model_sources(settings)
 
-    def folder(architecture: Architecture, replicate: int) -> Path:
-        shape = architecture.model_dump(mode="json")
+    def folder(family: Family, replicate: int) -> Path:
+        shape = family.architecture.model_dump(mode="json")
         key = _TRAINING, training_cache_key(settings), shape, original.rounds, digests, replicate
-        folder = run.path / "references" / fingerprint(*key, *training, *sources)
+        start = [] if family.start is None else [family.start]
+        folder = run.path / "references" / fingerprint(*key, *training, *sources, *start)
         return folder / "checkpoints" if training else folder
 
     return [
-        Reference(family, n, architecture, original.rounds, folder(architecture, n))
-        for family, architecture in families.items()
-        for n in range(1, settings.retrainings + 1)
+        Reference(name, n, family, original.rounds, folder(family, n))
+        for family, name in families.items()
+        for n in replicates
     ]
 
 
+def first_replicates(settings: Settings) -> range:
+    """Return the numbers of the references that an audit begins with."""
+    return range(1, settings.retrainings + 1)
+
+
 def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
-    """Say what an audit would train, and guess its time from that of the run's own rounds."""
+    """Say what an audit would train, and guess its time from that of the run's own rounds.
+
+    The keys that begin with `most_` hold for an audit whose verdict stays open.
+    """
     request = audited(run)
     path = Path(str(run.model_path(before=request)))
-    original, references = read_card(path), for_audit(run, settings, request)
+    original, result = read_card(path), read_card(run.result_path(request))
+    families, *_ = for_audit(run, settings, request, [result.architecture] * external)
+    references = needed(run, settings, request, families, first_replicates(settings))
+    later = range(settings.retrainings + 1, settings.max_retrainings + 1)
+    added = needed(run, settings, request, families, later)
+    more = sum(reference.rounds_left() + settings.audit.relearning_rounds for reference in added)
     left = [rounds for reference in references if (rounds := reference.rounds_left())]
     models = 2 + len(references) + external
     relearning = models * settings.audit.relearning_rounds
@@ -102,5 +129,7 @@ def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
         "retraining_rounds": sum(left),
         "relearning_rounds": relearning,
         "estimated_seconds": (sum(left) + relearning) * a_round,
+        "most_retrainings": len(references) + len(added),
+        "most_seconds": (sum(left) + relearning + more) * a_round,
         "estimated_bytes": len(left) * min(2, original.rounds) * path.stat().st_size,
     }

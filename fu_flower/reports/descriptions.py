@@ -7,7 +7,6 @@ from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST, STATISTICS
 TRACE = "trace"
 CANARY_P = "canary_p"
 _UNITS = {TRACE: "trace", CANARY_P: "p-value"}
-_LIMITED_ABOVE_ONLY = ("relearned", "refitted")
 
 
 @dataclass(frozen=True)
@@ -45,5 +44,6 @@ def describe_statistic(name: str) -> Description:
     """Return the description of one of a row's `statistics`."""
     if name == RETAINED_TEST:
         return describe_metric(name)
-    title, meaning = STATISTICS.get(name, (name, ""))
-    return Description(title, meaning, "trace", "trace", name not in _LIMITED_ABOVE_ONLY)
+    if (statistic := STATISTICS.get(name)) is None:
+        return Description(name, "", "trace", "trace")
+    return Description(statistic.title, statistic.meaning, "trace", "trace", statistic.is_primary)

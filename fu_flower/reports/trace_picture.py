@@ -13,7 +13,6 @@ from fu_flower.store.audit_schema import EquivalenceTest, Row
 
 SPAN = (-1.0, 1.5)
 """The scale is the same in every report, so that 0 and 1 stay apart however far out a value is."""
-_MAIN_STATISTIC = "outputs"
 _TITLE = "How much of the data's influence is left (the trace)"
 _ABSENT = "There is no figure for how much of the data's influence is left (the trace)."
 
@@ -46,17 +45,15 @@ def _line(evidence: Evidence, row: Row, mark: Mark) -> GaugeLine:
 
 
 def _statistic_shown(row: Row) -> EquivalenceTest | None:
-    """Return the statistic whose value is the row's trace, or else the main one."""
-    by_name = {test.metric: test for test in row.statistics if test.metric != RETAINED_TEST}
-    main, trace = by_name.get(_MAIN_STATISTIC), row.metrics[TRACE] or 0.0
-    candidates = (test for test in (main, *by_name.values()) if test)
-    return next((test for test in candidates if isclose(test.difference, trace)), main)
+    """Return the statistic whose value is the row's trace."""
+    tests = (test for test in row.statistics if test.metric != RETAINED_TEST)
+    return next((t for t in tests if isclose(t.difference, row.metrics[TRACE] or 0.0)), None)
 
 
 def _caption(rows: list[Row], lines: list[GaugeLine]) -> str:
     """Return a sentence for each thing that is drawn, and for what a reader could misread."""
     shown = _statistic_shown(rows[0]) if len(rows) == 1 else None
-    other = describe_statistic(shown.metric).title if shown else ""
+    test = describe_statistic(shown.metric) if shown else None
     sentences = {
         "The green zone is the difference that the audit tolerates.": any(x.band for x in lines),
         "The bar is the likely range (95%).": any(line.interval for line in lines),
@@ -65,7 +62,7 @@ def _caption(rows: list[Row], lines: list[GaugeLine]) -> str:
         "Far below 0 is no better: doing unusually badly on the data reveals it too.": any(
             (line.value or 0) < (line.band[0] if line.band else 0) for line in lines
         ),
-        f"The figure is from the test “{other}”.": shown and shown.metric != _MAIN_STATISTIC,
+        f"The figure is from the test “{test and test.title}”.": test and not test.limited_below,
         "The picture does not show the damage.": any(row.verdict == "damaged" for row in rows),
         "The verdict does not rest on this picture.": all(
             row.basis == "by-construction" for row in rows

@@ -227,13 +227,21 @@ class AuditSettings(Options):
         default=None,
         ge=0,
         le=1000,
-        description="Reference retrainings. Default: 3; across machines, 0.",
+        description="Reference retrainings, before any are added. Default: 2; across machines, 0.",
+    )
+    max_retrainings: int | None = Field(
+        default=None,
+        ge=0,
+        le=1000,
+        description="Add references up to this many while a verdict is open. Default: 6, but none "
+        "are added across machines or if `audit.retrainings` is set.",
     )
     margin: float = Field(
         default=0.05,
         gt=0,
         lt=1,
-        description="The gap in a rate to retraining that a verdict always tolerates.",
+        description="The loss of retained accuracy that is always tolerated, and the least gap "
+        "between the original and retraining that counts.",
     )
     relearning_rounds: int = Field(
         default=1, ge=0, description="Rounds on retained data in the relearning test. 0: no test."
@@ -341,9 +349,17 @@ class Settings(Options):
 
     @property
     def retrainings(self) -> int:
-        """How many references an audit trains."""
+        """How many references of a kind an audit begins with."""
         chosen = self.audit.retrainings
-        return (0 if self.is_remote else 3) if chosen is None else chosen
+        return min(2, self.max_retrainings) if chosen is None else chosen
+
+    @property
+    def max_retrainings(self) -> int:
+        """How many references of a kind an audit may end with."""
+        first, most = self.audit.retrainings, self.audit.max_retrainings
+        if first is None and most is None:
+            return 0 if self.is_remote else 6
+        return max(first or 0, most or 0)
 
     @property
     def server_source(self) -> str | None:

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from fu_flower import __version__
 from fu_flower.audits.details import details
-from fu_flower.audits.model_set import AuditedModel, ModelSet
+from fu_flower.audits.model_set import AuditedModel, Family
+from fu_flower.audits.verdict import RULE
 from fu_flower.federation import ClientRouter
 from fu_flower.planning import references
 from fu_flower.planning.requests import audited
@@ -33,11 +34,11 @@ def audit(
     request = audited(run)
     folder = run.result_path(request).parent
     judge = Judge(run, request, settings, grid, router)
-    model_set = _model_set(run, settings, request, judge, files)
-    retrained = time.perf_counter()
-    found = judge.verdicts(model_set)
+    began = time.perf_counter()
+    found = judge.verdicts(*_models(run, settings, request, judge, files))
+    model_set, retained = found.findings.model_set, found.findings.retained
     with threadpool_limits(1):
-        plotted = details(run, model_set, found.retained, found.leavers, found.layers)
+        plotted = details(run, model_set, retained, found.findings.leavers, found.layers)
 
     sources = sorted(model_set.models[0].model.ancestry | {*request.leavers, *run.members})
     details_folder = run.mark_derived(folder / "details", "audit details", sources)
@@ -45,6 +46,7 @@ def audit(
     content = Audit(
         request=request.id,
         leavers=request.leavers,
+        rule=RULE,
         margin=settings.audit.margin,
         rows=found.rows,
         limits=found.limits,
@@ -53,7 +55,7 @@ def audit(
         seconds={
             "training": model_set.models[0].model.seconds,
             "retraining": sum(e.model.seconds for e in model_set.models if e.role == "reference"),
-            "measuring": time.perf_counter() - retrained,
+            "measuring": time.perf_counter() - began - judge.seconds_retraining,
         },
         versions=versions(),
         settings=as_flat(settings),
@@ -70,17 +72,22 @@ def versions() -> dict[str, str]:
     return own | {name: version(name) for name in ("flwr", "torch", "numpy", "scikit-learn")}
 
 
-def _model_set(
+def _models(
     run: Run, settings: Settings, request: Request, judge: Judge, files: Sequence[Path]
-) -> ModelSet:
-    """Return the original, its references, the request's result and the models in `files`."""
-    models = [judge.original()]
-    models += judge.references(references.for_audit(run, settings, request))
-    models.append(result := unlearned(request.method, request.method, run.result_path(request)))
+) -> tuple[list[AuditedModel], list[AuditedModel], dict[Family, str]]:
+    """Return the original with the first references, the models to judge, and the families."""
+    external = [read_external(run, path) for path in files]
+    architectures = [model.architecture for model in external]
+    families, before, after = references.for_audit(run, settings, request, architectures)
+    result = unlearned(request.method, request.method, run.result_path(request), after)
     ancestry = result.model.ancestry.union(run.unverified_leavers(request))
     result.model = result.model.replace(ancestry=ancestry)
-    for path in files:
-        taken = {model.id for model in models}
+    judged, most = [result], range(1, settings.max_retrainings + 1)
+    reserved = {"original", *(f"{name}-{n}" for name in families.values() for n in most)}
+    for path, model in zip(files, external, strict=True):
+        taken = reserved | {entry.id for entry in judged}
         name = next(name for name in (path.stem, path.name, str(path)) if name not in taken)
-        models.append(AuditedModel(name, "external", None, read_external(run, path)))
-    return ModelSet(models)
+        judged.append(
+            AuditedModel(name, "external", None, model, family=Family(model.architecture))
+        )
+    return [judge.original(before), *judge.first_references(families)], judged, families

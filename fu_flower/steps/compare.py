@@ -10,13 +10,16 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from fu_flower import __version__
-from fu_flower.audits.model_set import AuditedModel, Measurements, ModelSet
+from fu_flower.audits.model_set import Family, Measurements
 from fu_flower.audits.rows import failed_row, with_distances
+from fu_flower.audits.verdict import RULE
 from fu_flower.federation import ClientRouter, Workers
 from fu_flower.federation.workers import Work
-from fu_flower.planning import originals, references
+from fu_flower.planning import originals
 from fu_flower.planning.comparisons import folder_for, supposed_request
+from fu_flower.planning.families import Families
 from fu_flower.planning.job import MethodRun
+from fu_flower.planning.references import first_replicates
 from fu_flower.planning.sources import input_sources
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.audit import versions
@@ -26,6 +29,7 @@ from fu_flower.steps.run_method import run_method
 from fu_flower.steps.sites import check_leavers_online
 from fu_flower.store.audit_schema import MethodComparison, Row
 from fu_flower.store.checkpoints import read_card
+from fu_flower.store.model import Model
 from fu_flower.store.records import COMPARISON_FILE, Request
 from fu_flower.store.run import Run
 from fu_flower.strategies import Method, registry
@@ -96,8 +100,10 @@ class ComparisonSteps:
         }
         # One method for each of these goes first, so that no two train the same original.
         first = self._attempts(list(lacking.values()))
-        needed = references.needed(run, settings, request, {"reference": run.architecture(request)})
-        first += Judge(run, request, settings, self._grid, self._router).remote_tasks(needed)
+        if any(registry.find(each.method).is_fresh_start(each.settings) for each in method_runs):
+            judge = Judge(run, request, settings, self._grid, self._router)
+            independent = {Family(run.architecture(request)): "reference"}
+            first += judge.remote_tasks(independent, first_replicates(settings))
         ready = [each for each in method_runs if originals.is_trained(*original(each))]
         workers.spread("methods and references", first + self._attempts(ready))
         later = [
@@ -125,26 +131,32 @@ class ComparisonSteps:
 
     def judge(self, own: Run, results: Results) -> list[Row]:
         """Return the rows of one original: itself, and each family of references with its users."""
-        judge = Judge(own, self._request, self._settings, self._grid, self._router)
-        controls = self._controls(own, judge, results)
+        method_run = results[0][0]
+        method = registry.find(method_run.method)
+        key = originals.training_key(method, method_run.settings)
+        prefix = (
+            "" if own is self._run else self._prefix(originals.label(method, method_run.settings))
+        )
+        before, after, families = self._families(own, results, prefix, has_own_training=bool(key))
+        settings = method_run.settings if key else self._settings
+        trains_as = method if key else Retrain
+        judge = Judge(own, self._request, settings, self._grid, self._router, trains_as, key)
+        controls = [judge.original(before, f"{prefix}original"), *judge.first_references(families)]
         at_once = max(1, int(_BYTES_AT_ONCE // max(path.stat().st_size for _, path in results)))
-        rows: dict[str, Row] = {}
+        rows: dict[str, tuple[int, bool, Row]] = {}
         for first in range(0, len(results), at_once):
-            entries = [replace(entry, measurements=Measurements()) for entry in controls]
-            entries += [
-                unlearned(each.id, each.method, path) for each, path in results[first:][:at_once]
-            ]
-            found = judge.verdicts(ModelSet(entries))
-            controls = entries[: len(controls)]
-            rows |= {row.id: row for row in found.rows}
+            controls = [replace(entry, measurements=Measurements()) for entry in controls]
+            group = results[first:][:at_once]
+            judged = [unlearned(each.id, each.method, path, after[path]) for each, path in group]
+            found = judge.verdicts(controls, judged, families)
+            models = found.findings.model_set.models
+            controls = models[: -len(judged)]
+            for entry, row in zip(models, found.rows, strict=True):
+                place = next(n for n, family in enumerate(families) if family == entry.family)
+                rows[row.id] = (-1 if row.role == "original" else place), row.is_judged, row
             self._limits += found.limits
             self._layers |= found.layers
-        networks = [entry.model.architecture for entry in controls]
-        networks += [read_card(path).architecture for _, path in results]
-        ranked = sorted(
-            zip(networks, rows.values(), strict=True), key=lambda n: networks.index(n[0])
-        )
-        return [row for _, row in ranked]
+        return [row for *_, row in sorted(rows.values(), key=lambda ranked: ranked[:2])]
 
     def save(self, rows: list[Row]) -> None:
         """Write the comparison."""
@@ -152,6 +164,7 @@ class ComparisonSteps:
         MethodComparison(
             request=self._request.id,
             leavers=self._request.leavers,
+            rule=RULE,
             margin=self._settings.audit.margin,
             rows=with_distances(rows),
             limits=list(dict.fromkeys(self._limits)),
@@ -163,23 +176,27 @@ class ComparisonSteps:
             written=time.time(),
         ).write(self._folder / COMPARISON_FILE)
 
-    def _controls(self, own: Run, judge: Judge, results: Results) -> list[AuditedModel]:
-        """Return the original, and references for its network and for each other one."""
-        method_run = results[0][0]
-        method = registry.find(method_run.method)
-        key = originals.training_key(method, method_run.settings)
-        prefix = (
-            "" if own is self._run else self._prefix(originals.label(method, method_run.settings))
-        )
-        original = judge.original(f"{prefix}original")
-        families = {f"{prefix}reference": original.model.architecture}
+    def _families(
+        self, own: Run, results: Results, prefix: str, has_own_training: bool
+    ) -> tuple[Family, dict[Path, Family], dict[Family, str]]:
+        """Return the original's family of references, each result's, and the families' names."""
+        chooser, after = Families(own, self._settings, self._request), {}
+        for _, path in results:
+            model = Model.load(path)
+            after[path] = (
+                Family(model.architecture) if has_own_training else chooser.of_result(model)
+            )
+        before = chooser.of_original(after.values())
+        independent = Family(before.architecture)
+        names = {before: f"{prefix}reference"}
+        if before != independent and independent in after.values():
+            names = {independent: f"{prefix}reference", before: f"{prefix}same-start"}
         for method_run, path in results:
-            if (network := read_card(path).architecture) not in families.values():
-                prefix = self._prefix(registry.find(method_run.method).name)
-                families[f"{prefix}reference"] = network
-        own_judge = Judge(own, self._request, method_run.settings, self._grid, self._router)
-        needed = references.needed(own, self._settings, self._request, families, key)
-        return [original, *own_judge.references(needed, method if key else Retrain)]
+            if after[path] not in names:
+                names[after[path]] = (
+                    f"{self._prefix(registry.find(method_run.method).name)}reference"
+                )
+        return before, after, names
 
     def _attempts(self, method_runs: list[MethodRun]) -> list[Work]:
         return [partial(_attempt, self._run, self._settings, each) for each in method_runs]

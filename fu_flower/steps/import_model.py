@@ -35,6 +35,7 @@ def import_model(job: Job, grid: Grid, router: ClientRouter) -> Run:
         present.get(client) or Client(id=client, examples=0, digest="")
         for client in sort_names(job.clients)
     ]
+    run.record.imported = True
     run.save()
     rounds = job.settings.train.rounds
     path = Checkpoints(run.training_folder()).path(rounds)

@@ -32,7 +32,7 @@ def ensure_original(
     architecture, clients = network(run, method, request), clients_of(run, request)
     if (own := Run.find(folder)) is None:
         run.mark_derived(folder, "methods' own originals", list(clients))
-        changes = {"architecture": architecture, "clients": [], "requests": []}
+        changes = {"architecture": architecture, "clients": [], "requests": [], "imported": False}
         own = Run(folder, run.record.model_copy(update=changes))
         profiles, outcome = ask_profiles(settings, grid, router, clients, architecture.conditioned)
         outcome.require_all()

@@ -2,13 +2,16 @@
 
 Adding a metric takes two changes:
 
-1. Add it to `METRICS`. If it is to bear on the verdict, name it in `LEAVER_TESTS` too.
+1. Add it to `METRICS`. If it is to be tested against retraining, name it in `LEAVER_TESTS` too.
 2. Return a score for each sample under that name from `clients/audit/leaver.py`, or from
    `clients/audit/member.py` for the retained clients. A metric that needs no client's data is
    recorded in `fu_flower/audits/server_metrics.py` instead.
 
 Its pooling over clients, its interval, its place in `audit.json`, the report and a sweep's CSV
 file, and its redaction by `fu purge` all follow from the table.
+
+The verdict rests on `STATISTICS` alone. A new one needs its entry there, its scores in
+`clients/audit/leaver.py`, a new version of the rule, and a new calibration.
 """
 
 from dataclasses import dataclass
@@ -228,7 +231,7 @@ METRICS = {
         OTHER,
         "weights",
         "number",
-        "L2 distance to the retrainings, over their norm. It mostly reflects initialisation.",
+        "L2 distance to the retrainings, over their norm. It means little without a shared start.",
     ),
     "image_mse": Metric(
         "MSE, generated to real",
@@ -280,13 +283,74 @@ METRICS = {
     ),
 }
 
+
+@dataclass(frozen=True)
+class Statistic:
+    """The description of one statistic on the scale of `trace`.
+
+    Attributes:
+        title: Its name for readers.
+        subject: The words with which a sentence about its value begins.
+        meaning: The sentence that explains it in the report.
+        is_primary: Whether it can show forgetting. The others can only speak against it, and only
+            by a value above their margin.
+        in_log_odds: Whether its scores are log-odds, and not probabilities.
+        remedy: What to do if it could not run.
+    """
+
+    title: str
+    subject: str
+    meaning: str
+    is_primary: bool = False
+    in_log_odds: bool = True
+    remedy: str = "Repeat the audit with the retained clients connected."
+
+
 STATISTICS = {
-    "outputs": ("As the model is", "Its confidence in the true class of each sample of the leaver."),
-    "relearned": ("After relearning", "The same, after more training on retained data alone."),
-    "refitted": ("With a refitted head", "The same, with a last layer fitted to retained data."),
-    "backdoor": ("Backdoor", "Its confidence in the backdoor's class, on samples with the trigger."),
+    "probability": Statistic(
+        "Trace in probabilities",
+        "The trace",
+        "The probability of the true class, on each of the leaver's samples.",
+        is_primary=True,
+        in_log_odds=False,
+    ),
+    "log_odds": Statistic(
+        "Trace in log-odds",
+        "The trace",
+        "The same as log-odds, which still differ where the probability is near 0 or 1.",
+        is_primary=True,
+    ),
+    "backdoor": Statistic(
+        "Trace of the backdoor",
+        "The trace of the backdoor",
+        "The probability of the backdoor's class, on the leaver's samples with the trigger.",
+        is_primary=True,
+        in_log_odds=False,
+    ),
+    "general": Statistic(
+        "Trace with no condition",
+        "With no client's condition, the trace",
+        "The log-odds under the condition that favours no class.",
+    ),
+    "relearned": Statistic(
+        "Trace after relearning",
+        "After more training on retained data, the trace",
+        "The log-odds after a little more training on retained data alone.",
+        remedy="Repeat the audit with the retained clients connected, or a lower train.quorum.",
+    ),
+    "refitted": Statistic(
+        "Trace with a refitted head",
+        "With its last layer refitted on retained data, the trace",
+        "The log-odds with a last layer that imitates the original on retained data.",
+    ),
+    "distance": Statistic(
+        "Distance from retraining",
+        "The distance from retraining",
+        "How far the probabilities lie from retraining's in any direction, so nothing cancels.",
+        in_log_odds=False,
+    ),
 }
-"""The title and meaning of each statistic on the scale of `trace` that the verdict rests on."""
+"""The statistics that a verdict rests on, beside retained accuracy."""
 
 CANARY_LEVEL = 0.01
 """A `canary_p` below this shows that a trace remains."""
@@ -308,7 +372,7 @@ LEAVER_TESTS = (
     "confidence_general",
     "agreement",
 )
-"""The metrics that show whether the leaver is forgotten, in the order of a row's tests."""
+"""The leaver's metrics that get a diagnostic test, in the order of a row's tests."""
 
 COMPARED = {
     "trace": "Trace",

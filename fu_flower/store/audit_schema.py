@@ -56,12 +56,12 @@ class EquivalenceTest(BaseModel, frozen=True):
         metric: The metric's name.
         retrained: The references' mean.
         difference: The model's value less that mean.
-        interval: The 90% interval of the difference.
+        interval: The interval of the difference: 95% in a row's statistics, and 90% in its tests.
         margin: The largest difference that counts as equivalent.
         original_difference: The original's difference from its own references.
-        telling: Whether the original lies two margins or more from retraining, on a side that can
-            fail. Only then does a pass mean something.
-        outcome: Whether the interval lies within the margin, beyond it, or neither.
+        telling: Whether the test tells the original from retraining. Only then does a pass mean
+            something.
+        outcome: Whether the difference lies within the margin, surely beyond it, or neither.
     """
 
     metric: str
@@ -86,6 +86,7 @@ class Row(BaseModel):
         model_hash: The hash of its weights.
         original: The id of the model that it is compared with as "before".
         references: The ids of the retrainings that it is judged against.
+        same_start: Whether those began from the original's first weights.
         metrics: Each metric's value, or None if it could not be measured.
         intervals: The 95% interval of each metric that has one.
         reasons: Why each missing metric is missing, and under `verdict` the verdict's reason.
@@ -104,6 +105,7 @@ class Row(BaseModel):
     model_hash: Annotated[str | None, Redaction.KEEP] = None
     original: Annotated[str | None, Redaction.KEEP] = None
     references: Annotated[list[str], Redaction.KEEP] = []
+    same_start: Annotated[bool, Redaction.KEEP] = False
     metrics: Annotated[dict[str, Value | None], Redaction.NULL_LEAVER_METRICS]
     intervals: Annotated[dict[str, Interval], Redaction.DROP_LEAVER_METRICS] = {}
     reasons: Annotated[dict[str, str], Redaction.EXPLAIN]

@@ -10,7 +10,7 @@ from fu_flower.compat.defaults import UNRECORDED
 from fu_flower.models.architecture import Architecture
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.derived import remove
-from fu_flower.store.metrics import read_all
+from fu_flower.store.metrics import Metrics, read_all
 from fu_flower.store.records import (
     COMPARISON_FILE,
     CONTINUED,
@@ -108,6 +108,18 @@ class RunFolder:
         """The rounds of training behind the current model."""
         path = self.model_path()
         return read_card(path).rounds if path else 0
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether the run began from a model that was trained elsewhere.
+
+        Release 0.1.0 did not record that. Such a run lacks a first round, though none was purged.
+        """
+        is_purged = any(request.state == "purged" for request in self.record.requests)
+        if self.record.imported or is_purged or (self.path / ORIGIN_FILE).exists():
+            return self.record.imported
+        lines = Metrics(self.path, self.path / "checkpoints").read()
+        return not any(line["round"] == 1 for line in lines)
 
     def training_folder(self, before: Request | None = None) -> Path:
         """Return where training saves now, or where it saved before a request."""

@@ -125,6 +125,7 @@ class RunRecord(BaseModel):
     classes: list[str]
     clients: list[Client]
     requests: list[Request] = []
+    imported: bool = Field(default=False, exclude_if=lambda imported: not imported)
 
     @property
     def input_spec(self) -> InputSpec:

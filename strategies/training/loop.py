@@ -22,7 +22,6 @@ from fu_flower.store.model import Model
 from fu_flower.store.training_state import BestRound, load_optimiser_state, save_optimiser_state
 from fu_flower.strategies.context import StrategyContext
 from fu_flower.trackers.delivery import tracking
-from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.progress import log, track
 
 AfterRound = Callable[[Model, MetricRecord], None]
@@ -87,12 +86,12 @@ class RoundLoop(Strategy):
 
     def seed(self, *use: object) -> int:
         """Return this stage's seed for one use, which any JSON values name."""
-        stage = self.context.stage
-        return derive_seed(self.settings.seed, stage.name, stage.request, stage.replicate, *use)
+        return self.context.stage.seed(self.settings.seed, *use)
 
     def fresh(self, architecture: Architecture) -> Model:
         """Return a model of `architecture` that derives from no client."""
-        model = Model(architecture, initial_weights(architecture, self.seed("weights")))
+        seed = self.context.stage.weights_seed(self.settings.seed)
+        model = Model(architecture, initial_weights(architecture, seed))
         if recorded := lineage.current():
             recorded.known[model.hash] = frozenset()
         return model

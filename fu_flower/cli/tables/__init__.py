@@ -25,6 +25,11 @@ _RATES = {
     "asr": "ASR",
     "mia_auc": "Membership\nAUC",
 }
+_OTHERS = {
+    "trace": ("Trace", "z.2f"),
+    "canary_p": ("Canary p", ".1g"),
+    "seconds": ("Seconds", ".0f"),
+}
 _MOST_CLIENTS = 30
 
 
@@ -48,12 +53,15 @@ def audit(content: Json) -> RenderableType:
     result = Audit.model_validate(content)
     rows = result.rows
     rates = [name for name in _RATES if any(row.metrics.get(name) is not None for row in rows)]
-    listing = table("Model", *(right(_RATES[name]) for name in rates), right("Seconds"), "Verdict")
+    others = [name for name in _OTHERS if any(row.metrics.get(name) is not None for row in rows)]
+    titles = [*(_RATES[name] for name in rates), *(_OTHERS[name][0] for name in others)]
+    listing = table("Model", *map(right, titles), "Verdict")
     for row in rows:
         figures = [percent(row.metrics.get(name)) for name in rates]
-        seconds = row.metrics.get("seconds")
-        took = "-" if seconds is None else f"{seconds:.0f}"
-        listing.add_row(row.id, *figures, took, verdict(row.verdict or "no result"))
+        for name in others:
+            value = row.metrics.get(name)
+            figures.append("-" if value is None else format(value, _OTHERS[name][1]))
+        listing.add_row(row.id, *figures, verdict(row.verdict or "no result"))
     title = f"Request {result.request}, client {', '.join(result.leavers)}, on test data"
     judged = (row for row in rows if row.is_judged)
     reasons = [f"{row.id}: {row.reason}" for row in judged]
@@ -73,6 +81,9 @@ def audit_cost(content: Json) -> RenderableType:
     listing.add_row(
         "Time of those rounds, about", str(timedelta(seconds=round(content["estimated_seconds"])))
     )
+    if content["most_retrainings"] > content["retrainings"]:
+        most = timedelta(seconds=round(content["most_seconds"]))
+        listing.add_row("If the verdict stays open", f"{content['most_retrainings']}, in {most}")
     listing.add_row("Disk, about", decimal(content["estimated_bytes"]))
     return listing
 

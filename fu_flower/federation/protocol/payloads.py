@@ -15,6 +15,7 @@ from fu_flower.compat import released_names
 from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
+from fu_flower.stats.trace import Distances
 from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 
@@ -194,12 +195,13 @@ class Scores(Reply):
 class Network(BaseModel):
     """The weights in `tensors` whose names begin with `key`. A student has an `owner`.
 
-    The leaver also scores it under each of `conditions`.
+    The leaver also scores it under each of `conditions`, and with the last layer under `refitted`.
     """
 
     key: str
     owner: str | None = None
     conditions: list[list[float]] = []
+    refitted: str | None = None
 
 
 class Candidate(BaseModel):
@@ -217,10 +219,12 @@ class Evaluate(Instruction):
     """Asks for an audit's figures, and for the features of `features` samples of each kind.
 
     The first candidate is the original. `generated` keys a candidate's images in `tensors`.
+    The clients in `refitting` also fit a last layer for each candidate.
     """
 
     candidates: list[Candidate]
     features: int
+    refitting: list[str] = []
 
 
 class ClientMetrics(BaseModel):
@@ -228,12 +232,16 @@ class ClientMetrics(BaseModel):
 
     estimates: dict[str, Estimate] = {}
     domains: dict[str, Estimate] = {}
+    distances: dict[str, Distances] = {}
     roc: list[list[FiniteFloat]] = []
     labels: list[int] | None = None
 
 
 class MetricsReply(Reply):
-    """Each client's metrics. Shared features are in `tensors`, by the client's position."""
+    """Each client's metrics.
+
+    Shared features are in `tensors`, and refitted heads in `extras`, by the client's position.
+    """
 
     by_client: dict[str, ClientMetrics] = {}
 

@@ -75,15 +75,16 @@ EVALUATE_MEMBER = MessageSpec(
     Evaluate,
     MetricsReply,
     "To a retained client: the audited models, and some generated images. To the server: means and "
-    f"covariances of its scores, by domain. {_SHARED}",
+    "covariances of its scores, by domain, and for each model a last layer that it fitted to its "
+    f"training data, which discloses as much as that layer's part of an update. {_SHARED}",
 )
 EVALUATE_LEAVER = MessageSpec(
     "evaluate.leaver",
     Evaluate,
     MetricsReply,
     "To the leaver: the audited models and, if they are conditioned, the retained clients' label "
-    "distributions without ids. To the server: means and covariances of its scores, and ROC "
-    f"curves. {_SHARED}",
+    "distributions without ids. To the server: means and covariances of its scores, the distances "
+    f"between the models' scores, and ROC curves. {_SHARED}",
 )
 ERASE = MessageSpec(
     "query.erase", Erase, Erased, "To every site: who has left. To the server: a count of files."

@@ -1,0 +1,157 @@
+"""Computes the few statistics that a verdict rests on, and tests each against its margin.
+
+docs/explanation/audit.md gives the reason for each constant.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from fu_flower.stats.estimate import Estimate
+from fu_flower.stats.trace import Distances, Measurement, Trace, distance, moderated, trace
+from fu_flower.store.audit_metrics import RETAINED_TEST, STATISTICS
+from fu_flower.store.audit_schema import EquivalenceTest, Outcome
+
+MARGIN = 0.25
+"""The trace that is always tolerated."""
+HALF_WAY = 0.5
+"""The trace that a model must be shown to lie below."""
+_DISTANCE_MARGIN = 0.75
+_WIDEST_MARGIN = 0.9
+_LEAST_SIGNAL = 0.75
+"""The share of the original's gap that must be due to the leaver for a statistic to tell."""
+_LEAST_SAMPLES = 20
+_NATS = 20.0
+"""This factor turns `audit.margin` into the least gap in log-odds: 5 points become 1 nat."""
+_SUSPECTED, _CERTIFIED, _PROVEN = 0.9, 0.95, 0.999
+"""The one-sided levels at which a value raises doubt, excludes half-way, and counts as shown."""
+_GROSS_LOSS = 5
+"""No noise among the references excuses a loss of retained accuracy of this many margins."""
+
+
+@dataclass
+class Statistics:
+    """The tests of one model.
+
+    Attributes:
+        harm: The test of retained accuracy, if that was measured.
+        tests: The tests on the scale of the trace.
+        certified: The names of those that show the model to be less than half-way to the original.
+        missing: The names of those that should have run, and could not.
+        could_tell: Whether more references might tell the original from retraining.
+    """
+
+    harm: EquivalenceTest | None = None
+    tests: list[EquivalenceTest] = field(default_factory=list)
+    certified: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    could_tell: bool = False
+
+    def headline(self) -> EquivalenceTest | None:
+        """Return the test whose value is the model's `trace`, if any tells the original apart.
+
+        That is the one farthest from 0 among those that fail, and else among those that tell.
+        """
+        telling = [t for t in self.tests if t.telling and STATISTICS[t.metric].is_primary]
+        failed = [t for t in self.tests if t.outcome != "within" and t.metric != "distance"]
+        beyond = [test for test in failed if test.outcome == "beyond"]
+        primary = [test for test in beyond if STATISTICS[test.metric].is_primary]
+        chosen = primary or beyond or (telling and (failed or telling))
+        return max(chosen, key=lambda test: abs(test.difference), default=None)
+
+
+def trace_statistics(
+    distances: Mapping[str, Distances],
+    model: int,
+    references: Sequence[int],
+    controls: Sequence[int],
+    margin: float,
+) -> Statistics:
+    """Test a model on each kind of score that the leavers returned.
+
+    Models are given by their position. `controls` are the original's references, and `margin` is
+    `audit.margin`.
+    """
+    found = Statistics()
+    for name in (name for name in STATISTICS if name in distances):
+        own, statistic = distances[name], STATISTICS[name]
+        kept = [[n for n in some if n not in own.missing] for some in (references, controls)]
+        if {0, model} & set(own.missing) or min(map(len, kept)) < 2:
+            found.missing.append(name)
+            continue
+        located = trace(own, model, *kept)
+        if located is None or located.gap < margin * (_NATS if statistic.in_log_odds else 1):
+            continue
+        is_measurable = distances["probability"].samples >= _LEAST_SAMPLES
+        telling = is_measurable and located.signal >= _LEAST_SIGNAL and located.bound(_PROVEN) < 1
+        if not statistic.is_primary:
+            # A model that keeps the original's own noise and half of the leaver's part lies here.
+            limit = min(_WIDEST_MARGIN, 1 - located.signal / 2)
+            found.tests.append(_test(name, located, limit, telling, is_two_sided=False))
+            continue
+        found.could_tell |= is_measurable and located.signal >= HALF_WAY
+        if located.signal >= HALF_WAY:
+            found.tests.append(test := _test(name, located, MARGIN, telling))
+            if telling and test.outcome == "within" and _is_below_half_way(located):
+                found.certified.append(name)
+        if name == "probability" and telling:
+            apart = distance(own, model, kept[0], located)
+            limit = max(_DISTANCE_MARGIN, apart.bound(0.975))
+            found.tests.append(_test("distance", apart, limit, apart.bound(_PROVEN) < 1))
+    return found
+
+
+def harm_test(
+    accuracy: Estimate, model: int, references: Sequence[int], margin: float
+) -> EquivalenceTest:
+    """Test whether a model's retained accuracy lies below the mean of its references.
+
+    A loss up to `margin` is always tolerated, and up to twice that if noise can explain it.
+    """
+    difference, sampling = accuracy.difference(model, references)
+    values = [accuracy.contrast({n: 1})[0] for n in references]
+    mean, count = fmean(values), len(values)
+    spread = sum((value - mean) ** 2 for value in values) / max(1, count - 1)
+    sampling += 1 / accuracy.samples**2  # Models that agree on all samples may differ on the next.
+    among, freedom = moderated(spread, count, (margin / 2) ** 2)
+    found = Measurement(difference, max(among, sampling**0.5), freedom)
+    tolerated = min(2 * margin, max(margin, found.bound(0.975)))
+    shown = min(found.bound(0.995), max(_GROSS_LOSS * margin, 3 * sampling**0.5))
+    outcome: Outcome = "within"
+    if -difference > tolerated:
+        outcome = "beyond" if -difference > shown else "unsure"
+    return EquivalenceTest(
+        metric=RETAINED_TEST,
+        retrained=mean,
+        difference=difference,
+        interval=found.interval(),
+        margin=tolerated,
+        original_difference=accuracy.difference(0, references)[0],
+        telling=False,
+        outcome=outcome,
+    )
+
+
+def _test(
+    name: str, found: Measurement, limit: float, telling: bool, is_two_sided: bool = True
+) -> EquivalenceTest:
+    size = abs(found.value) if is_two_sided else found.value
+    margin = max(limit, found.bound(_SUSPECTED))
+    outcome: Outcome = "within"
+    if size > margin:
+        is_shown = telling and size > found.bound(_PROVEN)
+        outcome = "beyond" if is_shown else "unsure"
+    return EquivalenceTest(
+        metric=name,
+        retrained=0.0,
+        difference=found.value,
+        interval=found.interval(),
+        margin=margin,
+        original_difference=1.0,
+        telling=telling,
+        outcome=outcome,
+    )
+
+
+def _is_below_half_way(found: Trace) -> bool:
+    return found.value + found.bound(_CERTIFIED) < HALF_WAY

@@ -1,0 +1,147 @@
+"""Locates a model between retraining and the original, from the distances between their scores.
+
+docs/explanation/audit.md derives the formulas.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
+from scipy.spatial.distance import pdist, squareform
+from scipy.special import stdtrit
+
+from fu_flower.stats.estimate import Floats, Interval
+
+PRIOR_FREEDOM = 2
+"""The weight of a prior guess at a variance, in degrees of freedom."""
+_PRIOR_SHARE = 0.25
+"""That guess: the share of the references' scatter that lies in the original's direction."""
+
+
+class Distances(BaseModel):
+    """The mean squared difference between the scores that each two models give some samples.
+
+    No sample's score has to leave its client. `missing` lists the models that have no scores.
+    """
+
+    samples: int = Field(ge=1)
+    squares: list[list[FiniteFloat]]
+    missing: list[int] = []
+
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        if any(len(row) != len(self.squares) for row in self.squares):
+            raise ValueError("the distances are not a square matrix")
+        return self
+
+    @classmethod
+    def between(cls, scores: Floats) -> Self:
+        """Return the distances between the rows of `scores`. A row of NaN is a missing model."""
+        squares = squareform(pdist(np.nan_to_num(scores), "sqeuclidean")) / scores.shape[1]
+        missing = np.flatnonzero(np.isnan(scores).any(axis=1))
+        return cls(samples=scores.shape[1], squares=squares.tolist(), missing=missing.tolist())
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self]) -> Self:
+        """Return the distances over the samples of all `parts`."""
+        sizes = [part.samples for part in parts]
+        squares = np.average([part.squares for part in parts], axis=0, weights=sizes)
+        missing = sorted({model for part in parts for model in part.missing})
+        return cls(samples=sum(sizes), squares=squares.tolist(), missing=missing)
+
+    def deviations(self, models: Sequence[int], references: Sequence[int]) -> Floats:
+        """Return, for each of `models`, the weights that subtract the references' mean from it."""
+        each = np.eye(len(self.squares))
+        return np.asarray(each[list(models)] - each[list(references)].mean(axis=0))
+
+    def products(self, first: Floats, second: Floats) -> Floats:
+        """Return the mean products over the samples of two sets of `deviations`."""
+        return np.asarray(-first @ np.array(self.squares) @ second.T / 2)
+
+    def scatter(self, references: Sequence[int]) -> float:
+        """Return the variance of a sample's score among `references`, averaged over the samples."""
+        own = self.deviations(references, references)
+        return float(np.trace(self.products(own, own))) / max(1, len(references) - 1)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A value, with the standard error that it would have if the model were a retraining."""
+
+    value: float
+    error: float
+    freedom: int
+
+    def bound(self, level: float) -> float:
+        """Return the error that a retraining stays below with the probability `level`."""
+        return float(stdtrit(self.freedom, level)) * self.error
+
+    def interval(self) -> Interval:
+        """Return the 95% interval."""
+        return self.value - self.bound(0.975), self.value + self.bound(0.975)
+
+
+@dataclass(frozen=True)
+class Trace(Measurement):
+    """A model's place on the scale on which retraining is 0 and the original is 1.
+
+    Attributes:
+        gap: The root mean square of the original's difference from retraining, in units of scores.
+        signal: The share of that gap's square that exceeds the scatter among retrainings, and so is
+            due to the leaver.
+    """
+
+    gap: float
+    signal: float
+
+
+def moderated(variance: float, count: int, prior: float) -> tuple[float, int]:
+    """Return a new retraining's standard error about the mean of `count`, and its freedom.
+
+    The `variance` among them is pooled with a `prior` one, since a few may agree by chance.
+    """
+    freedom = count - 1 + PRIOR_FREEDOM
+    pooled = ((count - 1) * variance + PRIOR_FREEDOM * prior) / freedom
+    return (pooled * (1 + 1 / count)) ** 0.5, freedom
+
+
+def trace(
+    distances: Distances, model: int, references: Sequence[int], controls: Sequence[int]
+) -> Trace | None:
+    """Project a model's difference from retraining onto the original's, sample by sample.
+
+    Args:
+        distances: The distances between all models. Model 0 is the original.
+        model: The position of the model.
+        references: The positions of its references.
+        controls: Those of the original's references. They differ if the two networks do.
+
+    Returns:
+        The trace, or None if the original lies no farther from retraining than noise explains.
+    """
+    original, count = distances.deviations([0], controls), len(references)
+    noise = distances.scatter(controls)
+    square = distances.products(original, original).item() - noise / len(controls)
+    if square <= 0:
+        return None
+    along = distances.products(distances.deviations([model, *references], references), original)
+    shared_noise = noise / count if list(references) == list(controls) else 0.0
+    variance = float(np.square(along[1:] / square).sum()) / max(1, count - 1)
+    prior = _PRIOR_SHARE * distances.scatter(references) / square
+    value = (along[0].item() - shared_noise) / square
+    return Trace(value, *moderated(variance, count, prior), square**0.5, 1 - noise / square)
+
+
+def distance(
+    distances: Distances, model: int, references: Sequence[int], found: Trace
+) -> Measurement:
+    """Return how far a model lies from retraining in any direction, with the original at 1.
+
+    `found` is its trace. In that, too much of one class and too little of another can cancel.
+    """
+    own, count = distances.deviations([model], references), len(references)
+    scatter = distances.scatter(references) / found.gap**2
+    square = distances.products(own, own).item() / found.gap**2 - scatter / count
+    return Measurement(max(0.0, square) ** 0.5, *moderated(scatter, count, scatter))
