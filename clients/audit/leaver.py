@@ -5,7 +5,14 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from fu_flower.clients.audit.evaluator import Evaluator, Rows, Scores, collect_metrics, estimates
+from fu_flower.clients.audit.evaluator import (
+    Evaluator,
+    Outputs,
+    Rows,
+    Scores,
+    collect_metrics,
+    estimates,
+)
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import is_correct
 from fu_flower.data.source import Index
@@ -21,6 +28,7 @@ from fu_flower.store.audit_metrics import METRICS, STATISTICS
 
 _MAX_MEMBERS = 5000
 _MAX_LOG_ODDS = 100.0
+_SPREAD = 4.0
 
 
 def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
@@ -48,7 +56,7 @@ def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
             network = evaluator.load(candidate, candidate.relearned)
             relearned = evaluator.run(network, evaluator.samples(candidate, rows))
             scores[-1]["relearned_acc"] = relearned.correct()
-            scores[-1]["relearned"] = _log_odds(relearned.logits, relearned.labels)
+            scores[-1]["relearned"] = _scaled_log_odds(relearned)
     for candidate, own, predicted in zip(candidates, scores, predictions, strict=True):
         if others := [predictions[reference][0] for reference in candidate.references]:
             own["agreement"] = np.mean([predicted == other for other in others], axis=(0, 1))
@@ -71,10 +79,13 @@ def _score(
         "confidence": _log_odds(outputs.logits, outputs.labels),
         "restored_acc": evaluator.with_old_head(candidate, outputs).correct(),
     }
+    general = outputs
     if extension_of(candidate.architecture).is_personalised:
         general = evaluator.run_general(network, samples)
         scores["forgotten_acc_general"] = general.correct()
         scores["confidence_general"] = _log_odds(general.logits, general.labels)
+        scores["general"] = _scaled_log_odds(general)
+    scores |= _statistics(outputs, general)
     if part.refitted:
         refitted = outputs.with_head(strip_prefix(evaluator.instruction.tensors, part.refitted))
         scores["refitted"] = _log_odds(refitted.logits, refitted.labels)
@@ -91,25 +102,19 @@ def _score(
 
 
 def _distances(scores: list[Scores]) -> dict[str, Distances]:
-    """Return the distances between the candidates, for each statistic that any of them has.
-
-    The two main statistics take each sample under the leaver's condition and under none.
-    """
-    odds = np.array([[own["confidence"], _general(own)] for own in scores])
-    both = odds.reshape(len(scores), -1)
-    found = {
-        name: Distances.between(values).model_copy(update={"samples": odds.shape[2]})
-        for name, values in (("probability", expit(both)), ("log_odds", both))
+    """Return the distances between the candidates, for each statistic that any of them has."""
+    likes = {name: own[name] for own in scores for name in own if name in STATISTICS}
+    return {
+        name: Distances.between(np.stack([own.get(name, like * np.nan) for own in scores]))
+        for name, like in likes.items()
     }
-    if any("confidence_general" in own for own in scores):
-        found["general"] = Distances.between(odds[:, 1])
-    for name, like in {n: own[n] for own in scores for n in own if n in STATISTICS}.items():
-        found[name] = Distances.between(np.stack([own.get(name, like * np.nan) for own in scores]))
-    return found
 
 
-def _general(scores: Scores) -> Floats:
-    return scores.get("confidence_general", scores["confidence"])
+def _statistics(own: Outputs, general: Outputs) -> Scores:
+    """Return the scores of the statistics that take each sample under both conditions."""
+    odds = np.stack([_log_odds(outputs.logits, outputs.labels) for outputs in (own, general)], 1)
+    scaled = np.stack([_scaled_log_odds(own), _scaled_log_odds(general)], 1)
+    return {"probability": expit(odds), "log_odds": scaled, "raw_log_odds": odds}
 
 
 def _as_retained(
@@ -135,6 +140,16 @@ def _log_odds(logits: Tensor, labels: Tensor) -> Floats:
     rest = logits.scatter(1, true, -torch.inf).logsumexp(dim=1)
     odds = logits.gather(1, true)[:, 0] - rest
     return odds.nan_to_num(-_MAX_LOG_ODDS).clamp(-_MAX_LOG_ODDS, _MAX_LOG_ODDS).numpy()
+
+
+def _scaled_log_odds(outputs: Outputs) -> Floats:
+    """Return the log-odds after the logits are brought to a common spread.
+
+    Retrainings differ much in that spread, and it says little about whose data they had.
+    """
+    centred = outputs.logits.double() - outputs.logits.mean(dim=1, keepdim=True)
+    spread = float(centred.nan_to_num(0, 0, 0).square().mean().sqrt()) or 1.0
+    return _log_odds(centred * _SPREAD / spread, outputs.labels)
 
 
 def _add_membership_attack(

@@ -12,14 +12,13 @@ from fu_flower.stats.trace import Distances, Measurement, Trace, distance, moder
 from fu_flower.store.audit_metrics import RETAINED_TEST, STATISTICS
 from fu_flower.store.audit_schema import EquivalenceTest, Outcome
 
-MARGIN = 0.25
-"""The trace that is always tolerated."""
 HALF_WAY = 0.5
 """The trace that a model must be shown to lie below."""
-_DISTANCE_MARGIN = 0.75
 _WIDEST_MARGIN = 0.9
 _LEAST_SIGNAL = 0.75
 """The share of the original's gap that must be due to the leaver for a statistic to tell."""
+_UNCHANGED = 0.25
+"""A model is unchanged if it is nearer to the original than this share of any reference's way."""
 _LEAST_SAMPLES = 20
 _NATS = 20.0
 """This factor turns `audit.margin` into the least gap in log-odds: 5 points become 1 nat."""
@@ -38,6 +37,7 @@ class Statistics:
         tests: The tests on the scale of the trace.
         certified: The names of those that show the model to be less than half-way to the original.
         missing: The names of those that should have run, and could not.
+        unchanged: The names of those on which the model's scores are nearly the original's.
         could_tell: Whether more references might tell the original from retraining.
     """
 
@@ -45,6 +45,7 @@ class Statistics:
     tests: list[EquivalenceTest] = field(default_factory=list)
     certified: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
     could_tell: bool = False
 
     def headline(self) -> EquivalenceTest | None:
@@ -79,24 +80,26 @@ def trace_statistics(
         if {0, model} & set(own.missing) or min(map(len, kept)) < 2:
             found.missing.append(name)
             continue
+        if own.squares[0][model] < _UNCHANGED**2 * min(own.squares[0][n] for n in kept[0]):
+            found.unchanged.append(name)
         located = trace(own, model, *kept)
         if located is None or located.gap < margin * (_NATS if statistic.in_log_odds else 1):
             continue
         is_measurable = distances["probability"].samples >= _LEAST_SAMPLES
         telling = is_measurable and located.signal >= _LEAST_SIGNAL and located.bound(_PROVEN) < 1
         if not statistic.is_primary:
-            # A model that keeps the original's own noise and half of the leaver's part lies here.
-            limit = min(_WIDEST_MARGIN, 1 - located.signal / 2)
-            found.tests.append(_test(name, located, limit, telling, is_two_sided=False))
+            # A model that descends from the original may keep all of its noise.
+            limit = min(_WIDEST_MARGIN, 1 - located.signal * (1 - statistic.margin))
+            found.tests.append(_test(name, located, limit, telling))
             continue
         found.could_tell |= is_measurable and located.signal >= HALF_WAY
         if located.signal >= HALF_WAY:
-            found.tests.append(test := _test(name, located, MARGIN, telling))
+            found.tests.append(test := _test(name, located, statistic.margin, telling))
             if telling and test.outcome == "within" and _is_below_half_way(located):
                 found.certified.append(name)
         if name == "probability" and telling:
             apart = distance(own, model, kept[0], located)
-            limit = max(_DISTANCE_MARGIN, apart.bound(0.975))
+            limit = max(STATISTICS["distance"].margin, apart.bound(0.975))
             found.tests.append(_test("distance", apart, limit, apart.bound(_PROVEN) < 1))
     return found
 
@@ -132,10 +135,8 @@ def harm_test(
     )
 
 
-def _test(
-    name: str, found: Measurement, limit: float, telling: bool, is_two_sided: bool = True
-) -> EquivalenceTest:
-    size = abs(found.value) if is_two_sided else found.value
+def _test(name: str, found: Measurement, limit: float, telling: bool) -> EquivalenceTest:
+    size = abs(found.value) if STATISTICS[name].is_two_sided else found.value
     margin = max(limit, found.bound(_SUSPECTED))
     outcome: Outcome = "within"
     if size > margin:

@@ -167,6 +167,8 @@ def _doubt(found: Statistics, facts: Facts) -> Decision | None:
         doubt = _describe_harm(found.harm)
     elif unsure := [test for test in found.tests if test.outcome != "within"]:
         doubt = _describe(headline if headline in unsure else unsure[0])
+    elif found.unchanged:
+        doubt = f"In the test “{STATISTICS[found.unchanged[0]].title}” it is nearly the original."
     elif not found.certified:
         doubt = f"{_describe(headline)} The retrainings vary too much to rule out {HALF_WAY}."
     else:

@@ -46,4 +46,4 @@ def describe_statistic(name: str) -> Description:
         return describe_metric(name)
     if (statistic := STATISTICS.get(name)) is None:
         return Description(name, "", "trace", "trace")
-    return Description(statistic.title, statistic.meaning, "trace", "trace", statistic.is_primary)
+    return Description(statistic.title, statistic.meaning, "trace", "trace", statistic.is_two_sided)

@@ -3,12 +3,12 @@
 from math import isclose
 
 from fu_flower.reports.blocks import Gauge, GaugeLine, Note, TracePicture
-from fu_flower.reports.descriptions import TRACE, describe_statistic
+from fu_flower.reports.descriptions import TRACE
 from fu_flower.reports.evidence import Evidence
 from fu_flower.reports.gauges import band_text, retrained_values
 from fu_flower.reports.marks import ORIGINAL_MARK, REFERENCE_MARK, Mark, model_marks
 from fu_flower.reports.text import amount
-from fu_flower.store.audit_metrics import RETAINED_TEST
+from fu_flower.store.audit_metrics import RETAINED_TEST, STATISTICS
 from fu_flower.store.audit_schema import EquivalenceTest, Row
 
 SPAN = (-1.0, 1.5)
@@ -53,7 +53,7 @@ def _statistic_shown(row: Row) -> EquivalenceTest | None:
 def _caption(rows: list[Row], lines: list[GaugeLine]) -> str:
     """Return a sentence for each thing that is drawn, and for what a reader could misread."""
     shown = _statistic_shown(rows[0]) if len(rows) == 1 else None
-    test = describe_statistic(shown.metric) if shown else None
+    other = STATISTICS.get(shown.metric) if shown else None
     sentences = {
         "The green zone is the difference that the audit tolerates.": any(x.band for x in lines),
         "The bar is the likely range (95%).": any(line.interval for line in lines),
@@ -62,7 +62,7 @@ def _caption(rows: list[Row], lines: list[GaugeLine]) -> str:
         "Far below 0 is no better: doing unusually badly on the data reveals it too.": any(
             (line.value or 0) < (line.band[0] if line.band else 0) for line in lines
         ),
-        f"The figure is from the test “{test and test.title}”.": test and not test.limited_below,
+        f"The figure is from the test “{other and other.title}”.": other and not other.is_primary,
         "The picture does not show the damage.": any(row.verdict == "damaged" for row in rows),
         "The verdict does not rest on this picture.": all(
             row.basis == "by-construction" for row in rows

@@ -38,9 +38,13 @@ class Distances(BaseModel):
 
     @classmethod
     def between(cls, scores: Floats) -> Self:
-        """Return the distances between the rows of `scores`. A row of NaN is a missing model."""
-        squares = squareform(pdist(np.nan_to_num(scores), "sqeuclidean")) / scores.shape[1]
-        missing = np.flatnonzero(np.isnan(scores).any(axis=1))
+        """Return the distances, from one or more scores for each model and sample, in that order.
+
+        A model whose scores are NaN is missing.
+        """
+        flat = scores.reshape(len(scores), -1)
+        squares = squareform(pdist(np.nan_to_num(flat), "sqeuclidean")) / flat.shape[1]
+        missing = np.flatnonzero(np.isnan(flat).any(axis=1))
         return cls(samples=scores.shape[1], squares=squares.tolist(), missing=missing.tolist())
 
     @classmethod

@@ -292,8 +292,9 @@ class Statistic:
         title: Its name for readers.
         subject: The words with which a sentence about its value begins.
         meaning: The sentence that explains it in the report.
-        is_primary: Whether it can show forgetting. The others can only speak against it, and only
-            by a value above their margin.
+        margin: The share of the leaver's part in the original that it always tolerates.
+        is_primary: Whether it can show forgetting. The others can only speak against it.
+        is_two_sided: Whether a value far below 0 counts against a model too.
         in_log_odds: Whether its scores are log-odds, and not probabilities.
         remedy: What to do if it could not run.
     """
@@ -301,7 +302,9 @@ class Statistic:
     title: str
     subject: str
     meaning: str
+    margin: float = 0.25
     is_primary: bool = False
+    is_two_sided: bool = True
     in_log_odds: bool = True
     remedy: str = "Repeat the audit with the retained clients connected."
 
@@ -317,7 +320,7 @@ STATISTICS = {
     "log_odds": Statistic(
         "Trace in log-odds",
         "The trace",
-        "The same as log-odds, which still differ where the probability is near 0 or 1.",
+        "The same as log-odds of logits with a common spread. They differ even near 0% and 100%.",
         is_primary=True,
     ),
     "backdoor": Statistic(
@@ -327,26 +330,38 @@ STATISTICS = {
         is_primary=True,
         in_log_odds=False,
     ),
+    "raw_log_odds": Statistic(
+        "Trace in raw log-odds",
+        "In raw log-odds, the trace",
+        "The log-odds of the logits as they are, in which gross overshooting shows best.",
+        margin=0.75,
+    ),
     "general": Statistic(
         "Trace with no condition",
         "With no client's condition, the trace",
         "The log-odds under the condition that favours no class.",
+        margin=0.5,
     ),
     "relearned": Statistic(
         "Trace after relearning",
         "After more training on retained data, the trace",
         "The log-odds after a little more training on retained data alone.",
+        margin=0.5,
+        is_two_sided=False,
         remedy="Repeat the audit with the retained clients connected, or a lower train.quorum.",
     ),
     "refitted": Statistic(
         "Trace with a refitted head",
         "With its last layer refitted on retained data, the trace",
         "The log-odds with a last layer that imitates the original on retained data.",
+        is_two_sided=False,
     ),
     "distance": Statistic(
         "Distance from retraining",
         "The distance from retraining",
         "How far the probabilities lie from retraining's in any direction, so nothing cancels.",
+        margin=0.75,
+        is_two_sided=False,
         in_log_odds=False,
     ),
 }
