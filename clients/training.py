@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
+from fu_flower.clients.canaries import ExceptCanaries, with_canaries
 from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received_network, validate
@@ -19,7 +21,10 @@ from fu_flower.utils.hashing import derive_seed
 
 
 def train(node: Node, instruction: Train) -> Update:
-    """Train each client on its architecture's ordinary loss, with the run's augmentation."""
+    """Train each client on its architecture's ordinary loss, with the run's augmentation.
+
+    The run's canaries are planted, unless a method's own handler calls this.
+    """
     settings, spec = instruction.settings, instruction.input_spec
     classes = spec.classes if spec else [str(n) for n in range(instruction.architecture.classes)]
 
@@ -29,8 +34,17 @@ def train(node: Node, instruction: Train) -> Update:
     loss = extension_of(instruction.architecture).loss(settings)
     task, changes = task_of(instruction.architecture), settings.train.augment
     augmentation = task.augmentation(changes) if changes else None
+    own_samples = None
+    if settings.audit.canaries and instruction.handler is None:
+        own_samples = partial(with_canaries, node, instruction)
+        augmentation = ExceptCanaries(augmentation) if augmentation else None
     return train_locally(
-        node, instruction, loss, own_constants=corrections, augmentation=augmentation
+        node,
+        instruction,
+        loss,
+        own_constants=corrections,
+        augmentation=augmentation,
+        own_samples=own_samples,
     )
 
 
@@ -44,6 +58,7 @@ def train_locally(
     schedule: Schedule | None = None,
     own_constants: Callable[[str], Batch] = lambda client: {},
     augmentation: Augmentation | None = None,
+    own_samples: Callable[[str], Batch] | None = None,
 ) -> Update:
     """Train the instruction's clients side by side, each from the weights that it carries.
 
@@ -58,6 +73,8 @@ def train_locally(
         schedule: The epochs, batch size and optimiser. The default is the run's.
         own_constants: A function of a client's id that returns more tensors for its batches.
         augmentation: What changes each batch. By default the samples are used as they are.
+        own_samples: A function of a client's id that returns the samples to train on. By default
+            they are its training split.
 
     Returns:
         The weighted sum of the clients' changes, their losses, and the validation accuracy of the
@@ -76,7 +93,10 @@ def train_locally(
     )
 
     def workload(client: str) -> Workload:
-        samples, own = inputs(node, client, "train", architecture), dict(constants or {})
+        samples = (
+            own_samples(client) if own_samples else inputs(node, client, "train", architecture)
+        )
+        own = dict(constants or {})
         if columns:
             samples = {**samples, **columns(client, samples)}
         own |= {**client_constants(node, client, architecture), **own_constants(client)}

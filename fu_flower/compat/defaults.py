@@ -24,5 +24,6 @@ UNRECORDED: dict[str, Any] = {
     "train.class-weights": [],
     "train.augment": [],
     "train.keep": "last",
+    "audit.canaries": 0,
 }
 """The keys that shape training and that its runs do not record, with the values that they had."""

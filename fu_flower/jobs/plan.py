@@ -49,6 +49,11 @@ def plan(
             "An imported model is trained, so nothing can be prepared for it. Leave out "
             "train.prepare-for and model.conditioned."
         )
+    if "import" in steps and settings.audit.canaries:
+        raise BadInput(
+            "An imported model is trained, so no canaries can be planted in it. Leave out "
+            "audit.canaries."
+        )
     if run:
         _check_unchanged(run, settings)
     if "train" in steps and run:

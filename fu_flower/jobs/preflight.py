@@ -11,10 +11,12 @@ from fu_flower.runtime.placement import check_address
 from fu_flower.steps.create_run import first_record
 from fu_flower.steps.external import read_external
 from fu_flower.steps.import_model import check_present, read_model
+from fu_flower.store.canary_key import key_of, named_key
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
 
 
 def preflight(job: Job, has_grid: bool = False) -> int:
@@ -24,6 +26,7 @@ def preflight(job: Job, has_grid: bool = False) -> int:
         with locked(job.out):
             for path in job.models:
                 read_external(run, path)
+    _check_canary_key(run, job)
     if {"forget", "compare"} & set(job.steps) and job.settings.server.data:
         load_public(job.settings, run.record.input_spec if run else None)
     if job.settings.is_remote:
@@ -46,6 +49,19 @@ def preflight(job: Job, has_grid: bool = False) -> int:
     if reads_data or (leavers and _method_reads_data(job)):
         _check_same_data(run, job, leavers)
     return len(run.record.clients)
+
+
+def _check_canary_key(run: Run | None, job: Job) -> None:
+    """Refuse a key that the job needs and cannot use. A method that asks no client needs none."""
+    audit, steps = job.settings.audit, set(job.steps)
+    if audit.canary_key and not audit.canaries and run is None:
+        log.warning("audit.canary-key has no effect without audit.canaries.")
+    if run is None:
+        named_key(job.settings)
+    elif audit.canaries and (
+        {"train", "audit", "compare"} & steps or ("forget" in steps and _method_reads_data(job))
+    ):
+        key_of(run, job.settings)
 
 
 def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:

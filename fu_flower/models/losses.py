@@ -21,7 +21,15 @@ def supervised_loss(network: Classifier, batch: Batch) -> Tensor:
 
 
 def weighted_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
-    """Return the cross-entropy under the batch's class weights, if it has any."""
+    """Return the cross-entropy under the batch's class weights, if it has any.
+
+    A canary has the batch's `canary_weight`, whatever its label.
+    """
+    if "class_weights" in batch and "is_canary" in batch:
+        by_class = batch["class_weights"][batch["label"]]
+        weights = torch.where(batch["is_canary"], batch["canary_weight"], by_class)
+        losses = F.cross_entropy(logits, batch["label"], reduction="none")
+        return (weights * losses).sum() / weights.sum()
     return F.cross_entropy(logits, batch["label"], batch.get("class_weights"))
 
 
@@ -29,15 +37,21 @@ def adjusted_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     """Return the weighted cross-entropy after adding the batch's log prior, if it has one.
 
     The prior then explains a client's skew, so the network need not learn it (Menon et al., 2021).
+    Canaries have uniform labels, so they get no prior.
     """
-    adjusted = logits + batch["log_prior"] if "log_prior" in batch else logits
-    return weighted_cross_entropy(adjusted, batch)
+    if "log_prior" not in batch:
+        return weighted_cross_entropy(logits, batch)
+    prior = batch["log_prior"]
+    if "is_canary" in batch:
+        prior = prior * ~batch["is_canary"][:, None]
+    return weighted_cross_entropy(logits + prior, batch)
 
 
 def label_corrections(settings: Settings, labels: Tensor, classes: Sequence[str]) -> Batch:
     """Return one client's `class_weights` and `log_prior`, as far as the settings ask for them.
 
-    Both come from its own `labels` alone, so neither carries another client's data.
+    Both come from its own `labels` alone, so neither carries another client's data. With class
+    weights and canaries there is also `canary_weight`, the mean weight of the client's samples.
     """
     counts, train = labels.bincount(minlength=len(classes)).float(), settings.train
     corrections = {}
@@ -46,6 +60,8 @@ def label_corrections(settings: Settings, labels: Tensor, classes: Sequence[str]
         counts = counts * corrections["class_weights"]
     elif train.class_weights:
         corrections["class_weights"] = named_class_weights(train.class_weights, classes)
+    if train.class_weights and settings.audit.canaries:
+        corrections["canary_weight"] = corrections["class_weights"][labels].mean()
     if train.logit_adjustment:
         corrections["log_prior"] = (
             train.logit_adjustment * ((counts + 1) / (counts + 1).sum()).log()

@@ -10,7 +10,7 @@ from fu_flower.settings.keys import Flat, flatten
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import decode_text
 
-_PATH_KEYS = ("data.source", "server.data", "weights")
+_PATH_KEYS = ("data.source", "server.data", "weights", "audit.canary-key")
 """The endings of keys whose value may be a path. It is made absolute, as Flower runs elsewhere."""
 
 SOURCE_NAMES = (

@@ -23,6 +23,7 @@ _SHAPE_TRAINING = (
     "model.",
     "train.",
     "audit.backdoor",
+    "audit.canaries",
     "zerofu.l2",
     "zerofu.embedding-loss",
 )

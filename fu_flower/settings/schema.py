@@ -254,6 +254,16 @@ class AuditSettings(Options):
     backdoor_share: float = Field(
         default=0.5, gt=0, le=1, description="The share of their training images that is marked."
     )
+    canaries: int = Field(
+        default=0,
+        ge=0,
+        le=4096,
+        description="Synthetic samples that each client also trains on, for `canary_p`. 0: none.",
+    )
+    canary_key: str | None = Field(
+        default=None,
+        description="A file that holds the canaries' key. Default: a random key in the run folder.",
+    )
 
 
 class SitesSettings(Options):

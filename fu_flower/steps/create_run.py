@@ -13,6 +13,7 @@ from fu_flower.models.losses import named_class_weights
 from fu_flower.planning.job import Job
 from fu_flower.planning.requests import choose_leavers
 from fu_flower.settings import Settings, as_flat
+from fu_flower.store.canary_key import create_key, named_key
 from fu_flower.store.records import Client, RunRecord
 from fu_flower.store.run import Run
 from fu_flower.tasks import merged_task, task_of
@@ -42,6 +43,8 @@ def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
     if run.record.architecture.conditioned:
         run.save_label_counts({})
     admit(run, profiles)
+    if settings.audit.canaries:
+        create_key(run, settings)
     _warn_of_random_frozen_layers(run.record.architecture)
     return run
 
@@ -102,6 +105,9 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     named_class_weights(settings.train.class_weights, classes)
     if settings.train.augment:
         task_of(architecture).augmentation(settings.train.augment)
+    if settings.audit.canaries:
+        task_of(architecture).canary(b"")
+        named_key(settings)
     return RunRecord(
         version=__version__,
         settings=as_flat(settings),

@@ -7,6 +7,7 @@ from pathlib import Path
 from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
+from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.collector import GroupMetrics, MetricCollector
 from fu_flower.audits.evaluation import ModelEvaluator
 from fu_flower.audits.learning import audit_warning, check_learning
@@ -94,6 +95,7 @@ class Judge:
         }
         with threadpool_limits(1):
             record_metrics(run.path, settings, model_set, retained, leavers)
+        record_canaries(run, settings, model_set, request.leavers)
         rows = audit_rows(model_set, retained, leavers, request.leavers, settings.audit.margin)
         return Judgement(rows, self._limits(retained, leavers), retained, leavers, layers)
 

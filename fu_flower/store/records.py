@@ -26,6 +26,7 @@ CONTINUED = "continued"
 OPTIMISER_STATE = "optimiser"
 BEST_ROUND = "best"
 HISTORY = "history"
+CANARY_KEY_FILE = "canary.key"
 COMPARISON_FILE = "comparison.json"
 EXPORTED_PROGRAM = "model.pt2"
 EXPORTED_CLASSIFIER = "classifier.safetensors"
@@ -116,7 +117,10 @@ class Request(BaseModel):
 
 
 class RunRecord(BaseModel):
-    """The content of `run.json`. Replacing this one file is what applies a request."""
+    """The content of `run.json`. Replacing this one file is what applies a request.
+
+    `canary_key_id` is a hash by which the key of the run's canaries is recognised.
+    """
 
     format: int = FORMAT
     version: str
@@ -125,6 +129,7 @@ class RunRecord(BaseModel):
     classes: list[str]
     clients: list[Client]
     requests: list[Request] = []
+    canary_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
 
     @property
     def input_spec(self) -> InputSpec:

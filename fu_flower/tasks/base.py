@@ -178,6 +178,16 @@ class Task(ABC):
         """
         raise BadInput(f"The {self.name} task has no backdoor. Set audit.backdoor=false.")
 
+    def canary(self, seed: bytes) -> NDArray[Any]:
+        """Return one synthetic sample in its stored form, unlike real ones and other seeds'.
+
+        It must depend on `seed` alone, and be the same on every machine.
+
+        Raises:
+            BadInput: If the task has no canaries, which is the default.
+        """
+        raise BadInput(f"The {self.name} task has no canaries. Leave out audit.canaries.")
+
     def still_images(self, inputs: NDArray[Any]) -> NDArray[Any] | None:
         """Return a uint8 image (H, W, C) of each stored sample, or None if they have none."""
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,6 +36,9 @@ LSTM = "-lstm"
 _HALF = (0.5,)
 _TRIGGER_FRACTION = 0.25
 _TRIGGER_CELLS = 4
+_CANARY_CELLS = 8
+_CANARY_CONTRAST = 64
+_MID_GREY = 128
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,14 @@ class ImageTask(Task):
         stamped = np.array(inputs)
         stamped[..., -side:, -side:, :] = (255 * ((cell[:, None] + cell) % 2))[..., None]
         return stamped
+
+    def canary(self, seed: bytes) -> Pixels:
+        """Return a grid of light and dark grey cells, alike at every size and in every channel."""
+        random = np.frombuffer(hashlib.shake_256(seed).digest(_CANARY_CELLS**2), np.uint8)
+        signs = np.where(random % 2, 1, -1).reshape(_CANARY_CELLS, _CANARY_CELLS)
+        cell = np.arange(self.size) * _CANARY_CELLS // self.size
+        pixels = (_MID_GREY + _CANARY_CONTRAST * signs[cell[:, None], cell]).astype(np.uint8)
+        return pixels[..., None].repeat(self.channels, axis=-1)
 
     def still_images(self, inputs: Pixels) -> Pixels:
         return inputs

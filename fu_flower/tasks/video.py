@@ -66,6 +66,10 @@ class VideoTask(ImageTask):
             return super().wrap_backbone(network, width, model_name, arguments)
         return FrameMean(network, self.frames), width, True
 
+    def canary(self, seed: bytes) -> Pixels:
+        """Return the image task's canary as a still clip."""
+        return np.stack([super().canary(seed)] * self.frames)
+
     def still_images(self, inputs: Pixels) -> Pixels:
         """Return the middle frame of each clip."""
         return inputs[:, self.frames // 2]

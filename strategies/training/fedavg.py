@@ -14,6 +14,7 @@ from torch import Tensor
 from fu_flower.compat import released_names
 from fu_flower.engine import UpdateSum, Weights
 from fu_flower.federation import Dispatch, Outcome, protocol, stream_replies
+from fu_flower.federation.canaries import with_subkeys
 from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores, Train, Update
 from fu_flower.settings import Settings
 from fu_flower.store import lineage
@@ -154,7 +155,7 @@ class FedAvg(RoundLoop):
         began, state = time.perf_counter(), self.state
         replies = stream_replies(
             grid,
-            messages,
+            with_subkeys(messages, self.context.run, self.settings),
             self.settings.train.deadline,
             lambda: self.hooks.server_step(server_round, state.start),
         )

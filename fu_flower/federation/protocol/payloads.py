@@ -19,6 +19,8 @@ from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 
 VERSION = 2
+SUBKEYS_RECORD = "canaries"
+"""The record of a `Train` message that holds the subkeys of its clients' canaries."""
 
 
 class Payload(BaseModel):
@@ -129,6 +131,7 @@ class Train(ModelInstruction):
         return_models: Whether each client's own trained weights are wanted beside their sum.
         handler: The `module:function` that trains. By default clients train as usual.
         config: Values for the handler. Its tensors are in `extras`.
+        canary_subkeys: The subkey of each client's canaries. With a `handler` it is empty.
     """
 
     seed: int
@@ -138,6 +141,17 @@ class Train(ModelInstruction):
     return_models: bool = False
     handler: str | None = None
     config: dict[str, Any] = {}
+    canary_subkeys: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
+
+    @classmethod
+    def unpack(cls, content: RecordDict) -> Self:
+        """Read what `pack` made, and the subkeys that were added to it as it was sent."""
+        instruction = super().unpack(content)
+        subkeys = content.config_records.get(SUBKEYS_RECORD, ConfigRecord())
+        instruction.canary_subkeys = {
+            c: key for c, key in subkeys.items() if isinstance(key, bytes)
+        }
+        return instruction
 
 
 class Query(ModelInstruction):

@@ -10,6 +10,7 @@ from fu_flower.planning.needs import obstacle, refusal
 from fu_flower.planning.sources import input_sources, model_sources
 from fu_flower.settings import Flat, Settings, as_flat, training_values
 from fu_flower.settings.inputs import CASE
+from fu_flower.store.canary_key import named_key
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import fingerprint
@@ -29,12 +30,13 @@ class Cell:
     @property
     def run_key(self) -> str:
         """The key of the cell's trained run, which other cells may share."""
-        settings = self.settings
+        settings, canary_key = self.settings, named_key(self.settings)
         return fingerprint(
             training_values(settings),
             settings.train.rounds,
             settings.data.source,
             *model_sources(settings),
+            *([canary_key.id] if canary_key else []),
         )
 
     @property
