@@ -38,6 +38,7 @@ def record_canaries(run: Run, settings: Settings, model_set: ModelSet, leavers: 
 
     for audited in model_set.models:
         architecture, measurements = audited.model.architecture, audited.measurements
+        measurements.reasons.pop("canary_p", None)  # It says that none were planted.
         with threads(1):
             logits = _logits(audited.model, inputs(architecture), hardware)
         if not any(np.isfinite(own).all(axis=-1).any() for own in logits):

@@ -45,6 +45,11 @@ def classifier(channels, classes):
     return nn.Sequential(normed(channels), nn.Linear(16, classes))
 
 
+def perceptron(channels, size, classes):
+    layers = [nn.Flatten(), nn.Linear(channels * size * size, 64), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(64, classes))
+
+
 def softmaxed(channels, classes):
     return nn.Sequential(classifier(channels, classes), nn.LogSoftmax(dim=1))
 
