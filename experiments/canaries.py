@@ -40,7 +40,7 @@ FEDERATIONS = {
     "Digits, Dirichlet 0.1": Federation({"data.concentration": 0.1}, (32,), range(2)),
     "Digits, Dirichlet 0.01": Federation({"data.concentration": 0.01}, (32,), range(2)),
     "Fashion-MNIST, 3,000 images, IID": Federation(
-        IID | {"data.source": "fashion-mnist", "data.limit": 3000}, (32,), range(1)
+        IID | {"data.source": "fashion-mnist", "data.limit": 3000}, (32,), range(3)
     ),
 }
 RETRAININGS = range(60)

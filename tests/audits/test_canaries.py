@@ -10,18 +10,20 @@ import pytest
 import torch
 import torch.nn.functional as F
 from scipy import stats
-from support.federation import Deployment, needs_nginx
+from support.federation import SHARED, Deployment, needs_nginx
+from support.files import some_digits, write_folders
 from support.processes import Command
 from support.runs import FAST, contents, model_hash, pairs
 from support.videos import write_moving_digits
 
 import fu_flower
-from fu_flower import ClientConfig, Method, Need
+from fu_flower import ClientConfig, Method, Need, Run, client_app
 from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.clients import canaries as planting
 from fu_flower.clients.training import train
 from fu_flower.federation.protocol import Train
+from fu_flower.jobs.plan import plan
 from fu_flower.jobs.sweeps.grid import cells
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture
@@ -30,8 +32,9 @@ from fu_flower.models.losses import adjusted_cross_entropy, label_corrections
 from fu_flower.runtime.inline import InlineGrid
 from fu_flower.settings import training_cache_key, validate
 from fu_flower.stats.canaries import DRAWS, canary_p_value
+from fu_flower.steps.execute import execute
 from fu_flower.store.audit_metrics import CANARY_LEVEL
-from fu_flower.store.canary_key import key_of
+from fu_flower.store.canary_key import CanaryKey, key_of
 from fu_flower.tasks import task_of
 
 PLANTED = FAST | {"data.partition": "iid", "data.limit": 120, "data.clients": 3}
@@ -123,13 +126,6 @@ def test_an_audit_without_references_catches_the_original_and_its_exports(keyed,
     assert not any("canary_p" in row["reasons"] for row in audit["rows"])
 
 
-def test_a_model_of_clips_is_caught(keyed, tmp_path):
-    values = {"data.source": write_moving_digits(tmp_path / "clips", 60), "data.frames": 2}
-    run = fu_flower.train(tmp_path / "run", keyed | PLAIN | LONG | values)
-    assert run.record.architecture.frames == 2
-    assert p_of(run, run.model(), "1")[0] < CANARY_LEVEL
-
-
 def test_students_and_broken_models_are_tested(keyed, tmp_path):
     run = fu_flower.train(tmp_path, keyed | PLAIN | LONG)
     model = run.model()
@@ -181,6 +177,40 @@ def test_resuming_and_a_split_on_disk_give_the_same_weights(keyed, tmp_path, mon
     monkeypatch.setattr(planting, "fits_in_memory", lambda size: False)
     fu_flower.train(tmp_path / "parts", values | {"train.rounds": 1})
     assert model_hash(fu_flower.train(tmp_path / "parts", {"train.rounds": 2})) == whole
+
+
+def test_a_retraining_does_not_depend_on_the_leavers_canaries(keyed, tmp_path, monkeypatch):
+    def hashes(name):
+        run = fu_flower.train(tmp_path / name, keyed | PLAIN)
+        return model_hash(run), model_hash(fu_flower.forget(run, 0))
+
+    original, retrained = hashes("one")
+    subkey = CanaryKey.subkey
+    monkeypatch.setattr(CanaryKey, "subkey", lambda key, c: subkey(key, c.replace("0", "other")))
+    other_original, other_retrained = hashes("other")
+    assert other_original != original
+    assert other_retrained == retrained
+
+
+def test_a_site_of_images_that_joins_sites_of_clips_plants_its_own(key_file, tmp_path):
+    def site(name, data):
+        return {"client": name, "data": str(data), "state": str(tmp_path / name)}
+
+    def train_with(sites, values):
+        execute(plan(("train",), tmp_path / "run", values), InlineGrid(client_app.app, sites))
+        client_app.release()
+        return Run.open(tmp_path / "run")
+
+    clips = write_moving_digits(tmp_path / "clips", 30)
+    sites = [site("a", clips), site("b", clips)]
+    values = SHARED | PLAIN | {"runtime": "sites", "data.frames": 2, "train.schedule": "constant"}
+    values |= {"audit.canaries": 32, "audit.canary-key": str(key_file), "train.epochs": 6}
+    run = train_with(sites, values)
+    assert p_of(run, run.model(), "late")[0] > CANARY_LEVEL
+    late = site("late", write_folders(tmp_path / "images", *some_digits(30)))
+    run = train_with([*sites, late], {"train.rounds": 8})
+    assert run.record.architecture.frames == 2
+    assert max(p_of(run, run.model(), client)[0] for client in ("a", "late")) < CANARY_LEVEL
 
 
 def test_a_random_key_is_private_owes_nothing_to_the_seed_and_outlasts_a_purge(tmp_path):

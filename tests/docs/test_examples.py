@@ -96,6 +96,7 @@ SLOW_PAGES = {
     "docs/how-to/handle-a-request.md": trained,
     "docs/how-to/run-zerofu-or-fedsycle.md": both_methods,
     "docs/how-to/train-on-video.md": clips,
+    "docs/how-to/use-canaries.md": None,
 }
 
 

@@ -54,6 +54,7 @@ TRAIN = MessageSpec(
     "train.round",
     Train,
     Update,
+    "To a client that trains as usual: the subkey of its canaries, if the run has any. "
     "To the server: the sum of the node's updates, and each client's loss and validation accuracy. "
     "A method's own handler sends what that method declares.",
 )
