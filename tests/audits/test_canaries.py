@@ -207,7 +207,8 @@ def test_a_site_of_images_that_joins_sites_of_clips_plants_its_own(key_file, tmp
     values |= {"audit.canaries": 32, "audit.canary-key": str(key_file), "train.epochs": 6}
     run = train_with(sites, values)
     assert p_of(run, run.model(), "late")[0] > CANARY_LEVEL
-    late = site("late", write_folders(tmp_path / "images", *some_digits(30)))
+    pixels, labels = some_digits(30)
+    late = site("late", write_folders(tmp_path / "images", pixels, [f"d{n}" for n in labels]))
     run = train_with([*sites, late], {"train.rounds": 8})
     assert run.record.architecture.frames == 2
     assert max(p_of(run, run.model(), client)[0] for client in ("a", "late")) < CANARY_LEVEL
