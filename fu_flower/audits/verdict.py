@@ -9,7 +9,7 @@ from fu_flower.store.evaluations import Weakness
 
 RULE = 2
 """The version of the rule. Raise it with any change that could alter a verdict."""
-_CANARIES_OVER_LINEAGE = 1e-6
+_CANARIES_OVER_LINEAGE = 1e-4
 """Chance gives a true retraining a low `canary_p` now and then, but hardly one below this."""
 _TRAIN_BETTER = "Train a better model first: the audit's warning says what to try."
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
+from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.collector import MetricCollector
 from fu_flower.audits.evaluation import ModelEvaluator
 from fu_flower.audits.learning import audit_warning, check_learning
@@ -147,6 +148,7 @@ class Judge:
         is_scored = bool(router.directory.hosts(self._grid).keys() & leavers)
         if settings.audit.relearning_rounds and is_scored:
             self._relearn(model_set.models)
+        record_canaries(run, settings, model_set, leavers)
         log.info("The clients score %d models", len(model_set.models))
         collector = MetricCollector(run, settings, self._grid, router, self._present)
         scores = collector.evaluate(model_set, leavers, is_scored and settings.max_retrainings > 1)
