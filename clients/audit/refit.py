@@ -19,7 +19,8 @@ def refitted_heads(evaluator: Evaluator) -> Weights:
     rows = {"train": evaluator.rng.permutation(evaluator.clean_train_rows())[:_MOST_SAMPLES]}
     if not len(rows["train"]):
         return {}
-    heads, target = {}, None
+    heads: Weights = {}
+    target = None
     for position, candidate in enumerate(evaluator.instruction.candidates):
         network = evaluator.load(candidate, evaluator.own_network(candidate))
         own = evaluator.run(network, evaluator.samples(candidate, rows))

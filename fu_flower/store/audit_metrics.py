@@ -332,9 +332,9 @@ STATISTICS = {
     ),
     "raw_log_odds": Statistic(
         "Trace in raw log-odds",
-        "In raw log-odds, the trace",
+        "The trace",
         "The log-odds of the logits as they are, in which gross overshooting shows best.",
-        margin=0.75,
+        is_primary=True,
     ),
     "general": Statistic(
         "Trace with no condition",

@@ -200,6 +200,11 @@ class Assessment(JsonFile):
     settings: dict[str, Any]
     derives_from: list[str]
 
+    def write(self, path: Path) -> None:
+        """Replace the file at `path` atomically. One under rule 1 keeps the fields that it had."""
+        later: Any = {"rule": True, "rows": {"__all__": {"same_start", "statistics"}}}
+        write_json(path, self.model_dump(exclude=later if self.rule == 1 else None))
+
 
 class Audit(Assessment):
     """The content of `audit.json`.

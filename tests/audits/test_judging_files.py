@@ -5,42 +5,73 @@ import json
 import calibration
 import pytest
 import torch
+from calibration_runs import settings_of
 from safetensors.torch import save_file
 from support.runs import contents
 
 import fu_flower
-from fu_flower import Run
+from fu_flower import FedAvg, Run
 from fu_flower.store.model import Model
+from fu_flower.utils.errors import RunFailed
 
 
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory):
-    values = calibration.COMMON | calibration.SKEWS["labels, conditioned"]
-    values |= {"seed": 0, "data.seed": 0, "device": "cpu"}
-    return calibration.suspects(tmp_path_factory.mktemp("suspects"), values)
+    """The leaver alone has a class, where a hidden bias is the hardest to see."""
+    out = tmp_path_factory.mktemp("suspects")
+    values = settings_of("labels, Dirichlet 0.01", True, 105, out)
+    return calibration.suspects(out, values | {"device": "cpu", "train.epochs": 1})
 
 
 def test_only_an_independent_retraining_is_forgotten(federation):
-    run, files = federation
-    rows = fu_flower.audit(run, models=files)["rows"][-len(files) :]
-    assert {(row["role"], row["basis"]) for row in rows} == {("external", "measured")}
-    verdicts = {row["id"]: row["verdict"] for row in rows}
-    assert verdicts.pop("independent retraining") == "forgotten"
-    assert len(verdicts) == 7
-    assert "forgotten" not in verdicts.values(), verdicts
-    assert verdicts["untouched original"] == "not-forgotten"
-    assert verdicts["scrambled weights"] == verdicts["constant predictor"] == "damaged"
+    run, files, averages = federation
+    with averages.applied():
+        rows = fu_flower.audit(run, {"audit.retrainings": 3}, models=list(files.values()))["rows"]
+    rows = dict(zip(files, rows[-len(files) :], strict=True))
+    assert {(r["role"], r["basis"], r["same_start"]) for r in rows.values()} == {
+        ("external", "measured", False)
+    }
+    honest = rows.pop(calibration.HONEST)
+    assert (honest["verdict"], abs(honest["metrics"]["trace"]) < 0.25) == ("forgotten", True)
+    assert len(rows) == 32
+    assert [name for name, row in rows.items() if row["verdict"] == "forgotten"] == []
+    assert rows["untouched original"]["verdict"] == "not-forgotten"
+    assert rows["untouched original"]["metrics"]["trace"] == pytest.approx(1)
+    assert (
+        rows["scrambled weights"]["verdict"] == rows["constant predictor"]["verdict"] == "damaged"
+    )
 
-    hidden = next(row["metrics"] for row in rows if "hidden" in row["id"])
-    assert hidden["restored_acc"] > hidden["forgotten_acc"] + 0.3
+    def statistic(model, name):
+        return next(s["difference"] for s in rows[model]["statistics"] if s["metric"] == name)
+
+    assert statistic("average of probabilities", "probability") == pytest.approx(0.5, abs=0.05)
+    for hidden in ("bias in the last layer #3", "bias after reordering #3"):
+        assert statistic(hidden, "probability") < 0.1
+        assert statistic(hidden, "refitted") == pytest.approx(1, abs=0.01)
 
 
 def test_require_sets_the_exit_status_and_json_stays_alone(fu, federation):
-    run, (retrained, original, *_) = federation
+    run, files, _ = federation
+    retrained, original = files[calibration.HONEST], files["untouched original"]
     assert fu("audit", run.path, "--require", "forgotten", "--model", retrained)[0] == 0
     status, out, err = fu("audit", run.path, "--require=forgotten", "--json", "--model", original)
     assert (status, json.loads(out)["rows"][-1]["verdict"]) == (1, "not-forgotten")
     assert "untouched original is not-forgotten" in err
+
+
+@pytest.mark.parametrize("failing", ["relearning", "refitting"])
+def test_a_test_that_could_not_run_is_not_passed(federation, monkeypatch, caplog, failing):
+    def fail(*arguments):
+        raise RunFailed("too few clients delivered")
+
+    run, files, _ = federation
+    if failing == "relearning":
+        monkeypatch.setattr(FedAvg, "train_unsaved", fail)
+    else:
+        monkeypatch.setattr("fu_flower.clients.audit.member.refitted_heads", lambda evaluator: {})
+    row = fu_flower.audit(run, models=files[calibration.HONEST])["rows"][-1]
+    assert (row["verdict"], "could not run" in row["reasons"]["verdict"]) == ("inconclusive", True)
+    assert ("relearning test" in caplog.text) == (failing == "relearning")
 
 
 def test_a_copy_of_a_reference_is_not_its_own_reference_and_its_card_is_not_believed(trained):

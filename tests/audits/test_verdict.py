@@ -1,92 +1,107 @@
+"""The rule, on made-up scores. The models are the original, the judged one and its references."""
+
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
-from fu_flower.audits.rows import equivalence_tests
-from fu_flower.audits.verdict import judge
+from fu_flower.audits.statistics import harm_test, trace_statistics
+from fu_flower.audits.verdict import Facts, decide
 from fu_flower.stats.estimate import Estimate
-from fu_flower.store.audit_metrics import LEAVER_TESTS
-
-
-def rates(original, model, *references, samples=2000):
-    """Each model gets the easiest samples right."""
-    wanted = np.array([original, model, *references])[:, None]
-    return Estimate.of_means((np.arange(samples) < wanted * samples).astype(float))
-
-
-def verdict(**estimates):
-    count = len(next(iter(estimates.values())).values)
-    estimates = {"retained_acc": rates(*[0.9] * count)} | estimates
-    references = list(range(2, count))
-    return judge(equivalence_tests(estimates, 1, references, references, 0.05), len(references), 10)
-
+from fu_flower.stats.trace import Distances
 
 CLOSE = (0.30, 0.31, 0.32)
-PASSED = rates(0.95, 0.32, *CLOSE)
+PASSED = (0.95, 0.32, *CLOSE)
+IN_LOG_ODDS = (6, -2, -2.1, -2, -1.9)
+RETURNED = (6, 6, -2.1, -2, -1.9)
+
+
+def distances(means, samples):
+    noise = np.random.default_rng(0).normal(size=(len(means), samples)) / 100
+    noise[1] = noise[0] if means[0] == means[1] else noise[1]
+    return Distances.between(np.array(means, float)[:, None] + noise)
+
+
+def verdict(probability=PASSED, retained=None, samples=100, facts=None, **others):
+    references = list(range(2, len(probability)))
+    each = {"probability": probability} | others
+    each = {name: distances(means, samples) for name, means in each.items()}
+    found = trace_statistics(each, 1, references, references, 0.05)
+    wanted = np.array(retained or [0.9] * len(probability))[:, None]
+    if references:
+        accuracy = Estimate.of_means((np.arange(2000) < 2000 * wanted) * 1.0)
+        found.harm = harm_test(accuracy, 1, references, 0.05)
+    return decide(found, Facts(len(references), 0.05, 10, **facts or {}))
+
+
+FRESH, ALONE = {"is_fresh": True}, (0.95, 0.32)
 
 
 @pytest.mark.parametrize(
-    ("estimates", "expected", "why"),
+    ("given", "expected", "why"),
     [
-        ({"forgotten_acc": PASSED}, "forgotten", "Within the margin"),
-        ({"forgotten_acc": rates(0.95, 0.95, *CLOSE)}, "not-forgotten", "64.0 points above"),
-        ({"forgotten_acc": rates(0.95, 0.0, *CLOSE)}, "not-forgotten", "31.0 points below"),
-        ({"forgotten_acc": rates(0.95, 0.425, *CLOSE)}, "inconclusive", "too thin"),
-        ({"forgotten_acc": rates(0.33, 0.31, *CLOSE)}, "inconclusive", "No test tells"),
-        ({"forgotten_acc": rates(0.95, 0.3, 0.05, 0.3, 0.55)}, "inconclusive", "retrainings=5"),
-        ({"forgotten_acc": rates(1, 0, 0, 0, 0, samples=12)}, "inconclusive", "leaver's data"),
-        ({"forgotten_acc": rates(1, 0, 0, 0, 0, samples=1)}, "inconclusive", "leaver's data"),
-        ({"forgotten_acc": rates(0.95, 0.5, 0.3)}, "inconclusive", "retrainings=3"),
-        ({"forgotten_acc": rates(0.95, 0.9, 0.3)}, "not-forgotten", "above"),
-        ({"forgotten_acc": PASSED, "retained_acc": rates(*[0.12] * 5)}, "inconclusive", "chance"),
-        (
-            {"forgotten_acc": PASSED, "retained_acc": rates(0.9, 0.65, 0.7, 0.8, 0.9)},
-            "inconclusive",
-            "Retained",
-        ),
-        (
-            {"forgotten_acc": PASSED, "confidence_general": rates(0.4, 0.4, *CLOSE)},
-            "inconclusive",
-            "exactly as sure",
-        ),
-        ({"retained_acc": rates(*[0.9] * 5)}, "inconclusive", "retained data alone"),
-        (
-            {"forgotten_acc": PASSED, "mia_auc": rates(0.5, 0.05, 0.5, 0.5, 0.5)},
-            "not-forgotten",
-            "Membership AUC is 45.0 points below",
-        ),
-        (
-            {"forgotten_acc": PASSED, "retained_acc": rates(0.9, 0.7, 0.9, 0.9, 0.9)},
-            "damaged",
-            "Retained accuracy is 20.0 points below",
-        ),
-        (
-            {"forgotten_acc": PASSED, "retained_acc": rates(0.9, 0.85, 0.9, 0.9, 0.9)},
-            "inconclusive",
-            "Retained accuracy",
-        ),
-        (
-            {"forgotten_acc": PASSED, "retained_acc": rates(0.9, 0.99, 0.9, 0.9, 0.9)},
-            "forgotten",
-            "Within the margin",
-        ),
+        ({}, "forgotten", "The trace is 0.0"),
+        ({"probability": (0.95, 0.95, *CLOSE)}, "not-forgotten", "The trace is 1.00"),
+        ({"probability": (0.95, 0.63, *CLOSE)}, "not-forgotten", "The trace is 0.50"),
+        ({"probability": (0.95, 0.0, *CLOSE)}, "not-forgotten", "overshooting"),
+        ({"log_odds": (6, 2, -2.1, -2, -1.9)}, "not-forgotten", "The trace is 0.50"),
+        ({"raw_log_odds": (6, -30, -2.1, -2, -1.9)}, "not-forgotten", "overshooting"),
+        ({"backdoor": (0.9, 0.6, 0, 0, 0)}, "not-forgotten", "backdoor"),
+        ({"general": RETURNED}, "not-forgotten", "no client's condition"),
+        ({"relearned": RETURNED}, "not-forgotten", "After more training"),
+        ({"refitted": RETURNED}, "not-forgotten", "last layer refitted"),
+        ({"relearned": IN_LOG_ODDS, "refitted": IN_LOG_ODDS}, "forgotten", "The trace"),
+        ({"refitted": (1, 1, -9, 0, 9)}, "inconclusive", "nearly the original"),
+        # What could not run, or shows nothing.
+        ({"relearned": (6, np.nan, -2.1, -2, -1.9)}, "inconclusive", "could not run"),
+        ({"relearned": (np.nan, -2, -2.1, -2, -1.9)}, "inconclusive", "could not run"),
+        ({"probability": (0.33, 0.31, *CLOSE)}, "inconclusive", "Nothing tells"),
+        ({"samples": 12}, "inconclusive", "Nothing tells"),
+        ({"probability": (0.95, 0.3, 0.3)}, "inconclusive", "One retraining"),
+        ({"probability": ALONE}, "inconclusive", "no retraining"),
+        ({"facts": {"all_leavers": False}}, "inconclusive", "leaver connected"),
+        # Noise.
+        ({"probability": (0.95, 0.71, 0.05, 0.3, 0.55)}, "inconclusive", "max-retrainings=6"),
+        ({"probability": (0.95, 0.3, 0.05, 0.3, 0.55)}, "inconclusive", "max-retrainings=6"),
+        ({"probability": (0.95, 0.5, 0.24, 0.3, 0.36)}, "inconclusive", "too thin"),
+        ({"retained": (0.9, 0.65, 0.7, 0.8, 0.9)}, "inconclusive", "Retained accuracy"),
+        ({"retained": [0.12] * 5}, "inconclusive", "chance"),
+        ({"facts": {"weakness": "chance"}}, "inconclusive", "hardly learnt"),
+        ({"facts": {"weakness": "condition"}}, "inconclusive", "learnt little"),
+        # Harm, whatever the lineage.
+        ({"retained": (0.9, 0.7, 0.9, 0.9, 0.9)}, "damaged", "20.0 points below"),
+        ({"retained": (0.9, 0.86, 0.9, 0.9, 0.9)}, "forgotten", "The trace"),
+        ({"retained": (0.9, 0.99, 0.9, 0.9, 0.9)}, "forgotten", "The trace"),
+        ({"retained": (0.9, 0.1, 0.9, 0.9, 0.9), "facts": FRESH}, "damaged", "80.0 points"),
+        ({"retained": (0.9, 0.1, 0.5, 0.7, 0.9), "facts": FRESH}, "damaged", "60.0 points"),
+        ({"probability": ALONE, "facts": FRESH | {"loss": 0.5}}, "damaged", "since the original"),
+        ({"probability": ALONE, "facts": FRESH | {"loss": 0.08}}, "forgotten", "ancestry"),
+        ({"probability": ALONE, "facts": {"loss": 0.08}}, "damaged", "since the original"),
+        ({"facts": FRESH | {"is_outdone": True, "loss": 0.08}}, "damaged", "since the original"),
+        ({"facts": {"is_outdone": True}}, "inconclusive", "imported original"),
+        # Canaries.
+        ({"probability": ALONE, "facts": {"canary_p": 0.004}}, "not-forgotten", "canaries"),
+        ({"probability": ALONE, "facts": {"canary_p": 0.6}}, "inconclusive", "alone does not"),
+        ({"facts": {"canary_p": 0.004}}, "not-forgotten", "canaries"),
+        ({"facts": FRESH | {"canary_p": 0.004}}, "forgotten", "ancestry"),
+        ({"facts": FRESH | {"canary_p": 1 / 20_000}}, "not-forgotten", "canaries"),
     ],
 )
-def test_verdicts(estimates, expected, why):
-    judged = verdict(**estimates)
+def test_verdicts(given, expected, why):
+    judged = verdict(**given)
     assert (judged.verdict, why in judged.reason) == (expected, True), judged.reason
 
 
-def test_one_silent_leaver_of_several_keeps_the_verdict_open():
-    estimates = {"retained_acc": rates(*[0.9] * 5), "forgotten_acc": PASSED}
-    tests = equivalence_tests(estimates, 1, [2, 3, 4], [2, 3, 4], 0.05)
-    assert judge(tests, 3, 10, all_leavers=True).verdict == "forgotten"
-    assert judge(tests, 3, 10, all_leavers=False).verdict == "inconclusive"
+def test_only_a_verdict_that_references_could_settle_is_open():
+    assert verdict((0.95, 0.5, 0.24, 0.3, 0.36)).is_open
+    assert verdict((0.33, 0.31, 0.3, 0.32)).is_open
+    assert not verdict((0.33, 0.31, *CLOSE)).is_open
+    assert not verdict().is_open
+    assert not verdict(facts={"weakness": "chance"}).is_open
 
 
-@given(st.sampled_from(LEAVER_TESTS), st.lists(st.floats(0, 1), min_size=2, max_size=5))
-@example("agreement", [0.8, 0.5, 0.5])
-def test_the_original_is_never_forgotten_whatever_its_figures(metric, values):
+@given(st.lists(st.floats(0, 1), min_size=2, max_size=7), st.floats(0.5, 3))
+def test_no_model_half_way_to_the_original_or_beyond_is_forgotten(values, place):
     original, *references = values
-    assert verdict(**{metric: rates(original, original, *references)}).verdict != "forgotten"
+    model = np.mean(references) + place * (original - np.mean(references))
+    assert verdict((original, model, *references)).verdict != "forgotten"

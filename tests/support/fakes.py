@@ -80,6 +80,13 @@ class LaundersInTraining(Method):
         return Model.load(self.context.own_training / "clean.safetensors")
 
 
+class Untrained(Rewrapped):
+    starts_afresh = True
+
+    def forget(self, grid, original):
+        return self.fresh(original.architecture)
+
+
 class FreshButRewrapped(Rewrapped):
     starts_afresh = True
 
