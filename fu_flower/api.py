@@ -17,7 +17,6 @@ from fu_flower.jobs.plan import default_folder, plan
 from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge
 from fu_flower.planning.job import MAIN_JOB, Step
 from fu_flower.planning.needs import listed
-from fu_flower.planning.references import cost
 from fu_flower.planning.requests import check_member
 from fu_flower.settings import Flat, gather, gather_sweep
 from fu_flower.store.evaluations import current_evaluation
@@ -304,6 +303,8 @@ def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) ->
         BadInput: The run has no request that can be audited, or a setting is invalid.
     """
     job = plan(("audit",), run, gather(None, settings))
+    from fu_flower.planning.references import cost
+
     return cost(Run.open(run), job.settings, len(_paths(models)))
 
 

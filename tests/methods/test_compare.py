@@ -23,7 +23,8 @@ def test_all_methods_stand_in_one_table_each_with_its_own_references(prepared, f
     assert status == 0
     assert all(rows[name]["verdict"] for name in registry.METHODS)
     judged_by = {name: (rows[name]["original"], *rows[name]["references"]) for name in rows}
-    assert judged_by["pga"] == judged_by["zerofu"] == ("original", "reference-1")
+    assert judged_by["pga"] == judged_by["continue"] == ("original", "same-start-1")
+    assert judged_by["retrain"] == judged_by["zerofu"] == ("original", "reference-1")
     assert judged_by["fedsycle"] == ("original", "fedsycle-reference-1")
     assert judged_by["knot"] == ("knot-original", "knot-reference-1")
     assert fu_flower.status(prepared) == before
@@ -55,9 +56,11 @@ def test_the_costs_are_those_of_the_messages_and_the_files(prepared):
 def test_a_row_is_what_forgetting_and_auditing_give(prepared):
     compared = by_id(fu_flower.compare(prepared, "1", "fedquit,not"))["fedquit"]
     audited = by_id(fu_flower.audit(fu_flower.forget(prepared, "1", "fedquit")))["fedquit"]
-    for key in ("model_hash", "verdict", "tests"):
+    for key in ("model_hash", "verdict", "same_start"):
         assert compared[key] == audited[key]
-    assert len(rounds_of(prepared, "reference")) == 3
+    for one, other in zip(compared["tests"], audited["tests"], strict=True):
+        assert one == other | {key: pytest.approx(other[key]) for key in ("interval", "margin")}
+    assert [len(rounds_of(prepared, stage)) for stage in ("reference", "same-start")] == [3, 3]
     gaps = {test["metric"]: abs(test["difference"]) for test in audited["tests"]}
     mean = (gaps["retained_acc"] + gaps["forgotten_acc"] + gaps["mia_auc"]) / 3
     assert compared["distance"] == pytest.approx(mean)
@@ -112,9 +115,9 @@ def plain(tmp_path):
 
 def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain):
     rows = by_id(fu_flower.compare(plain, "1", "all"))
-    for name in ("zerofu", "fedmm"):
+    for name, family in (("zerofu", "reference"), ("fedmm", "same-start")):
         assert rows[name]["original"] == "conditioned-original"
-        assert rows[name]["references"] == ["conditioned-reference-1"]
+        assert rows[name]["references"] == [f"conditioned-{family}-1"]
     assert (rows["not"]["original"], rows["knot"]["original"]) == ("original", "knot-original")
     refused = {name for name, row in rows.items() if row["verdict"] is None}
     assert refused == {"federaser", "fedrecovery", "fedkdu", "pga", "fedsycle"}

@@ -31,14 +31,14 @@ def test_a_sweep_shares_its_trainings_and_sums_up_its_lines(tmp_path, fu):
     status, text, _ = fu("sweep", path, "--out", out)
     assert (status, "Paired differences" in text) == (0, True)
     lines = lines_in(out)
-    models = ["original", "reference-1", "continue (rounds=1)", "continue (rounds=2)", "not"]
+    models = ["original", "reference-1", "not"]
+    models += ["same-start-1", "continue (rounds=1)", "continue (rounds=2)"]
     assert [(line["seed"], line["leaver"], line["model"]) for line in lines] == [
         (seed, leaver, model) for seed in "01" for leaver in "02" for model in models
     ]
     runs = list(out.glob("runs/*"))
-    assert [(len(rounds_of(r, "train")), len(rounds_of(r, "reference"))) for r in runs] == [
-        (3, 6)
-    ] * 2
+    stages = ("train", "reference", "same-start")
+    assert [[len(rounds_of(run, stage)) for stage in stages] for run in runs] == [[3, 6, 6]] * 2
 
     before = contents(out)
     summary = json.loads(fu("sweep", path, "--out", out, "--json")[1])

@@ -106,12 +106,12 @@ def test_canaries_are_told_without_references(tmp_path, verdict, own, original, 
 
 def test_the_zone_is_that_of_the_statistic_that_gave_the_trace(run):
     assert picture_of(run).lines[0].band == (-0.3, 0.3)
-    others = [statistic("outputs", 0.1, "within"), statistic("new", 0.9, "beyond", margin=0.6)]
+    others = [statistic("outputs", 0.1, "within"), statistic("general", 0.9, "beyond", margin=0.6)]
     edit_row(run, metrics={"trace": 0.9}, statistics=others, intervals={})
     (line,) = picture_of(run).lines
     assert (line.value, line.interval, line.band) == (0.9, None, (-0.6, 0.6))
     assert "no range for this figure" in picture_of(run).meaning
-    assert "from the test “new”" in picture_of(run).meaning
+    assert "from the test “Trace with no condition”" in picture_of(run).meaning
 
 
 def test_an_overshoot_keeps_the_scale_and_is_explained(run):
