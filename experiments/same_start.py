@@ -20,7 +20,9 @@ from flwr.serverapp import Grid
 from study import Row, count_with_interval, load, print_table, save
 
 import fu_flower
-from fu_flower import Method, Model, Need, Options, Run
+from fu_flower import Method, Need, Run
+from fu_flower.settings import Options
+from fu_flower.store.model import Model
 from fu_flower.strategies import Stage, make_trainer
 from fu_flower.utils.files import write_json
 

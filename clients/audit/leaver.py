@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from fu_flower.clients.audit.evaluator import (
@@ -22,8 +21,8 @@ from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, Me
 from fu_flower.models import Classifier
 from fu_flower.models.extension import extension_of
 from fu_flower.stats import membership
+from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate, Floats
-from fu_flower.stats.trace import Distances
 from fu_flower.store.audit_metrics import METRICS, STATISTICS
 
 _MAX_MEMBERS = 5000
@@ -95,7 +94,7 @@ def _score(
             found = evaluator.run(network, held_out)
             scores[name] = found.correct()
             if split == "triggered":
-                scores["backdoor"] = expit(_log_odds(found.logits, found.labels))
+                scores["backdoor"] = _probability(_log_odds(found.logits, found.labels))
             if part.conditions:
                 scores[f"{name}_as_retained"] = _as_retained(evaluator, network, held_out, part)
     return scores, outputs.logits.argmax(dim=1).numpy()
@@ -114,7 +113,7 @@ def _statistics(own: Outputs, general: Outputs) -> Scores:
     """Return the scores of the statistics that take each sample under both conditions."""
     odds = np.stack([_log_odds(outputs.logits, outputs.labels) for outputs in (own, general)], 1)
     scaled = np.stack([_scaled_log_odds(own), _scaled_log_odds(general)], 1)
-    return {"probability": expit(odds), "log_odds": scaled, "raw_log_odds": odds}
+    return {"probability": _probability(odds), "log_odds": scaled, "raw_log_odds": odds}
 
 
 def _as_retained(
@@ -140,6 +139,10 @@ def _log_odds(logits: Tensor, labels: Tensor) -> Floats:
     rest = logits.scatter(1, true, -torch.inf).logsumexp(dim=1)
     odds = logits.gather(1, true)[:, 0] - rest
     return odds.nan_to_num(-_MAX_LOG_ODDS).clamp(-_MAX_LOG_ODDS, _MAX_LOG_ODDS).numpy()
+
+
+def _probability(log_odds: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-log_odds)))
 
 
 def _scaled_log_odds(outputs: Outputs) -> Floats:

@@ -22,8 +22,8 @@ from fu_flower.federation.protocol import (
 )
 from fu_flower.models.checkpoint_io import state_dict_mismatch
 from fu_flower.settings import Settings
+from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate
-from fu_flower.stats.trace import Distances
 from fu_flower.store.run import Run
 from fu_flower.utils.names import sort_names
 

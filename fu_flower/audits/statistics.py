@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate
-from fu_flower.stats.trace import Distances, Measurement, Trace, distance, moderated, trace
+from fu_flower.stats.trace import Measurement, Trace, distance, moderated, trace
 from fu_flower.store.audit_metrics import RETAINED_TEST, STATISTICS
 from fu_flower.store.audit_schema import EquivalenceTest, Outcome
 

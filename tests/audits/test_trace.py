@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fu_flower.stats.trace import Distances, distance, trace
+from fu_flower.stats.distances import Distances
+from fu_flower.stats.trace import distance, trace
 
 REFERENCES = [2, 3, 4, 5]
 

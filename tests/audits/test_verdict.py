@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from fu_flower.audits.statistics import harm_test, trace_statistics
 from fu_flower.audits.verdict import Facts, decide
+from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate
-from fu_flower.stats.trace import Distances
 
 CLOSE = (0.30, 0.31, 0.32)
 PASSED = (0.95, 0.32, *CLOSE)

@@ -14,8 +14,8 @@ from torch import Tensor
 from fu_flower.compat import released_names
 from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.settings import Settings
+from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate
-from fu_flower.stats.trace import Distances
 from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 

@@ -1,0 +1,60 @@
+"""The distances between models' scores, which are all that a leaver returns for the trace."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
+
+from fu_flower.stats.estimate import Floats
+
+
+class Distances(BaseModel):
+    """The mean squared difference between the scores that each two models give some samples.
+
+    No sample's score has to leave its client. `missing` lists the models that have no scores.
+    """
+
+    samples: int = Field(ge=1)
+    squares: list[list[FiniteFloat]]
+    missing: list[int] = []
+
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        if any(len(row) != len(self.squares) for row in self.squares):
+            raise ValueError("the distances are not a square matrix")
+        return self
+
+    @classmethod
+    def between(cls, scores: Floats) -> Self:
+        """Return the distances, from one or more scores for each model and sample, in that order.
+
+        A model whose scores are NaN is missing.
+        """
+        flat = scores.reshape(len(scores), -1)
+        finite = np.nan_to_num(flat)
+        squares = np.stack([np.square(finite - own).mean(axis=1) for own in finite])
+        missing = np.flatnonzero(np.isnan(flat).any(axis=1))
+        return cls(samples=scores.shape[1], squares=squares.tolist(), missing=missing.tolist())
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self]) -> Self:
+        """Return the distances over the samples of all `parts`."""
+        sizes = [part.samples for part in parts]
+        squares = np.average([part.squares for part in parts], axis=0, weights=sizes)
+        missing = sorted({model for part in parts for model in part.missing})
+        return cls(samples=sum(sizes), squares=squares.tolist(), missing=missing)
+
+    def deviations(self, models: Sequence[int], references: Sequence[int]) -> Floats:
+        """Return, for each of `models`, the weights that subtract the references' mean from it."""
+        each = np.eye(len(self.squares))
+        return np.asarray(each[list(models)] - each[list(references)].mean(axis=0))
+
+    def products(self, first: Floats, second: Floats) -> Floats:
+        """Return the mean products over the samples of two sets of `deviations`."""
+        return np.asarray(-first @ np.array(self.squares) @ second.T / 2)
+
+    def scatter(self, references: Sequence[int]) -> float:
+        """Return the variance of a sample's score among `references`, averaged over the samples."""
+        own = self.deviations(references, references)
+        return float(np.trace(self.products(own, own))) / max(1, len(references) - 1)
