@@ -3,7 +3,7 @@
 python experiments/calibration.py OUT [N...]    run or resume these federations, and print tables
 python experiments/calibration.py               print them from results/
 
-The rule was set on seeds below 1000. Each federation here has a seed of its own from 1000 on.
+The rule was set on seeds below 2000. Each federation here has a seed of its own from 2000 on.
 """
 
 import json
@@ -23,7 +23,7 @@ from fu_flower.settings import Flat
 from fu_flower.utils.files import write_json
 
 NAME = "calibration"
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 HONEST = "independent retraining"
 VERDICTS = ("forgotten", "not-forgotten", "damaged", "inconclusive")
 

@@ -28,6 +28,7 @@ from fu_flower.store.audit_metrics import METRICS, STATISTICS
 _MAX_MEMBERS = 5000
 _MAX_LOG_ODDS = 100.0
 _SPREAD = 4.0
+_PATTERN_SAMPLES = 500
 
 
 def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
@@ -84,7 +85,7 @@ def _score(
         scores["forgotten_acc_general"] = general.correct()
         scores["confidence_general"] = _log_odds(general.logits, general.labels)
         scores["general"] = _scaled_log_odds(general)
-    scores |= _statistics(outputs, general)
+    scores |= _statistics(outputs, general) | {"pattern": _pattern(general)}
     if part.refitted:
         refitted = outputs.with_head(strip_prefix(evaluator.instruction.tensors, part.refitted))
         scores["refitted"] = _log_odds(refitted.logits, refitted.labels)
@@ -95,6 +96,7 @@ def _score(
             scores[name] = found.correct()
             if split == "triggered":
                 scores["backdoor"] = _probability(_log_odds(found.logits, found.labels))
+                scores["backdoor_log_odds"] = _scaled_log_odds(found)
             if part.conditions:
                 scores[f"{name}_as_retained"] = _as_retained(evaluator, network, held_out, part)
     return scores, outputs.logits.argmax(dim=1).numpy()
@@ -153,6 +155,16 @@ def _scaled_log_odds(outputs: Outputs) -> Floats:
     centred = outputs.logits.double() - outputs.logits.mean(dim=1, keepdim=True)
     spread = float(centred.nan_to_num(0, 0, 0).square().mean().sqrt()) or 1.0
     return _log_odds(centred * _SPREAD / spread, outputs.labels)
+
+
+def _pattern(outputs: Outputs) -> Floats:
+    """Return each class's logits, standardised over the samples.
+
+    Holding a class down, by a bias or a factor, leaves this as it was.
+    """
+    logits = outputs.logits[:_PATTERN_SAMPLES].double()
+    standardised = (logits - logits.mean(dim=0)) / logits.std(dim=0, correction=0)
+    return standardised.nan_to_num(0, 0, 0).numpy()
 
 
 def _add_membership_attack(

@@ -18,8 +18,6 @@ HALF_WAY = 0.5
 _WIDEST_MARGIN = 0.9
 _LEAST_SIGNAL = 0.75
 """The share of the original's gap that must be due to the leaver for a statistic to tell."""
-_UNCHANGED = 0.25
-"""A model is unchanged if it is nearer to the original than this share of any reference's way."""
 _LEAST_SAMPLES = 20
 _NATS = 20.0
 """This factor turns `audit.margin` into the least gap in log-odds: 5 points become 1 nat."""
@@ -81,9 +79,10 @@ def trace_statistics(
         if {0, model} & set(own.missing) or min(map(len, kept)) < 2:
             found.missing.append(name)
             continue
-        if own.squares[0][model] < _UNCHANGED**2 * min(own.squares[0][n] for n in kept[0]):
+        nearest = min(own.squares[0][n] for n in kept[0])
+        if own.squares[0][model] < statistic.unchanged_within**2 * nearest:
             found.unchanged.append(name)
-        located = trace(own, model, *kept)
+        located = trace(own, model, *kept) if statistic.has_trace else None
         if located is None or located.gap < margin * (_NATS if statistic.in_log_odds else 1):
             continue
         is_measurable = distances["probability"].samples >= _LEAST_SAMPLES

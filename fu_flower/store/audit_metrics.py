@@ -296,6 +296,9 @@ class Statistic:
         is_primary: Whether it can show forgetting. The others can only speak against it.
         is_two_sided: Whether a value far below 0 counts against a model too.
         in_log_odds: Whether its scores are log-odds, and not probabilities.
+        unchanged_within: A model counts as unchanged if it is nearer to the original than this
+            share of every reference's distance.
+        has_trace: Whether a trace is computed from it. If not, it only finds unchanged models.
         remedy: What to do if it could not run.
     """
 
@@ -306,6 +309,8 @@ class Statistic:
     is_primary: bool = False
     is_two_sided: bool = True
     in_log_odds: bool = True
+    unchanged_within: float = 0.25
+    has_trace: bool = True
     remedy: str = "Repeat the audit with the retained clients connected."
 
 
@@ -329,6 +334,12 @@ STATISTICS = {
         "The probability of the backdoor's class, on the leaver's samples with the trigger.",
         is_primary=True,
         in_log_odds=False,
+    ),
+    "backdoor_log_odds": Statistic(
+        "Trace of the backdoor in log-odds",
+        "The trace of the backdoor",
+        "The same as log-odds of logits with a common spread, in which overshooting shows.",
+        is_primary=True,
     ),
     "raw_log_odds": Statistic(
         "Trace in raw log-odds",
@@ -355,6 +366,13 @@ STATISTICS = {
         "With its last layer refitted on retained data, the trace",
         "The log-odds with a last layer that imitates the original on retained data.",
         is_two_sided=False,
+    ),
+    "pattern": Statistic(
+        "Pattern of the logits",
+        "The pattern",
+        "How each class's logit varies over the leaver's samples, whatever its level and scale.",
+        unchanged_within=0.5,
+        has_trace=False,
     ),
     "distance": Statistic(
         "Distance from retraining",
