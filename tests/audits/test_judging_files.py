@@ -50,6 +50,19 @@ def test_only_an_independent_retraining_is_forgotten(federation):
         assert statistic(hidden, "refitted") == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
+def test_a_bias_is_found_where_a_refitted_head_tells_nothing(tmp_path):
+    values = settings_of("labels, Dirichlet 0.01", False, 1021, tmp_path)
+    run, files, _ = calibration.suspects(tmp_path, values | {"device": "cpu"})
+    biased = [path for name, path in files.items() if "#" in name]
+    models = [files[calibration.HONEST], *biased]
+    honest, *rows = fu_flower.audit(run, {"audit.retrainings": 2}, models=models)["rows"][-25:]
+    assert honest["verdict"] == "forgotten"
+    assert "refitted" not in [statistic["metric"] for statistic in honest["statistics"]]
+    assert "forgotten" not in [row["verdict"] for row in rows]
+    assert any("Pattern of the logits" in row["reasons"]["verdict"] for row in rows)
+
+
 def test_require_sets_the_exit_status_and_json_stays_alone(fu, federation):
     run, files, _ = federation
     retrained, original = files[calibration.HONEST], files["untouched original"]
