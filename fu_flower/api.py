@@ -24,6 +24,7 @@ from fu_flower.store.lock import locked
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
+from fu_flower.store.sweep_results import is_sweep
 from fu_flower.strategies import registry
 from fu_flower.utils.display import showing_progress
 from fu_flower.utils.errors import BadInput, FuError, RunFailed
@@ -381,10 +382,11 @@ def report(run: Location, *, progress: bool = True) -> Path:
 
     The page of a training has the learning curves, the settings and the current model's
     evaluation. If that is not stored, it is made now. If it cannot be made, there is a warning.
-    The page's tables and figures are also written to the run's `report/`, as CSV, LaTeX and PDF.
+    The page of a sweep has each model's means and intervals over the seeds.
+    The page's tables and figures are also written to `report/` beside it, as CSV, LaTeX and PDF.
 
     Args:
-        run: The run folder, or an open `Run`.
+        run: The run folder, an open `Run`, or the folder of a sweep.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -393,6 +395,11 @@ def report(run: Location, *, progress: bool = True) -> Path:
     Raises:
         BadInput: The run has no model, or one of its files is damaged.
     """
+    if not isinstance(run, Run) and is_sweep(folder := Path(run).expanduser().absolute()):
+        from fu_flower.reports.write import write_sweep_report
+
+        with locked(folder):
+            return write_sweep_report(folder)
     opened = Run.open(run)
     from fu_flower.reports.evidence import lacks_evaluation
     from fu_flower.reports.write import write_report

@@ -157,8 +157,10 @@ def audit(
 
 
 @app.command()
-def report(folder: RunFolder) -> None:
-    """Write the latest audit, or else the training and its evaluation, as one HTML page."""
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="RUN", help="The run folder, or a sweep's.")],
+) -> None:
+    """Write the latest audit, or else the training, or a sweep's means, as one HTML page."""
     page = api.report(folder)
     print(f"Wrote {page}, and its tables and figures in {page.with_suffix('')}")
 

@@ -23,6 +23,14 @@ def render_page(run: Run, audit: Assessment | None, kicker: str, sections: list[
 
     `kicker` is the line above its title.
     """
+    title = f"The model after {counted(run.rounds, 'round')}"
+    if audit:
+        title = f"Removal of client{'s' * (len(audit.leavers) > 1)} {listing(audit.leavers, 6)}"
+    return render(title, kicker, _setting(run, audit), sections)
+
+
+def render(title: str, kicker: str, setting: list[str], sections: list[Section]) -> str:
+    """Return a page with `kicker` above its title, and the phrases of `setting` below it."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -33,13 +41,10 @@ def render_page(run: Run, audit: Assessment | None, kicker: str, sections: list[
         "prose": _prose,
         "corners": _corners,
     }
-    title = f"The model after {counted(run.rounds, 'round')}"
-    if audit:
-        title = f"Removal of client{'s' * (len(audit.leavers) > 1)} {listing(audit.leavers, 6)}"
     page = environment.from_string(TEMPLATE).render(
         title=title,
         kicker=kicker,
-        setting=_setting(run, audit),
+        setting=setting,
         sections=sections,
         stylesheet=Markup(STYLESHEET),
         written=f"Written by fu-flower {__version__} at {now()}.",

@@ -7,7 +7,7 @@ from fu_flower.reports.blocks import Note, Section, Table, absent, charts_in
 from fu_flower.reports.drawing import as_pdf
 from fu_flower.reports.evidence import Evidence, learning_warnings, read_comparison, read_evidence
 from fu_flower.reports.exports import as_csv, as_latex
-from fu_flower.reports.page import render_page
+from fu_flower.reports.page import render, render_page
 from fu_flower.reports.sections import (
     clients,
     equivalence,
@@ -16,13 +16,16 @@ from fu_flower.reports.sections import (
     models,
     overview,
     record,
+    sweep,
     training,
     verdict,
 )
 from fu_flower.reports.sections.comparison import comparison
+from fu_flower.reports.text import counted
 from fu_flower.store.audit_schema import AUDIT_FILE, Assessment
 from fu_flower.store.evaluations import current_evaluation
 from fu_flower.store.run import Run
+from fu_flower.store.sweep_results import read_lines
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
@@ -71,15 +74,27 @@ def write_report(run: Run) -> Path:
     else:
         sections = _training_sections(run)
         page = render_page(run, None, "Training and evaluation", sections)
-    files = _exports(sections)
-    folder = run.path / "report"
+    return _write(run.path, page, sections)
+
+
+def write_sweep_report(folder: Path) -> Path:
+    """Write the report of the sweep in `folder`, and return its page's path."""
+    lines = read_lines(folder, sweep.MEASURES)
+    counts = (counted(len({line[key] for line in lines}), key) for key in ("seed", "leaver"))
+    sections = sweep.sections(lines)
+    page = render("Methods compared over seeds", "A sweep", [folder.name, *counts], sections)
+    return _write(folder, page, sections)
+
+
+def _write(root: Path, page: str, sections: list[Section]) -> Path:
+    files, folder = _exports(sections), root / "report"
     for name, content in files.items():
         write_bytes(folder / name, content)
     for path in folder.iterdir():
         if path.suffix in (".csv", ".tex", ".pdf") and path.name not in files:
             path.unlink()
-    write_bytes(run.path / "report.html", page.encode())
-    return run.path / "report.html"
+    write_bytes(root / "report.html", page.encode())
+    return root / "report.html"
 
 
 def sections_of(evidence: Evidence) -> list[Section]:

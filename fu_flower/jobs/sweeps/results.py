@@ -1,44 +1,22 @@
 """Flattens a sweep's results to a line for each model, leaver and seed, and averages them."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, stdev
 from typing import Any
-
-from scipy.stats import t as student
 
 from fu_flower.jobs.sweeps.grid import Cell
 from fu_flower.reports.blocks import Cell as Field
 from fu_flower.reports.blocks import Number, Table
 from fu_flower.reports.exports import as_csv
+from fu_flower.stats.mean import Mean
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.audit_schema import MethodComparison
+from fu_flower.store.sweep_results import grouped
 
 Json = dict[str, Any]
 
 PAIRED = ("retained_acc", "forgotten_acc", "asr", "mia_auc")
 _REPEATS = ("seed", "forget.client")
-
-
-@dataclass(frozen=True)
-class Mean:
-    """A mean with the values' standard deviation, and the half-width of its 95% interval."""
-
-    value: float
-    deviation: float | None
-    half_width: float | None
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Mean":
-        """Return the mean of `values`. For a single value its spread is None."""
-        if len(values) == 1:
-            return cls(values[0], None, None)
-        deviation, count = stdev(values), len(values)
-        return cls(
-            fmean(values), deviation, float(student.ppf(0.975, count - 1)) * deviation / count**0.5
-        )
 
 
 def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
@@ -70,14 +48,6 @@ def as_text(lines: Sequence[Json]) -> str:
 
 def summary(lines: Sequence[Json]) -> list[Json]:
     """Return each model's means over leavers and seeds, for each choice of the other settings."""
-    axes = list(lines[0])[: list(lines[0]).index("seed")]
-    groups: dict[tuple[str, str], list[Json]] = {}
-    for line in lines:
-        model = (
-            re.sub(r"-\d+$", "", line["model"]) if line["role"] == "reference" else line["model"]
-        )
-        setting = " ".join(f"{key}={line[key]}" for key in axes)
-        groups.setdefault((setting, model), []).append(line)
     names = ("trace", *PAIRED, *(f"{name}_gap" for name in PAIRED), "distance", "seconds")
     return [
         {
@@ -92,7 +62,8 @@ def summary(lines: Sequence[Json]) -> list[Json]:
                 if (values := [line[name] for line in own if line[name] is not None])
             },
         }
-        for (setting, model), own in groups.items()
+        for setting, models in grouped(lines).items()
+        for model, own in models.items()
     ]
 
 

@@ -13,10 +13,11 @@ from fu_flower.planning.job import CellJob, Job
 from fu_flower.steps.sweep import run_cell
 from fu_flower.store.audit_schema import CellComparison
 from fu_flower.store.lock import LOCK_FILE, locked
+from fu_flower.store.sweep_results import RESULTS_FILE
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
-_SWEEP_FILES = ("runs", "cells", "logs", "results.csv", LOCK_FILE)
+_SWEEP_FILES = ("runs", "cells", "logs", RESULTS_FILE, LOCK_FILE)
 
 
 def work_through(grid: list[Cell], out: Path) -> list[Json]:
@@ -45,7 +46,7 @@ def work_through(grid: list[Cell], out: Path) -> list[Json]:
             for line in lines_of(cell, CellComparison.read(result))
         ]
         if lines:
-            write_bytes(out / "results.csv", as_text(lines).encode())
+            write_bytes(out / RESULTS_FILE, as_text(lines).encode())
     return lines
 
 
