@@ -96,8 +96,8 @@ def _section(name: str, setting: str, models: Models, marks: Mapping[str, Mark])
         [model, _verdicts(lines), *(_cell(lines, measure) for measure in shown)]
         for model, lines in models.items()
     ]
-    title = setting or "All cells"
-    table = Table(name, title, ("Model", "Verdicts", *(_SHOWN[m] for m in shown)), rows, "open")
+    columns = ("Model", "Verdicts", *(_SHOWN[measure] for measure in shown))
+    table = Table(name, f"Means for {setting or 'all cells'}", columns, rows, "open")
     charts = [
         Chart(
             f"{name}-{measure}",
@@ -108,7 +108,7 @@ def _section(name: str, setting: str, models: Models, marks: Mapping[str, Mark])
         for measure in _DRAWN
         if measure in shown
     ]
-    return Section(name, title, [table, Charts(charts)])
+    return Section(name, setting or "All cells", [table, Charts(charts)])
 
 
 def _verdicts(lines: Sequence[Line]) -> str:
