@@ -68,7 +68,8 @@ def test_an_interrupted_command_leaves_no_process_and_resumes(tmp_path, how):
     assert len(command.family()) > 4
     command.process.send_signal(how)
     assert command.finish()[0] == (130 if how == signal.SIGINT else -how)
-    more = FAST | {"train.rounds": fu_flower.status(out)["rounds"] + 2}
+    rounds = fu_flower.status(out)["rounds"] + 2
+    more = FAST | {"train.rounds": rounds, "train.schedule-rounds": 10000}
     assert model_hash(fu_flower.train(out, more)) == model_hash(
         fu_flower.train(tmp_path / "whole", more)
     )
