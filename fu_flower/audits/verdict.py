@@ -103,7 +103,7 @@ def _unfit_evidence(found: Statistics, facts: Facts) -> Decision | None:
         facts.canary_p is not None
     )
     if not facts.references:
-        reason = "There is no retraining to compare with. Set audit.max-retrainings=6."
+        reason = "There is no retraining to compare with. Set audit.max-retrainings=4."
         return Decision("inconclusive", "none", passed + reason)
     if not facts.all_leavers and not found.tests:
         return Decision("inconclusive", "none", passed + _LEAVER_ABSENT)

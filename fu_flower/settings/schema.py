@@ -233,7 +233,7 @@ class AuditSettings(Options):
         default=None,
         ge=0,
         le=1000,
-        description="Add references up to this many while a verdict is open. Default: 6, but none "
+        description="Add references up to this many while a verdict is open. Default: 4, but none "
         "are added across machines or if `audit.retrainings` is set.",
     )
     margin: float = Field(
@@ -368,7 +368,7 @@ class Settings(Options):
         """How many references of a kind an audit may end with."""
         first, most = self.audit.retrainings, self.audit.max_retrainings
         if first is None and most is None:
-            return 0 if self.is_remote else 6
+            return 0 if self.is_remote else 4
         return max(first or 0, most or 0)
 
     @property

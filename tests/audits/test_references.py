@@ -95,7 +95,7 @@ def test_references_are_added_while_the_verdict_is_open(
 @pytest.mark.parametrize(
     ("given", "first", "most"),
     [
-        ({}, 2, 6),
+        ({}, 2, 4),
         ({"audit.retrainings": 5}, 5, 5),
         ({"audit.max-retrainings": 0}, 0, 0),
         ({"runtime": "a-superlink"}, 0, 0),
