@@ -33,10 +33,11 @@ def suspects(out: Path, values: Flat) -> tuple[fu_flower.Run, dict[str, Path], A
     run = retrained(out / "run", values)
     forger, honest = Forger(run, values["forget.client"]), run.model().weights
     averages = Averages(forger.original, honest)
+    half = half_kept(out / "half", values | {"seed": values["seed"] + 10_000})
     models: dict[str, Weights] = {
         HONEST: honest,
         "untouched original": forger.original.weights,
-        "retraining with half the leaver's data": half_kept(out / "half", values).model().weights,
+        "retraining with half the leaver's data": half.model().weights,
         **averages.files,
         "scrambled weights": forger.scrambled(),
         "constant predictor": forger.constant(),

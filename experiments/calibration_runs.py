@@ -107,15 +107,15 @@ def retrained(out: Path, values: Flat) -> fu_flower.Run:
 
 
 def half_kept(out: Path, values: Flat) -> fu_flower.Run:
-    """Return a run that trained from a start of its own, with half the leaver's training split."""
+    """Return a run that trained with half the leaver's training split."""
     if (run := fu_flower.Run.find(out)) and run.rounds == run.settings.train.rounds:
         return run
-    with halved(values["forget.client"]):
-        return fu_flower.train(out, values | {"seed": values["seed"] + 10_000}, progress=False)
+    with _halved(values["forget.client"]):
+        return fu_flower.train(out, values, progress=False)
 
 
 @contextmanager
-def halved(leaver: str) -> Iterator[None]:
+def _halved(leaver: str) -> Iterator[None]:
     """Give the leaver only every other sample of its training split, within the block."""
 
     def less(settings: Settings) -> dict[str, ClientDataset]:

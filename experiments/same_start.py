@@ -15,7 +15,7 @@ from statistics import fmean, median, stdev
 
 import torch
 from calibration import FIRST_SEED, VERDICTS
-from calibration_runs import draw, halved, retrained, settings_of
+from calibration_runs import draw, half_kept, retrained, settings_of
 from flwr.serverapp import Grid
 from study import Row, count_with_interval, load, print_table, save
 
@@ -69,8 +69,7 @@ def measure(out: Path, kind: str, conditioned: bool, seed: int) -> Row:
     if (kept := folder / f"{NAME}.json").exists():
         return dict(json.loads(kept.read_bytes()))
     run, leaver = retrained(folder / "run", values), values["forget.client"]
-    with halved(leaver):
-        half = fu_flower.train(folder / "same-start-half", values, progress=False)
+    half = half_kept(folder / "same-start-half", values)
     result: Row = {"kind": kind, "conditioned": conditioned, "seed": seed}
     for name, given in (("honest", {}), ("half", {"half.run": str(half.path)})):
         method = f"same_start:{name.capitalize()}"
