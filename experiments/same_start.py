@@ -28,6 +28,7 @@ from fu_flower.utils.files import write_json
 
 NAME = "same-start"
 FEDERATIONS = 16
+BUDGET = {"audit.max-retrainings": 6}
 MODELS = {
     "honest": "A retraining from the original's first weights",
     "half": "The same, with half the leaver's data kept",
@@ -73,7 +74,7 @@ def measure(out: Path, kind: str, conditioned: bool, seed: int) -> Row:
     result: Row = {"kind": kind, "conditioned": conditioned, "seed": seed}
     for name, given in (("honest", {}), ("half", {"half.run": str(half.path)})):
         method = f"same_start:{name.capitalize()}"
-        rows = fu_flower.compare(run, leaver, method, given, progress=False)["rows"]
+        rows = fu_flower.compare(run, leaver, method, given | BUDGET, progress=False)["rows"]
         assert rows[-1]["same_start"], rows[-1]["reasons"]["verdict"]
         result[name] = rows[-1]["verdict"]
         result["detectable"] = result.get("detectable") or rows[0]["verdict"] == "not-forgotten"
