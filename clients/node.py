@@ -65,7 +65,12 @@ class Node:
     @property
     def shares_scores(self) -> bool:
         """Whether label counts and single samples' features may go to the server in an audit."""
-        return self.site is None or str(self.config.get("share-scores")).lower() == "true"
+        return self._opts_into("share-scores")
+
+    @property
+    def shares_moments(self) -> bool:
+        """Whether the moments of each class's images may go to the server after training."""
+        return self._opts_into("share-moments")
 
     @cached_property
     def client_datasets(self) -> dict[str, ClientDataset]:
@@ -147,6 +152,9 @@ class Node:
         """Return the fraction of a client's training split in each of `classes` classes."""
         labels = torch.from_numpy(self.client_data(client).labels("train"))
         return labels.bincount(minlength=classes) / len(labels)
+
+    def _opts_into(self, key: str) -> bool:
+        return self.site is None or str(self.config.get(key)).lower() == "true"
 
     @cached_property
     def _holds_in_memory(self) -> bool:

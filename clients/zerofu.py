@@ -1,4 +1,4 @@
-"""The student that the ZeroFU paper distils on each client."""
+"""ZeroFU at the clients: their class moments, and the student that the paper distils on each."""
 
 import torch
 
@@ -8,7 +8,18 @@ from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.settings import section_of
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation import distil
+from fu_flower.zerofu.moments import FixedFeatures, measure
 from fu_flower.zerofu.options import ZeroFUOptions
+
+
+def class_moments(node: Node, instruction: Query) -> QueryReply:
+    """Return the moments of each client's training images, or nothing if the site keeps them."""
+    if not node.shares_moments:
+        return QueryReply()
+    features = FixedFeatures(instruction.architecture)
+    samples = (node.samples(client, "train") for client in instruction.clients)
+    moments = [measure(features, own["image"], own["label"])._asdict() for own in samples]
+    return QueryReply(tensors=group(moments))
 
 
 def own_student(node: Node, instruction: Query) -> QueryReply:

@@ -1,10 +1,10 @@
 """What an unlearning method declares and does, and the steps that many methods share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from enum import StrEnum
-from typing import Any, ClassVar, Literal, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from flwr.serverapp import Grid
 
@@ -14,10 +14,11 @@ from fu_flower.federation import Outcome, protocol
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.models import Vectors
 from fu_flower.models.architecture import Architecture
-from fu_flower.settings import Options, Settings, section_of
+from fu_flower.settings import Flat, Options, Settings, section_of
 from fu_flower.store.history import History
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client, HistoryKind
+from fu_flower.store.run import Run
 from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext, handler_name
 from fu_flower.strategies.training.fedavg import FedAvg, Linear
 from fu_flower.strategies.training.loop import AfterRound, RoundResult
@@ -36,6 +37,13 @@ class Need(StrEnum):
     RETAINED_DATA = "retained-data"
     SERVER_DATA = "server-data"
     OWN_TRAINING = "own-training"
+
+
+class Fallback(NamedTuple):
+    """Settings by key that replace the ones asked for, and a sentence that tells the user why."""
+
+    values: Flat
+    reason: str
 
 
 @released_names
@@ -91,6 +99,9 @@ class Method(ABC):
         """Train from fresh weights. A method with `Need.OWN_TRAINING` overrides this."""
         return make_trainer(self.context).train(grid, self.fresh(architecture), until=rounds)
 
+    def after_training(self, grid: Grid) -> None:  # noqa: B027
+        """Keep what a later request will need. Each `fu train` that prepares for it ends so."""
+
     # What the framework asks of the class.
 
     @classmethod
@@ -111,6 +122,11 @@ class Method(ABC):
     @classmethod  # noqa: B027
     def check(cls, settings: Settings) -> None:
         """Raise BadInput if the method cannot run with `settings`. It is called before any work."""
+
+    @classmethod
+    def fallback(cls, run: Run, settings: Settings, leavers: Collection[str]) -> Fallback | None:
+        """Return other settings to use, if `run` lacks what `settings` need for this request."""
+        return None
 
     @classmethod
     def stores(cls) -> frozenset[HistoryKind]:

@@ -1,18 +1,28 @@
 """ZeroFU (IJCAI 2025): the server's side. Algorithm 2 itself is `fu_flower.zerofu.distillation`."""
 
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import torch
 from flwr.serverapp import Grid
+from torch import Tensor
 
 from fu_flower.engine import Weights, threads
 from fu_flower.engine.weights import ungroup
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
-from fu_flower.strategies.method import Method, Need
+from fu_flower.store.run import Run
+from fu_flower.strategies.context import Stage
+from fu_flower.strategies.method import Fallback, Method, Need
+from fu_flower.strategies.training.stand_ins import StandIns, rehearse
+from fu_flower.strategies.training.trainer import make_trainer
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
-from fu_flower.zerofu.distillation import distil
+from fu_flower.zerofu.distillation import distil, rehearse_and_distil
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
+from fu_flower.zerofu.moment_files import load_moments, moments_path, save_moments
+from fu_flower.zerofu.moments import LEAST_SAMPLES, FixedFeatures, Moments
 from fu_flower.zerofu.options import ZeroFUOptions
 
 
@@ -27,8 +37,10 @@ class ZeroFU(Method):
     )
     tasks = frozenset({"image", "video"})
     discloses = (
-        "With `zerofu.student=per-client`, to a retained client: the leaver's label counts. "
-        "To the server: a student made without data."
+        "To the server, after training and only with `share-moments`: the mean and spread of fixed "
+        "features of each class of five images or more. With `zerofu.student=per-client`, to a "
+        "retained client: the leaver's label counts, and to the server: a student made without "
+        "data."
     )
     options: ZeroFUOptions
 
@@ -44,28 +56,80 @@ class ZeroFU(Method):
                 "forget.recovery-rounds=0."
             )
 
+    @classmethod
+    def fallback(cls, run: Run, settings: Settings, leavers: Collection[str]) -> Fallback | None:
+        own = cls.options_in(settings)
+        reason = own.recipe == "rehearsal" and _why_no_rehearsal(run, own, leavers)
+        text = f"ZeroFU uses the recipe `guided`, which forgets less well, since {reason}."
+        return Fallback({"zerofu.recipe": "guided"}, text) if reason else None
+
+    @classmethod
+    def own_settings(cls, settings: Settings) -> dict[str, Any]:
+        own = super().own_settings(settings)
+        if own["zerofu.recipe"] != "rehearsal":
+            del own["zerofu.stand-in-samples"]
+        return own
+
+    def after_training(self, grid: Grid) -> None:
+        """Keep the class moments of each member that shares them, unless the run has them."""
+        run, shape = self.context.run, self.architecture
+        lacking = {
+            n: c for n, c in self.context.members.items() if not moments_path(run, c).exists()
+        }
+        if (
+            self.options.recipe != "rehearsal"
+            or shape.frames
+            or not (shape.conditioned and lacking)
+        ):
+            return
+        handler, features = "fu_flower.clients.zerofu:class_moments", FixedFeatures(shape)
+        outcome = self.query(grid, handler, lacking, Model(shape, {}), self.seed())
+        for clients, reply in outcome.replies:
+            for client, parts in ungroup(reply.tensors, clients).items() if reply.tensors else ():
+                is_whole = parts.keys() == set(Moments._fields)
+                if is_whole and Moments(**parts).fit(features, shape.classes):
+                    save_moments(run, lacking[client], Moments(**parts))
+                else:
+                    outcome.failures[client] = "its moments do not fit this run"
+        if outcome.failures:
+            log.warning("No class moments came from %s. `fu train` asks again.", outcome.explain())
+        elif fallback := self.fallback(run, self.settings, ()):
+            log.info("%s", fallback.reason)
+
     def forget(self, grid: Grid, original: Model) -> Model:
         counts = self.context.run.label_counts()
         retained = {client: counts[client] for client in self.context.members}
         leavers = [counts[client] for client in self.context.leavers]
-        if self.options.student == "shared":
-            return original.replace(weights=self._shared_student(original, retained, leavers))
-        students = self._own_students(grid, original, retained, leavers)
-        return original.replace(weights={}, students=students)
-
-    def _shared_student(
-        self, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
-    ) -> Weights:
+        if self.options.student == "per-client":
+            students = self._own_students(grid, original, retained, leavers)
+            return original.replace(weights={}, students=students)
         with threads(self.settings.engine.server_threads):
-            return distil(
-                original.architecture,
-                original.weights,
-                torch.tensor(list(retained.values())),
-                torch.tensor(leavers),
-                self.options,
-                self.hardware(),
-                self.seed(),
+            rows = torch.tensor(list(retained.values())), torch.tensor(leavers)
+            return original.replace(weights=self._shared_student(original, *rows))
+
+    def _shared_student(self, original: Model, retained: Tensor, leavers: Tensor) -> Weights:
+        own, context, hardware = self.options, self.context, self.hardware()
+        given = original.architecture, original.weights, retained, leavers
+        if own.recipe != "rehearsal" or self.fallback(context.run, self.settings, context.leavers):
+            return distil(*given, own, hardware, self.seed())
+
+        def on_stand_ins(
+            images: Callable[[Tensor, Tensor], Tensor], slots: list[Tensor]
+        ) -> Weights:
+            counts, places = (
+                dict(zip(context.members, of, strict=True)) for of in (retained, slots)
             )
+            stand_ins = StandIns(counts, places, images, own.stand_in_samples, self.seed("draws"))
+            # The first weights owe nothing to any client, and bring the student nearest retraining.
+            stage = replace(context.stage, start=Stage("train").weights_seed(self.settings.seed))
+            trainer = make_trainer(replace(context, stage=stage))
+            return rehearse(
+                trainer, trainer.fresh(original.architecture), original.rounds, stand_ins
+            )
+
+        moments = [load_moments(context.run, client) for client in context.members.values()]
+        models = TeacherStudent(*given, hardware, None)
+        return rehearse_and_distil(models, moments, on_stand_ins, own, self.seed())
 
     def _own_students(
         self, grid: Grid, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
@@ -80,3 +144,22 @@ class ZeroFU(Method):
         for clients, reply in outcome.require_all():
             students |= ungroup(reply.tensors, clients)
         return {client: students[client] for client in retained}
+
+
+def _why_no_rehearsal(run: Run, options: ZeroFUOptions, leavers: Collection[str]) -> str | None:
+    """Return why the `rehearsal` recipe cannot serve a request, if it cannot."""
+    if options.student == "per-client":
+        return "a rehearsal gives one student for all clients"
+    if run.record.architecture.frames:
+        return "there are no class moments of video"
+    retained = [client for client in run.members.values() if client.id not in leavers]
+    counts = run.label_counts()
+    reported = (counts[client.id] for client in retained if moments_path(run, client).exists())
+    covered = sum(count for own in reported for count in own if count >= LEAST_SAMPLES)
+    if 2 * covered >= sum(client.examples for client in retained):
+        return None
+    return (
+        "the run has class moments for less than half of the retained samples. A site sends them "
+        f"if its node config has `share-moments = true`, for classes of {LEAST_SAMPLES} samples or "
+        "more. To ask again: `fu train --out RUN train.prepare-for=zerofu zerofu.recipe=rehearsal`"
+    )

@@ -65,9 +65,7 @@ def test_the_three_losses_on_cases_worked_by_hand():
 def test_the_targets_on_a_case_worked_by_hand():
     retained, leavers = torch.tensor([[9.0, 1, 0], [6, 0, 0]]), torch.tensor([[0.0, 4, 4]])
     damping = targets.class_damping(retained, leavers)
-    assert damping.tolist() == pytest.approx(
-        [0, math.log(0.1 / 0.5), math.log(1e-6 / 0.5)], rel=1e-4
-    )
+    assert damping.tolist() == pytest.approx([0, math.log(1.5 / 5.5), math.log(0.5 / 4.5)])
     assert targets.condition_weights(retained, leavers)[0].tolist() == pytest.approx(
         [1 / 164, 0, 163 / 164]
     )

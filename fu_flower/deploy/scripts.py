@@ -107,6 +107,10 @@ device = "auto"
 # In an audit, may label counts and the scores and features of single samples go to the server?
 # If not, only counts of correct answers, means and variances do.
 share-scores = false
+
+# May the server keep the mean and spread of each class's images, for classes of five or more?
+# ZeroFU forgets much better with them, but they show what a typical image of a class looks like.
+share-moments = false
 """
 
 

@@ -27,6 +27,7 @@ class Optimiser:
         weight_decay: The L2 penalty, or AdamW's decoupled decay.
         clip: The largest norm of the whole gradient, or None for no clipping.
         proximal_mu: The weight of the pull toward the parameters at the last call of `anchor`.
+        betas: The decay of Adam's two moments.
 
     Attributes:
         lr: The learning rate, as a tensor on the parameters' device. Change it in place.
@@ -42,10 +43,11 @@ class Optimiser:
         weight_decay: float = 0.0,
         clip: float | None = None,
         proximal_mu: float = 0.0,
+        betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._rule, self._momentum, self._decay, self._clip = rule, momentum, weight_decay, clip
-        self._mu = proximal_mu
+        self._mu, self._betas = proximal_mu, betas
         self._anchors = [p.detach().clone() for p in self._parameters] if proximal_mu else []
         self.lr = torch.tensor(lr, device=self._parameters[0].device)
         self.last_loss = torch.tensor(torch.nan)
@@ -93,7 +95,12 @@ class Optimiser:
             sgd(weights, gradients, buffers, **common)
         else:
             means, squares, counts = state
-            common |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            common |= {
+                "beta1": self._betas[0],
+                "beta2": self._betas[1],
+                "eps": 1e-8,
+                "amsgrad": False,
+            }
             common |= {"decoupled_weight_decay": self._rule == "adamw"}
             adam(
                 weights, gradients, means, squares, [], counts, capturable=self.lr.is_cuda, **common

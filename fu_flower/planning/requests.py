@@ -1,15 +1,19 @@
 """The rules for requests: who may leave, by which method, and what a repeated request means."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from fu_flower.planning.sources import input_sources, method_source
-from fu_flower.settings import Settings
+from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.derived import remove
 from fu_flower.store.records import BEST_ROUND, OPTIMISER_STATE, Request, Target, now
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput, unknown
+
+if TYPE_CHECKING:
+    from fu_flower.strategies import Method
 
 
 def choose_leavers(
@@ -43,7 +47,8 @@ def leavers_of(run: Run, settings: Settings) -> tuple[list[str], Request | None]
         check_one_model(run)
         return new, None
     request = next(r for r in reversed(run.record.requests) if set(r.leavers) & set(named))
-    if _is_result_of(request, settings):
+    method = registry.find(settings.forget.method)
+    if _is_result_of(request, method, settings_for(method, run, settings, request.leavers)[0]):
         return [], request
     if request is not run.record.requests[-1]:
         raise BadInput(
@@ -74,9 +79,16 @@ def receive(run: Run, leavers: list[str], method: str, ticket: str | None) -> Re
     return request
 
 
-def _is_result_of(request: Request, settings: Settings) -> bool:
+def settings_for(
+    method: "type[Method]", run: Run, settings: Settings, leavers: Collection[str]
+) -> tuple[Settings, str | None]:
+    """Return the settings with which a method will run, and why, if it falls back on others."""
+    fallback = method.fallback(run, settings, leavers)
+    return (validate(fallback.values, settings), fallback.reason) if fallback else (settings, None)
+
+
+def _is_result_of(request: Request, method: "type[Method]", settings: Settings) -> bool:
     """Return whether the request's result is what `settings` would give."""
-    method = registry.find(settings.forget.method)
     asked = method.name, method.own_settings(settings), method_source(method)
     if request.state == "received" or (request.method, request.settings, request.source) != asked:
         return False

@@ -20,6 +20,7 @@ from fu_flower.planning.comparisons import folder_for, supposed_request
 from fu_flower.planning.families import Families
 from fu_flower.planning.job import MethodRun
 from fu_flower.planning.references import first_replicates
+from fu_flower.planning.requests import settings_for
 from fu_flower.planning.sources import input_sources
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.audit import versions
@@ -122,6 +123,10 @@ class ComparisonSteps:
         method, settings = registry.find(method_run.method), method_run.settings
         grid, router, request = self._grid, self._router, self._request
         own = ensure_original(self._run, settings, grid, router, method, request)
+        settings, reason = settings_for(method, own, settings, request.leavers)
+        if reason and reason not in self._limits:
+            log.warning("%s", reason)
+            self._limits.append(reason)
         inputs = input_sources(method, settings)
         key = fingerprint(method.own_settings(settings), __version__, method.source_hash(), *inputs)
         folder = folder_for(own, request) / f"{method.name}-{key}"

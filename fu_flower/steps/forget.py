@@ -6,7 +6,7 @@ from flwr.serverapp import Grid
 
 from fu_flower.federation import ClientRouter
 from fu_flower.planning import originals
-from fu_flower.planning.requests import leavers_of, receive
+from fu_flower.planning.requests import leavers_of, receive, settings_for
 from fu_flower.planning.sources import input_sources, method_source
 from fu_flower.settings import Settings
 from fu_flower.steps.run_method import run_method
@@ -32,6 +32,9 @@ def forget(
         return
     request = request or receive(run, leavers, settings.forget.method, ticket)
     method = registry.find(settings.forget.method)
+    settings, reason = settings_for(method, run, settings, request.leavers)
+    if reason:
+        log.warning("%s", reason)
     if settings.is_remote:
         record_away(run, request, settings, grid, router, wait=method.asks_members(settings))
         check_leavers_online(method, settings, grid, router, leavers)

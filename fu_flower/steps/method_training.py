@@ -42,7 +42,17 @@ def ensure_original(
         stage = Stage("train", method=f"{label(method, settings)} original")
         context = StrategyContext(own, settings, router, stage, own.training_folder(), own.members)
         train_as(method, context, grid, architecture, run.model(request).rounds)
+        after_training(method, own, settings, grid, router)
     return own
+
+
+def after_training(
+    method: type[Method], run: Run, settings: Settings, grid: Grid, router: ClientRouter
+) -> None:
+    """Let `method` keep what it will need of the members."""
+    asked, folder = router.restricted_to(run.members), run.training_folder()
+    context = StrategyContext(run, settings, asked, Stage("train"), folder, run.members)
+    method(context).after_training(grid)
 
 
 def train_as(

@@ -10,7 +10,7 @@ from fu_flower.models import Vectors
 from fu_flower.planning.needs import training_conflict
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.evaluate import warn_if_weak
-from fu_flower.steps.method_training import ensure_original
+from fu_flower.steps.method_training import after_training, ensure_original
 from fu_flower.store.history import History, vectors_stored
 from fu_flower.store.model import Model
 from fu_flower.store.records import HISTORY, HistoryKind
@@ -50,6 +50,9 @@ def train(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> Non
     for method in prepared:
         if Need.OWN_TRAINING in method.needs and not run.record.requests:
             ensure_original(run, settings, grid, router, method, None)
+    for method in map(registry.find, settings.train.prepare_for):
+        if method.after_training is not Method.after_training:
+            after_training(method, run, settings, grid, router)
 
 
 def _train_model(

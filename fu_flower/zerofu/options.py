@@ -14,8 +14,10 @@ class ZeroFUOptions(Options):
         default=0.0, ge=0, description="λ of Eq. 14. The paper's 0.1 makes all conditions alike."
     )
     embedding_loss: bool = Field(default=True, description="Eq. 13. `false` is the first ablation.")
-    recipe: Literal["guided", "literal"] = Field(
-        default="guided", description="`literal` is Algorithm 2 as the paper prints it."
+    recipe: Literal["rehearsal", "guided", "literal"] = Field(
+        default="rehearsal",
+        description="`rehearsal` needs class moments, which training then keeps. Without them it "
+        "gives way to `guided`. `literal` is Algorithm 2 as the paper prints it.",
     )
     student: Literal["shared", "per-client"] = Field(
         default="shared", description="`per-client` is the paper's: one distilled on each client."
@@ -28,17 +30,26 @@ class ZeroFUOptions(Options):
         default=None,
         gt=0,
         le=1e38,
-        description="Default: 0.001 for Adam; `literal`: 0.005 for SGD.",
+        description="Default: 0.0003 for Adam; `guided`: 0.001; `literal`: 0.005 for SGD.",
     )
     temperature: float = Field(default=2.0, gt=0, description="τ of KLoss.")
     beta: float = Field(default=5.0, ge=0, description="β, the weight of KLoss.")
     gamma: float = Field(default=2.0, ge=0, description="γ, the weight of ALoss.")
-    generator_width: int = Field(default=32, ge=2, description="The generator's channels.")
+    generator_width: int = Field(
+        default=32, ge=2, description="The generator's channels. `rehearsal` has half."
+    )
+    stand_in_samples: int = Field(
+        default=4000, ge=1, description="`rehearsal`: the most images of all stand-ins in a round."
+    )
     damping: float = Field(
-        default=1.0, ge=0, description="`guided`: how far the leaver's classes are damped. 0: not."
+        default=1.0,
+        ge=0,
+        description="How far the leaver's classes are damped. 0: not.",
     )
     leaver_damping: float = Field(
-        default=3.0, ge=0, description="`guided`: the same, under the leaver's condition."
+        default=3.0,
+        ge=0,
+        description="`guided`: the same under the leaver's condition, for classes only it had.",
     )
     leaver_weight: float = Field(
         default=0.25,

@@ -13,6 +13,7 @@ from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid
 from fu_flower.steps.execute import execute
 from fu_flower.store.evaluations import current_evaluation
+from fu_flower.zerofu.moment_files import load_moments
 
 
 class Recording(InlineGrid):
@@ -64,6 +65,15 @@ def test_sites_of_other_classes_and_colours_share_one_model(site, do, tmp_path):
     assert (run.record.classes, run.record.architecture.channels) == (["1", "2", "7"], 3)
     held = {name: [count > 0 for count in row] for name, row in run.label_counts().items()}
     assert held == {"north": [True, True, False], "south": [False, True, True]}
+
+
+def test_only_a_site_that_opts_in_sends_class_moments(site, do, tmp_path):
+    north, south = site("north", [1, 2]), site("south", [2, 7])
+    do("train", [north | {"share-moments": True}, south | {"share-scores": True}])
+    run = Run.open(tmp_path / "run")
+    assert [name for name, c in run.members.items() if load_moments(run, c)] == ["north"]
+    do("train", [north, south | {"share-moments": True}])
+    assert all(load_moments(run, client) for client in run.members.values())
 
 
 def test_the_settings_may_name_the_classes(site, do, tmp_path, caplog):

@@ -1,4 +1,4 @@
-"""The network that generates images from noise, and their augmentation."""
+"""The network that generates images, the draw of their labels, and their augmentation."""
 
 import math
 
@@ -9,12 +9,16 @@ from torch import Tensor, nn
 from fu_flower.models.architecture import Architecture
 
 NOISE_WIDTH = 64
+LABEL_GAIN = 4.0
+"""The factor on a one-hot label beside the noise."""
 
 
 class Generator(nn.Module):
     """Maps `inputs` numbers to an image, through a linear layer and two upsampling blocks."""
 
-    def __init__(self, architecture: Architecture, inputs: int, width: int) -> None:
+    def __init__(
+        self, architecture: Architecture, inputs: int, width: int, upsampling: str = "nearest"
+    ) -> None:
         super().__init__()
         self._size = architecture.image_size
         side = math.ceil(self._size / 4)
@@ -22,8 +26,8 @@ class Generator(nn.Module):
         self.project = nn.Linear(inputs, side * side * width)
         self.layers = nn.Sequential(
             _batch_norm(width),
-            *_upsampling_block(width, width),
-            *_upsampling_block(width, width // 2),
+            *_upsampling_block(width, width, upsampling),
+            *_upsampling_block(width, width // 2, upsampling),
             nn.Conv2d(width // 2, architecture.channels, 3, padding=1),
         )
 
@@ -37,9 +41,28 @@ def _batch_norm(channels: int) -> nn.Module:
     return nn.BatchNorm2d(channels, track_running_stats=False)
 
 
-def _upsampling_block(before: int, after: int) -> list[nn.Module]:
+def _upsampling_block(before: int, after: int, mode: str) -> list[nn.Module]:
     convolution = nn.Conv2d(before, after, 3, padding=1)
-    return [nn.Upsample(scale_factor=2), convolution, _batch_norm(after), nn.LeakyReLU(0.2)]
+    return [
+        nn.Upsample(scale_factor=2, mode=mode),
+        convolution,
+        _batch_norm(after),
+        nn.LeakyReLU(0.2),
+    ]
+
+
+class Sampler:
+    """Draws clients with labels, in proportion to `counts` (clients, classes)."""
+
+    def __init__(self, counts: Tensor) -> None:
+        self._classes = counts.shape[1]
+        self._bounds = (counts.flatten().cumsum(0) / counts.sum())[:-1]
+
+    def __call__(self, size: int) -> tuple[Tensor, Tensor]:
+        """Return `size` rows of the counts, and a class for each."""
+        uniform = torch.rand(size, device=self._bounds.device)
+        drawn = torch.searchsorted(self._bounds, uniform, right=True)
+        return drawn // self._classes, drawn % self._classes
 
 
 def jitter(images: Tensor, amount: float = 0.15) -> Tensor:

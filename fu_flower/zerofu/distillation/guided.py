@@ -10,13 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fu_flower.engine import Optimiser, State, distillation_loss
-from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator, jitter
+from fu_flower.zerofu.distillation.generator import (
+    LABEL_GAIN,
+    NOISE_WIDTH,
+    Generator,
+    Sampler,
+    jitter,
+)
 from fu_flower.zerofu.distillation.losses import Objective
 from fu_flower.zerofu.distillation.targets import Targets
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUOptions
 
-_LABEL_GAIN = 4.0
 _DISAGREEMENT = 0.5
 
 
@@ -32,8 +37,8 @@ class GuidedRecipe:
         self._lr = settings.lr or 1e-3
         self._student_optimiser = Optimiser(models.student.parameters(), "adam", self._lr)
         self._generator_optimiser = Optimiser(generator.parameters(), "adam", self._lr)
-        self._label_codes = _LABEL_GAIN * torch.eye(shape.classes, device=device)
-        self._joint_cdf = models.retained_counts.flatten().cumsum(0) / models.retained_counts.sum()
+        self._label_codes = LABEL_GAIN * torch.eye(shape.classes, device=device)
+        self._draw_retained = Sampler(models.retained_counts)
 
         slots = settings.rounds * settings.batch_size
         self._images = torch.zeros(slots, shape.channels, *[shape.image_size] * 2, device=device)
@@ -58,10 +63,7 @@ class GuidedRecipe:
     def _generator_step(self) -> tuple[Tensor, Tensor]:
         """Update the generator, and return its images with the retained client of each."""
         models, size, device = self._models, self._settings.batch_size, self._models.hardware.device
-        drawn = torch.searchsorted(
-            self._joint_cdf[:-1], torch.rand(size, device=device), right=True
-        )
-        clients, labels = drawn // models.architecture.classes, drawn % models.architecture.classes
+        clients, labels = self._draw_retained(size)
         inputs = torch.cat(
             [torch.randn(size, NOISE_WIDTH, device=device), self._label_codes[labels]], dim=1
         )

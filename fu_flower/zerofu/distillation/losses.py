@@ -30,6 +30,7 @@ class Objective:
     """Combines FLoss, KLoss and ALoss with the weights in `settings`."""
 
     settings: ZeroFUOptions
+    feature_weight: float = 1.0
 
     def feature_loss(
         self,
@@ -40,7 +41,7 @@ class Objective:
     ) -> Tensor:
         """Return FLoss between the student as a retained `client` and the teacher as `leaver`."""
         loss = feature_loss(client(student.features), leaver(teacher.features))
-        return loss * float(self.settings.feature_loss)
+        return loss * (self.feature_weight * self.settings.feature_loss)
 
     def student_loss(
         self,

@@ -8,28 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fu_flower.zerofu.distillation.teacher_student import (
-    BackboneOutput,
-    TeacherStudent,
-    label_distribution,
-)
+from fu_flower.zerofu.distillation.teacher_student import BackboneOutput, TeacherStudent
 from fu_flower.zerofu.network import Features, Modulation
 from fu_flower.zerofu.options import ZeroFUOptions
 
-_FLOOR = 1e-6
-
 
 def class_damping(retained: Tensor, leavers: Tensor) -> Tensor:
-    """Return an offset for each class's logit, which is negative for the leavers' classes.
+    """Return an offset for each class's logit: the log of the share of its samples that stays.
 
-    It is the log of the class's highest frequency at a retained client, over its highest at any
-    client. So it is 0 unless a leaver had more of the class than every retained client, in
-    proportion.
+    Half a sample is added to both counts, so a class that only a leaver had gets a finite offset.
     """
-    kept = label_distribution(retained).amax(dim=0)
-    return torch.log(
-        (kept + _FLOOR) / (kept.maximum(label_distribution(leavers).amax(dim=0)) + _FLOOR)
-    )
+    kept = retained.sum(dim=0) + 0.5
+    return torch.log(kept / (kept + leavers.sum(dim=0)))
 
 
 def condition_weights(retained: Tensor, leavers: Tensor) -> Tensor:
@@ -46,18 +36,22 @@ class Targets:
     """Computes the logits that the student imitates, without using a leaver's condition."""
 
     def __init__(self, models: TeacherStudent, settings: ZeroFUOptions) -> None:
-        self._settings = settings
-        self._damping = class_damping(models.retained_counts, models.leaver_counts)
+        damping = class_damping(models.retained_counts, models.leaver_counts)
+        is_gone = models.retained_counts.sum(dim=0) == 0
+        self._damping = settings.damping * damping
+        self._leaver_damping = torch.where(
+            is_gone, settings.leaver_damping * damping, self._damping
+        )
         self._condition_weights = condition_weights(models.retained_counts, models.leaver_counts)
         self._known = Modulation(*map(torch.cat, zip(models.retained, models.general, strict=True)))
 
     def as_retained(self, teacher: BackboneOutput, client: Modulation) -> Tensor:
         """Return the target for the student under a retained client's condition."""
-        return teacher.logits(client) + self._settings.damping * self._damping
+        return teacher.logits(client) + self._damping
 
     def as_leaver(self, teacher: BackboneOutput, leavers: Tensor) -> Tensor:
         """Return the target for the student under the condition of each image's leaver."""
         under_each = self._known(teacher.features[:, None])
         personal = (self._condition_weights[leavers, :, None] * under_each).sum(dim=1)
         logits = teacher.network.classify(Features(personal, teacher.general(teacher.features)))
-        return logits + self._settings.leaver_damping * self._damping
+        return logits + self._leaver_damping

@@ -73,6 +73,11 @@ class TeacherStudent:
         )
         self.leavers, _ = self.teacher.modulations(label_distribution(self.leaver_counts))
 
+    def with_teacher(self, weights: Weights) -> "TeacherStudent":
+        """Return a pair for the same clients, whose teacher and student both have `weights`."""
+        counts = self.retained_counts, self.leaver_counts
+        return TeacherStudent(self.architecture, weights, *counts, self.hardware, None)
+
     def run_backbone(self, network: Conditioned, images: Tensor) -> BackboneOutput:
         """Return the features of `images` from -1 to 1, and each activation's attention map."""
         maps: list[Tensor] = []

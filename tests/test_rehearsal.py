@@ -1,0 +1,191 @@
+"""ZeroFU's recipe `rehearsal`, and the class moments that it rests on."""
+
+import shutil
+
+import pytest
+import torch
+from support.recorded import RecordedHardware
+from support.runs import FAST, model_hash
+
+import fu_flower
+from fu_flower import BadInput, Run
+from fu_flower.clients import zerofu as at_clients
+from fu_flower.clients.node import Node
+from fu_flower.engine import Hardware, seeded
+from fu_flower.models import initial_weights
+from fu_flower.models.architecture import Architecture
+from fu_flower.strategies import Stage, StrategyContext, make_trainer
+from fu_flower.strategies.training.stand_ins import StandIns, rehearse
+from fu_flower.tasks.pixels import to_input
+from fu_flower.zerofu.distillation import rehearse_and_distil
+from fu_flower.zerofu.distillation.herding import herd
+from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
+from fu_flower.zerofu.moment_files import load_moments, moments_path
+from fu_flower.zerofu.moments import FixedFeatures, measure, pooled
+from fu_flower.zerofu.options import ZeroFUOptions
+
+SHAPE = Architecture(backbone="cnn", channels=1, image_size=16, classes=3, conditioned=True)
+NORMED = SHAPE.model_copy(update={"backbone": "support.backbones:normed"})
+RETAINED, LEAVERS = torch.tensor([[9, 1, 0], [0, 7, 0]]), torch.tensor([[0, 2, 8]])
+
+
+def images(count, shape=SHAPE):
+    with seeded(count):
+        size = count, shape.image_size, shape.image_size, shape.channels
+        return torch.randint(256, size, dtype=torch.uint8)
+
+
+def student_of(shape=SHAPE, hardware=None, **changes):
+    features = FixedFeatures(shape)
+    labels = [torch.repeat_interleave(row) for row in RETAINED]
+    moments = [measure(features, images(len(own), shape), own) for own in labels]
+    given = shape, initial_weights(shape, 0), RETAINED, LEAVERS, hardware or Hardware(), None
+    options = ZeroFUOptions(**{"rounds": 3, "steps": 2, "batch_size": 8} | changes)
+    return rehearse_and_distil(
+        TeacherStudent(*given), moments, lambda *_: initial_weights(shape, 1), options, 5
+    )
+
+
+def recipe_of(run):
+    return Run.open(run).record.requests[-1].settings["zerofu.recipe"]
+
+
+def test_pooled_moments_are_those_of_all_images_but_of_no_tiny_class():
+    features, pixels = FixedFeatures(SHAPE), images(310)
+    labels = torch.tensor([0] * 300 + [0] * 6 + [2] * 4)
+    parts = [
+        measure(features, pixels[rows], labels[rows]) for rows in (slice(300), slice(300, 310))
+    ]
+    assert [(own.classes.tolist(), own.counts.tolist()) for own in parts] == [
+        ([0], [300]),
+        ([0], [6]),
+    ]
+    together, values = pooled(parts, 3), torch.cat(features(to_input(pixels[:306])), dim=1)
+    assert together.counts.tolist() == [306]
+    torch.testing.assert_close(together.mean[0], values.mean(0), atol=2e-3, rtol=2e-3)
+    torch.testing.assert_close(together.spread[0], values.std(0), atol=2e-3, rtol=2e-3)
+
+
+def test_the_features_of_stored_moments_do_not_change():
+    ramp = torch.linspace(-1, 1, 256).square().view(1, 1, 16, 16)
+    features = FixedFeatures(SHAPE)
+    assert features.widths == [256, 256, 1536, 2304, 512]
+    sums = [float(group.sum()) for group in features(ramp)]
+    assert sums == pytest.approx([86.003, 21.201, 168.573, 196.208, -9.027], rel=1e-3)
+
+
+def test_herding_comes_nearer_to_the_mean_than_chance():
+    with seeded(0):
+        points = torch.randn(300, 20)
+        chosen = herd(points @ points.T, 6)
+    assert len(set(chosen.tolist())) == 6
+    assert points[chosen].sum(0).norm() < 0.5 * (6 * 20) ** 0.5
+
+
+@pytest.mark.parametrize(("size", "channels"), [(16, 1), (20, 3), (48, 1)])
+def test_the_student_keeps_the_rehearsals_conditions_and_statistics(size, channels):
+    shape = NORMED.model_copy(update={"image_size": size, "channels": channels})
+    student, rehearsal = student_of(shape), initial_weights(shape, 1)
+    for name, value in student.items():
+        is_kept = (
+            name.startswith(("embeddings", "condition")) or "running" in name or "num_" in name
+        )
+        assert value.isfinite().all()
+        assert torch.equal(value, rehearsal[name]) == is_kept, name
+
+
+@pytest.mark.parametrize(
+    "change", [{"feature_loss": False}, {"beta": 0}, {"gamma": 0}, {"damping": 0}]
+)
+def test_each_loss_takes_part(change):
+    name = "backbone.0.weight"
+    assert not torch.equal(student_of()[name], student_of(**change)[name])
+
+
+def test_captured_steps_compute_what_eager_ones_do():
+    captured = student_of(NORMED, hardware := RecordedHardware())
+    assert len(hardware.captures) == 2
+    torch.testing.assert_close(captured, student_of(NORMED))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_cuda_graphs_compute_what_eager_cuda_does(caplog):
+    captured, eager = (
+        student_of(SHAPE, Hardware(torch.device("cuda"), 1, g)) for g in (True, False)
+    )
+    assert "eagerly" not in caplog.text
+    assert all((captured[name] - eager[name]).abs().mean() < 2e-4 for name in eager)
+
+
+@pytest.mark.parametrize(
+    "values", [{}, {"train.algorithm": "fedprox", "train.proximal-mu": 5, "train.epochs": 2}]
+)
+def test_stand_ins_with_the_clients_own_images_repeat_their_training(tmp_path, values):
+    run = fu_flower.train(tmp_path / "run", FAST | {"train.batch-size": 512} | values)
+    node = Node({"num-partitions": 1}, run.settings, None)
+    held = [node.samples(client, "train") for client in run.members]
+    pixels, labels = (torch.cat([own[key] for own in held]) for key in ("image", "label"))
+    rows = torch.arange(len(labels)).split([len(own["label"]) for own in held])
+    slots = {c: own[labels[own].argsort()] for c, own in zip(run.members, rows, strict=True)}
+    counts = {client: torch.tensor(own) for client, own in run.label_counts().items()}
+    stand_ins = StandIns(counts, slots, lambda _, slots: to_input(pixels[slots]), 4000, 0)
+    context = StrategyContext(run, run.settings, None, Stage("train"), tmp_path, run.members)
+    trainer = make_trainer(context)
+    weights = rehearse(trainer, trainer.fresh(run.record.architecture), run.rounds, stand_ins)
+    torch.testing.assert_close(weights, dict(run.model().weights), atol=1e-4, rtol=0)
+
+
+def test_a_round_of_the_rehearsal_does_not_grow_with_the_data():
+    counts = {"large": torch.tensor([60_000, 30_000]), "small": torch.tensor([0, 10_000])}
+    slots = {
+        client: torch.zeros(int(own.sum()), dtype=torch.int64) for client, own in counts.items()
+    }
+    stand_ins = StandIns(counts, slots, lambda labels, _: torch.zeros(len(labels), 1, 2, 2), 200, 0)
+    assert [len(stand_ins.samples(client)["image"]) for client in counts] == [180, 20]
+
+
+def test_the_leavers_moments_are_not_used_and_go_with_its_purge(trained, tmp_path):
+    run = Run.open(trained)
+    paths = {name: moments_path(run, client) for name, client in run.members.items()}
+    assert all(path.exists() for path in paths.values())
+    copy = shutil.copytree(trained, tmp_path / "copy")
+    (copy / paths["0"].relative_to(run.path)).write_bytes(b"unreadable")
+    assert model_hash(fu_flower.forget(copy, 0)) == model_hash(fu_flower.forget(trained, 0))
+    fu_flower.purge(trained)
+    assert [name for name, path in paths.items() if not path.parent.exists()] == ["0"]
+    fu_flower.forget(trained, 1)
+    assert recipe_of(trained) == "rehearsal"
+
+
+def test_without_moments_it_says_that_it_uses_guided_until_training_asks_again(trained, caplog):
+    shutil.rmtree(Run.open(trained).path / "moments")
+    before = fu_flower.forget(trained, 0).record.requests
+    assert "ZeroFU uses the recipe `guided`" in caplog.text
+    assert recipe_of(trained) == "guided"
+    assert fu_flower.forget(trained, 0).record.requests == before
+    fu_flower.train(trained, {"train.prepare-for": "zerofu", "zerofu.recipe": "rehearsal"})
+    fu_flower.forget(trained, 0)
+    assert recipe_of(trained) == "rehearsal"
+
+
+def test_another_recipe_keeps_no_moments(tmp_path):
+    run = fu_flower.train(tmp_path / "run", FAST | {"zerofu.recipe": "guided"})
+    assert not (run.path / "moments").exists()
+
+
+def test_moments_that_do_not_fit_are_not_kept(tmp_path, monkeypatch, caplog):
+    def narrow(*given):
+        moments = measure(*given)
+        return moments._replace(mean=moments.mean[:, 1:].contiguous())
+
+    monkeypatch.setattr(at_clients, "measure", narrow)
+    run = fu_flower.train(tmp_path / "run", FAST)
+    assert "its moments do not fit this run" in caplog.text
+    assert not any(load_moments(run, client) for client in run.members.values())
+
+
+def test_a_damaged_file_of_moments_is_named(trained):
+    run = Run.open(trained)
+    moments_path(run, run.members["1"]).write_bytes(b"half a file")
+    with pytest.raises(BadInput, match=r"is damaged\. Delete it"):
+        fu_flower.forget(trained, 0)
