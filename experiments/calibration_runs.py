@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
+from study import dominant_client
 from torch import nn
 
 import fu_flower
@@ -94,7 +95,7 @@ def settings_of(name: str, conditioned: bool, seed: int, out: Path) -> Flat:
         source = str(_turned_digits(out / "turned-digits"))
         values |= {"data.source": source, "forget.client": _DOMAINS[seed % 4]}
     if kind.dominant:
-        values["forget.client"] = _dominant_client(validate(values))
+        values["forget.client"] = dominant_client(validate(values))
     return values
 
 
@@ -126,12 +127,6 @@ def _halved(leaver: str) -> Iterator[None]:
 
     with patch("fu_flower.clients.node.simulate", less):
         yield
-
-
-def _dominant_client(settings: Settings) -> str:
-    labels = {client: data.labels("train") for client, data in simulate(settings).items()}
-    total = np.bincount(np.concatenate(list(labels.values())))
-    return max(labels, key=lambda c: (np.bincount(labels[c])[labels[c]] / total[labels[c]]).mean())
 
 
 def _turned_digits(folder: Path) -> Path:

@@ -1,118 +1,147 @@
-"""FedSycle on PACS: its ablations with `cartoon` leaving, and DI for all four leavers.
+"""FedSycle on PACS, against retrainings that have learnt, with `cartoon` leaving.
 
-python experiments/fedsycle_pacs.py OUT [KEY=VALUE...]    run or resume, and print the tables
-python experiments/fedsycle_pacs.py                       print them from results/
+python experiments/fedsycle_pacs.py OUT FOLDER    run or resume, and print the table
+python experiments/fedsycle_pacs.py               print it from results/
+
+FOLDER holds PACS as DOMAIN/CLASS/image. Each seed draws its own images from it.
 """
 
+import copy
+import random
 import sys
+import time
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from statistics import fmean
 
-from study import HERE, Row, audited, load, print_table, save
+import torch
+from study import HERE, ONE_CORE, Row, kept, load, mean_and_range, print_table, save
+from torch import Tensor, nn
 
 import fu_flower
-from fu_flower.audits.server_metrics import first_round_at, learning_curve
-from fu_flower.settings import split_arguments
-from fu_flower.store.metrics import Metrics, read_all
+from fu_flower.fedsycle.tensors import IMAGENET, digest, resize, standardise
+from fu_flower.settings import Flat, gather
 
 NAME = "fedsycle-pacs"
-LEAVERS = ("cartoon", "art_painting", "photo", "sketch")
-ABLATION: dict[str, object] = {"audit.retrainings": 0, "audit.relearning-rounds": 0}
-VARIANTS: dict[str, dict[str, object]] = {
+SEEDS = (0, 1, 2)
+LEAVER, RETAINED = "cartoon", ("art_painting", "photo", "sketch")
+HELD, PUBLIC = 250, 70
+"""The images of each domain at its client, and at the server."""
+_PRESET = gather(HERE / f"{NAME}.toml", None)
+_FINE_TUNING = gather(HERE / "finetune-pacs.toml", None) | {"train.rounds": 8}
+RETRAININGS: dict[str, Flat] = {
+    "The small CNN from scratch": _PRESET | {"model.conditioned": False},
+    "ImageNet's ResNet-18, fine-tuned": _FINE_TUNING,
+    "DINOv2, its last block fine-tuned": {
+        "data.partition": "domain",
+        "data.image-size": 128,
+        "model.name": "fedsycle_pacs:LastBlock",
+        "model.init": "pytorch",
+        "train.algorithm": "fedavg",
+        "train.rounds": 5,
+        "train.epochs": 1,
+        "train.batch-size": 16,
+        "train.optimiser": "adam",
+        "train.lr": 3e-4,
+    },
+}
+VARIANTS: dict[str, Flat] = {
     "FedSycle": {},
-    "client side only": ABLATION | {"fedsycle.alpha": 1},
-    "server side only": ABLATION | {"fedsycle.content": False},
-    "frozen encoder and a classifier": ABLATION | {"fedsycle.alpha": 1, "fedsycle.backbone": False},
-    "untouched public images": ABLATION | {"fedsycle.paint-from": "untouched-public"},
+    "FedSycle, client side only": {"fedsycle.alpha": 1},
+    "FedSycle, server side only": {"fedsycle.content": False},
+    "DINOv2, frozen, and a classifier": {"fedsycle.alpha": 1, "fedsycle.backbone": False},
 }
-CONTROLS = {
-    "original": "original",
-    "plain-reference-1": "plain retraining",
-    "reference-1": "reference",
-}
-METRICS = ("retained_acc", "forgotten_acc", "asr", "domain_inconsistency", "rounds_to_converge")
-METRICS += tuple(f"{kind}_{n}" for kind in ("image", "real") for n in ("mse", "psnr", "ssim"))
+_tokens: dict[str, Tensor] = {}
 
 
-def measure(out: Path, values: dict[str, object]) -> list[Row]:
-    """Return the figures of every model. Only `cartoon`'s federation carries the backdoor."""
-    results, preset = [], HERE / f"{NAME}.toml"
+@cache
+def _dinov2() -> nn.Module:
+    from transformers import Dinov2Model
 
-    def note(leaver: str, model: str, row: Row, **more: object) -> None:
-        figures = {metric: row["metrics"][metric] for metric in METRICS}
-        figures["di_interval"] = row["intervals"].get("domain_inconsistency")
-        results.append(
-            {"leaver": leaver, "model": model, **figures, "changes": row["domain_changes"], **more}
-        )
+    return Dinov2Model.from_pretrained("facebook/dinov2-small").eval()
 
-    marked = fu_flower.train(out / "marked", values, preset=preset).path
+
+class LastBlock(nn.Module):
+    """FedSycle's content encoder as a backbone, of which the last block trains."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.block = copy.deepcopy(_dinov2().encoder.layer[-1])
+        self.norm = copy.deepcopy(_dinov2().layernorm)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.norm(self.block(torch.stack([_frozen_part(x) for x in images]))[:, 0])
+
+
+@torch.no_grad()
+def _frozen_part(image: Tensor) -> Tensor:
+    """Return an image's tokens before the last block, which are computed once."""
+    if (key := digest(image.contiguous())) not in _tokens:
+        tokens = _dinov2().embeddings(standardise(resize((image[None] + 1) / 2, 224), IMAGENET))
+        for block in _dinov2().encoder.layer[:-1]:
+            tokens = block(tokens)
+        _tokens[key] = tokens[0]
+    return _tokens[key]
+
+
+def link_images(pacs: Path, folder: Path, seed: int) -> None:
+    """Fill the folders `all`, `retained` and `public` with links to a seed's images."""
+    for domain in (LEAVER, *RETAINED):
+        drawn = random.Random(seed).sample(sorted((pacs / domain).glob("*/*")), HELD + PUBLIC)
+        parts = {"all": drawn[:HELD]}
+        if domain != LEAVER:
+            parts |= {"retained": drawn[:HELD], "public": drawn[HELD:]}
+        for part, files in parts.items():
+            for file in files:
+                link = folder / part / file.relative_to(pacs)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                if not link.exists():
+                    link.symlink_to(file)
+
+
+def measure(pacs: Path, folder: Path, seed: int) -> Iterator[Row]:
+    """Yield the accuracy of each model on each retained domain."""
+    link_images(pacs, folder, seed)
+    _tokens.clear()
+    common = ONE_CORE | {"seed": seed, "data.limit": "", "data.public": 0}
+
+    def row(name: str, run: fu_flower.Run, began: float) -> Row:
+        seconds, found = time.perf_counter() - began, fu_flower.evaluate(run, progress=False)
+        by_domain = {client: own["accuracy"] for client, own in found["per_client"].items()}
+        figures = {name: found[name] for name in ("accuracy", "examples")}
+        return {"seed": seed, "model": name, "seconds": seconds} | figures | by_domain
+
+    for n, (name, values) in enumerate(RETRAININGS.items()):
+        own = {"data.source": str(folder / "retained"), "forget.method": "retrain"}
+        began, values = time.perf_counter(), values | common | own | {"forget.client": ""}
+        yield row(name, fu_flower.train(folder / f"retraining-{n}", values, progress=False), began)
+    own = {"data.source": str(folder / "all"), "server.data": str(folder / "public")}
+    out = folder / "run"
+    run = fu_flower.Run.find(out) or fu_flower.train(out, _PRESET | common | own, progress=False)
     for name, variant in VARIANTS.items():
-        run, (*controls, unlearned) = audited(marked, "cartoon", variant)
-        for row in controls if name == "FedSycle" else ():
-            note("cartoon", CONTROLS[row["id"]], row)
-        note("cartoon", name, unlearned, passes_retraining=passes_retraining(run))
-    clean = fu_flower.train(out / "clean", values | {"audit.backdoor": False}, preset=preset).path
-    for leaver in LEAVERS[1:]:
-        for name in ("FedSycle", "client side only"):
-            note(leaver, name, audited(clean, leaver, VARIANTS[name] | ABLATION)[1][-1])
-    return results
-
-
-def passes_retraining(run: fu_flower.Run) -> int | None:
-    """Return the first round at which validation accuracy reached plain retraining's last."""
-    plain = [x for x in read_all(run.path / "metrics.jsonl") if x["stage"] == "plain-reference"]
-    own = Metrics(run.path, run.path / str(run.record.requests[-1].folder) / "rounds").read()
-    return first_round_at(learning_curve(own), plain[-1]["val_acc"])
+        began = time.perf_counter()
+        yield row(name, fu_flower.forget(run, LEAVER, settings=variant, progress=False), began)
 
 
 def print_tables(results: list[Row]) -> None:
-    """Print the ablations, and each leaver's DI with the changes behind it."""
-
-    def di(row: Row) -> str:
-        return "-" if row["domain_inconsistency"] is None else f"{row['domain_inconsistency']:.3f}"
-
+    """Print each model's accuracy on all retained domains, and on its worst."""
+    rows = {name: [r for r in results if r["model"] == name] for name in RETRAININGS | VARIANTS}
     print_table(
-        [
-            "Model",
-            "Retained",
-            "Leaver",
-            "ASR",
-            "DI",
-            "Converged, round",
-            "Passes retraining, round",
-        ],
+        ["Model", "Retained", "Worst domain"],
         (
             [
-                r["model"],
-                *(f"{r[m]:.1%}" for m in METRICS[:3]),
-                di(r),
-                r[METRICS[4]],
-                r.get("passes_retraining") or "-",
+                name,
+                mean_and_range([100 * row["accuracy"] for row in own]),
+                mean_and_range([100 * min(row[domain] for domain in RETAINED) for row in own]),
             ]
-            for r in results
-            if r["leaver"] == "cartoon"
+            for name, own in rows.items()
         ),
     )
-    compared = [r for r in results if r["model"] in ("FedSycle", "client side only")]
-    print_table(
-        ["Leaver", "Model", "Retained", "DI", "Change in points"],
-        (
-            [
-                r["leaver"],
-                r["model"],
-                f"{r['retained_acc']:.1%}",
-                di(r),
-                ", ".join(f"{d} {100 * c:+.1f}" for d, c in r["changes"].items()),
-            ]
-            for r in compared
-        ),
-    )
-    for model in ("FedSycle", "client side only"):
-        mean = fmean(r["domain_inconsistency"] for r in compared if r["model"] == model)
-        print(f"Mean DI, {model}: {mean:.3f}")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        save(NAME, measure(Path(sys.argv[1]).absolute(), split_arguments(sys.argv[2:])[1]))
+        out, pacs = (Path(word).absolute() for word in sys.argv[1:])
+        folders = {seed: out / str(seed) for seed in SEEDS}
+        save(NAME, [row for n, f in folders.items() for row in kept(f, measure(pacs, f, n))])
     print_tables(load(NAME))

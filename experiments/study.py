@@ -3,18 +3,25 @@
 import json
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 import fu_flower
-from fu_flower.settings import Flat, gather, split_arguments
+from fu_flower.data.simulated import simulate
+from fu_flower.settings import Flat, Settings, gather, split_arguments
 from fu_flower.stats.estimate import wilson_interval
 from fu_flower.utils.errors import FuError
 from fu_flower.utils.files import write_json
 
 HERE = Path(__file__).parent
 Row = dict[str, Any]
+ONE_CORE: Flat = {"runtime": "inline", "engine.cores": 1, "engine.server-threads": 1}
+_FIGURES = ("retained_acc", "forgotten_acc", "forgotten_acc_as_retained", "forgotten_acc_general")
+_FIGURES += ("asr", "seconds")
 PAPER_TRAINING = gather(HERE / "paper-training.toml", None)
 
 
@@ -30,6 +37,32 @@ def audited(
         shutil.copytree(trained, copy)
     run = fu_flower.forget(copy, leaver, settings=variant)
     return run, fu_flower.audit(run, variant)["rows"]
+
+
+def dominant_client(settings: Settings, gone: Collection[str] = ()) -> str:
+    """Return the client whose samples make up most of their classes, without those `gone`."""
+    labels = {c: data.labels("train") for c, data in simulate(settings).items() if c not in gone}
+    total = np.bincount(np.concatenate(list(labels.values())))
+    return max(labels, key=lambda c: (np.bincount(labels[c])[labels[c]] / total[labels[c]]).mean())
+
+
+def outcome(rows: list[Row]) -> Row:
+    """Return the verdicts of an audit's rows, and the figures of its three kinds of model."""
+    original, *references, result = rows
+    found = {"caught": original["verdict"] == "not-forgotten", "verdict": result["verdict"]}
+    found |= {"reason": result["reasons"]["verdict"], "trace": result["metrics"]["trace"]}
+    kinds = {"original": [original], "retrained": references, "student": [result]}
+    for kind, own in kinds.items():
+        names = (name for name in _FIGURES if own[0]["metrics"][name] is not None)
+        found[kind] = {name: fmean(row["metrics"][name] for row in own) for name in names}
+    return found | {"references": len(references)}
+
+
+def kept(folder: Path, rows: Iterable[Row]) -> list[Row]:
+    """Return the rows that `folder` keeps from an earlier run, or else measure and keep `rows`."""
+    if not (path := folder / "rows.json").exists():
+        write_json(path, list(rows))
+    return list(json.loads(path.read_bytes()))
 
 
 def save(name: str, results: list[Row]) -> None:
@@ -50,6 +83,11 @@ def print_table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |")
     print()
+
+
+def mean_and_range(values: Sequence[float], digits: int = 1) -> str:
+    """Return the mean of a few seeds' figures as text, with the lowest and the highest."""
+    return f"{fmean(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def count_with_interval(count: int, total: int) -> str:

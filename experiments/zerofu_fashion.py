@@ -1,98 +1,82 @@
-"""ZeroFU's gaps to retraining on Fashion-MNIST, for the leavers 0, 1 and 2.
+"""ZeroFU on Fashion-MNIST: its gaps to retraining, a backdoor, and its cost on all the images.
 
-python experiments/zerofu_fashion.py OUT [KEY=VALUE...]    run or resume, and print the tables
-python experiments/zerofu_fashion.py                       print them from results/
+python experiments/zerofu_fashion.py OUT    run or resume, and print the tables
+python experiments/zerofu_fashion.py        print them from results/
 """
 
 import sys
-from itertools import combinations
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
-from study import HERE, Row, audited, load, print_table, save
+from study import HERE, ONE_CORE, Row, audited, kept, load, outcome, print_table, save
 
 import fu_flower
-from fu_flower.settings import split_arguments
+from fu_flower.settings import Flat
 
 NAME = "zerofu-fashion"
-CONCENTRATIONS = ("0.01", "0.1")
-LEAVERS = ("0", "1", "2")
-METRICS = ("retained_acc", "forgotten_acc_as_retained", "forgotten_acc")
-HEADER = ["Retained", "Leaver, retained conditions", "Leaver, own condition"]
-AUDIT: dict[str, object] = {"audit.retrainings": 2, "audit.relearning-rounds": 0}
-VARIANTS: dict[str, dict[str, object]] = {
-    "ZeroFU": {},
-    "ZeroFU, literal": {"zerofu.recipe": "literal"},
+BACKDOOR, WHOLE = "0.1, backdoor", "0.1, all images"
+CASES: dict[str, tuple[Flat, str]] = {
+    "0.01": ({}, "012"),
+    "0.1": ({}, "012"),
+    BACKDOOR: ({"audit.backdoor": True}, "0"),
+    WHOLE: ({"data.limit": ""}, "0"),
+}
+"""What each case changes in the preset of its concentration, and its leavers."""
+KINDS = ("original", "retrained", "student")
+SHOWN = {
+    "retained_acc": "Retained",
+    "forgotten_acc": "Leaver",
+    "forgotten_acc_as_retained": "Leaver as retained",
+    "forgotten_acc_general": "Leaver, no condition",
 }
 
 
-def measure(out: Path, values: dict[str, object]) -> list[Row]:
-    """Return the figures of every model, for each concentration and leaver."""
-    results = []
-    for concentration in CONCENTRATIONS:
-        preset = HERE / f"{NAME}-{concentration}.toml"
-        trained = fu_flower.train(out / concentration, values, preset=preset).path
-        for leaver in LEAVERS:
-            models = []
-            for name, variant in VARIANTS.items():
-                _, (original, *references, unlearned) = audited(trained, leaver, variant | AUDIT)
-                models.append((name, unlearned))
-            models += [("original", original), *(("retrained", row) for row in references)]
-            results += [
-                {
-                    "concentration": concentration,
-                    "leaver": leaver,
-                    "model": name,
-                    "verdict": row["verdict"],
-                }
-                | {"reason": row["reasons"]["verdict"]}
-                | {metric: row["metrics"][metric] for metric in METRICS}
-                for name, row in models
-            ]
-    return results
+def measure(folder: Path, case: str) -> Iterator[Row]:
+    """Yield each leaver's outcome. On all images that is only the accuracy and the time."""
+    (values, leavers), preset = CASES[case], HERE / f"{NAME}-{case.partition(',')[0]}.toml"
+    run = fu_flower.train(folder / "run", ONE_CORE | values, preset=preset)
+    for leaver in leavers:
+        row: Row = {"case": case, "leaver": leaver}
+        if case != WHOLE:
+            yield row | outcome(audited(run.path, leaver, {})[1])
+            continue
+        for kind, method in (("student", "zerofu"), ("retrained", "retrain")):
+            seconds = fu_flower.forget(run, leaver, method).model().seconds
+            row[kind] = {"retained_acc": fu_flower.evaluate(run)["accuracy"], "seconds": seconds}
+        yield row
 
 
 def print_tables(results: list[Row]) -> None:
-    """Print the mean absolute gaps to the retrainings' mean, and the accuracies behind them."""
+    """Print the original's, retraining's and the student's figures, and then the mean gaps."""
 
-    def points(concentration: str, leaver: str, model: str, metric: str) -> list[float]:
-        case = (concentration, leaver, model)
-        return [
-            100 * r[metric]
-            for r in results
-            if (r["concentration"], r["leaver"], r["model"]) == case
-        ]
+    def three(row: Row, metric: str) -> str:
+        return " / ".join(f"{100 * row[k][metric]:.1f}" if metric in row[k] else "-" for k in KINDS)
 
-    def gap(concentration: str, leaver: str, model: str, metric: str) -> float:
-        retrained = points(concentration, leaver, "retrained", metric)
-        if model == "two retrainings, apart":
-            return fmean(abs(a - b) for a, b in combinations(retrained, 2))
-        return abs(points(concentration, leaver, model, metric)[0] - fmean(retrained))
-
+    judged = [row for row in results if row["case"] != WHOLE]
     print_table(
-        ["Dirichlet", "Model", *HEADER],
+        ["Dirichlet", "Client", *SHOWN.values(), "Original caught", "Verdict"],
         (
-            [c, model, *(f"{fmean(gap(c, n, model, m) for n in LEAVERS):.2f}" for m in METRICS)]
-            for c in CONCENTRATIONS
-            for model in (*VARIANTS, "original", "two retrainings, apart")
+            [row["case"], row["leaver"], *(three(row, metric) for metric in SHOWN)]
+            + ["yes" if row["caught"] else "no", f"`{row['verdict']}`"]
+            for row in judged
         ),
     )
-    shown = ("original", "retrained", "ZeroFU")
-    print_table(
-        ["Dirichlet", "Leaver", *HEADER],
-        (
-            [
-                c,
-                n,
-                *(" / ".join(f"{fmean(points(c, n, s, m)):.1f}" for s in shown) for m in METRICS),
-            ]
-            for c in CONCENTRATIONS
-            for n in LEAVERS
-        ),
-    )
+    for case in CASES:
+        own = [row for row in results if row["case"] == case]
+        gap, seconds = (
+            [fmean(row[kind][name] for row in own) for kind in KINDS[1:]]
+            for name in ("retained_acc", "seconds")
+        )
+        print(
+            f"{case}: retraining {gap[0]:.2%} in {seconds[0]:.0f} s, "
+            f"ZeroFU {gap[1]:.2%} in {seconds[1]:.0f} s"
+        )
+    print(*(f"ASR: {three(row, 'asr')}" for row in judged if row["case"] == BACKDOOR))
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        save(NAME, measure(Path(sys.argv[1]).absolute(), split_arguments(sys.argv[2:])[1]))
+        folders = {case: Path(sys.argv[1]).absolute() / str(n) for n, case in enumerate(CASES)}
+        save(NAME, [row for case, f in folders.items() for row in kept(f, measure(f, case))])
     print_tables(load(NAME))

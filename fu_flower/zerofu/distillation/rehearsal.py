@@ -21,8 +21,8 @@ _LR = 3e-4
 _ADVERSARY = 0.1
 """The weight of FLoss and KLoss for the generator, beside that of the moments."""
 _MOST_MIXING, _JITTER, _LEAVER_JITTER = 0.5, 0.1, 0.05
-_ANCHOR = 3.0
-"""The weight that holds the student to the rehearsal on the leavers' classes."""
+_LOGIT_DRIFT, _FEATURE_DRIFT = 3.0, 200.0
+"""The weights that hold the student to the rehearsal on the leavers' classes."""
 _FEATURE_WEIGHT = 0.2
 """At its full weight FLoss passes on features from which a refitted head restores the leaver."""
 
@@ -66,8 +66,7 @@ class RehearsalRecipe:
         of_leavers = max(1, self._settings.batch_size // 4)
         for _ in range(self._settings.steps):
             self._optimiser.step(
-                self._imitation(self._settings.batch_size - of_leavers)
-                + _ANCHOR * self._drift(of_leavers)
+                self._imitation(self._settings.batch_size - of_leavers) + self._drift(of_leavers)
             )
         self._done += 1
 
@@ -106,7 +105,7 @@ class RehearsalRecipe:
         ) + settings.beta * distillation_loss(general, unconditioned, settings.temperature)
 
     def _drift(self, size: int) -> Tensor:
-        """Return how far the student's logits are from the rehearsal's on the leavers' classes."""
+        """Return how far the student has moved from the rehearsal on the leavers' classes."""
         models = self._rehearsed
         leavers, labels = self._draw_leavers(size)
         images = jitter(self._pooled(labels), _LEAVER_JITTER)
@@ -115,7 +114,9 @@ class RehearsalRecipe:
         )
         conditions = models.leavers.rows(leavers), models.general
         change = torch.stack([now.logits(each) - before.logits(each) for each in conditions])
-        return (change.var(dim=2, correction=0) * self._leavers_share[labels]).mean()
+        turned = 1 - F.cosine_similarity(now.features, before.features)
+        drift = _LOGIT_DRIFT * change.var(dim=2, correction=0).mean(dim=0) + _FEATURE_DRIFT * turned
+        return (drift * self._leavers_share[labels]).mean()
 
     def _target(self, original: Tensor, rehearsal: Tensor) -> Tensor:
         """Return logits that follow the rehearsal as far as each class was the leavers'."""
