@@ -57,8 +57,10 @@ def print_tables(results: list[Row]) -> None:
     print_table(
         ["Dirichlet", "Client", *SHOWN.values(), "Original caught", "Verdict"],
         (
-            [row["case"], row["leaver"], *(three(row, metric) for metric in SHOWN)]
-            + ["yes" if row["caught"] else "no", f"`{row['verdict']}`"]
+            [
+                *(row["case"], row["leaver"], *(three(row, metric) for metric in SHOWN)),
+                *("yes" if row["caught"] else "no", f"`{row['verdict']}`"),
+            ]
             for row in judged
         ),
     )

@@ -64,7 +64,7 @@ def scaling(values: dict[str, object], folder: Path) -> None:
 
 def request(values: dict[str, object], folder: Path) -> None:
     """Forget one client of all of Fashion-MNIST, with one student for all who stay."""
-    work = ZEROFU | {"data.limit": None, "train.rounds": 8} | values
+    work = ZEROFU | {"data.limit": None, "train.rounds": 8, "zerofu.recipe": "guided"} | values
     run = fu_flower.train(folder / "run", work, progress=False)
     original, rows = run.model().weights, []
     for method, *own in map(str.split, REQUESTS):
