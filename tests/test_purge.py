@@ -29,7 +29,8 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
 
     (receipt,) = fu_flower.purge(run)
     assert not any(secret in everything_below(trained) for secret in (head, digest))
-    descended = [p for p in trained.rglob("*.safetensors") if "1" in read_card(p).ancestry]
+    models = set(trained.rglob("*.safetensors")) - set(trained.glob("moments/*/*"))
+    descended = [path for path in models if "1" in read_card(path).ancestry]
     assert [read_card(path).hash for path in descended] == [current]
     assert list(Run.open(run).label_counts()) == ["0", "2", "3"]
     assert [line["round"] for line in rounds_of(run, "train")] == [3]
@@ -46,11 +47,17 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     assert receipt["verdict"] == request["verdict"] == table["rows"][-1]["verdict"]
     assert (receipt["hash_after"], receipt["current_hash"]) == (request["hash_after"], current)
     assert all(receipt["sites"].values())
-    assert "class embeddings" in receipt["remains"][0]
+    assert receipt["remains"][0].endswith("descend from one that the leaver trained.")
+    assert receipt["erased"]["class moments"] == 1
     more = {"train.rounds": 4}
     (momentum,) = unpurged.glob("requests/*/*/continued/optimiser")
     shutil.rmtree(momentum)  # It gives away the round before, so the purge erased it.
     assert model_hash(fu_flower.train(run, more)) == model_hash(fu_flower.train(unpurged, more))
+
+
+def test_the_receipt_names_the_tensors_that_a_guided_student_keeps(trained):
+    (receipt,) = fu_flower.purge(fu_flower.forget(trained, 1, settings={"zerofu.recipe": "guided"}))
+    assert "class embeddings" in receipt["remains"][0]
 
 
 def test_an_export_in_the_run_goes_whole_unless_it_is_the_current_model(trained):

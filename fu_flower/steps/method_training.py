@@ -1,5 +1,6 @@
 """Training the originals and references that methods need of their own."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from flwr.serverapp import Grid
@@ -42,16 +43,24 @@ def ensure_original(
         stage = Stage("train", method=f"{label(method, settings)} original")
         context = StrategyContext(own, settings, router, stage, own.training_folder(), own.members)
         train_as(method, context, grid, architecture, run.model(request).rounds)
-        after_training(method, own, settings, grid, router)
+    after_training(method, own, settings, grid, router, run.members)
     return own
 
 
 def after_training(
-    method: type[Method], run: Run, settings: Settings, grid: Grid, router: ClientRouter
+    method: type[Method],
+    run: Run,
+    settings: Settings,
+    grid: Grid,
+    router: ClientRouter,
+    members: Collection[str],
 ) -> None:
-    """Let `method` keep what it will need of the members."""
-    asked, folder = router.restricted_to(run.members), run.training_folder()
-    context = StrategyContext(run, settings, asked, Stage("train"), folder, run.members)
+    """Let `method` keep in `run` what it will need of those of its clients who are `members`."""
+    if method.after_training is Method.after_training:
+        return
+    own = {name: client for name, client in run.members.items() if name in members}
+    asked, folder = router.restricted_to(own), run.training_folder()
+    context = StrategyContext(run, settings, asked, Stage("train"), folder, own)
     method(context).after_training(grid)
 
 

@@ -51,8 +51,7 @@ def train(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> Non
         if Need.OWN_TRAINING in method.needs and not run.record.requests:
             ensure_original(run, settings, grid, router, method, None)
     for method in map(registry.find, settings.train.prepare_for):
-        if method.after_training is not Method.after_training:
-            after_training(method, run, settings, grid, router)
+        after_training(method, run, settings, grid, router, run.members)
 
 
 def _train_model(

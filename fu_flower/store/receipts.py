@@ -44,7 +44,7 @@ def write_receipt(run: Run, request: Request, receipt: Receipt) -> None:
         remains.append(
             "The current model, and models trained on from it, descend from one that the leaver "
             "trained. ZeroFU keeps that model's class embeddings and condition module as they were."
-            if request.method == "zerofu"
+            if request.method == "zerofu" and request.settings.get("zerofu.recipe") != "rehearsal"
             else "The current model, and models trained on from it, descend from one that the "
             "leaver trained."
         )

@@ -23,7 +23,8 @@ def moments_path(run: RunFolder, client: Client) -> Path:
 def save_moments(run: RunFolder, client: Client, moments: Moments) -> None:
     """Replace a client's moments."""
     path = moments_path(run, client)
-    remove(path.parent)
+    for outdated in set(path.parent.glob("*.safetensors")) - {path}:
+        remove(outdated)
     run.mark_derived(path.parent, "class moments", [client.id])
     write_bytes(path, save(moments._asdict()))
 

@@ -65,7 +65,7 @@ def test_the_format_and_a_reason_for_every_missing_figure(trained):
 
 
 def test_references_are_cached_across_audits_and_methods(trained):
-    fu_flower.audit(fu_flower.forget(trained, 2))
+    fu_flower.audit(fu_flower.forget(trained, 2, "fedgkt", {"fedgkt.rounds": 1}))
     fu_flower.audit(fu_flower.forget(trained, 2, "retrain"))
     assert len(rounds_of(trained, "reference")) == 2
     fu_flower.audit(fu_flower.forget(trained, 3))

@@ -88,7 +88,7 @@ def test_a_test_that_could_not_run_is_not_passed(federation, monkeypatch, caplog
 
 
 def test_a_copy_of_a_reference_is_not_its_own_reference_and_its_card_is_not_believed(trained):
-    fu_flower.audit(fu_flower.forget(trained, 2))
+    fu_flower.audit(fu_flower.forget(trained, 2, "retrain"))
     reference = max(trained.glob("references/*/round-*"))
     row = fu_flower.audit(trained, models=reference)["rows"][-1]
     assert (row["references"], row["verdict"]) == ([], "inconclusive")

@@ -107,6 +107,7 @@ def test_two_sites_on_loopback(tmp_path):
     settings = deployment.twin_settings | values | {"runtime": "inline"}
     twin = fu_flower.forget(fu_flower.train(tmp_path / "twin", settings), LEAVER)
     assert_same_weights(run, twin)
+    assert Run.open(run).record.requests[0].settings["zerofu.recipe"] == "rehearsal"
 
 
 @pytest.mark.slow

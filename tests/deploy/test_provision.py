@@ -64,6 +64,7 @@ def test_a_sites_folder_stands_alone(folder):
         "state": "./state",
         "device": "auto",
         "share-scores": False,
+        "share-moments": False,
     }
     assert "fl.example.org:8443" in (site / "start").read_text()
     assert not any(folder.name.encode() in path.read_bytes() for path in contents(site))

@@ -23,8 +23,8 @@ def test_all_methods_stand_in_one_table_each_with_its_own_references(prepared, f
     assert status == 0
     assert all(rows[name]["verdict"] for name in registry.METHODS)
     judged_by = {name: (rows[name]["original"], *rows[name]["references"]) for name in rows}
-    assert judged_by["pga"] == judged_by["continue"] == ("original", "same-start-1")
-    assert judged_by["retrain"] == judged_by["zerofu"] == ("original", "reference-1")
+    assert judged_by["pga"] == judged_by["zerofu"] == ("original", "same-start-1")
+    assert judged_by["retrain"] == judged_by["fedgkt"] == ("original", "reference-1")
     assert judged_by["fedsycle"] == ("original", "fedsycle-reference-1")
     assert judged_by["knot"] == ("knot-original", "knot-reference-1")
     assert fu_flower.status(prepared) == before
@@ -115,7 +115,7 @@ def plain(tmp_path):
 
 def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain):
     rows = by_id(fu_flower.compare(plain, "1", "all"))
-    for name, family in (("zerofu", "reference"), ("fedmm", "same-start")):
+    for name, family in (("fedgkt", "reference"), ("zerofu", "same-start")):
         assert rows[name]["original"] == "conditioned-original"
         assert rows[name]["references"] == [f"conditioned-{family}-1"]
     assert (rows["not"]["original"], rows["knot"]["original"]) == ("original", "knot-original")

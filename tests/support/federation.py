@@ -116,6 +116,7 @@ class Deployment:
             write_folders(self.pool / site, images[rows], labels[rows])
             shutil.copytree(self.pool / site, self.federation.site(site) / "data")
             self.configure(site, 'device = "auto"', 'device = "cpu"')
+            self.configure(site, "share-moments = false", "share-moments = true")
 
     def __enter__(self):
         return self
