@@ -19,7 +19,10 @@ BACKDOOR, WHOLE = "0.1, backdoor", "0.1, all images"
 CASES: dict[str, tuple[Flat, str]] = {
     "0.01": ({}, "012"),
     "0.1": ({}, "012"),
-    BACKDOOR: ({"audit.backdoor": True}, "0"),
+    BACKDOOR: (
+        {"audit.backdoor": True, "forget.client": "1"},
+        "1",
+    ),  # Client 0 is too small for one.
     WHOLE: ({"data.limit": ""}, "0"),
 }
 """What each case changes in the preset of its concentration, and its leavers."""
