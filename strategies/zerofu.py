@@ -17,6 +17,7 @@ from fu_flower.strategies.context import Stage
 from fu_flower.strategies.method import Fallback, Method, Need
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.strategies.training.trainer import make_trainer
+from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 from fu_flower.zerofu.distillation import distil, rehearse_and_distil
@@ -27,7 +28,7 @@ from fu_flower.zerofu.options import ZeroFUOptions
 
 
 class ZeroFU(Method):
-    """Distil the model into a fresh student on generated images, without any client's data."""
+    """Distil the model into a new student on generated images, without any client's data."""
 
     name = "zerofu"
     needs = frozenset({Need.CONDITIONED_MODEL})
@@ -60,14 +61,14 @@ class ZeroFU(Method):
     def fallback(cls, run: Run, settings: Settings, leavers: Collection[str]) -> Fallback | None:
         own = cls.options_in(settings)
         reason = own.recipe == "rehearsal" and _why_no_rehearsal(run, own, leavers)
-        text = f"ZeroFU uses the recipe `guided`, which forgets less well, since {reason}."
-        return Fallback({"zerofu.recipe": "guided"}, text) if reason else None
+        text = f"ZeroFU uses the recipe `guided`, since {reason}."
+        return Fallback({f"{cls.name}.recipe": "guided"}, text) if reason else None
 
     @classmethod
     def own_settings(cls, settings: Settings) -> dict[str, Any]:
         own = super().own_settings(settings)
-        if own["zerofu.recipe"] != "rehearsal":
-            del own["zerofu.stand-in-samples"]
+        if cls.options_in(settings).recipe != "rehearsal":
+            own.pop(f"{cls.name}.stand-in-samples", None)  # Requests of release 0.1.0 lack it.
         return own
 
     def after_training(self, grid: Grid) -> None:
@@ -76,18 +77,15 @@ class ZeroFU(Method):
         lacking = {
             n: c for n, c in self.context.members.items() if not moments_path(run, c).exists()
         }
-        if (
-            self.options.recipe != "rehearsal"
-            or shape.frames
-            or not (shape.conditioned and lacking)
-        ):
+        is_wanted = self.options.recipe == "rehearsal" and shape.conditioned
+        if not (lacking and is_wanted and task_of(shape).name == "image"):
             return
         handler, features = "fu_flower.clients.zerofu:class_moments", FixedFeatures(shape)
         outcome = self.query(grid, handler, lacking, Model(shape, {}), self.seed())
         for clients, reply in outcome.replies:
             for client, parts in ungroup(reply.tensors, clients).items() if reply.tensors else ():
                 is_whole = parts.keys() == set(Moments._fields)
-                if is_whole and Moments(**parts).fit(features, shape.classes):
+                if is_whole and Moments(**parts).is_valid(features, shape.classes):
                     save_moments(run, lacking[client], Moments(**parts))
                 else:
                     outcome.failures[client] = "its moments do not fit this run"
@@ -150,8 +148,8 @@ def _why_no_rehearsal(run: Run, options: ZeroFUOptions, leavers: Collection[str]
     """Return why the `rehearsal` recipe cannot serve a request, if it cannot."""
     if options.student == "per-client":
         return "a rehearsal gives one student for all clients"
-    if run.record.architecture.frames:
-        return "there are no class moments of video"
+    if task_of(run.record.architecture).name != "image":
+        return "only still images have class moments"
     retained = [client for client in run.members.values() if client.id not in leavers]
     counts = run.label_counts()
     reported = (counts[client.id] for client in retained if moments_path(run, client).exists())

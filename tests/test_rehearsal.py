@@ -14,7 +14,7 @@ from fu_flower.clients.node import Node
 from fu_flower.engine import Hardware, seeded
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture
-from fu_flower.strategies import Stage, StrategyContext, make_trainer
+from fu_flower.strategies import Stage, StrategyContext, ZeroFU, make_trainer
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import rehearse_and_distil
@@ -166,6 +166,18 @@ def test_without_moments_it_says_that_it_uses_guided_until_training_asks_again(t
     fu_flower.train(trained, {"train.prepare-for": "zerofu", "zerofu.recipe": "rehearsal"})
     fu_flower.forget(trained, 0)
     assert recipe_of(trained) == "rehearsal"
+
+
+class Renamed(ZeroFU):
+    name = "renamed"
+
+
+def test_a_subclass_of_another_name_falls_back_under_its_own_keys(trained):
+    shutil.rmtree(Run.open(trained).path / "moments")
+    values = {"renamed.rounds": 1, "renamed.steps": 1}
+    (request,) = fu_flower.forget(trained, 0, f"{__name__}:Renamed", values).record.requests
+    assert request.settings["renamed.recipe"] == "guided"
+    assert "renamed.stand-in-samples" not in request.settings
 
 
 def test_another_recipe_keeps_no_moments(tmp_path):

@@ -109,7 +109,7 @@ device = "auto"
 share-scores = false
 
 # May the server keep the mean and spread of each class's images, for classes of five or more?
-# ZeroFU forgets much better with them, but they show what a typical image of a class looks like.
+# ZeroFU's default recipe needs them, but they show what a typical image of a class looks like.
 share-moments = false
 """
 

@@ -73,7 +73,7 @@ class Moments(NamedTuple):
     mean: Tensor
     spread: Tensor
 
-    def fit(self, features: FixedFeatures, classes: int) -> bool:
+    def is_valid(self, features: FixedFeatures, classes: int) -> bool:
         """Return whether these could be the moments of `features`, in a run of so many classes."""
         rows, width = self.classes.numel(), sum(features.widths)
         return (

@@ -61,7 +61,7 @@ class MomentGenerator:
         return [group.cpu() for group in self._features(self._pool[label])]
 
     def fit(self, seed: int) -> None:
-        """Train the generator on the moments alone, which fills the pool."""
+        """Train the generator before there is a student, which fills the pool."""
         hardware = self._models.hardware
         repeat(
             self.step,
