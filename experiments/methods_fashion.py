@@ -1,4 +1,4 @@
-"""Every method on Fashion-MNIST: four candidates each on one federation, and the best on another.
+"""Every method on Fashion-MNIST: tuned on one federation, and judged on three others.
 
 python experiments/methods_fashion.py OUT [KEY=VALUE...]    run or resume, and print the tables
 python experiments/methods_fashion.py                       print them from results/
@@ -7,83 +7,65 @@ python experiments/methods_fashion.py                       print them from resu
 import sys
 from pathlib import Path
 
-from study import HERE, Row, load, print_table, save
+from study import HERE, Row, cells_with_dominant_leavers, load, print_table, save
 
-import fu_flower
-from fu_flower.settings import split_arguments
+from fu_flower.jobs.sweeps.results import summary
+from fu_flower.jobs.sweeps.work import work_through
+from fu_flower.settings import Flat, split_arguments
+from fu_flower.utils.display import showing_progress
 
 NAME = "methods-fashion"
-TUNING = {"sweep.seeds": [1], "sweep.leavers": ["4"], "audit.retrainings": 2}
+TUNING: Flat = {"sweep.seeds": [101], "audit.retrainings": 2}
 TUNING |= {"audit.relearning-rounds": 0, "audit.features": 0}
-"""That leaver holds most of two classes. For one that changes nothing, doing nothing would win."""
 CANDIDATES: dict[str, list[float]] = {
-    "zerofu.damping": [0.5, 1],
-    "zerofu.leaver-damping": [1, 3],
-    "fedsycle.alpha": [0.3, 0.5, 0.7, 0.9],
-    "continue.rounds": [2, 5, 10, 20],
-    "fedmm.lr": [2e-5, 2e-4, 2e-3, 2e-2],
-    "fedgkt.threshold": [0.01, 0.05, 0.2, 0.5],
-    "fedbadt.lr": [1e-6, 1e-5, 1e-4, 1e-3],
-    "federaser.interval": [1, 2, 3, 5],
-    "fedrecovery.sigma": [0, 0.002, 0.006, 0.02],
-    "knot.clusters": [2, 3, 4, 5],
-    "fedkdu.temperature": [1, 3],
-    "fedkdu.lr": [0.001, 0.01],
-    "ewc-sga.lr": [0.01, 0.1],
-    "ewc-sga.recovery-rounds": [10, 20],
-    "mode.momentum": [0.3, 0.5, 0.7, 0.95],
-    "fedosd.lr": [4e-4, 4e-3],
-    "fedosd.recovery-lr": [1e-6, 1e-3],
-    "not.recovery-rounds": [2, 5, 10, 20],
-    "fedquit.lr": [1e-4, 1e-3],
-    "fedquit.recovery-rounds": [10, 20],
-    "pga.lr": [3e-4, 1e-3, 3e-3, 1e-2],
+    "fedmm.lr": [2e-4, 6e-4, 2e-3],
+    "fedgkt.threshold": [0.05, 0.2, 0.5],
+    "fedbadt.lr": [1e-6, 1e-5, 1e-4],
+    "fedrecovery.sigma": [0.0006, 0.002, 0.006],
+    "fedkdu.lr": [0.005, 0.015, 0.05],
+    "ewc-sga.lr": [0.01, 0.03, 0.1],
+    "mode.momentum": [0.3, 0.5, 0.7],
+    "fedosd.lr": [0.003, 0.01, 0.03],
+    "fedquit.lr": [3e-4, 1e-3, 3e-3],
+    "pga.lr": [0.01, 0.03, 0.1],
 }
-OWN_REFERENCES = ("fedsycle", "knot")
+"""Each includes the default, which was tuned on the digits. Other methods keep their defaults."""
+
+
+def sweep(out: Path, values: Flat) -> list[Row]:
+    """Run or resume the preset, and return each model's means."""
+    with showing_progress():
+        return summary(
+            work_through(cells_with_dominant_leavers(HERE / f"{NAME}.toml", values), out)
+        )
 
 
 def chosen(tuning: list[Row]) -> dict[str, str]:
-    """Return each method's settings with the least distance from retraining.
-
-    A method with references of its own is near them by construction, so it gets those with the
-    best retained accuracy. A candidate that failed is out.
-    """
-
-    def badness(row: Row) -> float:
-        means = row["means"]
-        if row["model"].startswith(OWN_REFERENCES):
-            return -float(means["retained_acc"]["value"])
-        return float(means["distance"]["value"])
-
+    """Return each method's setting with the least distance from retraining, of those that ran."""
     best: dict[str, str] = {}
     tried = [r for r in tuning if r["model"].endswith(")") and "failed" not in r["verdicts"]]
-    for row in sorted((r for r in tried if r["role"] == "unlearned"), key=badness):
-        method, _, values = row["model"].removesuffix(")").partition(" (")
-        best.setdefault(method, values)
-    pairs = ((m, *pair.split("=")) for m, values in best.items() for pair in values.split(", "))
-    return {f"{method}.{key}": value for method, key, value in sorted(pairs)}
+    for row in sorted(tried, key=lambda row: row["means"]["distance"]["value"]):
+        method, _, pair = row["model"].removesuffix(")").partition(" (")
+        key, value = pair.split("=")
+        best.setdefault(f"{method}.{key}", value)
+    return best
 
 
 def print_tables(tuning: list[Row], results: list[Row]) -> None:
-    """Print the means over the three leavers, with the settings that tuning chose."""
-    settings = chosen(tuning)
-
-    def cell(row: Row, name: str) -> str:
-        mean = row["means"].get(name)
-        return f"{100 * mean['value']:.1f}" if mean else "-"
-
-    def tuned(row: Row) -> str:
-        own = (key for key in settings if key.startswith(f"{row['model']}."))
-        return ", ".join(f"{key.partition('.')[2]}={settings[key]}" for key in own)
-
+    """Print the means over the seeds, with the settings that tuning chose."""
+    tuned = {key.split(".")[0]: f"{key.split('.')[1]}={v}" for key, v in chosen(tuning).items()}
+    formats = {"retained_acc": ".1%", "forgotten_acc": ".1%", "trace": ".2f", "seconds": ".0f"}
     print_table(
-        ["Model", "Retained", "Leaver", "MIA AUC", "Distance", "Verdicts", "Tuned to"],
+        ["Model", "Retained", "Leaver", "Trace", "Seconds", "Verdicts", "Tuned to"],
         (
             [
                 row["model"],
-                *(cell(row, n) for n in ("retained_acc", "forgotten_acc", "mia_auc", "distance")),
+                *(
+                    format(row["means"][name]["value"], spec) if name in row["means"] else "-"
+                    for name, spec in formats.items()
+                ),
                 ", ".join(f"{count} {name}" for name, count in sorted(row["verdicts"].items())),
-                tuned(row),
+                tuned.get(row["model"], ""),
             ]
             for row in results
         ),
@@ -92,9 +74,9 @@ def print_tables(tuning: list[Row], results: list[Row]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        out, values = Path(sys.argv[1]), split_arguments(sys.argv[2:])[1]
-        preset, grid = HERE / f"{NAME}.toml", {f"sweep.{k}": v for k, v in CANDIDATES.items()}
-        save(f"{NAME}-tuning", fu_flower.sweep(preset, out / "tuning", values | TUNING | grid))
-        best = chosen(load(f"{NAME}-tuning"))
-        save(NAME, fu_flower.sweep(preset, out / "final", values | best))
+        out, values = Path(sys.argv[1]).absolute(), split_arguments(sys.argv[2:])[1]
+        grid: Flat = {f"sweep.{key}": listed for key, listed in CANDIDATES.items()}
+        grid["sweep.methods"] = [key.partition(".")[0] for key in CANDIDATES]
+        save(f"{NAME}-tuning", sweep(out / "tuning", values | TUNING | grid))
+        save(NAME, sweep(out / "final", values | chosen(load(f"{NAME}-tuning"))))
     print_tables(load(f"{NAME}-tuning"), load(NAME))

@@ -12,7 +12,9 @@ import numpy as np
 
 import fu_flower
 from fu_flower.data.simulated import simulate
-from fu_flower.settings import Flat, Settings, gather, split_arguments
+from fu_flower.jobs.sweeps.grid import Cell, cells
+from fu_flower.settings import Flat, Settings, gather, gather_sweep, split_arguments
+from fu_flower.settings.inputs import CASE
 from fu_flower.stats.estimate import wilson_interval
 from fu_flower.utils.errors import FuError
 from fu_flower.utils.files import write_json
@@ -44,6 +46,21 @@ def dominant_client(settings: Settings, gone: Collection[str] = ()) -> str:
     labels = {c: data.labels("train") for c, data in simulate(settings).items() if c not in gone}
     total = np.bincount(np.concatenate(list(labels.values())))
     return max(labels, key=lambda c: (np.bincount(labels[c])[labels[c]] / total[labels[c]]).mean())
+
+
+def cells_with_dominant_leavers(preset: Path, values: Flat) -> list[Cell]:
+    """Return the cells of a sweep, each with its federation's `dominant_client` as the leaver."""
+    given, axes = gather_sweep(preset, values)
+    axes.pop("forget.client", None)
+    grid = []
+    for cell in cells(given, axes):
+        fixed = {
+            key: [v for v in listed if (v[CASE] if key == CASE else v) == cell.place[key]]
+            for key, listed in axes.items()
+            if key in cell.place
+        }
+        grid += cells(given, axes | fixed | {"forget.client": [dominant_client(cell.settings)]})
+    return grid
 
 
 def outcome(rows: list[Row]) -> Row:

@@ -12,10 +12,10 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from study import run_command
+from study import cells_with_dominant_leavers, run_command
 
 import fu_flower
-from fu_flower.jobs.sweeps.grid import cells
+from fu_flower.jobs.sweeps.grid import Cell, cells
 from fu_flower.jobs.sweeps.results import lines_of
 from fu_flower.jobs.sweeps.work import result_of, work_through
 from fu_flower.settings import Flat, gather_sweep
@@ -28,7 +28,7 @@ RESULTS = HERE.parent / "results" / "papers"
 FORMS = {"small": "*/small/*.toml", "full": "*/*.toml"}
 PICTURE = "zerofu/figure-5"
 _KEPT = (
-    *("seed", "leaver", "model", "role", "verdict", "retained_acc", "forgotten_acc"),
+    *("seed", "leaver", "model", "role", "verdict", "trace", "retained_acc", "forgotten_acc"),
     *("forgotten_acc_as_retained", "asr", "domain_inconsistency", "mia_precision", "mia_recall"),
     *("weight_distance", "seconds", "rounds"),
     *(f"{kind}_{name}" for kind in ("image", "real") for name in ("mse", "psnr", "ssim")),
@@ -41,9 +41,9 @@ def presets(form: str) -> dict[str, Path]:
     return {f"{path.relative_to(HERE).parts[0]}/{path.stem}": path for path in paths}
 
 
-def figures(preset: Path, out: Path, values: Flat) -> list[dict[str, Any]]:
-    """Work through a preset, and return a line for each model."""
-    grid, lines = cells(*gather_sweep(preset, values)), []
+def figures(grid: list[Cell], out: Path) -> list[dict[str, Any]]:
+    """Work through a preset's cells, and return a line for each model."""
+    lines = []
     work_through(grid, out)
     for cell in grid:
         comparison = CellComparison.read(result_of(cell, out))
@@ -84,8 +84,13 @@ def main(words: list[str], values: Flat) -> None:
         if name == PICTURE:
             print(fu_flower.run(out / form / name, values, preset=preset).path / "report.html")
             continue
+        paper = name.partition("/")[0]
+        if (form, paper) == ("small", "zerofu"):
+            grid = cells_with_dominant_leavers(preset, values)
+        else:
+            grid = cells(*gather_sweep(preset, values))
         with showing_progress():
-            lines = figures(preset, out / form / name.partition("/")[0] / "sweep", values)
+            lines = figures(grid, out / form / paper / "sweep")
         save(lines, RESULTS / form / f"{name}.csv")
 
 
