@@ -8,14 +8,17 @@ from typing import Any, TypeVar
 import torch
 
 from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.data.holdings import Holdings
 from fu_flower.data.load import decoded_folder
 from fu_flower.data.mapped import mapped_inputs
 from fu_flower.data.simulated import simulate
-from fu_flower.data.site import open_site
+from fu_flower.data.tracked import Site, TrackedSource
 from fu_flower.engine import Batch, Hardware, LocalTrainer
 from fu_flower.engine.configuration import hardware_for
 from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
+from fu_flower.store.exclusions import Exclusions
+from fu_flower.store.sources import holder_of
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import cache_folder
 from fu_flower.utils.hashing import fingerprint
@@ -36,11 +39,18 @@ class Node:
             the node is a real site. Otherwise it is simulated, and can serve every client.
         settings: The run's settings.
         input_spec: The classes and shape to which a site brings its data, once the run has them.
+        exclusions: What the run's requests leave out. No handler is given that data, except as
+            the part that a request addresses.
     """
 
     def __init__(
-        self, config: Mapping[str, Any], settings: Settings, input_spec: InputSpec | None
+        self,
+        config: Mapping[str, Any],
+        settings: Settings,
+        input_spec: InputSpec | None,
+        exclusions: Exclusions | None = None,
     ) -> None:
+        self._exclusions = exclusions
         self.config = config
         self.settings = settings
         self._input_spec = input_spec
@@ -75,10 +85,26 @@ class Node:
     @cached_property
     def client_datasets(self) -> dict[str, ClientDataset]:
         """The data of each client that this node can serve."""
-        if (site := self.site) is None:
+        if self.site is None and self._exclusions is None:
             return simulate(self.settings)
-        source = str(self.config["data"])
-        return {site: open_site(site, source, self.state(site), self.settings, self._input_spec)}
+        return self.holdings.clients
+
+    @cached_property
+    def source(self) -> TrackedSource:
+        """Where this node's data lies, with its ledger."""
+        client, exclusions = self.site, self._exclusions or Exclusions(key="")
+        site = Site(client, str(self.config["data"]), self.state(client)) if client else None
+        return TrackedSource(self.settings, self._input_spec, exclusions, site)
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        """This node's samples, with their entries in the ledger."""
+        return self.source.open()
+
+    @property
+    def erased_classes(self) -> list[str]:
+        """The classes that a request has removed from all clients."""
+        return self._exclusions.classes if self._exclusions else []
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -86,25 +112,36 @@ class Node:
         return hardware_for(self.settings, str(self.config.get("device", "")))
 
     def client_data(self, client: str) -> ClientDataset:
-        """Return one client's data.
+        """Return one client's data, or a part of it that a request names.
 
         Raises:
             RunFailed: If this node has no data for `client`.
         """
-        if client not in self.client_datasets:
-            raise RunFailed("its data is no longer in data.source")
-        return self.client_datasets[client]
+        if client in self.client_datasets:
+            return self.client_datasets[client]
+        if part := self.cached(("part", client), lambda: self.holdings.part(client)):
+            return part
+        raise RunFailed("its data is no longer in data.source")
 
-    def state(self, client: str) -> Path:
-        """Return the folder for what is private to a client, and lasts from run to run."""
+    def state(self, client: str, source: str | None = None) -> Path:
+        """Return the folder for what is private to a client, and lasts from run to run.
+
+        A simulated client has one for each `source`. The default is `data.source`.
+        """
         if self.site is not None:
             return Path(str(self.config["state"])).expanduser()
-        return cache_folder() / "clients" / fingerprint(self.settings.data.source, client)
+        return (
+            cache_folder()
+            / "clients"
+            / fingerprint(source or self.settings.data.source, holder_of(client))
+        )
 
-    def caches(self, client: str) -> list[Path]:
+    def caches(self, client: str, source: str | None = None) -> list[Path]:
         """Return the folders with copies of a client's data. Simulated clients share the last."""
-        state = self.state(client)
-        decoded = state / "decoded" if self.site else decoded_folder(self.settings.data.source)
+        state = self.state(client, source)
+        decoded = (
+            state / "decoded" if self.site else decoded_folder(source or self.settings.data.source)
+        )
         return [state / "features", decoded]
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -149,9 +186,13 @@ class Node:
         return self.cached(("samples", client, part), read)
 
     def label_distribution(self, client: str, classes: int) -> torch.Tensor:
-        """Return the fraction of a client's training split in each of `classes` classes."""
-        labels = torch.from_numpy(self.client_data(client).labels("train"))
-        return labels.bincount(minlength=classes) / len(labels)
+        """Return the fraction of a client's training split in each of `classes` classes.
+
+        A request's part has that of its client before the request.
+        """
+        own = self.client_data(client)
+        labels = torch.from_numpy((own.whole or own).labels("train"))
+        return labels.bincount(minlength=classes) / max(1, len(labels))
 
     def _opts_into(self, key: str) -> bool:
         return self.site is None or str(self.config.get(key)).lower() == "true"

@@ -1,12 +1,25 @@
-"""Telling the server which clients a node hosts, and what data they hold."""
+"""Telling the server which clients a node hosts, what data they hold, and what a request names."""
 
 from collections import Counter
 
 from fu_flower.clients.node import Node
 from fu_flower.data.client_dataset import ClientDataset
-from fu_flower.federation.protocol import Describe, Instruction, Profile, Profiles, Roster
+from fu_flower.federation.protocol import (
+    Describe,
+    Held,
+    Instruction,
+    LedgerCounts,
+    Profile,
+    Profiles,
+    Resolve,
+    Resolved,
+    Roster,
+)
+from fu_flower.store.sources import holder_of
 from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.cluster import workers
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
 
 
 def roster(node: Node, instruction: Instruction) -> Roster:
@@ -23,12 +36,72 @@ def roster(node: Node, instruction: Instruction) -> Roster:
 
 
 def describe(node: Node, instruction: Describe) -> Profiles:
-    """Return the profile of each client's data."""
-    return Profiles(
-        profiles={
-            c: profile(node.client_data(c), instruction.with_labels) for c in instruction.clients
-        }
+    """Return the profile of each client's data. A part's labels include its deleted samples'."""
+    reply, has_ledger = Profiles(), _ensure_ledger(node, instruction)
+    for client in instruction.clients:
+        own = profile(node.client_data(client), instruction.with_labels)
+        if has_ledger:
+            listed = node.holdings.listed(client)
+            trained = [entry.label for entry, _ in listed if entry.split == "train"]
+            missing = sum(not is_there for _, is_there in listed)
+            counts = LedgerCounts(samples=len(listed), trained=len(trained), missing=missing)
+            labels = (
+                Counter(trained)
+                if own.labels is not None and client != holder_of(client)
+                else own.labels
+            )
+            own = own.model_copy(update={"ledger": counts, "labels": labels})
+        reply.profiles[client] = own
+    return reply
+
+
+def resolve(node: Node, instruction: Resolve) -> Resolved:
+    """Return which of a request's targets each client holds, or held until they were deleted."""
+    if not _ensure_ledger(node, instruction):
+        raise BadInput(
+            "its data has changed, and the run is from a release that kept no ledger of samples, "
+            "so it is unknown what was trained on. Forget the whole client instead"
+        )
+    asked, reply = instruction.settings.forget, Resolved()
+    for client in instruction.clients:
+        node.client_data(client)
+        listed = node.holdings.listed(client)
+        reply.by_client[client] = Held(
+            groups=sorted({entry.group for entry, _ in listed}.intersection(asked.group)),
+            samples=node.holdings.samples_named(client, set(asked.sample)),
+            classes=sorted({entry.label for entry, _ in listed}.intersection(asked.class_)),
+            missing=[entry.id for entry, is_there in listed if asked.missing and not is_there],
+        )
+    if asked.group and not any(entry.group for entry in node.holdings.ledger.entries):
+        log.warning(
+            "The data%s has no groups. A run gets them from the column that "
+            "data.columns=group:NAME names at its start.",
+            f" of {node.site}" if node.site else "",
+        )
+    return reply
+
+
+def _ensure_ledger(node: Node, instruction: Describe | Resolve) -> bool:
+    """Save the ledger that the node has just drawn, and return whether it has one that holds."""
+    if instruction.exclusions is None:
+        return False
+    if node.holdings.is_recorded:
+        return True
+    own = {c: d for c, d in instruction.digests.items() if node.site in (None, c)}
+    is_changed = any(
+        client not in node.client_datasets or node.client_data(client).digest() != digest
+        for client, digest in own.items()
     )
+    if is_changed and node.site is None:
+        return False
+    if is_changed:
+        log.warning(
+            "The data of %s has changed, and the site has no ledger for this run. Its splits are "
+            "drawn anew, so its test data may include samples that were trained on.",
+            node.site,
+        )
+    node.cached("ledger is saved", lambda: node.source.save(node.holdings.ledger))
+    return True
 
 
 def profile(client_data: ClientDataset, with_labels: bool) -> Profile:

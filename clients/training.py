@@ -25,12 +25,7 @@ def train(node: Node, instruction: Train) -> Update:
 
     The run's canaries are planted, unless a method's own handler calls this.
     """
-    settings, spec = instruction.settings, instruction.input_spec
-    classes = spec.classes if spec else [str(n) for n in range(instruction.architecture.classes)]
-
-    def corrections(client: str) -> Batch:
-        return label_corrections(settings, node.samples(client, "train")["label"], classes)
-
+    settings = instruction.settings
     loss = extension_of(instruction.architecture).loss(settings)
     task, changes = task_of(instruction.architecture), settings.train.augment
     augmentation = task.augmentation(changes) if changes else None
@@ -42,10 +37,17 @@ def train(node: Node, instruction: Train) -> Update:
         node,
         instruction,
         loss,
-        own_constants=corrections,
+        own_constants=partial(corrections, node, instruction),
         augmentation=augmentation,
         own_samples=own_samples,
     )
+
+
+def corrections(node: Node, instruction: Train, client: str) -> Batch:
+    """Return the class weights and the prior with which the ordinary loss corrects for skew."""
+    spec, labels = instruction.input_spec, node.samples(client, "train")["label"]
+    classes = spec.classes if spec else [str(n) for n in range(instruction.architecture.classes)]
+    return label_corrections(instruction.settings, labels, classes, node.erased_classes)
 
 
 def train_locally(

@@ -1,4 +1,4 @@
-"""Remove a client from a trained federated model, and show whether that worked."""
+"""Remove data from a trained federated model, and show whether that worked."""
 
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         add_forgetting,
         audit,
         audit_cost,
+        certify,
         compare,
         evaluate,
         export,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         status,
         sweep,
         train,
+        verify,
     )
     from fu_flower.strategies import ClientConfig, FedAvg, Method, Need
     from fu_flower.strategies.fedsycle import FedSycle
@@ -48,6 +50,7 @@ __all__ = [
     "add_forgetting",
     "audit",
     "audit_cost",
+    "certify",
     "compare",
     "evaluate",
     "export",
@@ -62,6 +65,7 @@ __all__ = [
     "status",
     "sweep",
     "train",
+    "verify",
 ]
 __all__ += released_names_in(__name__)
 serve_released_modules()

@@ -13,13 +13,15 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from fu_flower.deploy.database import check_stopped, scrub
-from fu_flower.jobs.plan import default_folder, plan
+from fu_flower.jobs.plan import check_text, default_folder, plan
 from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge
 from fu_flower.planning.job import MAIN_JOB, Step
 from fu_flower.planning.needs import listed
 from fu_flower.planning.requests import check_member
-from fu_flower.settings import Flat, gather, gather_sweep
+from fu_flower.planning.targets import NO_TARGETS, naming
+from fu_flower.settings import Flat, gather, gather_sweep, validate
 from fu_flower.store.evaluations import current_evaluation
+from fu_flower.store.id_key import IdKey
 from fu_flower.store.lock import locked
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 Location = str | Path | Run
 Values = Mapping[str, Any] | None
 Clients = str | int | Iterable[str | int]
+Ids = str | int | Iterable[str | int]
 Files = str | Path | Iterable[str | Path]
 
 
@@ -48,7 +51,7 @@ def run(
     preset: str | Path | None = None,
     progress: bool = True,
 ) -> Run:
-    """Train a federation, forget the clients in `forget.client`, audit, and write the report.
+    """Train a federation, forget the targets in `forget.*`, audit, and write the report.
 
     Args:
         out: The run folder. The default is a new folder `runs/<date-time>`.
@@ -213,27 +216,37 @@ def add_forgetting(app: "ClientApp", data: Callable[[str], Any]) -> None:
 
 def forget(
     run: Location,
-    clients: Clients,
+    clients: Clients | None = None,
     method: str | None = None,
     settings: Values = None,
     *,
+    groups: Ids | None = None,
+    samples: Ids | None = None,
+    classes: Ids | None = None,
+    missing: bool = False,
     ticket: str | None = None,
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
-    """Carry out an erasure request: remove `clients` from the run's model and federation.
+    """Carry out an erasure request: remove clients, groups, samples or classes from the model.
 
-    The request is recorded before the method starts, so the clients take no part in later training
+    The request is recorded before the method starts, so its data takes no part in later training
     even if the method fails. Repeating the latest request with another method or other options
     redoes it, and repeating it unchanged does nothing.
 
     Args:
         run: The run folder, or an open `Run`.
-        clients: The id of the client that leaves, or several ids.
+        clients: The id of the client that leaves, or several ids. Beside other targets they say
+            where to look, and stay members.
         method: A name from `methods()`, or `module:Class`. The default is the run's
-            `forget.method`.
+            `forget.method`, or `retrain` if that does not serve the targets.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
+        groups: The ids of groups to forget, such as people. They are stored and sent as keyed
+            hashes only.
+        samples: The ids of samples to forget, likewise.
+        classes: The names of classes to forget.
+        missing: Whether to forget the samples that have vanished from the clients' data.
         ticket: Your own reference for the request, which is stored with it.
         grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
             runtime is started.
@@ -243,11 +256,11 @@ def forget(
         The run, with the method's result as its current model.
 
     Raises:
-        BadInput: The run has no model, a client or the method is unknown, or the method needs
-            something that the run does not have.
+        BadInput: The run has no model, a client or the method is unknown, no site holds an id,
+            or the method needs something that the run does not have.
         RunFailed: The method could not finish. Repeat the call to resume.
     """
-    given = gather(None, settings) | {"forget.client": _ids(clients)}
+    given = _with_targets(settings, clients, groups, samples, classes, missing)
     given |= {} if method is None else {"forget.method": method}
     return _run_job(("forget",), run, given, progress, ticket, grid=grid)
 
@@ -311,10 +324,14 @@ def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) ->
 
 def compare(
     run: Location,
-    clients: Clients,
+    clients: Clients | None = None,
     methods: str | Iterable[str] = "all",
     settings: Values = None,
     *,
+    groups: Ids | None = None,
+    samples: Ids | None = None,
+    classes: Ids | None = None,
+    missing: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Run several methods from the same original model, and audit all their results.
@@ -324,10 +341,16 @@ def compare(
     Args:
         run: The run folder, or an open `Run`.
         clients: The clients that would leave: members, or the clients of the latest request.
+            Beside other targets they say where to look.
         methods: Names or `module:Class` references, in a list or separated by commas. With `"all"`,
             a method that cannot run gets a row that says why.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
+        groups: The ids of groups to forget, such as people. They are stored and sent as keyed
+            hashes only.
+        samples: The ids of samples to forget, likewise.
+        classes: The names of classes to forget.
+        missing: Whether to forget the samples that have vanished from the clients' data.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -339,7 +362,7 @@ def compare(
     """
     texts = [methods] if isinstance(methods, str) else methods
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
-    given = gather(None, settings) | {"forget.client": _ids(clients)}
+    given = _with_targets(settings, clients, groups, samples, classes, missing)
     return read_json(
         Path(str(_run_job(("compare",), run, given, progress, methods=names).comparison()))
     )
@@ -367,14 +390,16 @@ def sweep(
         BadInput: The preset has no grid, a setting is invalid, or `out` holds other files.
         RunFailed: A cell could not finish. `results.csv` holds those that did.
     """
-    from fu_flower.jobs.sweeps.grid import cells
+    from fu_flower.jobs.sweeps.grid import cells, with_hashed_axes
 
-    grid = cells(*gather_sweep(preset, settings))
+    key = IdKey.read(folder := Path(out).expanduser().absolute()) or IdKey()
+    given, axes, names = with_hashed_axes(*gather_sweep(preset, settings), key)
+    grid = cells(given, axes)
     from fu_flower.jobs.sweeps.results import summary
     from fu_flower.jobs.sweeps.work import work_through
 
-    with showing_progress() if progress else nullcontext():
-        return summary(work_through(grid, Path(out).expanduser().absolute()))
+    with showing_progress() if progress else nullcontext(), naming(names):
+        return summary(work_through(grid, folder, key))
 
 
 def report(run: Location, *, progress: bool = True) -> Path:
@@ -426,13 +451,14 @@ def purge(
     *,
     database: str | Path | None = None,
     confirm: Callable[[Purge], bool] = lambda planned: True,
+    grid: "Grid | None" = None,
     progress: bool = True,
 ) -> list[dict[str, Any]]:
-    """Erase the stored files that derive from a request's leavers, and write a receipt.
+    """Erase the stored files that derive from a request's data, and write a receipt.
 
-    This cannot be undone, and the request cannot be audited afterwards. The sites are asked to
-    erase their copies too. If they cannot be reached, there is a warning, and the receipt lists
-    them.
+    The current model is checked against its hash first. A purge cannot be undone, and the request
+    cannot be audited afterwards. The sites are asked to erase their copies too. If they cannot be
+    reached, there is a warning, and the receipt lists them.
 
     Args:
         run: The run folder, or an open `Run`.
@@ -441,6 +467,7 @@ def purge(
             sites are not asked in this case.
         confirm: A function that is given the plan before anything is erased, and returns whether to
             go ahead.
+        grid: Inside your own ServerApp, its grid, through which the sites are then asked.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -448,10 +475,12 @@ def purge(
         `confirm` refused.
 
     Raises:
-        BadInput: The request is unknown or not applied, or `database` is not the file of a stopped
-            SuperLink.
+        BadInput: The request is unknown or not applied, the current model is damaged, or
+            `database` is not the file of a stopped SuperLink.
+        RunFailed: A file could not be erased. The receipt names it.
     """
     path, wanted = Run.open(run).path, None if request is None else str(request)
+    check_text(path)
     if database:
         check_stopped(Path(database))
     with locked(path):
@@ -464,20 +493,76 @@ def purge(
             note_scrubbed(planned)
     with showing_progress() if progress else nullcontext():
         if not database:
-            _erase_at_sites(planned.run)
+            _erase_at_sites(planned.run, grid)
     return [read_receipt(planned.run, request) for request in planned.requests]
 
 
-def _erase_at_sites(run: Run) -> None:
+def _erase_at_sites(run: Run, grid: "Grid | None") -> None:
     """Ask the sites to erase their copies, and warn if they cannot be reached."""
     from fu_flower.jobs.launch import launch
 
     # Simulated clients keep their files on this machine, so Ray need not start for them.
-    job = plan(("erase",), run, {} if run.settings.is_remote else {"runtime": "inline"})
     try:
-        launch(job)
+        launch(plan(("erase",), run, {} if run.settings.is_remote else {"runtime": "inline"}), grid)
     except FuError as error:
         log.warning("The sites could not be asked to erase their copies. %s", error)
+
+
+def certify(
+    run: Location,
+    to: str | Path,
+    request: str | int | None = None,
+    *,
+    key: str | Path | None = None,
+) -> Path:
+    """Write one page on a request for a data protection officer, and sign its facts.
+
+    Beside the page lie the signed facts in a `.json` file, and the public key in a `.pub` file.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        to: The page, whose name ends in `.html`.
+        request: The id of an applied request. The default is the latest.
+        key: The file of an Ed25519 private key, which is made if it does not exist. The default is
+            `fu-flower/certificate.key` in the user's configuration folder.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        BadInput: The request is unknown or not applied, the current model is damaged, the key
+            cannot be used, or `to` would replace a file that is no certificate's.
+    """
+    from fu_flower.jobs import certificates
+
+    with locked(path := Run.open(run).path):
+        wanted = None if request is None else str(request)
+        return certificates.certify(Run.open(path), Path(to).expanduser(), wanted, _path(key))
+
+
+def verify(
+    certificate: str | Path, *, key: str | Path | None = None, model: str | Path | None = None
+) -> dict[str, Any]:
+    """Check a certificate's signature, and the page beside it. No run folder is needed.
+
+    A signature shows who made it only when it is checked against a known `key`.
+
+    Args:
+        certificate: The JSON file that `certify` wrote.
+        key: The file of the public key that you know to be the signer's.
+        model: A model file of the run or of an export, which must be the certified one.
+
+    Returns:
+        The signed facts as `certificate`, the signer's `key_fingerprint`, whether that was
+        `key_checked`, and the `findings` in sentences.
+
+    Raises:
+        BadInput: A file is missing, or is not of its kind.
+        RunFailed: The signature, the key, the page or the model is not that of the certificate.
+    """
+    from fu_flower.jobs import certificates
+
+    return certificates.verify(Path(certificate).expanduser(), _path(key), _path(model))
 
 
 def inspect_data(settings: Values = None, *, preset: str | Path | None = None) -> dict[str, Any]:
@@ -575,8 +660,8 @@ def methods(run: Location | None = None) -> list[dict[str, Any]]:
         run: A run folder or an open `Run`, to learn which methods can run there.
 
     Returns:
-        An entry for each method, with its `name`, `needs`, `summary` and `citation`. With a run,
-        each also says whether it is `possible`, and if not, the `reason`.
+        An entry for each method, with its `name`, `scopes`, `needs`, `summary` and `citation`. With
+        a run, each also says whether it is `possible`, and if not, the `reason`.
 
     Raises:
         BadInput: `run` is given and is not a run.
@@ -585,11 +670,40 @@ def methods(run: Location | None = None) -> list[dict[str, Any]]:
     return [listed(name, opened) for name in registry.installed()]
 
 
-def _ids(clients: Clients) -> list[str]:
-    ids = [str(clients)] if isinstance(clients, str | int) else [str(client) for client in clients]
+def _ids(named: Ids, kind: str = "client") -> list[str]:
+    ids = [str(named)] if isinstance(named, str | int) else [str(name) for name in named]
     if not ids:
-        raise BadInput("Name at least one client.")
+        raise BadInput(f"Name at least one {kind}.")
     return ids
+
+
+def _with_targets(
+    settings: Values,
+    clients: Ids | None,
+    groups: Ids | None,
+    samples: Ids | None,
+    classes: Ids | None,
+    missing: bool,
+) -> Flat:
+    """Return the settings with a request's targets, which never come from the run's own."""
+    given = NO_TARGETS | gather(None, settings) | ({"forget.missing": True} if missing else {})
+    for kind, named in {"group": groups, "sample": samples, "class": classes}.items():
+        given |= {} if named is None else {f"forget.{kind}": _ids(named, kind)}
+    given |= {} if clients is None else {"forget.client": _ids(clients)}
+    asked = validate({key: given[key] for key in NO_TARGETS}).forget
+    if not (asked.client or asked.is_partial):
+        raise BadInput("Name what to forget: --client, --group, --sample, --class or --missing.")
+    if not asked.is_partial and any(
+        given[f"forget.{kind}"] == "" for kind in ("group", "sample", "class")
+    ):
+        raise BadInput(
+            "A target is empty, so the whole client would leave. Name it, or leave it out."
+        )
+    return given
+
+
+def _path(file: str | Path | None) -> Path | None:
+    return None if file is None else Path(file).expanduser()
 
 
 def _paths(files: Files) -> list[Path]:

@@ -27,6 +27,7 @@ from fu_flower.federation.protocol import (
     ReplyT,
 )
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
+from fu_flower.store.sources import holder_of
 from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.utils.files import cache_folder
 from fu_flower.utils.hashing import fingerprint
@@ -46,10 +47,18 @@ def _node(context: Context, instruction: Instruction, data: str | None) -> Node:
         state = cache_folder() / "sites" / fingerprint(data, client)
         config = {"state": str(state)} | config | {"client": client, "data": f"{data}({client})"}
     own = tuple((key, value) for key, value in config.items() if key != "partition-id")
-    key = (context.run_id, own, instruction.settings, instruction.input_spec)
+    key = (
+        context.run_id,
+        own,
+        instruction.settings,
+        instruction.input_spec,
+        instruction.exclusions,
+    )
     if key not in _nodes:
         release()
-        _nodes[key] = Node(config, instruction.settings, instruction.input_spec)
+        _nodes[key] = Node(
+            config, instruction.settings, instruction.input_spec, instruction.exclusions
+        )
     return _nodes[key]
 
 
@@ -95,7 +104,7 @@ def _handle(
     try:
         exact = deterministic(instruction.settings.engine.deterministic)
         with listening(events.append), threads(1), exact:
-            if node.site is not None and set(instruction.clients) - {node.site}:
+            if node.site is not None and set(map(holder_of, instruction.clients)) - {node.site}:
                 raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
             reply = handler(node, instruction)
     except Exception as error:
@@ -130,6 +139,7 @@ def _on_message(
 _HANDLERS: dict[MessageSpec[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.ROSTER: roster.roster,
     protocol.DESCRIBE: roster.describe,
+    protocol.RESOLVE: roster.resolve,
     protocol.SCORE: score.score,
     protocol.COUNT: evaluation.count,
     protocol.EVALUATE_MEMBER: member.evaluate,

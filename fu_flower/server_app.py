@@ -12,6 +12,7 @@ from flwr.serverapp import Grid, ServerApp
 from fu_flower.cli import tables
 from fu_flower.jobs.plan import default_folder, plan
 from fu_flower.planning.job import MAIN_JOB, Job
+from fu_flower.planning.targets import naming
 from fu_flower.runtime.active import record_active_job
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, writing_events
 from fu_flower.runtime.watchdog import exit_with_parent
@@ -21,6 +22,7 @@ from fu_flower.store.lock import locked
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.utils.progress import Event, listening
+from fu_flower.utils.terminal import as_message, escaped, one_line
 
 app = ServerApp()
 _flower_log = logging.getLogger("flwr")
@@ -44,8 +46,9 @@ def main(grid: Grid, context: Context) -> None:
         else:
             job = _main_job(config)
             held.enter_context(locked(job.out))
-            execute_any(job, grid)
-            table = tables.as_text(tables.audit(read_json(job.out / "audit.json")))
+            with naming(job.id_names):
+                execute_any(job, grid)
+            table = tables.as_text(tables.audit(escaped(read_json(job.out / "audit.json"))))
             _flower_log.info("\n%sThe report is %s", table, _report(job.out))
 
 
@@ -63,6 +66,6 @@ def _report(run: Path) -> Path:
 
 def _to_flower_log(event: Event) -> None:
     if event.total is None:
-        _flower_log.log(event.level, "%s", event.text)
+        _flower_log.log(event.level, "%s", as_message(event.text))
     elif event.total <= 100 or event.done % 50 == 0 or event.done == event.total:
-        _flower_log.info("%s", event.as_line())
+        _flower_log.info("%s", one_line(event.as_line()))

@@ -13,14 +13,14 @@ from fu_flower.strategies import registry
 
 if TYPE_CHECKING:
     from fu_flower.strategies.context import ClientConfig, Stage, StrategyContext
-    from fu_flower.strategies.method import Fallback, Method, Need
+    from fu_flower.strategies.method import EVERY_SCOPE, Fallback, Method, Need
     from fu_flower.strategies.training.fedavg import FedAvg
     from fu_flower.strategies.training.loop import RoundResult
     from fu_flower.strategies.training.trainer import make_trainer
 
 _MODULES = {
     **dict.fromkeys(("ClientConfig", "Stage", "StrategyContext"), "context"),
-    **dict.fromkeys(("Fallback", "Method", "Need"), "method"),
+    **dict.fromkeys(("EVERY_SCOPE", "Fallback", "Method", "Need"), "method"),
     "FedAvg": "training.fedavg",
     "RoundResult": "training.loop",
     "make_trainer": "training.trainer",
@@ -28,6 +28,7 @@ _MODULES = {
 _METHODS = {reference.partition(":")[2]: name for name, reference in registry.METHODS.items()}
 
 __all__ = [
+    "EVERY_SCOPE",
     "ClientConfig",
     "Fallback",
     "FedAvg",

@@ -12,7 +12,7 @@ from fu_flower.federation import ClientRouter
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Settings
 from fu_flower.store.history import History
-from fu_flower.store.records import Client
+from fu_flower.store.records import Client, Request
 from fu_flower.store.run import Run
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.importing import reference_to
@@ -71,11 +71,12 @@ class StrategyContext:
         stage: Which training this is.
         folder: Where its checkpoints go.
         members: The clients that may train.
-        leavers: The ids of the clients that leave.
+        leavers: The ids of the clients that leave, or of the parts that a request takes.
         server_data: Returns the server's own inputs and labels, less the leavers' own domains.
         architecture: The network of the original, if it is not the run's first.
         history: The updates that training stored.
         own_training: The folder that holds what the method's `train_original` wrote.
+        request: The request that a method serves.
     """
 
     run: Run
@@ -89,6 +90,7 @@ class StrategyContext:
     architecture: Architecture | None = None
     history: History | None = None
     own_training: Path | None = None
+    request: Request | None = None
 
 
 @released_names

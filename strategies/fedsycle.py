@@ -21,7 +21,7 @@ from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.store.records import CONTACT_SHEET, GENERATED_IMAGES
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.utils.errors import BadInput, RunFailed, describe
 from fu_flower.utils.files import write_bytes
 from fu_flower.utils.progress import log
@@ -34,6 +34,7 @@ class FedSycle(Method):
 
     name = "fedsycle"
     needs = frozenset({Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     starts_afresh = True
     citation = (
         "Anonymous, FedSycle: Mitigating Post-Unlearning Performance Inconsistency in Federated "
@@ -162,8 +163,16 @@ class FedSycle(Method):
         own, context, shape = self.options, self.context, self.architecture
         public = context.server_data() if context.server_data and needs_public(own) else None
         folder = context.run.derived_folder("auxiliary", self._styled)
+        record = context.run.record
         auxiliary_data = AuxiliaryData(
-            self.settings, own, encoder, context.run.record.classes, shape, public, folder
+            self.settings,
+            own,
+            encoder,
+            record.classes,
+            shape,
+            public,
+            folder,
+            record.erased_classes,
         )
         generator = auxiliary_data.load_generator(hardware := self.hardware())
         workers = Workers(grid, context.router, self.settings, context.run.path)
@@ -181,7 +190,8 @@ class FedSycle(Method):
     def _save_sample(self, generated: auxiliary.Auxiliary) -> None:
         """Keep a contact sheet and a sample beside the result, for the audit and its report."""
         sample = self.context.folder.parent / GENERATED_IMAGES
-        self.context.run.mark_derived(sample.parent, "auxiliary files", self._styled)
+        run = self.context.run
+        run.mark_derived(sample.parent, "auxiliary files", run.record.sources(self._styled))
         auxiliary.contact_sheet(generated, sheet := sample.with_name(CONTACT_SHEET))
         shuffler = torch.Generator().manual_seed(self.seed("sample"))
         rows = torch.randperm(len(generated.labels), generator=shuffler)[:_SAMPLE]

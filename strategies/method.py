@@ -17,7 +17,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Flat, Options, Settings, section_of
 from fu_flower.store.history import History
 from fu_flower.store.model import Model
-from fu_flower.store.records import Client, HistoryKind
+from fu_flower.store.records import SCOPES, Client, HistoryKind, Request, Scope
 from fu_flower.store.run import Run
 from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext, handler_name
 from fu_flower.strategies.training.fedavg import FedAvg, Linear
@@ -39,6 +39,11 @@ class Need(StrEnum):
     OWN_TRAINING = "own-training"
 
 
+EVERY_SCOPE = frozenset(SCOPES)
+"""The `scopes` of a method that serves clients, groups, samples and classes."""
+CLIENTS_AND_CLASSES: frozenset[Scope] = frozenset({"all", "class"})
+
+
 class Fallback(NamedTuple):
     """Settings by key that replace the ones asked for, and a sentence that tells the user why."""
 
@@ -53,6 +58,8 @@ class Method(ABC):
     Attributes:
         name: The method's name in commands, and the prefix of its settings.
         needs: What it cannot work without. It is given nothing else.
+        scopes: The requests that it serves: `all` of a client's data, or a `group`, `sample` or
+            `class`. For those three, its `leavers` are the parts that the request takes.
         keeps: What training must store for it, if it needs stored updates.
         starts_afresh: Whether it does without the original's weights. It is then not given them,
             and only so can its result be `forgotten` by construction.
@@ -67,6 +74,7 @@ class Method(ABC):
 
     name: ClassVar[str]
     needs: ClassVar[frozenset[Need]]
+    scopes: ClassVar[frozenset[Scope]] = frozenset({"all"})
     keeps: ClassVar[frozenset[HistoryKind]] = frozenset({HistoryKind.UPDATES})
     starts_afresh: ClassVar[bool] = False
     replays: ClassVar[Literal["mean", "linear", "any"]] = "mean"
@@ -187,8 +195,15 @@ class Method(ABC):
 
     @property
     def leavers(self) -> dict[str, Client]:
-        """The clients that leave, by id."""
-        return {c.id: c for c in self.context.run.record.clients if c.id in self.context.leavers}
+        """The clients that leave, or the parts that leave their clients, by id."""
+        known = self.context.run.record.with_parts()
+        return {client.id: client for client in known if client.id in self.context.leavers}
+
+    @property
+    def request(self) -> Request:
+        """The request that the method serves."""
+        assert self.context.request, "only `forget` serves a request"
+        return self.context.request
 
     @property
     def history(self) -> History:

@@ -19,6 +19,7 @@ from fu_flower.settings import (
     validate,
     with_extra,
 )
+from fu_flower.store.records import SCOPES
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 
@@ -29,6 +30,7 @@ METHODS = {
     "zerofu": "fu_flower.strategies.zerofu:ZeroFU",
     "fedsycle": "fu_flower.strategies.fedsycle:FedSycle",
     "retrain": "fu_flower.strategies.retrain:Retrain",
+    "ridge": "fu_flower.strategies.ridge:Ridge",
     "continue": "fu_flower.strategies.baselines.continuing:Continue",
     "fedmm": "fu_flower.strategies.baselines.fedmm:FedMM",
     "fedgkt": "fu_flower.strategies.baselines.fedgkt:FedGKT",
@@ -43,6 +45,11 @@ METHODS = {
     "not": "fu_flower.strategies.baselines.negation:NoT",
     "fedquit": "fu_flower.strategies.baselines.fedquit:FedQUIT",
     "pga": "fu_flower.strategies.baselines.pga:PGA",
+    "ssd": "fu_flower.strategies.baselines.ssd:SSD",
+    "salun": "fu_flower.strategies.baselines.salun:SalUn",
+    "scrub": "fu_flower.strategies.baselines.scrub:SCRUB",
+    "neggrad": "fu_flower.strategies.baselines.neggrad:NegGrad",
+    "prune": "fu_flower.strategies.baselines.prune:Prune",
 }
 """The built-in methods, in the form of entry points. Flower's app bundle cannot carry real ones."""
 
@@ -75,6 +82,8 @@ def find(name: str) -> "type[Method]":
         raise BadInput(f"Give {reference} a `name` of lower-case letters, digits and hyphens.")
     if not set(getattr(method, "needs", [None])) <= set(Need):
         raise BadInput(f"Give {reference} its `needs`, a set of: {', '.join(Need)}.")
+    if not method.scopes or not set(method.scopes) <= SCOPES.keys():
+        raise BadInput(f"Give {reference} its `scopes`, a set of: {', '.join(SCOPES)}.")
     return method
 
 

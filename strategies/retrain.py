@@ -3,7 +3,7 @@
 from flwr.serverapp import Grid
 
 from fu_flower.store.model import Model
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 
 
 class Retrain(Method):
@@ -11,6 +11,7 @@ class Retrain(Method):
 
     name = "retrain"
     needs = frozenset({Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     starts_afresh = True
 
     def forget(self, grid: Grid, original: Model) -> Model:

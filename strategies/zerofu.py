@@ -14,7 +14,7 @@ from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
 from fu_flower.strategies.context import Stage
-from fu_flower.strategies.method import Fallback, Method, Need
+from fu_flower.strategies.method import CLIENTS_AND_CLASSES, Fallback, Method, Need
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.strategies.training.trainer import make_trainer
 from fu_flower.tasks import task_of
@@ -32,6 +32,7 @@ class ZeroFU(Method):
 
     name = "zerofu"
     needs = frozenset({Need.CONDITIONED_MODEL})
+    scopes = CLIENTS_AND_CLASSES
     citation = (
         "Wu et al., Zero-shot Federated Unlearning via Transforming from Data-Dependent to "
         "Personalized Model-Centric, IJCAI 2025"

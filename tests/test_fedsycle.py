@@ -74,6 +74,7 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
     answers = [payload for payload in sent if isinstance(payload, protocol.Reply)]
     assert {type(a) for a in answers} == {
         protocol.Roster,
+        protocol.Profiles,
         protocol.QueryReply,
         protocol.Update,
         protocol.Scores,
@@ -90,7 +91,7 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
             assert shapes == {"sum": (sum(value.numel() for value in model.weights.values()),)}
         else:
             assert not shapes
-        assert "label" not in answer.model_dump_json()
+        assert "label" not in answer.model_dump_json(exclude_none=True)
     assert not any("sky" in p.clients for p in sent if isinstance(p, protocol.ModelInstruction))
 
 

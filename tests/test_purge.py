@@ -2,17 +2,13 @@ import json
 import shutil
 
 import pytest
-from support.runs import STYLED, contents, model_hash, rounds_of
+from support.runs import STYLED, contents, everything_below, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.clients.node import Node
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.checkpoints import read_card
-
-
-def everything_below(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
 def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):

@@ -112,9 +112,9 @@ def test_a_target_names_part_of_a_clients_data_by_ids():
             Target(client="a", **wrong)
 
 
-def test_a_run_with_a_scope_that_is_not_served_is_refused(trained):
+def test_a_target_for_a_class_is_never_read_as_a_whole_client(trained):
     run = fu_flower.forget(trained, "1")
     run.record.requests[0].targets.append(Target(client="2", scope="class", ids=["7"]))
     run.save()
-    with pytest.raises(fu_flower.BadInput, match="erases only whole clients"):
+    with pytest.raises(fu_flower.BadInput, match="is damaged"):
         fu_flower.train(trained, {"train.rounds": 3})

@@ -62,10 +62,19 @@ def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
             own["agreement"] = np.mean([predicted == other for other in others], axis=(0, 1))
     metrics = [{name: own[name] for name in own if name in METRICS} for own in scores]
     client_metrics = ClientMetrics(estimates=estimates(metrics), distances=_distances(scores))
-    _add_membership_attack(
-        evaluator, rows, np.stack([own["confidence"] for own in scores]), client_metrics
-    )
+    log_odds = np.stack([own["confidence"] for own in scores])
+    if len(unseen := evaluator.all_rows("unseen")):
+        rows["unseen"] = unseen
+        log_odds = np.hstack([log_odds, [_unseen_log_odds(evaluator, c) for c in candidates]])
+    _add_membership_attack(evaluator, rows, log_odds, client_metrics)
     return client_metrics
+
+
+def _unseen_log_odds(evaluator: Evaluator, candidate: Candidate) -> Floats:
+    """Return the log-odds of what a part's client holds out, which are its non-members."""
+    samples = evaluator.samples(candidate, {"unseen": evaluator.all_rows("unseen")})
+    each = (evaluator.run(evaluator.load(candidate, n), samples) for n in candidate.networks)
+    return np.asarray(np.mean([_log_odds(own.logits, own.labels) for own in each], axis=0))
 
 
 def _score(
@@ -89,7 +98,8 @@ def _score(
     if part.refitted:
         refitted = outputs.with_head(strip_prefix(evaluator.instruction.tensors, part.refitted))
         scores["refitted"] = _log_odds(refitted.logits, refitted.labels)
-    for name, split in (("forgotten_acc", "test"), ("asr", "triggered")):
+    forgotten = "train" if "unseen" in evaluator.client_data.rows else "test"
+    for name, split in (("forgotten_acc", forgotten), ("asr", "triggered")):
         if len(chosen := evaluator.all_rows(split)):
             held_out = evaluator.samples(candidate, {split: chosen})
             found = evaluator.run(network, held_out)

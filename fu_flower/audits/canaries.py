@@ -27,6 +27,10 @@ def record_canaries(run: Run, settings: Settings, model_set: ModelSet, leavers: 
     """
     if not settings.audit.canaries:
         return
+    if not leavers:
+        for audited in model_set.models:
+            audited.measurements.mark_missing("Canaries mark whole clients only.", "canary_p")
+        return
     key, hardware = key_of(run, settings), hardware_for(settings)
     canaries = [Canaries(key.subkey(client), settings.audit.canaries) for client in sorted(leavers)]
 

@@ -78,7 +78,7 @@ class MetricCollector:
         members: Collection[str],
     ) -> None:
         self._settings, self._grid, self._router, self._members = settings, grid, router, members
-        self._examples = {client.id: client.examples for client in run.record.clients}
+        self._examples = {client.id: client.examples for client in run.record.with_parts()}
         self._counts = run.label_counts()
 
     def evaluate(

@@ -77,7 +77,11 @@ def _projections(
     """Return t-SNE coordinates for all models but the references, and for one reference."""
     if not (retained.features or leavers.features):
         return {}
-    judged = [n for n, audited in enumerate(model_set.models) if audited.role != "reference"]
+    judged = [
+        n
+        for n, audited in enumerate(model_set.models)
+        if audited.role not in ("reference", "control")
+    ]
     found = {
         model_set.models[n].id: projection(retained.features, leavers.features, n)
         for n in sorted({*judged, *model_set.references(judged[-1])[:1]})

@@ -1,6 +1,6 @@
 """Builds the rows of an audit or a comparison: each model's metrics, tests and verdict."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -9,12 +9,14 @@ from fu_flower.audits.collector import GroupMetrics
 from fu_flower.audits.equivalence import equivalence_interval, equivalence_tests
 from fu_flower.audits.model_set import ModelSet
 from fu_flower.audits.statistics import Statistics, harm_test, trace_statistics
-from fu_flower.audits.verdict import Decision, Facts, decide
+from fu_flower.audits.verdict import Decision, Facts, PartSize, decide
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
 from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST
 from fu_flower.store.audit_schema import ComparedRow, Row
 from fu_flower.store.evaluations import Weakness
+from fu_flower.store.records import Part
+from fu_flower.store.sources import ErasedSources
 
 _DISTANCE = ("retained_acc", "forgotten_acc", "mia_auc", "asr")
 _TOO_FEW = "It takes two other retrainings to compare with. Raise audit.max-retrainings."
@@ -30,15 +32,18 @@ class Findings:
     Attributes:
         weakness: How the original falls short of having learnt, if it does.
         is_imported: Whether the original was trained elsewhere.
+        erased: The names in a lineage of the data that is to be forgotten.
+        parts: The request's parts, unless it is for whole clients.
     """
 
     model_set: ModelSet
     retained: GroupMetrics
     leavers: GroupMetrics
-    leaver_ids: Collection[str]
+    erased: ErasedSources
     settings: Settings
     weakness: Weakness | None
     is_imported: bool
+    parts: Sequence[Part] = ()
 
     def decision(self, model: int) -> Decision:
         """Return the verdict on the model at that position."""
@@ -49,12 +54,14 @@ class Findings:
             references=len(self.model_set.references(model)),
             margin=margin,
             classes=audited.model.architecture.classes,
-            is_fresh=is_known and audited.model.ancestry.isdisjoint(self.leaver_ids),
+            is_fresh=is_known and not self.erased.among(audited.model.ancestry),
             all_leavers=not self.leavers.absent and bool(self.leavers.distances()),
             loss=self._least_loss([model]),
             canary_p=audited.measurements.metrics["canary_p"],
             weakness=self.weakness,
             is_outdone=self.is_imported and (self._least_loss(controls) or 0) > margin,
+            part_size=self._part_size(),
+            control_passes=audited.role != "control" and self._control_passes,
         )
         return decide(self._statistics(model), facts)
 
@@ -75,6 +82,17 @@ class Findings:
     @cached_property
     def _estimates(self) -> dict[str, Estimate]:
         return self.retained.estimates() | self.leavers.estimates()
+
+    @cached_property
+    def _control_passes(self) -> bool:
+        controls = (n for n, each in enumerate(self.model_set.models) if each.role == "control")
+        return any(self.decision(n).verdict == "forgotten" for n in controls)
+
+    def _part_size(self) -> PartSize | None:
+        if not self.parts or self.leavers.absent:
+            return None
+        scored = self.leavers.distances().get("probability")
+        return PartSize(sum(part.examples for part in self.parts), scored.samples if scored else 0)
 
     def _row(self, model: int) -> Row:
         models, references = self.model_set.models, self.model_set.references(model)

@@ -18,7 +18,7 @@ HALF_WAY = 0.5
 _WIDEST_MARGIN = 0.9
 _LEAST_SIGNAL = 0.75
 """The share of the original's gap that must be due to the leaver for a statistic to tell."""
-_LEAST_SAMPLES = 20
+LEAST_SAMPLES = 20
 _NATS = 20.0
 """This factor turns `audit.margin` into the least gap in log-odds: 5 points become 1 nat."""
 _SUSPECTED, _CERTIFIED, _PROVEN = 0.9, 0.95, 0.999
@@ -85,7 +85,7 @@ def trace_statistics(
         located = trace(own, model, *kept) if statistic.has_trace else None
         if located is None or located.gap < margin * (_NATS if statistic.in_log_odds else 1):
             continue
-        is_measurable = distances["probability"].samples >= _LEAST_SAMPLES
+        is_measurable = distances["probability"].samples >= LEAST_SAMPLES
         telling = is_measurable and located.signal >= _LEAST_SIGNAL and located.bound(_PROVEN) < 1
         if not statistic.is_primary:
             # A model that descends from the original may keep all of its noise.

@@ -110,6 +110,9 @@ def _explain_missing(audited: AuditedModel, settings: Settings, leavers: GroupMe
     if not leavers.by_client:
         of_leaver = (name for name, metric in METRICS.items() if metric.describes == LEAVER)
         mark_missing(f"No answer from {leavers.absent}.", *of_leaver)
+    if not any(own.estimates for own in leavers.by_client.values()):
+        of_leaver = (name for name, metric in METRICS.items() if metric.describes == LEAVER)
+        mark_missing("None of the erased training samples is there to be scored.", *of_leaver)
     if audited.relearning_failed:
         mark_missing("Too few clients could train this model on.", "relearned_acc")
     if not settings.audit.relearning_rounds:

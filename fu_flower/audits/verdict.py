@@ -1,8 +1,9 @@
 """Decides a model's verdict from its statistics. A verdict is evidence, and not a proof."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from fu_flower.audits.statistics import HALF_WAY, Statistics
+from fu_flower.audits.statistics import HALF_WAY, LEAST_SAMPLES, Statistics
 from fu_flower.store.audit_metrics import CANARY_LEVEL, STATISTICS
 from fu_flower.store.audit_schema import Basis, EquivalenceTest, Verdict
 from fu_flower.store.evaluations import Weakness
@@ -12,6 +13,14 @@ RULE = 2
 _CANARIES_OVER_LINEAGE = 1e-4
 """Chance gives a true retraining a low `canary_p` now and then, but hardly one below this."""
 _TRAIN_BETTER = "Train a better model first: the audit's warning says what to try."
+_EXACT = "The methods `retrain` and `ridge` are exact, and need no measurement."
+
+
+class PartSize(NamedTuple):
+    """How many samples of a request's parts were `trained` on, and how many could be `scored`."""
+
+    trained: int
+    scored: int
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Facts:
         canary_p: The p-value of the leaver's canaries, if training planted any.
         weakness: How the original falls short of having learnt, if it does.
         is_outdone: Whether the original was imported, and is clearly better than its references.
+        part_size: The size of a request for groups, samples or classes, if its holders answered.
+        control_passes: Whether the original would pass with the erased classes only masked.
     """
 
     references: int
@@ -39,6 +50,8 @@ class Facts:
     canary_p: float | None = None
     weakness: Weakness | None = None
     is_outdone: bool = False
+    part_size: PartSize | None = None
+    control_passes: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,7 @@ def decide(found: Statistics, facts: Facts) -> Decision:
         _harm(found, facts)
         or _canaries(facts)
         or _lineage(found, facts)
+        or _too_small(facts)
         or _unfit_evidence(found, facts)
         or _trace_remains(found)
         or _missing_tests(found, facts)
@@ -95,6 +109,17 @@ def _lineage(found: Statistics, facts: Facts) -> Decision | None:
         reason += f" It may have been harmed. {_describe_harm(found.harm)}"
         return Decision("forgotten", "by-construction", reason, is_open=True)
     return Decision("forgotten", "by-construction", reason)
+
+
+def _too_small(facts: Facts) -> Decision | None:
+    if facts.part_size is None or facts.part_size.scored >= LEAST_SAMPLES:
+        return None
+    trained, scored = facts.part_size
+    reason = "The request is too small to measure"
+    if trained >= LEAST_SAMPLES:
+        reason = "Too many of the erased samples were deleted to measure anything"
+    reason += f": {scored} of its samples can be scored, and it takes {LEAST_SAMPLES}. {_EXACT}"
+    return Decision("inconclusive", "none", reason)
 
 
 def _unfit_evidence(found: Statistics, facts: Facts) -> Decision | None:
@@ -137,6 +162,10 @@ def _missing_tests(found: Statistics, facts: Facts) -> Decision | None:
     """Return `inconclusive` if a model that holds the leaver, or is broken, could pass too."""
     if not facts.all_leavers:
         return Decision("inconclusive", "none", _LEAVER_ABSENT)
+    if facts.control_passes:
+        return _inconclusive(
+            f"The original passes too with the classes masked, which erases nothing. {_EXACT}"
+        )
     if found.missing:
         statistic = STATISTICS[found.missing[0]]
         return _inconclusive(f"The test “{statistic.title}” could not run. {statistic.remedy}")
@@ -161,7 +190,12 @@ def _doubt(found: Statistics, facts: Facts) -> Decision | None:
         reason = "Nothing tells the original from retraining, so no test can show a change. "
         is_open = found.could_tell or facts.references < 3
         reason += f"{_more(facts)} " * is_open
-        reason += "Canaries (audit.canaries), planted in training, can show such a leaver's trace."
+        canaries = "Canaries (audit.canaries), planted in training, can show such a leaver's trace."
+        reason += (
+            f"The request's effect is too small to measure. {_EXACT}"
+            if facts.part_size
+            else canaries
+        )
         return _inconclusive(reason, is_open)
     if found.harm and found.harm.outcome != "within":
         doubt = _describe_harm(found.harm)

@@ -6,6 +6,7 @@ import os
 import sys
 
 from fu_flower.utils.errors import FuError, describe
+from fu_flower.utils.terminal import as_message
 
 _GC_THRESHOLD = 10_000
 
@@ -28,5 +29,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="fu")
     except (FuError, OSError) as error:
-        print(f"Error: {describe(error)}", file=sys.stderr)
+        print(f"Error: {as_message(describe(error))}", file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, FuError) else 1)

@@ -6,9 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fu_flower
-from fu_flower.cli import deploy, research
+from fu_flower.cli import certificates, deploy, research
 from fu_flower.cli.lazy import api, display, records, runs, settings, tables
-from fu_flower.cli.options import AsClient, AsJson, Pairs, PresetAndPairs, RunFolder, pairs, show
+from fu_flower.cli.options import (
+    AsClient,
+    AsJson,
+    Classes,
+    Groups,
+    Missing,
+    Pairs,
+    PresetAndPairs,
+    RunFolder,
+    Samples,
+    SamplesFrom,
+    pairs,
+    samples,
+    show,
+)
 from fu_flower.cli.typer_app import App
 from fu_flower.utils.errors import BadInput, RunFailed, unknown
 
@@ -24,6 +38,7 @@ app = App(
 )
 
 app.add_typer(research.app)
+app.add_typer(certificates.app)
 app.add_typer(deploy.app, name="deploy")
 
 
@@ -49,7 +64,7 @@ def run(
         Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/<date-time>.")
     ] = None,
 ) -> None:
-    """Train, forget a client, audit and report: the main job."""
+    """Train, forget, audit and report: the main job."""
     preset, values = settings.split_arguments(arguments or [])
     done = api.run(out, values, preset=preset)
     show(records.read_json(done.path / "audit.json"), tables.audit)
@@ -110,15 +125,33 @@ def import_model(
 @app.command()
 def forget(
     folder: RunFolder,
-    client: Annotated[list[str], typer.Option(metavar="ID", help="Who leaves. May be repeated.")],
     arguments: Pairs = None,
+    client: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Who leaves, or else where to look. May be repeated."),
+    ] = None,
+    group: Groups = None,
+    sample: Samples = None,
+    samples_from: SamplesFrom = None,
+    classes: Classes = None,
+    missing: Missing = False,
     method: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the run's forget.method.")
     ] = None,
     ticket: Annotated[str | None, typer.Option(help="Your reference for the request.")] = None,
 ) -> None:
-    """Carry out an erasure request."""
-    done = api.forget(folder, client, method, pairs(arguments), ticket=ticket)
+    """Carry out an erasure request for clients, groups, samples or classes."""
+    done = api.forget(
+        folder,
+        client or None,
+        method,
+        pairs(arguments),
+        groups=group or None,
+        samples=samples(sample, samples_from),
+        classes=classes or None,
+        missing=missing,
+        ticket=ticket,
+    )
     show(done.status()["requests"], tables.requests)
 
 
@@ -183,7 +216,7 @@ def purge(
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
-    """Erase what still derives from a leaver, and leave a receipt."""
+    """Erase what still derives from a request's data, and leave a receipt."""
 
     def confirm(planned: "Purge") -> bool:
         erased = [

@@ -9,6 +9,7 @@ import typer
 
 from fu_flower.cli.lazy import settings, tables
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.terminal import escaped
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -29,6 +30,31 @@ AsClient = Annotated[
     str | None, typer.Option("--client", metavar="ID", help="Use the model as this client would.")
 ]
 
+Groups = Annotated[
+    list[str] | None,
+    typer.Option("--group", metavar="ID", help="A group, such as a person. May be repeated."),
+]
+Samples = Annotated[
+    list[str] | None,
+    typer.Option("--sample", metavar="ID", help="A sample's id or path. May be repeated."),
+]
+SamplesFrom = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A text file with a sample's id on each line.")
+]
+Classes = Annotated[
+    list[str] | None, typer.Option("--class", metavar="NAME", help="A class. May be repeated.")
+]
+Missing = Annotated[bool, typer.Option("--missing", help="The samples whose files have vanished.")]
+
+
+def samples(named: list[str] | None, file: Path | None) -> list[str] | None:
+    """Return the ids of `--sample` and `--samples-from`, or None if neither was given."""
+    if file is None:
+        return named or None
+    from fu_flower.data.id_list import read_ids
+
+    return [*(named or ()), *read_ids(file)]
+
 
 def pairs(arguments: list[str] | None) -> dict[str, Any]:
     """Return the settings in `KEY=VALUE` arguments, and raise BadInput if there is a preset."""
@@ -45,4 +71,4 @@ def show(result: Any, draw: Callable[[Any], "RenderableType"], as_json: bool = F
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
     else:
-        tables.console().print(draw(result))
+        tables.console().print(draw(escaped(result)))

@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 
 from fu_flower.cli.lazy import api, research
-from fu_flower.cli.options import AsJson, Pairs, RunFolder, pairs, show
+from fu_flower.cli.options import (
+    AsJson,
+    Classes,
+    Groups,
+    Missing,
+    Pairs,
+    RunFolder,
+    Samples,
+    SamplesFrom,
+    pairs,
+    samples,
+    show,
+)
 from fu_flower.cli.typer_app import App
 
 app = App()
@@ -20,24 +32,40 @@ def methods(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the unlearning methods and what they need."""
+    """List the unlearning methods, what they forget and what they need."""
     show(api.methods(folder), research.methods, as_json)
 
 
 @app.command()
 def compare(
     folder: RunFolder,
-    client: Annotated[
-        list[str], typer.Option(metavar="ID", help="Who would leave. May be repeated.")
-    ],
     methods: Annotated[
         list[str], typer.Option(metavar="A,B|all", help="Names, or module:Class, or `all`.")
     ],
     arguments: Pairs = None,
+    client: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Who would leave, or else where to look. May be repeated."),
+    ] = None,
+    group: Groups = None,
+    sample: Samples = None,
+    samples_from: SamplesFrom = None,
+    classes: Classes = None,
+    missing: Missing = False,
     as_json: AsJson = False,
 ) -> None:
     """Run several methods from one original, and judge them alike."""
-    show(api.compare(folder, client, methods, pairs(arguments)), research.comparison, as_json)
+    found = api.compare(
+        folder,
+        client or None,
+        methods,
+        pairs(arguments),
+        groups=group or None,
+        samples=samples(sample, samples_from),
+        classes=classes or None,
+        missing=missing,
+    )
+    show(found, research.comparison, as_json)
     page = api.report(folder)
     if not as_json:
         print(f"The report is {page}")

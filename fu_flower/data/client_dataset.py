@@ -21,17 +21,32 @@ class ClientDataset:
     """Holds the rows of `dataset` that belong to one client, by split: train, validation and test.
 
     With a backdoor there is also `triggered`: the test samples of other classes, triggered.
+
+    The part that a request takes from a client is a `ClientDataset` too. Its `whole` is the
+    client's data before the request, whose label distribution it keeps. Unless it is made of
+    classes, it has only training samples, and `unseen`: the samples that the client holds out.
     """
 
     dataset: Dataset
     rows: dict[str, Index]
     backdoor: Backdoor | None = None
+    whole: "ClientDataset | None" = None
+
+    def only(self, chosen: NDArray[np.bool_]) -> "ClientDataset":
+        """Return this data with those rows of `dataset` alone that are `chosen`."""
+        return replace(self, rows={part: rows[chosen[rows]] for part, rows in self.rows.items()})
 
     def with_backdoor(self, fraction: float, seed: int) -> "ClientDataset":
         """Return this data with a backdoor in `fraction` of its training samples."""
-        labels, test = self.dataset.labels, self.rows["test"]
-        backdoor = Backdoor.plant(labels, self.rows["train"], fraction, np.random.default_rng(seed))
-        triggered = test[labels.codes[test] != backdoor.target]
+        rng = np.random.default_rng(seed)
+        return self.with_planted(
+            Backdoor.plant(self.dataset.labels, self.rows["train"], fraction, rng)
+        )
+
+    def with_planted(self, backdoor: Backdoor) -> "ClientDataset":
+        """Return this data with `backdoor`."""
+        test = self.rows["test"]
+        triggered = test[self.dataset.labels.codes[test] != backdoor.target]
         return ClientDataset(self.dataset, self.rows | {"triggered": triggered}, backdoor)
 
     def read(self, part: str) -> Dataset:
@@ -70,7 +85,7 @@ class ClientDataset:
         for rows in self._chunk_rows(part):
             decoded = samples.decode(dataset.origins[rows], size, shape.frames or 1)
             if decoded.skipped:
-                raise BadInput(f"{decoded.skipped[0]} can no longer be read. Put the file back.")
+                raise BadInput(f"{decoded.skipped[0]} can no longer be read. Repeat the command.")
             inputs, task = dataset.task.conform(decoded.inputs, decoded.task, dataset.location)
             chunk = replace(dataset.take(rows), task=task, inputs=inputs)
             yield self._apply_backdoor(chunk, rows, part).inputs

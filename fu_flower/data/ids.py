@@ -2,10 +2,11 @@
 
 A sample's id is the value in its `id` column, if it has one. Otherwise it is its path, as the
 manifest or the folder gives it. A sample without a file of its own has the name of its array, a
-colon and its row, such as `train.parquet:17`. So an id does not change when other files come or go.
+colon and its row, such as `train.parquet:17`. Only that last kind changes when other samples go.
 """
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,11 @@ def path_id(root: Path, file: Path) -> str:
 def row_ids(name: str, count: int) -> list[str]:
     """Return the ids of the `count` rows of the array or file `name`."""
     return [f"{name}:{row}" for row in range(count)]
+
+
+def is_positional(sample_id: str) -> bool:
+    """Return whether an id ends in a row's number, and so shifts if an earlier row is deleted."""
+    return bool(re.search(r":\d+$", sample_id))
 
 
 def as_id(value: object) -> str:

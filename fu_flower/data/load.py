@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,20 +26,44 @@ from fu_flower.utils.progress import log
 MAX_NAMES = 100_000
 
 
-def load(wanted: Selection, cache: Path | None = None) -> Dataset:
-    """Return the wanted samples, decoded.
+class Located(NamedTuple):
+    """A source that was found. `stamps` changes when its files do, and `read` opens it."""
 
-    They come from the cache while the source's files are unchanged. A cache that is damaged or
-    lacks a field is made again.
+    stamps: object
+    read: Callable[[], Source]
+
+
+def load(wanted: Selection, cache: Path | None = None, located: Located | None = None) -> Dataset:
+    """Return the wanted samples, decoded. They are cached while the source's files stay."""
+    found = located or locate(wanted.source, wanted.columns)
+    return cached(wanted, cache, [found.stamps], lambda: draw(wanted, found))
+
+
+def draw(wanted: Selection, located: Located) -> Dataset:
+    """Return the wanted samples, decoded anew."""
+    source = with_chosen_classes(read_source(wanted, located), wanted)
+    return decode(source, choose_rows(source, wanted), wanted)
+
+
+def read_source(wanted: Selection, located: Located) -> Source:
+    """Return all of a source, undecoded, with the names of its classes."""
+    source = _with_known_classes(located.read(), wanted.source)
+    _check_counts(source, wanted.source)
+    return source
+
+
+def cached(
+    wanted: Selection, cache: Path | None, key: list[object], make: Callable[[], Dataset]
+) -> Dataset:
+    """Return what `make` gives, from the cache under `wanted` and `key`.
+
+    A cache that is damaged or lacks a field is made again.
     """
-    stamps, read = _locate(wanted.source, wanted.columns)
-    folder = decoded_folder(wanted.source, cache) / fingerprint(__version__, vars(wanted), stamps)
+    folder = decoded_folder(wanted.source, cache) / fingerprint(__version__, vars(wanted), *key)
     try:
         dataset = _read_cache(folder, wanted)
     except (OSError, ValueError, EOFError, KeyError):
-        source = with_chosen_classes(_with_known_classes(read(), wanted.source), wanted)
-        _check_counts(source, wanted.source)
-        _write_cache(folder, _decode(source, choose_rows(source, wanted), wanted))
+        _write_cache(folder, make())
         dataset = _read_cache(folder, wanted)
     if skipped := dataset.skipped:
         more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
@@ -55,7 +80,7 @@ def decoded_folder(source: str, cache: Path | None = None) -> Path:
 
 def open_source(source: str, columns: ColumnChoices = ()) -> Source:
     """Return a source, undecoded."""
-    return _locate(source, columns)[1]()
+    return locate(source, columns).read()
 
 
 def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
@@ -76,20 +101,21 @@ def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     return fitted.take(np.flatnonzero(labels.codes >= 0))
 
 
-def _locate(source: str, columns: ColumnChoices) -> tuple[object, Callable[[], Source]]:
+def locate(source: str, columns: ColumnChoices) -> Located:
+    """Find the files of a source, and its reader."""
     if source in named.EMBEDDED:
-        return [], named.EMBEDDED[source]
+        return Located([], named.EMBEDDED[source])
     is_published = source in named.PUBLISHED or source.startswith(HUB)
     root = named.fetch(source) if is_published else Path(source).expanduser()
     if not root.exists() and importing.is_reference(source.partition("(")[0]):
         digest, made = read_factory(source, columns)
-        return digest, lambda: made
+        return Located(digest, lambda: made)
     if not root.exists():
         if root.name == source:
             raise unknown("data set or path", source, [*named.EMBEDDED, *named.PUBLISHED])
         raise BadInput(f"The path {root} does not exist. Set data.source to where the data is.")
     files, read = detect_format(root, columns)
-    return [(str(f), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files], read
+    return Located([(str(f), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files], read)
 
 
 def _with_known_classes(source: Source, location: str) -> Source:
@@ -114,7 +140,8 @@ def _check_counts(source: Source, location: str) -> None:
             )
 
 
-def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
+def decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
+    """Return those of a source's `rows` that can be read."""
     decoded = source.samples.decode(rows, wanted.size, wanted.frames) if len(rows) else None
     if decoded is None or not len(rows := decoded.rows):
         example = f", such as {decoded.skipped[0]}" if decoded and decoded.skipped else ""
@@ -129,6 +156,7 @@ def _decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
         origins=rows,
         skipped=decoded.skipped,
         metadata={role: column.take(rows) for role, column in source.metadata.items()},
+        columns=wanted.columns,
     )
 
 

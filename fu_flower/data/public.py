@@ -5,24 +5,36 @@ from dataclasses import replace
 
 import numpy as np
 
+from fu_flower.data.ledger import PUBLIC
 from fu_flower.data.load import conform, load
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
+from fu_flower.data.tracked import TrackedSource
 from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
+from fu_flower.store.exclusions import Exclusions
 from fu_flower.utils.errors import BadInput
 
 
 def load_public(
-    settings: Settings, input_spec: InputSpec | None, without: Collection[str] = ()
+    settings: Settings,
+    input_spec: InputSpec | None,
+    without: Collection[str] = (),
+    exclusions: Exclusions | None = None,
 ) -> Dataset:
-    """Return `server.data`, or else the split that `data.public` set aside, less some domains."""
+    """Return `server.data`, or else the split that `data.public` set aside, less some domains.
+
+    With a run's `exclusions` that split stays as it was drawn, whatever has come or gone since.
+    """
     if source := settings.server_source:
         wanted = Selection(source, settings.server.limit, seed=settings.data_seed)
     else:
         wanted = replace(Selection.of(settings), part="public")
     size = input_spec.image_size if input_spec else wanted.size
-    dataset = load(replace(wanted, size=size, frames=settings.data.frames))
+    tracked = TrackedSource(settings, input_spec, exclusions) if exclusions and not source else None
+    dataset = tracked.open().in_split(PUBLIC) if tracked else None
+    if not dataset:  # The source is unchanged, and its clients' part is cached apart from this.
+        dataset = load(replace(wanted, size=size, frames=settings.data.frames))
     if input_spec:
         dataset = conform(dataset, input_spec)
     if dataset.domains:

@@ -6,6 +6,7 @@ from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.load import load
 from fu_flower.data.partition import partition
 from fu_flower.data.selection import Selection
+from fu_flower.data.source import Dataset
 from fu_flower.data.splits import check_groups, splits_of
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput, unknown
@@ -14,7 +15,11 @@ from fu_flower.utils.hashing import derive_seed
 
 def simulate(settings: Settings) -> dict[str, ClientDataset]:
     """Load and partition `data.source`, and return each client's data by the client's id."""
-    dataset = load(Selection.of(settings))
+    return divide(load(Selection.of(settings)), settings)
+
+
+def divide(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
+    """Draw the partition, the splits and any backdoor, and return each client's data."""
     if len(dataset.labels.names) < 2:
         raise BadInput(
             f"{settings.data.source} has the one class {dataset.labels.names[0]!r}. Point "

@@ -47,6 +47,10 @@ class Column:
         """Return the names that some sample has."""
         return [self.names[code] for code in np.unique(self.codes)]
 
+    def values(self) -> list[str]:
+        """Return each sample's name."""
+        return [self.names[code] for code in self.codes.tolist()]
+
 
 class Decoded(NamedTuple):
     """Holds decoded samples in the stored form of `task`.

@@ -22,11 +22,10 @@ def splits_of(
     A group stays whole. One of the `shared` groups, which other clients hold too, is placed by its
     name, so that it is in the same split everywhere.
     """
-    data, groups = settings.data, dataset.metadata.get("group")
-    given = _given(dataset, settings)
+    groups = dataset.metadata.get("group")
+    given = given_splits(dataset, settings)
     place = given.codes[rows] if given else np.zeros(len(rows), dtype=np.int64)
-    has = given.present() if given else []
-    validation, test = data.validation * ("validation" not in has), data.test * ("test" not in has)
+    validation, test = drawn_shares(given, settings)
     if not len(free := np.flatnonzero(place == 0)):
         raise BadInput(f"Client {client} has no image in the train split. Give it some.")
 
@@ -40,8 +39,8 @@ def splits_of(
             drawn[own[part]] = code
     for unit in np.flatnonzero(is_shared):
         assert groups
-        lot = derive_seed(settings.data_seed, "group", groups.names[units[unit]]) % _STEPS / _STEPS
-        drawn[unit] = 2 if lot < test else 1 if lot < test + validation else 0
+        name = "group", groups.names[units[unit]]
+        drawn[unit] = PARTS.index(split_by_name(name, settings, validation, test))
     if drawn.all():
         raise BadInput(
             f"All groups of client {client} fall outside the train split. Change data.seed, or "
@@ -51,9 +50,21 @@ def splits_of(
     return {name: rows[place == code] for code, name in enumerate(PARTS)}
 
 
+def drawn_shares(given: Column | None, settings: Settings) -> tuple[float, float]:
+    """Return the shares of validation and test that are drawn, as the data lacks them."""
+    data, has = settings.data, given.present() if given else []
+    return data.validation * ("validation" not in has), data.test * ("test" not in has)
+
+
+def split_by_name(name: tuple[str, str], settings: Settings, validation: float, test: float) -> str:
+    """Return the split of a group or a sample, which depends on its kind and its id alone."""
+    lot = derive_seed(settings.data_seed, *name) % _STEPS / _STEPS
+    return PARTS[2 if lot < test else 1 if lot < test + validation else 0]
+
+
 def check_groups(dataset: Dataset, settings: Settings) -> None:
     """Raise BadInput if the splits that the data gives divide a group."""
-    if (groups := dataset.metadata.get("group")) and (given := _given(dataset, settings)):
+    if (groups := dataset.metadata.get("group")) and (given := given_splits(dataset, settings)):
         pairs = np.unique(np.column_stack([groups.codes, given.codes]), axis=0)[:, 0]
         if len(parted := pairs[1:][pairs[1:] == pairs[:-1]]):
             raise BadInput(
@@ -62,7 +73,7 @@ def check_groups(dataset: Dataset, settings: Settings) -> None:
             )
 
 
-def _given(dataset: Dataset, settings: Settings) -> Column | None:
+def given_splits(dataset: Dataset, settings: Settings) -> Column | None:
     """Return the splits that the data gives, if any.
 
     Folders of splits count where the clients are the data's own, and are pooled otherwise.

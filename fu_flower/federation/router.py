@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic, Self
 
 from flwr.app import Message
@@ -14,7 +15,11 @@ from fu_flower.federation.protocol import InstructionT, MessageSpec, ReplyT
 from fu_flower.federation.transport import build_messages, read_reply, stream_replies
 from fu_flower.settings import Settings
 from fu_flower.store import lineage
+from fu_flower.store.exclusions import Exclusions
+from fu_flower.store.folder import RunFolder
+from fu_flower.store.id_key import checked_key, root_of
 from fu_flower.store.records import RunRecord
+from fu_flower.store.sources import holder_of
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.names import sort_names
 
@@ -72,15 +77,40 @@ class ClientRouter:
     """Sends instructions for clients to the nodes that host them.
 
     `record` is the run's, if it exists yet. `traffic` counts the bytes of tensors, both ways, as
-    if each client were a site of its own.
+    if each client were a site of its own. Given the run's `folder`, every instruction says what the
+    record's requests exclude.
     """
 
-    def __init__(self, settings: Settings, record: RunRecord | None = None) -> None:
+    def __init__(
+        self, settings: Settings, record: RunRecord | None = None, folder: Path | None = None
+    ) -> None:
         self.record = record
+        self._is_remote, self._exclusions = settings.is_remote, None
+        if folder and (key := checked_key(folder, record.id_key_id if record else None)):
+            self._exclusions = Exclusions(key=key.secret, folder=str(root_of(folder)))
         self.directory = Directory(settings, [c.id for c in record.clients] if record else [])
         self.traffic = 0
         self._deadline = settings.train.deadline
         self._allowed: Collection[str] | None = None
+
+    @classmethod
+    def of(cls, run: RunFolder, settings: Settings) -> Self:
+        """Return the router of a run. A method's own original has the requests of its run."""
+        is_own = run.record.supposed or root_of(run.path) == run.path
+        return cls(settings, (run if is_own else run.open(root_of(run.path))).record, run.path)
+
+    @property
+    def exclusions(self) -> Exclusions | None:
+        """What the nodes must leave out, by the record as it is now."""
+        if self._exclusions and self.record:
+            return self._exclusions.under(self.record)
+        return self._exclusions
+
+    def under(self, record: RunRecord) -> Self:
+        """Return a router to the same nodes, for another record of the run."""
+        other = copy.copy(self)
+        other.record = record
+        return other
 
     def restricted_to(self, clients: Collection[str]) -> Self:
         """Return a router that refuses to address any other client, and counts its own traffic."""
@@ -116,7 +146,7 @@ class ClientRouter:
             raise RunFailed(
                 f"The method asks client {', '.join(others)}, which its `needs` do not declare."
             )
-        lineage.note_clients(work)
+        lineage.note_clients(self.record.sources(work) if self.record else work)
         size, by_node = at_most or max(1, len(work)), self._balance(grid, work)
         recipients = [
             (node, clients[first : first + size])
@@ -125,9 +155,13 @@ class ClientRouter:
             if first < len(clients)
         ]
         input_spec, addressed = self.record.input_spec if self.record else None, []
+        exclusions = self.exclusions
         for node, clients in recipients:
             own = instruction(clients) if callable(instruction) else instruction
             own = own.model_copy(update={"clients": clients, "input_spec": input_spec})
+            own.exclusions = exclusions
+            if exclusions and self._is_remote:
+                own.exclusions = exclusions.for_site(holder_of(clients[0]))
             self.traffic += len(clients) * (_size(own.tensors) + _size(own.extras))
             addressed.append((own, node))
         messages = build_messages(spec, addressed, self._deadline)
@@ -178,8 +212,8 @@ class ClientRouter:
         by_node: dict[int, list[str]] = {}
         load: dict[int, float] = {}
         for client in sorted(work, key=lambda client: -work[client]):
-            if client in hosts:
-                node = min(hosts[client], key=lambda node: load.get(node, 0.0))
+            if nodes := hosts.get(holder_of(client)):
+                node = min(nodes, key=lambda node: load.get(node, 0.0))
                 load[node] = load.get(node, 0.0) + work[client]
                 by_node.setdefault(node, []).append(client)
         return by_node

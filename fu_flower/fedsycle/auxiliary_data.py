@@ -1,5 +1,6 @@
 """Generating FedSycle's auxiliary images, in a form that can be handed to other workers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class AuxiliaryData:
     shape: Architecture
     public: tuple[Tensor, Tensor] | None
     folder: Path
+    erased_classes: Collection[str] = ()
 
     def load_generator(self, hardware: Hardware) -> ImageGenerator:
         """Load or train the image generator."""
@@ -36,11 +38,10 @@ class AuxiliaryData:
         return open_generator(own, *output, self.public, hardware.device, hardware, self._seed)
 
     def generate(self, generator: ImageGenerator, centroids: Tensor) -> Auxiliary:
-        """Return every class in each of these styles."""
+        """Return every class that is not erased in each of these styles."""
         counts = len(self.classes), self.options.images
-        return generate(
-            generator, centroids, *counts, self.folder, self._seed, generator.missing_labels
-        )
+        left_out = {*generator.missing_labels, *map(self.classes.index, self.erased_classes)}
+        return generate(generator, centroids, *counts, self.folder, self._seed, left_out)
 
     def remote_task(self, centroids: Tensor, grid: Grid) -> None:
         """Generate some of the styles on a worker's own device."""

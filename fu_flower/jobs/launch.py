@@ -5,6 +5,7 @@ from flwr.serverapp import Grid
 from fu_flower.jobs.preflight import preflight
 from fu_flower.planning.job import Job
 from fu_flower.planning.requests import leavers_of, receive
+from fu_flower.planning.targets import naming
 from fu_flower.runtime.active import attach, flower_log
 from fu_flower.runtime.remote import submit
 from fu_flower.runtime.simulation import simulate
@@ -15,11 +16,16 @@ from fu_flower.store.run import Run
 
 def launch(job: Job, grid: Grid | None = None) -> None:
     """Return when the job is done. Within a ServerApp, its `grid` takes the runtime's place."""
+    with naming(job.id_names):
+        _launch(job, grid)
+
+
+def _launch(job: Job, grid: Grid | None) -> None:
     link = job.settings.runtime if job.settings.is_remote else None
     if grid is None and attach(job.out, job.model_dump_json(), link):
         return
     clients = preflight(job, has_grid=grid is not None)
-    if job.steps == ("forget",):
+    if job.steps == ("forget",) and not job.settings.forget.is_partial:
         _receive_now(job)
     if grid is None:
         return start(job, clients)

@@ -7,12 +7,16 @@ from pathlib import Path
 
 from fu_flower.planning import comparisons, needs, requests
 from fu_flower.planning.job import STEPS_WITH_ROUNDS, Job, Step, started_run
+from fu_flower.planning.targets import NO_TARGETS, scopes_of, with_hashed_ids
 from fu_flower.settings import Flat, Settings, training_values, validate
+from fu_flower.store.id_key import IdKey, checked_key
 from fu_flower.store.lock import LOCK_FILE
+from fu_flower.store.records import ID_KEY_FILE, LEDGER_FILE
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.trackers.registry import find_trackers
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
 
 
 def default_folder() -> Path:
@@ -29,12 +33,19 @@ def plan(
 ) -> Job:
     """Lay `given` over the run's settings, and check all that can be checked without clients."""
     path = Path(out).expanduser().absolute()
+    check_text(path, ticket, *given.values())
     run = started_run(path) if {"train", "import"} & set(steps) else Run.open(path)
     if run and "import" in steps:
         raise BadInput(f"{path} has a model already. Import into another --out.")
     if run is None:
         _check_new_folder(path)
+    key = checked_key(path, run.record.id_key_id if run else None) or IdKey()
+    given, id_names = with_hashed_ids(
+        NO_TARGETS | given if given.keys() & NO_TARGETS else given, key
+    )
     settings = registry.resolve(given, run.settings if run else None, methods)
+    if "forget" in steps and "forget.method" not in given:
+        settings = _with_method_for_scopes(settings)
     if STEPS_WITH_ROUNDS.intersection(steps) or run is None:
         find_trackers(settings)
     if run is None:
@@ -64,11 +75,29 @@ def plan(
         requests.audited(run)
     if run and run.model_path() is None:
         raise BadInput(f"{path} has no model yet. Train it with `fu train --out`.")
-    job = Job(out=path, steps=steps, settings=settings, ticket=ticket)
+    job = Job(out=path, steps=steps, settings=settings, ticket=ticket, id_names=id_names)
+    job.id_key = key.secret if id_names else None
     if "compare" in steps and run:
         comparisons.supposed_request(run, settings)
         job.method_runs = comparisons.choose(run, settings, methods)
     return job
+
+
+def check_text(*values: object) -> None:
+    """Refuse a path, a ticket or a setting that is not text, which no JSON file could hold."""
+    for value in (v for own in values for v in (own if isinstance(own, list | tuple) else [own])):
+        try:
+            str(value).encode()
+        except UnicodeEncodeError:
+            raise BadInput(f"{str(value)!r} is not UTF-8 text. Retype it, or rename it.") from None
+
+
+def _with_method_for_scopes(settings: Settings) -> Settings:
+    """Return `settings` with `retrain`, if the run's method does not serve the request."""
+    if scopes_of(settings) <= registry.find(name := settings.forget.method).scopes:
+        return settings
+    log.info("%s does not serve this request, so it uses retrain. --method names another.", name)
+    return validate({"forget.method": "retrain"}, settings)
 
 
 def with_suitable_algorithm(settings: Settings, given: Flat) -> Settings:
@@ -134,6 +163,6 @@ def check_writable(path: Path) -> None:
 def _check_new_folder(path: Path) -> None:
     check_writable(path)
     if path.exists() and not (path / "run.json").exists():
-        ours = ("logs", "labels.json", LOCK_FILE)
+        ours = ("logs", "labels.json", ID_KEY_FILE, LEDGER_FILE, LOCK_FILE)
         if any(e.name not in ours and not e.name.startswith(".") for e in path.iterdir()):
             raise BadInput(f"{path} holds other files and is not a run. Choose an empty --out.")

@@ -1,21 +1,29 @@
 """Checking the runtime and the data before Flower starts, so that bad input costs no time."""
 
+import numpy as np
+
 from fu_flower.clients.roster import profile
+from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.public import load_public
 from fu_flower.data.simulated import simulate
+from fu_flower.data.tracked import TrackedSource
 from fu_flower.engine import choose_device
+from fu_flower.federation import ClientRouter
 from fu_flower.planning.job import Job, started_run
 from fu_flower.planning.requests import leavers_of
+from fu_flower.planning.targets import named_in, not_held
 from fu_flower.runtime.control import check_connection
 from fu_flower.runtime.placement import check_address
 from fu_flower.steps.create_run import first_record
 from fu_flower.steps.external import read_external
 from fu_flower.steps.import_model import check_present, read_model
+from fu_flower.steps.sites import changed_without_ledger
 from fu_flower.store.canary_key import key_of, named_key
+from fu_flower.store.exclusions import Exclusions
+from fu_flower.store.id_key import IdKey
 from fu_flower.store.lock import locked
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
-from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 
 
@@ -40,14 +48,17 @@ def preflight(job: Job, has_grid: bool = False) -> int:
     if run is None:
         client_datasets = simulate(job.settings)
         record = first_record(job, {c: profile(held, False) for c, held in client_datasets.items()})
+        if job.id_names:
+            _check_held(client_datasets, job)
         if "import" in job.steps:
             check_present(job, list(client_datasets))
             read_model(job.models[0], record.architecture)
         return len(client_datasets)
-    leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps else []
+    is_partial = job.settings.forget.is_partial and "forget" in job.steps
+    leavers = leavers_of(run, job.settings)[0] if "forget" in job.steps and not is_partial else []
     reads_data = {"train", "evaluate", "audit", "compare"} & set(job.steps)
-    if reads_data or (leavers and _method_reads_data(job)):
-        _check_same_data(run, job, leavers)
+    if reads_data or is_partial or (leavers and _method_reads_data(job)):
+        _check_data(run, job, leavers)
     return len(run.record.clients)
 
 
@@ -64,21 +75,35 @@ def _check_canary_key(run: Run | None, job: Job) -> None:
         key_of(run, job.settings)
 
 
-def _check_same_data(run: Run, job: Job, leavers: list[str]) -> None:
-    client_datasets = simulate(job.settings)
+def _check_held(client_datasets: dict[str, ClientDataset], job: Job) -> None:
+    """Refuse, before any training, the ids of groups and samples that no simulated client holds."""
+    forget, key = job.settings.forget, IdKey(job.id_key or "")
+    held: set[str] = set()
+    for own in (client_datasets[client] for client in forget.client or client_datasets):
+        rows, groups = np.concatenate(list(own.rows.values())), own.dataset.metadata.get("group")
+        held.update(key.hashed("sample", name) for name in own.dataset.ids[rows])
+        held.update(key.hashed("group", n) for n in (groups.take(rows).present() if groups else ()))
+    for scope, ids in named_in(job.settings).items():
+        if strange := [name for name in ids if name in job.id_names and name not in held]:
+            raise not_held(scope, strange, forget.client)
+
+
+def _check_data(run: Run, job: Job, leavers: list[str]) -> None:
+    """Refuse data that is not the run's. A run without a ledger cannot follow any change."""
+    exclusions = ClientRouter.of(run, job.settings).exclusions or Exclusions(key="").under(
+        run.record
+    )
+    with locked(job.out):
+        holdings = TrackedSource(job.settings, run.record.input_spec, exclusions).open()
+    needs_leaver = "leaver-online" in registry.find(job.settings.forget.method).needs
     for client in run.record.clients:
-        digest = client_datasets[client.id].digest() if client.id in client_datasets else None
-        is_read = client.state == "member" and client.id not in leavers
-        if "evaluate" in job.steps and not client.digest:  # It was not there at the import.
-            continue
-        if client.id in leavers:
-            is_read = "leaver-online" in registry.find(job.settings.forget.method).needs
+        if "evaluate" in job.steps if not client.digest else holdings.is_recorded:
+            continue  # One without a digest was not there at the import, or is purged.
+        digest = own.digest() if (own := holdings.clients.get(client.id)) else None
+        is_read = needs_leaver if client.id in leavers else client.state == "member"
         scored = {"audit", "compare"} & set(job.steps) and digest and client.digest
         if (is_read or scored) and digest != client.digest:
-            raise BadInput(
-                f"Client {client.id}'s data in {job.settings.data.source} is not what this run was "
-                "trained on. Point data.source at that data, or start a new run with --out."
-            )
+            raise changed_without_ledger(client.id, job.settings)
 
 
 def _method_reads_data(job: Job) -> bool:

@@ -1,15 +1,16 @@
-"""Erasing what derives from a leaver once its request is applied, and leaving a receipt."""
+"""Erasing what derives from a request's data once it is applied, and leaving a receipt."""
 
 from collections import Counter
 from dataclasses import dataclass
 
+from fu_flower.store.checkpoints import Checkpoints, is_intact
 from fu_flower.store.derived import DerivedFile
 from fu_flower.store.erasure import derived_from, erase
 from fu_flower.store.receipts import read_receipt, write_receipt
 from fu_flower.store.records import Request, now
 from fu_flower.store.run import Run
 from fu_flower.store.status import verdict
-from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.errors import BadInput, RunFailed, unknown
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ def plan_purge(run: Run, request_id: str | None) -> Purge:
         raise BadInput(
             "Only an applied request can be purged. Carry it out with `fu forget` first."
         )
-    traces = derived_from(run, [client for request in chosen for client in request.leavers])
+    _check_current_model(run)
+    traces = list(dict.fromkeys(file for request in chosen for file in derived_from(run, request)))
     going, consequences, unaudited = {trace.path for trace in traces}, [], []
     for request in (r for r in by_id.values() if r.state == "applied"):
         needed = {run.model_path(before=request), run.result_path(request)}
@@ -47,18 +49,50 @@ def plan_purge(run: Run, request_id: str | None) -> Purge:
     return Purge(run, chosen, traces, consequences, unaudited)
 
 
+def _check_current_model(run: Run) -> None:
+    """Refuse to delete the earlier models unless the one that stays is intact."""
+    trained_on = Checkpoints(run.training_folder()).all()
+    path = trained_on[-1] if trained_on else run.model_path()
+    if not (path and is_intact(path)):
+        remedy = "repeat `fu train`" if trained_on else "delete it and repeat the `fu forget`"
+        raise BadInput(
+            f"The current model, {path}, is missing or damaged, so nothing was erased. Restore it "
+            f"from a backup, or {remedy}."
+        )
+
+
 def carry_out(purge: Purge) -> None:
-    """Erase, as the holder of the run's lock. A purge that was interrupted can be repeated."""
+    """Erase, as the holder of the run's lock.
+
+    Each receipt first lists its files as `unfinished`, and counts them once they are gone. So it is
+    true at every moment, and a purge that is repeated after an interruption counts them all.
+
+    Raises:
+        RunFailed: A file could not be erased. The receipt names it.
+    """
     run = purge.run
-    found = {request.id: derived_from(run, request.leavers) for request in purge.requests}
     for request in purge.requests:
-        request.state = "purged"
-    run.save()
+        receipt, files = read_receipt(run, request), derived_from(run, request)
+        found = {_name(run, file): file.kind for file in files}
+        write_receipt(run, request, receipt | {"unfinished": found | receipt.get("unfinished", {})})
     for request in purge.requests:
-        erase(run, request.leavers, derived_from(run, request.leavers))
+        files = derived_from(run, request)
+        failures = erase(run, request, files)
         receipt = read_receipt(run, request)
-        receipt["erased"] = Counter(receipt["erased"]) + Counter(t.kind for t in found[request.id])
+        left = {_name(run, file): file.kind for file in files if file.path in failures}
+        gone = Counter(k for name, k in receipt.pop("unfinished").items() if name not in left)
+        receipt["erased"] = Counter(receipt["erased"]) + gone
+        if failures:
+            write_receipt(run, request, receipt | {"unfinished": left})
+            path, cause = next(iter(failures.items()))
+            raise RunFailed(f"Cannot erase {path}: {cause}. Mend that, and repeat `fu purge`.")
         write_receipt(run, request, receipt | {"purged": receipt["purged"] or now()})
+        request.state = "purged"
+        run.save()
+
+
+def _name(run: Run, file: DerivedFile) -> str:
+    return str(file.path.relative_to(run.path)).encode(errors="backslashreplace").decode()
 
 
 def note_scrubbed(purge: Purge) -> None:

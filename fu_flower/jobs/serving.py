@@ -75,9 +75,9 @@ def as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]
     model = model.replace(weights=model.weights_for(client), students={})
     if pending := run.pending:
         log.warning(
-            "Request %s is not applied yet, so this model still holds client %s.",
+            "Request %s is not applied yet, so this model still holds %s.",
             pending.id,
-            ", ".join(pending.leavers),
+            pending.subject,
         )
     if not extension_of(model.architecture).is_personalised:
         return model, None

@@ -1,7 +1,7 @@
 """The loss of ordinary training, with its corrections for a client's skewed labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -47,11 +47,14 @@ def adjusted_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     return weighted_cross_entropy(logits + prior, batch)
 
 
-def label_corrections(settings: Settings, labels: Tensor, classes: Sequence[str]) -> Batch:
+def label_corrections(
+    settings: Settings, labels: Tensor, classes: Sequence[str], erased: Collection[str] = ()
+) -> Batch:
     """Return one client's `class_weights` and `log_prior`, as far as the settings ask for them.
 
     Both come from its own `labels` alone, so neither carries another client's data. With class
     weights and canaries there is also `canary_weight`, the mean weight of the client's samples.
+    The prior does not hold an `erased` class down, so the network itself learns never to give it.
     """
     counts, train = labels.bincount(minlength=len(classes)).float(), settings.train
     corrections = {}
@@ -63,9 +66,9 @@ def label_corrections(settings: Settings, labels: Tensor, classes: Sequence[str]
     if train.class_weights and settings.audit.canaries:
         corrections["canary_weight"] = corrections["class_weights"][labels].mean()
     if train.logit_adjustment:
-        corrections["log_prior"] = (
-            train.logit_adjustment * ((counts + 1) / (counts + 1).sum()).log()
-        )
+        prior = train.logit_adjustment * ((counts + 1) / (counts + 1).sum()).log()
+        is_erased = torch.tensor([name in erased for name in classes])
+        corrections["log_prior"] = prior.masked_fill(is_erased, 0)
     return corrections
 
 

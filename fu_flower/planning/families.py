@@ -36,7 +36,7 @@ class Families:
         It shares the original's start if the framework recorded that it derives from the original,
         and each of its layers still correlates with the original's first weights.
         """
-        derives = not result.ancestry.isdisjoint(self._request.leavers)
+        derives = self._run.record.erased_by(self._request).among(result.ancestry)
         if derives and result.architecture == self._original.architecture and self._start:
             seed, first = self._start
             each = result.students.values() or [result.weights]

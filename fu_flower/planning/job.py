@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fu_flower.settings import Settings
 from fu_flower.store.run import Run
@@ -27,13 +27,16 @@ class Job(BaseModel):
 
     `models` are files made elsewhere, which the audit judges too, or the one to import, which
     `clients` trained. An evaluation with `clients` is of their data alone. With `cells`, `out` is
-    a sweep.
+    a sweep. `id_key` is the secret with which the request's ids were hashed, for a run that has no
+    key yet. `id_names` undoes those hashes in an error, and never leaves the process.
     """
 
     out: Path
     steps: tuple[Step, ...]
     settings: Settings
     ticket: str | None = None
+    id_key: str | None = Field(default=None, repr=False)
+    id_names: dict[str, str] = Field(default={}, exclude=True, repr=False)
     models: tuple[Path, ...] = ()
     clients: tuple[str, ...] = ()
     method_runs: tuple[MethodRun, ...] = ()

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fu_flower.planning import originals
-from fu_flower.planning.requests import leavers_of
-from fu_flower.settings import Settings
+from fu_flower.planning.requests import work_for
+from fu_flower.planning.targets import NO_TARGETS, scopes_of
+from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.records import HISTORY, HistoryKind, Request
+from fu_flower.store.records import HISTORY, SCOPES, HistoryKind, Request
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.tasks import task_of
@@ -67,6 +68,9 @@ def obstacle(
     method = registry.find(name)
     needs, remedy = method.uses(settings), f"train.prepare-for={name} would have"
     prepared, task = settings.train.prepare_for, run and task_of(run.record.architecture).name
+    if unserved := (request.scopes if request else scopes_of(settings)) - method.scopes:
+        served = " and ".join(word for scope, word in SCOPES.items() if scope in method.scopes)
+        return f"it forgets {served}, and not {SCOPES[min(unserved)]}"
     if conflict := training_conflict(method, settings):
         return conflict
     if task and method.tasks is not None and task not in method.tasks:
@@ -103,8 +107,8 @@ def check_method(settings: Settings, run: Run | None, trains_first: bool) -> Non
     """Refuse a request that is not allowed, or a method whose needs the model does not meet."""
     name, request = settings.forget.method, None
     if run:
-        leavers, request = leavers_of(run, settings)
-        if not leavers:
+        has_work, request = work_for(run, settings)
+        if not has_work:
             return
     is_to_be_trained = trains_first and not (run and run.record.requests)
     if reason := obstacle(name, settings, None if is_to_be_trained else run, request):
@@ -117,18 +121,21 @@ def listed(name: str, run: Run | None) -> dict[str, Any]:
     try:
         method = registry.find(name)
     except BadInput as error:
-        entry = {"name": name, "needs": [], "summary": str(error), "citation": ""}
+        entry = {"name": name, "needs": [], "scopes": [], "summary": str(error), "citation": ""}
         return entry | ({"possible": False, "reason": str(error)} if run else {})
-    settings = run.settings if run else Settings()
+    settings = validate(NO_TARGETS, run.settings) if run else Settings()
     entry = {
         "name": name,
         "needs": sorted(map(str, method.uses(settings))),
+        "scopes": [scope for scope in SCOPES if scope in method.scopes],
         "summary": (method.__doc__ or "").strip().partition("\n")[0],
         "citation": method.citation,
     }
     if run is None:
         return entry
-    reason = obstacle(name, settings, run, run.pending)
+    scope = "client" if "all" in method.scopes else min(method.scopes)
+    for_any_scope = validate({f"forget.{scope}": "any"}, settings)
+    reason = obstacle(name, for_any_scope, run, run.pending)
     return entry | {"possible": reason is None, "reason": reason}
 
 

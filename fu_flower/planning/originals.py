@@ -35,6 +35,8 @@ def folder_of(
     if not key and architecture == run.architecture(request):
         return None
     shape, clients = architecture.model_dump(mode="json"), sorted(clients_of(run, request))
+    if not (request and request.parts):  # Before those, the original had its clients' whole data.
+        clients = run.record.sources(clients)
     return run.path / "originals" / fingerprint(key, shape, clients, *model_sources(settings))
 
 

@@ -15,6 +15,7 @@ from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
 from fu_flower.store.run import Run
+from fu_flower.store.sources import holder_of
 from fu_flower.utils.hashing import fingerprint
 
 _TRAINING = "0.1.0"
@@ -45,8 +46,9 @@ class Reference:
 def retained_by(run: Run, request: Request) -> dict[str, Client]:
     """Return who stays, less real sites that joined afterwards and so never saw the original."""
     ancestry = read_card(Path(str(run.model_path(before=request)))).ancestry
+    trained = set(map(holder_of, ancestry))
     staying = {name: c for name, c in run.members.items() if name not in request.leavers}
-    earlier = {name: client for name, client in staying.items() if name in ancestry}
+    earlier = {name: client for name, client in staying.items() if name in trained}
     is_own_original = (run.path / ORIGIN_FILE).exists()
     return earlier if run.settings.is_remote and earlier and not is_own_original else staying
 
@@ -79,7 +81,7 @@ def needed(
 ) -> list[Reference]:
     """Return those references of each named family. `training` is the key of a method's own."""
     original = read_card(Path(str(run.model_path(before=request))))
-    digests = {client.id: client.digest for client in retained_by(run, request).values()}
+    digests = {c.source or c.id: c.digest for c in retained_by(run, request).values()}
     sources = model_sources(settings)
 
     def folder(family: Family, replicate: int) -> Path:
@@ -115,10 +117,10 @@ def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
     added = needed(run, settings, request, families, later)
     more = sum(reference.rounds_left() + settings.audit.relearning_rounds for reference in added)
     left = [rounds for reference in references if (rounds := reference.rounds_left())]
-    models = 2 + len(references) + external
+    models = 2 + len(references) + external + ("class" in request.scopes)
     relearning = models * settings.audit.relearning_rounds
     kept = sum(client.examples for client in retained_by(run, request).values())
-    gone = sum(client.examples for client in run.record.clients if client.id in request.leavers)
+    gone = sum(c.examples for c in run.record.with_parts() if c.id in request.to_forget)
     a_round = run.seconds_a_round() * kept / (kept + gone)
     return {
         "format": FORMAT,

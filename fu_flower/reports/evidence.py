@@ -15,7 +15,7 @@ from fu_flower.store.audit_schema import (
     Row,
 )
 from fu_flower.store.evaluations import current_evaluation
-from fu_flower.store.records import read_json
+from fu_flower.store.receipts import read_receipt
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
 
@@ -90,7 +90,7 @@ def read_evidence(run: Run) -> Evidence:
     """Read the latest audit of `run`, and what belongs with it."""
     path = run.path / AUDIT_FILE
     audit = Audit.read(path)
-    if audit.request not in (request.id for request in run.record.requests):
+    if (request := next((r for r in run.record.requests if r.id == audit.request), None)) is None:
         raise BadInput(f"{path} is the audit of another run. Repeat `fu audit`.")
     details = file_within(run, f"{audit.details}/{DETAILS_FILE}")
     receipt = file_within(run, f"requests/{audit.request}/receipt.json")
@@ -99,7 +99,7 @@ def read_evidence(run: Run) -> Evidence:
         audit,
         Details.read(details) if details else None,
         run.status(),
-        read_json(receipt) if receipt else None,
+        read_receipt(run, request) if receipt else None,
     )
 
 

@@ -26,11 +26,17 @@ def render_page(run: Run, audit: Assessment | None, kicker: str, sections: list[
     title = f"The model after {counted(run.rounds, 'round')}"
     if audit:
         title = f"Removal of client{'s' * (len(audit.leavers) > 1)} {listing(audit.leavers, 6)}"
+        title = f"Removal of {audit.subject}" if audit.subject else title
     return render(title, kicker, _setting(run, audit), sections)
 
 
-def render(title: str, kicker: str, setting: list[str], sections: list[Section]) -> str:
-    """Return a page with `kicker` above its title, and the phrases of `setting` below it."""
+def render(
+    title: str, kicker: str, setting: list[str], sections: list[Section], exports: bool = True
+) -> str:
+    """Return a page with `kicker` above its title, and the phrases of `setting` below it.
+
+    With `exports`, its footer points to the files of its tables and figures.
+    """
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -46,6 +52,7 @@ def render(title: str, kicker: str, setting: list[str], sections: list[Section])
         kicker=kicker,
         setting=setting,
         sections=sections,
+        exports=exports,
         stylesheet=Markup(STYLESHEET),
         written=f"Written by fu-flower {__version__} at {now()}.",
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fu_flower.store.audit_metrics import CANARY_LEVEL
-from fu_flower.store.audit_schema import Row
+from fu_flower.store.audit_schema import Basis, Verdict
 
 HEADLINES = {
     "forgotten": "Forgotten",
@@ -12,11 +12,16 @@ HEADLINES = {
     "inconclusive": "Inconclusive",
     None: "No verdict",
 }
+BASES = {"measured": "judged by tests", "by-construction": "judged by how it was made"}
 
 _TRAINED_ON = "then trained further on the remaining data."
 _ON_MADE_UP = "A new model was taught to imitate the old one on artificial examples"
 METHOD_SENTENCES = {
     "retrain": "A new model was trained from the start, without this data.",
+    "ridge": "A new model was calculated from the remaining data, on top of a fixed network "
+    "that this federation did not train.",
+    "ssd": "The parts of the model that mattered most to this data were weakened.",
+    "prune": f"The model lost the parts that responded most to this data, and was {_TRAINED_ON}",
     "fedsycle": "A new model was trained by a shortcut on the remaining data.",
     "knot": "The part of the training that had used this data was done again without it.",
     "federaser": "The training was replayed in short from its records, leaving this data out.",
@@ -30,7 +35,7 @@ METHOD_SENTENCES = {
     "not": f"A part of the model was deliberately disturbed, and {_TRAINED_ON}",
     "mode": "The model was blended step by step with one that never saw this data.",
     **dict.fromkeys(
-        ("ewc-sga", "fedosd", "fedquit", "pga"),
+        ("ewc-sga", "fedosd", "fedquit", "pga", "salun", "scrub", "neggrad"),
         f"The model was trained to do worse on this data, and {_TRAINED_ON}",
     ),
 }
@@ -57,7 +62,7 @@ _UNTESTED = (
 )
 _CANARIES = "Secret artificial examples were planted in the data before training."
 _TERMS = {
-    "leaver": "The leaver is the client whose data is removed.",
+    "leaver": "The leaver stands for the data that is removed.",
     "retained": "The retained clients are those that stay.",
     "retraining": "A retraining is a model trained without the data.",
     "reference": "A reference is a model trained without the data.",
@@ -71,13 +76,13 @@ def method_sentence(name: str, is_built_in: bool) -> str:
     return METHOD_SENTENCES.get(name, _OTHER_METHOD) if is_built_in else _OTHER_METHOD
 
 
-def verdict_sentence(row: Row) -> str:
-    """Return what a row's stored verdict and basis mean."""
-    if (row.verdict, row.basis) == ("forgotten", "by-construction"):
+def verdict_sentence(verdict: Verdict | None, basis: Basis) -> str:
+    """Return what a stored verdict and its basis mean."""
+    if (verdict, basis) == ("forgotten", "by-construction"):
         return _BY_CONSTRUCTION
-    if (row.verdict, row.basis) == ("inconclusive", "none"):
+    if (verdict, basis) == ("inconclusive", "none"):
         return _UNTESTED
-    return _VERDICT_SENTENCES[row.verdict]
+    return _VERDICT_SENTENCES[verdict]
 
 
 def canary_sentences(p_value: float, original: float | None, is_forgotten: bool) -> str:

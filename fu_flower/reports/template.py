@@ -269,8 +269,9 @@ nothing:</b> {{ block.uninformative|join("; ") }}.</p>
 </section>
 {% endfor %}
 </main>
-<footer>{{ written }} This page stands alone. The CSV, LaTeX and PDF files are in the folder
-<code>report</code> beside it.</footer>
+<footer>{{ written }} This page stands alone.
+{% if exports %} The CSV, LaTeX and PDF files are in the folder <code>report</code> beside it.
+{% endif %}</footer>
 </body>
 </html>
 """

@@ -207,10 +207,18 @@ class ForgetSettings(Options):
     """The erasure request."""
 
     client: Names = Field(
-        default=(), description="Who leaves. Default for `fu run`: the first client."
+        default=(),
+        description="Who leaves. Default for `fu run`: the first client. Beside the next four "
+        "keys it says where to look, and nobody leaves.",
     )
+    group: Names = Field(default=(), description="The groups, such as people, to forget.")
+    sample: Names = Field(default=(), description="The ids of the samples to forget.")
+    class_: Names = Field(default=(), description="The classes to forget.")
+    missing: bool = Field(default=False, description="Forget the samples that have vanished.")
     method: str = Field(
-        default="zerofu", description="How: a name from `fu methods`, or `module:Class`."
+        default="zerofu",
+        description="How: a name from `fu methods`, or `module:Class`. If a command names none, "
+        "and the run's does not serve its targets, `retrain` is used.",
     )
     recovery_rounds: int = Field(
         default=0, ge=0, description="Rounds of training on the retained clients after the method."
@@ -218,6 +226,11 @@ class ForgetSettings(Options):
     recovery_epochs: int | None = Field(
         default=None, ge=1, description="Local epochs in each of them. Default: `train.epochs`."
     )
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the request is for some of the clients' data, and not for whole clients."""
+        return bool(self.group or self.sample or self.class_ or self.missing)
 
 
 class AuditSettings(Options):

@@ -40,12 +40,14 @@ def audit(
     with threadpool_limits(1):
         plotted = details(run, model_set, retained, found.findings.leavers, found.layers)
 
-    sources = sorted(model_set.models[0].model.ancestry | {*request.leavers, *run.members})
+    scored = {*request.to_forget, *run.record.sources(run.members)}
+    sources = sorted(model_set.models[0].model.ancestry | scored)
     details_folder = run.mark_derived(folder / "details", "audit details", sources)
     plotted.write(details_folder / DETAILS_FILE)
     content = Audit(
         request=request.id,
-        leavers=request.leavers,
+        leavers=request.to_forget,
+        subject=request.subject if request.parts else None,
         rule=RULE,
         margin=settings.audit.margin,
         rows=found.rows,
@@ -83,7 +85,7 @@ def _models(
     ancestry = result.model.ancestry.union(run.unverified_leavers(request))
     result.model = result.model.replace(ancestry=ancestry)
     judged, most = [result], range(1, settings.max_retrainings + 1)
-    reserved = {"original", *(f"{name}-{n}" for name in families.values() for n in most)}
+    reserved = {"original", "masked", *(f"{name}-{n}" for name in families.values() for n in most)}
     for path, model in zip(files, external, strict=True):
         taken = reserved | {entry.id for entry in judged}
         name = next(name for name in (path.stem, path.name, str(path)) if name not in taken)

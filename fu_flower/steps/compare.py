@@ -19,15 +19,16 @@ from fu_flower.planning import originals
 from fu_flower.planning.comparisons import folder_for, supposed_request
 from fu_flower.planning.families import Families
 from fu_flower.planning.job import MethodRun
-from fu_flower.planning.references import first_replicates
+from fu_flower.planning.references import first_replicates, retained_by
 from fu_flower.planning.requests import settings_for
 from fu_flower.planning.sources import input_sources
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.audit import versions
 from fu_flower.steps.judge import Judge, unlearned
-from fu_flower.steps.method_training import ensure_original
+from fu_flower.steps.method_training import after_division, ensure_original
+from fu_flower.steps.resolve import suppose
 from fu_flower.steps.run_method import run_method
-from fu_flower.steps.sites import check_leavers_online
+from fu_flower.steps.sites import check_data_to_forget
 from fu_flower.store.audit_schema import MethodComparison, Row
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.model import Model
@@ -35,7 +36,7 @@ from fu_flower.store.records import COMPARISON_FILE, Request
 from fu_flower.store.run import Run
 from fu_flower.strategies import Method, registry
 from fu_flower.strategies.retrain import Retrain
-from fu_flower.utils.errors import FuError, describe, is_disk_full
+from fu_flower.utils.errors import BadInput, FuError, describe, is_disk_full
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
@@ -49,13 +50,19 @@ def compare(
     run: Run, settings: Settings, grid: Grid, router: ClientRouter, method_runs: Sequence[MethodRun]
 ) -> None:
     """Write `comparison.json`: the audit's format, with a row for each method run."""
+    if settings.forget.is_partial and supposed_request(run, settings) not in run.record.requests:
+        if (supposed := suppose(run, settings, grid, router)) is None:
+            raise BadInput("Nothing is left to forget of that data. Name other data.")
+        run, router = supposed, router.under(supposed.record)
     comparison = ComparisonSteps(run, settings, grid, router)
     comparison.run_on_workers([method_run for method_run in method_runs if not method_run.obstacle])
     by_original: dict[Path, Results] = {}
+    runs: dict[Path, Run] = {}
     failures = []
     for method_run in method_runs:
         try:
             own, result = comparison.attempt(method_run)
+            runs[own.path] = own
             by_original.setdefault(own.path, []).append((method_run, result))
         except Exception as error:
             failures.append(
@@ -64,7 +71,7 @@ def compare(
     rows = []
     for path, results in sorted(by_original.items(), key=lambda group: group[0] != run.path):
         try:
-            rows += comparison.judge(run if path == run.path else Run.open(path), results)
+            rows += comparison.judge(runs[path], results)
         except FuError as error:
             reason = f"Its result could not be judged. {error}"
             failures += [failed_row(each.id, each.method, reason) for each, _ in results]
@@ -80,7 +87,8 @@ class ComparisonSteps:
         self._limits: list[str] = []
         self._layers: dict[str, dict[str, float]] = {}
         self._prefixes: list[str] = []
-        self._sources = sorted({*run.members, *self._request.leavers, *self._ancestry()})
+        members = run.record.sources(run.members)
+        self._sources = sorted({*members, *self._request.to_forget, *self._ancestry()})
         self._folder = run.mark_derived(
             folder_for(run, self._request), "comparisons", self._sources
         )
@@ -123,15 +131,21 @@ class ComparisonSteps:
         method, settings = registry.find(method_run.method), method_run.settings
         grid, router, request = self._grid, self._router, self._request
         own = ensure_original(self._run, settings, grid, router, method, request)
+        after_division(method, own, settings, grid, router, request)
         settings, reason = settings_for(method, own, settings, request.leavers)
         if reason and reason not in self._limits:
             log.warning("%s", reason)
             self._limits.append(reason)
-        inputs = input_sources(method, settings)
-        key = fingerprint(method.own_settings(settings), __version__, method.source_hash(), *inputs)
+        inputs, digests = (
+            input_sources(method, settings),
+            [c.digest for c in retained_by(own, request).values()],
+        )
+        key = fingerprint(
+            method.own_settings(settings), __version__, method.source_hash(), *inputs, digests
+        )
         folder = folder_for(own, request) / f"{method.name}-{key}"
-        if settings.is_remote and not (folder / "model.safetensors").exists():
-            check_leavers_online(method, settings, grid, router, request.leavers)
+        if not (folder / "model.safetensors").exists():
+            check_data_to_forget(method, settings, grid, router, request)
         return own, run_method(method, own, request, settings, grid, router, folder, own)
 
     def judge(self, own: Run, results: Results) -> list[Row]:
@@ -168,7 +182,8 @@ class ComparisonSteps:
         judge = Judge(self._run, self._request, self._settings, self._grid, self._router)
         MethodComparison(
             request=self._request.id,
-            leavers=self._request.leavers,
+            leavers=self._request.to_forget,
+            subject=self._request.subject if self._request.parts else None,
             rule=RULE,
             margin=self._settings.audit.margin,
             rows=with_distances(rows),
@@ -215,7 +230,7 @@ class ComparisonSteps:
 
 
 def _attempt(run: Run, settings: Settings, method_run: MethodRun, grid: Grid) -> None:
-    ComparisonSteps(run, settings, grid, ClientRouter(settings, run.record)).attempt(method_run)
+    ComparisonSteps(run, settings, grid, ClientRouter.of(run, settings)).attempt(method_run)
 
 
 def _reason(method_run: MethodRun, error: Exception) -> str:

@@ -12,6 +12,7 @@ from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.models.losses import named_class_weights
 from fu_flower.planning.job import Job
 from fu_flower.planning.requests import choose_leavers
+from fu_flower.planning.targets import check_names
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.canary_key import create_key, named_key
 from fu_flower.store.records import Client, RunRecord
@@ -58,31 +59,63 @@ def ask_profiles(
 ) -> tuple[dict[str, Profile], Outcome[Profiles]]:
     """Ask `clients` what they hold, and for a conditioned model their label counts."""
     instruction = Describe(
-        settings=settings, with_labels=with_labels or bool(settings.model.conditioned)
+        settings=settings,
+        with_labels=with_labels or bool(settings.model.conditioned),
+        digests=recorded_digests(router),
     )
     outcome = router.ask(grid, protocol.DESCRIBE, instruction, dict.fromkeys(clients, 1))
     answers = ((c, reply.profiles.get(c)) for asked, reply in outcome.replies for c in asked)
     return {client: profile for client, profile in answers if profile}, outcome
 
 
+def recorded_digests(router: ClientRouter) -> dict[str, str]:
+    """Return the hash of the training split of each member that has no ledger yet."""
+    clients = router.record.clients if router.record else []
+    return {
+        c.id: c.digest for c in clients if c.state == "member" and c.digest and c.samples is None
+    }
+
+
 def admit(run: Run, profiles: Mapping[str, Profile]) -> None:
-    """Record clients as members. Label counts are kept now, as a leaver cannot be asked later."""
-    clients, counts = {client.id: client for client in run.record.clients}, run.label_counts()
-    for client, profile in profiles.items():
-        clients[client] = Client(
-            id=client, examples=profile.examples, digest=profile.digest, domains=profile.domains
-        )
-        counts[client] = [(profile.labels or {}).get(name, 0) for name in run.record.classes]
+    """Record clients as members, and save the run unless that changes nothing."""
+    before = run.record.model_dump()
+    take_profiles(run, profiles)
+    if run.record.model_dump() != before:
+        run.save()
+
+
+def take_profiles(run: Run, profiles: Mapping[str, Profile]) -> None:
+    """Put what clients hold into the run's record, and store their label counts.
+
+    Those are kept now, as a leaver cannot be asked later. So a client whose data has vanished
+    keeps the figures that it had.
+    """
+    clients = {client.id: client for client in run.record.clients}
+    counts = dict(stored := run.stored_label_counts())
+    for name, profile in profiles.items():
+        client = clients.setdefault(name, Client(id=name, examples=0, digest=""))
+        client.is_empty = not profile.examples
+        if profile.ledger:
+            client.samples, client.missing = profile.ledger.samples, profile.ledger.missing
+        if profile.examples or not client.missing:
+            client.examples, client.digest = profile.examples, profile.digest
+            client.domains = profile.domains
+            counts[client.source or name] = counts_of(run, profile)
     run.record.clients = [clients[client] for client in sort_names(clients)]
-    if run.record.architecture.conditioned:
+    if run.record.architecture.conditioned and counts != stored:
         run.save_label_counts({client: counts[client] for client in sort_names(counts)})
-    run.save()
+
+
+def counts_of(run: Run, profile: Profile) -> list[int]:
+    """Return a profile's count of each of the run's classes."""
+    return [(profile.labels or {}).get(name, 0) for name in run.record.classes]
 
 
 def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     """Return a new run's record, without clients yet, or refuse a job that these cannot do."""
     settings, ids = job.settings, sort_names(profiles)
-    if "forget" in job.steps or (settings.forget.client and "import" not in job.steps):
+    is_for_clients = "forget" in job.steps or (settings.forget.client and "import" not in job.steps)
+    if is_for_clients and not settings.forget.is_partial:
         choose_leavers(settings, ids, ids)
     lists = {tuple(profile.classes) for profile in profiles.values()}
     classes = (
@@ -90,6 +123,8 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     )
     if settings.is_remote and settings.sites.classes:
         classes = list(dict.fromkeys(settings.sites.classes))
+    if settings.forget.is_partial:
+        check_names(settings, ids, classes)
     architecture = Architecture(
         backbone=settings.model.name,
         **shape_fields(merged_task(profiles.values()).shape),

@@ -42,8 +42,8 @@ def evaluate(
         )
     if pending := run.pending:
         found.limits.append(
-            f"Request {pending.id} is not applied yet, so this model still holds client "
-            f"{', '.join(pending.leavers)}, whose data is left out here."
+            f"Request {pending.id} is not applied yet, so this model still holds "
+            f"{pending.subject}, whose data is left out here."
         )
     found.weakness, found.warnings = check.weakness, check.warnings
     save_evaluation(run, "client" if chosen else "test", found)

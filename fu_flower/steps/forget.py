@@ -6,18 +6,21 @@ from flwr.serverapp import Grid
 
 from fu_flower.federation import ClientRouter
 from fu_flower.planning import originals
-from fu_flower.planning.requests import leavers_of, receive, settings_for
+from fu_flower.planning.needs import check_method
+from fu_flower.planning.requests import leavers_of, receive, settings_for, work_for
 from fu_flower.planning.sources import input_sources, method_source
 from fu_flower.settings import Settings
+from fu_flower.steps.method_training import after_division
+from fu_flower.steps.resolve import receive_supposed, suppose
 from fu_flower.steps.run_method import run_method
-from fu_flower.steps.sites import check_leavers_online, record_away
+from fu_flower.steps.sites import check_data_to_forget, record_away, refresh
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.derived import remove
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
-from fu_flower.store.records import CONTINUED, now
+from fu_flower.store.records import CONTINUED, Request, now
 from fu_flower.store.run import Run
-from fu_flower.strategies import registry
+from fu_flower.strategies import Need, registry
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
@@ -25,19 +28,20 @@ from fu_flower.utils.progress import log
 def forget(
     run: Run, settings: Settings, grid: Grid, router: ClientRouter, ticket: str | None
 ) -> None:
-    """Remove `forget.client` from the run's model with `forget.method`."""
-    leavers, request = leavers_of(run, settings)
-    if request and not leavers:
-        log.info("Request %s did that already.", request.id)
+    """Remove the targets in `settings.forget` from the run's model with `forget.method`."""
+    if (request := _request_to_apply(run, settings, grid, router, ticket)) is None:
         return
-    request = request or receive(run, leavers, settings.forget.method, ticket)
     method = registry.find(settings.forget.method)
+    for each in dict.fromkeys([method, *map(registry.find, settings.train.prepare_for)]):
+        after_division(each, run, settings, grid, router, request)
     settings, reason = settings_for(method, run, settings, request.leavers)
     if reason:
         log.warning("%s", reason)
     if settings.is_remote:
         record_away(run, request, settings, grid, router, wait=method.asks_members(settings))
-        check_leavers_online(method, settings, grid, router, leavers)
+    if Need.RETAINED_DATA in method.needs or settings.forget.recovery_rounds:
+        refresh(run, settings, grid, router)
+    check_data_to_forget(method, settings, grid, router, request)
     before, values = run.model(before=request).hash, method.own_settings(settings)
     source, inputs = method_source(method), input_sources(method, settings)
     key = fingerprint(values, before, *filter(None, [source]), *inputs)
@@ -54,6 +58,26 @@ def forget(
     request.hash_before, request.hash_after = before, Model.load(result).hash
     run.drop_audit()
     run.save()
+
+
+def _request_to_apply(
+    run: Run, settings: Settings, grid: Grid, router: ClientRouter, ticket: str | None
+) -> Request | None:
+    """Return the request for the method, after recording it if it is new. There may be none."""
+    if settings.forget.missing:
+        refresh(run, settings, grid, router)
+        check_method(settings, run, trains_first=False)
+    has_work, request = work_for(run, settings)
+    if request:
+        if not has_work:
+            log.info("Request %s did that already.", request.id)
+        return request if has_work else None
+    if not settings.forget.is_partial:
+        return receive(run, leavers_of(run, settings)[0], settings.forget.method, ticket)
+    if supposed := suppose(run, settings, grid, router):
+        return receive_supposed(run, supposed, ticket)
+    log.info("No sample is missing." if settings.forget.missing else "That is erased already.")
+    return None
 
 
 def _discard_later_training(run: Run, result_folder: Path) -> None:

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.collector import MetricCollector
+from fu_flower.audits.control import masked
 from fu_flower.audits.evaluation import ModelEvaluator
 from fu_flower.audits.learning import audit_warning, check_learning
 from fu_flower.audits.model_set import AuditedModel, Family, ModelSet
@@ -109,7 +110,10 @@ class Judge:
             judged: The models that are meant to have forgotten.
             families: The name of each family of references.
         """
-        original, *trained = controls
+        original, classes = controls[0], self._run.record.classes
+        trained = [entry for entry in controls if entry.role == "reference"]
+        if erased := self._request.named("class"):
+            judged = [masked(original, [classes.index(name) for name in erased]), *judged]
         while True:
             in_order = [entry for family in families for entry in trained if entry.family == family]
             findings = self._measure(ModelSet([original, *in_order, *judged]))
@@ -143,16 +147,22 @@ class Judge:
         return references.needed(run, settings, request, families, replicates, self._training)
 
     def _measure(self, model_set: ModelSet) -> Findings:
-        run, settings, leavers = self._run, self._settings, self._request.leavers
+        run, settings, request = self._run, self._settings, self._request
         router = self._context.router
-        is_scored = bool(router.directory.hosts(self._grid).keys() & leavers)
+        is_scored = bool(router.directory.hosts(self._grid).keys() & request.holders)
         if settings.audit.relearning_rounds and is_scored:
             self._relearn(model_set.models)
-        record_canaries(run, settings, model_set, leavers)
+        record_canaries(run, settings, model_set, request.leavers)
         log.info("The clients score %d models", len(model_set.models))
         collector = MetricCollector(run, settings, self._grid, router, self._present)
-        scores = collector.evaluate(model_set, leavers, is_scored and settings.max_retrainings > 1)
-        return Findings(model_set, *scores, leavers, settings, self._weakness, run.is_imported)
+        refits = is_scored and settings.max_retrainings > 1
+        scores, erased = (
+            collector.evaluate(model_set, request.to_forget, refits),
+            run.record.erased_by(request),
+        )
+        return Findings(
+            model_set, *scores, erased, settings, self._weakness, run.is_imported, request.parts
+        )
 
     def _conclude(self, findings: Findings) -> Judgement:
         """Complete the metrics that no verdict rests on, and return the rows."""
@@ -198,6 +208,12 @@ class Judge:
             limits.append(f"{fewer} to compare with, nothing can be measured as forgotten.")
         elif not audit.relearning_rounds:
             limits.append("Whether more training brings the data back was not tested.")
+        if self._request.parts and not any(part.examples for part in self._request.parts):
+            limits.append("None of the erased samples was in a training split.")
+        if deleted := sum(part.deleted for part in self._request.parts):
+            limits.append(
+                f"Not scored, as they were deleted before the request: {deleted} samples."
+            )
         if findings.is_imported:
             limits.append(
                 "The original was trained elsewhere. Retraining follows this run's train.* "
@@ -224,7 +240,7 @@ def _retrain(
     needed: Reference,
     grid: Grid,
 ) -> None:
-    router = ClientRouter(settings, run.record)
+    router = ClientRouter.of(run, settings)
     Judge(run, request, settings, grid, router, method).reference(needed)
 
 

@@ -13,9 +13,10 @@ from fu_flower.steps.create_run import admit, ask_profiles
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.lineage import Lineage, recording
 from fu_flower.store.model import Model
-from fu_flower.store.records import Request
+from fu_flower.store.records import Client, Request
 from fu_flower.store.run import Run
-from fu_flower.strategies import Method, Stage, StrategyContext
+from fu_flower.store.sources import ErasedSources
+from fu_flower.strategies import Method, Need, Stage, StrategyContext
 
 
 def ensure_original(
@@ -32,8 +33,14 @@ def ensure_original(
         return run
     architecture, clients = network(run, method, request), clients_of(run, request)
     if (own := Run.find(folder)) is None:
-        run.mark_derived(folder, "methods' own originals", list(clients))
-        changes = {"architecture": architecture, "clients": [], "requests": [], "imported": False}
+        run.mark_derived(folder, "methods' own originals", run.record.sources(clients))
+        blank = [Client(id=c.id, examples=0, digest="", source=c.source) for c in clients.values()]
+        changes = {
+            "architecture": architecture,
+            "clients": blank,
+            "requests": [],
+            "imported": False,
+        }
         own = Run(folder, run.record.model_copy(update=changes))
         profiles, outcome = ask_profiles(settings, grid, router, clients, architecture.conditioned)
         outcome.require_all()
@@ -44,6 +51,11 @@ def ensure_original(
         context = StrategyContext(own, settings, router, stage, own.training_folder(), own.members)
         train_as(method, context, grid, architecture, run.model(request).rounds)
     after_training(method, own, settings, grid, router, run.members)
+    if request and request.parts:  # It gets the clients as the request has divided them.
+        own.save_label_counts(own.stored_label_counts() | run.stored_label_counts())
+        own.record = own.record.model_copy(
+            update={"clients": run.record.clients, "supposed": request}
+        )
     return own
 
 
@@ -64,6 +76,22 @@ def after_training(
     method(context).after_training(grid)
 
 
+def after_division(
+    method: type[Method],
+    run: Run,
+    settings: Settings,
+    grid: Grid,
+    router: ClientRouter,
+    request: Request,
+) -> None:
+    """Let a method that asks no client keep again what it needs of a request's holders.
+
+    What it kept in training includes the parts that the request takes.
+    """
+    if request.parts and Need.RETAINED_DATA not in method.needs:
+        after_training(method, run, settings, grid, router, request.holders)
+
+
 def train_as(
     method: type[Method],
     context: StrategyContext,
@@ -74,7 +102,9 @@ def train_as(
     """Train the members as `method` does, and save the result as the folder's last checkpoint."""
     checkpoints = Checkpoints(context.folder)
     if checkpoints.latest() != checkpoints.path(rounds):
-        others = {client.id for client in context.run.record.clients} - context.members.keys()
+        record = context.run.record
+        everyone = frozenset(client.id for client in record.clients)
+        others = ErasedSources(clients=everyone, clean=frozenset(record.sources(context.members)))
         router = context.router.restricted_to(context.members)
         with recording(Lineage(withheld=others)) as lineage:
             own = method(replace(context, router=router, architecture=architecture))

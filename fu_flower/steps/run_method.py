@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,6 +19,7 @@ from fu_flower.store.metrics import Line, read_all
 from fu_flower.store.model import Model
 from fu_flower.store.records import COST_FILE, FORMAT, LINEAGE_FILE, Request
 from fu_flower.store.run import Run
+from fu_flower.store.sources import holder_of
 from fu_flower.strategies import ClientConfig, Method, Need, Stage, StrategyContext, make_trainer
 from fu_flower.strategies.training.trainer import momentum_of
 from fu_flower.utils.errors import RunFailed
@@ -53,13 +55,15 @@ def run_method(
         return result
     original = own.model(request)
     context = _context(method, run, request, settings, router, folder, original, own)
-    lineage, given = _what_is_given(method, context, original)
+    lineage, given = _what_is_given(method, context, request, original)
     earlier, began = _lines(run, folder), time.perf_counter()
     with recording(lineage):
         model = _checked(method, method(context).forget(grid, given))
         if model.hash not in lineage.known and _shares_head(model, original):
             lineage.sources |= original.ancestry
-        unclaimed = (lineage.ancestry_of(model.hash) - model.ancestry) & set(request.leavers)
+        erased = run.record.erased_by(request)
+        unclaimed = set(map(holder_of, erased.among(lineage.ancestry_of(model.hash))))
+        unclaimed -= set(map(holder_of, erased.among(model.ancestry)))
         recovering = router.restricted_to(run.members.keys() - request.leavers)
         model = _recover(grid, replace(context, router=recovering), model)
     stored = context.history.size() if context.history else 0
@@ -72,7 +76,7 @@ def run_method(
     write_json(folder / COST_FILE, {"format": FORMAT} | cost)
     facts = {"given_original": given is original, "unclaimed": sorted(unclaimed)}
     write_json(folder / LINEAGE_FILE, {"format": FORMAT} | facts)
-    seconds = time.perf_counter() - began + sum(line["seconds"] for line in earlier)
+    seconds = time.perf_counter() - began + sum(line.get("seconds", 0) for line in earlier)
     ancestry = frozenset(lineage.sources)
     model.replace(ancestry=ancestry, rounds=original.rounds, seconds=seconds).save(result)
     return result
@@ -84,17 +88,17 @@ def _starts_afresh(method: type[Method], settings: Settings) -> bool:
 
 
 def _what_is_given(
-    method: type[Method], context: StrategyContext, original: Model
+    method: type[Method], context: StrategyContext, request: Request, original: Model
 ) -> tuple[Lineage, Model]:
     """Return the lineage with which a method starts, and the original as it is handed over."""
     if _starts_afresh(method, context.settings):
-        lineage = Lineage(withheld=context.leavers)
+        lineage = Lineage(withheld=context.run.record.erased_by(request))
         given = Model(original.architecture, _WithheldWeights(), rounds=original.rounds)
     else:
         lineage = Lineage(set(original.ancestry), known={original.hash: original.ancestry})
         given = original
     if Need.CONDITIONED_MODEL in method.uses(context.settings):  # It reads their label counts.
-        lineage.sources |= {*context.members, *context.leavers}
+        lineage.sources |= {*context.run.record.sources(context.members), *context.leavers}
     return lineage, given
 
 
@@ -118,7 +122,8 @@ def _context(
             f"No retained site was connected for request {request.id}. Start them, and repeat the "
             "command. If the request was applied before, choose a method that starts afresh."
         )
-    allowed = [*members] * asks_members + request.leavers * (Need.LEAVER_ONLINE in needs)
+    leavers = request.leavers or [part.id for part in request.parts if part.examples]
+    allowed = [*members] * asks_members + leavers * (Need.LEAVER_ONLINE in needs)
     history = History(run, method.stores(), original.rounds, momentum_of(settings))
     has_server_data = Need.SERVER_DATA in needs
     return StrategyContext(
@@ -128,11 +133,14 @@ def _context(
         Stage("forget", request.id, method=method.name),
         folder / "rounds",
         members,
-        tuple(request.leavers),
-        server_data=(lambda: load_server_data(run, settings, request)) if has_server_data else None,
+        tuple(leavers),
+        server_data=partial(load_server_data, run, settings, request, router.exclusions)
+        if has_server_data
+        else None,
         architecture=original.architecture,
         history=history if method.stores() else None,
         own_training=own.path if Need.OWN_TRAINING in needs else None,
+        request=request,
     )
 
 

@@ -37,7 +37,8 @@ def run_cell(cell: CellJob, do: Callable[[Job], None]) -> None:
         do(training)
     run = Run.open(training.out)
     rows = comparisons.examined(run, cell.rows)
-    do(Job(out=run.path, steps=("compare",), settings=cell.settings, method_runs=rows))
+    job = Job(out=run.path, steps=("compare",), settings=cell.settings, method_runs=rows)
+    do(job.model_copy(update={"id_key": training.id_key}))
     refused = [row.id for row in rows if row.obstacle]
     compared = MethodComparison.read(Path(str(run.comparison())))
     CellComparison(**dict(compared), refused=refused).write(cell.result)

@@ -113,7 +113,8 @@ METRICS = {
         LEAVER,
         "leaver",
         "rate",
-        "Accuracy on the leaver's test data, under its own condition if the model takes one.",
+        "Accuracy on the leaver's test data, under its own condition if the model takes one. For "
+        "groups and samples it is that on the erased training samples themselves.",
         if_missing=_NO_TEST_SAMPLES,
     ),
     "forgotten_acc_as_retained": Metric(

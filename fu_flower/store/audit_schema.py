@@ -24,7 +24,7 @@ Value = int | float
 """A number that is stored as it was given, so that a count stays an integer."""
 LayerDistances = dict[str, dict[str, float]]
 """The distance to the references, by a row's id and then by layer."""
-Role = Literal["original", "reference", "unlearned", "external"]
+Role = Literal["original", "reference", "unlearned", "external", "control"]
 Verdict = Literal["forgotten", "not-forgotten", "damaged", "inconclusive"]
 Basis = Literal["measured", "by-construction", "none"]
 Outcome = Literal["within", "beyond", "unsure"]
@@ -177,7 +177,8 @@ class Assessment(JsonFile):
 
     Attributes:
         request: The id of the erasure request.
-        leavers: The clients that the request removes.
+        leavers: The clients that the request removes, or the ids of its parts.
+        subject: For parts, what they are in a few words.
         rule: The version of the rule that gave the verdicts. A file that names none has rule 1.
         margin: The setting `audit.margin`.
         rows: A row for each model.
@@ -191,6 +192,7 @@ class Assessment(JsonFile):
 
     request: str
     leavers: list[str]
+    subject: str | None = Field(default=None, exclude_if=lambda text: text is None)
     rule: int = 1
     margin: float
     rows: Sequence[Row]
@@ -199,6 +201,11 @@ class Assessment(JsonFile):
     versions: dict[str, str]
     settings: dict[str, Any]
     derives_from: list[str]
+
+    @property
+    def removed(self) -> str:
+        """What the request removes, in a few words."""
+        return self.subject or f"client{'s' * (len(self.leavers) > 1)} {', '.join(self.leavers)}"
 
     def write(self, path: Path) -> None:
         """Replace the file at `path` atomically. One under rule 1 keeps the fields that it had."""

@@ -1,77 +1,94 @@
-"""Lists all that a run folder holds of a client, and erases it."""
+"""Lists all that a run folder holds of a request's data, and erases it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, assert_never
 
 from fu_flower.store.audit_metrics import LEAVER, METRICS
 from fu_flower.store.audit_schema import AUDIT_FILE, ERASED, Audit, Redaction, Row
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.derived import DerivedFile, find_derived, remove
+from fu_flower.store.derived import DerivedFile, Inventory
 from fu_flower.store.evaluations import EVALUATIONS
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.metrics import read_all, without_clients, write_all
-from fu_flower.store.records import BEST_ROUND, OPTIMISER_STATE, REPORT_FILES
+from fu_flower.store.metrics import has_damaged_line, read_all, without_clients, write_all
+from fu_flower.store.records import BEST_ROUND, OPTIMISER_STATE, REPORT_FILES, Request
 
 _VERDICT_ERASED = "Its figures were erased by `fu purge`."
 _REPORTED = ("comparisons", EVALUATIONS, "metrics of rounds")
 """The kinds of file, beside the run's audit, whose figures a report may show."""
 
 
-def derived_from(run: RunFolder, clients: Collection[str]) -> list[DerivedFile]:
-    """Return the files that derive from `clients`, except the current model, which stays."""
-    current, wanted = run.model_path(), set(clients)
-    found = find_derived(run.path, wanted, read_card(current).hash if current else None)
-    if wanted & run.label_counts().keys():
+def derived_from(run: RunFolder, request: Request) -> list[DerivedFile]:
+    """Return the files that derive from a request's data, except the current model, which stays.
+
+    They come in the order in which to erase them. Whatever shows that a report or a log is
+    affected comes after it, so that a purge which is interrupted finds the rest.
+    """
+    current, erased = run.model_path(), run.record.erased_by(request)
+    found = Inventory(run.path).derived(erased, read_card(current).hash if current else None)
+    if erased.among(run.stored_label_counts()):
         found.append(DerivedFile("label counts", run.path / "labels.json", partly=True))
-    if any(wanted & set(line["clients"]) for line in read_all(run.path / "metrics.jsonl")):
-        found.append(DerivedFile("metrics of rounds", run.path / "metrics.jsonl", partly=True))
-    for path in sorted(run.path.rglob(AUDIT_FILE)):
-        if wanted & set(Audit.read(path).derives_from):
+    metrics = run.path / "metrics.jsonl"
+    if has_damaged_line(metrics) or any(erased.among(x["clients"]) for x in read_all(metrics)):
+        found.append(DerivedFile("metrics of rounds", metrics, partly=True))
+    for path in sorted([*run.path.glob(AUDIT_FILE), *run.path.glob(f"requests/*/*/{AUDIT_FILE}")]):
+        if erased.among(Audit.read(path).derives_from):
             found.append(DerivedFile("figures in audits", path, partly=True))
     if any(file.path == run.path / AUDIT_FILE or file.kind in _REPORTED for file in found):
         reports = (run.path / name for name in REPORT_FILES)
-        found += [DerivedFile("reports", path) for path in reports if path.exists()]
-    if any(client.digest for client in run.record.clients if client.id in wanted):
-        found.append(DerivedFile("hash of its data", run.path / "run.json", partly=True))
+        found[:0] = [DerivedFile("reports", path) for path in reports if path.exists()]
+    if request.state != "purged":
         found += [DerivedFile("logs", path) for path in sorted(run.path.glob("logs/*.log"))]
+    if any(client.digest for client in run.record.clients if client.id in request.leavers):
+        found.append(DerivedFile("hash of its data", run.path / "run.json", partly=True))
     return found
 
 
-def erase(run: RunFolder, clients: Collection[str], files: list[DerivedFile]) -> None:
-    """Delete `files`, or the clients' part of them.
-
-    After an interruption, `derived_from` finds the rest.
-    """
+def erase(run: RunFolder, request: Request, files: list[DerivedFile]) -> dict[Path, str]:
+    """Delete `files`, or the request's part of them. Return why any could not be erased."""
+    inventory, failures = Inventory(run.path), {}
     for file in files:
-        if not file.partly:
-            remove(file.path)
-            folder = file.path.parent
-            if folder.name in (OPTIMISER_STATE, BEST_ROUND) and not any(folder.iterdir()):
-                folder.rmdir()
-    partly = {file.path for file in files if file.partly}
-    if run.path / "labels.json" in partly:
-        run.save_label_counts({c: n for c, n in run.label_counts().items() if c not in clients})
-    if (metrics := run.path / "metrics.jsonl") in partly:
-        write_all(metrics, without_clients(read_all(metrics), clients))
-    leavers = [client for client in run.record.clients if client.id in clients]
-    domains = {domain for client in leavers for domain in client.domains}
-    for path in partly:
-        if path.name == AUDIT_FILE:
-            redact(Audit.read(path), clients, domains).write(path)
-    for client in leavers:
-        client.digest = ""
-    run.save()
+        try:
+            if file.partly:
+                _erase_part(run, request, file.path)
+            else:
+                inventory.erase(file.path)
+        except OSError as error:
+            failures[file.path] = str(error.strerror)
+        if file.path.parent.name in (OPTIMISER_STATE, BEST_ROUND):
+            with suppress(OSError):  # It is not empty yet.
+                file.path.parent.rmdir()
+    return failures
 
 
-def redact(audit: Audit, clients: Collection[str], domains: Collection[str]) -> Audit:
+def _erase_part(run: RunFolder, request: Request, path: Path) -> None:
+    erased = run.record.erased_by(request)
+    leavers = [client for client in run.record.clients if client.id in request.leavers]
+    if path.name == "labels.json":
+        run.save_label_counts(
+            {c: n for c, n in run.stored_label_counts().items() if c not in erased}
+        )
+    elif path.name == "metrics.jsonl":
+        write_all(path, without_clients(read_all(path), erased))
+    elif path.name == AUDIT_FILE:
+        domains = {domain for client in leavers for domain in client.domains}
+        redact(Audit.read(path), erased, domains).write(path)
+    else:
+        for client in leavers:
+            client.digest = ""
+        run.save()
+
+
+def redact(audit: Audit, clients: Container[str], domains: Collection[str]) -> Audit:
     """Return `audit` without the metrics of `clients`, who hold `domains`.
 
     Each field of a row is treated as the schema declares. The verdicts stay, as the evidence.
     """
-    if set(audit.leavers) & set(clients):
-        rows = [_without_leaver(row) for row in audit.rows]
-    else:
-        rows = [_without_retained(row, clients, domains) for row in audit.rows]
+    rows = list(audit.rows)
+    if any(leaver in clients for leaver in audit.leavers):
+        rows, domains = [_without_leaver(row) for row in rows], ()
+    rows = [_without_retained(row, clients, domains) for row in rows]
     derives_from = [client for client in audit.derives_from if client not in clients]
     return audit.model_copy(update={"rows": rows, "derives_from": derives_from})
 
@@ -100,7 +117,7 @@ def _without_leaver(row: Row) -> Row:
     return row.model_copy(update=update)
 
 
-def _without_retained(row: Row, clients: Collection[str], domains: Collection[str]) -> Row:
+def _without_retained(row: Row, clients: Container[str], domains: Collection[str]) -> Row:
     """Return a row without the values of clients that were retained in its audit and left later."""
     dropped = {Redaction.DROP_CLIENTS: clients, Redaction.DROP_DOMAINS: domains}
     update = {

@@ -89,7 +89,8 @@ def save_evaluation(run: RunFolder, purpose: Purpose, evaluation: Evaluation) ->
     """Store an evaluation, in a folder that names the clients whose figures it holds."""
     folder = _folder(run, purpose, evaluation.model_hash)
     remove(folder / _FILE)  # The old figures must not outlast the record of whose they are.
-    evaluation.write(run.mark_derived(folder, EVALUATIONS, list(evaluation.per_client)) / _FILE)
+    sources = run.record.sources(evaluation.per_client)
+    evaluation.write(run.mark_derived(folder, EVALUATIONS, sources) / _FILE)
 
 
 def read_evaluation(run: RunFolder, purpose: Purpose, model_hash: str) -> Evaluation | None:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from fu_flower.compat.defaults import UNRECORDED
 from fu_flower.models.architecture import Architecture
-from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.checkpoints import Checkpoints, is_intact, read_card
 from fu_flower.store.derived import remove
 from fu_flower.store.metrics import Metrics, read_all
 from fu_flower.store.records import (
@@ -75,15 +75,13 @@ class RunFolder:
             raise BadInput(
                 f"{folder / 'run.json'} is damaged. Restore it from a backup."
             ) from error
-        if scopes := {t.scope for request in record.requests for t in request.targets} - {"all"}:
-            raise BadInput(
-                f"{folder} has a request for a {min(scopes)}, and this release erases only whole "
-                "clients. Upgrade fu-flower to open it."
-            )
+        if any(request.scopes != {"all"} and not request.tag for request in record.requests):
+            raise BadInput(f"{folder / 'run.json'} is damaged. Restore it from a backup.")
         return cls(folder, record)
 
     def save(self) -> None:
         """Write `record`. Only the holder of the run's lock may."""
+        assert not self.record.supposed, "a supposed request is never saved"
         write_json(self.path / "run.json", self.record.model_dump(mode="json"))
 
     @property
@@ -95,8 +93,13 @@ class RunFolder:
 
     @property
     def members(self) -> dict[str, Client]:
-        """The clients that have not asked to leave."""
-        return {client.id: client for client in self.record.clients if client.state == "member"}
+        """The clients that have not asked to leave, and have something to train on."""
+        return {c.id: c for c in self.record.clients if c.state == "member" and not c.is_empty}
+
+    @property
+    def staying(self) -> list[str]:
+        """The ids of the clients that have not asked to leave, with or without data."""
+        return [client.id for client in self.record.clients if client.state == "member"]
 
     @property
     def pending(self) -> Request | None:
@@ -153,15 +156,21 @@ class RunFolder:
         is_recorded = self.result_path(request).with_name(LINEAGE_FILE).exists()
         return request.leavers if request.source and request.folder and not is_recorded else []
 
+    def is_in_ancestry(self, request: Request) -> bool:
+        """Return whether the current model derives from the data that `request` erases."""
+        ancestry = read_card(path).ancestry if (path := self.model_path()) else []
+        erased = self.record.erased_by(request)
+        return bool(erased.among(ancestry) or self.unverified_leavers(request))
+
     def seconds_a_round(self) -> float:
         """Return the median time of the run's rounds of training, or 0 without any."""
         lines = read_all(self.path / "metrics.jsonl")
-        return median([line["seconds"] for line in lines if line["stage"] == "train"] or [0.0])
+        return median([x.get("seconds", 0.0) for x in lines if x["stage"] == "train"] or [0.0])
 
     def keeps_model_before(self, request: Request) -> bool:
         """Return whether the model that `request` was applied to has not been purged."""
         path = self.model_path(before=request)
-        return bool(path and path.exists() and read_card(path).hash == request.hash_before)
+        return bool(path and is_intact(path) and read_card(path).hash == request.hash_before)
 
     def architecture(self, before: Request | None = None) -> Architecture:
         """Return the network of the current model, or of the one before a request."""
@@ -172,18 +181,26 @@ class RunFolder:
         """Return each client's count of each class. Only a conditioned run records them."""
         if not self.record.architecture.conditioned:
             return {}
-        counts: LabelCounts = read_json(self.path / "labels.json")["counts"]
+        stored = self.stored_label_counts()
+        names = {client.id: client.source or client.id for client in self.record.with_parts()}
+        return {client: stored[name] for client, name in names.items() if name in stored}
+
+    def stored_label_counts(self) -> LabelCounts:
+        """Return all the label counts that the run holds, by their names in a lineage."""
+        if not self.record.architecture.conditioned:
+            return {}
+        counts: LabelCounts = read_json(self.path / "labels.json", counts=dict)["counts"]
         return counts
 
     def save_label_counts(self, counts: LabelCounts) -> None:
-        """Replace the label counts."""
+        """Replace the stored label counts."""
         content = {"format": FORMAT, "derives_from": list(counts), "counts": counts}
         write_json(self.path / "labels.json", content)
 
     def derived_folder(self, kind: str, clients: list[str]) -> Path:
         """Return the folder for files of one `kind` that derive from `clients`. It records that."""
-        folder = self.path / kind / fingerprint(sorted(clients))
-        return self.mark_derived(folder, f"{kind} files", clients)
+        sources = sorted(self.record.sources(clients))
+        return self.mark_derived(self.path / kind / fingerprint(sources), f"{kind} files", sources)
 
     def mark_derived(self, folder: Path, kind: str, clients: list[str]) -> Path:
         """Make `folder`, and record in it that all its files derive from `clients`."""
@@ -199,7 +216,7 @@ class RunFolder:
     def comparison(self) -> Path | None:
         """Return the file of the latest `fu compare`."""
         paths = self.path.glob(f"comparisons/*/{COMPARISON_FILE}")
-        return max(paths, key=lambda path: read_json(path)["written"], default=None)
+        return max(paths, key=lambda path: read_json(path, written=float)["written"], default=None)
 
     def _applied_folder(self, before: Request | None) -> Path | None:
         earlier = [r for r in self.record.requests if before is None or int(r.id) < int(before.id)]

@@ -6,13 +6,13 @@ Each update is one vector in a file of its own, so nothing holds more than a rou
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from fu_flower.store import lineage
-from fu_flower.store.records import FORMAT, HISTORY, HistoryKind, read_json
+from fu_flower.store.audit_schema import JsonFile
+from fu_flower.store.records import HISTORY, HistoryKind
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import size_of, write_bytes, write_json
@@ -22,7 +22,7 @@ _LATEST = 2
 """How many of a client's sums and last models are kept: one for each checkpoint that is kept."""
 
 
-class StoredRound(BaseModel):
+class StoredRound(JsonFile):
     """The record of one round of training.
 
     Attributes:
@@ -31,10 +31,13 @@ class StoredRound(BaseModel):
         norms: The length of each participant's update.
     """
 
-    format: int = FORMAT
     number: int
     shares: dict[str, float]
     norms: dict[str, float]
+
+    @classmethod
+    def _remedy(cls) -> str:
+        return "Choose a method that needs no stored updates"
 
 
 def vectors_stored(kinds: Collection[HistoryKind], clients: int, a_round: int, rounds: int) -> int:
@@ -96,7 +99,7 @@ class History:
     def rounds(self) -> Iterator[StoredRound]:
         """Yield the rounds in order."""
         for number in range(1, self._rounds + 1):
-            yield StoredRound.model_validate(read_json(self._round_file(number)))
+            yield StoredRound.read(self._round_file(number))
 
     def is_complete(self) -> bool:
         """Return whether every round has its record."""

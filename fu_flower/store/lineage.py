@@ -4,7 +4,7 @@ While a method runs within `recording`, the framework notes each client that it 
 model that it loads. Every model that it saves gets its ancestry from those notes.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Lineage:
     """
 
     sources: set[str] = field(default_factory=set)
-    withheld: Collection[str] = ()
+    withheld: Container[str] = ()
     known: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def ancestry_of(self, model_hash: str) -> frozenset[str]:
@@ -67,7 +67,7 @@ def note_read(ancestry: Collection[str], model_hash: str | None = None) -> None:
         RunFailed: The method starts afresh, and what it reads derives from a leaver.
     """
     if lineage := current():
-        if set(ancestry) & set(lineage.withheld):
+        if any(name in lineage.withheld for name in ancestry):
             raise RunFailed(WITHHELD)
         lineage.sources.update(ancestry)
         if model_hash:

@@ -1,7 +1,7 @@
 """`metrics.jsonl`: one line for each round of each training in the run."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,10 @@ from filelock import FileLock
 from fu_flower.store.lock import LOCK_FILE
 from fu_flower.utils.files import write_bytes
 from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.progress import log
 
 Line = dict[str, Any]
+_FIELDS = {"stage": str, "folder": str, "round": int, "clients": list}
 
 
 class Metrics:
@@ -54,22 +56,41 @@ def stage_id(first: Line) -> str:
     return str(first.get("id") or fingerprint(first))
 
 
-def without_clients(lines: list[Line], clients: Collection[str]) -> list[Line]:
+def without_clients(lines: list[Line], clients: Container[str]) -> list[Line]:
     """Return the rounds in which none of `clients` took part. Each training keeps its id."""
     firsts: dict[str, Line] = {}
     kept: list[Line] = []
     for line in lines:
         first = firsts.setdefault(line["folder"], line)
-        if set(clients).isdisjoint(line["clients"]):
-            keeps_first = set(clients).isdisjoint(first["clients"])
+        if not any(client in clients for client in line["clients"]):
+            keeps_first = not any(client in clients for client in first["clients"])
             kept.append(line if keeps_first else line | {"id": stage_id(first)})
     return kept
 
 
 def read_all(path: Path) -> list[Line]:
-    """Return every whole line of a metrics file."""
+    """Return every whole line of a metrics file. A damaged one is left out, with a warning."""
+    lines = _parse(path)
+    if None in lines:
+        log.warning("A line of %s is damaged, so that round's figures are left out.", path)
+    return list(filter(None, lines))
+
+
+def has_damaged_line(path: Path) -> bool:
+    """Return whether a metrics file has a line that cannot be read."""
+    return None in _parse(path)
+
+
+def _parse(path: Path) -> list[Line | None]:
+    def parse(text: bytes) -> Line | None:
+        try:
+            line: Line = json.loads(text)
+            return line if all(isinstance(line[n], kind) for n, kind in _FIELDS.items()) else None
+        except (ValueError, KeyError, TypeError):
+            return None
+
     texts = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(text) for text in texts if text.strip()]
+    return [parse(text) for text in texts if text.strip()]
 
 
 def learning_curve(lines: list[Line]) -> dict[int, float]:

@@ -28,10 +28,8 @@ def status(run: RunFolder) -> dict[str, Any]:
             request.model_dump(mode="json")
             | {
                 "verdict": verdict(run, request),
-                "in_ancestry": bool(
-                    set(request.leavers) & {*ancestry, *run.unverified_leavers(request)}
-                ),
-                "derived": Counter(file.kind for file in derived_from(run, request.leavers)),
+                "in_ancestry": run.is_in_ancestry(request),
+                "derived": Counter(file.kind for file in derived_from(run, request)),
             }
             for request in run.record.requests
         ],
@@ -42,4 +40,4 @@ def verdict(run: RunFolder, request: Request) -> Verdict | None:
     """Return the audit's verdict on the request's present result, if it has one."""
     if request.folder is None or not (path := run.path / request.folder / AUDIT_FILE).exists():
         return None
-    return next(row.verdict for row in Audit.read(path).rows if row.role == "unlearned")
+    return next((row.verdict for row in Audit.read(path).rows if row.role == "unlearned"), None)

@@ -1,6 +1,6 @@
 """`trackers/` in the run folder: the trackers' files, and which rounds each has been sent."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 from urllib.parse import quote
 
 from filelock import FileLock
@@ -43,7 +43,9 @@ class SentRounds:
         self._marked |= new
         with FileLock(self._run.path / "logs" / LOCK_FILE):  # Workers may train side by side.
             origin = self.folder / ORIGIN_FILE
-            earlier = read_json(origin)["derives_from"] if origin.exists() else []
+            earlier = (
+                read_json(origin, derives_from=list)["derives_from"] if origin.exists() else []
+            )
             self._run.mark_derived(self.folder, "trackers' files", list(new.union(earlier)))
         self._clients |= new
         self.confirm(self.last_round)
@@ -55,7 +57,8 @@ class SentRounds:
         write_json(self._path, {"format": FORMAT, **content, "derives_from": sorted(self._clients)})
 
 
-def trackers_outside(run: RunFolder, clients: Collection[str]) -> list[str]:
-    """Return the trackers that may hold rounds of `clients` beyond the run folder."""
-    records = map(read_json, (run.path / TRACKERS / _SENT).glob("*/*.json"))
-    return sorted({r["tracker"] for r in records if set(r["derives_from"]) & set(clients)})
+def trackers_outside(run: RunFolder, erased: Container[str]) -> list[str]:
+    """Return the trackers that may hold rounds of the `erased` data beyond the run folder."""
+    paths = (run.path / TRACKERS / _SENT).glob("*/*.json")
+    records = (read_json(path, tracker=str, derives_from=list) for path in paths)
+    return sorted({r["tracker"] for r in records if any(n in erased for n in r["derives_from"])})

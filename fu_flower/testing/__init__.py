@@ -17,6 +17,7 @@ from torch import nn
 from fu_flower import api
 from fu_flower.api import Values
 from fu_flower.store.records import BEST_ROUND, LINEAGE_FILE, OPTIMISER_STATE, read_json
+from fu_flower.strategies import registry
 from fu_flower.utils.errors import FuError
 
 LEAVERS = ("1", "2")
@@ -36,7 +37,7 @@ SETTINGS = {
     "audit.features": 0,
     "engine.server-threads": 1,
 }
-_RECORDS = ("run.json", "metrics.jsonl", ".lock")
+_RECORDS = ("run.json", "metrics.jsonl", "labels.json", ".lock")
 
 
 def backbone(channels: int) -> nn.Module:
@@ -63,6 +64,7 @@ def check_method(method: str, folder: Path, settings: Values = None) -> None:
 def check_inline(method: str, folder: Path, settings: Values = None) -> None:
     """Forget two leavers from a BatchNorm model that was prepared for this method alone.
 
+    A method that serves no whole clients forgets a class instead.
     The method gets only what its needs declare, so one that reaches for more fails here. It must
     repeat exactly, change the model, be honest about its ancestry, and write only beside its
     result. The arguments and the error are those of `check_method`.
@@ -75,7 +77,11 @@ def check_inline(method: str, folder: Path, settings: Values = None) -> None:
             for seed in (random.seed, np.random.seed, torch.manual_seed):
                 seed(state)
             try:
-                results.append(api.forget(path, LEAVERS, method, progress=False).model())
+                results.append(
+                    api.forget(
+                        path, method=method, settings=_targets([method]), progress=False
+                    ).model()
+                )
             except FuError as error:
                 raise AssertionError(f"{method} failed: {error}") from error
 
@@ -107,13 +113,20 @@ def check_through_flower(methods: Sequence[str], folder: Path, settings: Values 
     for runtime, path in zip(
         ("inline", "simulation"), _two_copies(methods, folder, settings), strict=True
     ):
-        found = api.compare(path, LEAVERS, methods, {"runtime": runtime}, progress=False)
+        values = _targets(methods) | {"runtime": runtime}
+        found = api.compare(path, None, methods, values, progress=False)
         for row in found["rows"]:
             reason = row["reasons"]["verdict"]
             _require(bool(row["verdict"]), f"{row['id']} failed with runtime={runtime}: {reason}")
         hashes.append({row["id"]: row["model_hash"] for row in found["rows"]})
     differing = [name for name in hashes[0] if hashes[0][name] != hashes[1][name]]
     _require(not differing, f"Flower gives other weights than inline for {', '.join(differing)}.")
+
+
+def _targets(methods: Sequence[str]) -> dict[str, object]:
+    """Return a request that all `methods` serve: for two clients if they can, and else a class."""
+    served = frozenset.intersection(*(registry.find(name).scopes for name in methods))
+    return {"forget.client": LEAVERS} if "all" in served else {"forget.class": "3"}
 
 
 def _two_copies(methods: Sequence[str], folder: Path, settings: Values) -> tuple[Path, Path]:

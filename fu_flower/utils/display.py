@@ -16,6 +16,7 @@ from rich.progress import (
 )
 
 from fu_flower.utils.progress import Event, listening
+from fu_flower.utils.terminal import as_message, one_line
 
 _SECONDS_BETWEEN_LINES = 60
 
@@ -50,7 +51,7 @@ class _Display:
             self._print_once(event.text, "dim")
 
     def _update_bar(self, event: Event, total: int) -> None:
-        label, done = event.text, event.done
+        label, done = one_line(event.text), event.done
         if label not in self._tasks:
             self._tasks[label] = self.bars.add_task(label, total=total, completed=done, detail="")
         task = self.bars.tasks[self._tasks[label]]
@@ -68,12 +69,12 @@ class _Display:
         if quarter > last_quarter or now - last_time >= _SECONDS_BETWEEN_LINES:
             self._last_lines[event.text] = max(quarter, last_quarter), now
             left = f", {seconds_left:.0f} s left" if seconds_left else ""
-            self.console.print(event.as_line() + left)
+            self.console.print(one_line(event.as_line() + left))
 
     def _print_once(self, text: str, style: str) -> None:
         if text not in self._printed:
             self._printed.add(text)
-            self.console.print(text, style=style)
+            self.console.print(as_message(text), style=style)
 
 
 @contextmanager

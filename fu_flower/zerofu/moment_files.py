@@ -16,7 +16,7 @@ from fu_flower.zerofu.moments import Moments
 
 def moments_path(run: RunFolder, client: Client) -> Path:
     """Return the file for a client's moments. It is another one once the client's data changes."""
-    folder = run.path / "moments" / fingerprint(client.id)
+    folder = run.path / "moments" / fingerprint(client.source or client.id)
     return folder / f"{fingerprint(client.digest)}.safetensors"
 
 
@@ -25,7 +25,7 @@ def save_moments(run: RunFolder, client: Client, moments: Moments) -> None:
     path = moments_path(run, client)
     for outdated in set(path.parent.glob("*.safetensors")) - {path}:
         remove(outdated)
-    run.mark_derived(path.parent, "class moments", [client.id])
+    run.mark_derived(path.parent, "class moments", [client.source or client.id])
     write_bytes(path, save(moments._asdict()))
 
 

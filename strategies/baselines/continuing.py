@@ -4,7 +4,7 @@ from flwr.serverapp import Grid
 
 from fu_flower.settings.options import Options, count
 from fu_flower.store.model import Model
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 
 
 class ContinueOptions(Options):
@@ -18,6 +18,7 @@ class Continue(Method):
 
     name = "continue"
     needs = frozenset({Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     options: ContinueOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:

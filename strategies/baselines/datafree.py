@@ -7,7 +7,7 @@ from flwr.serverapp import Grid
 
 from fu_flower.engine import seeded, snapshot, threads
 from fu_flower.store.model import Model
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import CLIENTS_AND_CLASSES, Method, Need
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 
@@ -15,6 +15,7 @@ class DataFree(Method):
     """Trains a student on the server, from the conditioned model and the label counts alone."""
 
     needs = frozenset({Need.CONDITIONED_MODEL})
+    scopes = CLIENTS_AND_CLASSES
     tasks = frozenset({"image", "video"})
     fresh_student = False
 

@@ -2,17 +2,15 @@
 
 from typing import Literal
 
-import torch
 from flwr.serverapp import Grid
 from pydantic import Field
 from torch import Tensor
 
-from fu_flower.engine import UpdateSum
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
+from fu_flower.strategies.baselines.statistics import pooled_mean
 from fu_flower.strategies.context import ClientConfig
-from fu_flower.strategies.method import Method, Need
-from fu_flower.utils.errors import RunFailed
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 
 
 class EWCSGAOptions(Options):
@@ -34,6 +32,7 @@ class EWCSGA(Method):
 
     name = "ewc-sga"
     needs = frozenset({Need.LEAVER_ONLINE, Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     citation = (
         "Wu et al., Federated Unlearning: Guarantee the Right of Clients to Forget, "
         "IEEE Network 2022"
@@ -58,15 +57,7 @@ class EWCSGA(Method):
     def _fisher(self, grid: Grid, original: Model) -> Tensor:
         """Return the mean of the clients' Fisher diagonals, weighted by their samples."""
         clients = self.leavers if self.options.fisher == "leaver" else self.context.members
-        examples = sum(client.examples for client in clients.values())
-        config = {"samples": self.options.fisher_samples, "examples": examples}
         handler, seed = "fu_flower.clients.baselines.ewc_sga:fisher", self.seed("fisher")
-        outcome = self.query(grid, handler, clients, original, seed, lambda asked: config)
-        total = UpdateSum({"fisher": torch.zeros(self.vectors.length)})
-        for asked, reply in outcome.require_all():
-            try:
-                total.merge(reply.tensors["sum"])
-            except (KeyError, ValueError):
-                names = ", ".join(asked)
-                raise RunFailed(f"The Fisher information of {names} is not this model's.") from None
-        return total.apply()["fisher"]
+        return pooled_mean(
+            self, grid, handler, clients, original, seed, samples=self.options.fisher_samples
+        )

@@ -8,7 +8,7 @@ from fu_flower.models.vectors import rescaled
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.loop import RoundResult
 
 _BOUNDED_LOSS = "fu_flower.clients.baselines.fedosd:train"
@@ -29,6 +29,7 @@ class FedOSD(Method):
 
     name = "fedosd"
     needs = frozenset({Need.LEAVER_ONLINE, Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     citation = (
         "Pan et al., Federated Unlearning with Gradient Descent and Conflict Mitigation, AAAI 2025"
     )

@@ -5,7 +5,7 @@ from flwr.serverapp import Grid
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 
 
 class FedQUITOptions(Options):
@@ -22,6 +22,7 @@ class FedQUIT(Method):
 
     name = "fedquit"
     needs = frozenset({Need.LEAVER_ONLINE, Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     citation = (
         "Mora et al., FedQUIT: On-Device Federated Unlearning via a Quasi-Competent Virtual "
         "Teacher, 2024"

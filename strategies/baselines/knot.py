@@ -14,8 +14,9 @@ from fu_flower.stats.estimate import Floats
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT, read_json
+from fu_flower.store.sources import holder_of
 from fu_flower.strategies.context import ClientConfig
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.fedavg import FedAvg
 from fu_flower.utils.files import write_json
 from fu_flower.utils.progress import log
@@ -32,6 +33,7 @@ class Knot(Method):
 
     name = "knot"
     needs = frozenset({Need.OWN_TRAINING, Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     starts_afresh = True
     citation = "Su and Li, Asynchronous Federated Unlearning, INFOCOM 2023"
     options: KnotOptions
@@ -63,7 +65,8 @@ class Knot(Method):
         cluster = folder / f"cluster-{n}"
         paths = [folder / "start.safetensors", *sorted(cluster.glob("rollbacks/round-*"))]
         paths += filter(None, [Checkpoints(cluster).latest()])
-        clean = [p for p in paths if not set(read_card(p).ancestry) & set(self.context.leavers)]
+        erased = self.context.run.record.erased_by(self.request)
+        clean = [path for path in paths if not erased.among(read_card(path).ancestry)]
         return Model.load(clean[-1])
 
     def _cluster(self, n: int, clients: list[str]) -> FedAvg:
@@ -76,7 +79,7 @@ class Knot(Method):
         rollbacks = Checkpoints(cluster.context.folder / "rollbacks")
 
         def keep(model: Model, metrics: object) -> None:
-            if not model.ancestry.issuperset(cluster.sample(model.rounds + 1)):
+            if not _clients_of(model).issuperset(cluster.sample(model.rounds + 1)):
                 model.save(rollbacks.path(model.rounds))
 
         return cluster.train(grid, start, rounds, keep)
@@ -111,7 +114,7 @@ class Knot(Method):
                 "with the most training samples. Train with data.validation above 0 to choose well."
             )
             members = self.context.members.values()
-            scores = [sum(c.examples for c in members if c.id in m.ancestry) for m in models]
+            scores = [sum(c.examples for c in members if c.id in _clients_of(m)) for m in models]
         return models[np.argmax([score or 0 for score in scores])]
 
 
@@ -130,5 +133,9 @@ def assign(points: Floats, clusters: int) -> list[int]:
     return [int(slot) % clusters for slot in taken]
 
 
+def _clients_of(model: Model) -> set[str]:
+    return set(map(holder_of, model.ancestry))
+
+
 def _clusters_in(folder: Path) -> list[tuple[int, list[str]]]:
-    return list(enumerate(read_json(folder / "clusters.json")["clusters"], start=1))
+    return list(enumerate(read_json(folder / "clusters.json", clusters=list)["clusters"], start=1))

@@ -10,7 +10,7 @@ from fu_flower.models.networks import frozen_part
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.loop import RoundResult
 from fu_flower.utils.errors import RunFailed
 
@@ -34,6 +34,7 @@ class MoDe(Method):
 
     name = "mode"
     needs = frozenset({Need.LEAVER_ONLINE, Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     citation = (
         "Zhao et al., Federated Unlearning With Momentum Degradation, "
         "IEEE Internet of Things Journal 2023"

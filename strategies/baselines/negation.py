@@ -5,7 +5,7 @@ from flwr.serverapp import Grid
 from fu_flower.engine import Weights
 from fu_flower.settings.options import Options, recovery
 from fu_flower.store.model import Model
-from fu_flower.strategies.method import Method, Need
+from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 
 
 class NoTOptions(Options):
@@ -19,6 +19,7 @@ class NoT(Method):
 
     name = "not"
     needs = frozenset({Need.RETAINED_DATA})
+    scopes = EVERY_SCOPE
     citation = "Khalil et al., NoT: Federated Unlearning via Weight Negation, CVPR 2025"
     options: NoTOptions
 

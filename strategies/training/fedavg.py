@@ -162,15 +162,16 @@ class FedAvg(RoundLoop):
         arrays, metrics = self.aggregate_train(server_round, replies)
         seconds = metrics["seconds"] = time.perf_counter() - began
         metrics["bytes"] = router.traffic - traffic
+        sources = self.context.run.record.sources(state.client_weights)
         trained = model.replace(
             weights=arrays.to_torch_state_dict(),
-            ancestry=model.ancestry.union(state.client_weights),
+            ancestry=model.ancestry.union(sources),
             rounds=server_round,
             seconds=model.seconds + seconds,
         )
         if (recorded := lineage.current()) and self._is_unmodified():
             before = recorded.ancestry_of(model.hash)
-            recorded.known[trained.hash] = before.union(state.client_weights)
+            recorded.known[trained.hash] = before.union(sources)
         return RoundResult(trained, metrics, state.client_weights, state.client_models)
 
     def score(self, grid: Grid, model: Model) -> MetricRecord:

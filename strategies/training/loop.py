@@ -144,7 +144,8 @@ class RoundLoop(Strategy):
         with tracking(self.context.run, self.settings, lines, method) as send:
             for server_round in track(stage.title, rounds, model.rounds, lambda: self.last_metrics):
                 result = (run_round or self.round)(grid, model, server_round)
-                model, metrics, clients = result.model, result.metrics, list(result.client_weights)
+                model, metrics = result.model, result.metrics
+                clients = self.context.run.record.sources(result.client_weights)
                 if best or server_round == until:
                     metrics.update(self.score(grid, model))
                 if best:

@@ -66,12 +66,12 @@ def rehearse(trainer: FedAvg, start: Model, rounds: int, stand_ins: StandIns) ->
         proximal_mu=train.proximal_mu * isinstance(trainer, FedProx),
         augmentation=task_of(architecture).augmentation(train.augment) if train.augment else None,
     )
-    hardware = hardware_for(settings)
+    hardware, record = hardware_for(settings), trainer.context.run.record
     local = LocalTrainer(build(architecture), extension.loss(settings), schedule, hardware)
     constants = {
         client: {
             **extension.client_constants(own.bincount(minlength=architecture.classes) / len(own)),
-            **label_corrections(settings, own, trainer.context.run.record.classes),
+            **label_corrections(settings, own, record.classes, record.erased_classes),
         }
         for client, own in stand_ins.labels.items()
     }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import accuracy_score, recall_score
-from support.runs import FAST, contents, rounds_of
+from support.runs import FAST, contents, node_of, rounds_of
 
 import fu_flower
 from fu_flower import Run
@@ -146,11 +146,9 @@ def test_without_retrainings_it_measures_and_names_what_it_cannot(trained):
 def test_when_the_leavers_data_is_gone(trained, monkeypatch, method, basis):
     fu_flower.forget(trained, 2, method)
     rest = {
-        client: held
-        for client, held in simulate(Run.open(trained).settings).items()
-        if client != "2"
+        client: held for client, held in node_of(trained).client_datasets.items() if client != "2"
     }
-    monkeypatch.setattr("fu_flower.clients.node.simulate", lambda settings: rest)
+    monkeypatch.setattr(Node, "client_datasets", rest)
     table = fu_flower.audit(trained, {"audit.margin": 0.9})
     row = table["rows"][-1]
     assert (row["basis"], row["verdict"] == "forgotten") == (basis, method == "retrain")

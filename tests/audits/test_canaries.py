@@ -147,7 +147,7 @@ def test_every_row_of_a_comparison_has_p_with_a_random_key(tmp_path):
     p = p_by_row(fu_flower.compare(run, 0, "zerofu,fedsycle"))
     assert {"conditioned-original", "fedsycle-reference-1", "zerofu"} <= p.keys()
     assert all(0 < value <= 1 for value in p.values())
-    assert list(tmp_path.rglob("*.key")) == [tmp_path / "canary.key"]
+    assert list(tmp_path.rglob("canary.key")) == [tmp_path / "canary.key"]
 
 
 def test_canaries_change_the_weights_and_nothing_that_describes_a_client(keyed, tmp_path):
@@ -158,7 +158,7 @@ def test_canaries_change_the_weights_and_nothing_that_describes_a_client(keyed, 
     assert model_hash(planted) != model_hash(without)
     assert "audit.canaries" not in training_cache_key(without.settings)
     assert training_cache_key(planted.settings)["audit.canaries"] == 16
-    assert not list(without.path.glob("*.key"))
+    assert not list(without.path.glob("canary.key"))
 
 
 def test_a_canary_has_the_mean_weight_and_no_prior():

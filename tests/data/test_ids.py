@@ -155,7 +155,7 @@ def test_a_warm_cache_gives_the_same_ids_and_one_without_ids_is_rebuilt(
     folder = tmp_path / "images"
     cold = by_id(folder)
     with monkeypatch.context() as patch:
-        patch.delattr(loading, "_decode")
+        patch.delattr(loading, "decode")
         assert list(by_id(folder).items()) == list(cold.items())
 
     (index,) = decoded_folder(str(folder)).rglob("index.json")

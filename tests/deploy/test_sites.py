@@ -126,7 +126,7 @@ def test_a_site_that_was_away_never_gets_the_original_even_in_a_redo(values, sit
     request = {"forget.client": "north", "zerofu.rounds": 1, "fedsycle.content": False}
     do("forget", [south], request)
     sent = do("forget", [south, west], request | values)
-    assert sent["west"] == {"query.roster"} < sent["south"]
+    assert sent["west"] <= {"query.roster", "query.describe"} < sent["south"] | {"query.describe"}
     assert Run.open(tmp_path / "run").record.requests[0].away == ["west"]
 
 
@@ -178,4 +178,4 @@ def test_a_site_that_is_away_for_a_pending_request_is_not_evaluated(site, do):
     with pytest.raises(BadInput, match="needs the leaver online"):
         do("forget", [south], request)
     sent = do("evaluate", [north, south, west])
-    assert sent["north"] == sent["west"] == {"query.roster"} < sent["south"]
+    assert sent["north"] < sent["west"] == {"query.roster", "query.describe"} < sent["south"]

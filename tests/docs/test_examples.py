@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import save_file
+from support.clinic import Clinic
 from support.files import some_digits, write_folders, write_idx
 from support.methods import QUICK
 from support.pages import blocks, commands
@@ -49,6 +50,13 @@ def manifest():
     Path("scans.csv").write_text("\n".join(["path,diagnosis,client,patient", *rows]))
 
 
+def patients():
+    clinic = Clinic(Path("scans").absolute())
+    clinic.admit("P-0417")
+    clinic.admit("P-0533", "north")
+    Path("ids.txt").write_text(clinic.rows[0][0])
+
+
 def own_model():
     sites("north", "south", "west")
     shutil.copy(ROOT / "examples/own-app/task.py", ".")
@@ -83,6 +91,7 @@ QUICK_PAGES = {
     "docs/how-to/use-your-own-data.md": manifest,
     "docs/how-to/use-your-own-model.md": own_model,
     "docs/how-to/export-a-model.md": trained,
+    "docs/how-to/handle-a-request.md": patients,
     "docs/how-to/track-training.md": None,
 }
 SLOW_PAGES = {
@@ -93,7 +102,6 @@ SLOW_PAGES = {
     "docs/how-to/fine-tune-a-model.md": pretrained,
     "docs/how-to/evaluate-a-model.md": trained,
     "docs/how-to/improve-a-model.md": None,
-    "docs/how-to/handle-a-request.md": trained,
     "docs/how-to/run-zerofu-or-fedsycle.md": both_methods,
     "docs/how-to/train-on-video.md": clips,
     "docs/how-to/use-canaries.md": None,
@@ -117,6 +125,7 @@ def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "resolve", resolve)
     monkeypatch.setattr("typer.confirm", lambda *_, **__: True)
     monkeypatch.setenv("FU_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
     Path("experiments").symlink_to(ROOT / "experiments")
     shutil.copy(next(write_folders(Path("one"), *some_digits(1)).glob("*/*")), "photo.png")

@@ -3,13 +3,12 @@ import json
 import shutil
 
 import pytest
-from support.methods import QUICK, SMALL
+from support.methods import FOR_CLIENTS, QUICK, SMALL
 from support.runs import contents, model_hash, pairs, rounds_of
 
 import fu_flower
 from fu_flower import Run
 from fu_flower.models import Vectors
-from fu_flower.strategies import registry
 
 
 def by_id(comparison):
@@ -21,7 +20,7 @@ def test_all_methods_stand_in_one_table_each_with_its_own_references(prepared, f
     status, out, _ = fu("compare", prepared, "--client", "1", "--methods", "all", "--json")
     rows = by_id(json.loads(out))
     assert status == 0
-    assert all(rows[name]["verdict"] for name in registry.METHODS)
+    assert all(rows[name]["verdict"] for name in FOR_CLIENTS)
     judged_by = {name: (rows[name]["original"], *rows[name]["references"]) for name in rows}
     assert judged_by["pga"] == judged_by["zerofu"] == ("original", "same-start-1")
     assert judged_by["retrain"] == judged_by["fedgkt"] == ("original", "reference-1")
@@ -120,7 +119,7 @@ def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain)
         assert rows[name]["references"] == [f"conditioned-{family}-1"]
     assert (rows["not"]["original"], rows["knot"]["original"]) == ("original", "knot-original")
     refused = {name for name, row in rows.items() if row["verdict"] is None}
-    assert refused == {"federaser", "fedrecovery", "fedkdu", "pga", "fedsycle"}
+    assert refused == {"federaser", "fedrecovery", "fedkdu", "pga", "fedsycle", "prune"}
     assert "train.prepare-for=pga" in rows["pga"]["reasons"]["verdict"]
     assert not (plain / "labels.json").exists()
 
@@ -158,7 +157,17 @@ def test_what_cannot_run_is_refused_before_any_work(plain, fu, arguments, messag
 def test_the_methods_of_a_run_say_why_they_are_not_possible(plain, prepared):
     assert all(method["possible"] for method in fu_flower.methods(prepared))
     possible = {method["name"] for method in fu_flower.methods(plain) if method["possible"]}
-    assert possible == {"retrain", "continue", "ewc-sga", "mode", "fedosd", "not", "fedquit"}
+    newer = {"ridge", "ssd", "salun", "scrub", "neggrad", "prune"}
+    assert possible - newer == {
+        "retrain",
+        "continue",
+        "ewc-sga",
+        "mode",
+        "fedosd",
+        "not",
+        "fedquit",
+    }
+    assert newer < possible
 
 
 def test_the_main_job_prepares_for_its_own_method(tmp_path, fu):

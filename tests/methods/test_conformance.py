@@ -1,5 +1,5 @@
 import pytest
-from support.methods import QUICK
+from support.methods import FOR_CLIENTS, QUICK
 from support.runs import ROOT
 
 from fu_flower import testing
@@ -20,7 +20,12 @@ def test_every_method_conforms(method, tmp_path):
 
 def test_every_method_gives_the_same_weights_through_real_flower(tmp_path):
     own = {"random-labels.recovery-rounds": 1}
-    testing.check_through_flower([*registry.METHODS, EXAMPLE], tmp_path, QUICK | own)
+    testing.check_through_flower([*FOR_CLIENTS, EXAMPLE], tmp_path, QUICK | own)
+
+
+def test_so_does_every_method_for_a_class(tmp_path):
+    for_classes = [name for name in registry.METHODS if "class" in registry.find(name).scopes]
+    testing.check_through_flower(for_classes, tmp_path, QUICK)
 
 
 @pytest.mark.parametrize(

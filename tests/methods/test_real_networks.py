@@ -3,13 +3,12 @@
 import pytest
 import torch
 from support.files import some_digits, write_folders
-from support.methods import SMALL
+from support.methods import FOR_CLIENTS, SMALL
 
 import fu_flower
 from fu_flower.data.simulated import simulate
 from fu_flower.models import restore
 from fu_flower.store.model import Model
-from fu_flower.strategies import registry
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 pytestmark = pytest.mark.slow
@@ -30,10 +29,10 @@ def test_every_method_gives_finite_outputs_and_leaves_its_teacher_alone(
     monkeypatch.setattr(TeacherStudent, "__init__", noted)
     run = fu_flower.train(tmp_path, BRIEF | {"model.name": name, "train.prepare-for": "all"})
     original, rows = run.model(), fu_flower.compare(run, "0")["rows"]
-    assert {row["id"] for row in rows if row["verdict"]} >= set(registry.METHODS)
+    assert {row["id"] for row in rows if row["verdict"]} >= set(FOR_CLIENTS)
 
     results = [Model.load(path) for path in run.path.glob("**/comparisons/*/*/model.safetensors")]
-    assert len(results) == len(registry.METHODS)
+    assert len(results) == len(FOR_CLIENTS)
     batch = {"image": torch.randint(256, (4, 16, 16, 1), dtype=torch.uint8)}
     for model in results:
         assert all((v >= 0).all() for k, v in model.weights.items() if k.endswith("running_var"))

@@ -9,9 +9,10 @@ import torch
 from torch import nn, tensor
 from torch.testing import assert_close
 
-from fu_flower.clients.baselines import ewc_sga, fedquit
+from fu_flower.clients.baselines import ewc_sga, fedquit, statistics
 from fu_flower.clients.baselines.fedosd import unlearning_cross_entropy
 from fu_flower.clients.baselines.pga import Projection
+from fu_flower.engine import UpdateSum
 from fu_flower.models.vectors import vector_of
 from fu_flower.store.model import Model
 from fu_flower.strategies.baselines import (
@@ -92,10 +93,19 @@ def test_pga_projects_onto_the_ball_and_then_holds_the_weights_where_it_stopped(
         assert_close(vector_of(network), tensor(expected))
 
 
-def test_the_fisher_squares_each_samples_gradient():
+def test_the_fisher_squares_each_samples_gradient(monkeypatch):
     # The gradients are (-½, ½) and (1, -1). Squaring their mean would give 1/16.
-    found = ewc_sga.diagonal(Line(0.0, 0.0), [sample(1.0, 0), sample(2.0, 1)])
-    assert_close(found, tensor([0.625, 0.625]))
+    first, second = sample(1.0, 0), sample(2.0, 1)
+    both = {name: torch.cat([first[name], second[name]]) for name in first}
+    monkeypatch.setattr(statistics, "received_network", lambda *_: Line(0.0, 0.0))
+    monkeypatch.setattr(statistics, "inputs", lambda *_: both)
+    monkeypatch.setattr(statistics, "client_constants", lambda *_: {})
+    node = SimpleNamespace(samples=lambda *_: both, hardware=SimpleNamespace(device="cpu"))
+    query = SimpleNamespace(clients=["a"], seed=0, architecture=None)
+    query.config = {"samples": 2, "examples": 2}
+    total = UpdateSum({"fisher": torch.zeros(2)})
+    total.merge(ewc_sga.fisher(node, query).tensors["sum"])
+    assert_close(total.apply()["fisher"], tensor([0.625, 0.625]))
 
 
 def test_ewc_sga_ascends_the_loss_and_holds_important_weights():

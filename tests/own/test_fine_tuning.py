@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from support import backbones
 from support.files import some_digits, write_folders
-from support.methods import SMALL
+from support.methods import FOR_CLIENTS, SMALL
 from support.processes import Command
 from support.runs import ROOT, model_hash, pairs
 
@@ -20,7 +20,6 @@ from fu_flower.models import Vectors, build, cross_entropy, initial_weights, res
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.networks import frozen_part
 from fu_flower.settings import gather
-from fu_flower.strategies.registry import METHODS
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -103,7 +102,7 @@ def tuned(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "method", [pytest.param(m, marks=[pytest.mark.slow] * (m == "fedsycle")) for m in METHODS]
+    "method", [pytest.param(m, marks=[pytest.mark.slow] * (m == "fedsycle")) for m in FOR_CLIENTS]
 )
 def test_every_method_moves_the_other_layers_alone(method, tuned, tmp_path):
     before = tuned.model()

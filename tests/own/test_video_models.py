@@ -2,13 +2,12 @@
 
 import pytest
 import torch
-from support.methods import QUICK, SMALL
+from support.methods import FOR_CLIENTS, QUICK, SMALL
 from support.videos import write_moving_digits
 
 import fu_flower
 from fu_flower.models import build
 from fu_flower.models.architecture import Architecture
-from fu_flower.strategies import registry
 
 
 @pytest.fixture(scope="module")
@@ -60,4 +59,4 @@ def test_a_model_of_images_refuses_a_video(trained, clips):
 def test_every_method_works_on_clips(clips, runtime, tmp_path):
     given = clips | QUICK | {"train.prepare-for": "all"}
     rows = fu_flower.compare(fu_flower.train(tmp_path, given), "1", "all", {"runtime": runtime})
-    assert {row["id"] for row in rows["rows"] if row["verdict"]} >= set(registry.METHODS)
+    assert {row["id"] for row in rows["rows"] if row["verdict"]} >= set(FOR_CLIENTS)

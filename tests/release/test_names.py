@@ -52,6 +52,8 @@ def as_released(reference, parameter):
 def test_parameters_stay_and_new_ones_are_optional(reference):
     then, now = SIGNATURES[reference], parameters(reference)
     now = [as_released(reference, own) for own in now]
+    # A parameter that was required may have become optional.
+    now = [bare if (bare := own.partition("=")[0]) in then else own for own in now]
     positional = [own for own in then if own.startswith("POSITIONAL")]
     assert now[: len(positional)] == positional
     assert set(then) <= set(now)

@@ -120,7 +120,7 @@ def set_trace(row, value, outcome, half_width=0.15):
 def purge(run):
     """Erase the leaver's files and figures as `fu purge` does. The last site does not confirm."""
     (request,) = run.record.requests
-    erase(run, request.leavers, derived_from(run, request.leavers))
+    erase(run, request, derived_from(run, request))
     request.state = "purged"
     run.save()
     receipt = read_receipt(run, request) | {"purged": "2026-01-07T09:30:00+00:00"}

@@ -80,7 +80,7 @@ def test_the_terms_in_a_stored_sentence_are_explained(run):
     edit(run.path / "audit.json", lambda audit: audit.update(limits=["RMIA is weak."]))
     text = first_screen(run)
     assert "The leaver is gone." in text
-    assert "The leaver is the client whose data is removed. RMIA is a test" in text
+    assert "The leaver stands for the data that is removed. RMIA is a test" in text
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from fu_flower.reports.blocks import Gauges, ModelTests, Table
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.sections.comparison import comparison
 from fu_flower.reports.write import sections_of, write_report
+from fu_flower.settings import Settings
 from fu_flower.store.audit_schema import MethodComparison
 from fu_flower.store.records import read_json
 
@@ -125,7 +126,7 @@ def test_a_sweep_averages_the_trace_as_a_plain_number(compared):
     lines = []
     for seed, trace in enumerate((0.4, 0.6)):
         compared["rows"][-1]["metrics"]["trace"] = trace
-        cell = SimpleNamespace(place={}, settings=SimpleNamespace(seed=seed))
+        cell = SimpleNamespace(place={}, settings=Settings(seed=seed))
         lines += lines_of(cell, MethodComparison.model_validate(compared))
     assert {line["rule"] for line in lines} == {2}
     shown = [line[:6] for line in printed(research.sweep(summary(lines)))]

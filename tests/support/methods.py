@@ -6,6 +6,7 @@ import torch
 
 from fu_flower import ClientConfig, Method, Need, testing
 from fu_flower.settings import Options
+from fu_flower.strategies import registry
 
 QUICK = {
     "zerofu.rounds": 2,
@@ -21,10 +22,16 @@ QUICK = {
     "fedgkt.threshold": 1,
     "fedosd.rounds": 2,
     "continue.rounds": 2,
+    "ssd.selection": 1,
+    "prune.share": 0.2,
     "ewc-sga.fisher-samples": 4,
 }
 QUICK |= {f"{m}.{key}": 2 for m in ("fedgkt", "fedbadt") for key in ("rounds", "steps")}
-QUICK |= {f"{m}.recovery-rounds": 2 for m in ("ewc-sga", "fedosd", "not", "fedquit", "pga")}
+QUICK |= {f"{m}.rounds": 2 for m in ("salun", "scrub", "neggrad")}
+QUICK |= {
+    f"{m}.recovery-rounds": 2 for m in ("prune", "ewc-sga", "fedosd", "not", "fedquit", "pga")
+}
+FOR_CLIENTS = [name for name in registry.METHODS if "all" in registry.find(name).scopes]
 SMALL = testing.SETTINGS | QUICK
 
 

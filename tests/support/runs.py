@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 from fu_flower import Run
+from fu_flower.clients.node import Node
+from fu_flower.federation import ClientRouter
 from fu_flower.store.metrics import read_all
 
 ROOT = Path(__file__).parents[2]
@@ -53,6 +55,25 @@ def rounds_of(run, stage):
 def contents(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
     return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def everything_below(*folders):
+    files = (path for folder in folders for path in Path(folder).rglob("*") if path.is_file())
+    return b"".join(path.read_bytes() for path in files)
+
+
+def node_of(run):
+    """Return a simulated node as the run's next message would find it."""
+    run = Run.open(run)
+    exclusions = ClientRouter.of(run, run.settings).exclusions
+    return Node({"num-partitions": 1}, run.settings, run.record.input_spec, exclusions)
+
+
+def places(run):
+    """Return the client and the split of each sample that the run uses now, by its id."""
+    held = node_of(run).client_datasets
+    splits = ("train", "validation", "test")
+    return {n: (c, split) for c, own in held.items() for split in splits for n in own.ids(split)}
 
 
 def wait_for(condition, seconds=180):

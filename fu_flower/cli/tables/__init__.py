@@ -16,7 +16,9 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.reports.text import printable
 from fu_flower.store.audit_schema import Audit, Row
 from fu_flower.store.metrics import Metrics
+from fu_flower.store.records import Request
 from fu_flower.store.run import Run
+from fu_flower.utils.terminal import one_line
 
 _RATES = {
     "retained_acc": "Retained",
@@ -62,7 +64,7 @@ def audit(content: Json) -> RenderableType:
             value = row.metrics.get(name)
             figures.append("-" if value is None else format(value, _OTHERS[name][1]))
         listing.add_row(row.id, *figures, verdict(row.verdict or "no result"))
-    title = f"Request {result.request}, client {', '.join(result.leavers)}, on test data"
+    title = f"Request {result.request}, {result.removed}, on test data"
     judged = (row for row in rows if row.is_judged)
     reasons = [f"{row.id}: {row.reason}" for row in judged]
     warnings = map(warning, result.warnings or ())
@@ -109,7 +111,11 @@ def training(run: Run) -> RenderableType:
     listing = table(*map(right, ("Rounds", "Clients", "Loss", "Validation accuracy")), "Run")
     loss = f"{last['loss']:.3f}" if last else "-"
     listing.add_row(
-        str(run.rounds), str(len(run.members)), loss, percent(last.get("val_acc")), str(run.path)
+        str(run.rounds),
+        str(len(run.members)),
+        loss,
+        percent(last.get("val_acc")),
+        one_line(str(run.path)),
     )
     return listing
 
@@ -119,7 +125,8 @@ def status(content: Json) -> RenderableType:
     kind = Architecture(**content["architecture"]).title
     clients = table("Client", right("Examples"), "State")
     for client in content["clients"][:_MOST_CLIENTS]:
-        clients.add_row(client["id"], str(client["examples"]), client["state"])
+        missing = f", {client['missing']:,} samples missing" if client.get("missing") else ""
+        clients.add_row(client["id"], str(client["examples"]), client["state"] + missing)
     if (more := len(content["clients"]) - _MOST_CLIENTS) > 0:
         clients.caption = f"and {more} more: see --json"
     return Group(
@@ -136,7 +143,12 @@ def requests(content: list[Json]) -> RenderableType:
     tables = []
     for request in content:
         listing = table(f"Request {request['id']}", request["state"])
-        listing.add_row("Clients", ", ".join(target["client"] for target in request["targets"]))
+        record = Request.model_validate(request)
+        listing.add_row("Clients", ", ".join(record.holders))
+        if record.parts:
+            listing.add_row("Data", record.extent)
+        if classes := record.named("class"):
+            listing.add_row("Classes", ", ".join(classes))
         listing.add_row("Received", request["received"])
         if request["ticket"]:
             listing.add_row("Ticket", request["ticket"])
@@ -162,7 +174,7 @@ def purge_plan(
     """
     listing = table("To be erased", "Where")
     for kind, path, partly in erased:
-        listing.add_row(kind, f"{path} (the leaver's part)" if partly else str(path))
+        listing.add_row(one_line(kind), one_line(f"{path}{' (its part)' * partly}"))
     listing.add_row("cached data and features, old models", "at the sites")
     warnings = (
         Text(f"Warning: request {r} has no audit yet. Run `fu audit` first.", "yellow")
@@ -186,6 +198,19 @@ def receipts(content: list[Json]) -> RenderableType:
         listing.add_row("Receipt", f"requests/{receipt['request']}/receipt.json")
         tables.append(listing)
     return Group(*tables)
+
+
+def verified(content: Json) -> RenderableType:
+    """Return what a certificate says, and what its signature shows."""
+    said = content["certificate"]
+    listing = table("The signature holds", "")
+    listing.add_row("Ticket", said["ticket"] or "-")
+    listing.add_row("Issued", said["issued"])
+    listing.add_row("Method", said["method"])
+    listing.add_row("Verdict", verdict(said["verdict"] or "none: it was not audited"))
+    listing.add_row("Purged", said["purge"]["finished"] or "no")
+    listing.add_row("Signer's key", content["key_fingerprint"])
+    return Group(listing, *content["findings"])
 
 
 def predictions(content: list[Json]) -> RenderableType:

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from fu_flower.cli.tables.parts import Json, percent, right, table, verdict, warning
 from fu_flower.store.audit_metrics import COMPARED, METRICS
 from fu_flower.store.audit_schema import MethodComparison, Row
+from fu_flower.store.records import SCOPES
 
 _UNBOUNDED = 10_000
 
@@ -31,10 +32,12 @@ def methods(content: list[Json]) -> RenderableType:
     """Return the table of the methods' needs, and for a run whether each is possible."""
     for_run = "possible" in content[0]
     name = Column("Method", no_wrap=True)
-    listing = table(name, "Needs", "Possible here" if for_run else "What it does")
+    listing = table(name, "Forgets", "Needs", "Possible here" if for_run else "What it does")
     for row in content:
         last = ("yes" if row["possible"] else f"no: {row['reason']}") if for_run else row["summary"]
-        listing.add_row(row["name"], ", ".join(row["needs"]), last)
+        scopes = ", ".join(SCOPES[scope] for scope in row["scopes"])
+        scopes = "anything" if len(row["scopes"]) == len(SCOPES) else scopes
+        listing.add_row(row["name"], scopes, ", ".join(row["needs"]), last)
     return listing
 
 
@@ -57,7 +60,7 @@ def comparison(content: Json) -> RenderableType:
         if original and (original != "original" or references[:1] not in ([], ["reference-1"]))
     ]
     notes += [f"{row.id}: {row.reason}" for row in judged if not row.verdict]
-    title = f"Without client {', '.join(result.leavers)}, on test data"
+    title = f"Without {result.removed}, on test data"
     return Group(title, listing, *notes, *result.limits, *map(warning, result.warnings or ()))
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import safetensors.torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
 from torch import Tensor
 
 from fu_flower.compat import released_names
@@ -16,10 +16,12 @@ from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.settings import Settings
 from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate
+from fu_flower.store.exclusions import Exclusions
+from fu_flower.store.sources import ErasedSources
 from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 
-VERSION = 2
+VERSION = 3
 SUBKEYS_RECORD = "canaries"
 """The record of a `Train` message that holds the subkeys of its clients' canaries."""
 
@@ -70,6 +72,7 @@ class Instruction(Payload):
     settings: Settings
     clients: list[str] = []
     input_spec: InputSpec | None = None
+    exclusions: Exclusions | None = None
 
 
 class Reply(Payload):
@@ -93,25 +96,65 @@ class Roster(Reply):
 
 
 class Describe(Instruction):
-    """Asks for each client's profile."""
+    """Asks for each client's profile.
+
+    A node without a ledger begins one. A simulated node does so only if its clients' training
+    splits still have the `digests` that the run recorded.
+    """
 
     with_labels: bool
+    digests: dict[str, str] = {}
+
+
+class LedgerCounts(BaseModel):
+    """How many `samples` a ledger lists, how many are `trained` on, and how many are `missing`."""
+
+    samples: NonNegativeInt
+    trained: NonNegativeInt
+    missing: NonNegativeInt
 
 
 class Profile(InputShape):
     """What the server learns of a client's training data."""
 
-    examples: int = Field(ge=1)
+    examples: NonNegativeInt
     digest: str
     classes: list[str]
     domains: list[str] = Field(default=[])
     labels: dict[str, int] | None = None
+    ledger: LedgerCounts | None = None
 
 
 class Profiles(Reply):
     """Each client's profile."""
 
     profiles: dict[str, Profile] = {}
+
+
+class Resolve(Instruction):
+    """Asks each client which of the targets in `settings.forget` it holds. See `Describe`."""
+
+    digests: dict[str, str] = {}
+
+
+class Held(BaseModel):
+    """The targets that a client holds or has held. The ids are keyed hashes.
+
+    Attributes:
+        samples: For each id that was asked for, the one under which its ledger lists the sample.
+        missing: The samples that have vanished, if those were asked for.
+    """
+
+    groups: list[str] = []
+    samples: dict[str, str] = {}
+    classes: list[str] = []
+    missing: list[str] = []
+
+
+class Resolved(Reply):
+    """What each client holds of a request's targets."""
+
+    by_client: dict[str, Held] = {}
 
 
 class ModelInstruction(Instruction):
@@ -261,10 +304,16 @@ class MetricsReply(Reply):
 
 
 class Erase(Instruction):
-    """Asks clients to erase what they keep of `leavers`, apart from the current model."""
+    """Asks clients to erase what they keep of the `erased` data, apart from the current model.
 
+    `leavers` have left with all their data. A simulation's caches may also lie under
+    `other_sources`.
+    """
+
+    erased: ErasedSources
     leavers: list[str]
     current_hash: str
+    other_sources: list[str] = []
 
 
 class Erased(Reply):

@@ -17,6 +17,8 @@ from fu_flower.federation.protocol.payloads import (
     QueryReply,
     RemoteTask,
     Reply,
+    Resolve,
+    Resolved,
     Roster,
     Scores,
     Train,
@@ -48,7 +50,14 @@ DESCRIBE = MessageSpec(
     Describe,
     Profiles,
     "To the server: class and domain names, image shape, and the size and a hash of the training "
-    "split; for a conditioned model also the label counts.",
+    "split; how many samples it has and misses; for a conditioned model also the label counts.",
+)
+RESOLVE = MessageSpec(
+    "query.resolve",
+    Resolve,
+    Resolved,
+    "To a site: the keyed hashes of a request's ids, and its classes. To the server: which of them "
+    "the site holds, and for `--missing` the keyed hashes of the samples that have vanished.",
 )
 TRAIN = MessageSpec(
     "train.round",
@@ -88,7 +97,10 @@ EVALUATE_LEAVER = MessageSpec(
     f"between the models' scores, and ROC curves. {_SHARED}",
 )
 ERASE = MessageSpec(
-    "query.erase", Erase, Erased, "To every site: who has left. To the server: a count of files."
+    "query.erase",
+    Erase,
+    Erased,
+    "To every site: whose data is erased. To the server: a count of files.",
 )
 REMOTE_TASK = MessageSpec(
     "train.remote_task",

@@ -8,9 +8,11 @@ from typing import Any
 from fu_flower.jobs.plan import prepared, with_suitable_algorithm
 from fu_flower.planning.needs import obstacle, refusal
 from fu_flower.planning.sources import input_sources, model_sources
+from fu_flower.planning.targets import NO_TARGETS, with_hashed_ids
 from fu_flower.settings import Flat, Settings, as_flat, training_values
 from fu_flower.settings.inputs import CASE
 from fu_flower.store.canary_key import named_key
+from fu_flower.store.id_key import IdKey
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import fingerprint
@@ -82,6 +84,19 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
     return list({cell.key: cell for cell in grid}.values())
 
 
+def with_hashed_axes(given: Flat, axes: Axes, key: IdKey) -> tuple[Flat, Axes, dict[str, str]]:
+    """Return a sweep with keyed hashes for the ids of groups and samples, and each hash's id."""
+    given, names = with_hashed_ids(given, key)
+    hashed: Axes = {}
+    for axis, values in axes.items():
+        hashed[axis] = []
+        for value in values:
+            own, own_names = with_hashed_ids(value if axis == CASE else {axis: value}, key)
+            hashed[axis].append(own if axis == CASE else own[axis])
+            names |= own_names
+    return given, hashed, names
+
+
 def _places(axes: Axes) -> Iterator[Flat]:
     for key, values in axes.items():
         if not values:
@@ -98,6 +113,7 @@ def _check(name: str, settings: Settings) -> None:
 def _what_counts(name: str, settings: Settings) -> list[object]:
     method, flat = registry.find(name), as_flat(settings)
     shared = {k: v for k, v in flat.items() if k.startswith(("audit.", "forget.client"))}
+    shared |= {key: flat[key] for key in NO_TARGETS if flat[key]}
     return [
         shared,
         method.own_settings(settings),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fu_flower.jobs.sweeps.grid import Cell
+from fu_flower.planning.targets import NO_TARGETS
 from fu_flower.reports.blocks import Cell as Field
 from fu_flower.reports.blocks import Number, Table
 from fu_flower.reports.exports import as_csv
@@ -12,11 +13,12 @@ from fu_flower.stats.mean import Mean
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.audit_schema import MethodComparison
 from fu_flower.store.sweep_results import grouped
+from fu_flower.utils.hashing import fingerprint
 
 Json = dict[str, Any]
 
 PAIRED = ("retained_acc", "forgotten_acc", "asr", "mia_auc")
-_REPEATS = ("seed", "forget.client")
+_REPEATS = ("seed", *NO_TARGETS)
 
 
 def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
@@ -25,12 +27,16 @@ def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
     The column `<metric>_gap` is the difference from the row's references.
     """
     axes = {key: value for key, value in cell.place.items() if key not in _REPEATS}
+    forget, leaver = cell.settings.forget, ",".join(comparison.leavers)
+    if forget.is_partial:
+        samples = [f"samples {fingerprint(forget.sample)[:8]}"] * bool(forget.sample)
+        leaver = ",".join([*forget.client, *forget.class_, *forget.group, *samples]) or "missing"
     lines = []
     for row in comparison.rows:
         gaps = {test.metric: test.difference for test in row.tests}
         lines.append(
             axes
-            | {"seed": cell.settings.seed, "leaver": ",".join(comparison.leavers)}
+            | {"seed": cell.settings.seed, "leaver": leaver}
             | {"model": row.id, "role": row.role, "method": row.method}
             | {"verdict": row.verdict, "basis": row.basis, "distance": row.distance}
             | {name: row.metrics.get(name) for name in METRICS}

@@ -5,24 +5,31 @@ from itertools import groupby
 from pathlib import Path
 
 from fu_flower.jobs.launch import launch, start
-from fu_flower.jobs.plan import check_writable, plan
+from fu_flower.jobs.plan import check_text, check_writable, plan
 from fu_flower.jobs.preflight import preflight
 from fu_flower.jobs.sweeps.grid import Cell
 from fu_flower.jobs.sweeps.results import Json, as_text, lines_of
 from fu_flower.planning.job import CellJob, Job
 from fu_flower.steps.sweep import run_cell
 from fu_flower.store.audit_schema import CellComparison
+from fu_flower.store.id_key import IdKey
 from fu_flower.store.lock import LOCK_FILE, locked
+from fu_flower.store.records import ID_KEY_FILE
 from fu_flower.store.sweep_results import RESULTS_FILE
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
-_SWEEP_FILES = ("runs", "cells", "logs", RESULTS_FILE, LOCK_FILE)
+_SWEEP_FILES = ("runs", "cells", "logs", RESULTS_FILE, ID_KEY_FILE, LOCK_FILE)
 
 
-def work_through(grid: list[Cell], out: Path) -> list[Json]:
-    """Run every cell, write `results.csv` with those that are done, and return its lines."""
+def work_through(grid: list[Cell], out: Path, key: IdKey | None = None) -> list[Json]:
+    """Run every cell, write `results.csv` with those that are done, and return its lines.
+
+    `key` is the one with which the cells' ids were hashed. All the sweep's runs get it.
+    """
+    key = key or IdKey.read(out) or IdKey()
     check_writable(out)
+    check_text(out)
     names = os.listdir(out) if out.exists() else []
     if "cells" not in names and any(n not in _SWEEP_FILES and not n.startswith(".") for n in names):
         raise BadInput(f"{out} holds other files and is not a sweep. Choose an empty --out.")
@@ -31,8 +38,11 @@ def work_through(grid: list[Cell], out: Path) -> list[Json]:
         for number, cell in enumerate(grid, start=1)
         if not _is_complete(result_of(cell, out))
     ]
+    for job in left:
+        job.training.id_key = key.secret
     clients = max((preflight(job.training) for job in left), default=0)
     with locked(out):
+        key.save(out)
         for job in left:
             job.result.unlink(missing_ok=True)
     try:

@@ -54,7 +54,12 @@ def labels(evidence: Evidence) -> Section:
     names = [classes[at] for at in chosen]
     lead = (
         "A mark's area is the number of training examples; the largest stands for "
-        f"{max(max(row) for row in grid.values()):,}. The leaver's are squares. Where other "
+        f"{max(max(row) for row in grid.values()):,}. "
+    )
+    lead += (
+        "The erased data is left out."
+        if evidence.audit.subject
+        else "The leaver's are squares. Where other "
         "clients hold the same classes, a retrained model still does well on the leaver's data."
     )
     if len(clients) < len(counts) or len(names) < len(classes):
@@ -78,7 +83,7 @@ def labels(evidence: Evidence) -> Section:
 def changes(evidence: Evidence) -> Section:
     """Return the section on each retained client's and each domain's change in accuracy."""
     name, title = "changes", "Change by client and domain"
-    rows = [row for row in evidence.audit.rows if row.role != "original"]
+    rows = [row for row in evidence.audit.rows if row.role not in ("original", "control")]
     kinds = {
         "client": {row.id: row.client_changes for row in rows if row.client_changes},
         "domain": {row.id: row.domain_changes for row in rows if row.domain_changes},

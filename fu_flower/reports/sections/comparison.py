@@ -31,8 +31,9 @@ def comparison(found: MethodComparison) -> Section:
     """Return the table of `fu compare`, and the plot of cost against distance from retraining."""
     judged = [row for row in found.rows if row.verdict]
     methods = [row for row in judged if row.role == "unlearned"]
+    removed = found.subject or f"client {listing(found.leavers)}"
     lead = (
-        f"Each method removed client {listing(found.leavers)} from a copy, and got the same audit. "
+        f"Each method removed {removed} from a copy, and got the same audit. "
         "A model is judged against the references above it. Distance is the mean gap to them, in "
         "points, over retained accuracy, the leaver's accuracy, membership AUC and ASR. "
     )

@@ -4,6 +4,7 @@ from fu_flower.reports.blocks import Block, Caveats, Facts, Note, Section, Verdi
 from fu_flower.reports.descriptions import CANARY_P
 from fu_flower.reports.evidence import Evidence, learning_warnings
 from fu_flower.reports.plain_words import (
+    BASES,
     HEADLINES,
     canary_sentences,
     method_sentence,
@@ -14,11 +15,10 @@ from fu_flower.reports.text import counted, listing, moment, shorten
 from fu_flower.reports.trace_picture import trace_picture
 from fu_flower.store.audit_schema import Row
 
-_BASES = {"measured": "judged by tests", "by-construction": "judged by how it was made"}
 _GENERAL_CAVEATS = (
     "A verdict is evidence, not a proof or a legal finding. Another test could find more.",
     "It covers neither exported copies of the model, nor backups, nor the data itself.",
-    "It is about the data as a whole, and not about any one person in it.",
+    "It is about the data as a whole, and not about any one sample or person within it.",
     "The model keeps what it learnt from other clients, even if they hold the same data.",
 )
 
@@ -64,6 +64,8 @@ def _asked(evidence: Evidence) -> Facts:
         f"Remove from the model the data of {who} of its {len(clients):,} data holders "
         f"({counted(examples, 'example')})."
     )
+    if evidence.audit.subject:
+        wish = f"Remove from the model {evidence.audit.subject}, and keep all other data."
     items = [
         ("Request", wish),
         ("Received", moment(request["received"])),
@@ -102,13 +104,13 @@ def _card(evidence: Evidence, row: Row) -> VerdictCard:
     name = "The model after the removal"
     if len(evidence.judged) > 1:
         name = f"{name} ({row.id})" if row.role == "unlearned" else f"The supplied file {row.id}"
-    if basis := _BASES.get(row.basis):
+    if basis := BASES.get(row.basis):
         name += f", {basis}"
     canaries = ""
     if (p_value := row.metrics.get(CANARY_P)) is not None:
         original = evidence.subjects[0].metrics.get(CANARY_P)
         canaries = canary_sentences(p_value, original, row.verdict == "forgotten")
-    meaning = verdict_sentence(row)
+    meaning = verdict_sentence(row.verdict, row.basis)
     if row.verdict == "inconclusive" and not evidence.is_purged:
         meaning += " The next section says what would settle it."
     return VerdictCard(name, row.verdict or "none", HEADLINES[row.verdict], meaning, canaries)

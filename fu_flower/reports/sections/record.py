@@ -7,6 +7,7 @@ from fu_flower.reports.evidence import Evidence, Json
 from fu_flower.reports.text import counted, listing
 from fu_flower.settings import Flat, Settings, as_flat, shapes_training
 from fu_flower.store.checkpoints import read_card
+from fu_flower.store.records import Request
 from fu_flower.store.run import Run
 
 _LINE = 76
@@ -24,6 +25,7 @@ def record(evidence: Evidence) -> Section:
         "Who left": listing(
             [f"{c['id']} ({counted(c['examples'], 'example')})" for c in leavers], 100
         ),
+        "What was erased": evidence.audit.subject,
         "Their domains": listing(list(dict.fromkeys(d for c in leavers for d in c["domains"]))),
         "State": request["state"],
         "Received": request["received"],
@@ -47,7 +49,7 @@ def repeat(evidence: Evidence) -> Section:
     """Return the section with the commands, settings and versions that repeat the run."""
     request = evidence.request
     settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | request["settings"]
-    settings |= {"forget.client": evidence.audit.leavers, "forget.method": _method(request)}
+    settings |= _targets(Request.model_validate(request)) | {"forget.method": _method(request)}
     lead = (
         "On the same kind of processor and with these versions, this should give the same weights."
     )
@@ -68,6 +70,7 @@ def repeat(evidence: Evidence) -> Section:
 def training_settings(run: Run) -> Section:
     """Return the section with the settings of a run that has no audit."""
     settings, columns = as_flat(run.settings), ("Setting", "Value")
+    settings |= {key: ["ID"] for key in ("forget.group", "forget.sample") if settings[key]}
     rows = [[key, _as_argument(value)] for key, value in settings.items()]
     changed = {pair.partition("=")[0] for pair in _pairs(settings)}
     chosen = [row for row in rows if row[0] in changed]
@@ -103,18 +106,32 @@ def _commands(evidence: Evidence, settings: Flat) -> str:
     """Return one `fu run` for a first request, and each step for a later one."""
     requests = [r for r in evidence.run.record.requests if int(r.id) <= int(evidence.audit.request)]
     first, *later = requests
-    asked: Flat = {"forget.client": first.leavers, "forget.method": _method(vars(first))}
+    asked: Flat = _targets(first) | {"forget.method": _method(vars(first))}
     if evidence.run.keeps_model_before(first) and (trained := evidence.run.model_path(first)):
         asked["train.rounds"] = read_card(trained).rounds
     if not later:
         return _command("fu run --out again", _pairs(settings | asked, first.method))
     lines = [_command("fu train --out again", _pairs(settings | asked))]
     for request in requests:
-        clients = [f"--client={client}" for client in request.leavers]
+        clients = [
+            f"--{key.partition('.')[2]}={name}"
+            for key, own in _targets(request).items()
+            for name in own or ()
+        ]
         own = [f"{key}={_as_argument(value)}" for key, value in request.settings.items()]
         method = f"--method={_method(vars(request))}"
         lines.append(_command("fu forget again", [*clients, method, *own]))
     return "\n".join([*lines, "fu audit again"])
+
+
+def _targets(request: Request) -> Flat:
+    """Return the settings that name a request's targets. `ID` stands for ids, as none is kept."""
+    hidden = {
+        f"forget.{scope}": ["ID"] * (scope in request.scopes) for scope in ("group", "sample")
+    }
+    clients = [] if request.anywhere else request.holders
+    named = {"forget.client": clients, "forget.class": request.named("class")}
+    return named | hidden | {"forget.missing": False}
 
 
 def _method(request: Json) -> str:

@@ -17,14 +17,20 @@ def reasons(evidence: Evidence) -> Section:
     """Return the section with each judged model's stored reason, and every model's verdict."""
     audit, run, marks = evidence.audit, evidence.run, model_marks(evidence)
     retrainings = counted(sum(row.role == "reference" for row in audit.rows), "retraining")
+    terms = "is the client whose data is removed, and the retained clients are the others"
+    if audit.subject:
+        terms = "stands for the data that is removed, and the retained clients for all that stays"
     lead = Note(
-        "From here on the report is technical. The leaver is the client whose data is removed, and "
-        "the retained clients are the others. A reference, or retraining, is a model trained "
+        f"From here on the report is technical. The leaver {terms}. "
+        "A reference, or retraining, is a model trained "
         f"without the leaver. This audit has {retrainings}, and the network is a "
         f"{run.architecture().title} for {len(run.record.classes):,} classes. Every verdict and "
         f"outcome is shown as the audit stored it, under rule {audit.rule}."
     )
     blocks: list[Block] = [lead, *(_reason(evidence, r, marks[r.id]) for r in evidence.judged)]
+    for control in (row for row in audit.rows if row.role == "control"):
+        text = "The control is the original with the classes masked, which erases nothing"
+        blocks.append(Note(f"{text}. It must not pass, and is {control.verdict}."))
     rule = Number(audit.rule, str(audit.rule))
     rows: list[list[Cell]] = [
         [r.id, r.role, r.verdict or MISSING, r.basis, r.reason, r.model_hash or "", rule]

@@ -1,0 +1,75 @@
+"""Ed25519 keys in PEM files, and signatures of JSON values."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
+
+_PEM = serialization.Encoding.PEM
+_UNREADABLE = (OSError, ValueError, TypeError, UnsupportedAlgorithm)
+
+
+def private_key(path: Path) -> Ed25519PrivateKey:
+    """Return the key in `path`. If there is no such file, make one that only its owner can read."""
+    try:
+        if not path.exists():
+            form, plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(Ed25519PrivateKey.generate().private_bytes(_PEM, form, plain))
+            log.info("Made the private key %s. Keep it secret, and back it up.", path)
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
+    except _UNREADABLE:
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise BadInput(
+            f"Cannot use {path} as the private key. Name an Ed25519 key in a PEM file without a "
+            "password, or a new file that can be written."
+        )
+    return key
+
+
+def public_key(path: Path) -> Ed25519PublicKey:
+    """Return the key in `path`."""
+    try:
+        key = serialization.load_pem_public_key(path.read_bytes())
+    except _UNREADABLE:
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise BadInput(f"{path} is no Ed25519 public key. Name the .pub file of the signer.")
+    return key
+
+
+def as_pem(key: Ed25519PublicKey) -> bytes:
+    """Return the content of a public key's file."""
+    return key.public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def key_fingerprint(key: Ed25519PublicKey) -> str:
+    """Return the first half of the SHA-256 of a key, in groups that can be read aloud."""
+    return hashlib.sha256(key.public_bytes_raw()).digest()[:16].hex(" ", 2)
+
+
+def sign(key: Ed25519PrivateKey, value: object) -> str:
+    """Return the signature of a JSON value, in hex digits."""
+    return key.sign(_canonical(value)).hex()
+
+
+def is_signed(key: Ed25519PublicKey, value: object, signature: str) -> bool:
+    """Return whether `signature` is that key's, for a JSON value."""
+    try:
+        key.verify(bytes.fromhex(signature), _canonical(value))
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def _canonical(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
