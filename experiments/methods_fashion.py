@@ -54,9 +54,9 @@ def chosen(tuning: list[Row]) -> dict[str, str]:
 def print_tables(tuning: list[Row], results: list[Row]) -> None:
     """Print the means over the seeds, with the settings that tuning chose."""
     tuned = {key.split(".")[0]: f"{key.split('.')[1]}={v}" for key, v in chosen(tuning).items()}
-    formats = {"retained_acc": ".1%", "forgotten_acc": ".1%", "trace": ".2f", "seconds": ".0f"}
+    formats = {"retained_acc": ".1%", "forgotten_acc": ".1%", "trace": ".2f"}
     print_table(
-        ["Model", "Retained", "Leaver", "Trace", "Seconds", "Verdicts", "Tuned to"],
+        ["Model", "Retained", "Leaver", "Trace", "Verdicts", "Tuned to"],
         (
             [
                 row["model"],

@@ -63,18 +63,30 @@ def _rows(
     paper, measures = layout.get("paper", {}), layout["measures"]
     ours = (setting_of(line) for lines in results.values() for line in lines)
     for setting in dict.fromkeys([*paper, *ours]):
-        found = {"paper": paper[setting]} if setting in paper else {}
+        found = {}
+        if setting in paper:
+            found["paper"] = paper[setting] + [[]] * (len(models) - len(paper[setting]))
         for form, lines in results.items():
             if own := [line for line in lines if setting_of(line) == setting]:
                 found[form] = [[_mean(own, names, m) for m in measures] for names in models]
+                if layout.get("verdicts"):
+                    found[f"{form}, `forgotten`"] = [_passes(own, names) for names in models]
         for position, (source, cells) in enumerate(found.items()):
             title = "" if position else layout.get("rows", {}).get(setting, setting)
-            yield [title, source, *(_cell(values, measures) for values in cells)]
+            yield [title, source, *(c if isinstance(c, str) else _cell(c, measures) for c in cells)]
+
+
+def _of(lines: list[Line], models: list[str]) -> list[Line]:
+    return [line for line in lines if re.sub(r"(?<=reference)-\d+$", "", line["model"]) in models]
+
+
+def _passes(lines: list[Line], models: list[str]) -> str:
+    verdicts = [line["verdict"] for line in _of(lines, models) if line["role"] != "reference"]
+    return f"{verdicts.count('forgotten')} of {len(verdicts)}" if verdicts else ""
 
 
 def _mean(lines: list[Line], models: list[str], measure: str) -> float:
-    own = (line for line in lines if re.sub(r"(?<=reference)-\d+$", "", line["model"]) in models)
-    values = [float(line[measure]) for line in own if line.get(measure)]
+    values = [float(line[measure]) for line in _of(lines, models) if line.get(measure)]
     return fmean(values) * (100 if _is_rate(measure) else 1) if values else math.nan
 
 

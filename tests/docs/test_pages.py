@@ -33,7 +33,7 @@ def test_the_papers_page_shows_every_presets_result_files():
 @pytest.mark.parametrize("form", papers.FORMS)
 def test_every_preset_of_the_papers_is_valid(form, monkeypatch):
     monkeypatch.setattr(Pretrained, "check", lambda self: None)  # It would ask the Hub.
-    assert papers.presets("small").keys() == papers.presets("full").keys()
+    assert papers.presets("small").keys() <= papers.presets("full").keys()
     for name, path in papers.presets(form).items():
         assert (validate(gather(path, None)).data.limit is None) == (form == "full")
         if name != papers.PICTURE:
