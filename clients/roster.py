@@ -117,4 +117,6 @@ def profile(client_data: ClientDataset, with_labels: bool) -> Profile:
         if dataset.domains
         else [],
         labels=Counter(labels.names[code] for code in codes) if with_labels else None,
+        account=dataset.account.lines(is_named=False),
+        normalisation=dataset.account.normalisation,
     )

@@ -13,6 +13,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from fu_flower.deploy.database import check_stopped, scrub
+from fu_flower.jobs.data_defaults import with_defaults_for_data
+from fu_flower.jobs.objects import with_names
 from fu_flower.jobs.plan import check_text, default_folder, plan
 from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge
 from fu_flower.planning.job import MAIN_JOB, Step
@@ -20,6 +22,7 @@ from fu_flower.planning.needs import listed
 from fu_flower.planning.requests import check_member
 from fu_flower.planning.targets import NO_TARGETS, naming
 from fu_flower.settings import Flat, gather, gather_sweep, validate
+from fu_flower.settings.inputs import Preset
 from fu_flower.store.evaluations import current_evaluation
 from fu_flower.store.id_key import IdKey
 from fu_flower.store.lock import locked
@@ -30,6 +33,7 @@ from fu_flower.store.sweep_results import is_sweep
 from fu_flower.strategies import registry
 from fu_flower.utils.display import showing_progress
 from fu_flower.utils.errors import BadInput, FuError, RunFailed
+from fu_flower.utils.importing import name_of
 from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
@@ -48,7 +52,7 @@ def run(
     out: Location | None = None,
     settings: Values = None,
     *,
-    preset: str | Path | None = None,
+    preset: Preset | None = None,
     progress: bool = True,
 ) -> Run:
     """Train a federation, forget the targets in `forget.*`, audit, and write the report.
@@ -56,7 +60,7 @@ def run(
     Args:
         out: The run folder. The default is a new folder `runs/<date-time>`.
         settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
-        preset: A TOML file of settings.
+        preset: A TOML file of settings, or a dict of them.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -76,7 +80,7 @@ def train(
     out: Location,
     settings: Values = None,
     *,
-    preset: str | Path | None = None,
+    preset: Preset | None = None,
     progress: bool = True,
 ) -> Run:
     """Train a federation. On an existing run, resume it or go on to a higher `train.rounds`.
@@ -84,7 +88,7 @@ def train(
     Args:
         out: The run folder, which is created if it does not exist.
         settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
-        preset: A TOML file of settings.
+        preset: A TOML file of settings, or a dict of them.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -150,7 +154,7 @@ def import_model(
     out: Location,
     settings: Values = None,
     *,
-    preset: str | Path | None = None,
+    preset: Preset | None = None,
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
@@ -166,7 +170,7 @@ def import_model(
         out: The run folder, which must not have a model yet.
         settings: Settings by key, which describe the model, its data and its training. They
             override the preset.
-        preset: A TOML file of settings.
+        preset: A TOML file of settings, or a dict of them.
         grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
             runtime is started.
         progress: Whether to show progress bars and warnings on standard error.
@@ -206,8 +210,12 @@ def add_forgetting(app: "ClientApp", data: Callable[[str], Any]) -> None:
 
     Args:
         app: Your ClientApp.
-        data: A function from a client's id to its PyTorch data set. It is imported by name, so
-            define it at the top level of a module.
+        data: A function from a client's id to its PyTorch data set or DataLoader, or to a tuple of
+            those for training and test. It is imported by name, so define it at the top level of a
+            module.
+
+    Raises:
+        BadInput: `app` was made from a `client_fn`, and so can take no more handlers.
     """
     from fu_flower.client_app import serve_in
 
@@ -217,7 +225,7 @@ def add_forgetting(app: "ClientApp", data: Callable[[str], Any]) -> None:
 def forget(
     run: Location,
     clients: Clients | None = None,
-    method: str | None = None,
+    method: str | type | None = None,
     settings: Values = None,
     *,
     groups: Ids | None = None,
@@ -238,7 +246,7 @@ def forget(
         run: The run folder, or an open `Run`.
         clients: The id of the client that leaves, or several ids. Beside other targets they say
             where to look, and stay members.
-        method: A name from `methods()`, or `module:Class`. The default is the run's
+        method: A name from `methods()`, `module:Class`, or a class. The default is the run's
             `forget.method`, or `retrain` if that does not serve the targets.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
@@ -325,7 +333,7 @@ def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) ->
 def compare(
     run: Location,
     clients: Clients | None = None,
-    methods: str | Iterable[str] = "all",
+    methods: str | type | Iterable[str | type] = "all",
     settings: Values = None,
     *,
     groups: Ids | None = None,
@@ -342,8 +350,8 @@ def compare(
         run: The run folder, or an open `Run`.
         clients: The clients that would leave: members, or the clients of the latest request.
             Beside other targets they say where to look.
-        methods: Names or `module:Class` references, in a list or separated by commas. With `"all"`,
-            a method that cannot run gets a row that says why.
+        methods: Names, `module:Class` references or classes, in a list or separated by commas. With
+            `"all"`, a method that cannot run gets a row that says why.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
         groups: The ids of groups to forget, such as people. They are stored and sent as keyed
@@ -360,7 +368,7 @@ def compare(
         BadInput: A client or a method is unknown, or a method that is named cannot run.
         RunFailed: The comparison could not finish. Repeat the call to resume.
     """
-    texts = [methods] if isinstance(methods, str) else methods
+    texts = map(name_of, [methods] if isinstance(methods, str | type) else methods)
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
     given = _with_targets(settings, clients, groups, samples, classes, missing)
     return read_json(
@@ -369,14 +377,14 @@ def compare(
 
 
 def sweep(
-    preset: str | Path, out: str | Path, settings: Values = None, *, progress: bool = True
+    preset: Preset, out: str | Path, settings: Values = None, *, progress: bool = True
 ) -> list[dict[str, Any]]:
     """Compare methods over a grid of settings, leavers and seeds.
 
     Each cell of the grid is one comparison. Finished cells are kept, so a repeated call resumes.
 
     Args:
-        preset: A TOML file of settings, with the grid in its `[sweep]` table.
+        preset: A TOML file or a dict of settings, with the grid in its `[sweep]` table.
         out: The folder for the runs and for `results.csv`, which has a line for each model in each
             cell.
         settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
@@ -565,21 +573,22 @@ def verify(
     return certificates.verify(Path(certificate).expanduser(), _path(key), _path(model))
 
 
-def inspect_data(settings: Values = None, *, preset: str | Path | None = None) -> dict[str, Any]:
+def inspect_data(settings: Values = None, *, preset: Preset | None = None) -> dict[str, Any]:
     """Read `data.source`, and describe it and its partition over simulated clients.
 
     Args:
         settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
-        preset: A TOML file of settings.
+        preset: A TOML file of settings, or a dict of them.
 
     Returns:
-        The `classes`, the counts of each of the `clients`, the `skipped` files and the
-        `duplicates`, as `fu data --json` prints them.
+        The `classes`, the counts of each of the `clients`, the `account` of what is used and left
+        out, the `skipped` files and the `duplicates`, as `fu data --json` prints them.
 
     Raises:
         BadInput: A setting is invalid, or the data cannot be read or partitioned.
     """
-    chosen = registry.resolve(gather(preset, settings))
+    given = with_names(gather(preset, settings))
+    chosen = with_defaults_for_data(registry.resolve(given), given)
     from fu_flower.data.overview import overview
 
     return overview(chosen)
@@ -634,13 +643,14 @@ def predict(
         run: The run folder, or an open `Run`.
         images: One or more image or video files, or folders. A folder stands for the files at any
             depth below it. Those that cannot be read are skipped, and each is named in a warning.
+            A model of rows or texts takes tables, and one of texts also `.txt` files of one a line.
         client: The client whose condition a conditioned model is given. Without one, all classes
             count as equally likely.
         csv: A file whose name ends in `.csv`, to which the predictions are also written.
 
     Returns:
         An entry for each file, in order, with its path as `image`, the likeliest class as `label`,
-        and that class's `probability`.
+        and that class's `probability`. A row or a text has its id as `sample`, in place of `image`.
 
     Raises:
         BadInput: The run has no model, `client` is not one of its members, a file that is named

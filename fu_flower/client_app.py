@@ -121,7 +121,14 @@ def serve_in(app: ClientApp, data: Callable[[str], Any] | None = None) -> None:
     reference = reference_to(data) if data else None
     for spec, handler in _HANDLERS.items():
         category, action = spec.name.split(".")
-        getattr(app, category)(action)(partial(_on_message, spec, handler, reference))
+        try:
+            getattr(app, category)(action)(partial(_on_message, spec, handler, reference))
+        except ValueError as error:
+            raise BadInput(
+                "This ClientApp takes no more handlers, as it was made with `client_fn`, or has "
+                "fu-flower's already. Make it with `app = ClientApp()`, and move your client's "
+                "`fit` and `evaluate` into functions under `@app.train()` and `@app.evaluate()`."
+            ) from error
 
 
 def _on_message(

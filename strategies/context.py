@@ -1,17 +1,20 @@
 """What a trainer or a method is given to work with, and what it tells the clients to do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.compat import released_names
-from fu_flower.federation import ClientRouter
+from fu_flower.federation import ClientRouter, Outcome, protocol
+from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Settings
 from fu_flower.store.history import History
+from fu_flower.store.model import Model
 from fu_flower.store.records import Client, Request
 from fu_flower.store.run import Run
 from fu_flower.utils.hashing import derive_seed
@@ -91,6 +94,30 @@ class StrategyContext:
     history: History | None = None
     own_training: Path | None = None
     request: Request | None = None
+
+    def query(
+        self,
+        grid: Grid,
+        handler: Handler,
+        clients: Mapping[str, Client],
+        model: Model,
+        seed: int,
+        config: Callable[[list[str]], dict[str, Any]],
+    ) -> Outcome[QueryReply]:
+        """Ask `clients` for something that is not training, as `Method.query` describes."""
+
+        def instruction(own: list[str]) -> Query:
+            return Query(
+                settings=self.settings,
+                architecture=model.architecture,
+                tensors=model.weights,
+                handler=handler_name(handler),
+                seed=seed,
+                config=config(own),
+            )
+
+        work = {client.id: client.examples for client in clients.values()}
+        return self.router.ask(grid, protocol.QUERY, instruction, work)
 
 
 @released_names

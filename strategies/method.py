@@ -10,8 +10,8 @@ from flwr.serverapp import Grid
 
 from fu_flower.compat import released_names
 from fu_flower.engine import Hardware, UpdateSum, Weights
-from fu_flower.federation import Outcome, protocol
-from fu_flower.federation.protocol import Query, QueryReply
+from fu_flower.federation import Outcome
+from fu_flower.federation.protocol import QueryReply
 from fu_flower.models import Vectors
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import Flat, Options, Settings, section_of
@@ -19,7 +19,7 @@ from fu_flower.store.history import History
 from fu_flower.store.model import Model
 from fu_flower.store.records import SCOPES, Client, HistoryKind, Request, Scope
 from fu_flower.store.run import Run
-from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext, handler_name
+from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext
 from fu_flower.strategies.training.fedavg import FedAvg, Linear
 from fu_flower.strategies.training.loop import AfterRound, RoundResult
 from fu_flower.strategies.training.trainer import make_trainer
@@ -292,19 +292,8 @@ class Method(ABC):
         Returns:
             Each node's reply, and why any client has none.
         """
-
-        def instruction(own: list[str]) -> Query:
-            return Query(
-                settings=self.settings,
-                architecture=model.architecture,
-                tensors=model.weights,
-                handler=handler_name(handler),
-                seed=seed,
-                config=config(own),
-            )
-
-        work = {client.id: client.examples for client in clients.values()}
-        return self.context.router.ask(grid, protocol.QUERY, instruction, work)
+        context = replace(self.context, settings=self.settings)
+        return context.query(grid, handler, clients, model, seed, config)
 
     # A method's own rounds: `train` runs them, and the hooks below it change them.
 

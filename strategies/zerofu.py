@@ -37,7 +37,7 @@ class ZeroFU(Method):
         "Wu et al., Zero-shot Federated Unlearning via Transforming from Data-Dependent to "
         "Personalized Model-Centric, IJCAI 2025"
     )
-    tasks = frozenset({"image", "video"})
+    tasks = frozenset({"image", "video", "table", "text"})
     discloses = (
         "To the server, after training and only with `share-moments`: the mean and spread of fixed "
         "features of each class of five images or more. With `zerofu.student=per-client`, to a "

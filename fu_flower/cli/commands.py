@@ -246,7 +246,7 @@ def predict(
     folder: RunFolder,
     images: Annotated[
         list[Path],
-        typer.Argument(metavar="IMAGE...", help="Image or video files, or folders of them."),
+        typer.Argument(metavar="FILE...", help="Images, videos, tables or texts, or folders."),
     ],
     client: AsClient = None,
     csv: Annotated[
@@ -254,7 +254,7 @@ def predict(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Classify images with the current model."""
+    """Classify images, videos, rows or texts with the current model."""
     with display.showing_progress():
         predictions = api.predict(folder, images, client, csv=csv)
     if csv and not as_json:

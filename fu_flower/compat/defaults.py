@@ -1,8 +1,18 @@
-"""How release 0.1.0 trained, in today's settings."""
+"""How release 0.1.0 read data and trained, in today's settings."""
 
 from typing import Any
 
 UNRECORDED: dict[str, Any] = {
+    "data.reader": 1,
+    "data.task": "auto",
+    "data.levels": [],
+    "data.missing": [],
+    "data.encoding": None,
+    "data.decimal": "auto",
+    "data.tokens": 128,
+    "data.pixel-range": [],
+    "data.masks": "skip",
+    "data.class-order": [],
     "model.init": "pytorch",
     "model.freeze": [],
     "model.mean": [],

@@ -8,12 +8,14 @@ import numpy as np
 
 from fu_flower.data.ids import path_id, row_ids
 from fu_flower.data.images import ImageArray
+from fu_flower.data.reading import Reading
 from fu_flower.data.source import Column, Source
 from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput
 
 IDX_IMAGES = re.compile(r"images[-.]idx3-ubyte(\.gz)?$", re.IGNORECASE)
 IDX_LABELS = re.compile(r"labels[-.]idx1-ubyte(\.gz)?$", re.IGNORECASE)
+_SVHN = re.compile(r"svhn[^/]*(/[^/]*)?$|(train|test|extra)_32x32\.mat$", re.IGNORECASE)
 
 
 def read_idx(root: Path, files: list[Path]) -> Source:
@@ -48,7 +50,7 @@ def _idx_array(file: Path) -> Pixels:
         raise BadInput(f"{file} is not a whole idx file ({error}). Fetch it again.") from error
 
 
-def read_mat(root: Path, files: list[Path]) -> Source:
+def read_mat(root: Path, files: list[Path], reading: Reading) -> Source:
     """Pool files that hold `X` (H, W, C, N) and `y`. SVHN writes the digit 0 as 10."""
     from scipy.io import loadmat
 
@@ -65,6 +67,13 @@ def read_mat(root: Path, files: list[Path]) -> Source:
             ) from error
         ids += row_ids(path_id(root, file), len(images[-1]))
     pooled = np.concatenate(labels)
-    if pooled.min() >= 1 and pooled.max() == 10:
+    is_svhn = all(_SVHN.search(str(file)) for file in files)
+    if (
+        pooled.min() >= 1
+        and pooled.max() == 10
+        and (is_svhn or not reading.corrects("its class 10 is renamed 0"))
+    ):
         pooled %= 10
-    return Source(Column.of(pooled), ImageArray(np.concatenate(images)), ids)
+        reading.account.note("The label 10 is the digit 0, as SVHN writes it.")
+    reading.account.origins["label"] = "the array `y`"
+    return Source.of({"label": Column.of(pooled)}, ImageArray(np.concatenate(images)), ids, reading)

@@ -81,7 +81,7 @@ class ClientDataset:
         if size == shape.image_size:
             yield from (chunk.inputs for chunk in self.chunks(part))
             return
-        samples = open_source(dataset.location, dataset.columns).samples
+        samples = open_source(dataset.location, dataset.choices).samples
         for rows in self._chunk_rows(part):
             decoded = samples.decode(dataset.origins[rows], size, shape.frames or 1)
             if decoded.skipped:
@@ -94,7 +94,7 @@ class ClientDataset:
         """Return a hash of a split, by which results that derive from it are cached."""
         content = hashlib.sha256()
         for chunk in self.chunks(part):
-            content.update(chunk.inputs.tobytes())
+            content.update(chunk.task.content(chunk.inputs).tobytes())
         content.update(self.labels(part).tobytes())
         return content.hexdigest()[:16]
 

@@ -1,16 +1,12 @@
 """Finding the role of each column of a table, however the columns are spelt."""
 
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
-from fu_flower.data.source import Column
+from fu_flower.data.account import some
+from fu_flower.data.reading import Choices, Reading
 from fu_flower.utils.errors import BadInput, unknown
-from fu_flower.utils.progress import log
-
-ColumnChoices = tuple[str, ...]
-"""The type of the setting `data.columns`, which holds pairs of the form `ROLE:NAME`."""
+from fu_flower.utils.names import plain_name
 
 SPELLINGS = {
     "image": (
@@ -29,75 +25,110 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+OWNERS = {
+    "client": re.compile(r"(hospital|site|cent(er|re)|clinic|institution|branch)(id|name|code)?"),
+    "group": re.compile(r"(patient|subject|person|user|customer|participant|mrn)(id|no|number)?"),
+}
+"""The plain names of columns that often hold these roles, but are never taken for them unasked."""
+_WITHOUT_ROLE = ("ignore", "feature", "categorical")
 
 
-def roles(names: Sequence[str], named: ColumnChoices) -> dict[str, str]:
-    """Return the column that plays each role. A column in `named` that is absent plays none."""
-    plain = {_plain(name): name for name in reversed(names)}
-    chosen = {role: (_plain(name),) for role, name in _pairs(named).items()}
-    found = {
-        role: next((plain[s] for s in spellings if s in plain), None)
-        for role, spellings in (SPELLINGS | chosen).items()
-    }
-    return {role: name for role, name in found.items() if name is not None}
+def named(choices: Choices, role: str, header: Sequence[str] | None = None) -> list[str]:
+    """Return the columns that `data.columns` names for a role, or those of them in `header`."""
+    pairs = [[part.strip() for part in pair.split(":", 1)] for pair in choices.columns]
+    for pair in pairs:
+        if len(pair) < 2 or not pair[1]:
+            text = ":".join(pair)
+            raise BadInput(f"data.columns has {text!r}. Write ROLE:NAME, such as label:diagnosis.")
+        if pair[0] not in (known := (*SPELLINGS, "text", *_WITHOUT_ROLE)) and pair[0] != "path":
+            raise unknown("role of a column", pair[0], known)
+    names = [name for own, name in pairs if own.replace("path", "image") == role]
+    if header is None:
+        return names
+    plain = {plain_name(name): name for name in reversed(header)}
+    return [plain[own] for own in map(plain_name, names) if own in plain]
 
 
-def required_roles(names: Sequence[str], named: ColumnChoices, where: object) -> dict[str, str]:
-    """Return the column that plays each role except `id`, which `id_column` finds.
+def roles(header: Sequence[str], choices: Choices) -> dict[str, str]:
+    """Return the column that plays each role. A column that is named and absent plays none."""
+    taken = {name for role in _WITHOUT_ROLE for name in named(choices, role, header)}
+    plain = {plain_name(name): name for name in reversed(header) if name not in taken}
+    found: dict[str, str] = {}
+    for role, spellings in (SPELLINGS | {"text": ()}).items():
+        is_free = choices.is_lenient or not named(choices, role)
+        candidates = named(choices, role, header)[::-1]
+        candidates += [plain[own] for own in spellings if own in plain and is_free]
+        found |= {role: candidates[0]} if candidates else {}
+    if found.get("id") in (name for role, name in found.items() if role != "id"):
+        del found["id"]
+    return found
+
+
+def has_coordinates(header: Sequence[str], found: dict[str, str], choices: Choices) -> bool:
+    """Return whether the label would be a `y` that stands beside an `x` which is no image."""
+    others = {plain_name(name) for name in header if name != found.get("image")}
+    return (
+        plain_name(found.get("label", "")) == "y" and "x" in others and not named(choices, "label")
+    )
+
+
+def required_roles(
+    header: Sequence[str], reading: Reading, where: object, found: dict[str, str] | None = None
+) -> dict[str, str]:
+    """Return the column that plays each role, and enter those in the account.
+
+    Args:
+        header: The names of the columns.
+        reading: Its choices name columns.
+        where: The table, for messages.
+        found: The roles, if the samples are not images in a column with a known name.
 
     Raises:
-        BadInput: If the table lacks images, labels or a column that was named.
+        BadInput: The table lacks images, labels or a column that was named, or two could be meant.
     """
-    found = roles(names, named)
-    if missing := [role for role in ("image", "label", *_pairs(named)) if role not in found]:
+    choices, needed = reading.choices, ["image"] * (found is None) + ["label"]
+    found = dict(roles(header, choices) if found is None else found)
+    if has_coordinates(header, found, choices) and reading.corrects(
+        "the coordinate y is the label"
+    ):
+        del found["label"]
+    lacking = [role for role in needed if role not in found]
+    for role in () if choices.is_lenient else (*SPELLINGS, "text", "feature", "categorical"):
+        lacking += [role] * (len(named(choices, role, header)) < len(named(choices, role)))
+    if lacking:
         raise BadInput(
-            f"{where} has the columns {', '.join(names)}, and none for `{missing[0]}`. "
-            f"Say which it is with data.columns={missing[0]}:NAME."
+            f"{where} has the columns {some(header, 40)}, and none for `{lacking[0]}`. "
+            f"Say which it is with data.columns={lacking[0]}:NAME."
         )
-    return {role: name for role, name in found.items() if role != "id"}
+    for role, name in found.items():
+        is_twice = sum(plain_name(other) == plain_name(name) for other in header) > 1
+        if is_twice and reading.corrects(f"the first of two columns `{name}` is used"):
+            raise BadInput(f"{where} has two columns `{name}`. Rename the one that is no {role}.")
+        reading.account.origins[role] = f"the column `{name}`"
+    _warn_of_other_candidates(
+        [name for name in header if name not in found.values()], found, reading
+    )
+    return found
 
 
-def id_column(names: Sequence[str], named: ColumnChoices) -> str | None:
-    """Return the column of sample ids, if there is one that plays no other role."""
-    found = roles(names, named)
-    name = found.pop("id", None)
-    return None if name in found.values() else name
+def account_for_others(header: Sequence[str], used: Collection[str], reading: Reading) -> None:
+    """Enter the columns that are not `used` in the account."""
+    others = [name for name in header if name not in used]
+    reading.account.leave_out("column", "with no role", others)
 
 
-def column(role: str, values: Iterable[object], where: object) -> Column:
-    """Return the names that `values` give the samples in one role."""
-    texts = [unicodedata.normalize("NFC", str(value)).strip() for value in values]
-    if role != "split":
-        return Column.of(texts if role == "group" else _one_spelling(texts))
-    if strange := sorted({text for text in texts if text.lower() not in SPLITS}):
-        raise BadInput(
-            f"{where} has the split {strange[0]!r}. Write train, validation or test there."
-        )
-    return Column.of([SPLITS[text.lower()] for text in texts])
-
-
-def _one_spelling(texts: list[str]) -> list[str]:
-    """Give names that differ only in case their commoner spelling. Single letters stay apart."""
-    usual: dict[str, str] = {}
-    spelt = {}
-    for text, _ in sorted(Counter(texts).items(), key=lambda pair: (-pair[1], pair[0])):
-        spelt[text] = usual.setdefault(text.casefold() if len(text) > 1 else text, text)
-        if spelt[text] != text:
-            log.warning("%r is read as %r, as they differ only in case.", text, spelt[text])
-    return [spelt[text] for text in texts]
-
-
-def _pairs(named: ColumnChoices) -> dict[str, str]:
-    pairs = {}
-    for pair in named:
-        role, _, name = (part.strip() for part in pair.partition(":"))
-        if not name:
-            raise BadInput(f"data.columns has {pair!r}. Write ROLE:NAME, such as label:diagnosis.")
-        if (role := "image" if role == "path" else role) not in SPELLINGS:
-            raise unknown("role of a column", role, SPELLINGS)
-        pairs[role] = name
-    return pairs
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name)).casefold()
+def _warn_of_other_candidates(free: list[str], found: dict[str, str], reading: Reading) -> None:
+    choices = reading.choices
+    chosen = {name for role in _WITHOUT_ROLE for name in named(choices, role, free)}
+    for name in (name for name in free if name not in chosen and not choices.is_released):
+        if plain_name(name) in SPELLINGS["label"][:-1] and not named(choices, "label"):
+            reading.account.warn(
+                f"The labels are read from `{found['label']}`, and `{name}` could hold them too. "
+                "data.columns=label:NAME chooses."
+            )
+        for role in (role for role in OWNERS if role not in found):
+            if OWNERS[role].fullmatch(plain_name(name)):
+                reading.account.warn(
+                    f"The column `{name}` is not used for {role}s. If it names them, set "
+                    f"data.columns={role}:{name}. If not, set data.columns=ignore:{name}."
+                )

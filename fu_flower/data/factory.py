@@ -1,24 +1,33 @@
 """The reader for a PyTorch data set that `module:factory` returns."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from fu_flower.data.columns import ColumnChoices, column, id_column, required_roles
+from fu_flower.data.columns import account_for_others, required_roles
 from fu_flower.data.ids import as_id, row_ids, unique_ids
 from fu_flower.data.images import ImageFiles
-from fu_flower.data.numpy_files import as_names, as_pixels
+from fu_flower.data.names import columns_of
+from fu_flower.data.numpy_files import as_names, channels_last
+from fu_flower.data.reading import Reading
 from fu_flower.data.source import Source
+from fu_flower.tasks.depth import Depth, Range
 from fu_flower.tasks.pixels import open_image, upright_8_bit
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 
+_SPLITS = {1: [], 2: ["train", "test"], 3: ["train", "validation", "test"]}
+_USUAL_STDS = (0.5, 0.125)
+"""Around a mean of 0.5 these span -1 to 1 and -4 to 4, which holds any usual Normalize."""
 
-def read_factory(reference: str, named: ColumnChoices) -> tuple[str, Source]:
+
+def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
     """Return a hash of all samples, and the samples.
 
     The hash stands in for the files' dates, which show a change in other sources.
@@ -26,34 +35,30 @@ def read_factory(reference: str, named: ColumnChoices) -> tuple[str, Source]:
     """
     name, bracket, rest = reference.partition("(")
     factory, digest = importing.load(name), hashlib.sha256()
-    arguments = [rest.removesuffix(")")] if bracket else []
-
-    def sample(row: int) -> dict[str, Any]:
-        item = dataset[row]
-        if not isinstance(item, Mapping):
-            return {"image": item[0], "label": item[1]}
-        own = {role: item[n] for role, n in required_roles(list(item), named, reference).items()}
-        return own | ({"id": item[key]} if (key := id_column(list(item), named)) else {})
-
-    def image(row: int) -> Image.Image:
-        return _as_image(sample(row)["image"], reference)
-
-    values: dict[str, list[object]] = {}
-    given_ids = []
+    values: dict[str, list[Any]] = {}
+    least, most, is_float = math.inf, -math.inf, False
     try:
-        dataset = factory(*arguments) if callable(factory) else factory
-        first = [image(row).tobytes() for row in range(min(8, len(dataset)))]
-        for row in range(len(dataset)):
-            own = sample(row)
-            given_ids.append(as_id(own.pop("id", None)))
-            content = _as_image(own.pop("image"), reference).tobytes()
-            if row < len(first) and content != first[row]:
+        made = factory(*[rest.removesuffix(")")] * bool(bracket)) if callable(factory) else factory
+        items = _Items(made, reading, reference)
+        for row in range(len(items.places)):
+            own = items.sample(row)
+            image = _opened(own.pop("image"), reading.choices.depth())
+            if (
+                row < 8
+                and image.tobytes()
+                != _opened(items.sample(row)["image"], reading.choices.depth()).tobytes()
+            ):
                 raise BadInput(
                     f"{reference} gives other pixels each time. Remove its random transforms."
                 )
-            digest.update(content)
+            digest.update(image.tobytes())
+            if isinstance(image, np.ndarray) and image.dtype != np.uint8:
+                least, most = min(least, float(image.min())), max(most, float(image.max()))
+                is_float |= image.dtype.kind == "f"
             for role, value in own.items():
-                values.setdefault(role, []).extend(as_names(np.asarray(value)[None]))
+                values.setdefault(role, []).append(np.asarray(value))
+        given_ids = [as_id(value) for value in values.pop("id", [""] * len(items.places))]
+        cells = {role: as_names(np.array(own), reading, reference) for role, own in values.items()}
     except FuError:
         raise
     except Exception as error:
@@ -61,31 +66,104 @@ def read_factory(reference: str, named: ColumnChoices) -> tuple[str, Source]:
             f"Cannot read {reference} ({describe(error)}). It must "
             "return a data set with a length, whose items are (image, label) or dicts."
         ) from error
-    if not values:
+    if not cells:
         raise BadInput(f"{reference} returns no samples. Check where it looks for them.")
-    classes, labels = list(getattr(dataset, "classes", ())), values["label"]
-    if all(isinstance(label, int) and 0 <= label < len(classes) for label in labels):
-        values["label"] = [classes[int(str(label))] for label in labels]
-    digest.update(repr(values).encode())
-    if any(given_ids):
-        digest.update(repr(given_ids).encode())
+    if all(isinstance(label, int) and 0 <= label < len(items.classes) for label in cells["label"]):
+        cells["label"] = [items.classes[int(str(label))] for label in cells["label"]]
+    ends = _ends(least, most, is_float, reading, reference) if least <= most else []
+    digest.update(repr((cells, given_ids, ends)).encode())
+
+    def read(row: int, depth: Depth) -> Image.Image:
+        image = _opened(items.sample(row)["image"], depth)
+        return image if isinstance(image, Image.Image) else _from_array(image, ends, reference)
+
     ids = unique_ids(given_ids, row_ids(name, len(given_ids)))
-    columns = {role: column(role, own, reference) for role, own in values.items()}
-    return digest.hexdigest(), Source.of(columns, ImageFiles(image), ids)
+    columns = columns_of(cells, reading, reference)
+    return digest.hexdigest(), Source.of(columns, ImageFiles(read, reading), ids, reading)
 
 
-def _as_image(value: Any, reference: str) -> Image.Image:
-    if isinstance(value, Image.Image):
-        return upright_8_bit(value)
-    if isinstance(value, str | Path | bytes):
-        return open_image(value if isinstance(value, bytes) else Path(value))
-    array = np.asarray(value)
-    if array.dtype.kind == "f" and not (array.min() >= 0 and array.max() <= 1):
-        raise BadInput(
-            f"{reference} gives an image from {array.min():.3g} to {array.max():.3g}. Leave out "
-            "its Normalize: give floats from 0 to 1, integers, or PIL images."
+class _Items:
+    """The items of a data set or a DataLoader, or of a tuple that has one for each split."""
+
+    def __init__(self, made: Any, reading: Reading, reference: str) -> None:
+        from torch.utils.data import DataLoader, Dataset
+
+        is_split = isinstance(made, tuple) and all(
+            isinstance(own, DataLoader | Dataset | list) for own in made
         )
-    (pixels,) = as_pixels(
-        array[None].astype(np.uint8 if array.dtype == np.int64 else array.dtype), reference
-    )
+        parts = made if is_split and len(made) in _SPLITS else [made]
+        self._parts: list[Any] = [
+            own.dataset if isinstance(own, DataLoader) else own for own in parts
+        ]
+        self.places = [(n, row) for n, own in enumerate(self._parts) for row in range(len(own))]
+        self.classes = list(getattr(self._parts[0], "classes", ()))
+        self._roles: dict[str, Any] = {"image": 0, "label": 1}
+        reading.account.origins["label"] = "each item's second value"
+        if self.places and isinstance(first := self._item(0), Mapping):
+            self._roles = required_roles(list(first), reading, reference)
+            account_for_others(list(first), self._roles.values(), reading)
+        if len(self._parts) > 1:
+            reading.account.origins["split"] = "the data sets' order"
+
+    def sample(self, row: int) -> dict[str, Any]:
+        item, splits = self._item(row), _SPLITS[len(self._parts)]
+        own = {role: item[key] for role, key in self._roles.items()}
+        return own | ({"split": splits[self.places[row][0]]} if splits else {})
+
+    def _item(self, row: int) -> Any:
+        part, own_row = self.places[row]
+        return self._parts[part][own_row]
+
+
+def _opened(value: Any, depth: Depth) -> Image.Image | NDArray[Any]:
+    if isinstance(value, Image.Image):
+        return upright_8_bit(value, depth)
+    if isinstance(value, str | Path | bytes):
+        return open_image(value if isinstance(value, bytes) else Path(value), depth)
+    return np.asarray(value)
+
+
+def _ends(
+    least: float, most: float, is_float: bool, reading: Reading, reference: str
+) -> list[Range]:
+    """Return the values of black and white in the data set's arrays, for all channels or each.
+
+    No range means that each array is scaled on its own, as release 0.1.0 did.
+    """
+    choices, model = reading.choices, reading.choices.model
+    if choices.is_released:
+        if most > 255:
+            reading.corrects("pixels above 255 may be misread")
+        return []
+    if not is_float or choices.pixel_range or (least >= 0 and (most <= 1 or most > 16)):
+        try:
+            ends = choices.depth().range_of(least, most)
+        except ValueError as error:
+            raise BadInput(f"The images of {reference} cannot be scaled: {error}.") from None
+        reading.account.note(f"Pixels are scaled from {ends[0]:g} to {ends[1]:g}.")
+        return [ends]
+    if model.mean or model.std:
+        means, stds = np.broadcast_arrays(model.mean or 0.5, model.std or 0.5)
+    elif std := next((s for s in _USUAL_STDS if max(-least, most) <= 0.5 / s + 1e-4), None):
+        means, stds, reading.account.normalisation = np.array(0.5), np.array(std), (0.5, std)
+    else:
+        raise BadInput(
+            f"{reference} gives values from {least:.3g} to {most:.3g}. Give the values of its "
+            "Normalize in model.mean and model.std."
+        )
+    reading.account.note("The images are normalised, and the network gets them as they are.")
+    pairs = zip(np.ravel(means).tolist(), np.ravel(stds).tolist(), strict=True)
+    return [(-mean / std, (1 - mean) / std) for mean, std in pairs]
+
+
+def _from_array(array: NDArray[Any], ends: list[Range], reference: str) -> Image.Image:
+    (values,), depth = channels_last(array[None], reference), Depth(is_released=True)
+    if values.dtype == np.uint8 or (not ends and values.dtype == np.int64):
+        pixels = values.astype(np.uint8)
+    else:
+        ends = ends or [depth.range_of(float(values.min()), float(values.max()))]
+        channels = (
+            depth.to_8_bits(values[..., n], ends[n % len(ends)]) for n in range(values.shape[2])
+        )
+        pixels = np.stack(list(channels), axis=-1)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

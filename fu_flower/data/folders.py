@@ -1,50 +1,133 @@
 """The reader for folders of images or videos."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from fu_flower.data.columns import SPLITS, column
+from fu_flower.data.account import some
+from fu_flower.data.columns import SPLITS
 from fu_flower.data.ids import path_id
 from fu_flower.data.images import samples_in
+from fu_flower.data.masks import IMAGE_FOLDERS
+from fu_flower.data.names import column
+from fu_flower.data.reading import Reading
 from fu_flower.data.source import FOLDER_SPLIT, Source
 from fu_flower.data.tree import Tree
 from fu_flower.tasks.pixels import is_video
-from fu_flower.utils.errors import BadInput
+from fu_flower.utils.errors import BadInput, unknown
 
 _UCF_NAME = re.compile(r"v_.+_(g\d+)_c\d+", re.IGNORECASE)
+_NO_CLASS = re.compile(
+    r"(.*[ _-])?(study|series|part|batch|patient|subject|case|fold|scan|session|visit|hospital|site"
+    r"|cent(er|re)|clinic|client|images?)([ _-]?\d+|[ _-][a-z])",
+    re.IGNORECASE,
+)
+_LEVELS = ("label", "client", "domain", "group", "ignore")
+
+Level = tuple[str, ...]
+"""The name of each file's folder at one depth."""
 
 
-def read_folders(tree: Tree, files: list[Path]) -> Source:
-    """Read `[<client>/][<domain>/]<class>/`, ignoring folders that wrap it all.
+def read_folders(tree: Tree, files: list[Path], reading: Reading) -> Source:
+    """Read `[<client>/][<domain>/]<class>/`, or the levels that `data.levels` names.
 
-    One level above the class stands for both. Folders of splits may lie anywhere above the class.
+    Folders that wrap it all are ignored. One level above the class stands for both client and
+    domain. Folders of splits may lie anywhere.
     """
     folders = [file.parent.relative_to(tree.root).parts for file in files]
-    # The last folder is a class, even if it is called train.
-    places = [[p for p in parts[:-1] if p.lower() not in SPLITS] + [parts[-1]] for parts in folders]
+    if not reading.choices.is_released:
+        folders = _without_image_folders(folders)
+    # The last folder is a class, even if it is called train, unless all are named for splits.
+    last = {parts[-1].lower() for parts in folders}
+    ends_in_split = len(last) > 1 and last <= SPLITS.keys()
+    above = [parts if ends_in_split else parts[:-1] for parts in folders]
+    places = [
+        [part for part in own if part.lower() not in SPLITS] + [parts[-1]] * (not ends_in_split)
+        for own, parts in zip(above, folders, strict=True)
+    ]
+    _check_depths(tree, files, places, last)
+    levels = list(zip(*places, strict=True))
+    columns = {}
+    for role, depth in _roles(levels, tree, reading).items():
+        columns[role] = column(role, levels[depth], reading, tree.root)
+        names = "" if role == "group" else f" ({some(columns[role].names, 3)})"
+        reading.account.origins[role] = f"the folders of level {depth + 1}{names}"
+    splits = [[part for part in own if part.lower() in SPLITS] for own in above]
+    if all(splits):
+        columns[FOLDER_SPLIT] = column("split", (own[-1] for own in splits), reading, tree.root)
+        reading.account.origins["split"] = "the folders' names, for the data's own clients only"
+    # Clips of one scene must not lie on both sides of a split that is drawn.
+    if (
+        not columns.keys() & {FOLDER_SPLIT, "group"}
+        and is_video(files[0])
+        and (groups := _scenes(files))
+    ):
+        columns["group"] = column("group", groups, reading, tree.root)
+        reading.account.origins["group"] = "the scenes in the clips' names"
+    ids = [path_id(tree.root, file) for file in files]
+    return Source.of(columns, samples_in(tree, files, reading), ids, reading)
+
+
+def are_no_classes(names: Sequence[str]) -> bool:
+    """Return whether folders have names such as `part_1` or `patient 7`, which no class has."""
+    return all(_NO_CLASS.fullmatch(name) or name.lower() in IMAGE_FOLDERS for name in set(names))
+
+
+def _without_image_folders(folders: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Drop the last level of `<class>/images/`."""
+    is_last = all(len(parts) > 1 and parts[-1].lower() in IMAGE_FOLDERS for parts in folders)
+    return [parts[:-1] for parts in folders] if is_last else folders
+
+
+def _check_depths(tree: Tree, files: list[Path], places: list[list[str]], last: set[str]) -> None:
     for file, place in zip(files, places, strict=True):
         if len(place) != len(places[0]):
             raise BadInput(
                 f"{files[0]} and {file} lie at different depths, so their classes are unclear. "
                 "Keep every image in <class>/ or every image in <domain>/<class>/."
             )
-    *levels, labels = (column("label", names, tree.root) for names in zip(*places, strict=True))
-    if len(labels.names) > 1 and all(name.lower() in SPLITS for name in labels.names):
+    if last <= SPLITS.keys() and len(last) > 1 and len({tuple(place) for place in places}) == 1:
         raise BadInput(
-            f"The images in {tree.root} lie straight in {' and '.join(labels.names)}, so they have "
+            f"The images in {tree.root} lie straight in {' and '.join(sorted(last))}, so they have "
             "no classes. Put a folder for each class below those, or list them in a CSV manifest."
         )
-    columns = {"label": labels}
-    if varied := [level for level in levels if len(level.names) > 1]:
-        columns |= {"client": varied[0], "domain": varied[-1]}
-    splits = [[part for part in parts[:-1] if part.lower() in SPLITS] for parts in folders]
-    if all(splits):
-        columns[FOLDER_SPLIT] = column("split", (own[-1] for own in splits), tree.root)
-    # Clips of one scene must not lie on both sides of a split that is drawn.
-    if FOLDER_SPLIT not in columns and is_video(files[0]) and (groups := _scenes(files)):
-        columns["group"] = column("group", groups, tree.root)
-    ids = [path_id(tree.root, file) for file in files]
-    return Source.of(columns, samples_in(tree, files), ids)
+
+
+def _roles(levels: list[Level], tree: Tree, reading: Reading) -> dict[str, int]:
+    """Return the depth of the level that plays each role."""
+    if given := reading.choices.levels:
+        for role in set(given) - set(_LEVELS):
+            raise unknown("role of a level", role, _LEVELS)
+        if "label" not in given or len(given) > len(levels):
+            raise BadInput(
+                f"data.levels must name `label`, and at most the {len(levels)} levels of folders "
+                f"in {tree.root}, such as {'/'.join(level[0] for level in levels)}."
+            )
+        depths = enumerate(given, start=len(levels) - len(given))
+        return {role: depth for depth, role in depths if role != "ignore"}
+    varied = [depth for depth, level in enumerate(levels[:-1]) if len(set(level)) > 1]
+    if len(set(levels[-1])) > 1 and (
+        are_no_classes(levels[-1]) or (varied and _is_nested(levels[varied[-1]], levels[-1]))
+    ):
+        upper = (
+            f", or those of level {varied[-1] + 1} ({some(sorted(set(levels[varied[-1]])), 3)})"
+            if varied
+            else ""
+        )
+        reading.account.warn(
+            f"The innermost folders are read as the classes, but their names suggest otherwise. A "
+            f"table may hold the classes{upper}. data.levels says what each level is, such as "
+            "label,group or client,label."
+        )
+    owners = {"client": varied[0], "domain": varied[-1]} if varied else {}
+    return {"label": len(levels) - 1} | owners
+
+
+def _is_nested(outer: Level, inner: Level) -> bool:
+    """Return whether few inner names occur under two outer ones, as patients do under classes."""
+    parents = Counter(name for _, name in set(zip(outer, inner, strict=True)))
+    return 4 * sum(count > 1 for count in parents.values()) < len(parents)
 
 
 def _scenes(files: list[Path]) -> list[str] | None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fu_flower.data.columns import roles
+from fu_flower.data.reading import Choices
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import decode_text
 
@@ -18,7 +19,7 @@ def read_ids(path: Path) -> list[str]:
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     ids = [_unquoted(line) for line in lines if line]
-    if ids and roles(ids[:1], ()).keys() & {"id", "image"}:
+    if ids and roles(ids[:1], Choices()).keys() & {"id", "image"}:
         del ids[0]
     if not ids:
         raise BadInput(f"{path} lists no sample. Put an id on each line.")

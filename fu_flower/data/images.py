@@ -5,13 +5,17 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from fu_flower.data.reading import Reading
 from fu_flower.data.source import Decoded, Index, Samples
 from fu_flower.data.tree import Tree
+from fu_flower.tasks import dicom
+from fu_flower.tasks.depth import Depth
 from fu_flower.tasks.image import ImageTask
 from fu_flower.tasks.pixels import UNREADABLE, Pixels, is_video, open_image, to_pixels
 from fu_flower.tasks.video import VideoTask, read_clip
@@ -44,17 +48,21 @@ class ImageArray(Samples):
 class ImageFiles(Samples):
     """Decodes images that `open` returns by row. `name_of` names a row that cannot be read."""
 
-    open: Callable[[int], Image.Image]
+    open: Callable[[int, Depth], Image.Image]
+    reading: Reading
     name_of: Callable[[int], str] = "image {}".format
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
-        task = ImageTask(3, size or _usual_size(self.open, rows))
+        depth = self.reading.choices.depth()
+        task = ImageTask(3, size or _usual_size(lambda row: self.open(row, depth), rows))
 
         def read(row: int) -> Pixels:
-            image = self.open(row)
+            image = self.open(row, depth)
             return to_pixels(image, task.size, len(image.getbands()))
 
-        return _decode_each(read, self.name_of, rows, task)
+        decoded = _decode_each(read, self.name_of, rows, task)
+        account_for_depth(depth, self.reading)
+        return decoded
 
 
 @dataclass(frozen=True)
@@ -71,13 +79,59 @@ class VideoFiles(Samples):
         )
 
 
-def samples_in(tree: Tree, files: list[Path]) -> Samples:
+def samples_in(tree: Tree, files: list[Path], reading: Reading) -> Samples:
     """Return the samples in `files`, which must be all images or all videos."""
     if len(kinds := {is_video(file): file for file in files}) > 1:
         raise BadInput(f"{kinds[True]} is a video, and {kinds[False]} is not. Keep one kind.")
     if True in kinds:
         return VideoFiles(lambda row: tree.read(files[row]), lambda row: str(files[row]))
-    return ImageFiles(lambda row: open_image(tree.read(files[row])), lambda row: str(files[row]))
+    return ImageFiles(
+        lambda row, depth: open_image(tree.read(files[row]), depth),
+        reading,
+        lambda row: str(files[row]),
+    )
+
+
+@cache
+def image_suffixes() -> frozenset[str]:
+    """Return the extensions that Pillow reads, and HEIC's, which are then named as unreadable."""
+    suffixes = {s for s, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    return frozenset(
+        (suffixes | {".heic", ".heif"}) - {".h5", ".hdf", ".mpg", ".mpeg", ".ps", ".eps"}
+    )
+
+
+def is_dicom_file(file: Path, tree: Tree) -> bool:
+    """Return whether a file is DICOM, whose name often has no extension, or a number for one."""
+    if (suffix := file.suffix.lower()) in dicom.SUFFIXES:
+        return True
+    may_be = not suffix.strip(".0123456789") and file.name != "DICOMDIR" and tree.has(file)
+    return may_be and dicom.is_dicom(tree.read(file, dicom.HEAD))
+
+
+def is_media(file: Path, tree: Tree) -> bool:
+    """Return whether a path is that of an image or a video."""
+    return file.suffix.lower() in image_suffixes() or is_video(file) or is_dicom_file(file, tree)
+
+
+def account_for_depth(depth: Depth, reading: Reading) -> None:
+    """State the ranges by which images were scaled, and warn if they may not suit them."""
+    told = " and ".join(f"from {low:g} to {high:g}" for low, high in sorted(depth.peaks))
+    if depth.peaks:
+        reading.account.note(f"Pixels of other than 8 bits are scaled {told}.")
+    is_dark = all(8 * (peak - low) < high - low for (low, high), peak in depth.peaks.items())
+    if not depth.peaks or depth.given:
+        return
+    if is_dark and reading.corrects("its deep images are nearly black"):
+        reading.account.warn(
+            f"Scaled {told}, the images are nearly black. Give the values of black and white in "
+            "data.pixel-range."
+        )
+    elif len(depth.peaks) > 1 and not reading.choices.is_released:
+        reading.account.warn(
+            f"Each image is scaled by the first range that holds it, here {told}. Give one range "
+            "for all in data.pixel-range."
+        )
 
 
 def _decode_each(

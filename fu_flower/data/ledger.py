@@ -76,6 +76,10 @@ class Ledger(JsonFile):
         everything = range(len(found))
         named = [row for row in everything if not is_positional(dataset.ids[row])]
         passes: list[tuple[Sequence[int], Callable[[Entry], Hashable]]] = [
+            # Rows of a table are often equal but for their group or their label.
+            (everything, lambda entry: (entry.id, entry.content, entry.group, entry.label)),
+            (named, lambda entry: (entry.id, entry.content)),
+            (everything, lambda entry: (entry.content, entry.group, entry.label)),
             (everything, lambda entry: (entry.id, entry.content)),
             (everything, lambda entry: entry.content),
             (named, lambda entry: entry.id),
@@ -101,7 +105,10 @@ def entries_of(dataset: Dataset, key: IdKey, owners: Sequence[str] | None = None
     hashed = {name: key.hashed("group", name) for name in (groups.present() if groups else ())}
     columns = (
         [key.hashed("sample", name) for name in dataset.ids.tolist()],
-        [key.digest(sample.tobytes()) for sample in np.asarray(dataset.inputs)],
+        [
+            key.digest(sample.tobytes())
+            for sample in dataset.task.content(np.asarray(dataset.inputs))
+        ],
         [hashed[name] for name in groups.values()] if groups else blank,
         dataset.labels.values(),
         owners or blank,

@@ -10,61 +10,86 @@ import numpy as np
 
 from fu_flower import __version__
 from fu_flower.data import named
-from fu_flower.data.columns import ColumnChoices
+from fu_flower.data.account import Account
 from fu_flower.data.factory import read_factory
 from fu_flower.data.formats import detect_format
+from fu_flower.data.reading import Choices, Reading
 from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
 from fu_flower.data.source import Column, Dataset, Index, Source
+from fu_flower.data.tables import Layout
+from fu_flower.data.texts import encoder_of
 from fu_flower.models.architecture import InputSpec
 from fu_flower.tasks import InputShape, task_of
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import HUB, cache_folder, replacing, write_json
 from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.names import in_class_order, standard_spelling
 from fu_flower.utils.progress import log
 
 MAX_NAMES = 100_000
 
 
 class Located(NamedTuple):
-    """A source that was found. `stamps` changes when its files do, and `read` opens it."""
+    """A source that was found. `stamps` changes when its files do, and `read` opens it.
+
+    Attributes:
+        account: What is known before `read`, such as the files that are left out.
+        layout: That of its tables, if their rows are the samples.
+    """
 
     stamps: object
     read: Callable[[], Source]
+    account: Account = Account()
+    layout: Layout | None = None
 
 
 def load(wanted: Selection, cache: Path | None = None, located: Located | None = None) -> Dataset:
     """Return the wanted samples, decoded. They are cached while the source's files stay."""
-    found = located or locate(wanted.source, wanted.columns)
-    return cached(wanted, cache, [found.stamps], lambda: draw(wanted, found))
+    found = located or locate(wanted.source, wanted.choices)
+    return cached(wanted, cache, found, [], lambda: draw(wanted, found))
 
 
 def draw(wanted: Selection, located: Located) -> Dataset:
     """Return the wanted samples, decoded anew."""
     source = with_chosen_classes(read_source(wanted, located), wanted)
-    return decode(source, choose_rows(source, wanted), wanted)
+    rows = choose_rows(source, wanted)
+    if unchosen := int((source.labels.codes >= 0).sum()) - len(rows):
+        source.account.note(f"data.limit and data.public leave {unchosen:,} samples out.")
+    return decode(source, rows, wanted)
 
 
 def read_source(wanted: Selection, located: Located) -> Source:
     """Return all of a source, undecoded, with the names of its classes."""
-    source = _with_known_classes(located.read(), wanted.source)
+    source = _with_known_classes(located.read(), wanted)
     _check_counts(source, wanted.source)
-    return source
+    order = in_class_order(source.labels.names, wanted.choices.class_order)
+    return replace(source, labels=source.labels.renamed(order))
 
 
 def cached(
-    wanted: Selection, cache: Path | None, key: list[object], make: Callable[[], Dataset]
+    wanted: Selection,
+    cache: Path | None,
+    located: Located,
+    key: list[object],
+    make: Callable[[], Dataset],
 ) -> Dataset:
-    """Return what `make` gives, from the cache under `wanted` and `key`.
+    """Return what `make` gives, from the cache under `wanted`, the files' stamps and `key`.
 
     A cache that is damaged or lacks a field is made again.
     """
-    folder = decoded_folder(wanted.source, cache) / fingerprint(__version__, vars(wanted), *key)
+    own = vars(wanted) | {"choices": wanted.choices.key}
+    folder = decoded_folder(wanted.source, cache) / fingerprint(
+        __version__, own, located.stamps, *key
+    )
     try:
         dataset = _read_cache(folder, wanted)
     except (OSError, ValueError, EOFError, KeyError):
         _write_cache(folder, make())
         dataset = _read_cache(folder, wanted)
+    dataset = replace(dataset, account=located.account + dataset.account)
+    for text in dict.fromkeys(dataset.account.warnings):
+        log.warning("%s", text)
     if skipped := dataset.skipped:
         more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
         log.warning(
@@ -78,17 +103,22 @@ def decoded_folder(source: str, cache: Path | None = None) -> Path:
     return (cache or cache_folder()) / "decoded" / fingerprint(source)
 
 
-def open_source(source: str, columns: ColumnChoices = ()) -> Source:
+def open_source(source: str, choices: Choices) -> Source:
     """Return a source, undecoded."""
-    return locate(source, columns).read()
+    return locate(source, choices).read()
 
 
 def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     """Bring data that was read on its own to a federation's classes and form of sample."""
     inputs, task = task_of(input_spec).conform(dataset.inputs, dataset.task, dataset.location)
-    labels = dataset.labels.renamed(input_spec.classes)
+    by_spelling = {standard_spelling(name): name for name in input_spec.classes}
+    names = [
+        name if name in input_spec.classes else by_spelling.get(standard_spelling(name), name)
+        for name in dataset.labels.names
+    ]
+    labels = Column(dataset.labels.codes, names).renamed(input_spec.classes)
     fitted = replace(dataset, task=task, inputs=inputs, labels=labels)
-    if not (strange := [name for name in dataset.labels.names if name not in input_spec.classes]):
+    if not (strange := [name for name in names if name not in input_spec.classes]):
         return fitted
     if len(strange) == len(dataset.labels.names):
         raise BadInput(
@@ -101,28 +131,40 @@ def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     return fitted.take(np.flatnonzero(labels.codes >= 0))
 
 
-def locate(source: str, columns: ColumnChoices) -> Located:
+def locate(source: str, choices: Choices) -> Located:
     """Find the files of a source, and its reader."""
     if source in named.EMBEDDED:
         return Located([], named.EMBEDDED[source])
     is_published = source in named.PUBLISHED or source.startswith(HUB)
     root = named.fetch(source) if is_published else Path(source).expanduser()
     if not root.exists() and importing.is_reference(source.partition("(")[0]):
-        digest, made = read_factory(source, columns)
+        digest, made = read_factory(source, Reading(choices))
         return Located(digest, lambda: made)
     if not root.exists():
         if root.name == source:
             raise unknown("data set or path", source, [*named.EMBEDDED, *named.PUBLISHED])
         raise BadInput(f"The path {root} does not exist. Set data.source to where the data is.")
-    files, read = detect_format(root, columns)
-    return Located([(str(f), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files], read)
+    files, read, layout = detect_format(root, reading := Reading(choices))
+    stamps: list[object] = [(str(f), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files]
+    stamps += [encoder_of(choices)] if layout and layout.text else []
+    return Located(stamps, read, reading.account, layout)
 
 
-def _with_known_classes(source: Source, location: str) -> Source:
-    """Name the numbered classes of a published data set, or of a folder that bears its name."""
-    published = named.PUBLISHED.get(Path(location).name.lower().replace("_", "-"))
-    if published and source.labels.names == [str(n) for n in range(len(published.classes))]:
+def _with_known_classes(source: Source, wanted: Selection) -> Source:
+    """Give a published data set's classes one name each, whichever copy it is.
+
+    Numbered classes are named if the source, or its folder, bears the data set's name.
+    """
+    names, reading = source.labels.names, Reading(wanted.choices, source.account)
+    published = named.PUBLISHED.get(Path(wanted.source).name.lower().replace("_", "-"))
+    if published and names == [str(n) for n in range(len(published.classes))]:
         return replace(source, labels=Column(source.labels.codes, list(published.classes)))
+    for known in (list(own.classes) for own in named.PUBLISHED.values()):
+        is_respelt = names != known and [n.replace(" ", "") for n in names] == [
+            n.replace(" ", "") for n in known
+        ]
+        if is_respelt and reading.corrects(f"the class {known[0]!r} has another name"):
+            return replace(source, labels=Column(source.labels.codes, known))
     return source
 
 
@@ -145,7 +187,7 @@ def decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
     decoded = source.samples.decode(rows, wanted.size, wanted.frames) if len(rows) else None
     if decoded is None or not len(rows := decoded.rows):
         example = f", such as {decoded.skipped[0]}" if decoded and decoded.skipped else ""
-        raise BadInput(f"No image in {wanted.source} can be read{example}. Check the files.")
+        raise BadInput(f"No sample in {wanted.source} can be read{example}. Check the files.")
     return Dataset(
         task=decoded.task,
         inputs=decoded.inputs,
@@ -156,7 +198,8 @@ def decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
         origins=rows,
         skipped=decoded.skipped,
         metadata={role: column.take(rows) for role, column in source.metadata.items()},
-        columns=wanted.columns,
+        choices=wanted.choices,
+        account=source.account,
     )
 
 
@@ -173,6 +216,7 @@ def _write_cache(folder: Path, dataset: Dataset) -> None:
         "origins": dataset.origins.tolist(),
         "ids": dataset.ids.tolist(),
         "skipped": dataset.skipped,
+        "account": dataset.account.model_dump(mode="json"),
     }
     write_json(folder / "index.json", index)
 
@@ -190,5 +234,6 @@ def _read_cache(folder: Path, wanted: Selection) -> Dataset:
         origins=np.array(index["origins"]),
         skipped=index["skipped"],
         metadata={role: Column.of(*column) for role, column in index["marks"].items()},
-        columns=wanted.columns,
+        choices=wanted.choices,
+        account=Account.model_validate(index["account"]),
     )

@@ -1,121 +1,128 @@
 """The reader for tables of image paths, as spreadsheets and scripts save them."""
 
-import csv
-import io
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
-from fu_flower.data.columns import SPLITS, ColumnChoices, column, id_column, required_roles, roles
+from fu_flower.data.columns import SPLITS, account_for_others, has_coordinates, named, roles
 from fu_flower.data.ids import path_id, unique_ids
-from fu_flower.data.images import samples_in
+from fu_flower.data.images import is_media, samples_in
+from fu_flower.data.listing import Listing
+from fu_flower.data.masks import masks_among
+from fu_flower.data.names import columns_of, is_missing
+from fu_flower.data.one_hot import one_hot_columns
+from fu_flower.data.reading import Choices, Reading
+from fu_flower.data.sheets import Sheet
 from fu_flower.data.source import Source
 from fu_flower.data.tree import Tree
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.files import decode_text
+from fu_flower.utils.names import plain_name
 
-SUFFIXES = (".csv", ".tsv")
-_SEPARATORS = ",;\t|"
-_LINES_TO_THE_HEADER = 50
+_TRIED = 20
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """Holds the files that one table or several list, their ids, and their other columns."""
+    """Holds the files that one table or several list, and the samples in them."""
 
-    tree: Tree
-    tables: list[Path]
     images: list[Path]
-    ids: list[str]
-    values: dict[str, list[str]]
-
-    def source(self) -> Source:
-        """Return the listed samples, undecoded."""
-        columns = {role: column(role, own, self.tables[0]) for role, own in self.values.items()}
-        samples = samples_in(self.tree, self.images)
-        return Source.of(columns, samples, self.ids)
+    source: Source
 
 
-def is_manifest(tree: Tree, table: Path, named: ColumnChoices) -> bool:
-    """Return whether a table has a column of images and one of labels."""
-    return _layout(decode_text(tree.read(table)), named) is not None
+def image_column(tree: Tree, sheet: Sheet, choices: Choices) -> str | None:
+    """Return the column that names the images: by its name, or else by what its cells name."""
+    known = roles(sheet.header, choices).get("image")
+    if choices.is_released or named(choices, "image"):
+        return known
+
+    def names_files(name: str) -> bool:
+        cells = [cell for cell in sheet.column(name)[:_TRIED] if cell]
+        # Labels and measures can equal a file's name by chance, but they repeat.
+        is_distinct = name == known or len(set(sheet.column(name))) > 0.9 * len(sheet.rows)
+        found = (_find(tree, sheet, cell, choices) for cell in cells if is_distinct)
+        return sum(is_media(file, tree) for file in found) > len(cells) / 2
+
+    candidates = sorted(sheet.header, key=lambda name: name != known)
+    # Such a table is a manifest even if its files are gone.
+    name = plain_name(known or "x")
+    is_plain = name.startswith(("im", "video")) or (name != "x" and len(sheet.header) == 2)
+    return next(
+        filter(names_files, candidates), known if is_plain or choices.task != "auto" else None
+    )
 
 
-def read_manifest(tree: Tree, tables: list[Path], named: ColumnChoices) -> Manifest:
-    """Read one table, or several that are named for their splits."""
-    if len(tables) > 1 and not all(table.stem.lower() in SPLITS for table in tables):
+def is_labelled(sheet: Sheet, image: str, choices: Choices) -> bool:
+    """Return whether a table whose column `image` names images has their labels."""
+    found = roles(sheet.header, choices) | {"image": image}
+    if choices.is_released:
+        return "label" in found
+    is_clear = "label" in found and not has_coordinates(sheet.header, found, choices)
+    return is_clear or bool(one_hot_columns(sheet, choices, may_find=True))
+
+
+def read_manifest(tree: Tree, sheets: list[tuple[Sheet, str]], reading: Reading) -> Manifest:
+    """Read one table with its column of images, or several that are named for their splits."""
+    first, choices = sheets[0][0].file, reading.choices
+    if len(sheets) > 1 and not all(_stem(sheet) in SPLITS for sheet, _ in sheets):
         raise BadInput(
-            f"{tables[0]} and {tables[1]} both list images. Point data.source at one of them."
+            f"{sheets[0][0].name} and {sheets[1][0].name} both list images. Point data.source at "
+            "one of them."
         )
     rows: dict[Path, dict[str, str]] = {}
-    paths: dict[Path, str] = {}
-    given_ids: dict[Path, str] = {}
-    lie_apart = len({table.parent for table in tables}) > 1
-    for table in tables:
-        for line, row in _rows(tree, table, named):
-            image = tree.find(table.parent, written := row.pop("image"))
-            paths.setdefault(image, f"{path_id(tree.root, table)}:" * lie_apart + written)
-            given_ids.setdefault(image, row.pop("id", ""))
-            row = ({"split": table.stem} if len(tables) > 1 else {}) | row
+    origins: dict[Path, tuple[str, str, str]] = {}
+    repeated, blank, lie_apart = [], [], len({sheet.file.parent for sheet, _ in sheets}) > 1
+    for sheet, image_name in sheets:
+        cells = _cells(sheet, image_name, reading)
+        if len(sheets) > 1 and "split" not in cells:
+            cells["split"] = [_stem(sheet)] * len(sheet.rows)
+            reading.account.origins["split"] = "the tables' names"
+        for number, values in enumerate(zip(*cells.values(), strict=True)):
+            row, place = dict(zip(cells, values, strict=True)), sheet.row_name(number)
+            if is_missing(written := row.pop("image"), choices):
+                blank.append(place)
+                continue
+            image, given_id = _find(tree, sheet, written, choices), row.pop("id", "")
+            repeated += [place] * (image in rows)
             if rows.setdefault(image, row) != row:
-                raise BadInput(
-                    f"{table}, line {line}, lists {image} again, but differently. Keep one."
-                )
+                raise BadInput(f"{place} lists {image} again, but differently. Keep one.")
+            path = f"{path_id(tree.root, sheet.file)}:" * lie_apart + written
+            origins.setdefault(image, (given_id, path, place))
     if not rows:
-        raise BadInput(f"{tables[0]} lists no image. Add a row for each below its header.")
+        raise BadInput(f"{first} lists no image. Add a row for each below its header.")
     if len({tuple(sorted(row)) for row in rows.values()}) > 1:
-        raise BadInput(f"The tables beside {tables[0]} differ in their columns. Make them alike.")
+        raise BadInput(f"The tables beside {first} differ in their columns. Make them alike.")
+    reading.account.leave_out("row", "with no image", blank, warns=True)
+    reading.account.leave_out("row", "as repeats of other rows", repeated)
     images = sorted(rows)
-    values = {role: [rows[image][role] for image in images] for role in rows[images[0]]}
-    ids = unique_ids([given_ids[image] for image in images], [paths[image] for image in images])
-    return Manifest(tree, tables, images, ids, values)
+    given_ids, paths, places = zip(*(origins[image] for image in images), strict=True)
+    by_role = {role: [rows[image][role] for image in images] for role in rows[images[0]]}
+    columns = columns_of(by_role, reading, first, places.__getitem__)
+    samples = samples_in(tree, images, reading)
+    return Manifest(images, Source.of(columns, samples, unique_ids(given_ids, paths), reading))
 
 
-def _rows(tree: Tree, table: Path, named: ColumnChoices) -> list[tuple[int, dict[str, str]]]:
-    text = decode_text(tree.read(table))
-    if (layout := _layout(text, named)) is None:
-        headers = (row for separator in _SEPARATORS for row in _head(text, separator)[:3])
-        required_roles(max(headers, key=len, default=[]), named, table)
-        raise BadInput(f"{table} has no header. Begin it with the line path,label.")
-    reader = csv.reader(io.StringIO(text), delimiter=layout[0], skipinitialspace=True)
-    try:
-        header = next(islice(reader, layout[1], None))
-        lines = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
-    except csv.Error as error:
-        raise BadInput(f"{table}, line {reader.line_num}: {error}. Mend its quotes.") from error
-    places = {role: header.index(n) for role, n in required_roles(header, named, table).items()}
-    if id_name := id_column(header, named):
-        places["id"] = header.index(id_name)
-    rows = [
-        (line, {role: "".join(row[at : at + 1]).strip() for role, at in places.items()})
-        for line, row in lines
-    ]
-    used = [r for r in places if r in ("image", "label") or any(row[r] for _, row in rows)]
-    for (line, row), (_, cells) in zip(rows, lines, strict=True):
-        if any(map(str.strip, cells[len(header) :])):
-            raise BadInput(
-                f"{table}, line {line}, has more cells than the header. Put a value that holds "
-                f"{layout[0]!r} in double quotes."
-            )
-        if empty := [role for role in used if not row[role] and role != "id"]:
-            raise BadInput(
-                f"{table}, line {line}, has no {empty[0]}. Fill it in, or remove the row."
-            )
-    return [(line, {role: row[role] for role in used}) for line, row in rows]
+def _cells(sheet: Sheet, image: str, reading: Reading) -> dict[str, list[str]]:
+    found = roles(sheet.header, reading.choices)
+    found = {role: name for role, name in found.items() if name != image and role != "text"}
+    one_hot = one_hot_columns(sheet, reading.choices, may_find="label" not in found)
+    listing = Listing.of(sheet, found | {"image": image}, one_hot, reading)
+    account_for_others(sheet.header, listing.used, reading)
+    return {
+        role: own for role, own in listing.cells.items() if any(own) or role in ("image", "label")
+    }
 
 
-def _layout(text: str, named: ColumnChoices) -> tuple[str, int] | None:
-    """Return the separator, and the number of rows above the header."""
-    for separator in _SEPARATORS:
-        for position, row in enumerate(_head(text, separator)):
-            if {"image", "label"} <= roles(row, named).keys():
-                return separator, position
-    return None
+def _find(tree: Tree, sheet: Sheet, written: str, choices: Choices) -> Path:
+    file = tree.find(sheet.file.parent, written)
+    if choices.is_released or tree.has(file):
+        return file
+    fitting = [own for own in tree.ending_in(sheet.file.parent, written) if is_media(own, tree)]
+    if len(fitting := sorted(set(fitting) - masks_among(fitting))) > 1:
+        raise BadInput(
+            f"{written!r} in {sheet.name} could be {fitting[0]} or {fitting[1]}. Write more of its "
+            "path."
+        )
+    return fitting[0] if fitting else file
 
 
-def _head(text: str, separator: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        return list(islice(reader, _LINES_TO_THE_HEADER))
-    except csv.Error:
-        return []
+def _stem(sheet: Sheet) -> str:
+    return Path(sheet.name).stem.lower()

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.columns import ColumnChoices, column, id_column, required_roles
+from fu_flower.data.columns import SPLITS, account_for_others, required_roles
 from fu_flower.data.ids import as_id, path_id, row_ids, unique_ids
-from fu_flower.data.images import ImageArray
+from fu_flower.data.images import ImageArray, account_for_depth
+from fu_flower.data.names import columns_of
+from fu_flower.data.reading import Reading
 from fu_flower.data.source import Source
+from fu_flower.tasks.depth import Depth
 from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput
 
@@ -21,7 +24,7 @@ _PART = re.compile(r"[_-]?(train(?:ing)?|val(?:id(?:ation)?)?|test)[_-]?", re.IG
 _CHANNELS = (1, 3, 4)
 
 
-def read_numpy(root: Path, files: list[Path], named: ColumnChoices) -> Source:
+def read_numpy(root: Path, files: list[Path], reading: Reading) -> Source:
     """Pool arrays such as `x` and `y`, or `train_images`, from .npz files or one .npy file each."""
     parts: dict[tuple[Path, str], dict[str, Array]] = {}
     id_prefixes: dict[tuple[Path, str, str], str] = {}
@@ -31,58 +34,83 @@ def read_numpy(root: Path, files: list[Path], named: ColumnChoices) -> Source:
             owner = file.parent if file.suffix.lower() == ".npy" else file
             parts.setdefault((owner, part), {})[key := _PART.sub("", name)] = array
             id_prefixes[owner, part, key] = path_id(root, file) + f"/{name}" * (owner == file)
-    found, given_ids, fallback_ids = [], [], []
+    found, given_ids, fallback_ids, splits, depth = [], [], [], [], reading.choices.depth()
     for (where, part), arrays in parts.items():
-        names = required_roles(list(arrays), named, where)
-        own = {role: arrays[name] for role, name in names.items()}
+        names = required_roles(list(arrays), reading, where)
+        account_for_others(list(arrays), names.values(), reading)
+        own = {role: arrays[name] for role, name in names.items() if role not in ("id", "text")}
         if len({array.shape[:1] for array in own.values()}) > 1:
             raise BadInput(f"The arrays in {where} differ in length. Give each a row an image.")
-        found.append(own | {"image": as_pixels(own["image"], where)})
+        found.append(own | {"image": as_pixels(own["image"], depth, where)})
         count = len(own["image"])
-        given_ids += _given_ids(arrays, named, count)
+        given_ids += _given_ids(arrays.get(names.get("id", "")), count)
         fallback_ids += row_ids(id_prefixes[where, part, names["image"]], count)
+        splits += [part or "".join(_PART.findall(where.stem)).lower()] * count
     if len({(own["image"].shape[1:], *sorted(own)) for own in found}) > 1:
         raise BadInput(f"The arrays beside {files[0]} differ in shape or names. Make them alike.")
+    account_for_depth(depth, reading)
     pooled = {role: np.concatenate([own[role] for own in found]) for role in found[0]}
     pixels = pooled.pop("image")
-    columns = {role: column(role, as_names(rows), files[0]) for role, rows in pooled.items()}
-    return Source.of(columns, ImageArray(pixels), unique_ids(given_ids, fallback_ids))
+    cells = {role: as_names(rows, reading, files[0]) for role, rows in pooled.items()}
+    is_split = "split" not in cells and len(set(splits)) > 1 and set(splits) <= SPLITS.keys()
+    if is_split and reading.corrects("the arrays' own splits are pooled and drawn anew"):
+        cells["split"], reading.account.origins["split"] = [*splits], "the arrays' names"
+    columns = columns_of(cells, reading, files[0], fallback_ids.__getitem__)
+    return Source.of(columns, ImageArray(pixels), unique_ids(given_ids, fallback_ids), reading)
 
 
-def _given_ids(arrays: dict[str, Array], named: ColumnChoices, count: int) -> list[str]:
+def _given_ids(ids: Array | None, count: int) -> list[str]:
     """Return the values of the `id` array, or empty ids unless it has one for each sample."""
-    name = id_column(list(arrays), named)
-    if name is None or arrays[name].shape not in ((count,), (count, 1)):
+    if ids is None or ids.shape not in ((count,), (count, 1)):
         return [""] * count
-    return [as_id(value) for value in arrays[name].reshape(count).tolist()]
+    return [as_id(value) for value in ids.reshape(count).tolist()]
 
 
-def as_pixels(images: Array, where: object) -> Pixels:
-    """Return uint8 (N, H, W, 1 or 3), from either order of axes and the usual ranges of values."""
+def channels_last(images: Array, where: object) -> Array:
+    """Return images as (N, H, W, 1 or 3), from either order of axes."""
     images = images[..., None] if images.ndim == 3 else images
     if images.ndim == 4 and images.shape[3] not in _CHANNELS:
         images = images.transpose(0, 2, 3, 1)
     if images.ndim != 4 or images.shape[3] not in _CHANNELS or images.dtype.kind not in "buif":
         raise BadInput(
             f"The images in {where} are not numbers of shape (N, H, W), (N, H, W, C) or "
-            "(N, C, H, W), with 1, 3 or 4 channels. Reshape them."
+            "(N, C, H, W), with 1, 3 or 4 channels. Reshape them, or save a table as CSV or "
+            "Parquet."
         )
+    return images[..., :3]
+
+
+def as_pixels(images: Array, depth: Depth, where: object) -> Pixels:
+    """Return uint8 (N, H, W, 1 or 3), from either order of axes and the usual ranges of values."""
+    images = channels_last(images, where)
     if images.dtype == np.uint8 or not images.size:
-        return images[..., :3].astype(np.uint8, copy=False)
-    least, most = float(images.min()), float(images.max())
-    for low, high in ((0, 1), (-1, 1), (0, 255), (0, 65535)):
-        if low <= least and most <= high:
-            scaled = (images[..., :3].astype(np.float32) - low) * (255 / (high - low))
-            return scaled.round().astype(np.uint8)
-    raise BadInput(
-        f"The images in {where} run from {least:.3g} to {most:.3g}. Give them before they are "
-        "normalised: from 0 to 1, or from 0 to 255."
-    )
+        return images.astype(np.uint8, copy=False)
+    try:
+        return depth.to_8_bits(images, depth.range_of(float(images.min()), float(images.max())))
+    except ValueError as error:
+        raise BadInput(
+            f"The images in {where} cannot be scaled: {error}. Or give them before they are "
+            "normalised."
+        ) from None
 
 
-def as_names(values: Array) -> list[object]:
-    """Return one value a sample. Rows of scores, such as one-hot labels, give their largest."""
+def as_names(values: Array, reading: Reading, where: object) -> list[object]:
+    """Return one value a sample. Rows of scores, such as one-hot labels, give their largest.
+
+    Raises:
+        BadInput: The rows are multi-hot.
+    """
     values = values.reshape(len(values), -1)
+    is_hot = values.shape[1] > 1 and np.isin(values, (0, 1)).all()
+    if (
+        is_hot
+        and (values.sum(axis=1) != 1).any()
+        and reading.corrects("multi-hot labels become one class")
+    ):
+        raise BadInput(
+            f"The labels in {where} are multi-hot: some rows have no 1, or several. A sample has "
+            "one class, so multi-label data cannot be read. Keep one of their columns."
+        )
     values = values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
     if values.dtype.kind == "f" and (values == values.round()).all():
         values = values.astype(np.int64)

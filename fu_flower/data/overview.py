@@ -14,12 +14,14 @@ from fu_flower.utils.names import sort_names
 
 
 def overview(settings: Settings) -> dict[str, Any]:
-    """Return the classes, each client's counts, the skipped files and the duplicates."""
+    """Return the classes, each client's counts, the account and the duplicates."""
     clients = simulate(settings)
     dataset = next(iter(clients.values())).dataset
     shape = dataset.task.shape
     return {
         "source": dataset.location,
+        "task": dataset.task.name,
+        "samples": len(dataset),
         "images": len(dataset),
         "image_size": shape.image_size,
         "channels": shape.channels,
@@ -27,8 +29,24 @@ def overview(settings: Settings) -> dict[str, Any]:
         "classes": dataset.labels.names,
         "clients": [_client(client, client_data) for client, client_data in clients.items()],
         "skipped": dataset.skipped,
+        "account": dataset.account.model_dump(mode="json")
+        | {"lines": account_lines(clients, settings)},
         "duplicates": _duplicates(clients),
     }
+
+
+def account_lines(clients: dict[str, ClientDataset], settings: Settings) -> list[str]:
+    """Return the account of a simulation's source, with its clients as they are really made."""
+    account, partition = next(iter(clients.values())).dataset.account, settings.data.partition
+    own, drawn = (
+        account.origins.get("client"),
+        f"{len(clients):,}, simulated by data.partition={partition}",
+    )
+    if own and partition != "natural":
+        drawn += f". data.partition=natural takes them from {own}"
+    told = own or account.origins.get("domain") if partition == "natural" else drawn
+    origins = account.origins and account.origins | {"client": told}
+    return account.model_copy(update={"origins": origins}).lines()
 
 
 def _rows(client_data: ClientDataset) -> np.typing.NDArray[np.int64]:
@@ -51,7 +69,8 @@ def _duplicates(clients: dict[str, ClientDataset]) -> list[dict[str, Any]]:
     holders: dict[bytes, set[str]] = {}
     for client, client_data in clients.items():
         for row in _rows(client_data):
-            key = hashlib.sha256(client_data.dataset.inputs[row].tobytes()).digest()
+            dataset = client_data.dataset
+            key = hashlib.sha256(dataset.task.content(dataset.inputs[row][None]).tobytes()).digest()
             holders.setdefault(key, set()).add(client)
     counts = Counter(tuple(sort_names(own)) for own in holders.values() if len(own) > 1)
     return [{"clients": list(owners), "images": count} for owners, count in counts.most_common()]

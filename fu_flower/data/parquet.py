@@ -1,68 +1,131 @@
 """The reader for Parquet files with encoded images, as the Hugging Face Hub stores them."""
 
 import json
+from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fu_flower.data.columns import ColumnChoices, column, id_column, required_roles
+from fu_flower.data.columns import SPLITS, account_for_others, required_roles, roles
 from fu_flower.data.ids import as_id, path_id, row_ids, unique_ids
-from fu_flower.data.images import ImageFiles
+from fu_flower.data.images import ImageFiles, image_suffixes
+from fu_flower.data.names import column, columns_of
 from fu_flower.data.numpy_files import as_names
-from fu_flower.data.source import Column, Source
+from fu_flower.data.reading import Choices, Reading
+from fu_flower.data.source import FOLDER_SPLIT, Column, Source
+from fu_flower.tasks.depth import Depth
 from fu_flower.tasks.pixels import open_image
 from fu_flower.utils.errors import BadInput
 
 
-def read_parquet(root: Path, files: list[Path], named: ColumnChoices) -> Source:
-    """Pool files with a column of images or their paths, and one of labels."""
+def holds_images(file: Path, choices: Choices) -> bool:
+    """Return whether a Parquet file has a column of bytes, or one of paths to images."""
+    import pyarrow as pa
+
+    stored = _opened(file)
+    kinds = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
+    if any(is_kind(own.type) for own in stored.schema_arrow for is_kind in kinds):
+        return True
+    name = roles(stored.schema_arrow.names, choices).get("image")
+    first = next(stored.iter_batches(1, columns=[name]), None) if name else None
+    return first is not None and Path(str(first[0][0])).suffix.lower() in image_suffixes()
+
+
+def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
+    """Pool files with a column of images or their paths, and one of labels.
+
+    The other columns are read at once, and the images one row group at a time.
+    """
+    import pyarrow as pa
+
+    stored = [_opened(file) for file in files]
+    header = list(dict.fromkeys(name for own in stored for name in own.schema_arrow.names))
+    names = required_roles(header, reading, files[0])
+    account_for_others(header, names.values(), reading)
+    image, id_name = names.pop("image"), names.pop("id", None)
+    names.pop("text", None)
+    for file, own in zip(files, stored, strict=True):
+        if lacking := {image, *names.values()} - set(own.schema_arrow.names):
+            raise BadInput(f"{file} has no column `{min(lacking)}`. Name one set of files.")
+
+    def pooled(name: str) -> list[Any]:
+        return [value for own in stored for value in values_of(own.read([name]), name)]
+
+    groups = [(own, n) for own in stored for n in range(own.num_row_groups)]
+    starts = np.array([0, *accumulate(own.metadata.row_group(n).num_rows for own, n in groups)])
+
+    @lru_cache(maxsize=1)
+    def images_of(group: int) -> Any:
+        own, number = groups[group]
+        return own.read_row_group(number, [image])[image]
+
+    def read(row: int, depth: Depth) -> Image.Image:
+        group = int(starts.searchsorted(row, side="right")) - 1
+        cell = images_of(group)[row - starts[group]].as_py()
+        if isinstance(cell, dict):
+            cell = cell.get("bytes") or cell.get("path")
+        return open_image(files[0].parent / cell if isinstance(cell, str) else cell or b"", depth)
+
+    counts = [own.metadata.num_rows for own in stored]
+    ids = [
+        i for file, n in zip(files, counts, strict=True) for i in row_ids(path_id(root, file), n)
+    ]
+    cells = {role: _single_values(pooled(name), reading, files[0]) for role, name in names.items()}
+    columns = columns_of(cells, reading, files[0], ids.__getitem__)
+    for role, name in names.items():
+        declared = _class_names(stored[0].schema_arrow, name) * (role in columns.keys() - {"split"})
+        if declared and set(columns[role].names) <= set(declared):
+            columns[role] = columns[role].renamed(declared)
+    columns |= _splits_in_names(files, counts, reading) if "split" not in columns else {}
+    kind = stored[0].schema_arrow.field(image).type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        ids = unique_ids([as_id(path) for path in pooled(image)], ids)
+    if id_name:
+        ids = unique_ids([as_id(value) for value in pooled(id_name)], ids)
+    return Source.of(columns, ImageFiles(read, reading, "row {}".format), ids, reading)
+
+
+def values_of(table: Any, name: str) -> list[Any]:
+    """Return a column's values, with the names that the Hub's metadata gives to its numbers."""
+    values = table[name].to_pylist()
+    if names := dict(enumerate(_class_names(table.schema, name))):
+        return [names.get(value) for value in values]
+    return values
+
+
+def _opened(file: Path) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    tables = []
-    for file in files:
-        try:
-            tables.append(pq.read_table(file, memory_map=True))
-        except (pa.ArrowException, OSError) as error:
-            raise BadInput(
-                f"{file} is not a whole Parquet file ({error}). Fetch it again."
-            ) from error
     try:
-        table = pa.concat_tables(tables, promote_options="permissive")
-    except pa.ArrowException as error:
+        return pq.ParquetFile(file)
+    except (pa.ArrowException, OSError) as error:
+        raise BadInput(f"{file} is not a whole Parquet file ({error}). Fetch it again.") from error
+
+
+def _class_names(schema: Any, name: str) -> list[str]:
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    feature = described.get("info", {}).get("features", {}).get(name)
+    return list(feature.get("names") or ()) if isinstance(feature, dict) else []
+
+
+def _single_values(values: list[Any], reading: Reading, file: Path) -> list[object]:
+    there = [value for value in values if value is not None]
+    if len({len(value) for value in there if isinstance(value, list)}) > 1:
         raise BadInput(
-            f"The files beside {files[0]} do not fit together ({error}). Name one set of them."
-        ) from error
-    names = required_roles(table.column_names, named, files[0])
-    cells = table[names.pop("image")]
-
-    def read(row: int) -> Image.Image:
-        cell = cells[row].as_py()
-        if isinstance(cell, dict):
-            cell = cell.get("bytes") or cell.get("path")
-        return open_image(files[0].parent / cell if isinstance(cell, str) else cell or b"")
-
-    columns = {role: _column(table, role, name, files[0]) for role, name in names.items()}
-    ids = [
-        sample_id
-        for file, part in zip(files, tables, strict=True)
-        for sample_id in row_ids(path_id(root, file), len(part))
-    ]
-    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-        ids = unique_ids([as_id(path) for path in cells.to_pylist()], ids)
-    if name := id_column(table.column_names, named):
-        ids = unique_ids([as_id(value) for value in table[name].to_pylist()], ids)
-    return Source.of(columns, ImageFiles(read, "row {}".format), ids)
+            f"{file} has lists of labels. Multi-label data cannot be read. Keep one each."
+        )
+    names = iter(as_names(np.array(there), reading, file) if there else ())
+    return [None if value is None else next(names) for value in values]
 
 
-def _column(table: Any, role: str, name: str, file: Path) -> Column:
-    described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    names = described.get("info", {}).get("features", {}).get(name, {}).get("names")
-    values = np.array(table[name].to_pylist())
-    if table[name].null_count or (names and not np.isin(values, range(len(names))).all()):
-        raise BadInput(f"Some rows in {file.parent} have no `{name}`. Remove those rows or files.")
-    if names and role != "split":
-        return Column.of(values, names)
-    return column(role, np.array(names)[values] if names else as_names(values), file)
+def _splits_in_names(files: list[Path], counts: list[int], reading: Reading) -> dict[str, Column]:
+    """Return the splits of files such as `train-00000.parquet`, which count as folders' do."""
+    parts = [file.stem.partition("-")[0].lower() for file in files]
+    if not (len(set(parts)) > 1 and set(parts) <= SPLITS.keys()) or reading.choices.is_released:
+        return {}
+    reading.account.origins["split"] = "the files' names, for the data's own clients only"
+    return {FOLDER_SPLIT: column("split", np.repeat(parts, counts), reading, files[0])}

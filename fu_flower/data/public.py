@@ -7,6 +7,7 @@ import numpy as np
 
 from fu_flower.data.ledger import PUBLIC
 from fu_flower.data.load import conform, load
+from fu_flower.data.reading import Choices
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
 from fu_flower.data.tracked import TrackedSource
@@ -27,7 +28,9 @@ def load_public(
     With a run's `exclusions` that split stays as it was drawn, whatever has come or gone since.
     """
     if source := settings.server_source:
-        wanted = Selection(source, settings.server.limit, seed=settings.data_seed)
+        own = replace(Choices.of(settings), levels=(), class_order=(), is_lenient=True)
+        own = replace(own, columns=()) if own.is_released else own
+        wanted = Selection(source, settings.server.limit, seed=settings.data_seed, choices=own)
     else:
         wanted = replace(Selection.of(settings), part="public")
     size = input_spec.image_size if input_spec else wanted.size
@@ -42,6 +45,6 @@ def load_public(
         dataset = dataset.take(np.flatnonzero(np.isin(dataset.domains.codes, kept)))
     if not len(dataset):
         raise BadInput(
-            "All the server's images are in the leaver's domain. Give others in server.data."
+            "All the server's samples are in the leaver's domain. Give others in server.data."
         )
     return dataset

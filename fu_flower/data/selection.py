@@ -1,13 +1,13 @@
 """Choosing the classes and rows of a source that a run uses."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower.data import named
-from fu_flower.data.columns import ColumnChoices
+from fu_flower.data.reading import Choices
 from fu_flower.data.sampling import stratified_order
 from fu_flower.data.source import Column, Index, Source
 from fu_flower.settings import Settings
@@ -29,7 +29,7 @@ class Selection:
     classes: int | None = None
     public: int = 0
     part: Literal["clients", "public"] = "clients"
-    columns: ColumnChoices = ()
+    choices: Choices = field(default_factory=Choices)
     frames: int = 16
 
     @classmethod
@@ -38,7 +38,7 @@ class Selection:
         data, published = settings.data, named.PUBLISHED.get(settings.data.source)
         classes = data.classes or (published.chosen_classes if published else None)
         chosen = data.limit, data.image_size, settings.data_seed, classes, data.public
-        return cls(data.source, *chosen, columns=data.columns, frames=data.frames)
+        return cls(data.source, *chosen, choices=Choices.of(settings), frames=data.frames)
 
 
 def with_chosen_classes(source: Source, wanted: Selection) -> Source:
@@ -48,6 +48,7 @@ def with_chosen_classes(source: Source, wanted: Selection) -> Source:
         return source
     rng = np.random.default_rng(derive_seed(wanted.seed, "classes"))
     chosen = sorted(rng.permutation(len(names))[: wanted.classes])
+    source.account.note(f"data.classes leaves {len(names) - len(chosen):,} classes out.")
     return replace(source, labels=source.labels.renamed([names[code] for code in chosen]))
 
 
@@ -62,7 +63,7 @@ def choose_rows(source: Source, wanted: Selection) -> Index:
     ]
     is_public = _set_aside(order, wanted.public, source.metadata.get("group"))
     if wanted.public and is_public.all():
-        raise BadInput(f"data.public takes all {len(rows)} images from the clients. Lower it.")
+        raise BadInput(f"data.public takes all {len(rows)} samples from the clients. Lower it.")
     chosen = order[is_public] if wanted.part == "public" else order[~is_public][: wanted.limit]
     return np.sort(chosen)
 

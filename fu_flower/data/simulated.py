@@ -23,7 +23,7 @@ def divide(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
     if len(dataset.labels.names) < 2:
         raise BadInput(
             f"{settings.data.source} has the one class {dataset.labels.names[0]!r}. Point "
-            "data.source at the folder that holds a folder for each class."
+            "data.source at the folder that holds a folder for each class, or check data.columns."
         )
     rng = np.random.default_rng(derive_seed(settings.data_seed, "partition"))
     check_groups(dataset, settings)

@@ -27,7 +27,7 @@ def as_site_data(client: str, dataset: Dataset, input_spec: InputSpec | None) ->
     """Return a site's samples in the federation's form. Without domains, the site is one."""
     fitted = conform(dataset, input_spec) if input_spec else dataset
     if not len(fitted):
-        raise BadInput(f"{dataset.location} holds no image of the federation's classes.")
+        raise BadInput(f"{dataset.location} holds no sample of the federation's classes.")
     return replace(fitted, domains=fitted.domains or Column.of(np.zeros(len(fitted)), [client]))
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fu_flower.data.account import Account
+from fu_flower.data.reading import Choices, Reading
 from fu_flower.tasks import Task
 from fu_flower.utils.names import sort_names
 
@@ -40,7 +42,7 @@ class Column:
     def renamed(self, names: Sequence[str]) -> "Column":
         """Number the samples by another list of names. One whose name is not in it gets -1."""
         positions = {name: position for position, name in enumerate(names)}
-        codes = np.array([positions.get(name, -1) for name in self.names], dtype=np.int64)
+        codes = np.array([*(positions.get(name, -1) for name in self.names), -1], dtype=np.int64)
         return Column(codes[self.codes], list(names))
 
     def present(self) -> list[str]:
@@ -82,6 +84,7 @@ class Source:
     Attributes:
         ids: A unique name for each sample, as `fu_flower.data.ids` describes.
         metadata: What else is known of the samples, by role: their client, group or split.
+        account: What the reader used and left out. A sample with the label -1 is left out.
     """
 
     labels: Column
@@ -89,12 +92,15 @@ class Source:
     ids: Sequence[str]
     domains: Column | None = None
     metadata: dict[str, Column] = field(default_factory=dict)
+    account: Account = field(default_factory=Account)
 
     @classmethod
-    def of(cls, columns: dict[str, Column], samples: Samples, ids: Sequence[str]) -> "Source":
+    def of(
+        cls, columns: dict[str, Column], samples: Samples, ids: Sequence[str], reading: Reading
+    ) -> "Source":
         """Return the source that has `columns`, by their roles."""
         metadata = {role: own for role, own in columns.items() if role not in ("label", "domain")}
-        return cls(columns["label"], samples, ids, columns.get("domain"), metadata)
+        return cls(columns["label"], samples, ids, columns.get("domain"), metadata, reading.account)
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,7 @@ class Dataset:
 
     Attributes:
         inputs: One row for each sample, in the stored form of `task`.
-        location: The source that they were read from, with the column choices `columns`.
+        location: The source that they were read from, under `choices`.
         origins: Each sample's row in that source.
         skipped: Why each unreadable sample was left out.
         metadata: What else is known of the samples, by role: their client, group or split.
@@ -118,7 +124,8 @@ class Dataset:
     origins: Index
     skipped: list[str] = field(default_factory=list)
     metadata: dict[str, Column] = field(default_factory=dict)
-    columns: tuple[str, ...] = ()
+    choices: Choices = field(default_factory=Choices)
+    account: Account = field(default_factory=Account)
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -27,7 +27,7 @@ def splits_of(
     place = given.codes[rows] if given else np.zeros(len(rows), dtype=np.int64)
     validation, test = drawn_shares(given, settings)
     if not len(free := np.flatnonzero(place == 0)):
-        raise BadInput(f"Client {client} has no image in the train split. Give it some.")
+        raise BadInput(f"Client {client} has no sample in the train split. Give it some.")
 
     codes = groups.codes[rows[free]] if groups else free
     units, first, unit_of = np.unique(codes, return_index=True, return_inverse=True)

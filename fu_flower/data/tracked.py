@@ -94,7 +94,7 @@ class TrackedSource:
 
     @cached_property
     def _located(self) -> Located:
-        return locate(self._wanted.source, self._wanted.columns)
+        return locate(self._wanted.source, self._wanted.choices)
 
     def _selection(self, wanted: Selection) -> Dataset:
         """Return the samples that the settings select. They are cached unless some were purged."""
@@ -139,8 +139,10 @@ class TrackedSource:
         purged = [request.tag for request in self._exclusions.requests if request.is_purged]
         erased = [entry.id for entry in ledger.entries if entry.split == ERASED]
         spec = ledger.input_spec.model_dump(mode="json")
-        key = [self._located.stamps, self._key.id, spec, purged, self._exclusions.purged, erased]
-        dataset = cached(self._wanted, self._cache, key, lambda: self._decode(ledger))
+        key: list[object] = [self._key.id, spec, purged, self._exclusions.purged, erased]
+        dataset = cached(
+            self._wanted, self._cache, self._located, key, lambda: self._decode(ledger)
+        )
         if self._site:
             dataset = as_site_data(self._site.client, dataset, None)
         updated, positions = self._reconcile(ledger, dataset)

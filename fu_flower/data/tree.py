@@ -4,6 +4,7 @@ Hidden files, and those that operating systems leave behind, are ignored.
 """
 
 import os
+import re
 import unicodedata
 import zipfile
 import zlib
@@ -24,6 +25,7 @@ class Tree:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.hidden: list[Path] = []
 
     @cached_property
     def files(self) -> list[Path]:
@@ -33,6 +35,9 @@ class Tree:
         files, seen = [], set()
         for folder, folders, names in os.walk(self.root, followlinks=True):
             seen.add(os.path.realpath(folder))
+            self.hidden += [
+                Path(folder, n) for n in (*folders, *names) if n.startswith(_IGNORED_PREFIXES)
+            ]
             folders[:] = [
                 name
                 for name in sorted(folders)
@@ -44,9 +49,18 @@ class Tree:
             ]
         return sorted(file for file in files if file.is_file())
 
-    def read(self, file: Path) -> bytes:
-        """Return a file's content, or raise OSError."""
-        return file.read_bytes()
+    def read(self, file: Path, most: int = -1) -> bytes:
+        """Return a file's content, or its first `most` bytes, or raise OSError."""
+        with file.open("rb") as content:
+            return content.read(most)
+
+    def has(self, file: Path) -> bool:
+        """Return whether a file is there."""
+        return os.path.isfile(file)
+
+    def size(self, file: Path) -> int:
+        """Return the number of bytes in a file that is there."""
+        return file.stat().st_size
 
     def on_disk(self, files: list[Path]) -> list[Path]:
         """Return the files on disk whose sizes and dates show a change in `files`."""
@@ -59,10 +73,39 @@ class Tree:
             return path
         return self._by_spelling.get(_spelling(path), path)
 
+    def ending_in(self, folder: Path, written: str) -> list[Path]:
+        """Return the files that a path may mean if it lacks folders or an extension.
+
+        It may also begin with folders above the manifest's, as on the machine that wrote it.
+        """
+        parts = [part for part in _spelling(written).replace("\\", "/").split("/") if part]
+        if found := self._by_ending.get("/".join(parts)):
+            return found
+        for first in range(1, len(parts)):
+            below = self._by_ending.get(_spelling(folder.joinpath(*parts[first:])), [])
+            is_rooted = parts[first - 1] == _spelling(folder.name) or re.match(r"[/\\]|.:", written)
+            if below and is_rooted:
+                return below
+        return []
+
+    @cached_property
+    def _nearby(self) -> list[Path]:
+        return Tree(self.root.parent).files if self.files == [self.root] else self.files
+
     @cached_property
     def _by_spelling(self) -> dict[str, Path]:
-        files = Tree(self.root.parent).files if self.files == [self.root] else self.files
-        return {_spelling(file): file for file in files} | {str(file): file for file in files}
+        return {_spelling(f): f for f in self._nearby} | {str(f): f for f in self._nearby}
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[Path]]:
+        """The files by each ending of their paths, with and without the extension."""
+        found: dict[str, list[Path]] = {}
+        for file in self._nearby:
+            for path in {_spelling(file), _spelling(file.with_suffix(""))}:
+                parts = path.split("/")
+                for first in {0, *range(max(1, len(self.root.parts) - 2), len(parts))}:
+                    found.setdefault("/".join(parts[first:]), []).append(file)
+        return found
 
 
 class Archive(Tree):
@@ -90,10 +133,16 @@ class Archive(Tree):
     def files(self) -> list[Path]:
         return sorted(self._members)
 
-    def read(self, file: Path) -> bytes:
+    def has(self, file: Path) -> bool:
+        return file in self._members
+
+    def size(self, file: Path) -> int:
+        return self._members[file].file_size
+
+    def read(self, file: Path, most: int = -1) -> bytes:
         try:
             with self._zip.open(info := self._members[file]) as member:
-                return member.read(info.file_size + 1)
+                return member.read(info.file_size + 1 if most < 0 else most)
         except KeyError:
             raise FileNotFoundError("it is not in the archive") from None
         except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
@@ -112,7 +161,7 @@ def open_tree(root: Path) -> Tree:
     return Archive(root) if root.is_file() and root.suffix.lower() == ".zip" else Tree(root)
 
 
-def _spelling(path: Path) -> str:
+def _spelling(path: Path | str) -> str:
     return unicodedata.normalize("NFC", str(path)).casefold()
 
 

@@ -16,6 +16,8 @@ from fu_flower.engine.streams import CudaStream, Stream
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.machine import free_memory
 
+CONTIGUOUS_ONLY = "is_contiguous_only"
+"""The attribute of a module whose weights must keep the ordinary memory layout."""
 M = TypeVar("M", bound=nn.Module)
 CPU = torch.device("cpu")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -82,8 +84,9 @@ class Hardware:
         module.to(self.device)
         if self.device.type == "cpu":
             _keep_freed_memory()
+            is_free = not any(hasattr(own, CONTIGUOUS_ONLY) for own in module.modules())
             for parameter in module.parameters():
-                if parameter.ndim == 4:
+                if parameter.ndim == 4 and is_free:
                     parameter.data = parameter.data.to(memory_format=torch.channels_last)
         return module
 

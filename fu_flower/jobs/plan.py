@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from fu_flower.jobs.data_defaults import with_defaults_for_data
+from fu_flower.jobs.objects import with_names
 from fu_flower.planning import comparisons, needs, requests
 from fu_flower.planning.job import STEPS_WITH_ROUNDS, Job, Step, started_run
 from fu_flower.planning.targets import NO_TARGETS, scopes_of, with_hashed_ids
@@ -33,6 +35,7 @@ def plan(
 ) -> Job:
     """Lay `given` over the run's settings, and check all that can be checked without clients."""
     path = Path(out).expanduser().absolute()
+    given = with_names(given, methods)
     check_text(path, ticket, *given.values())
     run = started_run(path) if {"train", "import"} & set(steps) else Run.open(path)
     if run and "import" in steps:
@@ -49,7 +52,7 @@ def plan(
     if STEPS_WITH_ROUNDS.intersection(steps) or run is None:
         find_trackers(settings)
     if run is None:
-        settings = with_suitable_algorithm(settings, given)
+        settings = with_suitable_algorithm(with_defaults_for_data(settings, given), given)
         needs.check_training(settings, settings.train.prepare_for or [settings.forget.method])
     if run is None or given.keys() & {"train.prepare-for", "model.conditioned", "forget.method"}:
         settings = prepared(settings, is_new=run is None)

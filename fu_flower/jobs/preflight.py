@@ -4,6 +4,7 @@ import numpy as np
 
 from fu_flower.clients.roster import profile
 from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.data.overview import account_lines
 from fu_flower.data.public import load_public
 from fu_flower.data.simulated import simulate
 from fu_flower.data.tracked import TrackedSource
@@ -47,6 +48,8 @@ def preflight(job: Job, has_grid: bool = False) -> int:
         choose_device(job.settings.device)
     if run is None:
         client_datasets = simulate(job.settings)
+        for line in account_lines(client_datasets, job.settings):
+            log.info("%s", line)
         record = first_record(job, {c: profile(held, False) for c, held in client_datasets.items()})
         if job.id_names:
             _check_held(client_datasets, job)

@@ -1,15 +1,22 @@
 """The built-in backbones, and the look-up of a backbone's factory by its name."""
 
+import math
 from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fu_flower.models import zoo
+from fu_flower.engine import Weights
+from fu_flower.models import hub, zoo
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 
 Factory = Callable[..., nn.Module]
 """Makes a backbone or classifier, from those of `channels`, `size` and `classes` that it names."""
+_RESETS = ("reset_parameters", "_reset_parameters")
 
 
 def cnn(channels: int, size: int) -> nn.Module:
@@ -29,6 +36,20 @@ def cnn(channels: int, size: int) -> nn.Module:
         nn.Linear(64 * side * side, 512),
         nn.ReLU(),
     )
+
+
+def mlp(features: int = 0) -> nn.Module:
+    """Return two hidden layers, for rows and embeddings."""
+    if not features:
+        raise BadInput("model.name=mlp and linear take tables and text. Use cnn for images.")
+    network = nn.Sequential(nn.Linear(features, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU())
+    initialise_he(network)
+    return network
+
+
+def linear(features: int = 0) -> nn.Module:
+    """Return no layer, so that the head alone classifies rows and embeddings."""
+    return nn.Identity() if features else mlp()
 
 
 def initialise_he(network: nn.Module) -> None:
@@ -76,6 +97,32 @@ def vgg16(channels: int, size: int) -> nn.Module:
     return _for_channels(network, channels)
 
 
+def as_vgg16(published: Weights, like: Weights) -> Weights:
+    """Return the weights of torchvision's VGG-16 under the names and shapes of `vgg16`.
+
+    Torchvision pools smaller maps up to 7 by 7, which is folded into the first linear layer here.
+    """
+    names = {
+        "features.": "0.",
+        "classifier.0.": "3.",
+        "classifier.3.": "6.",
+        "classifier.6.": "last.",
+    }
+    own = {
+        new + k.removeprefix(old): v
+        for k, v in published.items()
+        for old, new in names.items()
+        if k.startswith(old)
+    }
+    if "3.weight" in own and own["3.weight"].shape[1] == 512 * 49:
+        cells = like["3.weight"].shape[1] // 512
+        pooling = F.adaptive_avg_pool2d(torch.eye(cells).unflatten(1, [math.isqrt(cells)] * 2), 7)
+        own["3.weight"] = (own["3.weight"].unflatten(1, (512, 49)) @ pooling.flatten(1).T).flatten(
+            1
+        )
+    return own
+
+
 class _GreyAsColour(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return images.expand(-1, 3, -1, -1)
@@ -87,6 +134,8 @@ def _for_channels(network: nn.Module, channels: int) -> nn.Module:
 
 BACKBONES: dict[str, Factory] = {
     "cnn": cnn,
+    "mlp": mlp,
+    "linear": linear,
     "resnet18": resnet18,
     "mobilenet-v2": mobilenet_v2,
     "vgg16": vgg16,
@@ -97,12 +146,29 @@ def find(name: str) -> Factory:
     """Return the factory that `model.name` stands for."""
     if name in BACKBONES:
         return BACKBONES[name]
+    if hub.is_named(name):
+        return hub.factory_of(name)
     if importing.is_reference(name) and not name.startswith(zoo.PREFIX):
-        factory: Factory = importing.load(name)
-        return factory
+        made: Factory = importing.load(name)
+        return partial(_fresh_copy, made) if isinstance(made, nn.Module) else made
     if zoo.own_name(name).replace("_", "-") not in zoo.names():
         raise unknown("model", name, dict.fromkeys([*BACKBONES, "module:factory", *zoo.names()]), 5)
     return lambda channels, size: _for_channels(zoo.features_of(name, size), channels)
+
+
+def _fresh_copy(network: nn.Module) -> nn.Module:
+    """Return a copy with new random weights, since a network's own may derive from the clients."""
+    copied = deepcopy(network).cpu()
+    for layer in copied.modules():
+        resets = [own for name in _RESETS if (own := getattr(layer, name, None))]
+        if not resets and any(True for _ in layer.parameters(recurse=False)):
+            raise BadInput(
+                f"The weights of {type(layer).__name__} cannot be drawn anew. Give the class or a "
+                "function that makes the network as model.name, and not the network itself."
+            )
+        for reset in resets:
+            reset()
+    return copied
 
 
 def unwrapped(backbone: nn.Module) -> nn.Module:

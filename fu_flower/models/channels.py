@@ -35,7 +35,7 @@ def convolutions(network: Classifier) -> list[Convolution]:
     task, device = network.task, network.head.weight.device
     with torch.no_grad():
         network.eval().backbone(
-            task.preprocess({task.key: torch.from_numpy(task.blank_samples(2)).to(device)})
+            network.prepare({task.key: torch.from_numpy(task.blank_samples(2)).to(device)})
         )
     for hook in hooks:
         hook.remove()

@@ -1,17 +1,32 @@
 """Reading and checking weights that were saved by other programs."""
 
+import pickle
+import re
+from argparse import Namespace
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fu_flower.engine import Weights
+from fu_flower.engine.weights import strip_prefix
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import HUB
 
-_WRAPPERS = ("module.", "_orig_mod.")
+_USUAL_KEYS = (
+    "state_dict",
+    "model_state_dict",
+    "model",
+    "model_state",
+    "net",
+    "network",
+    "weights",
+)
 
 
 def download_weights(named: str) -> Path:
@@ -30,24 +45,80 @@ def download_weights(named: str) -> Path:
 
 
 def read_weights(path: Path) -> Weights:
-    """Read a state dict from safetensors, or from `torch.save` without running any of its code."""
+    """Read a state dict from safetensors, NumPy or `torch.save`, without running its code."""
     try:
-        if path.suffix.lower() in (".pt", ".pth", ".bin", ".ckpt"):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-            inner = (content[key] for key in ("state_dict", "model") if key in content)
-            tensors = dict(next((own for own in inner if isinstance(own, Mapping)), content))
-        else:
-            tensors = load_file(path)
+        with path.open("rb") as file:
+            is_safetensors = file.read(9).endswith(b"{")
+        if path.suffix.lower() == ".npz":
+            return {name: torch.from_numpy(own) for name, own in np.load(path).items()}
+        tensors = load_file(path) if is_safetensors else _state_dict_in(_unpickled(path), path)
+    except BadInput:
+        raise
     except Exception as error:
         raise BadInput(
-            f"Cannot read {path} as weights ({str(error).splitlines()[0]}). Check the path, and "
-            "save the model's state_dict with safetensors.torch.save_file."
+            f"Cannot read {path} as weights ({describe(error).splitlines()[0]}). Check the path, "
+            "and save the model's state_dict with safetensors.torch.save_file."
         ) from error
-    tensors = {name: value for name, value in tensors.items() if isinstance(value, Tensor)}
-    for wrapper in _WRAPPERS:
-        if all(name.startswith(wrapper) for name in tensors):
-            tensors = {name.removeprefix(wrapper): value for name, value in tensors.items()}
+    tensors = {name.replace("_orig_mod.", ""): value for name, value in tensors.items()}
+    if all(name.startswith("module.") for name in tensors):
+        return strip_prefix(tensors, "module.")
     return tensors
+
+
+def _unpickled(path: Path) -> Any:
+    """Return a file of `torch.save`. Beside tensors it may hold plain values, as training saves."""
+    scalar = np.float64(0).__reduce__()[0]
+    plain: list[Any] = [Namespace, scalar, np.dtype, *(type(np.dtype(kind)) for kind in "?ilfd")]
+    try:
+        with torch.serialization.safe_globals(plain):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if not (found := re.search(r"GLOBAL (\S+)", str(error))):
+            raise ValueError("it is no checkpoint") from error
+        raise BadInput(
+            f"{path} holds a pickled {found[1]}, and loading that could run code. Load it "
+            "yourself, and save the model's state_dict() alone."
+        ) from error
+
+
+def _state_dict_in(content: Mapping[str, Any], path: Path) -> Weights:
+    """Return the one state dict in a checkpoint, or the one that has a usual name."""
+    inner = {
+        key: own
+        for key, own in content.items()
+        if isinstance(own, Mapping)
+        and (key in _USUAL_KEYS or any(isinstance(v, Tensor) for v in own.values()))
+    }
+    chosen = [key for key in _USUAL_KEYS if key in inner][:1] or list(inner)
+    if len(chosen) > 1:
+        raise BadInput(
+            f"{path} holds weights under {' and '.join(chosen)}. Save the right ones alone."
+        )
+    if chosen:
+        return _state_dict_in(inner[chosen[0]], path)
+    return {name: value for name, value in content.items() if isinstance(value, Tensor)}
+
+
+def without_prefix(tensors: Weights, wanted: Weights) -> Weights:
+    """Return `tensors` without the prefix, such as Lightning's, under which most are `wanted`.
+
+    Raises:
+        BadInput: Two prefixes fit equally well.
+    """
+    fits = Counter(
+        name[:at]
+        for name, value in tensors.items()
+        for at in (0, *(found.end() for found in re.finditer(r"\.", name)))
+        if name[at:] in wanted and wanted[name[at:]].shape == value.shape
+    )
+    best = [prefix for prefix, count in fits.items() if count == max(fits.values())]
+    if not best or "" in best:
+        return tensors
+    if len(best) > 1:
+        raise BadInput(
+            f"The weights hold a network under {best[0]} and under {best[1]} Save one alone."
+        )
+    return strip_prefix(tensors, best[0])
 
 
 def missing_key(tensors: Weights, wanted: Weights) -> str | None:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fu_flower.models.architecture import Architecture
+from fu_flower.models.scaling import Scaling
 from fu_flower.tasks import task_of
 
 
@@ -28,6 +29,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.task = task_of(architecture)
+        self.scaling = Scaling(self.task.scaled_width) if self.task.scaled_width else nn.Identity()
         self.backbone = backbone
         self.head = nn.Linear(width, architecture.classes)
 
@@ -43,9 +45,13 @@ class Classifier(nn.Module):
         """Return the logits of samples that are already preprocessed."""
         return self.head(self.backbone(inputs))
 
+    def prepare(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Return the backbone's input for a batch of client data."""
+        return self.scaling(self.task.preprocess(batch))
+
     def embed(self, batch: Mapping[str, Tensor]) -> Tensor:
         """Return the head's input (N, width) for a batch of client data."""
-        return self.backbone(self.task.preprocess(batch))
+        return self.backbone(self.prepare(batch))
 
     def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
         """Return the logits (N, classes) of a batch of client data."""

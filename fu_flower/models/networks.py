@@ -10,7 +10,7 @@ from torch import nn
 
 from fu_flower.engine import Weights, seeded, snapshot
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.models import backbones, zoo
+from fu_flower.models import backbones, hub, zoo
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.checkpoint_io import (
     download_weights,
@@ -18,12 +18,15 @@ from fu_flower.models.checkpoint_io import (
     read_weights,
     state_dict_mismatch,
     tied_names,
+    without_prefix,
 )
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import extension_of, is_plain
 from fu_flower.models.freezing import freeze
-from fu_flower.models.heads import remove_head
+from fu_flower.models.heads import return_features
+from fu_flower.models.layout import allow_for_layout
 from fu_flower.tasks import task_of
+from fu_flower.tasks.transformer import MeanOfTokens
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 from fu_flower.utils.files import HUB
@@ -33,12 +36,14 @@ class _Backbone(NamedTuple):
     """Holds a backbone, and the `inner` network that the factory made, which it contains.
 
     `head` names the last layer that was taken out of `inner`, if that layer fits the backbone.
+    `names` are those of the state dict before that.
     """
 
     module: nn.Module
     width: int
     inner: nn.Module
     head: str | None = None
+    names: tuple[str, ...] = ()
 
     @property
     def prefix(self) -> str:
@@ -74,15 +79,16 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
     """
     (network, backbone), named = _build(architecture, seed), architecture.pretrained
     if named and architecture.backbone:
-        tensors = _pretrained(named, task_of(architecture).factory_name(architecture.backbone))
         own = backbones.unwrapped(backbone.inner)
-        counters = {k: v for k, v in own.state_dict().items() if k.endswith("num_batches_tracked")}
-        if cause := missing_key(counters | tensors, own.state_dict()):
+        tensors = _pretrained(named, task_of(architecture).factory_name(architecture.backbone), own)
+        tensors = _fitted(tensors, own.state_dict(), architecture)
+        if cause := missing_key(tensors, own.state_dict()):
+            fitting = f", or set model.name={named}, which fits them" * named.startswith(HUB)
             raise BadInput(
                 f"model.weights={named} does not fit {architecture.backbone}: {cause}. Give the "
-                "state_dict of that network."
+                f"state_dict of that network{fitting}."
             )
-        own.load_state_dict({name: (counters | tensors)[name] for name in own.state_dict()})
+        own.load_state_dict({name: tensors[name] for name in own.state_dict()})
     elif network.frozen:
         return snapshot(network) | frozen_part(architecture, snapshot(build(architecture)))
     return snapshot(network)
@@ -105,23 +111,57 @@ def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
         BadInput: If the tensors fit neither network.
     """
     network, backbone = _build(architecture, 0)
-    wanted, prefix = snapshot(network), backbone.prefix
-    if backbone.head and state_dict_mismatch(tensors, wanted):
-        tensors = {
-            f"head.{leaf}" if layer == backbone.head else prefix + name: value
-            for name, value in tensors.items()
-            for layer, _, leaf in [name.rpartition(".")]
-        }
-        tensors.setdefault("head.bias", torch.zeros(architecture.classes))
+    wanted = snapshot(network)
     tied = tied_names(network)  # safetensors' `save_model` keeps one name of each tensor.
-    tensors = {other: v for name, v in tensors.items() for other in tied.get(name, ())} | tensors
+    whole = {other: v for name, v in tensors.items() for other in tied.get(name, ())} | tensors
+    is_ours = not state_dict_mismatch(whole, wanted) or not is_plain(architecture)
+    tensors = whole if is_ours else _renamed(tensors, backbone, architecture)
     if cause := state_dict_mismatch(tensors, wanted):
-        raise BadInput(
-            f"The weights are not those of {architecture.title} for the data's "
-            f"{architecture.classes} classes: {cause}. Set model.name to the module:factory that "
-            "makes their classifier."
-        )
+        raise _misfit(architecture, cause)
     return {name: tensors[name].to(like.dtype) for name, like in wanted.items()}
+
+
+def _renamed(tensors: Weights, backbone: _Backbone, architecture: Architecture) -> Weights:
+    """Return a classifier's tensors under a `Classifier`'s names, or refuse them in their own."""
+    own, classes = backbones.unwrapped(backbone.inner), architecture.classes
+    body, tied = own.state_dict(), tied_names(own)
+    if all(name.startswith("arr_") for name in tensors):  # As Flower's examples save a round.
+        if len(tensors) != len(backbone.names):
+            raise _misfit(
+                architecture, f"the .npz has {len(tensors)} arrays, not {len(backbone.names)}"
+            )
+        tensors = {name: tensors[f"arr_{n}"] for n, name in enumerate(backbone.names)}
+    tensors = _fitted(tensors, body, architecture)
+    tensors = {other: v for name, v in tensors.items() for other in tied.get(name, ())} | tensors
+    shape = (classes, backbone.width)
+    fitting = (name for name, value in tensors.items() if name not in body and value.shape == shape)
+    layer = backbone.head or next(fitting, "").removesuffix(".weight")
+    # A network without such a layer gives the scores itself, or one score for the second class.
+    head = {"weight": torch.eye(classes)[:, -backbone.width :], "bias": torch.zeros(classes)}
+    if layer or shape not in ((classes, classes), (2, 1)):
+        layer = layer or "the last layer"
+        tensors = {f"{layer}.bias": head["bias"]} | tensors
+        body = body | {f"{layer}.weight": torch.empty(shape), f"{layer}.bias": head["bias"]}
+    if cause := state_dict_mismatch(tensors, body):
+        raise _misfit(architecture, cause)
+    head = {name: tensors.pop(f"{layer}.{name}") for name in head} if layer else head
+    prefix = backbone.prefix + "1." * (own is not backbone.inner)
+    return {prefix + k: v for k, v in tensors.items()} | {f"head.{k}": v for k, v in head.items()}
+
+
+def _fitted(tensors: Weights, body: Weights, architecture: Architecture) -> Weights:
+    """Return another program's tensors under the names in `body`, as far as they differ by form."""
+    counters = {name: value for name, value in body.items() if name.endswith("num_batches_tracked")}
+    if architecture.backbone == "vgg16" and "features.0.weight" in tensors:
+        tensors = backbones.as_vgg16(tensors, body)
+    return counters | without_prefix(tensors, body)
+
+
+def _misfit(architecture: Architecture, cause: str) -> BadInput:
+    return BadInput(
+        f"The weights are not those of {architecture.title} for the data's {architecture.classes} "
+        f"classes: {cause}. Set model.name to the module:factory that makes their classifier."
+    )
 
 
 def to_classifier(architecture: Architecture, weights: Weights) -> Weights | None:
@@ -163,7 +203,13 @@ def _build(architecture: Architecture, seed: int) -> tuple[Classifier, _Backbone
     return network, backbone
 
 
-def _pretrained(named: str, backbone: str) -> Weights:
+def _pretrained(named: str, backbone: str, network: nn.Module) -> Weights:
+    if (
+        named.startswith(HUB)
+        and backbone.startswith(HUB)
+        and not named.startswith(hub.TIMM_ON_THE_HUB)
+    ):
+        return hub.transformers_weights(named, isinstance(network, MeanOfTokens))
     if named.startswith(HUB):
         return read_weights(download_weights(named))
     is_file = os.path.isfile(named) or Path(named).name != named or Path(named).suffix
@@ -185,12 +231,14 @@ def _backbone(architecture: Architecture) -> _Backbone:
         inner = factory(**arguments)
         if architecture.init == "he" and factory is backbones.cnn:
             backbones.initialise_he(inner)
+        names = tuple(inner.eval().state_dict())
+        if hub.is_named(name) or (importing.is_reference(name) and not name.startswith(zoo.PREFIX)):
+            classes = -1 if hasattr(inner, "gives_features") else architecture.classes
+            head = return_features(inner, example, classes)
+            if example.ndim > 3:
+                allow_for_layout(inner, example)
         with torch.no_grad():
-            _, width = inner.eval()(example).shape
-            is_own = importing.is_reference(name) and not hasattr(inner, "gives_features")
-            if is_own and width == architecture.classes:
-                head = remove_head(inner, example, name)
-                _, width = inner(example).shape
+            _, width = inner(example).shape
     except FuError:
         raise
     except Exception as error:
@@ -200,4 +248,4 @@ def _backbone(architecture: Architecture) -> _Backbone:
             f"features of shape (N, width): {describe(error)}. {task.backbone_advice()}"
         ) from error
     module, width, head_fits = task.wrap_backbone(inner, width, architecture.backbone, arguments)
-    return _Backbone(module.train(), width, inner, head if head_fits else None)
+    return _Backbone(module.train(), width, inner, head if head_fits else None, names)

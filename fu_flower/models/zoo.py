@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fu_flower.engine import Weights
-from fu_flower.models.heads import remove_head
+from fu_flower.models.heads import return_features
 from fu_flower.utils.errors import BadInput, describe, unknown
 
 PREFIX = "torchvision.models:"
@@ -36,7 +36,7 @@ def features_of(name: str, size: int) -> nn.Module:
     if name.startswith("squeezenet"):  # Its last layer is a convolution.
         network.classifier = nn.AdaptiveAvgPool2d(1)
     else:
-        remove_head(network, torch.zeros(2, 3, size, size), name)
+        return_features(network, torch.zeros(2, 3, size, size), None)
     return network
 
 

@@ -148,7 +148,7 @@ def refusal(name: str, reason: str, run: Run | None) -> BadInput:
 def _lacks_server_data(name: str, settings: Settings) -> str | None:
     if "server-data" in registry.find(name).uses(settings) and not settings.has_server_data:
         return (
-            "it needs images that belong to no client, which server.data=PATH gives, or in a "
+            "it needs samples that belong to no client, which server.data=PATH gives, or in a "
             "simulation training with data.public=200"
         )
     return None

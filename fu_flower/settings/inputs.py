@@ -10,6 +10,9 @@ from fu_flower.settings.keys import Flat, flatten
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import decode_text
 
+Preset = str | Path | Mapping[str, Any]
+"""A TOML file of settings, or a dict with what it would hold."""
+
 _PATH_KEYS = ("data.source", "server.data", "weights", "audit.canary-key")
 """The endings of keys whose value may be a path. It is made absolute, as Flower runs elsewhere."""
 
@@ -44,22 +47,22 @@ def split_arguments(arguments: Iterable[str]) -> tuple[Path | None, Flat]:
     return preset, values
 
 
-def gather(preset: str | Path | None, values: Mapping[str, Any] | None) -> Flat:
+def gather(preset: Preset | None, values: Mapping[str, Any] | None) -> Flat:
     """Return the keys that a user gave: the preset's, with `values` laid over them."""
     given = _anchor(flatten(values or {}), Path.cwd())
     if preset is None:
         return given
-    own = _read_preset(Path(preset).expanduser().absolute())
+    own = _keys_of(preset)
     return {k: v for k, v in own.items() if not k.startswith((_SWEEP, _CASES))} | given
 
 
 def gather_sweep(
-    preset: str | Path, values: Mapping[str, Any] | None
+    preset: Preset, values: Mapping[str, Any] | None
 ) -> tuple[Flat, dict[str, list[Any]]]:
     """Return the fixed keys, and the values of each key in `[sweep]`. `values` override both."""
-    path, given = Path(preset).expanduser().absolute(), gather(None, values)
+    given = gather(None, values)
     axes: dict[str, list[Any]] = {}
-    written = _read_preset(path) | given
+    written = _keys_of(preset) | given
     for name, listed in written.items():
         key = _AXES.get(name.removeprefix(_SWEEP), name.removeprefix(_SWEEP))
         if name.startswith(_SWEEP) and key not in given:
@@ -71,7 +74,8 @@ def gather_sweep(
     fixed = {k: v for k, v in written.items() if not k.startswith((_SWEEP, _CASES))}
     if not axes:
         raise BadInput(
-            f"{path} has no grid. Add a table [sweep] with lists, such as seeds = [0, 1], "
+            f"{'The preset' if isinstance(preset, Mapping) else preset} has no grid. Add a table "
+            "[sweep] with lists, such as seeds = [0, 1], "
             'leavers = ["0", "1"] and methods = ["zerofu", "continue"].'
         )
     return fixed, axes
@@ -85,6 +89,12 @@ def _case(name: str, written: Flat, given: Flat) -> Flat:
         known = dict.fromkeys(key.split(".")[1] for key in written if key.startswith(_CASES))
         raise unknown("case", name, known) if known else BadInput(f"Add a table [cases.{name}].")
     return {key: value for key, value in own.items() if key not in given} | {CASE: name}
+
+
+def _keys_of(preset: Preset) -> Flat:
+    if isinstance(preset, Mapping):
+        return _anchor(flatten(preset), Path.cwd())
+    return _read_preset(Path(preset).expanduser().absolute())
 
 
 def _read_preset(path: Path, within: tuple[Path, ...] = ()) -> Flat:
@@ -115,7 +125,7 @@ def _anchor(flat: Flat, folder: Path) -> Flat:
     """Make the paths absolute that exist below `folder`. Other values may be names."""
 
     def anchored(value: Any) -> Any:
-        if isinstance(value, list):
+        if isinstance(value, list) and all(isinstance(own, str | os.PathLike) for own in value):
             return list(map(anchored, value))
         if not isinstance(value, str | os.PathLike) or value in ("", *SOURCE_NAMES):
             return value

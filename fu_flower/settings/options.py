@@ -4,6 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+MOST = 100_000
+"""The limit on a count of rounds or steps."""
+MOST_GENERATED = 4096
+"""The limit on a batch of generated samples."""
+
 
 class Options(BaseModel):
     """A frozen group of settings. Subclass it with pydantic fields for a method's own.
@@ -31,6 +36,8 @@ def _split(value: object) -> object:
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 """A list, which may also be written `a,b,c`."""
 
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_split)]
+"""A list of numbers, written like `Names`."""
 
 Means = Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], BeforeValidator(_split)]
 """A list of numbers from 0 to 1, written like `Names`."""
@@ -44,9 +51,9 @@ def positive(default: float | None, description: str) -> Any:
     return Field(default=default, gt=0, le=1e38, description=description)
 
 
-def count(default: int | None, description: str, least: int = 1) -> Any:
-    """Return a field for a whole number of `least` or more."""
-    return Field(default=default, ge=least, description=description)
+def count(default: int | None, description: str, least: int = 1, most: int = MOST) -> Any:
+    """Return a field for a whole number from `least` to `most`."""
+    return Field(default=default, ge=least, le=most, description=description)
 
 
 def recovery(least: int = 0) -> Any:

@@ -8,23 +8,62 @@ from typing import Literal
 from pydantic import Field
 
 from fu_flower.compat import released_names
-from fu_flower.settings.options import Deviations, Means, Names, Options, positive
+from fu_flower.settings.options import MOST, Deviations, Means, Names, Numbers, Options, positive
 
 
 class DataSettings(Options):
-    """Where the images come from, and how simulated clients share them."""
+    """Where the samples come from, and how simulated clients share them."""
 
     source: str = Field(
         default="digits",
         min_length=1,
         description="A data set's name, a path, `hf://OWNER/NAME` or `module:factory`.",
     )
+    task: Literal["auto", "image", "video", "table", "text"] = Field(
+        default="auto", description="The kind of sample. `auto` goes by the files and columns."
+    )
     columns: Names = Field(
         default=(), description="Which column is what, such as `label:diagnosis,client:hospital`."
     )
+    levels: Names = Field(
+        default=(),
+        description="What each level of folders is, such as `label,group`. `ignore` skips one.",
+    )
+    missing: Names = Field(
+        default=(), description="The cells that mean no value. Default: `NA`, `?` and the like."
+    )
+    encoding: str | None = Field(
+        default=None, description="A table's encoding, such as `cp1251`. Default: detected."
+    )
+    decimal: Literal["auto", "point", "comma"] = Field(
+        default="auto", description="The decimal sign in a table's numbers."
+    )
+    tokens: int = Field(
+        default=128, ge=8, le=8192, description="For text: the most tokens that are read of one."
+    )
+    pixel_range: Numbers = Field(
+        default=(),
+        description="Black and white in images of more than 8 bits, such as `0,2047`.",
+    )
+    masks: Literal["skip", "use"] = Field(
+        default="skip", description="Whether what looks like another image's mask is a sample."
+    )
+    class_order: Names = Field(
+        default=(),
+        description="The classes in the order of the logits, or `alphabetical` as torchvision's "
+        "ImageFolder has them. Default: numbers by their value.",
+    )
+    reader: int = Field(
+        default=2, ge=1, le=2, description="1 reads files as release 0.1.0 did, for its runs."
+    )
     partition: Literal[
         "iid", "dirichlet", "pathological", "disjoint", "domain", "domain-shards", "natural"
-    ] = Field(default="dirichlet", description="How the samples are divided among the clients.")
+    ] = Field(
+        default="dirichlet",
+        description="How the samples are divided among the clients. For tables and text the "
+        "default is "
+        "`natural` if the data names its clients, and else `iid`.",
+    )
     clients: int = Field(
         default=10,
         ge=2,
@@ -48,7 +87,7 @@ class DataSettings(Options):
     public: int = Field(
         default=0,
         ge=0,
-        description="Images of the source set aside for the server, beyond `limit`.",
+        description="Samples of the source set aside for the server, beyond `limit`.",
     )
     image_size: int | None = Field(
         default=None,
@@ -69,7 +108,7 @@ class DataSettings(Options):
 
 
 class ServerSettings(Options):
-    """The server's own images, for methods that need some."""
+    """The server's own samples, for methods that need some."""
 
     data: str | None = Field(
         default=None, description="A data set's name, or a path. Default: the `data.public` split."
@@ -83,11 +122,13 @@ class ModelSettings(Options):
     name: str = Field(
         default="cnn",
         description="`cnn`, a torchvision classifier such as `resnet18`, either with `-lstm` for "
-        "videos, or `module:factory`.",
+        "videos, `timm:NAME`, a model on the Hub as `hf://OWNER/NAME`, or `module:factory`. For "
+        "tables and text, `mlp`, which `cnn` stands for there, or `linear`.",
     )
     weights: str | None = Field(
         default=None,
-        description="Pretrained weights: a file, `hf://OWNER/NAME`, or torchvision's `DEFAULT`.",
+        description="Pretrained weights: a file, `hf://OWNER/NAME`, or torchvision's `DEFAULT`. "
+        "For text under `mlp` or `linear`: the frozen encoder.",
     )
     conditioned: Literal["auto"] | bool = Field(
         default="auto",
@@ -113,7 +154,7 @@ class ModelSettings(Options):
 class TrainSettings(Options):
     """Federated training, and every retraining."""
 
-    rounds: int = Field(default=20, ge=1, description="Federated rounds.")
+    rounds: int = Field(default=20, ge=1, le=MOST, description="Federated rounds.")
     algorithm: str = Field(
         default="fedavgm",
         description="`fedavg`, `fedavgm`, `fedprox`, `fedadam`, `fedyogi`, or `module:Class`.",
@@ -129,7 +170,7 @@ class TrainSettings(Options):
     )
     beta_2: float = Field(default=0.99, ge=0, lt=1, description="For both: the second's.")
     tau: float = positive(1e-3, "For both: what is added to the second moment's root.")
-    epochs: int = Field(default=2, ge=1, description="Local epochs a round.")
+    epochs: int = Field(default=2, ge=1, le=10_000, description="Local epochs a round.")
     batch_size: int = Field(default=32, ge=1, description="Samples a step.")
     optimiser: Literal["sgd", "adam", "adamw"] = Field(
         default="sgd", description="Of local steps. Its state is reset each round."
@@ -221,10 +262,16 @@ class ForgetSettings(Options):
         "and the run's does not serve its targets, `retrain` is used.",
     )
     recovery_rounds: int = Field(
-        default=0, ge=0, description="Rounds of training on the retained clients after the method."
+        default=0,
+        ge=0,
+        le=MOST,
+        description="Rounds of training on the retained clients after the method.",
     )
     recovery_epochs: int | None = Field(
-        default=None, ge=1, description="Local epochs in each of them. Default: `train.epochs`."
+        default=None,
+        ge=1,
+        le=10_000,
+        description="Local epochs in each of them. Default: `train.epochs`.",
     )
 
     @property

@@ -19,9 +19,11 @@ from fu_flower.store.records import Client, RunRecord
 from fu_flower.store.run import Run
 from fu_flower.tasks import merged_task, task_of
 from fu_flower.tasks.shape import shape_fields
-from fu_flower.utils.errors import RunFailed
-from fu_flower.utils.names import sort_names
+from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.names import in_class_order, sort_names, standard_spelling
 from fu_flower.utils.progress import log
+
+_LARGE_MEGABYTES = 100
 
 
 def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
@@ -38,6 +40,10 @@ def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
     outcome.require_all()
     run = Run(job.out, first_record(job, profiles))
     router.record = run.record
+    for client, own in profiles.items() if settings.is_remote else ():
+        log.info(
+            "%s holds %d samples for training. %s", client, own.examples, " ".join(own.account)
+        )
     if any(_input_spec_of(profile) != run.record.input_spec for profile in profiles.values()):
         profiles, outcome = ask_profiles(settings, grid, router, hosts)  # Now brought to it.
         outcome.require_all()
@@ -47,6 +53,7 @@ def create_run(job: Job, grid: Grid, router: ClientRouter) -> Run:
     if settings.audit.canaries:
         create_key(run, settings)
     _warn_of_random_frozen_layers(run.record.architecture)
+    _warn_of_large_cnn(run.record.architecture)
     return run
 
 
@@ -118,23 +125,25 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     if is_for_clients and not settings.forget.is_partial:
         choose_leavers(settings, ids, ids)
     lists = {tuple(profile.classes) for profile in profiles.values()}
-    classes = (
-        list(lists.pop()) if len(lists) == 1 else sort_names({n for own in lists for n in own})
-    )
+    spelt = {standard_spelling(name): name for own in sorted(lists, reverse=True) for name in own}
+    classes = list(lists.pop()) if len(lists) == 1 else sort_names(spelt.values())
+    classes = in_class_order(classes, settings.data.class_order)
     if settings.is_remote and settings.sites.classes:
         classes = list(dict.fromkeys(settings.sites.classes))
     if settings.forget.is_partial:
         check_names(settings, ids, classes)
+    task, (mean, std) = merged_task(profiles.values()), _normalisation(settings, profiles)
+    backbone, pretrained = task.network_for(settings.model.name, settings.model.weights)
     architecture = Architecture(
-        backbone=settings.model.name,
-        **shape_fields(merged_task(profiles.values()).shape),
+        backbone=backbone,
+        **shape_fields(task.shape),
         classes=len(classes),
         conditioned=bool(settings.model.conditioned),
-        pretrained=settings.model.weights,
+        pretrained=pretrained,
         init=settings.model.init,
         freeze=settings.model.freeze,
-        mean=settings.model.mean,
-        std=settings.model.std,
+        mean=mean,
+        std=std,
     )
     initial_weights(architecture, 0)
     named_class_weights(settings.train.class_weights, classes)
@@ -150,6 +159,33 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         classes=classes,
         clients=[],
     )
+
+
+def _normalisation(
+    settings: Settings, profiles: Mapping[str, Profile]
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return the network's mean and std: the settings', or those that the data sets imply."""
+    implied = {profile.normalisation for profile in profiles.values()}
+    if len(implied) > 1:
+        raise BadInput(
+            "The clients' data sets seem to be normalised in different ways. Give the values of "
+            "their Normalize in model.mean and model.std."
+        )
+    if own := implied.pop():
+        return own[:1], own[1:]
+    return settings.model.mean, settings.model.std
+
+
+def _warn_of_large_cnn(architecture: Architecture) -> None:
+    side = ((architecture.image_size - 4) // 2 - 4) // 2
+    megabytes = 64 * side * side * 512 * 4 / 1e6
+    if architecture.backbone == "cnn" and megabytes > _LARGE_MEGABYTES:
+        log.warning(
+            "At %d pixels a side, cnn has %.0f MB of weights, and training takes some twenty times "
+            "that in memory. Use model.name=resnet18, or data.image-size=64.",
+            architecture.image_size,
+            megabytes,
+        )
 
 
 def _warn_of_random_frozen_layers(architecture: Architecture) -> None:

@@ -6,6 +6,7 @@ from fu_flower.engine import deterministic
 from fu_flower.federation import ClientRouter
 from fu_flower.planning.job import Job, started_run
 from fu_flower.settings import Settings
+from fu_flower.steps.check_import import check_import
 from fu_flower.steps.create_run import create_run
 from fu_flower.steps.evaluate import evaluate, warn_if_weak
 from fu_flower.steps.forget import forget
@@ -41,6 +42,7 @@ def _take_steps(job: Job, grid: Grid) -> None:
             router.directory.wait_for(grid, run.members, 0)
         refresh(run, settings, grid, router)
     if "import" in job.steps:
+        check_import(run, settings, grid, router)
         warn_if_weak(run, settings, grid, router)
     if "train" in job.steps:
         train(run, settings, grid, router)

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.federation import ClientRouter
+from fu_flower.models.scaling import lacks_scaling
 from fu_flower.settings import Settings, validate
 from fu_flower.steps.server_data import load_server_data
 from fu_flower.store.history import History
@@ -21,6 +22,7 @@ from fu_flower.store.records import COST_FILE, FORMAT, LINEAGE_FILE, Request
 from fu_flower.store.run import Run
 from fu_flower.store.sources import holder_of
 from fu_flower.strategies import ClientConfig, Method, Need, Stage, StrategyContext, make_trainer
+from fu_flower.strategies.training.scaling import with_members_scaling
 from fu_flower.strategies.training.trainer import momentum_of
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.files import size_of, write_json
@@ -55,10 +57,15 @@ def run_method(
         return result
     original = own.model(request)
     context = _context(method, run, request, settings, router, folder, original, own)
+    of_members = replace(context, router=router.restricted_to(context.members))
+    if not _starts_afresh(method, settings):
+        original = with_members_scaling(of_members, grid, original)
     lineage, given = _what_is_given(method, context, request, original)
     earlier, began = _lines(run, folder), time.perf_counter()
     with recording(lineage):
         model = _checked(method, method(context).forget(grid, given))
+        if any(map(lacks_scaling, (model.weights, *model.students.values()))):
+            model = with_members_scaling(of_members, grid, model)
         if model.hash not in lineage.known and _shares_head(model, original):
             lineage.sources |= original.ancestry
         erased = run.record.erased_by(request)

@@ -139,7 +139,7 @@ METRICS = {
         LEAVER,
         "leaver",
         "rate",
-        "Accuracy on the very images that the leaver trained on.",
+        "Accuracy on the very samples that the leaver trained on.",
     ),
     "confidence": Metric(
         "Confidence on the leaver",
@@ -200,7 +200,7 @@ METRICS = {
         LEAVER,
         "membership",
         "rate",
-        "How well RMIA tells the leaver's training images from its held-out ones. 50% is chance.",
+        "How well RMIA tells the leaver's training samples from its held-out ones. 50% is chance.",
         if_missing=_NO_HELD_OUT_SAMPLES,
     ),
     "mia_tpr": Metric(
@@ -208,7 +208,7 @@ METRICS = {
         LEAVER,
         "membership",
         "rate",
-        "The share of training images that RMIA finds while accusing 1% of held-out ones.",
+        "The share of training samples that RMIA finds while accusing 1% of held-out ones.",
         if_missing=_NO_HELD_OUT_SAMPLES,
     ),
     "mia_precision": Metric(
@@ -216,7 +216,7 @@ METRICS = {
         LEAVER,
         "membership",
         "rate",
-        "Of the leaver's images that ZeroFU's attack on features calls members, those that are.",
+        "Of the leaver's samples that ZeroFU's attack on features calls members, those that are.",
         if_missing=NO_FEATURES,
     ),
     "mia_recall": Metric(
@@ -224,7 +224,7 @@ METRICS = {
         LEAVER,
         "membership",
         "rate",
-        "The share of the leaver's training images that this attack calls members.",
+        "The share of the leaver's training samples that this attack calls members.",
         if_missing=NO_FEATURES,
     ),
     "weight_distance": Metric(

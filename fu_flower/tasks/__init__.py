@@ -18,6 +18,9 @@ __all__ = ["TASKS", "InputShape", "Task", "TaskSpec", "merged_task", "task_of"]
 TASKS = {
     "image": "fu_flower.tasks.image:ImageTask",
     "video": "fu_flower.tasks.video:VideoTask",
+    "table": "fu_flower.tasks.table:TableTask",
+    "text": "fu_flower.tasks.text:TextTask",
+    "token": "fu_flower.tasks.text:TokenTask",
 }
 """The class of each task, by the task's name."""
 

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from fu_flower.tasks.shape import HasShape, InputShape, TaskSpec
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import HUB
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -65,6 +66,10 @@ class Task(ABC):
     def blank_samples(self, count: int) -> NDArray[Any]:
         """Return `count` valid samples in their stored form, on which an export is traced."""
 
+    def content(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        """Return the part of stored samples that identifies them, alike on every machine."""
+        return inputs
+
     @property
     def sample_cost(self) -> int:
         """The factor by which a chunk of these samples is shortened so that it fits in memory."""
@@ -110,6 +115,18 @@ class Task(ABC):
         operations, and no statistic of any client's data.
         """
 
+    @property
+    def scaled_width(self) -> int:
+        """How many of the first columns of `preprocess`'s result the network standardises."""
+        return 0
+
+    @property
+    def generated_shape(self) -> tuple[int, ...]:
+        """The shape of a sample that a method generates, which `normalise` takes."""
+        raise BadInput(
+            f"Samples of the {self.name} task cannot be generated. Choose another method."
+        )
+
     def with_normalisation(self, mean: Sequence[float], std: Sequence[float]) -> Self:
         """Return the task whose `preprocess` applies `model.mean` and `model.std`.
 
@@ -137,6 +154,10 @@ class Task(ABC):
         Args:
             arguments: What the backbone's factory was called with.
         """
+
+    def network_for(self, name: str, weights: str | None) -> tuple[str, str | None]:
+        """Return the backbone and its first weights, given `model.name` and `model.weights`."""
+        return name, weights or (name if name.startswith(HUB) else None)
 
     def factory_name(self, model_name: str) -> str:
         """Return the part of `model.name` that names the backbone's factory."""

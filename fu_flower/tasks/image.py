@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fu_flower.tasks.base import Task
+from fu_flower.tasks.depth import Depth
 from fu_flower.tasks.pixels import (
     UNREADABLE,
     Pixels,
@@ -46,7 +47,8 @@ class ImageTask(Task):
     """Stores an image as uint8 (size, size, channels), and gives it to a network as floats.
 
     A pixel from 0 to 1 becomes (pixel - mean) / std, which by default runs from -1 to 1. `mean` and
-    `std` are equally long. With three values in each, a grey image becomes three channels.
+    `std` are equally long. With three values in each, a grey image becomes three channels. `depth`
+    scales the deep images that `read_file` reads.
     """
 
     name: ClassVar[str] = "image"
@@ -56,6 +58,7 @@ class ImageTask(Task):
     size: int
     mean: tuple[float, ...] = field(default=_HALF, kw_only=True, repr=False)
     std: tuple[float, ...] = field(default=_HALF, kw_only=True, repr=False)
+    depth: Depth | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @classmethod
     def from_shape(cls, shape: HasShape) -> Self:
@@ -76,7 +79,7 @@ class ImageTask(Task):
     def _decode(self, file: Path) -> Pixels:
         if is_video(file):
             raise ValueError("it is a video, and the model takes images")
-        return to_pixels(open_image(file), self.size, self.channels)
+        return to_pixels(open_image(file, self.depth), self.size, self.channels)
 
     def blank_samples(self, count: int) -> Pixels:
         return np.zeros((count, self.size, self.size, self.channels), dtype=np.uint8)
@@ -132,6 +135,10 @@ class ImageTask(Task):
     def input_channels(self) -> int:
         """The number of channels that the backbone gets."""
         return max(self.channels, len(self.mean))
+
+    @property
+    def generated_shape(self) -> tuple[int, ...]:
+        return self.channels, self.size, self.size
 
     def example_input(self, arguments: Mapping[str, int]) -> Tensor:
         import torch

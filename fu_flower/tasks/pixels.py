@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from fu_flower.tasks.depth import Depth
+from fu_flower.tasks.dicom import is_dicom, open_dicom
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -18,6 +21,7 @@ Pixels = NDArray[np.uint8]
 VIDEO_SUFFIXES = (".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".ogv")
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 """The errors that decoding a damaged file can raise."""
+MOST_PIXELS = 100_000_000
 
 _GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L", "I;16N")
 
@@ -47,27 +51,29 @@ def is_video(file: Path) -> bool:
     return file.suffix.lower() in VIDEO_SUFFIXES
 
 
-def open_image(file: Path | bytes) -> Image.Image:
+def open_image(file: Path | bytes, depth: Depth | None = None) -> Image.Image:
     """Decode a file, upright, to 8-bit grey or RGB. Transparent parts become white."""
+    content, depth = file if isinstance(file, bytes) else file.read_bytes(), depth or Depth()
+    if is_dicom(content) and not depth.is_released:
+        return open_dicom(content, depth)
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as stored,
+            Image.open(io.BytesIO(content)) as stored,
         ):
-            return upright_8_bit(stored)
+            if (count := stored.width * stored.height) > MOST_PIXELS and not depth.is_released:
+                raise ValueError(f"its size of {count:,} pixels exceeds limit of {MOST_PIXELS:,}")
+            return upright_8_bit(stored, depth)
     except UnidentifiedImageError:
         raise OSError("it is empty, or in no format that Pillow reads") from None
 
 
-def upright_8_bit(stored: Image.Image) -> Image.Image:
+def upright_8_bit(stored: Image.Image, depth: Depth) -> Image.Image:
     """Return a decoded copy in the form that `open_image` gives."""
     image = ImageOps.exif_transpose(stored)
     mode = "L" if image.mode in _GREY_MODES else "RGB"
     if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, dtype=np.float64)
-        peak = values.max()
-        white = 65535 if image.mode != "F" or peak > 255 else 255 if peak > 1 else 1
-        return Image.fromarray((values * 255 / white).round().clip(0, 255).astype(np.uint8))
+        return Image.fromarray(depth.of_file(np.asarray(image)))
     if image.has_transparency_data:
         backdrop = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(backdrop, image.convert("RGBA"))

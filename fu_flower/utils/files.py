@@ -1,6 +1,5 @@
 """Reading users' text files, writing files atomically, and locating the cache."""
 
-import codecs
 import json
 import os
 import uuid
@@ -12,6 +11,7 @@ from platformdirs import user_cache_path
 
 HUB = "hf://"
 """The prefix of a name on the Hugging Face Hub, where a path could also stand."""
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "cp932"]
 
 
 def cache_folder() -> Path:
@@ -20,13 +20,18 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("fu-flower")
 
 
-def decode_text(raw: bytes) -> str:
-    """Return UTF-8, UTF-16 or Windows-1252 bytes as text, with Unix line ends."""
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
+def encoding_of(raw: bytes) -> str:
+    """Return the likeliest encoding of a text: Unicode's, or one that Windows saves in."""
+    from charset_normalizer import from_bytes
+
+    fitting = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    names = [name for match in fitting for name in match.could_be_from_charset]
+    return "utf_8" if "utf_8" in names else next(iter(names), "cp1252")
+
+
+def decode_text(raw: bytes, encoding: str | None = None) -> str:
+    """Return bytes as text, with Unix line ends and no byte order mark."""
+    text = raw.decode(encoding or encoding_of(raw), errors="replace").removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,5 +1,6 @@
 """Objects that a user names as `module:attribute`."""
 
+import itertools
 import os
 import pkgutil
 import re
@@ -11,6 +12,9 @@ from typing import Any
 from fu_flower.utils.errors import BadInput, describe
 
 _REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_GIVEN = "object:"
+_given: dict[str, Any] = {}
+"""The objects that `name_of` was given, and that no module has."""
 
 
 def is_reference(text: str) -> bool:
@@ -20,6 +24,13 @@ def is_reference(text: str) -> bool:
 
 def load(reference: str) -> Any:
     """Import `module:attribute` from the installed packages or the working directory."""
+    if reference in _given:
+        return _given[reference]
+    if reference.startswith(_GIVEN):
+        raise BadInput(
+            f"{reference.removeprefix(_GIVEN)} was given as an object, in another process. Give it "
+            "again in the settings."
+        )
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
@@ -29,6 +40,24 @@ def load(reference: str) -> Any:
             f"Cannot import {reference!r} ({describe(error)}). "
             "Install its module, or run from the folder that holds it."
         ) from error
+
+
+def name_of(given: Any) -> str:
+    """Return a name as it is, or a `module:attribute` under which `load` finds an object."""
+    if isinstance(given, str):
+        return given
+    name = getattr(given, "__qualname__", None)
+    module = sys.modules.get(getattr(given, "__module__", ""))
+    if name and getattr(module, name, None) is given:
+        return reference_to(given)
+    word = re.sub(r"\W", "", (name or type(given).__name__).rpartition(".")[2])
+    names = (f"{_GIVEN}{word}{f'_{number}' * bool(number)}" for number in itertools.count())
+    return next(own for own in names if _given.setdefault(own, given) is given)
+
+
+def is_local(reference: str) -> bool:
+    """Return whether only this process can load `reference`."""
+    return reference.startswith((_GIVEN, "__main__:"))
 
 
 def lazy_exports(

@@ -1,8 +1,38 @@
-"""The order in which clients, classes and domains are listed everywhere."""
+"""The names of clients, classes and domains: their order, and when two are the same."""
 
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from fu_flower.utils.errors import BadInput
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
 
 
 def sort_names(names: Iterable[str]) -> list[str]:
     """Return `names` sorted: whole numbers first and by value, then the others as text."""
     return sorted(names, key=lambda n: (0, int(n), n) if n.isdecimal() else (1, 0, n))
+
+
+def in_class_order(names: Sequence[str], order: Sequence[str]) -> list[str]:
+    """Return the classes `names` in the order that `data.class-order` asks for, if any.
+
+    Raises:
+        BadInput: The order leaves out one of them.
+    """
+    if not order or tuple(order) == ("alphabetical",):
+        return sorted(names) if order else list(names)
+    if strange := [name for name in names if name not in order]:
+        raise BadInput(f"data.class-order lacks the class {strange[0]!r}. List every class.")
+    return list(dict.fromkeys(order))
+
+
+def standard_spelling(name: str) -> str:
+    """Return a name with ordinary letters and single spaces, and `1` for the number `1.0`."""
+    text = " ".join(unicodedata.normalize("NFKC", name).translate(_INVISIBLE).split())
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text.replace("\u2212", "-"))
+
+
+def plain_name(name: str) -> str:
+    """Return a column's name without case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", standard_spelling(name)).casefold()

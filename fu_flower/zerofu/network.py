@@ -91,12 +91,12 @@ class Conditioned(Classifier):
         return self.classify(self.features(inputs, shares))
 
     def embed(self, batch: Batch) -> Tensor:
-        return torch.cat(self.features(self.task.preprocess(batch), batch.get("shares")), dim=1)
+        return torch.cat(self.features(self.prepare(batch), batch.get("shares")), dim=1)
 
     def logits_under_each(self, batch: Batch, label_distributions: Tensor) -> Iterator[Tensor]:
         """Yield a batch's logits under each label distribution, from one pass of the backbone."""
         personal, general = self.modulations(label_distributions)
-        extracted = self.backbone(self.task.preprocess(batch))
+        extracted = self.backbone(self.prepare(batch))
         for row in range(len(label_distributions)):
             modulation = personal.rows(slice(row, row + 1))
             yield self.classify(Features(modulation(extracted), general(extracted)))
@@ -117,7 +117,7 @@ class PersonalisedLoss:
     l2: float
 
     def __call__(self, network: Conditioned, batch: Batch) -> Tensor:
-        features = network.features(network.task.preprocess(batch), batch["shares"])
+        features = network.features(network.prepare(batch), batch["shares"])
         loss = weighted_cross_entropy(network.classify(features), batch)
         if "log_prior" in batch:
             general = network.classify(Features(features.general, features.general))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.settings.options import Options, count, positive
+from fu_flower.settings.options import MOST_GENERATED, Options, count, positive
 
 
 class ZeroFUOptions(Options):
@@ -23,9 +23,9 @@ class ZeroFUOptions(Options):
         default="shared", description="`per-client` is the paper's: one distilled on each client."
     )
     feature_loss: bool = Field(default=True, description="FLoss. `false` is the second ablation.")
-    rounds: int = Field(default=100, ge=1, description="T_u: batches that the generator makes.")
-    steps: int = Field(default=9, ge=1, description="T_k: student steps for each of them.")
-    batch_size: int = Field(default=64, ge=2, description="Generated images a step.")
+    rounds: int = count(100, "T_u: batches that the generator makes.")
+    steps: int = count(9, "T_k: student steps for each of them.")
+    batch_size: int = count(64, "Generated samples a step.", 2, MOST_GENERATED)
     lr: float | None = Field(
         default=None,
         gt=0,
@@ -36,7 +36,7 @@ class ZeroFUOptions(Options):
     beta: float = Field(default=5.0, ge=0, description="β, the weight of KLoss.")
     gamma: float = Field(default=2.0, ge=0, description="γ, the weight of ALoss.")
     generator_width: int = Field(
-        default=32, ge=2, description="The generator's channels. `rehearsal` has half."
+        default=32, ge=2, le=1024, description="The generator's channels. `rehearsal` has half."
     )
     stand_in_samples: int = Field(
         default=4000, ge=1, description="`rehearsal`: the most images of all stand-ins in a round."
@@ -63,8 +63,8 @@ class AdversarialOptions(Options):
 
     rounds: int = count(100, "Batches that the generator makes.")
     steps: int = count(10, "Student steps for each of them.")
-    batch_size: int = count(64, "Generated images a step.", 2)
-    generator_width: int = count(32, "The generator's channels.", 2)
+    batch_size: int = count(64, "Generated samples a step.", 2, MOST_GENERATED)
+    generator_width: int = count(32, "The generator's channels.", 2, 1024)
     class_share: float = Field(
         default=0.1, gt=0, le=1, description="A class is a leaver's from this share of its data."
     )

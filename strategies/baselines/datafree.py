@@ -16,7 +16,7 @@ class DataFree(Method):
 
     needs = frozenset({Need.CONDITIONED_MODEL})
     scopes = CLIENTS_AND_CLASSES
-    tasks = frozenset({"image", "video"})
+    tasks = frozenset({"image", "video", "table", "text"})
     fresh_student = False
 
     @abstractmethod

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fu_flower.engine import Optimiser, State, repeat
 from fu_flower.models import Classifier
-from fu_flower.settings.options import Options, count, positive
+from fu_flower.settings.options import MOST_GENERATED, Options, count, positive
 from fu_flower.strategies.baselines.datafree import DataFree
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent, label_distribution
 
@@ -18,7 +18,7 @@ from fu_flower.zerofu.distillation.teacher_student import TeacherStudent, label_
 class FedMMOptions(Options):
     """The settings that begin with `fedmm.`."""
 
-    batch_size: int = count(256, "Noise images of each kind.", 2)
+    batch_size: int = count(256, "Noise images of each kind.", 2, MOST_GENERATED)
     noise_steps: int = count(40, "Steps that learn the noise.")
     noise_lr: float = positive(0.1, "Their rate, for Adam.")
     penalty: float = Field(default=0.1, ge=0, description="λ, on the noise's squared length.")
@@ -60,7 +60,7 @@ class FedMM(DataFree):
     def _learn_noise(self, models: TeacherStudent, counts: Tensor, sign: int, title: str) -> Noise:
         options, shape, device = self.options, models.architecture, models.hardware.device
         drawn = counts.flatten().cpu().multinomial(options.batch_size, replacement=True).to(device)
-        size = (options.batch_size, shape.channels, shape.image_size, shape.image_size)
+        size = (options.batch_size, *models.teacher.task.generated_shape)
         images = nn.Parameter(torch.randn(size).to(device))
         noise = Noise(
             images, drawn % shape.classes, label_distribution(counts)[drawn // shape.classes]

@@ -16,12 +16,14 @@ from fu_flower.engine import UpdateSum, Weights
 from fu_flower.federation import Dispatch, Outcome, protocol, stream_replies
 from fu_flower.federation.canaries import with_subkeys
 from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores, Train, Update
+from fu_flower.models.scaling import lacks_scaling
 from fu_flower.settings import Settings
 from fu_flower.store import lineage
 from fu_flower.store.model import Model
 from fu_flower.store.spooled_updates import SpooledUpdates
 from fu_flower.strategies.context import ClientConfig, StrategyContext, handler_name
 from fu_flower.strategies.training.loop import RoundLoop, RoundResult
+from fu_flower.strategies.training.scaling import with_members_scaling
 from fu_flower.strategies.training.schedules import rate_factor
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.importing import is_ours
@@ -149,6 +151,8 @@ class FedAvg(RoundLoop):
         Raises:
             RunFailed: Fewer clients delivered than `train.quorum` asks for.
         """
+        if lacks_scaling(model.weights):
+            model = with_members_scaling(self.context, grid, model)
         self.architecture, router = model.architecture, self.context.router
         traffic, arrays = router.traffic, ArrayRecord(model.weights)
         messages = self.configure_train(server_round, arrays, self.train_config, grid)

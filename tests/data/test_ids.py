@@ -10,15 +10,16 @@ from support.files import some_digits, write_folders, write_idx, write_mat, writ
 
 from fu_flower.data import load as loading
 from fu_flower.data.load import Selection, decoded_folder, load
+from fu_flower.data.reading import Choices
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
 
 PIXELS, LABELS = some_digits(30)
 
 
-def by_id(source, **wanted):
+def by_id(source, columns=(), **wanted):
     """Return each sample's bytes by its id, having checked that no id is repeated."""
-    dataset = load(Selection(str(source), **wanted))
+    dataset = load(Selection(str(source), **wanted, choices=Choices(columns)))
     found = {name: row.tobytes() for name, row in zip(dataset.ids, dataset.inputs, strict=True)}
     assert len(found) == len(dataset)
     return found

@@ -126,7 +126,7 @@ def test_a_pytorch_data_set_is_read_anew_when_it_changes(tmp_path, monkeypatch):
     assert content(held("own_scans:make")) == EXPECTED
     own_scans.items[30]["y"] = 77
     assert "77" in {label for _, label, _ in content(held("own_scans:make"))}
-    own_scans.items[:] = [(torch.tensor(image) / 50 - 2, 1) for image in PIXELS]
+    own_scans.items[:] = [(torch.tensor(image) / 10 - 20, 1) for image in PIXELS]
     with pytest.raises(BadInput, match="Normalize"):
         held("own_scans:make")
 
@@ -171,7 +171,6 @@ def test_names_that_differ_in_case_are_one(tmp_path, caplog):
     ("header", "more", "message"),
     [
         ("path,diagnosis,client", [], "data.columns=label:NAME"),
-        ("path,label,client", [["a.png", "", "x"]], "line 62, has no label"),
         ("path,label,client", [["a", "b.png", "1", "x"]], "double quotes"),
         ("path,label,client", [["Images/é 0.PNG", "5", "x"]], "again, but differently"),
         ("path,label,split", [], "Write train, validation or test"),

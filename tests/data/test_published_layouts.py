@@ -29,7 +29,7 @@ def test_domains_with_lists_beside_them(tmp_path, top, lists, first):
             file.write(f"{domain}/{label}/1.png {first + number}\n")
     dataset = load(Selection(str(tmp_path)))
     assert (named(dataset), dataset.labels.names) == (held, ["cat", "dog", "t-shirt"])
-    with pytest.raises(BadInput, match="none for `image`"):
+    with pytest.raises(BadInput, match="none for `label`"):
         load(Selection(str(listing)))
 
 

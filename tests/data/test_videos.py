@@ -57,7 +57,8 @@ def test_folders_archives_and_manifests_give_the_same_clips(tmp_path, caplog):
     assert first.inputs.shape == (20, 4, 16, 16, 3)
     assert all(np.array_equal(first.inputs, other.inputs) for other in others)
     assert "empty.MP4" in first.skipped[0]
-    assert "cover.png" in caplog.text
+    assert "both images and videos" in caplog.text
+    assert any("cover.png" in line for line in first.account.lines())
 
 
 def test_a_scene_stays_with_one_party_and_in_one_split(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from support.federation import SHARED
 from support.files import some_digits, write_folders
 from support.runs import rounds_of
+from support.tables import HEADER, patients, save_csv
 
 from fu_flower import BadInput, Run, RunFailed, client_app
 from fu_flower.jobs.plan import plan
@@ -179,3 +180,26 @@ def test_a_site_that_is_away_for_a_pending_request_is_not_evaluated(site, do):
         do("forget", [south], request)
     sent = do("evaluate", [north, south, west])
     assert sent["north"] < sent["west"] == {"query.roster", "query.describe"} < sent["south"]
+
+
+def test_sites_tables_differ_in_order_spelling_and_kinds(do, tmp_path, caplog):
+    caplog.set_level("INFO", "fu_flower")
+    rows, configs = [row[1:] for row in patients()], []
+    other = [[*row[:5], None, {"ill": "1.0", "well": "0.0"}[row[6]]][::-1] for row in rows[120:]]
+    rows = [[*row[:6], int(row[6] == "ill")] for row in rows[:120]]
+    for name, own, header in (("north", rows, HEADER[1:]), ("south", other, HEADER[:0:-1])):
+        data = save_csv(
+            tmp_path / f"{name}.csv", own, [*map(str.upper, header)] if own is other else header
+        )
+        configs.append({"client": name, "data": str(data), "state": str(tmp_path / name)})
+    values = {"model.name": "linear", "forget.method": "ridge", "data.columns": "group:patient"}
+    do("train", configs, values)
+    run = Run.open(tmp_path / "run")
+    assert (len(run.record.classes), run.record.architecture.task.values["categories"]) == (
+        2,
+        ["ward"],
+    )
+    assert "Groups: the column `PATIENT`" in caplog.text
+    before = run.model().weights["scaling.mean"]
+    do("forget", configs, values | {"forget.client": "south"})
+    assert not Run.open(run).model().weights["scaling.mean"].equal(before)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import save_file
+from support import tables
 from support.clinic import Clinic
 from support.files import some_digits, write_folders, write_idx
 from support.methods import QUICK
@@ -58,7 +59,10 @@ def patients():
 
 
 def own_model():
-    sites("north", "south", "west")
+    pixels, labels = some_digits(240)
+    coloured = pixels.repeat(2, 1).repeat(2, 2)[..., None].repeat(3, 3)
+    for n, name in enumerate(("north", "south", "west")):
+        write_folders(Path("scans", name), coloured[n::3], labels[n::3])
     shutil.copy(ROOT / "examples/own-app/task.py", ".")
     save_file(importing.load("task:Net")().state_dict(), "model.safetensors")
 
@@ -86,6 +90,15 @@ def both_methods():
     styles()
 
 
+def hospitals():
+    for n, name in enumerate(("cleveland", "hungarian", "va")):
+        tables.save_csv(
+            Path("heart", f"{name}.csv"),
+            [row[2:] for row in tables.patients()[n::3]],
+            tables.HEADER[2:],
+        )
+
+
 QUICK_PAGES = {
     "docs/tutorial/first-request.md": None,
     "docs/how-to/use-your-own-data.md": manifest,
@@ -103,6 +116,7 @@ SLOW_PAGES = {
     "docs/how-to/evaluate-a-model.md": trained,
     "docs/how-to/improve-a-model.md": None,
     "docs/how-to/run-zerofu-or-fedsycle.md": both_methods,
+    "docs/how-to/train-on-a-table.md": hospitals,
     "docs/how-to/train-on-video.md": clips,
     "docs/how-to/use-canaries.md": None,
 }

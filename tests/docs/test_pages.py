@@ -35,10 +35,11 @@ def test_every_preset_of_the_papers_is_valid(form, monkeypatch):
     monkeypatch.setattr(Pretrained, "check", lambda self: None)  # It would ask the Hub.
     assert papers.presets("small").keys() <= papers.presets("full").keys()
     for name, path in papers.presets(form).items():
-        assert (validate(gather(path, None)).data.limit is None) == (form == "full")
-        if name != papers.PICTURE:
-            grid = cells(*gather_sweep(path, None))
-            assert all(cell.settings.data.source != "digits" for cell in grid), name
+        is_grid = name != papers.PICTURE
+        grid = [cell.settings for cell in cells(*gather_sweep(path, None))] if is_grid else []
+        for settings in grid or [validate(gather(path, None))]:
+            assert (settings.data.limit is None) == (form == "full"), name
+            assert settings.data.source != "digits", name
 
 
 def links(page):

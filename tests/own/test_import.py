@@ -38,12 +38,14 @@ def two_of_three(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(APP)
     for client in "01":
-        images, labels = task["partition"](client)[:150]
+        images, labels = task["partition"](client)[0].dataset[:150]
         write_folders(
-            tmp_path / "scans" / client, (images[:, 0] * 255).byte().numpy(), labels.tolist()
+            tmp_path / "scans" / client,
+            ((images.movedim(1, -1) + 1) * 127.5).byte().numpy(),
+            labels.tolist(),
         )
     given = "model.name=task:Net", "data.source=scans", "data.partition=natural", "runtime=inline"
-    return [*given, "train.rounds=3", "train.lr=0.1"]
+    return [*given, "train.rounds=3", "train.optimiser=adam", "train.lr=0.003"]
 
 
 def test_an_app_with_its_own_strategies_forgets(own_run):

@@ -21,9 +21,7 @@ def test_a_classifier_is_parted_at_its_last_layer(tmp_path):
     assert fu_flower.forget(run, "1").model().weights["embeddings"].shape == (10, 16)
 
 
-def test_without_a_last_layer_the_error_says_what_to_do():
-    with pytest.raises(BadInput, match=r"no softmax.*gives_features"):
-        build(shape("support.backbones:softmaxed"))
+def test_a_misspelt_network_gets_a_suggestion():
     with pytest.raises(BadInput, match="Did you mean 'resnet50'"):
         build(shape("resnet-50"))
 

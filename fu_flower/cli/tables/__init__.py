@@ -214,10 +214,11 @@ def verified(content: Json) -> RenderableType:
 
 
 def predictions(content: list[Json]) -> RenderableType:
-    """Return the table of each image's predicted class and its probability."""
-    listing = table("Image", "Label", right("Probability"))
+    """Return the table of each sample's predicted class and its probability."""
+    key = next(iter(content[0])) if content else "image"
+    listing = table(key.title(), "Label", right("Probability"))
     for row in content:
-        names = printable(row["image"]), printable(row["label"])
+        names = printable(row[key]), printable(row["label"])
         listing.add_row(*names, percent(row["probability"]))
     return listing
 

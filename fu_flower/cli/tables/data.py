@@ -8,6 +8,7 @@ from rich.text import Text
 from fu_flower.cli.tables.parts import Json, right, table
 
 _SHADES = "·░▒▓█"
+_KINDS = {"table": "rows", "text": "texts", "token": "texts"}
 _MOST_LINES = 50
 _MOST_CLASSES = 40
 
@@ -17,9 +18,11 @@ def overview(found: Json) -> RenderableType:
     classes, clients, size = found["classes"], found["clients"], found["image_size"]
     colour = "grey" if found["channels"] == 1 else "colour"
     kind = f"clips of {found['frames']} frames" if found["frames"] else f"{colour} images"
+    kind = f"{kind}, read at {size} by {size}" if size else _KINDS.get(found["task"], "samples")
     lines: list[RenderableType] = [
-        Text(f"{found['source']}: {found['images']:,} {kind}, read at {size} by {size}."),
+        Text(f"{found['source']}: {found['samples']:,} {kind}."),
         Text(f"{len(classes):,} classes: {_some(classes, _MOST_CLASSES)}."),
+        *map(Text, found["account"]["lines"]),
     ]
     counts = table("Client", *map(right, ("Train", "Validation", "Test")), "Classes", "Domains")
     for client in clients[:_MOST_LINES]:
@@ -35,8 +38,8 @@ def overview(found: Json) -> RenderableType:
     if skipped := found["skipped"]:
         lines.append(Text(f"Unreadable, and skipped: {len(skipped):,}.", style="yellow"))
     if not found["duplicates"]:
-        return Group(*lines, Text("No two clients hold the same image."))
-    warning = "Some images are held by several clients. Forgetting one does not remove them."
+        return Group(*lines, Text("No two clients hold the same sample."))
+    warning = "Some samples are held by several clients. Forgetting one does not remove them."
     lines.append(Text(warning, style="yellow"))
     for shared in found["duplicates"][:10]:
         lines.append(Text(f"  {_some(shared['clients'], 5)}: {shared['images']:,}"))

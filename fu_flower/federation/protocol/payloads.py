@@ -115,7 +115,12 @@ class LedgerCounts(BaseModel):
 
 
 class Profile(InputShape):
-    """What the server learns of a client's training data."""
+    """What the server learns of a client's training data.
+
+    Attributes:
+        account: Sentences on what it uses and leaves out, which name no file and no row.
+        normalisation: The mean and std under which the network gets what its data set gives.
+    """
 
     examples: NonNegativeInt
     digest: str
@@ -123,6 +128,8 @@ class Profile(InputShape):
     domains: list[str] = Field(default=[])
     labels: dict[str, int] | None = None
     ledger: LedgerCounts | None = None
+    account: list[str] = Field(default=[])
+    normalisation: tuple[float, float] | None = None
 
 
 class Profiles(Reply):

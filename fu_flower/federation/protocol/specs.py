@@ -49,8 +49,9 @@ DESCRIBE = MessageSpec(
     "query.describe",
     Describe,
     Profiles,
-    "To the server: class and domain names, image shape, and the size and a hash of the training "
-    "split; how many samples it has and misses; for a conditioned model also the label counts.",
+    "To the server: class and domain names, the samples' shape or columns, counts of what it "
+    "leaves out, and the size and a hash of the training split; how many samples it has and "
+    "misses; for a conditioned model also the label counts.",
 )
 RESOLVE = MessageSpec(
     "query.resolve",

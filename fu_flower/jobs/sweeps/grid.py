@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from fu_flower.jobs.data_defaults import with_defaults_for_data
+from fu_flower.jobs.objects import with_names
 from fu_flower.jobs.plan import prepared, with_suitable_algorithm
 from fu_flower.planning.needs import obstacle, refusal
 from fu_flower.planning.sources import input_sources, model_sources
@@ -16,6 +18,7 @@ from fu_flower.store.id_key import IdKey
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.importing import name_of
 
 Axes = dict[str, list[Any]]
 
@@ -51,7 +54,7 @@ class Cell:
 def cells(given: Flat, axes: Axes) -> list[Cell]:
     """Return the grid. An axis of a method's own settings multiplies that method's rows alone."""
     axes = dict(axes)
-    named = [str(n) for n in axes.pop("forget.method", [given.get("forget.method", "zerofu")])]
+    named = list(map(name_of, axes.pop("forget.method", [given.get("forget.method", "zerofu")])))
     if not named:
         raise BadInput("sweep.methods is empty. Name a method or more, or `all`.")
     methods = {name: registry.find(name) for name in registry.expand(named)}
@@ -66,12 +69,13 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
 
     grid = []
     for place in _places(shared):
-        values = given | place.get(CASE, {}) | place
+        values = with_names(given | place.get(CASE, {}) | place, named)
         if case := values.pop(CASE, None):
             place[CASE] = case[CASE]
         preparing = plain if "model.conditioned" in values else prepare
         values = {"train.prepare-for": preparing or "retrain"} | values
-        settings = with_suitable_algorithm(registry.resolve(values, None, methods), values)
+        settings = with_defaults_for_data(registry.resolve(values, None, methods), values)
+        settings = with_suitable_algorithm(settings, values)
         settings, rows = prepared(settings, is_new=True), {}
         for name, method in methods.items():
             for choice in _places(own[name]):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fu_flower.engine import Optimiser, repeat
-from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator
+from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, generator_for
 from fu_flower.zerofu.distillation.teacher_student import BackboneOutput, TeacherStudent
 from fu_flower.zerofu.network import Modulation
 from fu_flower.zerofu.options import AdversarialOptions
@@ -45,7 +45,7 @@ def distil_adversarially(
     """
     size, device = settings.batch_size, models.hardware.device
     generator = models.hardware.place(
-        Generator(models.architecture, NOISE_WIDTH, settings.generator_width)
+        generator_for(models.architecture, NOISE_WIDTH, settings.generator_width)
     )
     generator_optimiser = Optimiser(generator.parameters(), "adam", _GENERATOR_LR, clip=_CLIP)
     student_optimiser = Optimiser(models.student.parameters(), "adam", settings.lr, clip=_CLIP)

@@ -1,4 +1,4 @@
-"""The network that generates images, the draw of their labels, and their augmentation."""
+"""The networks that generate samples, the draw of their labels, and their augmentation."""
 
 import math
 
@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fu_flower.models.architecture import Architecture
+from fu_flower.tasks import task_of
 
 NOISE_WIDTH = 64
 LABEL_GAIN = 4.0
@@ -35,6 +36,27 @@ class Generator(nn.Module):
         """Return images (N, C, H, W), whose values are not bounded."""
         maps = self.project(inputs).view(-1, *self._map_shape).permute(0, 3, 1, 2)
         return self.layers(maps)[..., : self._size, : self._size]
+
+
+def generator_for(architecture: Architecture, inputs: int, width: int) -> nn.Module:
+    """Return a generator of the architecture's samples: images, or else rows or embeddings."""
+    size, *sides = task_of(architecture).generated_shape
+    if sides:
+        return Generator(architecture, inputs, width)
+    hidden = 4 * width
+    return nn.Sequential(
+        *(
+            nn.Linear(inputs, hidden),
+            nn.BatchNorm1d(hidden, track_running_stats=False),
+            nn.LeakyReLU(0.2),
+        ),
+        *(
+            nn.Linear(hidden, hidden),
+            nn.BatchNorm1d(hidden, track_running_stats=False),
+            nn.LeakyReLU(0.2),
+        ),
+        nn.Linear(hidden, size),
+    )
 
 
 def _batch_norm(channels: int) -> nn.Module:
@@ -66,7 +88,9 @@ class Sampler:
 
 
 def jitter(images: Tensor, amount: float = 0.15) -> Tensor:
-    """Return `images`, each transformed by its own small random affine map."""
+    """Return `images`, each transformed by its own small random affine map. Vectors get noise."""
+    if images.ndim == 2:
+        return images + amount * torch.randn_like(images)
     noise = 2 * torch.rand(len(images), 2, 3, device=images.device) - 1
     maps = torch.eye(2, 3, device=images.device) + amount * noise
     grid = F.affine_grid(maps, list(images.shape), align_corners=False)

@@ -13,8 +13,8 @@ from fu_flower.engine import Optimiser, State, distillation_loss
 from fu_flower.zerofu.distillation.generator import (
     LABEL_GAIN,
     NOISE_WIDTH,
-    Generator,
     Sampler,
+    generator_for,
     jitter,
 )
 from fu_flower.zerofu.distillation.losses import Objective
@@ -23,6 +23,8 @@ from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUOptions
 
 _DISAGREEMENT = 0.5
+_MOST_STORED = 2**30
+"""The numbers in the replay buffer. Beyond them, new samples take the place of the oldest."""
 
 
 class GuidedRecipe:
@@ -31,7 +33,7 @@ class GuidedRecipe:
     def __init__(self, models: TeacherStudent, settings: ZeroFUOptions) -> None:
         self._models, self._settings, self._objective = models, settings, Objective(settings)
         shape, device = models.architecture, models.hardware.device
-        generator = Generator(shape, NOISE_WIDTH + shape.classes, settings.generator_width)
+        generator = generator_for(shape, NOISE_WIDTH + shape.classes, settings.generator_width)
         self._generator = models.hardware.place(generator)
         self._targets = Targets(models, settings)
         self._lr = settings.lr or 1e-3
@@ -40,8 +42,12 @@ class GuidedRecipe:
         self._label_codes = LABEL_GAIN * torch.eye(shape.classes, device=device)
         self._draw_retained = Sampler(models.retained_counts)
 
-        slots = settings.rounds * settings.batch_size
-        self._images = torch.zeros(slots, shape.channels, *[shape.image_size] * 2, device=device)
+        sample, self._total = (
+            models.teacher.task.generated_shape,
+            settings.rounds * settings.batch_size,
+        )
+        slots = min(self._total, max(settings.batch_size, _MOST_STORED // math.prod(sample)))
+        self._images = torch.zeros(slots, *sample, device=device)
         self._clients = torch.zeros(slots, dtype=torch.int64, device=device)
         self._filled = torch.zeros((), dtype=torch.int64, device=device)
         self.state: list[State] = [
@@ -54,7 +60,7 @@ class GuidedRecipe:
 
     def round(self) -> None:
         """Take one step of the generator, and `settings.steps` steps of the student."""
-        progress = self._filled / len(self._images)
+        progress = self._filled / self._total
         self._student_optimiser.lr.copy_(self._lr * (1 + torch.cos(math.pi * progress)) / 2)
         self._store(*self._generator_step())
         for _ in range(self._settings.steps):
@@ -108,7 +114,7 @@ class GuidedRecipe:
 
     def _store(self, images: Tensor, clients: Tensor) -> None:
         """Append images and their clients to the replay buffer."""
-        slots = self._filled + torch.arange(len(images), device=images.device)
+        slots = (self._filled + torch.arange(len(images), device=images.device)) % len(self._images)
         self._images.index_copy_(0, slots, images)
         self._clients.index_copy_(0, slots, clients)
         self._filled += len(images)
@@ -116,5 +122,5 @@ class GuidedRecipe:
     def _replay(self) -> tuple[Tensor, Tensor]:
         """Return a jittered batch from the replay buffer, with recent images favoured."""
         draws = torch.rand(self._settings.batch_size, device=self._images.device).sqrt()
-        slots = torch.minimum((draws * self._filled).long(), self._filled - 1)
+        slots = torch.minimum((draws * self._filled).long(), self._filled - 1) % len(self._images)
         return jitter(self._images[slots]), self._clients[slots]

@@ -6,7 +6,7 @@ Its student does not learn the task. The manual's page on ZeroFU says why.
 import torch
 
 from fu_flower.engine import Optimiser, State
-from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, Generator
+from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, generator_for
 from fu_flower.zerofu.distillation.losses import Objective
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.options import ZeroFUOptions
@@ -17,7 +17,7 @@ class LiteralRecipe:
 
     def __init__(self, models: TeacherStudent, settings: ZeroFUOptions) -> None:
         self._models, self._settings, self._objective = models, settings, Objective(settings)
-        generator = Generator(models.architecture, NOISE_WIDTH, settings.generator_width)
+        generator = generator_for(models.architecture, NOISE_WIDTH, settings.generator_width)
         self._generator = models.hardware.place(generator)
         self._student_optimiser = Optimiser(
             models.student.parameters(), "sgd", settings.lr or 0.005

@@ -19,8 +19,8 @@ _LR, _FINAL_LR = 1e-2, 5e-4
 _WEIGHTS, _WEIGHTS_WITHOUT_MOMENTS = (1.0, 1.0, 0.05), (0.4, 0.3, 0.2)
 """The weights of a class's mean, its spread, and the teacher's cross-entropy on it."""
 _JITTER = 0.05
-_POOLED_SHARE = 0.3
-"""The share of the batches of `fit`, the last ones, that the pool holds."""
+_POOLED_SHARE, _MOST_POOLED = 0.3, 600
+"""The share of the batches of `fit`, the last ones, that the pool holds, and their limit."""
 
 
 class MomentGenerator:
@@ -40,7 +40,7 @@ class MomentGenerator:
         self._wanted, self._weights = (part.to(device) for part in _goals(moments, shape.classes))
         self._seen = torch.stack([self._wanted[0], self._wanted[1].square()])
 
-        slots = max(1, round(_POOLED_SHARE * self._steps)) * _EACH_CLASS
+        slots = min(max(1, round(_POOLED_SHARE * self._steps)), _MOST_POOLED) * _EACH_CLASS
         image = shape.channels, small.image_size, small.image_size
         self._pool = torch.zeros(shape.classes, slots, *image, device=device)
         self._done = torch.zeros((), dtype=torch.int64, device=device)

@@ -1,0 +1,110 @@
+"""The table task: a row of numbers and categories, any of which may be missing."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fu_flower.tasks.base import Task
+from fu_flower.tasks.shape import InputShape
+from fu_flower.tasks.vector import GENERATED_SPREAD, VectorTask
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.names import plain_name
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BITS = 24
+"""A category's code has this many, which is as many as a float32 holds exactly."""
+_BIT_VALUE = 0.25
+_FAR = 1e18
+
+
+def category_code(name: str) -> int:
+    """Return the number above 0 that stands for a category. It comes from the name alone."""
+    return int.from_bytes(hashlib.sha256(name.casefold().encode()).digest()[: _BITS // 8]) or 1
+
+
+@dataclass(frozen=True)
+class TableTask(VectorTask):
+    """Stores a row as float32 (columns, 2): a cell's number or NaN, and its category's code or 0.
+
+    The network gets each number, a flag for each that is missing, and the bits of the code in each
+    of `categories`. So there is no list of categories, which would carry a leaver's.
+    """
+
+    name: ClassVar[str] = "table"
+
+    columns: tuple[str, ...]
+    categories: tuple[str, ...] = ()
+
+    @property
+    def features(self) -> int:
+        return 2 * len(self.columns) + _BITS * len(self.categories)
+
+    @property
+    def scaled_width(self) -> int:
+        return len(self.columns)
+
+    def blank_samples(self, count: int) -> NDArray[np.float32]:
+        return np.zeros((count, len(self.columns), 2), dtype=np.float32)
+
+    def merge(self, other: Task) -> InputShape:
+        """Return the same columns, with the categories of both."""
+        coded = set(
+            map(plain_name, (*self.categories, *self._alike(other, "another client").categories))
+        )
+        return replace(
+            self, categories=tuple(c for c in self.columns if plain_name(c) in coded)
+        ).shape
+
+    def conform(self, inputs: NDArray[Any], held: Task, where: str) -> tuple[NDArray[Any], Task]:
+        self._alike(held, where)
+        return inputs, self
+
+    def preprocess(self, batch: Mapping[str, Tensor]) -> Tensor:
+        import torch
+
+        numbers, codes = batch[self.key].unbind(-1)
+        parts, places = [numbers, numbers.isnan().float()], torch.arange(_BITS, device=codes.device)
+        for name in self.categories:
+            code = codes[:, self.columns.index(name), None].long()
+            parts.append(((code >> places) % 2 * 2 - 1) * (code > 0) * _BIT_VALUE)
+        return torch.cat(parts, dim=1)
+
+    def normalise(self, inputs: Tensor) -> Tensor:
+        import torch
+
+        count = len(self.columns)
+        numbers, flags, bits = inputs.tensor_split([count, 2 * count], dim=1)
+        return torch.cat([GENERATED_SPREAD * numbers, flags.relu(), _BIT_VALUE * bits], dim=1)
+
+    def canary(self, seed: bytes) -> NDArray[np.float32]:
+        """Return a row whose numbers are extreme or missing, with unknown categories."""
+        random = np.frombuffer(hashlib.shake_256(seed).digest(8 * len(self.columns)), "<u4")
+        numbers = np.array([-_FAR, _FAR, np.nan])[random[::2] % 3]
+        return np.column_stack([numbers, random[1::2] % 2**_BITS]).astype(np.float32)
+
+    def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
+        form = (
+            "float32 (rows, columns, 2). A number is (value, 0), a missing cell (NaN, 0), and a "
+            "category (NaN, code): the first three bytes of the SHA-256 of its case-folded UTF-8 "
+            "text, as a big-endian integer."
+        )
+        return {"preprocessing": super().describe(extra_inputs)["preprocessing"] | {"input": form}}
+
+    def _alike(self, other: Task, where: str) -> TableTask:
+        if not isinstance(other, TableTask):
+            raise BadInput(f"The run has a table, and {where} has {other.name} data. Give a table.")
+        own, others = ({plain_name(name) for name in task.columns} for task in (self, other))
+        if differing := sorted(own ^ others):
+            raise BadInput(
+                f"The table of {where} differs from the others in the column `{differing[0]}`. "
+                f"Name it alike everywhere, or set data.columns=ignore:{differing[0]}."
+            )
+        return other

@@ -1,0 +1,175 @@
+"""The tasks of text: a frozen encoder's embeddings, and tokens for one that is fine-tuned."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fu_flower.tasks.base import Task
+from fu_flower.tasks.vector import GENERATED_SPREAD, VectorTask
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import track
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+DEFAULT_ENCODER = "hf://intfloat/e5-small-v2"
+_BATCH, _STEP = 8, 4
+"""Texts are embedded in full batches, padded to a multiple of `_STEP` tokens. So no embedding's
+rounding depends on the other texts."""
+_DIGEST = 8
+_CANARY_TOKENS = 16
+
+Tokens = Sequence[Sequence[int]]
+
+
+def tokenise(texts: Sequence[str], encoder: str, most: int) -> Tokens:
+    """Return the first `most` tokens of each text."""
+    from fu_flower.tasks.transformer import config_of, tokeniser_of
+
+    tokeniser = tokeniser_of(encoder)
+    limit = min(
+        tokeniser.model_max_length, getattr(config_of(encoder), "max_position_embeddings", most)
+    )
+    if most > limit:
+        raise BadInput(f"{encoder} takes {limit} tokens at most. Lower data.tokens.")
+    cut = [" ".join(text[: 100 * most].split()) for text in texts]
+    tokens: Tokens = tokeniser(cut, truncation=True, max_length=most)["input_ids"]
+    return tokens
+
+
+def _padded(tokens: Tokens, length: int) -> NDArray[np.int32]:
+    stored = np.full((len(tokens), length), -1, dtype=np.int32)
+    for row, own in zip(stored, tokens, strict=True):
+        row[: len(own)] = own
+    return stored
+
+
+@dataclass(frozen=True)
+class TextTask(VectorTask):
+    """Stores a text as float32: its embedding at unit length, and then a hash of its tokens."""
+
+    name: ClassVar[str] = "text"
+
+    encoder: str
+    tokens: int
+    width: int
+
+    @classmethod
+    def of(cls, encoder: str, tokens: int) -> TextTask:
+        """Return the task for an encoder."""
+        from fu_flower.tasks.transformer import config_of
+
+        return cls(encoder, tokens, config_of(encoder).hidden_size)
+
+    @property
+    def features(self) -> int:
+        return self.width
+
+    @property
+    def scaled_width(self) -> int:
+        return self.width
+
+    def store(self, tokens: Tokens) -> NDArray[np.float32]:
+        """Return the stored form of tokenised texts."""
+        import torch
+
+        from fu_flower.engine import threads
+        from fu_flower.tasks.transformer import MeanOfTokens
+
+        stored, by_length = self.blank_samples(len(tokens)), defaultdict(list)
+        for row, own in enumerate(tokens):
+            by_length[min(self.tokens, len(own) + -len(own) % _STEP)].append(row)
+            digest = hashlib.sha256(repr(list(own)).encode()).digest()
+            stored[row, self.width :] = np.frombuffer(digest, "<u2", _DIGEST)
+        batches = [
+            (n, rows[at : at + _BATCH])
+            for n, rows in by_length.items()
+            for at in range(0, len(rows), _BATCH)
+        ]
+        network = MeanOfTokens(self.encoder, is_pretrained=True).eval()
+        with torch.no_grad(), threads(1):
+            for length, rows in track("Encoding texts", batches):
+                full = _padded([tokens[row] for row in (rows * _BATCH)[:_BATCH]], length)
+                embedded = torch.nn.functional.normalize(network(torch.from_numpy(full).long()))
+                stored[rows, : self.width] = embedded[: len(rows)].numpy()
+        return stored
+
+    def content(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        """Return the hashes, since an embedding's last bits differ from machine to machine."""
+        return inputs[:, self.width :]
+
+    def blank_samples(self, count: int) -> NDArray[np.float32]:
+        return np.zeros((count, self.width + _DIGEST), dtype=np.float32)
+
+    def preprocess(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return batch[self.key][:, : self.width]
+
+    def normalise(self, inputs: Tensor) -> Tensor:
+        return GENERATED_SPREAD * inputs
+
+    def network_for(self, name: str, weights: str | None) -> tuple[str, str | None]:
+        return super().network_for(name, None)
+
+    def canary(self, seed: bytes) -> NDArray[np.float32]:
+        """Return an embedding of random signs."""
+        random = np.frombuffer(hashlib.shake_256(seed).digest(self.width + _DIGEST), np.uint8)
+        return (np.where(random % 2, 1, -1) / self.width**0.5).astype(np.float32)
+
+    def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
+        form = (
+            f"float32 (texts, {self.width + _DIGEST}): the mean of the encoder's last states over "
+            f"a text's tokens, at unit length, and then {_DIGEST} zeros."
+        )
+        return {"preprocessing": super().describe(extra_inputs)["preprocessing"] | {"input": form}}
+
+
+@dataclass(frozen=True)
+class TokenTask(Task):
+    """Stores a text as its int32 tokens, padded with -1."""
+
+    name: ClassVar[str] = "token"
+
+    encoder: str
+    tokens: int
+
+    def store(self, tokens: Tokens) -> NDArray[np.int32]:
+        """Return the stored form of tokenised texts."""
+        return _padded(tokens, self.tokens)
+
+    def read_file(self, file: Path) -> NDArray[Any]:
+        raise ValueError("the model takes the rows of a table, or lines of text")
+
+    def blank_samples(self, count: int) -> NDArray[np.int32]:
+        return _padded([[0, 1]] * count, self.tokens)
+
+    def preprocess(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return batch[self.key].long()
+
+    def example_input(self, arguments: Mapping[str, int]) -> Tensor:
+        import torch
+
+        return torch.arange(8).view(2, 4)
+
+    def factory_arguments(self) -> dict[str, int]:
+        return {"tokens": self.tokens}
+
+    def canary(self, seed: bytes) -> NDArray[np.int32]:
+        """Return a short run of random tokens."""
+        from fu_flower.tasks.transformer import config_of
+
+        random = np.frombuffer(hashlib.shake_256(seed).digest(4 * _CANARY_TOKENS), "<u4")
+        return self.store([(random % config_of(self.encoder).vocab_size).tolist()[: self.tokens]])[
+            0
+        ]
+
+    def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
+        form = f"int32 (texts, {self.tokens}): the encoder's tokens, padded with -1."
+        return {"preprocessing": super().describe(extra_inputs)["preprocessing"] | {"input": form}}
