@@ -59,7 +59,7 @@ def roles(header: Sequence[str], choices: Choices) -> dict[str, str]:
         candidates = named(choices, role, header)[::-1]
         candidates += [plain[own] for own in spellings if own in plain and is_free]
         found |= {role: candidates[0]} if candidates else {}
-    if found.get("id") in (name for role, name in found.items() if role != "id"):
+    if found.get("id") in [name for role, name in found.items() if role != "id"]:
         del found["id"]
     return found
 

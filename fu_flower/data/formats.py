@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -140,7 +141,8 @@ class _Folder:
 
     def as_tables(self) -> Format | None:
         """Return the format of tables whose rows are the samples."""
-        if self._choices.task in ("image", "video") or not (peeks := self._labelled_tables()):
+        wants_images = self._choices.is_released or self._choices.task in ("image", "video")
+        if wants_images or not (peeks := self._labelled_tables()):
             return None
         files, names = list(dict.fromkeys(s.file for s in peeks)), {sheet.name for sheet in peeks}
         layout = tables.layout_of(peeks, self._reading)
@@ -230,9 +232,10 @@ class _Folder:
     def _listing(self) -> list[tuple[Sheet, str]]:
         """The outermost tables that list images, each with the column that does."""
         depth = min((len(file.parts) for file in self._files), default=0)
-        peeks = (
-            own for file in self._tables if len(file.parts) == depth for own in self._peek(file)
-        )
+        peeks: list[Sheet] = []
+        for file in (file for file in self._tables if len(file.parts) == depth):
+            with suppress(BadInput):  # A damaged table does not spoil the folders beside it.
+                peeks += self._peek(file)
         found = ((sheet, manifest.image_column(self.tree, sheet, self._choices)) for sheet in peeks)
         return [(sheet, image) for sheet, image in found if image]
 

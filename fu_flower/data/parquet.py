@@ -51,8 +51,8 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
         if lacking := {image, *names.values()} - set(own.schema_arrow.names):
             raise BadInput(f"{file} has no column `{min(lacking)}`. Name one set of files.")
 
-    def pooled(name: str) -> list[Any]:
-        return [value for own in stored for value in values_of(own.read([name]), name)]
+    def pooled(name: str, as_numbers: bool = False) -> list[Any]:
+        return [value for own in stored for value in values_of(own.read([name]), name, as_numbers)]
 
     groups = [(own, n) for own in stored for n in range(own.num_row_groups)]
     starts = np.array([0, *accumulate(own.metadata.row_group(n).num_rows for own, n in groups)])
@@ -73,12 +73,16 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
     ids = [
         i for file, n in zip(files, counts, strict=True) for i in row_ids(path_id(root, file), n)
     ]
-    cells = {role: _single_values(pooled(name), reading, files[0]) for role, name in names.items()}
+    declared = {role: _class_names(stored[0].schema_arrow, name) for role, name in names.items()}
+    declared = {role: own for role, own in declared.items() if own and role != "split"}
+    cells = {
+        role: _single_values(pooled(name, role in declared), reading, files[0])
+        for role, name in names.items()
+    }
     columns = columns_of(cells, reading, files[0], ids.__getitem__)
-    for role, name in names.items():
-        declared = _class_names(stored[0].schema_arrow, name) * (role in columns.keys() - {"split"})
-        if declared and set(columns[role].names) <= set(declared):
-            columns[role] = columns[role].renamed(declared)
+    for role in declared.keys() & columns.keys():  # Their names are kept as they are declared.
+        numbers = np.array([*map(int, columns[role].names), -1])
+        columns[role] = Column(numbers[columns[role].codes], declared[role])
     columns |= _splits_in_names(files, counts, reading) if "split" not in columns else {}
     kind = stored[0].schema_arrow.field(image).type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
@@ -88,11 +92,14 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
     return Source.of(columns, ImageFiles(read, reading, "row {}".format), ids, reading)
 
 
-def values_of(table: Any, name: str) -> list[Any]:
-    """Return a column's values, with the names that the Hub's metadata gives to its numbers."""
+def values_of(table: Any, name: str, as_numbers: bool = False) -> list[Any]:
+    """Return a column's values, with the names that the Hub's metadata gives to its numbers.
+
+    A number without a name becomes None. With `as_numbers`, the others stay numbers.
+    """
     values = table[name].to_pylist()
     if names := dict(enumerate(_class_names(table.schema, name))):
-        return [names.get(value) for value in values]
+        return [value if as_numbers and value in names else names.get(value) for value in values]
     return values
 
 

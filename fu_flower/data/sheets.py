@@ -196,7 +196,7 @@ def _sheet(
                 f"{file}, line {line}, has more cells than the header ({some(names, 10)}). Put a "
                 f"value that holds {separator!r} in double quotes."
             )
-        if any(row) and row != names:
+        if any(row) and not (row == names and reading.corrects("a repeated header is a row")):
             rows.append(row[:width] + [""] * (width - len(row)))
             lines.append(line)
             short += [line] * (len(row) < width)

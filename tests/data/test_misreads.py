@@ -281,3 +281,14 @@ def test_parquet_is_read_by_row_group_under_known_names(tmp_path, monkeypatch):
     dataset = load(Selection(str(path), limit=2, size=16))
     assert (dataset.labels.names[0], asked) == ("T-shirt/top", sorted(set(dataset.origins // 4)))
     assert np.array_equal(dataset.inputs[..., 0], PIXELS[dataset.origins])
+
+
+def test_declared_classes_stay_apart(tmp_path):
+    write_parquet(tmp_path, PIXELS[:4], [0, 1, 2, -1], names=["Crane", "crane", "NA"])
+    assert read(tmp_path).labels.values() == ["Crane", "crane", "NA"]
+
+
+def test_a_damaged_table_beside_folders_is_named(tmp_path):
+    write_folders(tmp_path, PIXELS, LABELS)
+    (tmp_path / "old.xlsx").write_bytes(b"?")
+    assert (len(read(tmp_path)), "old.xlsx is not used" in told(read(tmp_path))) == (24, True)
