@@ -20,7 +20,7 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.names import plain_name
 
 _TEXT_NAME = re.compile(r"(.*text|sentence|review|comment|message|tweet|content|body|document)s?")
-_LEAST_WORDS, _LEAST_LETTERS = 3, 12
+_LEAST_WORDS, _LEAST_LETTERS = 3, 6
 _MANY_FEATURES = 3
 _MOST_NUMERIC_CLASSES = 100
 
@@ -142,9 +142,7 @@ def _holds_sentences(cells: list[str]) -> bool:
 
     def is_sentence(cell: str) -> bool:
         words = sum(any(map(str.isalpha, word)) for word in cell.split())
-        return (
-            words >= _LEAST_WORDS or sum(letter > "\u0e00" for letter in cell) >= _LEAST_LETTERS / 2
-        )
+        return words >= _LEAST_WORDS or sum(letter > "\u0e00" for letter in cell) >= _LEAST_LETTERS
 
     is_varied = len(set(filled)) > min(len(filled) / 2, 20)
     return is_varied and 2 * sum(map(is_sentence, filled)) > len(filled)
