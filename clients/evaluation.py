@@ -8,6 +8,7 @@ from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import client_logits, is_correct, received_network
 from fu_flower.engine import infer
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol.evaluation import (
     VIEWS,
     ClassCounts,
@@ -30,10 +31,12 @@ def count(node: Node, instruction: Count) -> Counts:
     """Return each client's counts on one split, under its own condition and under none.
 
     Counts by class show which labels a site holds. It sends them only with `share-scores`, or if
-    the run is conditioned, so that the server has its label counts already.
+    the run is conditioned, so that the server has its label counts already. Its policy comes first.
     """
     network, reply = received_network(node, instruction), Counts()
-    discloses = node.shares_scores or node.settings.model.conditioned is True
+    is_wanted = node.shares_scores or node.settings.model.conditioned is True
+    if discloses := is_wanted and Disclosure.LABEL_COUNTS in node.policy.allowed:
+        node.disclose(Disclosure.LABEL_COUNTS)
     histograms: list[Histograms] = []
     for client in instruction.clients:
         try:

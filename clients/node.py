@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from fu_flower.clients.policy import Policy
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.holdings import Holdings
 from fu_flower.data.load import decoded_folder
@@ -15,6 +16,7 @@ from fu_flower.data.simulated import simulate
 from fu_flower.data.tracked import Site, TrackedSource
 from fu_flower.engine import Batch, Hardware, LocalTrainer
 from fu_flower.engine.configuration import hardware_for
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
 from fu_flower.store.exclusions import Exclusions
@@ -56,6 +58,7 @@ class Node:
         self._input_spec = input_spec
         self._cache: dict[Hashable, Any] = {}
         self._trainers: dict[Hashable, LocalTrainer] = {}
+        self.disclosed: set[Disclosure] = set()
 
     @property
     def site(self) -> str | None:
@@ -72,15 +75,30 @@ class Node:
             return str(self.config["client"])
         return None
 
+    @cached_property
+    def policy(self) -> Policy:
+        """What may leave this node. A simulated node allows everything."""
+        return Policy() if self.site is None else Policy.of_site(self.config)
+
+    def disclose(self, kind: Disclosure) -> None:
+        """Note for the site's log that the reply holds `kind`. Call it before you compute that.
+
+        Raises:
+            BadInput: The site's policy does not allow it.
+        """
+        if kind not in self.policy.allowed:
+            raise BadInput(f"its policy withholds {kind.words} (see `{kind}` in its node config)")
+        self.disclosed.add(kind)
+
     @property
     def shares_scores(self) -> bool:
         """Whether label counts and single samples' features may go to the server in an audit."""
-        return self._opts_into("share-scores")
+        return Disclosure.SCORES in self.policy.allowed
 
     @property
     def shares_moments(self) -> bool:
         """Whether the moments of each class's images may go to the server after training."""
-        return self._opts_into("share-moments")
+        return Disclosure.MOMENTS in self.policy.allowed
 
     @cached_property
     def client_datasets(self) -> dict[str, ClientDataset]:
@@ -193,9 +211,6 @@ class Node:
         own = self.client_data(client)
         labels = torch.from_numpy((own.whole or own).labels("train"))
         return labels.bincount(minlength=classes) / max(1, len(labels))
-
-    def _opts_into(self, key: str) -> bool:
-        return self.site is None or str(self.config.get(key)).lower() == "true"
 
     @cached_property
     def _holds_in_memory(self) -> bool:

@@ -12,6 +12,7 @@ from fu_flower.clients.node import Node
 from fu_flower.clients.score import received_network
 from fu_flower.engine import infer
 from fu_flower.engine.weights import group
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.utils.files import write_bytes
 from fu_flower.utils.hashing import fingerprint
@@ -21,6 +22,7 @@ _BATCH = 16
 
 def sums(node: Node, instruction: Query) -> QueryReply:
     """Return each client's ΦᵀΦ, as its upper triangle, and ΦᵀY. Φ ends in a column of ones."""
+    node.disclose(Disclosure.RIDGE)
     found = []
     for client in instruction.clients:
         features = F.pad(_features(node, instruction, client).double(), (0, 1), value=1)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from fu_flower.clients.node import Node
 from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import (
     Describe,
     Held,
@@ -37,6 +38,13 @@ def roster(node: Node, instruction: Instruction) -> Roster:
 
 def describe(node: Node, instruction: Describe) -> Profiles:
     """Return the profile of each client's data. A part's labels include its deleted samples'."""
+    if instruction.with_labels:
+        if Disclosure.LABEL_COUNTS not in node.policy.allowed:
+            raise BadInput(
+                "its policy withholds label counts, which ZeroFU's conditioned model needs. Train "
+                f"with forget.method=retrain, or ask it to set `{Disclosure.LABEL_COUNTS} = true`"
+            )
+        node.disclose(Disclosure.LABEL_COUNTS)
     reply, has_ledger = Profiles(), _ensure_ledger(node, instruction)
     for client in instruction.clients:
         own = profile(node.client_data(client), instruction.with_labels)

@@ -4,6 +4,7 @@ import torch
 
 from fu_flower.clients.node import Node
 from fu_flower.engine.weights import group
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.settings import section_of
 from fu_flower.utils.hashing import derive_seed
@@ -16,6 +17,7 @@ def class_moments(node: Node, instruction: Query) -> QueryReply:
     """Return the moments of each client's training images, or nothing if the site keeps them."""
     if not node.shares_moments:
         return QueryReply()
+    node.disclose(Disclosure.MOMENTS)
     features = FixedFeatures(instruction.architecture)
     samples = (node.samples(client, "train") for client in instruction.clients)
     moments = [measure(features, own["image"], own["label"])._asdict() for own in samples]

@@ -1,5 +1,5 @@
-# Three sites train, one is forgotten, and the run is left in the volume `results`.
-# In this folder: docker compose up
+# Three sites train. One site and one person are forgotten, and the volume `results` gets the
+# reports and certificates. In this folder: docker compose up
 name: fu-flower
 
 x-part: &part
@@ -16,21 +16,23 @@ x-daemon: &daemon
 x-probe: &probe
   interval: 5s
   timeout: 5s
-  retries: 5
-  start_period: 60s
+  retries: 3
+  start_period: 120s
 
 x-site: &site
   <<: *daemon
   command: [sh, -c, 'exec "$$SITE/start"']
   depends_on:
+    front: {condition: service_healthy}
     register: {condition: service_completed_successfully}
+  # The SuperNode touches this file whenever it has reached the SuperLink, or is at work.
   healthcheck:
     <<: *probe
-    test: [CMD-SHELL, 'curl -fsS "http://127.0.0.1:$$(cat "$$SITE/port")/health"']
+    test: [CMD-SHELL, 'find "$$SITE/flwr/alive" -newermt "-30 seconds" | grep -q .']
 
-# The SuperLink listens on loopback alone, so all that talks to it shares the front's network.
+# The SuperLink's control API has no login, so no site is on its network.
 x-server: &server
-  network_mode: service:front
+  networks: [control]
   volumes: [federation:/srv/fu/federation, results:/srv/fu/results]
 
 services:
@@ -38,47 +40,47 @@ services:
   setup:
     <<: *part
     pull_policy: build
-    build: {context: .., dockerfile: docker/Dockerfile}
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      args:
+        BASE: ${FU_BASE:-python:3.11.13-slim-bookworm}
+        WHEELS: ${FU_WHEELS:-}
+        TORCH_WHEELS: ${FU_TORCH_WHEELS:-}
     network_mode: none
     volumes:
       - federation:/srv/fu/federation
       - site-1:/srv/fu/site-1
       - site-2:/srv/fu/site-2
       - site-3:/srv/fu/site-3
-    command:
-      - sh
-      - -ec
-      - |
-        test -e federation/federation.json ||
-          fu deploy init federation --sample-data --host ${FU_HOST:-front} --port ${FU_PORT:-8443}
-        for site in $$(ls federation/sites); do
-          cp -a "federation/sites/$$site/." "$$site/"
-          rm -r "federation/sites/$$site"
-        done
+    command: [demo-setup, "${FU_HOST:-front}", "${FU_PORT:-8443}"]
 
-  front:
-    <<: *daemon
-    command: [federation/server/start-front]
-    volumes: [federation:/srv/fu/federation]
+  superlink:
+    <<: [*daemon, *server]
+    command: [federation/server/start-superlink]
     depends_on:
       setup: {condition: service_completed_successfully}
     healthcheck:
       <<: *probe
       test:
         - CMD-SHELL
-        - curl -fsS --cacert federation/server/ca.crt https://127.0.0.1:${FU_PORT:-8443}/health
+        - curl -fsS --noproxy '*' --cacert federation/server/ca.crt
+          https://superlink:$$((${FU_PORT:-8443} + 1))/health
 
-  superlink:
-    <<: [*daemon, *server]
-    command: [federation/server/start-superlink]
+  front:
+    <<: *daemon
+    command: [federation/server/start-front]
+    networks: [default, control]
+    volumes: [federation:/srv/fu/federation]
     depends_on:
-      front: {condition: service_healthy, restart: true}
+      superlink: {condition: service_healthy}
+    # The front passes this on, so it is healthy only while a site could reach the SuperLink.
     healthcheck:
       <<: *probe
       test:
         - CMD-SHELL
-        - curl -fsS --cacert federation/server/ca.crt
-          https://127.0.0.1:$$((${FU_PORT:-8443} + 1))/health
+        - curl -fsS --noproxy '*' --cacert federation/server/ca.crt
+          https://127.0.0.1:${FU_PORT:-8443}/health
 
   register:
     <<: [*part, *server]
@@ -104,6 +106,7 @@ services:
   # Also the operator's shell: docker compose run --rm --no-deps fu fu status results/run
   fu:
     <<: [*part, *server]
+    restart: on-failure:3
     environment:
       FLWR_HOME: federation/connection
       FU_SETTINGS: ${FU_SETTINGS:-}
@@ -111,14 +114,10 @@ services:
       site-1: {condition: service_healthy}
       site-2: {condition: service_healthy}
       site-3: {condition: service_healthy}
-    command:
-      - sh
-      - -efc
-      - |
-        fu run runtime=federation sites.expected=3 train.rounds=10 forget.client=site-1 \
-          $$FU_SETTINGS --out results/run
-        fu export results/run --to results/model
-        fu status results/run
+    command: [demo]
+
+networks:
+  control:
 
 volumes:
   federation:

@@ -21,6 +21,7 @@ from fu_flower.planning.job import MAIN_JOB, Step
 from fu_flower.planning.needs import listed
 from fu_flower.planning.requests import check_member
 from fu_flower.planning.targets import NO_TARGETS, naming
+from fu_flower.runtime.live_status import live_status
 from fu_flower.settings import Flat, gather, gather_sweep, validate
 from fu_flower.settings.inputs import Preset
 from fu_flower.store.evaluations import current_evaluation
@@ -601,13 +602,13 @@ def status(run: Location) -> dict[str, Any]:
         run: The run folder, or an open `Run`.
 
     Returns:
-        The run's `rounds`, `model_hash`, `classes`, `clients` and `requests`, as `fu status --json`
-        prints them.
+        The run's `rounds`, `model_hash`, `classes`, `clients`, `sites` and `requests`, as
+        `fu status --json` prints them. With real sites, it asks the SuperLink who is online.
 
     Raises:
         BadInput: The folder is not a run.
     """
-    return Run.open(run).status()
+    return live_status(Run.open(run))
 
 
 def export(run: Location, to: str | Path, client: str | int | None = None) -> Path:

@@ -13,9 +13,11 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
+from fu_flower import __version__
 from fu_flower.clients import erase, evaluation, roster, score, training
 from fu_flower.clients.audit import leaver, member
 from fu_flower.clients.node import Node
+from fu_flower.clients.sent_log import log_reply
 from fu_flower.engine import deterministic, threads
 from fu_flower.federation import protocol
 from fu_flower.federation.protocol import (
@@ -31,7 +33,7 @@ from fu_flower.store.sources import holder_of
 from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.utils.files import cache_folder
 from fu_flower.utils.hashing import fingerprint
-from fu_flower.utils.importing import load, reference_to
+from fu_flower.utils.importing import load, loading_only, reference_to
 from fu_flower.utils.progress import Event, listening
 
 app = ClientApp()
@@ -101,19 +103,22 @@ def _handle(
 ) -> ReplyT:
     """Run a handler, and put its warnings and errors in the reply for the server to show."""
     events: list[Event] = []
+    own: dict[str, Any] = {"version": __version__}
     try:
+        own["withholds"] = list(map(str, node.policy.withheld))
         exact = deterministic(instruction.settings.engine.deterministic)
-        with listening(events.append), threads(1), exact:
+        with listening(events.append), threads(1), exact, loading_only(node.policy.modules):
             if node.site is not None and set(map(holder_of, instruction.clients)) - {node.site}:
                 raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
             reply = handler(node, instruction)
     except Exception as error:
         if not isinstance(error, FuError):
             logging.getLogger("flwr").error(traceback.format_exc())
+        node.disclosed.clear()
         failures = dict.fromkeys(instruction.clients or [""], describe(error))
         reply = spec.reply(failures=failures, bad_input=isinstance(error, BadInput))
     reply.warnings = list({event.text: 0 for event in events if event.level >= logging.WARNING})
-    return reply
+    return reply.model_copy(update=own)
 
 
 def serve_in(app: ClientApp, data: Callable[[str], Any] | None = None) -> None:
@@ -139,8 +144,13 @@ def _on_message(
     context: Context,
 ) -> Message:
     instruction = spec.instruction.unpack(message.content)
-    reply = _handle(spec, handler, _node(context, instruction, data), instruction)
-    return Message(reply.pack(), reply_to=message)
+    node = _node(context, instruction, data)
+    node.disclosed.clear()
+    reply = Message(_handle(spec, handler, node, instruction).pack(), reply_to=message)
+    if "state" in node.config:
+        state = Path(str(node.config["state"])).expanduser()
+        log_reply(state, reply, getattr(instruction, "handler", None), node.disclosed)
+    return reply
 
 
 _HANDLERS: dict[MessageSpec[Any, Any], Callable[[Node, Any], Any]] = {

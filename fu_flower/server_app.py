@@ -14,6 +14,7 @@ from fu_flower.jobs.plan import default_folder, plan
 from fu_flower.planning.job import MAIN_JOB, Job
 from fu_flower.planning.targets import naming
 from fu_flower.runtime.active import record_active_job
+from fu_flower.runtime.flower_private import shorten_backoff
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, writing_events
 from fu_flower.runtime.watchdog import exit_with_parent
 from fu_flower.settings import gather
@@ -32,6 +33,7 @@ _flower_log = logging.getLogger("flwr")
 def main(grid: Grid, context: Context) -> None:
     """Run one job. An error is raised on, so that Flower marks the run as failed."""
     config = context.run_config
+    shorten_backoff()
     with exit_with_parent(), listening(_to_flower_log), ExitStack() as held:
         if CONFIG_KEY in config:
             job_folder = JobFolder(Path(str(config[CONFIG_KEY])))

@@ -10,6 +10,7 @@ from torch import Tensor
 from fu_flower.engine import Batch, LocalTrainer, UpdateSum, Weights, Workload, threads
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.federation import Workers
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.fedsycle import auxiliary
 from fu_flower.fedsycle.auxiliary_data import AuxiliaryData
 from fu_flower.fedsycle.encoders import open_encoder
@@ -42,6 +43,7 @@ class FedSycle(Method):
     )
     tasks = frozenset({"image", "video"})
     discloses = "To the server: a few mean styles, each of `fedsycle.min-cluster` images or more."
+    disclosures = frozenset({Disclosure.STYLES})
     options: FedSycleOptions
 
     @classmethod

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 from fu_flower.compat import released_names
 from fu_flower.engine import Hardware, UpdateSum, Weights
 from fu_flower.federation import Outcome
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import QueryReply
 from fu_flower.models import Vectors
 from fu_flower.models.architecture import Architecture
@@ -68,6 +69,8 @@ class Method(ABC):
         tasks: The kinds of input that it supports. None means all.
         citation: Its paper.
         discloses: What its own handlers and queries send, and to whom.
+        disclosures: Those of them that a site's policy can withhold. If a site does, the method
+            does not start.
         options: Its settings. Annotate this with a subclass of `Options`.
         trainer: The run's training procedure, which `train` uses.
     """
@@ -81,6 +84,7 @@ class Method(ABC):
     tasks: ClassVar[frozenset[str] | None] = None
     citation: ClassVar[str] = ""
     discloses: ClassVar[str] = ""
+    disclosures: ClassVar[frozenset[Disclosure]] = frozenset()
     options: Options
     _files_hash: ClassVar[str]
 
@@ -126,6 +130,11 @@ class Method(ABC):
     def asks_members(cls, settings: Settings) -> bool:
         """Return whether the retained clients must be online."""
         return Need.RETAINED_DATA in cls.uses(settings) or settings.forget.recovery_rounds > 0
+
+    @classmethod
+    def prefers(cls, settings: Settings) -> frozenset[Disclosure]:
+        """Return the disclosures without which the method runs, but does worse."""
+        return frozenset()
 
     @classmethod  # noqa: B027
     def check(cls, settings: Settings) -> None:

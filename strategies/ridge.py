@@ -5,6 +5,7 @@ from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.engine import threads
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models import initial_weights
 from fu_flower.settings.options import Options, positive
 from fu_flower.store.model import Model
@@ -48,6 +49,7 @@ class Ridge(Method):
         "features and labels. They give **its label counts and each class's mean features**. Their "
         "change in a request gives the same of the erased data, and so all features of one sample."
     )
+    disclosures = frozenset({Disclosure.RIDGE})
     options: RidgeOptions
 
     def after_training(self, grid: Grid) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fu_flower.engine import Weights, threads
 from fu_flower.engine.weights import ungroup
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
@@ -49,6 +50,10 @@ class ZeroFU(Method):
     @classmethod
     def asks_members(cls, settings: Settings) -> bool:
         return super().asks_members(settings) or cls.options_in(settings).student == "per-client"
+
+    @classmethod
+    def prefers(cls, settings: Settings) -> frozenset[Disclosure]:
+        return frozenset([Disclosure.MOMENTS] * (cls.options_in(settings).recipe == "rehearsal"))
 
     @classmethod
     def check(cls, settings: Settings) -> None:

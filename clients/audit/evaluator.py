@@ -14,6 +14,7 @@ from fu_flower.clients.score import is_correct, run_as_client, scored_network
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, Weights, infer
 from fu_flower.engine.weights import strip_prefix
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
 from fu_flower.stats.estimate import Estimate, Floats
@@ -127,6 +128,7 @@ def collect_metrics(
         evaluator = Evaluator(node, instruction, client)
         client_metrics = reply.by_client[client] = measure(evaluator)
         if node.shares_scores:
+            node.disclosed |= {Disclosure.SCORES, Disclosure.LABEL_COUNTS}
             labels = node.samples(client, "train")["label"]
             client_metrics.labels = labels.bincount(minlength=evaluator.classes).tolist()
             reply.tensors |= {f"{place}/{k}": v for k, v in evaluator.shared_features().items()}

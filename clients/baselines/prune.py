@@ -8,6 +8,7 @@ from fu_flower.clients.baselines.statistics import mean_reply
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received_network
 from fu_flower.engine import Batch
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.models import Classifier
 from fu_flower.models.channels import convolutions
@@ -15,6 +16,7 @@ from fu_flower.models.channels import convolutions
 
 def activations(node: Node, instruction: Query) -> QueryReply:
     """Return a row for each class: its part of each channel's mean, and then its share."""
+    node.disclose(Disclosure.LABEL_COUNTS)
     layers = [each.layers[-1] for each in convolutions(received_network(node, instruction))]
 
     @torch.no_grad()

@@ -200,8 +200,10 @@ def report(
 
 @app.command()
 def status(folder: RunFolder, as_json: AsJson = False) -> None:
-    """Show a run's rounds, clients and requests."""
-    show(runs.Run.open(folder).status(), tables.status, as_json)
+    """Show a run's rounds, clients, sites and requests."""
+    from fu_flower.runtime.live_status import live_status
+
+    show(live_status(runs.Run.open(folder)), tables.status, as_json)
 
 
 @app.command()

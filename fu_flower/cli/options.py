@@ -1,14 +1,15 @@
 """The arguments that several commands share, and the printing of a result."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fu_flower.cli.lazy import settings, tables
-from fu_flower.utils.errors import BadInput
+from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.findings import Finding
 from fu_flower.utils.terminal import escaped
 
 if TYPE_CHECKING:
@@ -72,3 +73,10 @@ def show(result: Any, draw: Callable[[Any], "RenderableType"], as_json: bool = F
         print(json.dumps(result, indent=2, allow_nan=False))
     else:
         tables.console().print(draw(escaped(result)))
+
+
+def show_findings(findings: Sequence[Finding], as_json: bool) -> None:
+    """Print the tests of a site or a machine, and raise RunFailed if any failed."""
+    show([finding._asdict() for finding in findings], tables.findings, as_json)
+    if failed := [finding.name for finding in findings if finding.passed is False]:
+        raise RunFailed(f"These tests failed: {', '.join(failed)}.")

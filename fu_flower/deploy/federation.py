@@ -14,6 +14,8 @@ from fu_flower.utils.names import sort_names
 LINK_NAME = "federation"
 """The SuperLink's name in Flower's config, which is also the value for the setting `runtime`."""
 
+LOOPBACK = "127.0.0.1"
+
 _RECORD = "federation.json"
 _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", re.IGNORECASE | re.ASCII)
 _LONGEST_ID = 100
@@ -24,17 +26,20 @@ class Federation:
     """A federation's folder and addresses.
 
     Sites connect to the front, a reverse proxy, at `hosts[0]` and `port`. The SuperLink behind it
-    listens on loopback, at `link_port`.
+    is at `link_host` and `link_port`: on loopback, unless it has a container of its own.
     """
 
     path: Path
     hosts: Sequence[str]
     port: int
     link_port: int
+    link_host: str = LOOPBACK
 
     def __post_init__(self) -> None:
-        for host in self.hosts:
+        for host in (*self.hosts, self.link_host):
             _check_host(host)
+        if self.link_host != LOOPBACK and as_ip(self.link_host):
+            raise BadInput("--link-host is a container's name, and not an IP address.")
         if not (0 < self.port < 65536 and 0 < self.link_port < 65536):
             raise BadInput("A port runs from 1 to 65535. Change --port or --link-port.")
         if self.port == self.link_port:
@@ -48,14 +53,15 @@ class Federation:
             raise BadInput(f"{path} has no {_RECORD}. Give the folder of `fu deploy init`.")
         record = read_json(folder / _RECORD)
         try:
-            return cls(folder, record["hosts"], record["port"], record["link_port"])
+            link_host = record.get("link_host", LOOPBACK)
+            return cls(folder, record["hosts"], record["port"], record["link_port"], link_host)
         except (KeyError, TypeError) as error:
             raise BadInput(f"{folder / _RECORD} is damaged. Restore it from a backup.") from error
 
     def save(self) -> None:
         """Write `federation.json`, which marks the folder as a federation."""
         record = {"hosts": list(self.hosts), "port": self.port, "link_port": self.link_port}
-        write_json(self.path / _RECORD, {"format": FORMAT} | record)
+        write_json(self.path / _RECORD, {"format": FORMAT} | record | {"link_host": self.link_host})
 
     @property
     def server(self) -> Path:

@@ -1,6 +1,6 @@
 """The config of the front: an nginx reverse proxy that keeps sites from Flower's control API."""
 
-from fu_flower.deploy.federation import Federation, as_ip
+from fu_flower.deploy.federation import LOOPBACK, Federation, as_ip
 
 FLEET_CALLS = (
     "activate-node",
@@ -20,9 +20,15 @@ FLEET_CALLS = (
 def nginx_config(federation: Federation) -> str:
     """Return a whole nginx.conf, whose paths are relative to the server's folder."""
     listen = "\n        ".join(f"listen {address} ssl;" for address in _bindings(federation))
+    link = f"{federation.link_host}:{federation.link_port}"
+    if federation.link_host == LOOPBACK:
+        upstream, target = f"upstream superlink {{ server {link}; keepalive 16; }}", "superlink"
+    else:  # With a variable, nginx looks the name up again, as a container's address can change.
+        upstream = f"include state/nginx/resolver.conf;\n    map 0 $link {{ default {link}; }}"
+        target = "$link"
     calls = "\n        ".join(
-        f"location = /v1/fleet/{call} {{ proxy_pass https://superlink/v1/fleet/{call}; }}"
-        for call in FLEET_CALLS
+        f"location = {path} {{ proxy_pass https://{target}{path}; }}"
+        for path in (*(f"/v1/fleet/{call}" for call in FLEET_CALLS), "/health")
     )
     return f"""\
 # Flower's control API has no login and shares the SuperLink's port. Only this front is public.
@@ -46,7 +52,9 @@ http {{
     scgi_temp_path state/nginx/scgi;
     uwsgi_temp_path state/nginx/uwsgi;
 
-    upstream superlink {{ server 127.0.0.1:{federation.link_port}; }}
+    {upstream}
+    proxy_set_header Connection "";
+    proxy_connect_timeout 3s;
     proxy_read_timeout 300s;
     proxy_ssl_protocols TLSv1.3;
     proxy_ssl_verify on;
@@ -61,11 +69,11 @@ http {{
 
         # Each path is matched whole and sent on as it is written here, however a site spelt it.
         {calls}
-        location = /health {{ return 200; }}
+        location = /version {{ include state/nginx/version.conf; }}
         location / {{ return 403; }}
 
         # While the SuperLink is down, answer with a status after which a SuperNode tries again.
-        error_page 502 = @down;
+        error_page 502 504 = @down;
         location @down {{ return 503; }}
     }}
 }}

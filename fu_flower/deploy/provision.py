@@ -11,7 +11,7 @@ from PIL import Image
 
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.deploy import keys, scripts
-from fu_flower.deploy.federation import Federation
+from fu_flower.deploy.federation import LOOPBACK, Federation
 from fu_flower.deploy.front import nginx_config
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import replacing
@@ -19,6 +19,7 @@ from fu_flower.utils.files import replacing
 _PRIVATE, _PLAIN, _SCRIPT = 0o600, 0o644, 0o755
 _FIRST_SITE_PORT = 9094
 _MAX_SAMPLE_SITES = 4
+_IMAGES_A_PERSON = 8
 
 
 def create(federation: Federation, sites: Sequence[str], with_samples: bool = False) -> None:
@@ -40,28 +41,32 @@ def create(federation: Federation, sites: Sequence[str], with_samples: bool = Fa
             f"There is sample data for {_MAX_SAMPLE_SITES} sites. Name no more than that."
         )
     _write_server(federation, keys.new_authority())
-    add_sites(federation, sites)
+    add_sites(federation, sites, shares_moments=with_samples)
     if with_samples:
         _write_samples([federation.site(site) / "data" for site in sites])
     federation.save()
 
 
-def add_sites(federation: Federation, sites: Sequence[str]) -> None:
+def add_sites(federation: Federation, sites: Sequence[str], shares_moments: bool = False) -> None:
     """Write a key and a folder for each of `sites`."""
     federation.check_new_sites(sites)
     for site in sites:
         private, public = keys.new_site_key()
         federation.site(site).mkdir(0o700, parents=True)
         _write(federation.site(site) / "site.key", private, _PRIVATE)
-        _write(federation.site(site) / "node.toml", scripts.node_config(site))
+        _write(federation.site(site) / "node.toml", scripts.node_config(site, shares_moments))
         _write(federation.site(site) / "port", _unused_port(federation))
         _write_site_connection(federation, site)
         _write(federation.server / "keys" / f"{site}.pub", public)
 
 
-def renew(federation: Federation, hosts: Sequence[str], new_authority: bool) -> datetime:
+def renew(
+    federation: Federation, hosts: Sequence[str], new_authority: bool, link_host: str | None = None
+) -> datetime:
     """Write a new server certificate, and return when it expires. The sites' keys stay."""
-    federation = replace(federation, hosts=hosts or federation.hosts)
+    federation = replace(
+        federation, hosts=hosts or federation.hosts, link_host=link_host or federation.link_host
+    )
     authority = (
         keys.new_authority()
         if new_authority
@@ -77,7 +82,8 @@ def renew(federation: Federation, hosts: Sequence[str], new_authority: bool) -> 
 
 def _write_server(federation: Federation, authority: keys.Credential) -> datetime:
     """Write the server's keys, scripts and configs, and return when its certificate expires."""
-    server, own = federation.server, keys.new_server(authority, federation.hosts)
+    names = [*federation.hosts, *{federation.link_host} - {LOOPBACK}]
+    server, own = federation.server, keys.new_server(authority, names)
     _write(federation.authority_key, authority.key_text, _PRIVATE)
     _write(server / "ca.crt", authority.certificate_text)
     _write(server / "server.key", own.key_text, _PRIVATE)
@@ -113,10 +119,16 @@ def _write(path: Path, text: str, mode: int = _PLAIN) -> None:
 
 
 def _write_samples(folders: Sequence[Path]) -> None:
-    """Write one domain of `styled-digits` into each folder, as `<class>/<number>.png`."""
+    """Write one domain of `styled-digits` into each folder, as `<class>/<number>.png`.
+
+    Beside the folder, `people.csv` lists the same images and gives each to a made-up person.
+    """
     images, labels, domains = styled_digits()
-    places = dict(zip(sorted(set(domains)), folders, strict=False))
-    for row, (image, label, domain) in enumerate(zip(images, labels, domains, strict=True)):
-        if domain in places:
-            (folder := places[domain] / str(label)).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(folder / f"{row:04d}.png")
+    for domain, folder in zip(sorted(set(domains)), folders, strict=False):
+        lines = ["path,label,person"]
+        for place, row in enumerate(row for row, own in enumerate(domains) if own == domain):
+            name = f"{labels[row]}/{row:04d}.png"
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(images[row]).save(folder / name)
+            lines.append(f"{folder.name}/{name},{labels[row]},{domain}-{place // _IMAGES_A_PERSON}")
+        _write(folder.with_name("people.csv"), "\n".join(lines) + "\n")

@@ -5,7 +5,7 @@ import sysconfig
 
 import tomli_w
 
-from fu_flower.deploy.federation import LINK_NAME, Federation
+from fu_flower.deploy.federation import LINK_NAME, LOOPBACK, Federation
 from fu_flower.runtime.environment import QUIET
 
 DATABASE = "state/superlink.db"
@@ -14,7 +14,7 @@ DATABASE = "state/superlink.db"
 def connection(federation: Federation) -> str:
     """Return Flower's config.toml, by which `fu` finds the SuperLink."""
     link = {
-        "address": f"127.0.0.1:{federation.link_port}",
+        "address": f"{federation.link_host}:{federation.link_port}",
         "root-certificates": str(federation.server / "ca.crt"),
     }
     return tomli_w.dumps({"superlink": {"default": LINK_NAME, LINK_NAME: link}})
@@ -30,13 +30,15 @@ export FLWR_HOME={shlex.quote(str(federation.connection))}
 
 
 def start_superlink(federation: Federation) -> str:
-    """Return the script that runs the SuperLink, on loopback alone."""
+    """Return the script that runs the SuperLink, on loopback unless it has a `link_host`."""
+    host = LOOPBACK if federation.link_host == LOOPBACK else "0.0.0.0"
     return f"""\
 {_head("Runs the SuperLink. Sites reach it through start-front.")}
 {_server_path()}
 mkdir -p -m 700 state
 {_flower_home("state/flwr")}
-exec flower-superlink --host 127.0.0.1 --port {federation.link_port} \\
+export FLWR_SUPEREXEC_TASK_POLL_INTERVAL=0.3
+exec flower-superlink --host {host} --port {federation.link_port} \\
   --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key \\
   --enable-supernode-auth --database {DATABASE} \\
   --disable-runtime-dependency-installation "$@"
@@ -47,9 +49,13 @@ def start_front() -> str:
     """Return the script that runs nginx in the foreground."""
     return f"""\
 {_head("Runs nginx, which passes the sites' calls to the SuperLink and refuses all else.")}
+{_server_path()}
 PATH="$PATH:/usr/sbin"
 command -v nginx >/dev/null || {{ echo "Install nginx 1.20 or later first." >&2; exit 1; }}
 mkdir -p -m 700 state state/nginx
+printf 'return 200 "%s";\\n' "$(fu --version)" >state/nginx/version.conf
+awk '$1 == "nameserver" && $2 !~ /:/ {{ print "resolver", $2, "valid=2s ipv6=off;"; exit }}' \\
+  /etc/resolv.conf >state/nginx/resolver.conf || true
 exec nginx -e stderr -p "$PWD/" -c nginx.conf "$@"
 """
 
@@ -79,16 +85,16 @@ done
 def start_site(federation: Federation) -> str:
     """Return the script that runs a SuperNode. Its own loopback port is in the file `port`."""
     return f"""\
-{_head("Runs this site's SuperNode, as node.toml describes it. Arguments go to flower-supernode.")}
-command -v flower-supernode >/dev/null ||
+{_head("Runs the SuperNode that node.toml describes. It takes flower-supernode's arguments.")}
+command -v fu-supernode >/dev/null ||
   {{ echo "Activate the Python environment that has fu-flower first." >&2; exit 1; }}
 {_flower_home("flwr")}
-exec flower-supernode --superlink {shlex.quote(federation.address)} --root-certificates ca.crt \\
+exec fu-supernode --superlink {shlex.quote(federation.address)} --root-certificates ca.crt \\
   --auth-supernode-private-key site.key --node-config node.toml --port "$(cat port)" "$@"
 """
 
 
-def node_config(site: str) -> str:
+def node_config(site: str, shares_moments: bool = False) -> str:
     """Return a site's node config, for the site to edit."""
     return f"""\
 # This site's settings. Paths are relative to this folder. After a change, restart ./start.
@@ -104,13 +110,30 @@ state = "./state"
 # "auto", "cpu" or "cuda".
 device = "auto"
 
+# The policy: what may leave this site besides its updates. No setting of the server widens it.
+# Each reply is logged in state/sent.jsonl.
+
+# May the server have the number of samples in each class? ZeroFU needs them. If not, then the
+# scores, moments and ridge statistics below stay here too, since they hold these counts.
+share-label-counts = true
+
 # In an audit, may label counts and the scores and features of single samples go to the server?
 # If not, only counts of correct answers, means and variances do.
 share-scores = false
 
 # May the server keep the mean and spread of each class's images, for classes of five or more?
 # ZeroFU's default recipe needs them, but they show what a typical image of a class looks like.
-share-moments = false
+share-moments = {str(shares_moments).lower()}
+
+# May the server keep sums of this site's features by class? The method ridge needs them.
+share-ridge = true
+
+# May the server have a few mean styles of this site's images? FedSycle needs them.
+share-styles = true
+
+# With this key, the site runs no app that the server sends, and imports only fu-flower and the
+# modules that are listed here, between commas. Only then does the policy bind the operator.
+# modules = ""
 """
 
 

@@ -28,6 +28,13 @@ class Directory:
         self._settings = settings
         self._known = list(known)
         self._rosters: dict[int, Roster] = {}
+        self._online: set[int] = set()
+
+    @property
+    def patience(self) -> float:
+        """The seconds that a site has to return when it drops out. Only a full quorum waits."""
+        insists = self._settings.is_remote and self._settings.train.quorum == 1
+        return self._settings.sites.patience if insists else 0
 
     def is_simulated(self, node: int) -> bool:
         """Whether `node` is one of a simulation's, which all host every client."""
@@ -37,7 +44,7 @@ class Directory:
         """Return the connected nodes of each client, once all of a simulation's are there."""
         deadline = time.monotonic() + self._settings.train.deadline
         while True:
-            online = {node.node_id: node.name for node in grid.get_nodes()}
+            online = self._connected(grid)
             if self._settings.is_remote:
                 self._rosters |= {n: Roster(clients=[name]) for n, name in online.items() if name}
             unknown = {node: name for node, name in online.items() if node not in self._rosters}
@@ -64,6 +71,16 @@ class Directory:
         self.hosts(grid)
         nodes = self._in_use(sorted(filter(self.is_simulated, self._rosters)))
         return {node: self._rosters[node] for node in nodes}
+
+    def _connected(self, grid: Grid) -> dict[int, str]:
+        """Return each connected node's name, once any that has dropped out has had its time."""
+        deadline = time.monotonic() + self.patience
+        while True:
+            online = {node.node_id: node.name for node in grid.get_nodes()}
+            if self._online <= online.keys() or time.monotonic() >= deadline:
+                self._online = set(online)
+                return online
+            time.sleep(1)
 
     def _in_use(self, nodes: list[int]) -> list[int]:
         """Return no more simulated nodes than there are actors, since work for more would queue."""

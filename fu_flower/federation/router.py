@@ -15,10 +15,11 @@ from fu_flower.federation.protocol import InstructionT, MessageSpec, ReplyT
 from fu_flower.federation.transport import build_messages, read_reply, stream_replies
 from fu_flower.settings import Settings
 from fu_flower.store import lineage
+from fu_flower.store.contacts import Contacts, update_contacts
 from fu_flower.store.exclusions import Exclusions
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.id_key import checked_key, root_of
-from fu_flower.store.records import RunRecord
+from fu_flower.store.records import RunRecord, now
 from fu_flower.store.sources import holder_of
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.names import sort_names
@@ -78,7 +79,7 @@ class ClientRouter:
 
     `record` is the run's, if it exists yet. `traffic` counts the bytes of tensors, both ways, as
     if each client were a site of its own. Given the run's `folder`, every instruction says what the
-    record's requests exclude.
+    record's requests exclude. `withheld` has the disclosures that each site last said it refuses.
     """
 
     def __init__(
@@ -90,6 +91,8 @@ class ClientRouter:
             self._exclusions = Exclusions(key=key.secret, folder=str(root_of(folder)))
         self.directory = Directory(settings, [c.id for c in record.clients] if record else [])
         self.traffic = 0
+        self.withheld: dict[str, list[str]] = {}
+        self._folder = root_of(folder) if folder and settings.is_remote else None
         self._deadline = settings.train.deadline
         self._allowed: Collection[str] | None = None
 
@@ -127,7 +130,9 @@ class ClientRouter:
     ) -> Outcome[ReplyT]:
         """Send `instruction` to the clients in `work`, and wait for their replies."""
         dispatch = self.dispatch(grid, spec, instruction, work)
-        return self.collect(dispatch, stream_replies(grid, dispatch.messages, self._deadline))
+        patience = self.directory.patience
+        replies = stream_replies(grid, dispatch.messages, self._deadline, patience=patience)
+        return self.collect(dispatch, replies)
 
     def dispatch(
         self,
@@ -180,8 +185,11 @@ class ClientRouter:
         outcome: Outcome[ReplyT] = Outcome()
         causes = dict.fromkeys(dispatch.clients, "its node is not connected")
         replies: dict[int, tuple[list[str], ReplyT]] = {}
+        heard: Contacts = {holder_of(client): {} for client in dispatch.clients}
         for number, message in dispatch.match(messages):
             node, clients = dispatch.recipients[number]
+            contact = heard[site := holder_of(clients[0])]
+            contact["node"] = str(node)
             try:
                 reply = read_reply(dispatch.spec, message)
             except RunFailed as error:
@@ -193,6 +201,8 @@ class ClientRouter:
                     ) from error
                 causes |= dict.fromkeys(clients, str(error))
                 continue
+            self.withheld[site] = reply.withholds
+            contact |= {"last_seen": now(), "version": reply.version, "withholds": reply.withholds}
             causes |= {c: reply.failures[c] for c in clients if c in reply.failures}
             copies = len(clients) if "sum" in reply.tensors else 1
             self.traffic += copies * _size(reply.tensors) + _size(reply.extras)
@@ -205,6 +215,10 @@ class ClientRouter:
         outcome.replies = [replies[number] for number in sorted(replies)]
         served = {client for clients, _ in outcome.replies for client in clients}
         outcome.failures = {c: causes[c] for c in dispatch.clients if c not in served}
+        if self._folder and heard:
+            for client, cause in outcome.failures.items():
+                heard[holder_of(client)] |= {"error": cause, "error_time": now()}
+            update_contacts(self._folder, heard)
         return outcome
 
     def _balance(self, grid: Grid, work: Mapping[str, float]) -> dict[int, list[str]]:

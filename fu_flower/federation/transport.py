@@ -45,14 +45,17 @@ def stream_replies(
     messages: Iterable[Message],
     seconds: float,
     while_waiting: Callable[[], None] | None = None,
+    patience: float = 0,
 ) -> Iterator[Message]:
     """Send `messages`, call `while_waiting`, and yield the replies that come in time.
 
-    Replies are fetched a few at a time, and more messages go out only as they come in.
+    Replies are fetched a few at a time, and more messages go out only as they come in. A node
+    that goes offline has `patience` seconds to return, and then gets its message once more.
     """
     began, unsent = time.monotonic(), deque(messages)
     window = _IN_FLIGHT * len({message.metadata.dst_node_id for message in unsent})
     waiting: dict[str, Message] = {}
+    repeated: set[int] = set()
     while unsent or waiting:
         if outgoing := [unsent.popleft() for _ in range(min(len(unsent), window - len(waiting)))]:
             ids = grid.push_messages(outgoing)
@@ -62,21 +65,45 @@ def stream_replies(
             while_waiting = None
         before, awaited = len(waiting), list(waiting)
         for first in range(0, before, _AT_ONCE):
-            yield from _awaited(grid.pull_messages(awaited[first : first + _AT_ONCE]), waiting)
+            replies = grid.pull_messages(awaited[first : first + _AT_ONCE])
+            for sent, reply in _awaited(replies, waiting):
+                own = sent.metadata
+                may_return = patience and _is_offline(reply) and own.dst_node_id not in repeated
+                if may_return and _returns(grid, own.dst_node_id, patience):
+                    repeated.add(own.dst_node_id)
+                    given = sent.content, own.dst_node_id, own.message_type
+                    unsent.append(Message(*given, ttl=own.ttl, group_id=own.group_id))
+                else:
+                    yield reply
         if (waited := time.monotonic() - began) > seconds:
             return
         if waiting and len(waiting) == before:
             time.sleep(min(max(POLL_SECONDS, waited / 200), 10 * POLL_SECONDS))
 
 
-def _awaited(replies: Iterable[Message], waiting: dict[str, Message]) -> Iterator[Message]:
+def _awaited(
+    replies: Iterable[Message], waiting: dict[str, Message]
+) -> Iterator[tuple[Message, Message]]:
+    """Yield each reply that is awaited, after the message that it answers."""
     for reply in replies:
         sent = waiting.pop(reply.metadata.reply_to_message_id, None)
         if sent and reply.metadata.src_node_id == sent.metadata.dst_node_id:
-            yield reply
-        elif sent and reply.has_error() and reply.error.code == NODE_UNAVAILABLE:
+            yield sent, reply
+        elif sent and _is_offline(reply):
             # The SuperLink answers for a node that is gone, but in its own name.
-            yield Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent)
+            yield sent, Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent)
+
+
+def _is_offline(reply: Message) -> bool:
+    return reply.has_error() and reply.error.code == NODE_UNAVAILABLE
+
+
+def _returns(grid: Grid, node: int, patience: float) -> bool:
+    log.info("A site went offline. It has %.0f s to return.", patience)
+    deadline = time.monotonic() + patience
+    while not (is_back := node in grid.get_node_ids()) and time.monotonic() < deadline:
+        time.sleep(1)
+    return is_back
 
 
 def read_reply(spec: MessageSpec[InstructionT, ReplyT], message: Message | None) -> ReplyT:

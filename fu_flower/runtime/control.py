@@ -18,9 +18,10 @@ import tomli_w
 
 from fu_flower.runtime.environment import quiet_environment
 from fu_flower.runtime.staging import stage_app
-from fu_flower.utils.errors import BadInput, RunFailed, unknown
+from fu_flower.utils.errors import BadInput, FuError, RunFailed, unknown
 from fu_flower.utils.progress import log
 
+_SECONDS_TO_LIST = 15
 _SECONDS_TO_STOP = 45
 """How long to wait for a stop. A busy ServerApp learns of it by heartbeat, within about 25 s."""
 
@@ -53,6 +54,16 @@ def stop_run(link: str, run_id: str) -> None:
     """Stop a run, so that its messages are never delivered. It may have ended already."""
     with suppress(RunFailed):
         _flwr("stop", run_id, link)
+
+
+def online_nodes(link: str) -> set[str] | None:
+    """Return the ids of the nodes that are online, or None if the SuperLink cannot be asked."""
+    try:
+        check_connection(link)
+        nodes = _flwr("supernode", "list", link, timeout=_SECONDS_TO_LIST)["nodes"]
+    except (FuError, subprocess.TimeoutExpired):
+        return None
+    return {node["node-id"] for node in nodes if node["status"] == "online"}
 
 
 @contextmanager
@@ -95,11 +106,16 @@ def stopped_by_ctrl_c(link: str | None, run_id: str, is_busy: Callable[[], bool]
         raise
 
 
-def _flwr(*arguments: str) -> dict[str, Any]:
+def _flwr(*arguments: str, timeout: float | None = None) -> dict[str, Any]:
     """Run `flwr` and return its JSON result. The last argument is the SuperLink's name."""
     command = ["flwr", *arguments, "--format", "json"]
     ended = subprocess.run(
-        command, env=quiet_environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True
+        command,
+        env=quiet_environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
     )
     try:
         result: dict[str, Any] = json.loads(ended.stdout)

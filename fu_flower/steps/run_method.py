@@ -13,6 +13,7 @@ from torch import Tensor
 from fu_flower.federation import ClientRouter
 from fu_flower.models.scaling import lacks_scaling
 from fu_flower.settings import Settings, validate
+from fu_flower.steps.policies import check_policies
 from fu_flower.steps.server_data import load_server_data
 from fu_flower.store.history import History
 from fu_flower.store.lineage import WITHHELD, Lineage, recording
@@ -55,6 +56,7 @@ def run_method(
     result = folder / "model.safetensors"
     if result.exists():
         return result
+    check_policies(method, router, run.members)
     original = own.model(request)
     context = _context(method, run, request, settings, router, folder, original, own)
     of_members = replace(context, router=router.restricted_to(context.members))

@@ -11,6 +11,7 @@ from fu_flower.planning.needs import training_conflict
 from fu_flower.settings import Settings, as_flat
 from fu_flower.steps.evaluate import warn_if_weak
 from fu_flower.steps.method_training import after_training, ensure_original
+from fu_flower.steps.policies import check_prepared
 from fu_flower.store.history import History, vectors_stored
 from fu_flower.store.model import Model
 from fu_flower.store.records import HISTORY, HistoryKind
@@ -42,6 +43,8 @@ def train(run: Run, settings: Settings, grid: Grid, router: ClientRouter) -> Non
         if reason := training_conflict(method, settings):
             log.warning("%s will not be possible: %s.", method.name, reason)
             prepared.remove(method)
+        else:
+            check_prepared(method, settings, router, run.members)
     if (done := run.rounds) >= settings.train.rounds:
         log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
     else:

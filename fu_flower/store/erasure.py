@@ -8,6 +8,7 @@ from typing import Any, assert_never
 from fu_flower.store.audit_metrics import LEAVER, METRICS
 from fu_flower.store.audit_schema import AUDIT_FILE, ERASED, Audit, Redaction, Row
 from fu_flower.store.checkpoints import read_card
+from fu_flower.store.contacts import CONTACTS_FILE
 from fu_flower.store.derived import DerivedFile, Inventory
 from fu_flower.store.evaluations import EVALUATIONS
 from fu_flower.store.folder import RunFolder
@@ -39,7 +40,8 @@ def derived_from(run: RunFolder, request: Request) -> list[DerivedFile]:
         reports = (run.path / name for name in REPORT_FILES)
         found[:0] = [DerivedFile("reports", path) for path in reports if path.exists()]
     if request.state != "purged":
-        found += [DerivedFile("logs", path) for path in sorted(run.path.glob("logs/*.log"))]
+        logs = [*run.path.glob("logs/*.log"), *run.path.glob(CONTACTS_FILE)]
+        found += [DerivedFile("logs", path) for path in sorted(logs)]
     if any(client.digest for client in run.record.clients if client.id in request.leavers):
         found.append(DerivedFile("hash of its data", run.path / "run.json", partly=True))
     return found

@@ -5,6 +5,7 @@ from typing import Any
 
 from fu_flower.store.audit_schema import AUDIT_FILE, Audit, Verdict
 from fu_flower.store.checkpoints import read_card
+from fu_flower.store.contacts import read_contacts
 from fu_flower.store.erasure import derived_from
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.records import FORMAT, Request
@@ -24,6 +25,7 @@ def status(run: RunFolder) -> dict[str, Any]:
         "architecture": run.architecture().model_dump(mode="json"),
         "classes": run.record.classes,
         "clients": [client.model_dump(exclude={"digest"}) for client in run.record.clients],
+        "sites": _sites(run),
         "requests": [
             request.model_dump(mode="json")
             | {
@@ -34,6 +36,16 @@ def status(run: RunFolder) -> dict[str, Any]:
             for request in run.record.requests
         ],
     }
+
+
+def _sites(run: RunFolder) -> list[dict[str, Any]]:
+    """Return what was last heard from each real site. The run does not know who is `online`."""
+    if run.record.settings["runtime"] in ("simulation", "inline"):
+        return []
+    fields = "online", "node", "last_seen", "version", "withholds", "error", "error_time"
+    contacts = read_contacts(run.path)
+    sites = dict.fromkeys([*(client.id for client in run.record.clients), *contacts])
+    return [{"id": site} | dict.fromkeys(fields) | contacts.get(site, {}) for site in sites]
 
 
 def verdict(run: RunFolder, request: Request) -> Verdict | None:

@@ -5,7 +5,9 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
@@ -15,6 +17,17 @@ _REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _GIVEN = "object:"
 _given: dict[str, Any] = {}
 """The objects that `name_of` was given, and that no module has."""
+_allowed: ContextVar[Collection[str] | None] = ContextVar("allowed", default=None)
+
+
+@contextmanager
+def loading_only(modules: Collection[str] | None) -> Iterator[None]:
+    """Within the block, `load` refuses what is not defined in or below `modules`, unless None."""
+    token = _allowed.set(modules)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
 
 
 def is_reference(text: str) -> bool:
@@ -33,13 +46,25 @@ def load(reference: str) -> Any:
         )
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    _check_allowed(reference, reference.partition(":")[0])
     try:
-        return pkgutil.resolve_name(reference)
+        found = pkgutil.resolve_name(reference)
     except Exception as error:
         raise BadInput(
             f"Cannot import {reference!r} ({describe(error)}). "
             "Install its module, or run from the folder that holds it."
         ) from error
+    _check_allowed(reference, str(getattr(found, "__module__", "")))
+    return found
+
+
+def _check_allowed(reference: str, module: str) -> None:
+    allowed = _allowed.get()
+    if allowed is not None and not any(f"{module}.".startswith(f"{own}.") for own in allowed):
+        raise BadInput(
+            f"its policy does not allow {reference!r}. Ask it to add {module} to `modules` in its "
+            "node config"
+        )
 
 
 def name_of(given: Any) -> str:

@@ -5,6 +5,7 @@ from flwr.serverapp import Grid
 from pydantic import Field
 from torch import Tensor
 
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models import restore
 from fu_flower.models.channels import convolutions
 from fu_flower.settings.options import Options, recovery
@@ -34,6 +35,7 @@ class Prune(Method):
     tasks = frozenset({"image", "video"})
     citation = "Wang et al., Federated Unlearning via Class-Discriminative Pruning, WWW 2022"
     discloses = "To the server: each client's label counts, and each channel's mean for each class."
+    disclosures = frozenset({Disclosure.LABEL_COUNTS})
     options: PruneOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:

@@ -162,6 +162,7 @@ class FedAvg(RoundLoop):
             with_subkeys(messages, self.context.run, self.settings),
             self.settings.train.deadline,
             lambda: self.hooks.server_step(server_round, state.start),
+            router.directory.patience,
         )
         arrays, metrics = self.aggregate_train(server_round, replies)
         seconds = metrics["seconds"] = time.perf_counter() - began
@@ -187,7 +188,8 @@ class FedAvg(RoundLoop):
             return MetricRecord()
         self.architecture, arrays = model.architecture, ArrayRecord(model.weights)
         messages = self.configure_evaluate(model.rounds, arrays, ConfigRecord(), grid)
-        replies = stream_replies(grid, messages, self.settings.train.deadline)
+        patience = self.context.router.directory.patience
+        replies = stream_replies(grid, messages, self.settings.train.deadline, patience=patience)
         return self.aggregate_evaluate(model.rounds, replies)
 
     def configure_train(

@@ -134,8 +134,30 @@ def status(content: Json) -> RenderableType:
         f"hash {_short(content['model_hash'])}",
         f"Classes: {', '.join(content['classes'])}",
         clients,
+        *([sites(content["sites"])] if content["sites"] else []),
         requests(content["requests"]) if content["requests"] else "No requests.",
     )
+
+
+def sites(content: list[Json]) -> RenderableType:
+    """Return what is known of each real site."""
+    listing = table("Site", "Online", "Last seen", "Version", "Last error")
+    for site in content:
+        online = {True: "yes", False: "no", None: "unknown"}[site["online"]]
+        error = f"{site['error_time']}: {site['error']}" if site["error"] else "-"
+        listing.add_row(site["id"], online, site["last_seen"] or "-", site["version"] or "-", error)
+    if all(site["online"] is None for site in content):
+        listing.caption = "To see who is online, start the SuperLink and source connection/env."
+    return listing
+
+
+def findings(content: list[Json]) -> RenderableType:
+    """Return the tests of a site or a machine, each with what it found."""
+    marks = {True: Text("ok", "green"), False: Text("FAILED", "red"), None: Text("note", "yellow")}
+    listing = table("Test", "", "Found")
+    for finding in content:
+        listing.add_row(finding["name"], marks[finding["passed"]], finding["text"])
+    return listing
 
 
 def requests(content: list[Json]) -> RenderableType:

@@ -76,11 +76,16 @@ class Instruction(Payload):
 
 
 class Reply(Payload):
-    """A node's reply. `failures` says why a client has no part in it."""
+    """A node's reply. `failures` says why a client has no part in it.
+
+    A site adds its `version` of fu-flower, and the keys of the disclosures that it `withholds`.
+    """
 
     failures: dict[str, str] = {}
     bad_input: bool = False
     warnings: list[str] = []
+    version: str | None = None
+    withholds: list[str] = []
 
 
 class Roster(Reply):

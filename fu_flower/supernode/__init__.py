@@ -1,0 +1,29 @@
+"""The command `fu-supernode`: Flower's SuperNode, with a worker that stays alive between messages.
+
+It takes the arguments of `flower-supernode`. The SuperNode runs in Flower's process isolation, in
+which another program fetches the messages from it. That program is the executor of this package.
+"""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+from fu_flower.runtime.environment import QUIET
+
+
+def main() -> None:
+    """Run a SuperNode until it is stopped. With `--isolation`, it is Flower's own, unchanged."""
+    os.environ.update(QUIET)
+    from fu_flower.supernode import flower_private as flower
+    from fu_flower.supernode.executor import Executor
+    from fu_flower.supernode.polling import Polling
+
+    if not any(word.startswith("--isolation") for word in sys.argv):
+        sys.argv += ["--isolation", "process"]
+        polling = Polling(Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr", "alive"))
+        executor = Executor(flower.runtime_address(), polling)
+        flower.replace_sleeps(polling.after_empty_poll, polling.while_awaiting_reply)
+        flower.add_exit_handler(executor.worker.stop)
+        threading.Thread(target=executor.serve, daemon=True).start()
+    flower.flower_supernode()
