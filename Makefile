@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint wheel-check install-check reference bench
+.PHONY: demo test test-slow test-containers lint wheel-check install-check reference bench
 
 demo: $(READY)
 	$(BIN)/fu run
@@ -12,6 +12,9 @@ test: lint
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+test-containers: $(READY)
+	$(BIN)/pytest tests/containers
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -83,8 +83,9 @@ def hand_over(run: Run, folder: Path) -> dict[str, object]:
     )
     save_file(first.fresh(shape).weights, folder / "start.safetensors")
     steps = settings.train.model_dump(include={"rounds", "epochs", "batch_size", "lr", "fraction"})
-    network = shape.model_dump(include={"backbone", "classes", "conditioned"})
-    return {"folder": str(folder), "clients": len(run.members)} | steps | network
+    network = shape.model_dump(include={"backbone", "classes", "conditioned", "channels"})
+    own = {"folder": str(folder), "clients": len(run.members), "image-size": shape.image_size}
+    return own | steps | network
 
 
 def rivals(
@@ -104,12 +105,18 @@ def rivals(
             yield name, through_pfl(config, folder, count, has_gpu)
 
 
+def plain_app(config: dict[str, object], parent: Path) -> Path:
+    """Return a copy of the plain Flower app, with `config` as its run config."""
+    app = Path(shutil.copytree(HERE / "plain-flower", parent / "plain-flower"))
+    with (app / "pyproject.toml").open("a") as file:
+        file.write("\n[tool.flwr.app.config]\n" + tomli_w.dumps(config))
+    return app
+
+
 def through_plain_flower(config: dict[str, object], folder: Path, cpus: int, gpus: float) -> Timing:
     """Train with the plain app, which has a node for each client."""
     scratch = new_scratch()
-    app = Path(shutil.copytree(HERE / "plain-flower", scratch / "plain-flower"))
-    with (app / "pyproject.toml").open("a") as file:
-        file.write("\n[tool.flwr.app.config]\n" + tomli_w.dumps(config))
+    app = plain_app(config, scratch)
     resources = f"client-resources-num-cpus={cpus} client-resources-num-gpus={gpus}"
     layout, timing = f"num-supernodes={config['clients']} {resources}", Timing()
     with running(app, layout, scratch, folder / "log") as supervisor:

@@ -22,6 +22,7 @@ import alone
 import commands
 import rivals
 import shares
+import sites
 from study import run_command
 
 from fu_flower.settings import Flat
@@ -36,6 +37,7 @@ PARTS = {
     "scaling": alone.scaling,
     "request": alone.request,
     "commands": commands.commands,
+    "sites": sites.sites,
     "profile": shares.profile,
 }
 

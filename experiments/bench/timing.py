@@ -69,10 +69,12 @@ def timed(command: list[object], folder: Path, environment: dict[str, str] | Non
         )
 
 
-def through_fu(values: dict[str, object], out: Path) -> Timing:
+def through_fu(
+    values: dict[str, object], out: Path, environment: dict[str, str] | None = None
+) -> Timing:
     """Train with fu-flower into `out`, checkpoints and validation included."""
     script = Path(__file__).with_name("fu_train.py")
-    return timed([sys.executable, script, out, json.dumps(values)], out.parent)
+    return timed([sys.executable, script, out, json.dumps(values)], out.parent, environment)
 
 
 def spread(values: list[float], digits: int = 2) -> str:

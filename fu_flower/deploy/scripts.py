@@ -37,7 +37,7 @@ def start_superlink(federation: Federation) -> str:
 {_server_path()}
 mkdir -p -m 700 state
 {_flower_home("state/flwr")}
-export FLWR_SUPEREXEC_TASK_POLL_INTERVAL=0.3
+export FLWR_SUPEREXEC_TASK_POLL_INTERVAL=0.5
 exec flower-superlink --host {host} --port {federation.link_port} \\
   --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key \\
   --enable-supernode-auth --database {DATABASE} \\

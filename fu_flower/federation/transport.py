@@ -63,7 +63,7 @@ def stream_replies(
         if while_waiting:
             while_waiting()
             while_waiting = None
-        before, awaited = len(waiting), list(waiting)
+        before, awaited, asked = len(waiting), list(waiting), time.monotonic()
         for first in range(0, before, _AT_ONCE):
             replies = grid.pull_messages(awaited[first : first + _AT_ONCE])
             for sent, reply in _awaited(replies, waiting):
@@ -78,7 +78,9 @@ def stream_replies(
         if (waited := time.monotonic() - began) > seconds:
             return
         if waiting and len(waiting) == before:
-            time.sleep(min(max(POLL_SECONDS, waited / 200), 10 * POLL_SECONDS))
+            # A poll costs a real SuperLink some 20 ms of work, which the transfers need more.
+            pause = max(POLL_SECONDS, waited / 200, 6 * (time.monotonic() - asked))
+            time.sleep(min(pause, 10 * POLL_SECONDS))
 
 
 def _awaited(

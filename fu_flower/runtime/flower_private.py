@@ -19,9 +19,9 @@ def set_server_identity(run_id: int) -> None:
 
 
 def shorten_backoff() -> None:
-    """Ask again after 20 ms, and not after a second, for an array that is still being uploaded."""
+    """Ask again after 0.1 s, and not after a second, for an array that is still being uploaded."""
     for pull in (inflatable_utils.pull_objects, inflatable_utils.pull_and_inflate_object_from_tree):
-        pull.__kwdefaults__ = (pull.__kwdefaults__ or {}) | {"initial_backoff": 0.02}
+        pull.__kwdefaults__ = (pull.__kwdefaults__ or {}) | {"initial_backoff": 0.1}
 
 
 def is_registered(address: str, authority: Path, key: ec.EllipticCurvePrivateKey) -> bool | None:

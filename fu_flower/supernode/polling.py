@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from threading import Event
 
-_SHORTEST, _LONGEST = 0.05, 1.0
+_SHORTEST, _LONGEST = 0.15, 1.0
 
 
 class Polling:

@@ -1,18 +1,25 @@
 """What a site can and cannot do through the real nginx, and how `fu` meets a real SuperLink."""
 
 import http.client
+import json
 import re
+import shutil
 import ssl
+import time
+import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import flwr
 import pytest
 from support.federation import Deployment, needs_nginx
-from support.runs import pairs, wait_for
+from support.runs import contents, pairs, wait_for
 
-from fu_flower.deploy import provision
+from fu_flower.deploy import check, provision
 from fu_flower.deploy.front import FLEET_CALLS
+from fu_flower.deploy.keys import new_authority, new_site_key
 from fu_flower.runtime.staging import stage_app
+from fu_flower.runtime.supervisor import free_port
 
 pytestmark = needs_nginx
 
@@ -98,6 +105,50 @@ def test_a_run_that_fails_exits_1_with_its_cause(deployment, tmp_path):
     _, err = deployment.fu("train", *settings, "--out", tmp_path, status=1)
     assert "of 3 sites connected" in err
     assert not list(tmp_path.glob("logs/job*"))
+
+
+def findings(fu, folder, *arguments):
+    status, out, _ = fu("deploy", "check", folder, "--json", *arguments)
+    found = {finding["name"]: finding for finding in json.loads(out)}
+    failed = {name: own["text"] for name, own in found.items() if own["passed"] is False}
+    assert status == bool(failed)
+    return failed
+
+
+def test_the_check_passes_a_good_site_and_leaves_it_as_it_was(deployment, fu):
+    before = contents(site := deployment.federation.site("chalk"))
+    assert findings(fu, site) == {}
+    assert contents(site) == before
+    assert (
+        '"online"'
+        not in deployment.run("server", "flwr", "supernode", "list", "--format=json").stdout
+    )
+
+
+def test_the_check_names_each_fault_and_its_remedy(deployment, fu, tmp_path, monkeypatch):
+    def failed(name, file=None, text="", *arguments):
+        folder = shutil.copytree(deployment.federation.site("chalk"), tmp_path / uuid.uuid4().hex)
+        if file:
+            (folder / file).write_text(text)
+        found = findings(fu, folder, *arguments)
+        assert list(found) == [name]
+        return found[name]
+
+    assert "front runs" in failed("address", None, "", f"--superlink=127.0.0.1:{free_port()}")
+    assert "server's ca.crt" in failed("certificate", "ca.crt", new_authority().certificate_text)
+    assert "server's ca.crt" in failed("certificate", "ca.crt", "")
+    assert "register-sites" in failed("key", "site.key", new_site_key()[0])
+    assert "damaged" in failed("key", "site.key", "no key")
+    config = 'client = "chalk"\nstate = "s"\ndata = "elsewhere"\n'
+    assert "elsewhere" in failed("data", "node.toml", config)
+    assert "share-scores" in failed("policy", "node.toml", config + "share-score = true")
+    with monkeypatch.context() as patch:
+        patch.setattr(check, "__version__", "9.9")
+        assert "Install the same" in failed("version")
+    for shift, side in ((8, "ahead of"), (-310, "behind")):
+        monkeypatch.setattr(check, "time", SimpleNamespace(time=lambda s=shift: time.time() + s))
+        assert f"s {side} the server's" in failed("clock")
+    assert fu("deploy", "check", tmp_path)[0] == 2
 
 
 def test_a_database_in_use_is_not_scrubbed(deployment, fu, trained):

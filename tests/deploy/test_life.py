@@ -54,6 +54,8 @@ def train_forget_and_audit(deployment, run, values):
     digest = Run.open(run).members[LEAVER].digest.encode()
 
     deployment.parts[LEAVER].stop()
+    sites = json.loads(deployment.fu("status", run, "--json")[0])["sites"]
+    assert [site["online"] for site in sites] == [site != LEAVER for site in deployment.sites]
     deployment.fu("forget", run, "--client", LEAVER, "--ticket", TICKET)
     audit = json.loads(deployment.fu("audit", run, "--json")[0])
     original, unlearned = audit["rows"]
@@ -119,6 +121,8 @@ def test_three_sites_in_network_namespaces(tmp_path, method):
         Deployment(tmp_path, sites, network) as deployment,
         ExitStack() as reader,
     ):
+        start = deployment.federation.site("paper") / "start"  # As release 0.1.0 wrote it.
+        start.write_text(start.read_text().replace("fu-supernode", "flower-supernode"))
         deployment.start_server()
         deployment.start_sites()
         reader.enter_context(nothing_overwritten(deployment.database))

@@ -63,8 +63,11 @@ def test_a_sites_folder_stands_alone(folder):
         "data": "./data",
         "state": "./state",
         "device": "auto",
+        "share-label-counts": True,
         "share-scores": False,
         "share-moments": False,
+        "share-ridge": True,
+        "share-styles": True,
     }
     assert "fl.example.org:8443" in (site / "start").read_text()
     assert not any(folder.name.encode() in path.read_bytes() for path in contents(site))

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import torch
+from flwr.supercore.task_identity import TaskIdentity
 from torch import nn
 
 from fu_flower.federation.protocol import Update
@@ -20,13 +21,13 @@ class Watched(nn.Module):
     def __init__(self, channels, size):
         super().__init__()
         self.watched = nn.Linear(channels * size * size, 16)
-        self.fault = None
+        self.fault = self.message = None
 
     def forward(self, images):
         if Path(SEEN).is_dir() and not self.training:
             Path(SEEN, _mark(self.watched.bias)).touch()
-        if self.training and self.fault is None:
-            self.fault = _next_fault()
+        if self.training and self.message != TaskIdentity.task_id:
+            self.message, self.fault = TaskIdentity.task_id, _next_fault()
         features = self.watched(images.flatten(1)).tanh()
         return features * torch.nan if self.fault == "nan" else features
 
@@ -41,6 +42,11 @@ def _mark(bias):
     return hashlib.sha256(bias.detach().numpy().tobytes()).hexdigest()
 
 
+def _pack_wrongly_once(update):
+    del Update.pack
+    return update.model_copy(update={"tensors": {"sum": torch.ones(3)}}).pack()
+
+
 def _next_fault():
     if not Path(FAULTS).exists():
         return "none"
@@ -51,6 +57,5 @@ def _next_fault():
         while Path(HELD).exists():
             time.sleep(0.1)
     if fault == "shape":
-        pack = Update.pack
-        Update.pack = lambda own: pack(own.model_copy(update={"tensors": {"sum": torch.ones(3)}}))
+        Update.pack = _pack_wrongly_once
     return fault

@@ -16,7 +16,7 @@ from torchvision.transforms import Compose, Normalize, ToTensor
 
 
 class Plain(nn.Module):
-    """MobileNetV2, or ZeroFU's two convolutions for 28 by 28 grey images."""
+    """MobileNetV2, or ZeroFU's two convolutions."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
@@ -24,11 +24,11 @@ class Plain(nn.Module):
             self.backbone, width = mobilenet_v2(), 1280
             del self.backbone.classifier[-1]
         else:
-            width = 512
+            width, side = 512, ((config["image-size"] - 4) // 2 - 4) // 2
             self.backbone = nn.Sequential(
-                *(nn.Conv2d(1, 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
+                *(nn.Conv2d(config["channels"], 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
                 *(nn.Conv2d(32, 64, 5), nn.ReLU(), nn.MaxPool2d(2)),
-                *(nn.Flatten(), nn.Linear(1024, width), nn.ReLU()),
+                *(nn.Flatten(), nn.Linear(64 * side * side, width), nn.ReLU()),
             )
         self.head = nn.Linear(width, config["classes"])
 

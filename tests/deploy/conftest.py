@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from support.federation import SHARED
+from support.files import some_digits, write_folders
+
+from fu_flower import client_app
+from fu_flower.jobs.plan import plan
+from fu_flower.runtime.inline import InlineGrid
+from fu_flower.steps.execute import execute
+
+
+class Recording(InlineGrid):
+    """Notes the kinds of message that each site gets."""
+
+    def __init__(self, configs):
+        super().__init__(client_app.app, configs)
+        self.configs = dict(zip(self.get_node_ids(), configs, strict=True))
+        self.kinds = {config.get("client"): set() for config in configs}
+
+    def push_messages(self, messages):
+        for message in messages:
+            site = self.configs[message.metadata.dst_node_id].get("client")
+            self.kinds[site].add(message.metadata.message_type)
+        return super().push_messages(messages)
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Write a site's data, and return its node config."""
+
+    def make(name, classes=range(10), colour=False):
+        pixels, labels = some_digits(80)
+        rows = np.isin(labels, classes)
+        images = np.stack([pixels, pixels // 2, pixels], axis=-1) if colour else pixels
+        data = write_folders(tmp_path / name / "data", images[rows], labels[rows])
+        return {"client": name, "data": str(data), "state": str(tmp_path / name / "state")}
+
+    return make
+
+
+@pytest.fixture
+def do(tmp_path):
+    """Take one step with the sites of `configs`, and return what each was sent."""
+
+    def step(name, configs, values=None):
+        given = SHARED | {"runtime": "link", "sites.patience": 0, "train.rounds": 1}
+        grid = Recording(configs)
+        execute(plan((name,), tmp_path / "run", given | (values or {})), grid)
+        return grid.kinds
+
+    yield step
+    client_app.release()

@@ -1,0 +1,45 @@
+"""With a full quorum, a site that drops out is waited for."""
+
+import pytest
+from flwr.app import Error, Message
+from support.federation import SHARED
+from support.runs import model_hash
+
+from fu_flower import RunFailed, client_app
+from fu_flower.federation.transport import NODE_UNAVAILABLE
+from fu_flower.jobs.plan import plan
+from fu_flower.runtime.inline import InlineGrid
+from fu_flower.steps.execute import execute
+
+
+class Dropping(InlineGrid):
+    """Loses its last site's first `drops` rounds, and omits it from one list after each reply."""
+
+    def __init__(self, configs, drops):
+        super().__init__(client_app.app, configs)
+        self.node, self.drops, self.is_hidden = super().get_node_ids()[-1], drops, False
+
+    def get_node_ids(self):
+        is_hidden, self.is_hidden = self.is_hidden, False
+        return [node for node in super().get_node_ids() if not (is_hidden and node == self.node)]
+
+    def _deliver(self, message):
+        sent, own = super()._deliver(message), message.metadata
+        if (own.dst_node_id, own.message_type) == (self.node, "train.round") and self.drops >= 0:
+            if self.drops:
+                self._replies[sent] = Message(Error(NODE_UNAVAILABLE, "gone"), reply_to=message)
+            self.is_hidden, self.drops = not self.drops, self.drops - 1
+        return sent
+
+
+def test_it_gets_its_message_once_more_and_the_weights_are_the_same(site, tmp_path):
+    sites = [site("north"), site("south")]
+
+    def train(name, drops):
+        values = SHARED | {"runtime": "link", "train.quorum": 1, "forget.method": "retrain"}
+        execute(plan(("train",), tmp_path / name, values), Dropping(sites, drops))
+        return model_hash(tmp_path / name)
+
+    assert train("dropped", 1) == train("unbroken", -1)
+    with pytest.raises(RunFailed, match="south: gone"):
+        train("twice", 2)
