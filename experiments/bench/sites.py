@@ -36,7 +36,8 @@ def sites(values: dict[str, object], folder: Path) -> None:
         (folder / "pool").mkdir(exist_ok=True)
         (site / "data").rename(folder / "pool" / site.name)
     pooled = {"runtime": "inline", "data.source": folder / "pool", "data.partition": "domain"}
-    app = plain_app(hand_over(fu_flower.train(folder / "twin", work | pooled), folder), folder)
+    twin = fu_flower.train(folder / "twin", work | pooled, progress=False)
+    app = plain_app(hand_over(twin, folder), folder)
     with federation(folder / "plain", own, "--isolation", "subprocess") as environment:
         plain = timed(["flwr", "run", app, "federation", "--stream"], folder, environment)
 

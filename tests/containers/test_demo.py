@@ -120,7 +120,7 @@ def results(demo, tmp_path_factory):
 
 
 def test_the_model_learns(results):
-    assert json.loads((results / "evaluation.json").read_text())["general"]["accuracy"] >= 0.9
+    assert json.loads((results / "evaluation.json").read_text())["general_accuracy"] >= 0.9
 
 
 def test_each_request_ends_with_a_report_and_a_certificate_on_the_host(results):

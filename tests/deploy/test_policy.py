@@ -51,10 +51,11 @@ def test_the_keys_say_what_is_withheld(config, withheld):
         ({"share-ridge": "no"}, "true or false"),
     ],
 )
-def test_a_policy_that_is_misspelt_sends_nothing(site, do, config, message):
+def test_a_policy_that_is_misspelt_sends_nothing(site, do, config, message, caplog):
     north = site("north") | config
-    with pytest.raises(BadInput, match=message):
+    with pytest.raises(fu_flower.RunFailed):
         do("train", [north, site("south")])
+    assert message in caplog.text
     assert disclosed(north) == set()
 
 
@@ -66,7 +67,7 @@ def test_label_counts_stay_although_the_server_asks_for_them(site, do, tmp_path)
 
     do("train", [north, south], PLAIN)
     do("evaluate", [north, south | {"share-scores": True}], PLAIN)
-    assert "north" in " ".join(current_evaluation(Run.open(tmp_path / "run")).limits)
+    assert "north" in " ".join(current_evaluation(Run.open(tmp_path / "run"), "test").limits)
     assert (disclosed(north), disclosed(south)) == (set(), {"share-label-counts"})
 
 
