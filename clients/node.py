@@ -16,6 +16,7 @@ from fu_flower.data.simulated import simulate
 from fu_flower.data.tracked import Site, TrackedSource
 from fu_flower.engine import Batch, Hardware, LocalTrainer
 from fu_flower.engine.configuration import hardware_for
+from fu_flower.engine.gpus import warn_if_gpu_is_unused
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
@@ -127,7 +128,10 @@ class Node:
     @cached_property
     def hardware(self) -> Hardware:
         """The device, and how many clients train on it at once."""
-        return hardware_for(self.settings, str(self.config.get("device", "")))
+        device = str(self.config.get("device", ""))
+        if "client" in self.config:
+            warn_if_gpu_is_unused(device or self.settings.device)
+        return hardware_for(self.settings, device)
 
     def client_data(self, client: str) -> ClientDataset:
         """Return one client's data, or a part of it that a request names.

@@ -82,7 +82,10 @@ class FedSycle(Method):
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )
         self.trainer.schedule_rounds = own.rounds or self.trainer.schedule_rounds
-        return self.train(grid, model, until=own.rounds or original.rounds)
+        trained = self.train(grid, model, until=own.rounds or original.rounds)
+        if own.alpha < 1:
+            self._server_trainer.release()
+        return trained
 
     def client_weight(self, client: str) -> float:
         return super().client_weight(client) if self.options.weighting == "size" else 1.0

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from support.pretend_gpu import pretend_gpus
 from support.runs import FAST
 
 import fu_flower
@@ -58,6 +59,27 @@ def fu(capsys):
         return ended.value.code, *capsys.readouterr()
 
     return command
+
+
+@pytest.fixture
+def pretend_gpu():
+    """Makes `cuda` a pretend GPU. The test fails if it leaves a broken rule in `faults`."""
+    with pretend_gpus() as runtime:
+        yield runtime
+    assert runtime.faults == []
+
+
+@pytest.fixture(params=["pretend", pytest.param("real", marks=pytest.mark.cuda)])
+def gpu(request):
+    """The device `cuda`: once a pretend GPU, and once a real one."""
+    if request.param == "pretend":
+        request.getfixturevalue("pretend_gpu")
+    return torch.device("cuda")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 import torch
-from support.recorded import RecordedHardware
 from support.runs import FAST, model_hash
 
 import fu_flower
@@ -102,17 +101,8 @@ def test_each_loss_takes_part(change):
     assert not torch.equal(student_of()[name], student_of(**change)[name])
 
 
-def test_captured_steps_compute_what_eager_ones_do():
-    captured = student_of(NORMED, hardware := RecordedHardware())
-    assert len(hardware.captures) == 2
-    torch.testing.assert_close(captured, student_of(NORMED))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_cuda_graphs_compute_what_eager_cuda_does(caplog):
-    captured, eager = (
-        student_of(SHAPE, Hardware(torch.device("cuda"), 1, g)) for g in (True, False)
-    )
+def test_cuda_graphs_compute_what_eager_cuda_does(gpu, caplog):
+    captured, eager = (student_of(SHAPE, Hardware(gpu, 1, g)) for g in (True, False))
     assert "eagerly" not in caplog.text
     assert all((captured[name] - eager[name]).abs().mean() < 2e-4 for name in eager)
 

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import torch
 from support.files import some_digits, write_idx
 from support.processes import Command
 from support.runs import FAST, ROOT, model_hash, pairs, rounds_of, wait_for
@@ -137,7 +136,7 @@ def test_with_its_papers_training_zerofu_closes_most_of_a_real_gap(tmp_path):
     assert (tmp_path / "report.html").exists()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.cuda
 def test_the_main_job_on_a_gpu(tmp_path):
     values = SIMULATED | {
         "device": "cuda",

@@ -5,7 +5,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.files import some_digits, write_idx
-from support.recorded import RecordedHardware
 from support.runs import FAST, PLAIN_SGD, model_hash
 
 import fu_flower
@@ -100,17 +99,8 @@ def test_the_student_is_fresh_but_for_its_conditions_and_the_teacher_is_untouche
 
 
 @pytest.mark.parametrize("recipe", ["guided", "literal"])
-def test_a_captured_round_computes_what_the_eager_one_does(recipe):
-    teacher, hardware = initial_weights(NORMED, 0), RecordedHardware()
-    captured = student_of(teacher, NORMED, hardware, recipe=recipe)
-    assert len(hardware.captures) == 1
-    torch.testing.assert_close(captured, student_of(teacher, NORMED, recipe=recipe))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("recipe", ["guided", "literal"])
-def test_a_cuda_graph_computes_what_eager_cuda_does(recipe, caplog):
-    teacher, gpu = initial_weights(SHAPE, 0), torch.device("cuda")
+def test_a_captured_round_computes_what_the_eager_one_does(recipe, gpu, caplog):
+    teacher = initial_weights(SHAPE, 0)
     captured, eager = (
         student_of(teacher, SHAPE, Hardware(gpu, 1, g), recipe=recipe) for g in (True, False)
     )

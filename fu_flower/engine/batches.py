@@ -1,7 +1,7 @@
 """Cutting samples into batches and moving them to the device, for training and inference."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -26,6 +26,14 @@ class Augmentation(Protocol):
         """Return the changed batch, given (samples, `draws`) numbers from 0 to 1."""
 
 
+class Room(NamedTuple):
+    """The most `samples` of a workload, the most `rows` of a round, and the largest `batch`."""
+
+    samples: int
+    rows: int
+    batch: int
+
+
 class Draws:
     """Holds a round's random numbers on the device, where a counter selects each batch's.
 
@@ -33,14 +41,14 @@ class Draws:
     training at once, and would give a GPU other numbers than a CPU.
     """
 
-    def __init__(self, width: int, sizes: list[int], device: torch.device) -> None:
-        self._uniform = torch.zeros(sum(sizes), width, device=device)
-        self._offsets = torch.arange(max(sizes), device=device)
+    def __init__(self, width: int, room: Room, device: torch.device) -> None:
+        self._uniform = torch.zeros(room.rows, width, device=device)
+        self._offsets = torch.arange(room.batch, device=device)
         self.cursor = torch.zeros((), dtype=torch.int64, device=device)
 
-    def begin(self, generator: torch.Generator) -> None:
-        """Draw the numbers of all the round's steps."""
-        self._uniform.copy_(torch.rand(self._uniform.shape, generator=generator))
+    def begin(self, rows: int, generator: torch.Generator) -> None:
+        """Draw the numbers of all the `rows` that the round's steps take."""
+        self._uniform[:rows].copy_(torch.rand(rows, self._uniform.shape[1], generator=generator))
         self.cursor.zero_()
 
     def take(self, size: int) -> Tensor:
@@ -51,18 +59,30 @@ class Draws:
 
 
 class DeviceLoader:
-    """Keeps the samples on the device, where a counter selects each batch within the graph."""
+    """Keeps the samples on the device, where a counter selects each batch within the graph.
 
-    def __init__(self, samples: Batch, sizes: list[int], device: torch.device) -> None:
-        self._samples = {name: rows.to(device) for name, rows in samples.items()}
-        self._order = torch.zeros(sum(sizes), dtype=torch.int64, device=device)
-        self._offsets = torch.arange(max(sizes), device=device)
+    On a GPU, each workload's samples are copied into the same buffers, so one graph serves all.
+    """
+
+    def __init__(self, like: Batch, room: Room, device: torch.device) -> None:
+        self._is_copy = device.type != "cpu"
+        self._samples = _buffers(like, room.samples, device) if self._is_copy else like
+        self._order = torch.zeros(room.rows, dtype=torch.int64, device=device)
+        self._offsets = torch.arange(room.batch, device=device)
         self._cursor = torch.zeros((), dtype=torch.int64, device=device)
         self.state = [self._cursor]
 
+    def fill(self, samples: Batch) -> None:
+        """Serve `samples` from now on."""
+        if not self._is_copy:
+            self._samples = samples
+            return
+        for name, rows in samples.items():
+            self._samples[name][: len(rows)].copy_(rows)
+
     def begin(self, order: Tensor) -> None:
         """Start to serve the rows in `order`."""
-        self._order.copy_(order)
+        self._order[: len(order)].copy_(order)
         self._cursor.zero_()
 
     def take(self, size: int) -> Batch:
@@ -79,10 +99,14 @@ class DeviceLoader:
 class HostLoader:
     """Keeps the samples on the host, perhaps memory-mapped, and copies each batch over."""
 
-    def __init__(self, samples: Batch, sizes: list[int], device: torch.device) -> None:
-        self._samples, self._order = samples, torch.zeros(max(sizes), dtype=torch.int64)
-        self._buffers = {name: rows[self._order].to(device) for name, rows in samples.items()}
+    def __init__(self, like: Batch, room: Room, device: torch.device) -> None:
+        self._samples, self._order = like, torch.zeros(room.batch, dtype=torch.int64)
+        self._buffers = {name: rows[self._order].to(device) for name, rows in like.items()}
         self.state: list[Tensor] = []
+
+    def fill(self, samples: Batch) -> None:
+        """Serve `samples` from now on."""
+        self._samples = samples
 
     def begin(self, order: Tensor) -> None:
         """Start to serve the rows in `order`."""
@@ -102,6 +126,13 @@ class HostLoader:
             step()
 
         return copy_then_step
+
+
+def _buffers(like: Batch, length: int, device: torch.device) -> Batch:
+    return {
+        name: torch.zeros(length, *rows.shape[1:], dtype=rows.dtype, device=device)
+        for name, rows in like.items()
+    }
 
 
 @torch.no_grad()

@@ -1,8 +1,10 @@
 """Capturing a step as a CUDA graph, and repeating a step that is not minibatch training."""
 
+import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
 
-import torch
 from torch import Tensor, nn
 
 from fu_flower.engine.hardware import Hardware, seeded
@@ -16,29 +18,31 @@ State = nn.Module | Optimiser | Tensor
 """A module, optimiser or tensor that a step changes in place."""
 
 _WARM_UP_STEPS = 3
+_CHECKED_REPLAYS = 2
+_TOLERANCE = 0.1
+"""How far a replay may end from the eager step, as a share of that step's length.
+
+Some kernels add in no fixed order, and Adam magnifies the differences.
+"""
+Values = list[list[Tensor]]
 
 
 def capture(step: Step, state: Iterable[State], stream: Stream) -> Step:
     """Return `step` as a graph on `stream`, or unchanged if it cannot be captured.
 
     The warm-up steps really run, so `state` is restored after each. They also consume random
-    numbers, so seed the stream afterwards.
+    numbers, so seed the stream afterwards. The graph's first replays are checked.
     """
     if not stream.can_capture:
         return step
     with stream.active():
-        live = list(_tensors(state))
-        saved = [tensor.clone() for tensor in live]
-
-        def restore() -> None:
-            for tensor, value in zip(live, saved, strict=True):
-                tensor.copy_(value)
-
+        live = [list(_tensors(part)) for part in state]
+        saved = _copy(live)
         for _ in range(_WARM_UP_STEPS):
             step()
-            restore()
+            _restore(live, saved)
         try:
-            step = stream.capture(step)
+            step = _CheckedGraph(stream.capture(step), step, live, stream)
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
@@ -47,19 +51,63 @@ def capture(step: Step, state: Iterable[State], stream: Stream) -> Step:
                 "(%s). Keep `.item()` and branches on values out of the model.",
                 describe(error).splitlines()[0],
             )
-        restore()
+        _restore(live, saved)
     return step
 
 
-@torch.no_grad()
-def _tensors(state: Iterable[State]) -> Iterator[Tensor]:
-    for part in state:
-        if isinstance(part, nn.Module):
-            yield from (tensor.detach() for tensor in (*part.parameters(), *part.buffers()))
-        elif isinstance(part, Optimiser):
-            yield from (part.lr, *part.state_tensors())
-        else:
-            yield part
+@dataclass
+class _CheckedGraph:
+    """Replays a graph, unless one of its first replays differs from the eager step."""
+
+    replay: Step
+    eager: Step
+    live: Values
+    stream: Stream
+    checks_left: int = _CHECKED_REPLAYS
+
+    def __call__(self) -> None:
+        if not self.checks_left:
+            return self.replay()
+        self.checks_left -= 1
+        before, random_state = _copy(self.live), self.stream.random_state()
+        self.replay()
+        replayed = _copy(self.live)
+        _restore(self.live, before)
+        self.stream.set_random_state(random_state)
+        self.eager()
+        if not all(map(_agree, before, replayed, self.live)):
+            self.replay, self.checks_left = self.eager, 0
+            log.warning(
+                "A CUDA graph does not compute what its step does, so the step runs eagerly, which "
+                "is slower. Keep counters and random numbers of Python or NumPy out of the model."
+            )
+
+
+def _agree(before: list[Tensor], replayed: list[Tensor], eager: list[Tensor]) -> bool:
+    def distance(ones: list[Tensor], others: list[Tensor]) -> float:
+        pairs = zip(ones, others, strict=True)
+        gaps = (a.float().nan_to_num(0, 0, 0) - b.float().nan_to_num(0, 0, 0) for a, b in pairs)
+        return math.sqrt(sum(gap.square().sum() for gap in gaps))
+
+    return distance(replayed, eager) <= _TOLERANCE * distance(before, eager)
+
+
+def _copy(live: Values) -> Values:
+    return [[tensor.clone() for tensor in part] for part in live]
+
+
+def _restore(live: Values, saved: Values) -> None:
+    for tensor, value in zip(chain(*live), chain(*saved), strict=True):
+        tensor.copy_(value)
+
+
+def _tensors(part: State) -> Iterator[Tensor]:
+    if isinstance(part, nn.Module):
+        yield from (tensor.detach() for tensor in (*part.parameters(), *part.buffers()))
+    elif isinstance(part, Optimiser):
+        yield from (part.lr, *part.state_tensors())
+    else:
+        yield part.detach()
 
 
 def repeat(

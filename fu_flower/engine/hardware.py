@@ -3,24 +3,28 @@
 import ctypes
 import os
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
+from fu_flower.engine.gpus import has_usable_gpu, why_no_gpu
 from fu_flower.engine.streams import CudaStream, Stream
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.machine import free_memory
+from fu_flower.utils.progress import log
 
 CONTIGUOUS_ONLY = "is_contiguous_only"
 """The attribute of a module whose weights must keep the ordinary memory layout."""
 M = TypeVar("M", bound=nn.Module)
 CPU = torch.device("cpu")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_NO_KERNEL = " does not have a deterministic implementation"
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -36,8 +40,10 @@ def choose_device(wanted: str) -> torch.device:
         BadInput: A GPU is asked for, and PyTorch sees none.
     """
     if wanted == "auto":
-        wanted = "cuda" if torch.cuda.is_available() else "cpu"
-    if wanted.startswith("cuda") and not torch.cuda.is_available():
+        wanted = "cuda" if has_usable_gpu() else "cpu"
+    if wanted.startswith("cuda") and not has_usable_gpu():
+        if cause := why_no_gpu():
+            raise BadInput(f"device=cuda, but the GPU cannot be used. {cause}")
         raise BadInput(
             "device=cuda, but PyTorch sees no GPU in this process. Use device=auto; under plain "
             "`flwr run`, give the clients a GPU with --federation-config federations/gpu.toml."
@@ -72,8 +78,8 @@ class Hardware:
         """Return the bytes that this process could still allocate on the device."""
         if self.device.type != "cuda":
             return free_memory()
-        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + unused
+        torch.cuda.empty_cache()  # What stays reserved after this belongs to tensors and graphs.
+        return torch.cuda.mem_get_info(self.device)[0]
 
     def stream(self) -> Stream:
         """Return a new stream on the device. On a GPU it has its own random state."""
@@ -135,7 +141,7 @@ def seeded(seed: int) -> Iterator[None]:
 def deterministic(wanted: bool) -> Iterator[None]:
     """Make a GPU use deterministic kernels within the block. A CPU's always are.
 
-    An operation that has no such kernel gives a warning.
+    An operation that has no such kernel is named in a warning.
 
     Args:
         wanted: If false, nothing is changed.
@@ -145,7 +151,22 @@ def deterministic(wanted: bool) -> Iterator[None]:
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True, warn_only=True)
+    show = warnings.showwarning
+
+    def show_in_log(message: Warning | str, *rest: Any, **named: Any) -> None:
+        operation, found, _ = str(message).partition(_NO_KERNEL)
+        if not found:
+            return show(message, *rest, **named)
+        log.warning(
+            "%s has no deterministic GPU kernel, so this run will not repeat exactly. Change the "
+            "model, or use device=cpu.",
+            operation,
+        )
+
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("default", f".*{_NO_KERNEL}")
+            warnings.showwarning = show_in_log
+            yield
     finally:
         torch.use_deterministic_algorithms(False)

@@ -59,9 +59,10 @@ def saved_for_backward(forward: Callable[[], Tensor]) -> int:
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Return whether `error` is a failed allocation.
 
-    The CPU's allocator and CUDA's libraries raise a plain RuntimeError, so its text is searched.
+    The CPU's allocator, CUDA's libraries and its driver raise general errors, so their text counts.
     """
     words = ("can't allocate memory", "out of memory", "_ALLOC_FAILED")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        type(error) is RuntimeError and any(word in str(error) for word in words)
+        type(error) in (RuntimeError, torch.AcceleratorError)
+        and any(word in str(error) for word in words)
     )

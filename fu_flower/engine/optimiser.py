@@ -50,7 +50,7 @@ class Optimiser:
         self._mu, self._betas = proximal_mu, betas
         self._anchors = [p.detach().clone() for p in self._parameters] if proximal_mu else []
         self.lr = torch.tensor(lr, device=self._parameters[0].device)
-        self.last_loss = torch.tensor(torch.nan)
+        self.last_loss = torch.full_like(self.lr, torch.nan, dtype=torch.float32)
         moments = 2 if rule != "sgd" else int(momentum > 0)
         self._state = [[torch.zeros_like(p) for p in self._parameters] for _ in range(moments)]
         if rule != "sgd":
@@ -65,7 +65,7 @@ class Optimiser:
         for parameter in self._parameters:
             parameter.grad = None
         torch.autograd.backward(loss, inputs=self._parameters)
-        self.last_loss = loss.detach()  # A captured graph writes each replay's loss here.
+        self.last_loss.copy_(loss.detach().view(()))
         for parameter, anchor in zip(self._parameters, self._anchors, strict=False):
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self._mu)

@@ -1,6 +1,6 @@
 """One client's local training, on a copy of the model that is reused from round to round."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from fu_flower.engine.batches import (
     DeviceLoader,
     Draws,
     HostLoader,
+    Room,
     batch_sizes,
 )
 from fu_flower.engine.graphs import State, capture
@@ -21,8 +22,11 @@ from fu_flower.engine.hardware import Hardware
 from fu_flower.engine.losses import StepLoss
 from fu_flower.engine.memory import saved_for_backward
 from fu_flower.engine.optimiser import Optimiser, Rule
-from fu_flower.engine.streams import Step
+from fu_flower.engine.streams import WORKSPACE_BYTES, Step
 from fu_flower.engine.weights import Weights
+
+_ODD = 2
+"""The number of graphs that a replica keeps for last batches, beside the one for full batches."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,9 @@ class Replica:
         self.stream = hardware.stream()
         self.samples: Batch | None = None
         self.steps: list[Step] = []
+        self._graphs: dict[int, Step] = {}
+        self._form: Hashable = None
+        self._room = 0
         self._loss, self._schedule, self._device = loss, schedule, hardware.device
         self._optimiser = Optimiser(
             model.parameters(),
@@ -102,15 +109,27 @@ class Replica:
         )
         self._loss_sum = torch.zeros((), device=self._device)
 
-    def load(self, workload: Workload, weights: Weights, lr: float, streamed: bool) -> None:
-        """Prepare to train `workload` from `weights`. Calling each of `steps` then trains it."""
+    def load(
+        self, workload: Workload, weights: Weights, lr: float, streamed: bool, longest: int = 0
+    ) -> None:
+        """Prepare to train `workload` from `weights`. Calling each of `steps` then trains it.
+
+        New buffers get room for `longest` samples, so that other workloads can use their graphs.
+        """
         self.model.load_state_dict(weights)
+        form = streamed, _form(workload.samples, 1), _form(workload.constants, 0)
+        if form != self._form or len(workload) > self._room:
+            self._allocate(workload, streamed, max(longest, len(workload), 2))
+            self._form = form
         if workload.samples is not self.samples:
-            self._load_data(workload, streamed)
-        shuffler, epochs = torch.Generator().manual_seed(workload.seed), self._schedule.epochs
+            self.samples = None
+            self._loader.fill(workload.samples)
+            self.samples = workload.samples
+        epochs, sizes = self._schedule.epochs, self._sizes(workload)
+        shuffler, self._length = torch.Generator().manual_seed(workload.seed), sum(sizes)
         orders = [torch.randperm(self._length, generator=shuffler) for _ in range(epochs)]
         self._loader.begin(torch.cat(orders) % len(workload))
-        self._draws.begin(shuffler)
+        self._draws.begin(epochs * self._length, shuffler)
         for name, value in workload.constants.items():
             self._constants[name].copy_(value)
         for tensor in (self._loss_sum, *self._optimiser.state_tensors()):
@@ -118,6 +137,12 @@ class Replica:
         self._optimiser.lr.fill_(lr)
         self._optimiser.anchor()
         self.stream.begin()
+        steps = {size: self._loader.wrap(self._graph(size), size) for size in dict.fromkeys(sizes)}
+        self.steps = [steps[size] for size in sizes] * epochs
+
+    def release(self) -> None:
+        """Drop the graphs now. They refer to the replica, so they would wait for the collector."""
+        self.steps, self._graphs, self._form = [], {}, None
 
     def mean_loss(self) -> float:
         """Return the mean loss of the steps since `load`. This waits for the device."""
@@ -134,29 +159,34 @@ class Replica:
         activations = saved_for_backward(lambda: self._loss(self.model, batch, False))
         weights = sum(value.nbytes for value in self.model.state_dict().values())
         optimiser_state = sum(tensor.nbytes for tensor in self._optimiser.state_tensors())
-        # A replica has two graphs, each with its own gradients, and its result is a copy.
-        return 2 * (2 * activations + weights) + 2 * weights + optimiser_state
+        # Each graph has its own activations and gradients. The result is a copy of the weights.
+        step = 2 * activations + weights + WORKSPACE_BYTES * self.stream.can_capture
+        return (1 + _ODD * self.stream.can_capture) * step + 2 * weights + optimiser_state
 
     def _sizes(self, workload: Workload) -> list[int]:
         return batch_sizes(len(workload), self._schedule.batch_size, self._has_batch_norm)
 
-    def _load_data(self, workload: Workload, streamed: bool) -> None:
-        """Create the loader for a workload's samples, and capture a step for each batch size."""
-        device, sizes = self._device, self._sizes(workload) * self._schedule.epochs
-        self.samples, self.steps, self._length = None, [], sum(self._sizes(workload))
-        self._loader = loader = (HostLoader if streamed else DeviceLoader)(
-            workload.samples, sizes, device
+    def _allocate(self, like: Workload, streamed: bool, samples: int) -> None:
+        """Create the buffers for workloads of up to `samples` samples, in the form of `like`."""
+        self.release()
+        schedule, device = self._schedule, self._device
+        room = Room(samples, samples * schedule.epochs, max(schedule.batch_size, 2) + 1)
+        room = room._replace(batch=min(room.batch, samples))
+        self._loader = (HostLoader if streamed else DeviceLoader)(like.samples, room, device)
+        self._constants = {name: c.to(device, copy=True) for name, c in like.constants.items()}
+        self._draws = Draws(
+            schedule.augmentation.draws if schedule.augmentation else 0, room, device
         )
-        self._constants = {name: c.to(device, copy=True) for name, c in workload.constants.items()}
-        augmentation = self._schedule.augmentation
-        self._draws = Draws(augmentation.draws if augmentation else 0, sizes, device)
-        self.stream.begin()
-        state: list[State] = [self.model, self._optimiser, self._loss_sum, *loader.state]
-        state.append(self._draws.cursor)
-        graphs = {n: capture(partial(self._step, n), state, self.stream) for n in set(sizes)}
-        self.stream.join()
-        steps = {size: loader.wrap(graph, size) for size, graph in graphs.items()}
-        self.samples, self.steps = workload.samples, [steps[size] for size in sizes]
+        self.samples, self._room = None, samples
+
+    def _graph(self, size: int) -> Step:
+        """Return the step for batches of `size`. All but the first few odd sizes run eagerly."""
+        full, step = self._schedule.batch_size, partial(self._step, size)
+        if size not in self._graphs and (size == full or len(self._graphs.keys() - {full}) < _ODD):
+            state: list[State] = [self.model, self._optimiser, self._loss_sum, self._draws.cursor]
+            state += [*self._loader.state, *self._constants.values()]
+            self._graphs[size] = capture(step, state, self.stream)
+        return self._graphs.get(size, step)
 
     def _step(self, size: int) -> None:
         samples = self._loader.take(size)
@@ -169,3 +199,7 @@ class Replica:
             with torch.no_grad():
                 self._schedule.constraint(self.model, self._constants)
         self._loss_sum.add_(loss.detach(), alpha=size)
+
+
+def _form(tensors: Batch, skipped: int) -> Hashable:
+    return tuple((name, own.dtype, own.shape[skipped:]) for name, own in tensors.items())

@@ -1,11 +1,15 @@
 """One interface to CUDA's streams and graphs, with a CPU version that runs work at once."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+from torch import Tensor
 
 Step = Callable[[], None]
+WORKSPACE_BYTES = 2 * (33 << 20)
+"""What cuBLAS takes of a graph's memory on the largest GPUs, for the forward and backward pass."""
 
 
 class Stream:
@@ -20,6 +24,14 @@ class Stream:
     def seed(self, seed: int) -> None:
         """Seed the random numbers that this stream's work draws."""
         torch.default_generator.manual_seed(seed)
+
+    def random_state(self) -> Tensor:
+        """Return the state of those random numbers."""
+        return torch.get_rng_state()
+
+    def set_random_state(self, state: Tensor) -> None:
+        """Go back to a `random_state`."""
+        torch.set_rng_state(state)
 
     def capture(self, step: Step) -> Step:
         """Return a function that repeats the kernels of `step`, without its Python."""
@@ -37,6 +49,7 @@ class CudaStream(Stream):
 
     def __init__(self, device: torch.device, graphs: bool) -> None:
         self.can_capture = graphs
+        torch.cuda.init()
         self._stream = torch.cuda.Stream(device)
         self._shared = torch.cuda.default_generators[self._stream.device_index]
         self._random = self._shared.clone_state()
@@ -54,11 +67,24 @@ class CudaStream(Stream):
     def seed(self, seed: int) -> None:
         self._random.manual_seed(seed)
 
+    def random_state(self) -> Tensor:
+        return self._random.get_state()
+
+    def set_random_state(self, state: Tensor) -> None:
+        self._random.set_state(state)
+
     def capture(self, step: Step) -> Step:
-        graph = torch.cuda.CUDAGraph()
+        graph, spare = torch.cuda.CUDAGraph(), self._random.clone_state()
         # Flower's own threads share this process; their calls must not abort the capture.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            step()
+        capturing = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
+        try:
+            with _no_garbage_collection(), _own_workspaces(), capturing:
+                step()
+        except RuntimeError:
+            # A capture that breaks off leaves its random state unusable outside a graph.
+            self._random = spare
+            self._shared.graphsafe_set_state(spare)
+            raise
         return graph.replay
 
     def begin(self) -> None:
@@ -66,3 +92,28 @@ class CudaStream(Stream):
 
     def join(self) -> None:
         torch.cuda.current_stream(self._stream.device).wait_stream(self._stream)
+
+
+@contextmanager
+def _own_workspaces() -> Iterator[None]:
+    """Have a graph that is captured in the block keep cuBLAS's workspaces in its own memory.
+
+    Otherwise all graphs of a stream share them, and destroying one frees what the others write to.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Pause the collector, since destroying an old graph aborts a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

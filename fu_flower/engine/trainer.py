@@ -56,13 +56,15 @@ class LocalTrainer:
         self._replicas: list[Replica] = []
         self._draws_random: bool | None = None
         self.plan: MemoryPlan | None = None
+        self._longest, self._is_running = 0, False
         weakref.finalize(self, _release, self._replicas)
+        _trainers.add(self)
 
     def run(self, weights: Weights, workloads: Sequence[Workload], lr: float) -> Iterator[Trained]:
         """Train each workload from the same weights.
 
-        Workloads that run out of memory are repeated with fewer clients at once, and at last with
-        their samples left on the host.
+        Workloads that run out of memory are repeated: after idle trainers are released, then with
+        fewer clients at once, and at last with their samples left on the host.
 
         Args:
             weights: The state dict to start from.
@@ -76,8 +78,19 @@ class LocalTrainer:
         Raises:
             RunFailed: Not even one copy of the model fits into memory.
         """
-        queue = sorted(workloads, key=len, reverse=True)
+        self._is_running = True
+        try:
+            yield from self._run(weights, sorted(workloads, key=len, reverse=True), lr)
+        finally:
+            self._is_running = False
+
+    def release(self) -> None:
+        """Free the copies of the model, with their data and graphs. `run` makes them again."""
+        _release(self._replicas)
+
+    def _run(self, weights: Weights, queue: list[Workload], lr: float) -> Iterator[Trained]:
         while queue:
+            self._longest = len(queue[0])
             plan = self.plan = self.plan or self._first_plan(queue[0])
             out_of_memory = []
             for trained in self._attempt(weights, queue, lr, plan):
@@ -87,14 +100,17 @@ class LocalTrainer:
                     yield trained
             if not out_of_memory:
                 return
-            _release(self._replicas)
+            self.release()
+            queue = sorted(out_of_memory, key=len, reverse=True)
+            if _release_idle_trainers():
+                continue
             if (smaller := plan.smaller(self._hardware)) is None:
                 yield from (
                     _failed(workload, RunFailed(OUT_OF_MEMORY)) for workload in out_of_memory
                 )
                 return
             log.warning("Out of memory. Training goes on with %s.", smaller)
-            queue, self.plan = sorted(out_of_memory, key=len, reverse=True), smaller
+            self.plan = smaller
 
     def _first_plan(self, largest: Workload) -> MemoryPlan:
         hardware = self._hardware
@@ -135,7 +151,9 @@ class LocalTrainer:
             if not is_out_of_memory(error):
                 raise
             if not self._replicas:
-                raise RunFailed(OUT_OF_MEMORY) from error
+                if not _release_idle_trainers():
+                    raise RunFailed(OUT_OF_MEMORY) from error
+                return self._ensure_replicas(count)
         return self._replicas
 
     def _train_alone(self, weights: Weights, workload: Workload, lr: float) -> Trained:
@@ -175,16 +193,17 @@ class LocalTrainer:
     def _train_on_streams(
         self, weights: Weights, workloads: list[Workload], lr: float, plan: MemoryPlan
     ) -> Iterator[Trained]:
-        running = self._assign(workloads, plan.workers)
+        running = self._assign(workloads)
         placed = set(map(id, running.values()))
         yield from (
             _failed(workload, MemoryError()) for workload in workloads if id(workload) not in placed
         )
         for replica, workload in list(running.items()):
             try:
-                replica.load(workload, weights, lr, plan.streamed)
+                replica.load(workload, weights, lr, plan.streamed, self._longest)
                 replica.stream.seed(workload.seed)
             except Exception as error:
+                replica.stream.join()
                 yield _failed(running.pop(replica), error)
         # Step k of every client is queued before step k + 1 of any, which keeps all streams busy.
         for position in range(max((len(replica.steps) for replica in running), default=0)):
@@ -199,8 +218,8 @@ class LocalTrainer:
             replica.stream.join()
             yield _result(replica, workload)
 
-    def _assign(self, workloads: list[Workload], workers: int) -> dict[Replica, Workload]:
-        """Give each workload the replica that has its data and graphs, or a new or spare one."""
+    def _assign(self, workloads: list[Workload]) -> dict[Replica, Workload]:
+        """Give each workload the replica that has its data, or else a spare one."""
         by_samples = {id(replica.samples): replica for replica in self._replicas}
         assigned: dict[Replica, Workload] = {}
         unassigned = []
@@ -209,18 +228,25 @@ class LocalTrainer:
                 assigned[replica] = workload
             else:
                 unassigned.append(workload)
-        replicas = self._ensure_replicas(min(workers, len(self._replicas) + len(unassigned)))
-        spare = [replica for replica in reversed(replicas) if replica not in assigned]
+        replicas = self._ensure_replicas(len(workloads))
+        spare = [replica for replica in replicas if replica not in assigned]
         return assigned | dict(zip(spare, unassigned, strict=False))
 
 
-def _release(replicas: list[Replica]) -> None:
-    """Empty `replicas`, and free their memory at once.
+_trainers: weakref.WeakSet[LocalTrainer] = weakref.WeakSet()
 
-    A replica and its steps refer to each other, so they would wait for the garbage collector.
-    """
+
+def _release_idle_trainers() -> bool:
+    """Free what this process's other trainers hold, and return whether they held anything."""
+    idle = [trainer for trainer in _trainers if trainer._replicas and not trainer._is_running]
+    for trainer in idle:
+        trainer.release()
+    return bool(idle)
+
+
+def _release(replicas: list[Replica]) -> None:
     while replicas:
-        replicas.pop().steps.clear()
+        replicas.pop().release()
 
 
 def _train(replica: Replica, weights: Weights, workload: Workload, lr: float) -> Trained:

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Collection
 
-import torch
 from flwr.serverapp import Grid
 
+from fu_flower.engine.gpus import has_usable_gpu
 from fu_flower.federation.protocol import ROSTER, Instruction, Roster
 from fu_flower.federation.transport import POLL_SECONDS, build_messages, read_reply, stream_replies
 from fu_flower.settings import Settings
@@ -123,7 +123,7 @@ class Directory:
             else:
                 self._rosters[node] = self._verified(roster, name)
         wants_gpu = self._settings.device == "auto" and not self._settings.is_remote
-        has_gpu = wants_gpu and torch.cuda.is_available()
+        has_gpu = wants_gpu and has_usable_gpu()
         if has_gpu and not any(roster.has_gpu for roster in self._rosters.values()):
             log.warning(
                 "Only the server sees a GPU, so the clients train on the CPU. In a simulation, "

@@ -71,6 +71,7 @@ def stream_replies(
                 may_return = patience and _is_offline(reply) and own.dst_node_id not in repeated
                 if may_return and _returns(grid, own.dst_node_id, patience):
                     repeated.add(own.dst_node_id)
+                    began = time.monotonic()
                     given = sent.content, own.dst_node_id, own.message_type
                     unsent.append(Message(*given, ttl=own.ttl, group_id=own.group_id))
                 else:

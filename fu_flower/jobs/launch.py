@@ -2,6 +2,7 @@
 
 from flwr.serverapp import Grid
 
+from fu_flower.engine.gpus import warn_if_gpu_is_unused
 from fu_flower.jobs.preflight import preflight
 from fu_flower.planning.job import Job
 from fu_flower.planning.requests import leavers_of, receive
@@ -24,6 +25,8 @@ def _launch(job: Job, grid: Grid | None) -> None:
     link = job.settings.runtime if job.settings.is_remote else None
     if grid is None and attach(job.out, job.model_dump_json(), link):
         return
+    if link is None:
+        warn_if_gpu_is_unused(job.settings.device)
     clients = preflight(job, has_grid=grid is not None)
     if job.steps == ("forget",) and not job.settings.forget.is_partial:
         _receive_now(job)

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fu_flower.engine.resampling import resize
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
 
@@ -117,7 +118,7 @@ def resized(images: Tensor, size: int) -> Tensor:
     """Return images (N, C, H, W) at `size`."""
     if images.shape[-1] == size:
         return images
-    return F.interpolate(images, size, mode="bilinear", antialias=size < images.shape[-1])
+    return resize(images, size)
 
 
 def _from_sums(sums: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

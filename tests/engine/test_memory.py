@@ -2,16 +2,16 @@
 
 import pytest
 import torch
-from support.plain import clients, loss, network, plain_loop, workloads_of
-from support.recorded import RecordedHardware
+from support.plain import assert_same, clients, loss, network, plain_loop, workloads_of
 from support.runs import STYLED, model_hash
 
 import fu_flower
 from fu_flower.engine import Hardware, LocalTrainer, Schedule, snapshot
 from fu_flower.engine.memory import MemoryPlan, is_out_of_memory, saved_for_backward
+from fu_flower.engine.streams import WORKSPACE_BYTES
 from fu_flower.utils import machine
 
-SCHEDULE = Schedule(2, 8)
+SCHEDULE, GPU = Schedule(2, 8), Hardware(torch.device("cuda"), 4)
 
 
 def trained(trainer, model):
@@ -23,10 +23,11 @@ def test_what_a_step_keeps_is_counted_once():
     assert saved_for_backward(lambda: (x * x).exp().sum()) == 2 * x.nbytes
 
 
-def test_more_free_memory_lets_more_clients_train_at_once():
+def test_more_free_memory_lets_more_clients_train_at_once(pretend_gpu):
     plans, model, largest = [], network(), workloads_of(clients(), 0)[0]
-    for free in range(50_000, 600_000, 5_000):
-        trainer = LocalTrainer(model, loss, SCHEDULE, RecordedHardware(workers=4, free=free))
+    for graphs in range(0, 20, 2):
+        pretend_gpu.free = graphs * WORKSPACE_BYTES
+        trainer = LocalTrainer(model, loss, SCHEDULE, GPU)
         plans.append(trainer._first_plan(largest))
     assert list(dict.fromkeys(plans)) == [
         MemoryPlan(1, streamed=True),
@@ -37,17 +38,17 @@ def test_more_free_memory_lets_more_clients_train_at_once():
 @pytest.mark.parametrize(
     ("hardware", "fits", "warnings"),
     [
-        (RecordedHardware(workers=4), MemoryPlan(2), 1),
-        (RecordedHardware(workers=4), MemoryPlan(1, streamed=True), 3),
+        (GPU, MemoryPlan(2), 1),
+        (GPU, MemoryPlan(1, streamed=True), 3),
         (Hardware(workers=4), MemoryPlan(1), 2),
     ],
 )
 def test_out_of_memory_leads_to_fewer_clients_and_the_same_weights(
-    hardware, fits, warnings, caplog
+    hardware, fits, warnings, caplog, pretend_gpu
 ):
     def hungry(model, batch):
         if trainer.plan != fits:
-            raise torch.OutOfMemoryError
+            raise torch.AcceleratorError("CUDA error: out of memory")
         return loss(model, batch)
 
     model = network(torch.nn.BatchNorm2d(4))
@@ -55,8 +56,27 @@ def test_out_of_memory_leads_to_fewer_clients_and_the_same_weights(
     assert sorted(result.workload.name for result in results) == list("0123")
     for result in results:
         expected, _ = plain_loop(model, snapshot(model), result.workload, SCHEDULE, 0.1, "cpu")
-        torch.testing.assert_close(result.weights, dict(expected))
+        assert_same(result.weights, expected)
     assert caplog.text.count("Out of memory") == warnings
+
+
+def test_idle_trainers_give_way_before_fewer_clients_train(pretend_gpu, caplog):
+    def hungry(model, batch):
+        if idle._replicas:
+            raise torch.OutOfMemoryError
+        return loss(model, batch)
+
+    before = trained(idle := LocalTrainer(network(), loss, SCHEDULE, GPU), network())
+    results = trained(trainer := LocalTrainer(network(), hungry, SCHEDULE, GPU), network())
+    assert ([result.error for result in results], trainer.plan) == ([None] * 4, MemoryPlan(4))
+    assert "Out of memory" not in caplog.text
+    assert_same(trained(idle, network())[0].weights, before[0].weights)
+
+
+def test_the_memory_of_graphs_is_not_taken_as_free(pretend_gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda *_: 900)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: setattr(pretend_gpu, "free", 70))
+    assert GPU.free_bytes() == 70
 
 
 def test_a_real_failed_allocation_ends_in_a_clear_error():

@@ -1,33 +1,40 @@
 """Every path of the engine computes what a plain eager loop computes."""
 
+import warnings
+
 import pytest
 import torch
-from support.plain import clients, loss, network, plain_loop, workloads_of
-from support.recorded import RecordedHardware
+from support.plain import assert_same, clients, loss, network, plain_loop, workloads_of
 from torch import nn
 
 from fu_flower.engine import Hardware, LocalTrainer, Schedule, deterministic, snapshot
 from fu_flower.engine.batches import batch_sizes
+from fu_flower.engine.resampling import resize, sample_grid
 
-CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+CUDA, REAL = torch.device("cuda"), pytest.mark.cuda
 HARDWARE = [
-    pytest.param(lambda: Hardware(workers=1), id="one-core"),
-    pytest.param(lambda: Hardware(workers=3), id="threads"),
-    pytest.param(lambda: RecordedHardware(workers=4), id="graphs"),
-    pytest.param(lambda: RecordedHardware(workers=2), id="graphs-in-waves"),
-    pytest.param(lambda: RecordedHardware(workers=4, free=0), id="streamed"),
-    pytest.param(lambda: Hardware(bfloat16=True), id="bfloat16"),
-    pytest.param(lambda: RecordedHardware(workers=4, bfloat16=True), id="graphs-bfloat16"),
-    pytest.param(lambda: Hardware(workers=2, compiled=True), id="compiled", marks=pytest.mark.slow),
-    pytest.param(lambda: Hardware(torch.device("cuda"), 4), id="cuda", marks=CUDA),
-    pytest.param(lambda: Hardware(torch.device("cuda"), 2, False), id="cuda-eager", marks=CUDA),
-    pytest.param(
-        lambda: Hardware(torch.device("cuda"), 4, bfloat16=True), id="cuda-bfloat16", marks=CUDA
-    ),
-    pytest.param(
-        lambda: Hardware(torch.device("cuda"), 4, compiled=True), id="cuda-compiled", marks=CUDA
-    ),
+    pytest.param("cpu", Hardware(workers=1), id="one-core"),
+    pytest.param("cpu", Hardware(workers=3), id="threads"),
+    pytest.param("pretend", Hardware(CUDA, 4), id="graphs"),
+    pytest.param("pretend", Hardware(CUDA, 1), id="graphs-in-waves"),
+    pytest.param("full", Hardware(CUDA, 4), id="streamed"),
+    pytest.param("cpu", Hardware(bfloat16=True), id="bfloat16"),
+    pytest.param("pretend", Hardware(CUDA, 4, bfloat16=True), id="graphs-bfloat16"),
+    pytest.param("cpu", Hardware(workers=2, compiled=True), id="compiled", marks=pytest.mark.slow),
+    pytest.param("real", Hardware(CUDA, 4), id="cuda", marks=REAL),
+    pytest.param("real", Hardware(CUDA, 1), id="cuda-in-waves", marks=REAL),
+    pytest.param("real", Hardware(CUDA, 2, False), id="cuda-eager", marks=REAL),
+    pytest.param("real", Hardware(CUDA, 4, bfloat16=True), id="cuda-bfloat16", marks=REAL),
+    pytest.param("real", Hardware(CUDA, 4, compiled=True), id="cuda-compiled", marks=REAL),
 ]
+
+
+@pytest.fixture
+def machine(request):
+    """Return the device of the plain loop. A `full` GPU is a pretend one without free memory."""
+    if request.param in ("pretend", "full"):
+        request.getfixturevalue("pretend_gpu").free *= request.param != "full"
+    return "cuda" if request.param == "real" else "cpu"
 
 
 def peeking(model, batch):
@@ -35,7 +42,7 @@ def peeking(model, batch):
     return value if value.item() > 0 else -value
 
 
-@pytest.mark.parametrize("make_hardware", HARDWARE)
+@pytest.mark.parametrize(("machine", "hardware"), HARDWARE, indirect=["machine"])
 @pytest.mark.parametrize(
     ("middle", "schedule"),
     [
@@ -45,24 +52,27 @@ def peeking(model, batch):
     ],
     ids=["sgd", "batch-norm", "dropout"],
 )
-def test_three_rounds_equal_a_plain_loop(make_hardware, middle, schedule, monkeypatch, caplog):
-    torch.compiler.reset()
+def test_three_rounds_equal_a_plain_loop(machine, hardware, middle, schedule, monkeypatch, caplog):
+    if hardware.compiled:
+        torch.compiler.reset()
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    model, data, hardware = network(*middle), clients(), make_hardware()
+    model, data = network(*middle), clients()
     trainer, weights = LocalTrainer(model, loss, schedule, hardware), snapshot(model)
     for server_round, lr in enumerate((0.05, 0.02, 0.01)):
         results = list(trainer.run(weights, workloads_of(data, server_round), lr))
         assert len(results) == len(data)
         for result in results:
             assert result.error is None
-            how = hardware.device, hardware.bfloat16
-            if hardware.bfloat16:  # So few bits show the order of sums, which the layout decides.
+            how = machine, hardware.bfloat16
+            if (
+                hardware.bfloat16 and not hardware.has_streams
+            ):  # So few bits show the order of sums, which the layout decides.
                 hardware.place(model)
             expected, mean = plain_loop(model, weights, result.workload, schedule, lr, *how)
-            torch.testing.assert_close(result.weights, dict(expected), atol=2e-5, rtol=1e-4)
+            assert_same(result.weights, expected, atol=2e-5, rtol=1e-4)
             assert result.loss == pytest.approx(mean, rel=1e-4)
-        weights = results[0].weights
-    assert "A step cannot" not in caplog.text
+        weights = {name: value.cpu() for name, value in results[0].weights.items()}
+    assert caplog.text == ""
     assert trainer.plan.streamed == (hardware.free_bytes() == 0)
 
 
@@ -88,39 +98,41 @@ def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_so(caplog):
     assert caplog.text.count("cannot be compiled") == 1
 
 
-def test_the_deterministic_mode_holds_for_its_block_alone(monkeypatch):
+def test_the_deterministic_mode_holds_for_its_block_alone(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
     with deterministic(True):
         with deterministic(True):
             pass
         assert torch.are_deterministic_algorithms_enabled()
+        warnings.warn("pool_cuda does not have a deterministic implementation, but", stacklevel=1)
     assert not torch.are_deterministic_algorithms_enabled()
+    assert "pool_cuda has no deterministic GPU kernel" in caplog.text
 
 
-def test_a_client_keeps_its_graphs_from_round_to_round():
-    model, data, hardware = network(), clients((19, 8)), RecordedHardware(workers=4)
-    trainer = LocalTrainer(model, loss, Schedule(1, 8), hardware)
-    for server_round, present in enumerate((slice(1, 2), slice(2), slice(1), slice(2))):
-        list(trainer.run(snapshot(model), workloads_of(data, server_round)[present], 0.1))
-    assert len(hardware.captures) == 3  # Batches of 8 and 3 for one client, and of 8 for the other.
+@pytest.mark.parametrize(
+    "resample",
+    [
+        lambda x: sample_grid(x, torch.linspace(-1.3, 1.3, 120).view(2, 5, 6, 2).sin() * 1.2),
+        lambda x: resize(x, 5),
+        lambda x: resize(x, 11),
+    ],
+)
+def test_deterministic_resampling_has_pytorchs_values_and_gradients(resample, monkeypatch):
+    def values_and_gradient():
+        images = torch.arange(384.0).view(2, 3, 8, 8).sin().requires_grad_()
+        return (values := resample(images)), *torch.autograd.grad(values.square().sum(), images)
+
+    expected = values_and_gradient()
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    torch.testing.assert_close(values_and_gradient(), expected)
 
 
-def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so(caplog):
-    model, schedule, (workload,) = network(), Schedule(2, 8), workloads_of(clients((19,)), 0)
-    (result,) = LocalTrainer(model, peeking, schedule, RecordedHardware()).run(
-        snapshot(model), [workload], 0.1
-    )
-    expected, _ = plain_loop(model, snapshot(model), workload, schedule, 0.1, "cpu")
-    torch.testing.assert_close(result.weights, dict(expected))
-    assert "runs eagerly" in caplog.text
-
-
-@pytest.mark.parametrize("make_hardware", HARDWARE[:4])
-def test_one_failing_client_leaves_the_others_alone(make_hardware):
+@pytest.mark.parametrize(("machine", "hardware"), HARDWARE[:4], indirect=["machine"])
+def test_one_failing_client_leaves_the_others_alone(machine, hardware):
     model, data = network(), clients()
     data[1]["x"] = data[1]["x"][:, :2]
-    trainer = LocalTrainer(model, loss, Schedule(1, 8), make_hardware())
+    trainer = LocalTrainer(model, loss, Schedule(1, 8), hardware)
     results = trainer.run(snapshot(model), workloads_of(data, 0), 0.1)
     assert {r.workload.name: r.error is None for r in results} == {
         "0": True,

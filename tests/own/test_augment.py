@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support.methods import SMALL
-from support.recorded import RecordedHardware
+from support.pretend_gpu import pretend_gpus
 from support.series import SENSORS, SeriesTask
 
 import fu_flower
@@ -93,9 +93,12 @@ def test_the_weights_are_the_same_on_every_path_of_the_engine(caplog):
 
     alone = trained(Hardware())
     torch.testing.assert_close(trained(Hardware(workers=2)), alone, atol=0, rtol=0)
-    for hardware in (RecordedHardware(workers=2), RecordedHardware(workers=2, free=0)):
-        torch.testing.assert_close(trained(hardware), alone)
-        assert hardware.captures
+    for free in (1 << 40, 0):
+        with pretend_gpus() as gpu:
+            gpu.free = free
+            on_gpu = trained(Hardware(torch.device("cuda"), 2))
+        torch.testing.assert_close(on_gpu, alone)
+        assert (gpu.faults, gpu.replays > 0) == ([], True)
     assert "eagerly" not in caplog.text
     assert not trained(Hardware(), None)["1-0"]["head.weight"].equal(alone["1-0"]["head.weight"])
 

@@ -55,3 +55,9 @@ def plain_loop(model, weights, workload, schedule, lr, device, bfloat16=False):
             optimiser.step()
             total += value.item() * len(rows)
     return model.state_dict(), total / (schedule.epochs * len(workload))
+
+
+def assert_same(weights, expected, **tolerances):
+    """Compare two state dicts, wherever they lie."""
+    ones, others = ({k: v.cpu() for k, v in own.items()} for own in (weights, expected))
+    torch.testing.assert_close(ones, others, **tolerances)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fu_flower.engine.resampling import sample_grid
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks import task_of
 
@@ -94,4 +95,4 @@ def jitter(images: Tensor, amount: float = 0.15) -> Tensor:
     noise = 2 * torch.rand(len(images), 2, 3, device=images.device) - 1
     maps = torch.eye(2, 3, device=images.device) + amount * noise
     grid = F.affine_grid(maps, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return sample_grid(images, grid)
