@@ -6,6 +6,7 @@ the work began and could not finish. One function at a time may write to a run, 
 raises `BadInput` meanwhile.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 from fu_flower.deploy.database import check_stopped, scrub
 from fu_flower.jobs.data_defaults import with_defaults_for_data
 from fu_flower.jobs.objects import with_names
-from fu_flower.jobs.plan import check_text, default_folder, plan
+from fu_flower.jobs.plan import check_text, default_folder, is_local_simulation, plan
 from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge
 from fu_flower.planning.job import MAIN_JOB, Step
 from fu_flower.planning.needs import listed
 from fu_flower.planning.requests import check_member
 from fu_flower.planning.targets import NO_TARGETS, naming
 from fu_flower.runtime.live_status import live_status
+from fu_flower.runtime.simulation import starting_early
 from fu_flower.settings import Flat, gather, gather_sweep, validate
 from fu_flower.settings.inputs import Preset
 from fu_flower.store.evaluations import current_evaluation
@@ -732,7 +734,9 @@ def _run_job(
     grid: "Grid | None" = None,
 ) -> Run:
     """Plan a job of `steps`, run it to its end, and return the run."""
-    with showing_progress() if progress else nullcontext():
+    is_cold = "torch" not in sys.modules  # Then Flower can load while this process does.
+    early = starting_early if is_cold and is_local_simulation(out, given) else nullcontext
+    with early(), showing_progress() if progress else nullcontext():
         job = plan(steps, out, given, ticket, methods)
         job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
         # Imported here, so that bad input is refused before PyTorch has loaded.

@@ -29,8 +29,8 @@ def test_the_main_job_gives_the_weights_of_inline_and_leaves_no_process(tmp_path
     status, out, err = Command(
         "run", *pairs(SIMULATED | values), "--out", tmp_path / "ray"
     ).finish()
-    assert (status, "reference-1" in out, "SuperLink" in out + err) == (0, True, False), err
-    assert "SuperLink" in (tmp_path / "ray" / "logs" / "flower.log").read_text()
+    assert (status, "reference-1" in out, "INFO" in out + err) == (0, True, False), err
+    assert "INFO" in (tmp_path / "ray" / "logs" / "flower.log").read_text()
     assert hashes(tmp_path / "ray") == hashes(fu_flower.run(tmp_path / "inline", FAST | values))
 
 

@@ -55,7 +55,7 @@ class Timing:
         for process in (root, *root.children(recursive=True)):
             memory = process.memory_full_info()
             total += memory.pss
-            if "flwr-simulation" in " ".join(process.cmdline()[:2]):
+            if "runtime.simulator" in " ".join(process.cmdline()[:4]):
                 self.server = max(self.server, memory.rss - memory.shared)
         self.memory = max(self.memory, total)
 

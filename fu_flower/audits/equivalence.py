@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from statistics import fmean, variance
 
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 from fu_flower.stats.estimate import Estimate, Interval
 from fu_flower.store.audit_metrics import LEAVER_TESTS, METRICS, RETAINED_TEST
@@ -109,13 +109,13 @@ def equivalence_interval(difference: float, error: float, samples: int) -> Inter
 
     It lies within a margin if both one-sided t-tests pass at 5%.
     """
-    half = float(student.ppf(0.95, max(1, samples - 1))) * error**0.5
+    half = float(stdtrit(max(1, samples - 1), 0.95)) * error**0.5
     return difference - half, difference + half
 
 
 def _prediction_bound(spread: float, count: int) -> float:
     """Return how far from the mean of `count` retrainings another one lies, 99 times in 100."""
-    return float(student.ppf(0.995, max(1, count - 1))) * (spread * (1 + 1 / count)) ** 0.5
+    return float(stdtrit(max(1, count - 1), 0.995)) * (spread * (1 + 1 / count)) ** 0.5
 
 
 def _noise(estimate: Estimate, references: Sequence[int]) -> tuple[float, float]:

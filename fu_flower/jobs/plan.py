@@ -26,6 +26,14 @@ def default_folder() -> Path:
     return Path("runs", datetime.now().strftime("%Y-%m-%d-%H%M%S")).absolute()
 
 
+def is_local_simulation(out: str | Path | Run, given: Flat) -> bool:
+    """Return whether a job will start Ray on this machine, as far as is known before its plan."""
+    run = started_run(Path(out).expanduser())
+    values = (run.record.settings if run else {}) | given
+    is_simulation = values.get("runtime", "simulation") == "simulation"
+    return is_simulation and not values.get("engine.ray-address")
+
+
 def plan(
     steps: tuple[Step, ...],
     out: str | Path | Run,

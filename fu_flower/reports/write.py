@@ -1,6 +1,7 @@
 """Writes `report.html`, and its tables and figures into `report/`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fu_flower.reports.blocks import Note, Section, Table, absent, charts_in
@@ -28,6 +29,7 @@ from fu_flower.store.run import Run
 from fu_flower.store.sweep_results import read_lines
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
+from fu_flower.utils.forking import call_in_forks
 
 _SECTIONS = (
     overview.overview,
@@ -134,7 +136,8 @@ def _warned(section: Section, warnings: list[str]) -> Section:
 
 def _exports(sections: list[Section]) -> dict[str, bytes]:
     blocks = [block for section in sections for block in section.blocks]
-    files = {f"{chart.name}.pdf": as_pdf(chart) for chart in charts_in(blocks)}
+    drawings = {f"{chart.name}.pdf": partial(as_pdf, chart) for chart in charts_in(blocks)}
+    files = dict(zip(drawings, call_in_forks(list(drawings.values())), strict=True))
     for table in (block for block in blocks if isinstance(block, Table)):
         files[f"{table.name}.csv"] = as_csv(table).encode()
         files[f"{table.name}.tex"] = as_latex(table).encode()

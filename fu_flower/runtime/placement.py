@@ -7,10 +7,6 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
-import torch
-from joblib import cpu_count
-
-from fu_flower.engine import choose_device
 from fu_flower.settings import Settings
 from fu_flower.utils import cluster
 from fu_flower.utils.errors import BadInput
@@ -27,6 +23,11 @@ def federation_config(settings: Settings, clients: int) -> str:
 
     There is a node for each GPU, or else one for each core that there is memory for.
     """
+    import torch  # Late, as a simulator starts before this process has loaded these.
+    from joblib import cpu_count
+
+    from fu_flower.engine import choose_device
+
     cores = settings.engine.cores or cpu_count()
     if choose_device(settings.device).type == "cuda":
         nodes = torch.cuda.device_count()

@@ -5,14 +5,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import IO, NamedTuple
 
 from fu_flower.runtime.environment import LOOPBACK_SWITCH, flower_environment
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, follow
 from fu_flower.runtime.placement import cluster_config, federation_config
-from fu_flower.runtime.staging import stage_app
+from fu_flower.runtime.simulator import ORDER
+from fu_flower.runtime.staging import APPS
 from fu_flower.settings import Settings
+from fu_flower.utils.files import write_json
 from fu_flower.utils.progress import log
 
 _LONGEST_TEMP_PATH = 24
@@ -23,21 +27,44 @@ _QUICK_START = {
 }
 
 
+class _Simulator(NamedTuple):
+    """A simulator that waits for its order, by its folder and the process that supervises it."""
+
+    scratch: Path
+    supervisor: "subprocess.Popen[bytes]"
+
+
+_early: ContextVar[_Simulator | None] = ContextVar("early", default=None)
+
+
+@contextmanager
+def starting_early() -> Iterator[None]:
+    """Start a simulator now, for a `simulate` in the block to use. It takes seconds to load."""
+    with _simulator(None) as simulator:
+        token = _early.set(simulator)
+        try:
+            yield
+        finally:
+            _early.reset(token)
+
+
 def simulate(job: str, settings: Settings, clients: int, log_file: Path) -> None:
     """Run the JSON `job`, and show its progress. Flower's and Ray's output goes to `log_file`."""
     log.info("Starting Flower")
     if address := settings.engine.ray_address:
         with tempfile.TemporaryDirectory() as folder:
-            config = cluster_config(settings, _environment(Path(folder), address))
+            layout = cluster_config(settings, _environment(Path(folder), address))
     else:
-        config = federation_config(settings, clients)
-    scratch = new_scratch()
-    job_folder = JobFolder.create(job, scratch / "job")
-    app = stage_app(scratch, {CONFIG_KEY: str(job_folder.path)}, with_source=False)
-    with (
-        job_folder.events.open("rb") as reader,
-        running(app, config, scratch, log_file, address) as supervisor,
-    ):
+        layout = federation_config(settings, clients)
+    with ExitStack() as held:
+        early = None if address else _early.get()
+        scratch, supervisor = early or held.enter_context(_simulator(address))
+        job_folder = JobFolder.create(job, scratch / "job")
+        reader = held.enter_context(job_folder.events.open("rb"))
+        log_file.parent.mkdir(parents=True, exist_ok=True)
+        config = {CONFIG_KEY: str(job_folder.path)}
+        write_json(scratch / ORDER, {"log": str(log_file), "layout": layout, "config": config})
+        held.callback(_stop, supervisor)
         follow(reader, lambda: supervisor.poll() is None, log_file)
 
 
@@ -51,24 +78,48 @@ def new_scratch() -> Path:
 def running(
     app: Path, config: str, scratch: Path, log_file: Path, ray_address: str | None = None
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Run a Flower app on a private SuperLink, and yield the process that supervises it.
+    """Run any Flower app by `flwr run` on a private SuperLink, and yield its supervisor.
 
     `config` is the federation config. After the block, all the processes and `scratch` are gone.
     """
     log_file.parent.mkdir(parents=True, exist_ok=True)
-    with log_file.open("ab") as output:
-        supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fu_flower.runtime.supervisor", scratch, app, config],
-            env=_environment(scratch, ray_address),
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+    command = ["fu_flower.runtime.private_link", str(app), config]
+    with log_file.open("ab") as output, _supervised(command, scratch, ray_address, output) as own:
+        yield own
+
+
+@contextmanager
+def _simulator(ray_address: str | None) -> Iterator[_Simulator]:
+    """Until it has an order, its errors go to this process's standard error."""
+    scratch = new_scratch()
+    command = ["fu_flower.runtime.simulator", str(scratch), *APPS.values()]
+    with _supervised(command, scratch, ray_address, None) as supervisor:
+        yield _Simulator(scratch, supervisor)
+
+
+@contextmanager
+def _supervised(
+    command: list[str], scratch: Path, ray_address: str | None, output: IO[bytes] | None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    python = [sys.executable, "-P", "-m"]
+    supervisor = subprocess.Popen(
+        [*python, "fu_flower.runtime.supervisor", scratch, *python, *command],
+        env=_environment(scratch, ray_address),
+        stdin=subprocess.PIPE,
+        stdout=output or subprocess.DEVNULL,
+        stderr=output,
+        start_new_session=True,
+    )
     try:
         yield supervisor
     finally:
-        supervisor.communicate()
+        _stop(supervisor)
+
+
+def _stop(supervisor: "subprocess.Popen[bytes]") -> None:
+    if supervisor.stdin:
+        supervisor.stdin.close()
+    supervisor.wait()
 
 
 def _environment(scratch: Path, ray_address: str | None) -> dict[str, str]:

@@ -8,21 +8,19 @@ import tomli_w
 import fu_flower
 from fu_flower import clients, strategies
 
+APPS = {"serverapp": "fu_flower.server_app:app", "clientapp": "fu_flower.client_app:app"}
 
-def stage_app(parent: Path, config: Mapping[str, str], with_source: bool = True) -> Path:
-    """Write an app whose run config is `config` below `parent`, and return its folder.
 
-    Unless `with_source` is set, the app uses the installed package, which is compiled already.
-    """
+def stage_app(parent: Path, config: Mapping[str, str]) -> Path:
+    """Write an app whose run config is `config` below `parent`, and return its folder."""
     app = parent / "fu-flower"
     app.mkdir()
-    for package in (fu_flower, clients, strategies) if with_source else ():
+    for package in (fu_flower, clients, strategies):
         source = Path(package.__path__[0])
         for file in source.rglob("*.py"):
             target = app.joinpath(*package.__name__.split("."), file.relative_to(source))
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(file.read_bytes())
-    components = {"serverapp": "fu_flower.server_app:app", "clientapp": "fu_flower.client_app:app"}
     project = {
         "project": {
             "name": app.name,
@@ -31,9 +29,7 @@ def stage_app(parent: Path, config: Mapping[str, str], with_source: bool = True)
             "license": "Apache-2.0",
         },
         "tool": {
-            "flwr": {
-                "app": {"publisher": app.name, "components": components, "config": dict(config)}
-            }
+            "flwr": {"app": {"publisher": app.name, "components": APPS, "config": dict(config)}}
         },
     }
     (app / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")

@@ -1,11 +1,10 @@
-"""The program that supervises one simulation, given SCRATCH, APP and a federation config.
+"""The program that supervises one simulation, given SCRATCH and the command that runs it.
 
-It starts a private SuperLink and runs the app on it. When the run ends, or when its standard input
-closes because `fu` has ended, it kills all its descendants and removes SCRATCH.
+When that command ends, or when its standard input closes because `fu` has ended, it kills all its
+descendants and removes SCRATCH.
 """
 
 import ctypes
-import os
 import select
 import shutil
 import signal
@@ -13,28 +12,16 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervise(app: str, federation_config: str) -> None:
-    """Start a SuperLink and run `app` on it, until the run, the SuperLink or the parent ends."""
-    port = free_port()
-    home = Path(os.environ["FLWR_HOME"])
-    home.mkdir()
-    connection = f'[superlink.fu]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
-    (home / "config.toml").write_text(connection)
-    link = _start(
-        "flower-superlink", "--insecure", "--simulation", "--host=127.0.0.1", f"--port={port}"
-    )
-    while not is_listening(port):
-        if _parent_ended() or link.poll() is not None:
-            return
-    run = _start("flwr", "run", app, "fu", "--stream", "--federation-config", federation_config)
-    while not _parent_ended() and link.poll() is None and run.poll() is None:
+def supervise(*command: str) -> None:
+    """Run `command` until it or the parent ends."""
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    while not _parent_ended() and child.poll() is None:
         pass
 
 
@@ -48,10 +35,6 @@ def is_listening(port: int) -> bool:
     """Return whether a loopback port accepts connections."""
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def _start(*command: str) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
 
 def _parent_ended() -> bool:

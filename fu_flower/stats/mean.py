@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 
 @dataclass(frozen=True)
@@ -22,5 +22,5 @@ class Mean:
             return cls(values[0], None, None)
         deviation, count = stdev(values), len(values)
         return cls(
-            fmean(values), deviation, float(student.ppf(0.975, count - 1)) * deviation / count**0.5
+            fmean(values), deviation, float(stdtrit(count - 1, 0.975)) * deviation / count**0.5
         )

@@ -25,6 +25,8 @@ def execute(job: Job, grid: Grid) -> None:
 
 
 def _take_steps(job: Job, grid: Grid) -> None:
+    if "audit" in job.steps:  # Only then, as scikit-learn takes a second, and now, as Ray starts.
+        from fu_flower.steps.audit import audit
     settings, run = job.settings, started_run(job.out)
     if checked_key(job.out, run.record.id_key_id if run else None) is None or (
         job.id_key and not run
@@ -51,8 +53,6 @@ def _take_steps(job: Job, grid: Grid) -> None:
     if "forget" in job.steps:
         forget(run, settings, grid, router, job.ticket)
     if "audit" in job.steps:
-        from fu_flower.steps.audit import audit  # Late, as scikit-learn takes a second.
-
         audit(run, settings, grid, router, job.models)
     if "compare" in job.steps:
         from fu_flower.steps.compare import compare
