@@ -15,6 +15,7 @@ from torch import nn
 
 from fu_flower.engine.gpus import has_usable_gpu, why_no_gpu
 from fu_flower.engine.streams import CudaStream, Stream
+from fu_flower.engine.winograd import use_winograd
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.machine import free_memory
 from fu_flower.utils.progress import log
@@ -86,11 +87,13 @@ class Hardware:
         return CudaStream(self.device, self.graphs) if self.has_streams else Stream()
 
     def place(self, module: M) -> M:
-        """Move `module` to the device in the fastest memory format there, and return it."""
+        """Move `module` to the device with the fastest layout and kernels there, and return it."""
         module.to(self.device)
         if self.device.type == "cpu":
             _keep_freed_memory()
             is_free = not any(hasattr(own, CONTIGUOUS_ONLY) for own in module.modules())
+            if is_free:
+                use_winograd(module)
             for parameter in module.parameters():
                 if parameter.ndim == 4 and is_free:
                     parameter.data = parameter.data.to(memory_format=torch.channels_last)
