@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow test-containers lint wheel-check install-check reference bench
+.PHONY: demo test test-slow test-containers lint wheel-check install-check reference bench bench-gpu
 
 demo: $(READY)
 	$(BIN)/fu run
@@ -34,6 +34,9 @@ reference: $(READY)
 
 bench: $(READY)
 	$(BIN)/python experiments/bench/run.py $(ARGS)
+
+bench-gpu: $(READY)
+	$(BIN)/python experiments/bench/gpu.py bench-gpu.md $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] in ((3, 11), (3, 12)) else \

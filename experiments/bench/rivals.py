@@ -24,11 +24,13 @@ from fu_flower.federation import ClientRouter
 from fu_flower.models import restore
 from fu_flower.runtime.simulation import new_scratch, running
 from fu_flower.runtime.supervisor import free_port
+from fu_flower.store.metrics import read_all
 from fu_flower.strategies import Stage, StrategyContext
 from fu_flower.utils.files import cache_folder
 
 HERE = Path(__file__).parent
 PFL = "pfl==0.6.0"
+PFL_HOME = cache_folder() / "bench" / PFL
 ZEROFU: dict[str, object] = PAPER_TRAINING | {
     "data.source": "fashion-mnist",
     "data.concentration": 0.1,
@@ -40,6 +42,7 @@ MANY = FEDAVG | {"data.limit": None, "data.clients": 1000, "data.partition": "ii
 MANY |= {"train.fraction": 0.1, "train.epochs": 1, "train.lr": 0.05, "train.rounds": 8}
 MOBILENET = FEDAVG | {"data.source": "pacs", "data.partition": "domain", "data.limit": None}
 MOBILENET |= {"model.name": "mobilenet-v2"}
+_WANTED_ACCURACY = 0.65
 _AGREEMENT = 0.05
 """The contenders shuffle and sample with their own random numbers, so they differ a little."""
 
@@ -70,6 +73,26 @@ def race(work: dict[str, object], values: dict[str, object], folder: Path) -> No
     )
     if any(abs(right - results[0][2]) > _AGREEMENT for *_, right in results):
         raise RunFailed("The accuracies disagree, so these ratios compare unlike work.")
+
+
+def to_accuracy(values: dict[str, object], folder: Path) -> None:
+    """Time each contender from a cold start until its model validates at `_WANTED_ACCURACY`."""
+    work = FEDAVG | {"data.limit": 4000, "train.lr": 0.05, "train.rounds": 8} | values
+    timing, run = through_fu(work, folder / "run"), Run.open(folder / "run")
+    lines = read_all(run.path / "metrics.jsonl")
+    ours = [*(line["val_acc_before"] for line in lines[1:]), lines[-1]["val_acc"]]
+    results = {"fu-flower": (timing, ours)}
+    timing = through_plain_flower(
+        hand_over(run, folder), folder, 1, 0.1 * torch.cuda.is_available()
+    )
+    files = (folder / f"round-{n + 1}.safetensors" for n in range(len(timing.ends)))
+    results["plain Flower"] = timing, [accuracy(run, load_file(f), "validation") for f in files]
+    rows = []
+    for name, (timing, accuracies) in results.items():
+        reached = [n for n, right in enumerate(accuracies) if right >= _WANTED_ACCURACY]
+        when = [(n + 1, f"{timing.ends[n] - timing.began:.0f}") for n in reached[:1]]
+        rows.append([name, *(when[0] if when else ("never", "")), f"{accuracies[-1]:.1%}"])
+    print_table(["Through", f"Rounds to {_WANTED_ACCURACY:.0%}", "Seconds", "At the end"], rows)
 
 
 def hand_over(run: Run, folder: Path) -> dict[str, object]:
@@ -136,7 +159,7 @@ def through_pfl(config: dict[str, object], folder: Path, processes: int, has_gpu
 
 def pfl_python() -> Path:
     """Install pfl-research into its own environment, which falls back on this one for torch."""
-    home = cache_folder() / "bench" / PFL
+    home = PFL_HOME
     python, packages = home / "bin" / "python", sysconfig.get_path("purelib", vars={"base": home})
     if not Path(packages, "pfl").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
@@ -145,11 +168,11 @@ def pfl_python() -> Path:
     return python
 
 
-def accuracy(run: Run, weights: Weights) -> float:
-    """Score weights on the first 200 members' test splits, each under its own condition."""
+def accuracy(run: Run, weights: Weights, split: str = "test") -> float:
+    """Score weights on the first 200 members' `split`, each under its own condition."""
     network, hits = restore(run.record.architecture, weights), []
     for client, client_data in list(simulate(run.settings).items())[:200]:
-        if client not in run.members or not len(test := client_data.read("test")):
+        if client not in run.members or not len(test := client_data.read(split)):
             continue
         counts = np.bincount(client_data.labels("train"), minlength=len(run.record.classes))
         own = {"shares": torch.tensor(counts / counts.sum()).float()}

@@ -33,10 +33,13 @@ PARTS = {
     "fedavg": partial(rivals.race, rivals.FEDAVG),
     "many": partial(rivals.race, rivals.MANY),
     "mobilenet": partial(rivals.race, rivals.MOBILENET),
+    "accuracy": rivals.to_accuracy,
     "options": alone.options,
     "scaling": alone.scaling,
     "request": alone.request,
     "commands": commands.commands,
+    "verdict": commands.verdict,
+    "busy": commands.busy,
     "sites": sites.sites,
     "profile": shares.profile,
 }

@@ -55,9 +55,14 @@ class Timing:
         for process in (root, *root.children(recursive=True)):
             memory = process.memory_full_info()
             total += memory.pss
-            if "runtime.simulator" in " ".join(process.cmdline()[:4]):
+            if "runtime.simulator" in " ".join(process.cmdline()[:4]) and _is_driver(process):
                 self.server = max(self.server, memory.rss - memory.shared)
         self.memory = max(self.memory, total)
+
+
+def _is_driver(process: psutil.Process) -> bool:
+    """Ray's other processes are forks of the ServerApp's, and have the same command line."""
+    return "runtime.supervisor" in " ".join(process.parent().cmdline()[:4])
 
 
 def timed(command: list[object], folder: Path, environment: dict[str, str] | None = None) -> Timing:

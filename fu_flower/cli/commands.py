@@ -22,6 +22,7 @@ from fu_flower.cli.options import (
     pairs,
     samples,
     show,
+    show_findings,
 )
 from fu_flower.cli.typer_app import App
 from fu_flower.utils.errors import BadInput, RunFailed, unknown
@@ -204,6 +205,14 @@ def status(folder: RunFolder, as_json: AsJson = False) -> None:
     from fu_flower.runtime.live_status import live_status
 
     show(live_status(runs.Run.open(folder)), tables.status, as_json)
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Test this machine's installation, GPUs and memory, and say what to mend."""
+    from fu_flower.jobs.doctor import examine
+
+    show_findings(examine(), as_json)
 
 
 @app.command()

@@ -9,6 +9,8 @@ Weights = dict[str, Tensor]
 _ONE = 2.0**36
 """The fixed-point unit: steps of 1.5e-11, far below float32's, in sums of up to 1.3e8."""
 _LARGEST_CHANGE = 2.0**26
+_IN_CACHE = 1 << 15
+"""The number of weights whose conversions stay in a core's own cache."""
 
 
 def snapshot(module: nn.Module) -> Weights:
@@ -72,9 +74,12 @@ class UpdateSum:
             Whether the change was added. It is not if a value is huge or not finite.
         """
         change = self._flatten(weights).to(self._origin.device).sub_(self._origin)
-        if not change.abs().max() < _LARGEST_CHANGE:
+        least, most = change.aminmax()
+        if not torch.maximum(-least, most) < _LARGEST_CHANGE:
             return False
-        self.total += change.double().mul_(client_weight * _ONE).round_().long()
+        size = _IN_CACHE if change.is_cpu else len(change)
+        for total, own in zip(self.total.split(size), change.split(size), strict=True):
+            total += own.double().mul_(client_weight * _ONE).round_().long()
         return True
 
     def merge(self, total: Tensor) -> None:

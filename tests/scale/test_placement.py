@@ -7,7 +7,6 @@ import tomllib
 from subprocess import PIPE
 
 import pytest
-import torch
 from support.backbones import PLACES
 from support.runs import FAST, ROOT, model_hash, pairs
 
@@ -31,9 +30,8 @@ def layout_of(values, clients=100):
     return [float(value) for value in layout.values()]
 
 
-def test_each_gpu_gets_one_node(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+def test_each_gpu_gets_one_node(pretend_gpu):
+    pretend_gpu.count = 4
     assert layout_of({"engine.cores": 16}, clients=2) == [4, 4, 1, 16]
 
 

@@ -31,8 +31,8 @@ def train_client(message: Message, context: Context) -> Message:
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
-    """Train, and save the weights and the time at which each round ended."""
-    config, ends = context.run_config, []
+    """Train, and save each round's weights and the time at which it ended."""
+    config, ends, models = context.run_config, [], []
     folder, clients = Path(config["folder"]), config["clients"]
     strategy = FedAvg(
         fraction_train=config["fraction"],
@@ -40,11 +40,18 @@ def main(grid: Grid, context: Context) -> None:
         min_train_nodes=round(config["fraction"] * clients),
         min_available_nodes=clients,
     )
+
+    def note(server_round: int, arrays: ArrayRecord) -> None:
+        ends.append(time.time())
+        models.append(arrays)
+
     result = strategy.start(
         grid,
         ArrayRecord(load_file(folder / "start.safetensors")),
         config["rounds"],
-        evaluate_fn=lambda server_round, arrays: ends.append(time.time()),
+        evaluate_fn=note,
     )
     save_file(result.arrays.to_torch_state_dict(), folder / "end.safetensors")
+    for number, arrays in enumerate(models):
+        save_file(arrays.to_torch_state_dict(), folder / f"round-{number}.safetensors")
     (folder / "ends.json").write_text(json.dumps(ends[1:]))
