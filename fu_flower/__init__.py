@@ -1,5 +1,6 @@
 """Remove data from a trained federated model, and show whether that worked."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -69,6 +70,10 @@ __all__ = [
 ]
 __all__ += released_names_in(__name__)
 serve_released_modules()
+
+# OpenMP reads this as PyTorch loads. Its threads then sleep soon after an operation, where they
+# would otherwise spin, and keep each other off a core that another process also wants.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 # In a checkout, `strategies` and `clients` are links to the top-level folders. Flower's app bundle
 # drops links, so there the two packages are found one level up.
