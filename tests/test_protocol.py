@@ -54,7 +54,7 @@ def test_clients_are_balanced_over_the_nodes_by_their_work():
 
 
 def test_a_gpu_that_only_the_server_sees_is_pointed_out(monkeypatch, caplog):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("fu_flower.federation.directory.has_usable_gpu", lambda: True)
     monkeypatch.setattr(
         "fu_flower.engine.configuration.choose_device", lambda wanted: torch.device("cpu")
     )

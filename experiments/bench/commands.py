@@ -25,7 +25,10 @@ def seconds(
 ) -> float:
     """Return how long `fu` takes to end with `status`."""
     began, command = time.perf_counter(), [sys.executable, "-m", "fu_flower", *map(str, arguments)]
-    ended = subprocess.run(command, capture_output=True, text=True, env=environment)
+    # Not in the checkout, from which Ray would import in place of the release.
+    ended = subprocess.run(
+        command, capture_output=True, text=True, env=environment, cwd=Path(__file__).parent
+    )
     if ended.returncode != status:
         raise RunFailed(ended.stderr)
     return time.perf_counter() - began
