@@ -117,7 +117,8 @@ def resolve(given: Flat, base: Settings | None = None, named: Iterable[str] = ()
         if not key.startswith(tuple(f"{owner.name}." for owner in owners)):
             prefix, dot, _ = key.partition(".")
             meant = get_close_matches(prefix, METHODS, cutoff=0.7) if dot else METHODS
-            raise unknown_key(key, all_fields(meant))
+            is_core = dot and any(known.startswith(f"{prefix}.") for known in fields())
+            raise unknown_key(key, all_fields(() if is_core else meant))  # A method loads torch.
     built_in = {key: value for key, value in options.items() if key.partition(".")[0] in METHODS}
     foreign = {key: value for key, value in options.items() if key not in built_in}
     return _with_checked_options(with_extra(validate(built_in, settings), foreign), owners)
