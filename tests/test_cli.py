@@ -48,6 +48,13 @@ def test_the_commands_from_start_to_end(fu, tmp_path):
     }
 
 
+def test_a_misspelt_key_is_refused_before_pytorch_loads(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "fu_flower", "run", "train.ronds=1"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, "Did you mean 'train.rounds'" in ended.stderr) == (2, True)
+    assert " torch\n" not in ended.stderr
+
+
 def test_methods_lists_needs(fu):
     needs = {method["name"]: method["needs"] for method in json.loads(fu("methods", "--json")[1])}
     assert (needs["zerofu"], needs["retrain"]) == (["conditioned-model"], ["retained-data"])
