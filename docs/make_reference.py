@@ -39,7 +39,8 @@ COMMANDS = """\
 
 Every command exits with 0 when done, 1 when it failed and 2 on bad input. `KEY=VALUE` is a
 [setting](settings.md). Each command has a [Python function](api.md) of the same name, with four
-exceptions: `fu import` is `import_model`, `fu data` is `inspect_data`, and `fu deploy` and `fu doctor` have none.
+exceptions: `fu import` is `import_model`, `fu data` is `inspect_data`, and `fu deploy` and
+`fu doctor` have none.
 
 | Environment variable | Names the folder for |
 |---|---|

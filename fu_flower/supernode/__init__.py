@@ -11,15 +11,18 @@ from pathlib import Path
 
 from fu_flower.runtime.environment import QUIET
 
+_FOR_FLOWERS_EXECUTOR = ("--isolation", "--ssl-", "--appio-ssl-", "--superexec-auth")
+"""With any of these arguments, the SuperNode is Flower's own, unchanged."""
+
 
 def main() -> None:
-    """Run a SuperNode until it is stopped. With `--isolation`, it is Flower's own, unchanged."""
+    """Run a SuperNode until it is stopped."""
     os.environ.update(QUIET)
     from fu_flower.supernode import flower_private as flower
     from fu_flower.supernode.executor import Executor
     from fu_flower.supernode.polling import Polling
 
-    if not any(word.startswith("--isolation") for word in sys.argv):
+    if not any(word.startswith(_FOR_FLOWERS_EXECUTOR) for word in sys.argv):
         sys.argv += ["--isolation", "process"]
         polling = Polling(Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr", "alive"))
         executor = Executor(flower.runtime_address(), polling)
