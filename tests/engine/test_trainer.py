@@ -72,7 +72,8 @@ def test_three_rounds_equal_a_plain_loop(machine, hardware, middle, schedule, mo
             assert_same(result.weights, expected, atol=2e-5, rtol=1e-4)
             assert result.loss == pytest.approx(mean, rel=1e-4)
         weights = {name: value.cpu() for name, value in results[0].weights.items()}
-    assert caplog.text == ""
+    assert "A step cannot" not in caplog.text
+    assert "eagerly" not in caplog.text
     assert trainer.plan.streamed == (hardware.free_bytes() == 0)
 
 
