@@ -1,6 +1,7 @@
 """Every method and training algorithm on a GPU: a pretend one, and a real one if there is one."""
 
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -21,9 +22,9 @@ DRAW_ON_THE_DEVICE = {"zerofu", "fedsycle", "fedmm", "fedgkt", "fedbadt"}
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
     values = TINY | ON_GPU | {"train.prepare-for": "all"}
-    with pretend_gpus() as gpu:
+    with nullcontext() if torch.cuda.is_available() else pretend_gpus() as pretend:
         run = fu_flower.train(tmp_path_factory.mktemp("gpu"), values, progress=False)
-    assert gpu.faults == []
+    assert not (pretend and pretend.faults)
     return run.path
 
 
