@@ -36,11 +36,15 @@ class Executor:
                     self._polling.has_task.clear()
                     if task := tasks.take():
                         self._carry_out(task, tasks)
-                if time.monotonic() - self._last_task > IDLE_SECONDS:
-                    self.worker.stop()
+                self.stop_if_idle()
         except Exception:
             logging.getLogger("flwr").exception("The executor failed")
             os.kill(os.getpid(), signal.SIGTERM)
+
+    def stop_if_idle(self) -> None:
+        """End the worker if its last task was over `IDLE_SECONDS` ago."""
+        if time.monotonic() - self._last_task > IDLE_SECONDS:
+            self.worker.stop()
 
     def _carry_out(self, task: Task, tasks: Tasks) -> None:
         if task.context.run_id != self._run:

@@ -22,9 +22,15 @@ class Replies(list):
 
 
 @pytest.fixture
-def ask(tmp_path, monkeypatch):
+def executor(tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "_PRELOADED", ["support.own_task", "fu_flower.client_app"])
-    executor, replies = Executor("", Polling(tmp_path / "alive")), Replies()
+    yield (executor := Executor("", Polling(tmp_path / "alive")))
+    executor.worker.stop()
+
+
+@pytest.fixture
+def ask(executor):
+    replies = Replies()
 
     def answer(action="ask", run=1, **config):
         set_server_identity(run)
@@ -33,8 +39,17 @@ def ask(tmp_path, monkeypatch):
         executor._carry_out(OwnTask(1, message, context, "someone/app", "1", "", b""), replies)
         return replies[-1]
 
-    yield answer
-    executor.worker.stop()
+    return answer
+
+
+def test_an_idle_worker_ends(executor, ask, monkeypatch):
+    first = ask()
+    executor.stop_if_idle()
+    assert psutil.pid_exists(first)
+    monkeypatch.setattr("fu_flower.supernode.executor.IDLE_SECONDS", 0)
+    executor.stop_if_idle()
+    assert not psutil.pid_exists(first)
+    assert ask() != first
 
 
 def test_a_worker_lasts_until_a_purge_a_crash_or_the_next_run(ask):
