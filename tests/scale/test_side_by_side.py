@@ -108,7 +108,10 @@ def test_a_failed_remote_task_is_left_to_the_caller(tmp_path, caplog):
         (simulated_nodes(1)[0], "elsewhere", "does not see"),
     ],
 )
-def test_remote_tasks_are_refused_by_sites_and_away_from_the_folder(config, token, cause, tmp_path):
+def test_remote_tasks_are_refused_by_sites_and_away_from_the_folder(
+    config, token, cause, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     grid = InlineGrid(client_app.app, [config])
     instruction = protocol.RemoteTask(settings=validate(FAST), token=str(tmp_path / token))
     (reply,) = stream_replies(
