@@ -23,7 +23,7 @@ from fu_flower.settings import Settings
 from fu_flower.store.exclusions import Exclusions
 from fu_flower.store.sources import holder_of
 from fu_flower.utils.errors import BadInput, RunFailed
-from fu_flower.utils.files import cache_folder
+from fu_flower.utils.files import cache_folder, private_folder
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.machine import fits_in_memory
 
@@ -151,11 +151,9 @@ class Node:
         A simulated client has one for each `source`. The default is `data.source`.
         """
         if self.site is not None:
-            return Path(str(self.config["state"])).expanduser()
-        return (
-            cache_folder()
-            / "clients"
-            / fingerprint(source or self.settings.data.source, holder_of(client))
+            return private_folder(Path(str(self.config["state"])).expanduser())
+        return private_folder(cache_folder() / "clients") / fingerprint(
+            source or self.settings.data.source, holder_of(client)
         )
 
     def caches(self, client: str, source: str | None = None) -> list[Path]:

@@ -9,6 +9,7 @@ from flwr.app import Message
 
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.store.records import now
+from fu_flower.utils.files import private_file, private_folder
 
 SENT_LOG = "sent.jsonl"
 
@@ -28,6 +29,5 @@ def log_reply(
         "bytes": sum(map(len, parts)),
         "sha256": hashlib.sha256(b"".join(parts)).hexdigest(),
     }
-    state.mkdir(parents=True, exist_ok=True)
-    with (state / SENT_LOG).open("a", encoding="utf-8") as file:
+    with private_file(private_folder(state) / SENT_LOG).open("a", encoding="utf-8") as file:
         file.write(json.dumps(line) + "\n")

@@ -22,7 +22,7 @@ from fu_flower.models.architecture import InputSpec
 from fu_flower.tasks import InputShape, task_of
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
-from fu_flower.utils.files import HUB, cache_folder, replacing, write_json
+from fu_flower.utils.files import HUB, cache_folder, private_folder, replacing, write_json
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.names import in_class_order, standard_spelling
 from fu_flower.utils.progress import log
@@ -100,7 +100,7 @@ def cached(
 
 def decoded_folder(source: str, cache: Path | None = None) -> Path:
     """Return the folder that holds every decoded copy of a source."""
-    return (cache or cache_folder()) / "decoded" / fingerprint(source)
+    return private_folder((cache or cache_folder()) / "decoded") / fingerprint(source)
 
 
 def open_source(source: str, choices: Choices) -> Source:

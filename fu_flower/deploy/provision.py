@@ -113,8 +113,7 @@ def _write_site_connection(federation: Federation, site: str) -> None:
 
 def _write(path: Path, text: str, mode: int = _PLAIN) -> None:
     """Replace a file atomically, setting its permissions before it has any content."""
-    with replacing(path) as scratch:
-        scratch.touch(mode, exist_ok=False)
+    with replacing(path, mode) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 

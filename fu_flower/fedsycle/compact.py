@@ -15,7 +15,7 @@ from fu_flower.fedsycle.public import PublicImages
 from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.fedsycle.tensors import seeded_generators
 from fu_flower.tasks.pixels import to_input
-from fu_flower.utils.files import cache_folder, replacing
+from fu_flower.utils.files import cache_folder, private_folder, replacing
 from fu_flower.utils.hashing import derive_seed
 
 if TYPE_CHECKING:
@@ -83,8 +83,9 @@ class CompactGenerator(ImageGenerator):
         context, public = self.context, self._public
         with seeded(derive_seed(self._seed, "denoiser", "weights")):
             model = Denoiser(len(context.classes), context.channels, context.spec.style_width)
-        path = cache_folder() / "style" / "compact" / f"{self._model_id}.safetensors"
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = (
+            private_folder(cache_folder() / "style" / "compact") / f"{self._model_id}.safetensors"
+        )
         with FileLock(path.with_suffix(".lock")):
             try:
                 model.load_state_dict(load_file(path))

@@ -15,7 +15,7 @@ from fu_flower.store.records import FORMAT, Request
 from fu_flower.store.run import Run
 from fu_flower.utils import signing
 from fu_flower.utils.errors import BadInput, RunFailed, unknown
-from fu_flower.utils.files import write_bytes, write_json
+from fu_flower.utils.files import SHARED, write_bytes, write_json
 
 _SIGNER_UNKNOWN = (
     "This shows only that the file is unchanged since it was signed. A signature shows who made it "
@@ -52,9 +52,11 @@ def certify(run: Run, to: Path, request_id: str | None, key_path: Path | None) -
         "public_key": key.public_key().public_bytes_raw().hex(),
     }
     try:
-        write_json(to.with_suffix(".json"), content | {"signature": signing.sign(key, content)})
-        write_bytes(to.with_suffix(".pub"), signing.as_pem(key.public_key()))
-        write_bytes(to, page)
+        write_json(
+            to.with_suffix(".json"), content | {"signature": signing.sign(key, content)}, SHARED
+        )
+        write_bytes(to.with_suffix(".pub"), signing.as_pem(key.public_key()), SHARED)
+        write_bytes(to, page, SHARED)
     except (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write {to}: {error.strerror}. Choose another --to.") from error
     return to

@@ -18,7 +18,7 @@ from fu_flower.store.records import (
 from fu_flower.store.run import Run
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput, describe
-from fu_flower.utils.files import write_bytes, write_json
+from fu_flower.utils.files import SHARED, write_bytes, write_json
 from fu_flower.utils.progress import log
 
 
@@ -41,10 +41,10 @@ def export(run: Run, to: Path, client: str | None) -> Path:
         raise BadInput(f"{to} holds the run's own models. Choose another folder for --to.")
     own = to_classifier(architecture, model.weights)
     try:
-        model.save(to / "model.safetensors")
+        model.save(to / "model.safetensors", SHARED)
         _replace(to / EXPORTED_CLASSIFIER, safetensors.torch.save(own) if own else None)
         _replace(to / EXPORTED_PROGRAM, _program(model, label_distribution))
-        write_json(to / EXPORTED_DESCRIPTION, description)
+        write_json(to / EXPORTED_DESCRIPTION, description, SHARED)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error
     return to / "model.safetensors"
@@ -62,7 +62,7 @@ def _program(model: Model, label_distribution: list[float] | None) -> bytes | No
 def _replace(path: Path, content: bytes | None) -> None:
     """Write `content` to `path`. Without content, delete the file, as it holds an earlier model."""
     if content:
-        write_bytes(path, content)
+        write_bytes(path, content, SHARED)
     else:
         path.unlink(missing_ok=True)
 

@@ -31,7 +31,7 @@ class JobFolder:
     def create(cls, job: str, path: Path) -> "JobFolder":
         """Create the folder `path`, with the JSON `job` and no events."""
         job_folder = cls(path)
-        path.mkdir(parents=True)
+        path.mkdir(0o700, parents=True)
         (path / "job.json").write_text(job, encoding="utf-8")
         job_folder.events.touch()
         return job_folder

@@ -16,7 +16,7 @@ from fu_flower.runtime.placement import cluster_config, federation_config
 from fu_flower.runtime.simulator import ORDER
 from fu_flower.runtime.staging import APPS
 from fu_flower.settings import Settings
-from fu_flower.utils.files import write_json
+from fu_flower.utils.files import private_file, write_json
 from fu_flower.utils.progress import log
 
 _LONGEST_TEMP_PATH = 24
@@ -61,7 +61,7 @@ def simulate(job: str, settings: Settings, clients: int, log_file: Path) -> None
         scratch, supervisor = early or held.enter_context(_simulator(address))
         job_folder = JobFolder.create(job, scratch / "job")
         reader = held.enter_context(job_folder.events.open("rb"))
-        log_file.parent.mkdir(parents=True, exist_ok=True)
+        private_file(log_file)
         config = {CONFIG_KEY: str(job_folder.path)}
         write_json(scratch / ORDER, {"log": str(log_file), "layout": layout, "config": config})
         held.callback(_stop, supervisor)
@@ -82,7 +82,7 @@ def running(
 
     `config` is the federation config. After the block, all the processes and `scratch` are gone.
     """
-    log_file.parent.mkdir(parents=True, exist_ok=True)
+    private_file(log_file)
     command = ["fu_flower.runtime.private_link", str(app), config]
     with log_file.open("ab") as output, _supervised(command, scratch, ray_address, output) as own:
         yield own

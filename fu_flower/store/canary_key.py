@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.records import CANARY_KEY_FILE, ORIGIN_FILE
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.files import replacing
+from fu_flower.utils.files import write_bytes
 
 if TYPE_CHECKING:
     from fu_flower.settings import Settings
@@ -82,9 +82,7 @@ def named_key(settings: "Settings") -> CanaryKey | None:
 def create_key(run: RunFolder, settings: "Settings") -> None:
     """Record which key a new run has. Unless the settings name one, write a random one first."""
     if (key := named_key(settings)) is None:
-        with replacing(path := run.path / CANARY_KEY_FILE) as scratch:
-            scratch.touch(mode=0o600)
-            scratch.write_text(secrets.token_hex(), encoding="ascii")
+        write_bytes(path := run.path / CANARY_KEY_FILE, secrets.token_hex().encode())
         key = CanaryKey.read(path, _FOR_NEW_RUN)
     run.record.canary_key_id = key.id
     run.save()

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from fu_flower.store.records import ID_KEY_FILE, ORIGIN_FILE
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.files import replacing
+from fu_flower.utils.files import write_bytes
 
 HASHED = re.compile(r"hmac:[0-9a-f]{24}")
 
@@ -29,9 +29,7 @@ class IdKey:
 
     def save(self, folder: Path) -> None:
         """Write the key into a file that only its owner can read."""
-        with replacing(folder / ID_KEY_FILE) as scratch:
-            scratch.touch(mode=0o600)
-            scratch.write_text(self.secret, "ascii")
+        write_bytes(folder / ID_KEY_FILE, self.secret.encode())
 
     @property
     def id(self) -> str:

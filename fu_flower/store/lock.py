@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import private_folder
 
 LOCK_FILE = ".lock"
 
@@ -14,8 +15,7 @@ LOCK_FILE = ".lock"
 @contextmanager
 def locked(run: Path) -> Iterator[None]:
     """Hold the run for writing. The system lets go of it when the process ends, however it ends."""
-    run.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(run / LOCK_FILE, timeout=1)
+    lock = FileLock(private_folder(run) / LOCK_FILE, timeout=1)
     try:
         lock.acquire()
     except Timeout:

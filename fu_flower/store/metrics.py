@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from fu_flower.store.lock import LOCK_FILE
-from fu_flower.utils.files import write_bytes
+from fu_flower.utils.files import private_file, write_bytes
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
@@ -30,7 +30,7 @@ class Metrics:
         It is written before its checkpoint, so no kept round lacks its line.
         """
         line = line | {"folder": self._folder}
-        with self._lock, self._path.open("a", encoding="utf-8") as file:
+        with self._lock, private_file(self._path).open("a", encoding="utf-8") as file:
             file.write(json.dumps(line, allow_nan=False) + "\n")
         return line
 

@@ -15,7 +15,7 @@ from fu_flower.store import lineage
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import ModelCard
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.files import write_bytes
+from fu_flower.utils.files import PRIVATE, write_bytes
 
 
 @released_names
@@ -68,7 +68,7 @@ class Model:
         """Whether no tensor holds NaN or infinity."""
         return all(bool(tensor.isfinite().all()) for tensor in self._tensors().values())
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, mode: int = PRIVATE) -> None:
         """Write the model atomically. While a method runs, its recorded ancestry is written."""
         tensors, recorded = self._tensors(), lineage.current()
         digest = _hash(tensors)
@@ -81,7 +81,7 @@ class Model:
             hash=digest,
         )
         apart = {name: value.clone() for name, value in tensors.items()}  # Layers may be tied.
-        write_bytes(path, safetensors.torch.save(apart, {"fu": card.model_dump_json()}))
+        write_bytes(path, safetensors.torch.save(apart, {"fu": card.model_dump_json()}), mode)
 
     @classmethod
     def load(cls, path: Path) -> "Model":

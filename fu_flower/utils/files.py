@@ -11,6 +11,9 @@ from platformdirs import user_cache_path
 
 HUB = "hf://"
 """The prefix of a name on the Hugging Face Hub, where a path could also stand."""
+PRIVATE, SHARED = 0o600, 0o666
+"""The modes of a file: for its owner alone, and as open as the umask lets it be."""
+
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "cp932"]
 
 
@@ -35,12 +38,28 @@ def decode_text(raw: bytes, encoding: str | None = None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def private_folder(path: Path) -> Path:
+    """Make a folder unless it is there, close it to all but its owner, and return it."""
+    path.mkdir(parents=True, exist_ok=True)
+    if (found := path.stat()).st_mode & 0o077 and found.st_uid == os.geteuid():
+        path.chmod(0o700)
+    return path
+
+
+def private_file(path: Path) -> Path:
+    """Make an empty file that only its owner can read, unless it is there, and return it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(PRIVATE)
+    return path
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, mode: int = PRIVATE) -> Iterator[Path]:
     """Yield a temporary path to write to, which replaces `path` atomically after the block."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        scratch.touch(mode)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
@@ -49,16 +68,16 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes, mode: int = PRIVATE) -> None:
     """Replace `path` atomically."""
-    with replacing(path) as scratch:
+    with replacing(path, mode) as scratch:
         scratch.write_bytes(content)
 
 
-def write_json(path: Path, value: object) -> None:
+def write_json(path: Path, value: object, mode: int = PRIVATE) -> None:
     """Replace `path` atomically with strict JSON, which never holds NaN."""
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
-    write_bytes(path, f"{text}\n".encode())
+    write_bytes(path, f"{text}\n".encode(), mode)
 
 
 def size_of(folder: Path) -> int:

@@ -41,7 +41,11 @@ def simulated(out, scans):
 def at_sites(out, tables):
     """Tables at three real sites, with the same two requests."""
     run, grid = out / "sites", sites(tables, out / "states")
-    settings = SMALL | {"data.columns": "group:patient", "model.name": "linear", "runtime": "own-app"}
+    settings = SMALL | {
+        "data.columns": "group:patient",
+        "model.name": "linear",
+        "runtime": "own-app",
+    }
     task = {"name": "table", "values": {"columns": ["age", "dose", "ward"], "categories": ["ward"]}}
     network = Architecture(backbone="linear", channels=0, image_size=0, classes=2, task=task)
     fu_flower.import_model(initial_weights(network, 0), HOSPITALS, run, settings, grid=grid)
