@@ -118,3 +118,15 @@ def test_a_target_for_a_class_is_never_read_as_a_whole_client(trained):
     run.save()
     with pytest.raises(fu_flower.BadInput, match="is damaged"):
         fu_flower.train(trained, {"train.rounds": 3})
+
+
+@pytest.mark.parametrize("target", [{"clients": 1}, {"classes": 3}])
+@pytest.mark.parametrize("method", ["retrain", "continue"])
+def test_repeating_without_a_method_adds_the_ticket_and_keeps_the_model(target, method, trained):
+    fu_flower.forget(trained, method=method, settings={"continue.rounds": 1}, **target)
+    verdict = fu_flower.audit(trained)["rows"][-1]["verdict"]
+    continued = model_hash(fu_flower.train(trained, {"train.rounds": 3}))
+    status = fu_flower.forget(trained, ticket="T-2", **target).status()
+    (request,) = status["requests"]
+    assert (request["method"], request["ticket"], request["verdict"]) == (method, "T-2", verdict)
+    assert status["model_hash"] == continued

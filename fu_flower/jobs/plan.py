@@ -56,7 +56,10 @@ def plan(
     )
     settings = registry.resolve(given, run.settings if run else None, methods)
     if "forget" in steps and "forget.method" not in given:
-        settings = _with_method_for_scopes(settings)
+        if run and (applied := requests.as_applied(run, settings)):
+            settings = registry.resolve(applied | given, run.settings, methods)
+        else:
+            settings = _with_method_for_scopes(settings)
     if STEPS_WITH_ROUNDS.intersection(steps) or run is None:
         find_trackers(settings)
     if run is None:

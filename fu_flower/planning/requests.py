@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from fu_flower.planning.sources import input_sources, method_source
 from fu_flower.planning.targets import asked_key, check_names
-from fu_flower.settings import Settings, validate
+from fu_flower.settings import Flat, Settings, validate
 from fu_flower.store.checkpoints import Checkpoints, is_intact, read_card
 from fu_flower.store.derived import remove
 from fu_flower.store.records import BEST_ROUND, OPTIMISER_STATE, Request, Target, now
@@ -73,6 +73,20 @@ def repeated_request(run: Run, settings: Settings) -> Request | None:
     if forget.missing and request is not run.pending and any(c.missing for c in looked_in):
         return None
     return request
+
+
+def as_applied(run: Run, settings: Settings) -> Flat:
+    """Return the method and the options of the applied request that `settings` repeat, if any."""
+    if settings.forget.is_partial:
+        request = repeated_request(run, settings)
+    else:
+        named = choose_leavers(settings, [client.id for client in run.record.clients], run.members)
+        repeats = (r for r in reversed(run.record.requests) if set(r.leavers) & set(named))
+        request = None if set(named) & set(run.staying) else next(repeats)
+    if not (request and request.folder):
+        return {}
+    method = request.source.rpartition("@")[0] if request.source else request.method
+    return request.settings | {"forget.method": method}
 
 
 def check_open_to_request(run: Run) -> None:

@@ -71,6 +71,9 @@ def _request_to_apply(
     if request:
         if not has_work:
             log.info("Request %s did that already.", request.id)
+            if ticket and not request.ticket:
+                request.ticket = ticket
+                run.save()
         return request if has_work else None
     if not settings.forget.is_partial:
         return receive(run, leavers_of(run, settings)[0], settings.forget.method, ticket)
