@@ -14,6 +14,7 @@ from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
 from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST
 from fu_flower.store.audit_schema import ComparedRow, Row
+from fu_flower.store.checkpoints import inherited_ancestry
 from fu_flower.store.evaluations import Weakness
 from fu_flower.store.records import Part
 from fu_flower.store.sources import ErasedSources
@@ -55,6 +56,7 @@ class Findings:
             margin=margin,
             classes=audited.model.architecture.classes,
             is_fresh=is_known and not self.erased.among(audited.model.ancestry),
+            is_inherited=bool(self.erased.among(inherited_ancestry(audited.model.architecture))),
             all_leavers=not self.leavers.absent and bool(self.leavers.distances()),
             loss=self._least_loss([model]),
             canary_p=audited.measurements.metrics["canary_p"],

@@ -32,6 +32,7 @@ class Facts:
         margin: The setting `audit.margin`.
         classes: The number of classes.
         is_fresh: Whether the framework knows that the leaver is not in its ancestry.
+        is_inherited: Whether `model.weights` derive from the leaver, and so all references do.
         all_leavers: Whether every leaver's data was scored.
         loss: The lower bound of the retained accuracy that it lost since the original.
         canary_p: The p-value of the leaver's canaries, if training planted any.
@@ -45,6 +46,7 @@ class Facts:
     margin: float
     classes: int
     is_fresh: bool = False
+    is_inherited: bool = False
     all_leavers: bool = True
     loss: float | None = None
     canary_p: float | None = None
@@ -69,6 +71,7 @@ def decide(found: Statistics, facts: Facts) -> Decision:
     return (
         _harm(found, facts)
         or _canaries(facts)
+        or _inheritance(facts)
         or _lineage(found, facts)
         or _too_small(facts)
         or _unfit_evidence(found, facts)
@@ -99,6 +102,14 @@ def _canaries(facts: Facts) -> Decision | None:
         return None
     reason = f"The model still knows the leaver's canaries (p = {facts.canary_p:.1g})."
     return Decision("not-forgotten", "measured", reason)
+
+
+def _inheritance(facts: Facts) -> Decision | None:
+    reason = (
+        "The leaver's data trained the weights in model.weights, from which every retraining "
+        "starts too. To be rid of it, train a new run from other weights."
+    )
+    return Decision("inconclusive", "none", reason) if facts.is_inherited else None
 
 
 def _lineage(found: Statistics, facts: Facts) -> Decision | None:

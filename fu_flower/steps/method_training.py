@@ -10,7 +10,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.planning.originals import clients_of, folder_of, is_trained, label, network
 from fu_flower.settings import Settings
 from fu_flower.steps.create_run import admit, ask_profiles
-from fu_flower.store.checkpoints import Checkpoints
+from fu_flower.store.checkpoints import Checkpoints, inherited_ancestry
 from fu_flower.store.lineage import Lineage, recording
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client, Request
@@ -106,7 +106,10 @@ def train_as(
         everyone = frozenset(client.id for client in record.clients)
         others = ErasedSources(clients=everyone, clean=frozenset(record.sources(context.members)))
         router = context.router.restricted_to(context.members)
-        with recording(Lineage(withheld=others)) as lineage:
+        inherited = inherited_ancestry(architecture)
+        with recording(
+            Lineage(set(inherited), () if others.among(inherited) else others)
+        ) as lineage:
             own = method(replace(context, router=router, architecture=architecture))
             model = own.train_original(grid, architecture, rounds)
         model.replace(ancestry=frozenset(lineage.sources)).save(checkpoints.path(rounds))

@@ -15,6 +15,7 @@ from fu_flower.models.scaling import lacks_scaling
 from fu_flower.settings import Settings, validate
 from fu_flower.steps.policies import check_policies
 from fu_flower.steps.server_data import load_server_data
+from fu_flower.store.checkpoints import inherited_ancestry
 from fu_flower.store.history import History
 from fu_flower.store.lineage import WITHHELD, Lineage, recording
 from fu_flower.store.metrics import Line, read_all
@@ -101,7 +102,9 @@ def _what_is_given(
 ) -> tuple[Lineage, Model]:
     """Return the lineage with which a method starts, and the original as it is handed over."""
     if _starts_afresh(method, context.settings):
-        lineage = Lineage(withheld=context.run.record.erased_by(request))
+        erased = context.run.record.erased_by(request)
+        inherited = inherited_ancestry(context.run.record.architecture)
+        lineage = Lineage(set(inherited), withheld=() if erased.among(inherited) else erased)
         given = Model(original.architecture, _WithheldWeights(), rounds=original.rounds)
     else:
         lineage = Lineage(set(original.ancestry), known={original.hash: original.ancestry})

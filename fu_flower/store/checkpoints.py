@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from fu_flower.store.records import ModelCard
+from fu_flower.models.architecture import Architecture
+from fu_flower.store.records import EXPORTED_CLASSIFIER, EXPORTED_DESCRIPTION, ModelCard, read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 
@@ -41,6 +43,18 @@ def tensors_hash(path: Path) -> str:
         return _tensors_hash(path, found.st_ino, found.st_size, found.st_ctime_ns)
     except _MALFORMED as error:
         raise BadInput(f"{path} is missing, or is no model in a safetensors file.") from error
+
+
+def inherited_ancestry(architecture: Architecture) -> frozenset[str]:
+    """Return the ancestry of a network's pretrained weights, if fu-flower wrote their file."""
+    path = Path(architecture.pretrained or "")
+    with suppress(BadInput):
+        return frozenset(read_card(path).ancestry)
+    with suppress(BadInput):
+        if path.name == EXPORTED_CLASSIFIER:
+            description = read_json(path.with_name(EXPORTED_DESCRIPTION), ancestry=list)
+            return frozenset(description["ancestry"])
+    return frozenset()
 
 
 def is_intact(path: Path) -> bool:

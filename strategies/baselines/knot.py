@@ -67,7 +67,7 @@ class Knot(Method):
         paths += filter(None, [Checkpoints(cluster).latest()])
         erased = self.context.run.record.erased_by(self.request)
         clean = [path for path in paths if not erased.among(read_card(path).ancestry)]
-        return Model.load(clean[-1])
+        return Model.load((clean or paths[:1])[-1])
 
     def _cluster(self, n: int, clients: list[str]) -> FedAvg:
         members = {name: c for name, c in self.context.members.items() if name in clients}

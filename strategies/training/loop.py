@@ -16,7 +16,7 @@ from fu_flower.engine.configuration import hardware_for
 from fu_flower.models import Vectors, initial_weights
 from fu_flower.models.architecture import Architecture
 from fu_flower.store import lineage
-from fu_flower.store.checkpoints import Checkpoints
+from fu_flower.store.checkpoints import Checkpoints, inherited_ancestry
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
 from fu_flower.store.training_state import BestRound, load_optimiser_state, save_optimiser_state
@@ -91,9 +91,11 @@ class RoundLoop(Strategy):
     def fresh(self, architecture: Architecture) -> Model:
         """Return a model of `architecture` that derives from no client."""
         seed = self.context.stage.weights_seed(self.settings.seed)
-        model = Model(architecture, initial_weights(architecture, seed))
+        model = Model(
+            architecture, initial_weights(architecture, seed), inherited_ancestry(architecture)
+        )
         if recorded := lineage.current():
-            recorded.known[model.hash] = frozenset()
+            recorded.known[model.hash] = model.ancestry
         return model
 
     def hardware(self) -> Hardware:

@@ -125,3 +125,21 @@ def test_through_flower_a_fake_is_measured_and_a_fresh_one_refused(learnt, tmp_p
     assert (refilled["basis"], refilled["verdict"] == "forgotten") == ("measured", False)
     assert "starts afresh" in loads["reasons"]["verdict"]
     assert retrained["basis"] == "by-construction"
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "classifier.safetensors"])
+@pytest.mark.parametrize("method", ["retrain", "ridge", "knot"])
+def test_an_export_keeps_its_lineage_as_pretrained_weights(file, method, tmp_path):
+    values = SMALL | {
+        "model.name": "support.backbones:classifier",
+        "forget.method": method,
+        "train.rounds": 1,
+    }
+    first = fu_flower.forget(fu_flower.train(tmp_path / "first", values), "2")
+    weights = fu_flower.export(first, tmp_path / "export").with_name(file)
+    run = fu_flower.train(tmp_path / "run", values | {"model.weights": weights}).path
+    for leaver, is_inherited in (("1", True), ("2", False)):
+        copy = fu_flower.forget(shutil.copytree(run, tmp_path / leaver), leaver)
+        row = fu_flower.audit(copy, {"audit.retrainings": 1, "audit.margin": 0.5})["rows"][-1]
+        assert fu_flower.status(copy)["requests"][0]["in_ancestry"] == is_inherited
+        assert row["verdict"] == ("inconclusive" if is_inherited else "forgotten")
