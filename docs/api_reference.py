@@ -12,7 +12,6 @@ from itertools import pairwise
 from textwrap import dedent
 
 import fu_flower
-from fu_flower.compat import released_names_in
 
 INTRODUCTION = """\
 # Python API
@@ -68,8 +67,7 @@ _Attribute = ast.AnnAssign | ast.Assign
 def api_page() -> str:
     """Return the page, with an entry for each public name."""
     authors = {name for names in FOR_AUTHORS.values() for name in names}
-    current = (name for name in fu_flower.__all__ if name not in released_names_in("fu_flower"))
-    public = [name for own in current if (name := f"fu_flower.{own}") not in authors]
+    public = [path for name in fu_flower.__all__ if (path := f"fu_flower.{name}") not in authors]
     testing = import_module("fu_flower.testing")
     sections = {
         "Functions": [name for name in public if not inspect.isclass(_load(name))],

@@ -1,7 +1,7 @@
 """Write the reference pages that are made from the code, and Flower's run config."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -12,7 +12,6 @@ from api_reference import api_page
 from pydantic.fields import FieldInfo
 
 from fu_flower.cli.commands import app
-from fu_flower.compat import names
 from fu_flower.strategies.registry import METHODS, all_fields, find
 
 ROOT = Path(__file__).parent.parent
@@ -48,15 +47,6 @@ exceptions: `fu import` is `import_model`, `fu data` is `inspect_data`, and `fu 
 | `FU_DATA` | Your copies of named data sets: `$FU_DATA/pacs` is used in place of a download. |
 
 `make reference` writes this page from the code.
-"""
-OLD_NAMES = """\
-# Old names
-
-Programs that were written for release 0.1.0 keep working, because each name on the left is an alias
-of the name on its right. Use the current names in new code. [Upgrade](../how-to/upgrade.md) lists
-what else to know.
-
-`make reference` writes this page from `fu_flower/compat/names.py`.
 """
 
 
@@ -107,40 +97,6 @@ def _row(key: str, field: FieldInfo) -> str:
     return f"| `{key}` | {default} | {meaning} |"
 
 
-def old_names_page() -> str:
-    """Return a table for each kind of name that has an alias."""
-    in_modules = (
-        (f"{module}.{old}", f"{names.MODULES.get(module, module)}.{new}")
-        for module, renamed in names.MODULE_NAMES.items()
-        for old, new in renamed.items()
-    )
-    hooks = dict.fromkeys(("FedAvg", "Method"), names.HOOKS)
-    moved = {"Method": {name: f"trainer.{name}" for name in names.TRAINER_METHODS}}
-    attributes = sorted(
-        (f"{owner}.{old}", f"{owner}.{new}")
-        for table in (names.ATTRIBUTES, hooks, moved)
-        for owner, renamed in table.items()
-        for old, new in renamed.items()
-    )
-    keywords = (
-        (f"{call}({old}=)", f"{call}({new}=)")
-        for function, renamed in names.KEYWORDS.items()
-        for call in [function.removesuffix(".__init__")]
-        for old, new in renamed.items()
-    )
-    tables: dict[str, Iterable[tuple[str, str]]] = {
-        "Classes": in_modules,
-        "Attributes and methods": attributes,
-        "Keyword arguments": keywords,
-        "Modules": names.MODULES.items(),
-    }
-    lines = [OLD_NAMES]
-    for title, pairs in tables.items():
-        lines += [f"## {title}\n", "| Old | Current |", "|---|---|"]
-        lines += [*(f"| `{old}` | `{new}` |" for old, new in pairs), ""]
-    return "\n".join(lines)
-
-
 def messages_page() -> str:
     """Return the page of messages, with each method's `discloses` in its last table."""
     head = (ROOT / MESSAGES).read_text("utf-8").partition(METHODS_TABLE)[0]
@@ -160,7 +116,6 @@ FILES = {
     "docs/reference/api.md": api_page,
     "docs/reference/commands.md": commands_page,
     MESSAGES: messages_page,
-    "docs/reference/old-names.md": old_names_page,
     "docs/reference/settings.md": settings_page,
     "pyproject.toml": pyproject,
 }

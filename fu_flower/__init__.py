@@ -5,7 +5,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fu_flower.compat import released_names_in, serve_released_modules
 from fu_flower.utils.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
@@ -68,8 +67,6 @@ __all__ = [
     "train",
     "verify",
 ]
-__all__ += released_names_in(__name__)
-serve_released_modules()
 
 # OpenMP reads this as PyTorch loads. Its threads then sleep soon after an operation, where they
 # would otherwise spin, and keep each other off a core that another process also wants.

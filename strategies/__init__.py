@@ -7,7 +7,6 @@ commands which only need the registry start without torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fu_flower.compat import released_name, released_names_in
 from fu_flower.store.records import HistoryKind
 from fu_flower.strategies import registry
 
@@ -40,10 +39,12 @@ __all__ = [
     "StrategyContext",
     "make_trainer",
 ]
-__all__ += [*_METHODS, *released_names_in(__name__)]
+__all__ += list(_METHODS)
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    return registry.find(_METHODS[name]) if name in _METHODS else released_name(__name__, name)
+    if name in _METHODS:
+        return registry.find(_METHODS[name])
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,6 @@ from typing import Any
 from flwr.serverapp import Grid
 from torch import Tensor
 
-from fu_flower.compat import released_names
 from fu_flower.federation import ClientRouter, Outcome, protocol
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.models.architecture import Architecture
@@ -62,7 +61,6 @@ class Stage:
         return self.label + (f" {self.replicate}" if self.replicate else "")
 
 
-@released_names
 @dataclass(frozen=True)
 class StrategyContext:
     """All that one stage of a run may use. A method gets only what its needs declare.
@@ -120,7 +118,6 @@ class StrategyContext:
         return self.router.ask(grid, protocol.QUERY, instruction, work)
 
 
-@released_names
 @dataclass(frozen=True)
 class ClientConfig:
     """What the clients do in a round. By default they train as the run's settings say.

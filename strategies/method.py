@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from flwr.serverapp import Grid
 
-from fu_flower.compat import released_names
 from fu_flower.engine import Hardware, UpdateSum, Weights
 from fu_flower.federation import Outcome
 from fu_flower.federation.disclosures import Disclosure
@@ -52,7 +51,6 @@ class Fallback(NamedTuple):
     reason: str
 
 
-@released_names
 class Method(ABC):
     """An unlearning method. Subclass it, set `name` and `needs`, and write `forget`.
 

@@ -6,14 +6,12 @@ Buffers are left out: arithmetic could make a BatchNorm's running variance negat
 import torch
 from torch import Tensor, nn
 
-from fu_flower.compat import released_names
 from fu_flower.engine import Weights
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.checkpoint_io import tied_names
 from fu_flower.models.networks import build
 
 
-@released_names
 class Vectors:
     """Converts between the weights of one architecture and vectors.
 

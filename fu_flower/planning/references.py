@@ -10,7 +10,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.planning.families import Families
 from fu_flower.planning.requests import audited
 from fu_flower.planning.sources import model_sources
-from fu_flower.settings import Settings, training_cache_key
+from fu_flower.settings import Settings, training_values
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.model import Model
 from fu_flower.store.records import FORMAT, ORIGIN_FILE, Client, Request
@@ -86,7 +86,7 @@ def needed(
 
     def folder(family: Family, replicate: int) -> Path:
         shape = family.architecture.model_dump(mode="json")
-        key = _TRAINING, training_cache_key(settings), shape, original.rounds, digests, replicate
+        key = _TRAINING, training_values(settings), shape, original.rounds, digests, replicate
         start = [] if family.start is None else [family.start]
         folder = run.path / "references" / fingerprint(*key, *training, *sources, *start)
         return folder / "checkpoints" if training else folder

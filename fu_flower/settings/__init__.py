@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from fu_flower.compat import released_name
 from fu_flower.settings.inputs import gather, gather_sweep, split_arguments
 from fu_flower.settings.keys import (
     Flat,
@@ -12,7 +11,6 @@ from fu_flower.settings.keys import (
     fields_of,
     section_of,
     shapes_training,
-    training_cache_key,
     training_values,
     unknown_key,
     validate,
@@ -34,11 +32,8 @@ __all__ = [
     "section_of",
     "shapes_training",
     "split_arguments",
-    "training_cache_key",
     "training_values",
     "unknown_key",
     "validate",
     "with_extra",
 ]
-
-__getattr__ = partial(released_name, __name__)

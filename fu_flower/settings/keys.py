@@ -9,7 +9,6 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from fu_flower.compat.defaults import UNRECORDED
 from fu_flower.settings.options import Options
 from fu_flower.settings.schema import Settings
 from fu_flower.utils.errors import BadInput, unknown
@@ -73,12 +72,6 @@ def shapes_training(key: str) -> bool:
 def training_values(settings: Settings) -> Flat:
     """Return the settings that shape each round. They are fixed for a run and its references."""
     return {key: value for key, value in as_flat(settings).items() if shapes_training(key)}
-
-
-def training_cache_key(settings: Settings) -> Flat:
-    """Return `training_values` for a cache key, without those that release 0.1.0 implied."""
-    values = training_values(settings).items()
-    return {k: v for k, v in values if k not in UNRECORDED or v != UNRECORDED[k]}
 
 
 def validate(values: Mapping[str, Any], base: Settings | None = None) -> Settings:

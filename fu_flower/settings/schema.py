@@ -7,7 +7,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.compat import released_names
 from fu_flower.settings.options import MOST, Deviations, Means, Names, Numbers, Options, positive
 
 
@@ -374,7 +373,6 @@ class EngineSettings(Options):
     )
 
 
-@released_names
 class Settings(Options):
     """All that a run depends on."""
 

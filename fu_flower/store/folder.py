@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import ValidationError
 
-from fu_flower.compat.defaults import UNRECORDED
 from fu_flower.models.architecture import Architecture
 from fu_flower.store.checkpoints import Checkpoints, is_intact, read_card
 from fu_flower.store.derived import remove
 from fu_flower.store.metrics import Metrics, read_all
+from fu_flower.store.migrate import UNRECORDED
 from fu_flower.store.records import (
     COMPARISON_FILE,
     CONTINUED,

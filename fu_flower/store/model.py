@@ -8,7 +8,6 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from fu_flower.compat import released_names
 from fu_flower.engine.weights import Weights, group, ungroup
 from fu_flower.models.architecture import Architecture
 from fu_flower.store import lineage
@@ -18,7 +17,6 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import PRIVATE, write_bytes
 
 
-@released_names
 @dataclass(frozen=True)
 class Model:
     """A network's weights, with what is known of their training.

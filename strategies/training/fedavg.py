@@ -11,7 +11,6 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from torch import Tensor
 
-from fu_flower.compat import released_names
 from fu_flower.engine import UpdateSum, Weights
 from fu_flower.federation import Dispatch, Outcome, protocol, stream_replies
 from fu_flower.federation.canaries import with_subkeys
@@ -69,7 +68,6 @@ class RoundState:
         return list(self.client_weights)
 
 
-@released_names
 class FedAvg(RoundLoop):
     """Federated averaging (McMahan et al., 2017), as a Flower strategy.
 

@@ -10,7 +10,6 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 from torch import Tensor
 
-from fu_flower.compat import released_names
 from fu_flower.engine import Hardware
 from fu_flower.engine.configuration import hardware_for
 from fu_flower.models import Vectors, initial_weights
@@ -27,7 +26,6 @@ from fu_flower.utils.progress import log, track
 AfterRound = Callable[[Model, MetricRecord], None]
 
 
-@released_names
 @dataclasses.dataclass(frozen=True)
 class RoundResult:
     """What one round gave.

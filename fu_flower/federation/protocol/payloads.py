@@ -11,7 +11,6 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
 from torch import Tensor
 
-from fu_flower.compat import released_names
 from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.settings import Settings
 from fu_flower.stats.distances import Distances
@@ -175,7 +174,6 @@ class ModelInstruction(Instruction):
     architecture: Architecture
 
 
-@released_names
 class Train(ModelInstruction):
     """Asks for one round of local training.
 
