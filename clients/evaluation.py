@@ -1,5 +1,8 @@
 """Counting how a model classifies a client's samples. No single sample's result leaves the node."""
 
+from collections import defaultdict
+from dataclasses import astuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,23 +11,22 @@ from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import client_logits, is_correct, received_network
 from fu_flower.engine import infer
+from fu_flower.engine.sums import Sum
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol.evaluation import (
     VIEWS,
-    ClassCounts,
     ClientCounts,
     Count,
     Counts,
     View,
     ViewCounts,
     macro_average,
+    recalls,
 )
 from fu_flower.models import Classifier
-from fu_flower.models.extension import extension_of
+from fu_flower.models.extension import is_personalised
 from fu_flower.stats.auroc import ScoreHistogram
 from fu_flower.utils.errors import FuError, describe
-
-Histograms = dict[View, ScoreHistogram]
 
 
 def count(node: Node, instruction: Count) -> Counts:
@@ -33,64 +35,54 @@ def count(node: Node, instruction: Count) -> Counts:
     Counts by class show which labels a site holds. It sends them only with `share-scores`, or if
     the run is conditioned, so that the server has its label counts already. Its policy comes first.
     """
-    network, reply = received_network(node, instruction), Counts()
+    network, reply, total = received_network(node, instruction), Counts(), Sum()
     is_wanted = node.shares_scores or node.settings.model.conditioned is True
-    if discloses := is_wanted and Disclosure.LABEL_COUNTS in node.policy.allowed:
+    reply.discloses = is_wanted and Disclosure.LABEL_COUNTS in node.policy.allowed
+    if reply.discloses:
         node.disclose(Disclosure.LABEL_COUNTS)
-    histograms: list[Histograms] = []
+    histograms: dict[str, list[Tensor]] = defaultdict(list)
     for client in instruction.clients:
         try:
-            counts, own = _count_client(node, network, client, instruction)
+            counts, terms = _count_client(node, network, client, instruction)
         except FuError as error:
             reply.failures[client] = describe(error)
             continue
-        if not discloses:
-            counts.personal.by_class = counts.general.by_class = None
-        elif own:
-            histograms.append(own)
         reply.by_client[client] = counts
-    for view in VIEWS if histograms else ():
-        pooled = ScoreHistogram.pooled([own[view] for own in histograms])
-        reply.tensors[view] = torch.from_numpy(np.stack([pooled.cells, pooled.counts]))
+        totals = counts.examples, counts.majority, counts.personal.correct, counts.general.correct
+        total.add({"totals": torch.tensor(totals)})
+        for view, (by_class, histogram) in terms.items() if reply.discloses else ():
+            total.add({f"classes/{view}": by_class})
+            if histogram:
+                histograms[f"scores/{view}"].append(torch.from_numpy(np.stack(astuple(histogram))))
+    reply.sums = total.totals | {name: torch.hstack(rows) for name, rows in histograms.items()}
     return reply
 
 
 def _count_client(
     node: Node, network: Classifier, client: str, instruction: Count
-) -> tuple[ClientCounts, Histograms]:
-    architecture = instruction.architecture
-    samples = inputs(node, client, instruction.split, architecture)
+) -> tuple[ClientCounts, dict[View, tuple[Tensor, ScoreHistogram | None]]]:
+    """Return a client's counts, and for each view those by class and the histogram of scores."""
+    classes = instruction.architecture.classes
+    samples = inputs(node, client, instruction.split, instruction.architecture)
     if not len(labels := samples["label"]):
         return ClientCounts(), {}
     personal = general = client_logits(node, network, client, samples)
-    if extension_of(architecture).is_personalised:
+    if is_personalised(instruction.architecture):
         general = infer(network.logits, samples, node.hardware.device)
-    logits: dict[View, Tensor] = {"personal": personal, "general": general}
-    histograms = {
-        view: ScoreHistogram.from_logits(logits[view].double().numpy(), labels.numpy())
-        for view in (VIEWS if instruction.split == "test" else ())
-    }
-    commonest = node.label_distribution(client, architecture.classes).argmax()
-    counts = ClientCounts(
-        examples=len(labels),
-        majority=int((labels == commonest).sum()),
-        personal=_count_view(personal, labels, histograms.get("personal")),
-        general=_count_view(general, labels, histograms.get("general")),
-    )
-    return counts, histograms
-
-
-def _count_view(logits: Tensor, labels: Tensor, histogram: ScoreHistogram | None) -> ViewCounts:
-    classes, correct = logits.shape[1], is_correct(logits, labels)
-    predicted = logits[logits.isfinite().all(dim=1)].argmax(dim=1)
-    by_class = ClassCounts(
-        examples=labels.bincount(minlength=classes).tolist(),
-        correct=labels[correct].bincount(minlength=classes).tolist(),
-        predicted=predicted.bincount(minlength=classes).tolist(),
-    )
-    return ViewCounts(
-        correct=int(correct.sum()),
-        balanced_accuracy=macro_average(by_class.recalls()),
-        auroc=macro_average(histogram.auroc(classes)) if histogram else None,
-        by_class=by_class,
-    )
+    commonest, terms = node.label_distribution(client, classes).argmax(), {}
+    counts = ClientCounts(examples=len(labels), majority=int((labels == commonest).sum()))
+    for view, logits in zip(VIEWS, (personal, general), strict=True):
+        right = labels[is_correct(logits, labels)]
+        predicted = logits[logits.isfinite().all(dim=1)].argmax(dim=1)
+        by_class = torch.stack([v.bincount(minlength=classes) for v in (labels, right, predicted)])
+        histogram = None
+        if instruction.split == "test":
+            histogram = ScoreHistogram.from_logits(logits.double().numpy(), labels.numpy())
+        figures = ViewCounts(
+            correct=len(right),
+            balanced_accuracy=macro_average(recalls(*by_class[:2].tolist())),
+            auroc=macro_average(histogram.auroc(classes)) if histogram else None,
+        )
+        setattr(counts, view, figures)
+        terms[view] = by_class, histogram
+    return counts, terms

@@ -1,11 +1,12 @@
 """The node, which holds its clients' data and the hardware that they share."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
+from safetensors.torch import load_file
 
 from fu_flower.clients.policy import Policy
 from fu_flower.data.client_dataset import ClientDataset
@@ -14,18 +15,23 @@ from fu_flower.data.load import decoded_folder
 from fu_flower.data.mapped import mapped_inputs
 from fu_flower.data.simulated import simulate
 from fu_flower.data.tracked import Site, TrackedSource
-from fu_flower.engine import Batch, Hardware, LocalTrainer
+from fu_flower.engine import Batch, Hardware, LocalTrainer, Weights
 from fu_flower.engine.configuration import hardware_for
 from fu_flower.engine.gpus import warn_if_gpu_is_unused
 from fu_flower.federation.disclosures import Disclosure
+from fu_flower.federation.protocol import Instruction
 from fu_flower.models.architecture import InputSpec
+from fu_flower.requests.request import Exclusions
+from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
-from fu_flower.store.exclusions import Exclusions
-from fu_flower.store.sources import holder_of
+from fu_flower.store.artifacts import Store
+from fu_flower.store.layout import ORIGIN_FILE
+from fu_flower.store.model import has_base, save_base
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import cache_folder, private_folder
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.machine import fits_in_memory
+from fu_flower.utils.tensor_files import base_path
 
 T = TypeVar("T")
 _TRAINERS = 3
@@ -118,7 +124,13 @@ class Node:
     @cached_property
     def holdings(self) -> Holdings:
         """This node's samples, with their entries in the ledger."""
+        if self.site is not None:
+            self.cache(self.site, "decoded")
         return self.source.open()
+
+    def version(self, client: str) -> DataVersion:
+        """Return which data an id means: a part that a request takes, or else a client's."""
+        return self._exclusions.version_of(client) if self._exclusions else DataVersion(client)
 
     @property
     def erased_classes(self) -> list[str]:
@@ -141,7 +153,7 @@ class Node:
         """
         if client in self.client_datasets:
             return self.client_datasets[client]
-        if part := self.cached(("part", client), lambda: self.holdings.part(client)):
+        if part := self.cached(("part", client), lambda: self.holdings.part(self.version(client))):
             return part
         raise RunFailed("its data is no longer in data.source")
 
@@ -153,7 +165,7 @@ class Node:
         if self.site is not None:
             return private_folder(Path(str(self.config["state"])).expanduser())
         return private_folder(cache_folder() / "clients") / fingerprint(
-            source or self.settings.data.source, holder_of(client)
+            source or self.settings.data.source, self.version(client).client
         )
 
     def caches(self, client: str, source: str | None = None) -> list[Path]:
@@ -163,6 +175,28 @@ class Node:
             state / "decoded" if self.site else decoded_folder(source or self.settings.data.source)
         )
         return [state / "features", decoded]
+
+    def cache(self, client: str, name: Literal["decoded", "features"]) -> Path:
+        """Return a folder in a client's state for copies of its data, which a purge then finds."""
+        store, holder = Store(self.state(client)), DataVersion(self.version(client).client)
+        if not ((folder := store.root / name) / ORIGIN_FILE).exists():
+            store.record(folder, f"cached {name}", [holder])
+        return folder
+
+    def keep_base(self, base: Weights) -> None:
+        """Keep a network's frozen tensors for later messages."""
+        save_base(self._bases, base)
+
+    def restore_bases(self, instruction: Instruction) -> list[str]:
+        """Put the frozen tensors that `instruction` names back into it. Return those it lacks."""
+        hashes = sorted({base.hash for base in instruction.bases})
+        if lacking := [name for name in hashes if not has_base(self._bases, name)]:
+            return lacking
+        for base in instruction.bases:
+            read = partial(load_file, base_path(self._bases.root, base.hash))
+            tensors = self.cached(("base", base.hash), read).items()
+            getattr(instruction, base.group).update({base.prefix + k: v for k, v in tensors})
+        return []
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return the value that is cached under `key`, which `make` computes at the first call."""
@@ -210,10 +244,18 @@ class Node:
 
         A request's part has that of its client before the request.
         """
-        own = self.client_data(client)
-        labels = torch.from_numpy((own.whole or own).labels("train"))
+        data = self.client_data(client)
+        labels = torch.from_numpy((data.whole or data).labels("train"))
         return labels.bincount(minlength=classes) / max(1, len(labels))
 
     @cached_property
     def _holds_in_memory(self) -> bool:
         return fits_in_memory(next(iter(self.client_datasets.values())).dataset.inputs.nbytes)
+
+    @cached_property
+    def _bases(self) -> Store:
+        """A site's state. A simulated node shares the run's store, if it sees that."""
+        if self.site is not None:
+            return Store(self.state(self.site))
+        folder = self._exclusions and self._exclusions.folder
+        return Store(Path(folder) if folder and Path(folder).is_dir() else cache_folder())

@@ -39,8 +39,7 @@ def _features(node: Node, instruction: Query, client: str) -> Tensor:
     samples = node.samples(client, "train")[key]
     hashes = [hashlib.sha256(sample.tobytes()).digest() for sample in samples.numpy()]
     path = (
-        node.state(client)
-        / "features"
+        node.cache(client, "features")
         / f"ridge-{fingerprint(instruction.config['key'])}.safetensors"
     )
     try:

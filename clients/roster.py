@@ -16,7 +16,6 @@ from fu_flower.federation.protocol import (
     Resolved,
     Roster,
 )
-from fu_flower.store.sources import holder_of
 from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.cluster import workers
 from fu_flower.utils.errors import BadInput
@@ -47,19 +46,19 @@ def describe(node: Node, instruction: Describe) -> Profiles:
         node.disclose(Disclosure.LABEL_COUNTS)
     reply, has_ledger = Profiles(), _ensure_ledger(node, instruction)
     for client in instruction.clients:
-        own = profile(node.client_data(client), instruction.with_labels)
+        described = profile(node.client_data(client), instruction.with_labels)
         if has_ledger:
-            listed = node.holdings.listed(client)
+            listed = node.holdings.listed(version := node.version(client))
             trained = [entry.label for entry, _ in listed if entry.split == "train"]
             missing = sum(not is_there for _, is_there in listed)
             counts = LedgerCounts(samples=len(listed), trained=len(trained), missing=missing)
             labels = (
                 Counter(trained)
-                if own.labels is not None and client != holder_of(client)
-                else own.labels
+                if instruction.with_labels and version.is_part
+                else described.labels
             )
-            own = own.model_copy(update={"ledger": counts, "labels": labels})
-        reply.profiles[client] = own
+            described = described.model_copy(update={"ledger": counts, "labels": labels})
+        reply.profiles[client] = described
     return reply
 
 
@@ -67,20 +66,20 @@ def resolve(node: Node, instruction: Resolve) -> Resolved:
     """Return which of a request's targets each client holds, or held until they were deleted."""
     if not _ensure_ledger(node, instruction):
         raise BadInput(
-            "its data has changed, and the run is from a release that kept no ledger of samples, "
-            "so it is unknown what was trained on. Forget the whole client instead"
+            "its data has changed, and the run has no ledger of samples, so it is unknown what was "
+            "trained on. Forget the whole client instead"
         )
-    asked, reply = instruction.settings.forget, Resolved()
+    asked, reply = instruction.targets, Resolved()
     for client in instruction.clients:
         node.client_data(client)
-        listed = node.holdings.listed(client)
+        listed = node.holdings.listed(node.version(client))
         reply.by_client[client] = Held(
-            groups=sorted({entry.group for entry, _ in listed}.intersection(asked.group)),
-            samples=node.holdings.samples_named(client, set(asked.sample)),
-            classes=sorted({entry.label for entry, _ in listed}.intersection(asked.class_)),
+            groups=sorted({entry.group for entry, _ in listed}.intersection(asked.groups)),
+            samples=node.holdings.samples_named(client, set(asked.samples)),
+            classes=sorted({entry.label for entry, _ in listed}.intersection(asked.classes)),
             missing=[entry.id for entry, is_there in listed if asked.missing and not is_there],
         )
-    if asked.group and not any(entry.group for entry in node.holdings.ledger.entries):
+    if asked.groups and not any(entry.group for entry in node.holdings.ledger.entries):
         log.warning(
             "The data%s has no groups. A run gets them from the column that "
             "data.columns=group:NAME names at its start.",
@@ -95,10 +94,10 @@ def _ensure_ledger(node: Node, instruction: Describe | Resolve) -> bool:
         return False
     if node.holdings.is_recorded:
         return True
-    own = {c: d for c, d in instruction.digests.items() if node.site in (None, c)}
+    recorded = {c: d for c, d in instruction.digests.items() if node.site in (None, c)}
     is_changed = any(
         client not in node.client_datasets or node.client_data(client).digest() != digest
-        for client, digest in own.items()
+        for client, digest in recorded.items()
     )
     if is_changed and node.site is None:
         return False

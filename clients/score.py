@@ -1,23 +1,21 @@
 """Scoring a model on a client's validation split. Only counts leave the node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+import torch
 from torch import Tensor
 
 from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch, infer
-from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores
+from fu_flower.federation.protocol import ModelInstruction, Reply
 from fu_flower.models import Classifier, build
 from fu_flower.models.architecture import Architecture
 
 
-def score(node: Node, instruction: ModelInstruction) -> Scores:
-    """Return each client's count of correctly classified validation samples."""
-    network, architecture = received_network(node, instruction), instruction.architecture
-    return Scores(
-        validation={c: validate(node, network, c, architecture) for c in instruction.clients}
-    )
+def score(node: Node, instruction: ModelInstruction) -> Reply:
+    """Return how the model does on the clients' validation samples."""
+    return Reply(sums={"validation": validate(node, instruction, instruction.clients)})
 
 
 def received_network(node: Node, instruction: ModelInstruction) -> Classifier:
@@ -34,15 +32,15 @@ def scored_network(node: Node, architecture: Architecture) -> Classifier:
     )
 
 
-def validate(
-    node: Node, network: Classifier, client: str, architecture: Architecture
-) -> AccuracyCount:
-    """Count the validation samples that `network`, as `client` would use it, gets right."""
-    samples = inputs(node, client, "validation", architecture)
-    if not len(samples["label"]):
-        return AccuracyCount()
-    logits = client_logits(node, network, client, samples)
-    return AccuracyCount(correct=int(is_correct(logits, samples["label"]).sum()), total=len(logits))
+def validate(node: Node, instruction: ModelInstruction, clients: Iterable[str]) -> Tensor:
+    """Return how many of the clients' validation samples the model gets right, and of how many."""
+    network, counts = received_network(node, instruction), torch.zeros(2, dtype=torch.int64)
+    for client in clients:
+        samples = inputs(node, client, "validation", instruction.architecture)
+        if len(labels := samples["label"]):
+            logits = client_logits(node, network, client, samples)
+            counts += torch.tensor([is_correct(logits, labels).sum(), len(labels)])
+    return counts
 
 
 def client_logits(node: Node, network: Classifier, client: str, samples: Batch) -> Tensor:

@@ -1,6 +1,5 @@
 """Local training, for any loss."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,16 +7,20 @@ from functools import partial
 from fu_flower.clients.canaries import ExceptCanaries, with_canaries
 from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import received_network, validate
+from fu_flower.clients.score import validate
 from fu_flower.engine import Augmentation, Batch, LocalTrainer, Loss, Schedule, UpdateSum, Workload
 from fu_flower.engine.configuration import schedule_for
+from fu_flower.engine.sums import FIGURES
 from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import Vectors, build
 from fu_flower.models.extension import extension_of
 from fu_flower.models.losses import label_corrections
+from fu_flower.models.networks import frozen_names
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import describe
 from fu_flower.utils.hashing import derive_seed
+
+_LARGEST_LOSS = 1e30
 
 
 def train(node: Node, instruction: Train) -> Update:
@@ -79,7 +82,7 @@ def train_locally(
             they are its training split.
 
     Returns:
-        The weighted sum of the clients' changes, their losses, and the validation accuracy of the
+        The weighted sum of the clients' changes and losses, and the validation counts of the
         received model. A client whose training fails or diverges is listed in `failures`.
     """
     architecture = instruction.architecture
@@ -98,22 +101,24 @@ def train_locally(
         samples = (
             own_samples(client) if own_samples else inputs(node, client, "train", architecture)
         )
-        own = dict(constants or {})
         if columns:
             samples = {**samples, **columns(client, samples)}
-        own |= {**client_constants(node, client, architecture), **own_constants(client)}
-        return Workload(client, samples, derive_seed(instruction.seed, client), own)
+        held = {
+            **(constants or {}),
+            **client_constants(node, client, architecture),
+            **own_constants(client),
+        }
+        return Workload(client, samples, derive_seed(instruction.seed, client), held)
 
     workloads = [workload(client) for client in instruction.clients]
-    reply, updates = Update(), UpdateSum(instruction.tensors, node.hardware.device)
+    reply, loss_sum = Update(), FIGURES.zeros()
+    updates = UpdateSum(instruction.tensors, node.hardware.device, frozen_names(architecture))
     for trained in trainer.run(instruction.tensors, workloads, instruction.lr):
-        client = trained.workload.name
+        share = instruction.client_weights[client := trained.workload.name]
         if trained.error is not None:
             reply.failures[client] = describe(trained.error)
-        elif math.isfinite(trained.loss) and updates.add(
-            trained.weights, instruction.client_weights[client]
-        ):
-            reply.losses[client] = trained.loss
+        elif abs(trained.loss) < _LARGEST_LOSS and updates.add(trained.weights, share):
+            loss_sum += FIGURES.encode(share * trained.loss)
             if instruction.return_models:
                 vectors = node.cached(("vectors", architecture), lambda: Vectors(architecture))
                 reply.extras[f"of {client}"] = vectors.flatten(trained.weights)
@@ -121,8 +126,7 @@ def train_locally(
             reply.failures[client] = (
                 "its update is not finite or has diverged; try a lower train.lr, or the method's lr"
             )
-    network = received_network(node, instruction)
-    for client in reply.losses:
-        reply.validation[client] = validate(node, network, client, architecture)
-    reply.tensors = {"sum": updates.total}
+    delivered = (client for client in instruction.clients if client not in reply.failures)
+    validation = validate(node, instruction, delivered)
+    reply.sums = {"update": updates.total, "loss": loss_sum, "validation": validation}
     return reply

@@ -18,8 +18,9 @@ from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.settings import Flat
 from fu_flower.store.audit_metrics import CANARY_LEVEL
+from fu_flower.store.layout import FORMAT
 from fu_flower.store.model import Model
-from fu_flower.store.records import FORMAT, read_json
+from fu_flower.store.records import read_json
 from fu_flower.utils.files import write_bytes, write_json
 
 NAME = "canaries"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from study import HERE, Row, cells_with_dominant_leavers, load, print_table, save
 
-from fu_flower.jobs.sweeps.results import summary
-from fu_flower.jobs.sweeps.work import work_through
+from fu_flower.ops.sweep.results import summary
+from fu_flower.ops.sweep.work import work_through
 from fu_flower.settings import Flat, split_arguments
 from fu_flower.utils.display import showing_progress
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import fu_flower
 from fu_flower.data.simulated import simulate
-from fu_flower.jobs.sweeps.grid import Cell, cells
+from fu_flower.ops.sweep.grid import Cell, cells
 from fu_flower.settings import Flat, Settings, gather, gather_sweep, split_arguments
 from fu_flower.settings.inputs import CASE
 from fu_flower.stats.estimate import wilson_interval

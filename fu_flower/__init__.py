@@ -9,7 +9,6 @@ from fu_flower.utils.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
     from fu_flower.api import (
-        Run,
         add_forgetting,
         audit,
         audit_cost,
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
         train,
         verify,
     )
+    from fu_flower.store.run import Run
     from fu_flower.strategies import ClientConfig, FedAvg, Method, Need
     from fu_flower.strategies.fedsycle import FedSycle
     from fu_flower.strategies.retrain import Retrain

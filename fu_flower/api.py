@@ -7,28 +7,25 @@ raises `BadInput` meanwhile.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from fu_flower.deploy.database import check_stopped, scrub
-from fu_flower.jobs.data_defaults import with_defaults_for_data
-from fu_flower.jobs.objects import with_names
-from fu_flower.jobs.plan import check_text, default_folder, is_local_simulation, plan
-from fu_flower.jobs.purge import Purge, carry_out, note_scrubbed, plan_purge
-from fu_flower.planning.job import MAIN_JOB, Step
-from fu_flower.planning.needs import listed
-from fu_flower.planning.requests import check_member
-from fu_flower.planning.targets import NO_TARGETS, naming
+from fu_flower.ops.arguments import check_text, naming, with_defaults_for_data, with_names
+from fu_flower.ops.job import Job, default_folder
+from fu_flower.ops.methods import listed
+from fu_flower.ops.purge import EraseAtSites, Purge, carry_out, note_scrubbed, plan_purge
+from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.runtime.live_status import live_status
 from fu_flower.runtime.simulation import starting_early
 from fu_flower.settings import Flat, gather, gather_sweep, validate
 from fu_flower.settings.inputs import Preset
 from fu_flower.store.evaluations import current_evaluation
+from fu_flower.store.folder import locked
 from fu_flower.store.id_key import IdKey
-from fu_flower.store.lock import locked
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
@@ -74,7 +71,10 @@ def run(
             `out` holds other files.
         RunFailed: A step could not finish. Repeat the call with the same `out` to resume.
     """
-    done = _run_job(MAIN_JOB, out or default_folder(), gather(preset, settings), progress)
+    with _drafting(out or default_folder(), gather(preset, settings), progress, True) as draft:
+        from fu_flower.ops.main import main_job
+
+        done = _launch(main_job(draft))
     report(done, progress=progress)
     return done
 
@@ -102,7 +102,10 @@ def train(
             has changed, or `out` holds other files.
         RunFailed: Training could not finish. Repeat the call to resume.
     """
-    return _run_job(("train",), out, gather(preset, settings), progress)
+    with _drafting(out, gather(preset, settings), progress, is_new=True) as draft:
+        from fu_flower.ops.train import Train
+
+        return _launch(draft.with_steps(Train()))
 
 
 def evaluate(
@@ -137,15 +140,11 @@ def evaluate(
             or there is no test data.
         RunFailed: No client answered.
     """
-    with showing_progress() if progress else nullcontext():
-        job = plan(("evaluate",), run, gather(None, settings))
-        if client is not None:
-            check_member(Run.open(run), str(client))
-            job.clients = (str(client),)
-        from fu_flower.jobs.launch import launch
+    with _drafting(run, gather(None, settings), progress) as draft:
+        from fu_flower.ops.evaluate import Evaluate
 
-        launch(job, grid)
-    found = current_evaluation(Run.open(run), "test" if client is None else "client")
+        done = _launch(draft.with_steps(Evaluate(client=_text(client))), grid)
+    found = current_evaluation(done, "test" if client is None else "client")
     if found is None:
         raise RunFailed("Another command changed the run meanwhile. Repeat `fu evaluate`.")
     return found.model_dump()
@@ -188,21 +187,18 @@ def import_model(
     """
     given: Flat = {"forget.method": "retrain", "train.prepare-for": "retrain"}
     given |= {} if grid is None else {"runtime": "own-app", "sites.patience": 5}
-    job = plan(("import",), out, given | gather(preset, settings))
-    job.clients = tuple(dict.fromkeys(c.strip() for text in _ids(clients) for c in text.split(",")))
-    with TemporaryDirectory() as folder, showing_progress() if progress else nullcontext():
+    ids = tuple(dict.fromkeys(c.strip() for text in _ids(clients) for c in text.split(",")))
+    given |= gather(preset, settings)
+    with _drafting(out, given, progress, is_new=True) as draft, TemporaryDirectory() as folder:
         from safetensors.torch import save_file
 
-        from fu_flower.jobs.launch import launch
+        from fu_flower.ops.import_model import Import
 
         if isinstance(model, Mapping):
-            tensors = {
-                name: value.detach().cpu().contiguous().clone() for name, value in model.items()
-            }
+            tensors = {k: value.detach().cpu().contiguous().clone() for k, value in model.items()}
             save_file(tensors, model := Path(folder, "model.safetensors"))
-        job.models = (Path(model).expanduser().absolute(),)
-        launch(job, grid)
-    return Run.open(job.out)
+        step = Import(model=Path(model).expanduser().absolute(), clients=ids)
+        return _launch(draft.with_steps(step), grid)
 
 
 def add_forgetting(app: "ClientApp", data: Callable[[str], Any]) -> None:
@@ -273,7 +269,11 @@ def forget(
     """
     given = _with_targets(settings, clients, groups, samples, classes, missing)
     given |= {} if method is None else {"forget.method": method}
-    return _run_job(("forget",), run, given, progress, ticket, grid=grid)
+    check_text(ticket)
+    with _drafting(run, given, progress) as draft:
+        from fu_flower.ops.forget import Forget
+
+        return _launch(draft.with_steps(Forget(ticket=ticket)), grid)
 
 
 def audit(
@@ -307,7 +307,11 @@ def audit(
             not fit the run's architecture.
         RunFailed: The audit could not finish. Repeat the call to resume.
     """
-    done = _run_job(("audit",), run, gather(None, settings), progress, models=models, grid=grid)
+    with _drafting(run, gather(None, settings), progress) as draft:
+        from fu_flower.ops.audit import Audit
+
+        files = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
+        done = _launch(draft.with_steps(Audit(models=files)), grid)
     return read_json(done.path / "audit.json")
 
 
@@ -327,10 +331,10 @@ def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) ->
     Raises:
         BadInput: The run has no request that can be audited, or a setting is invalid.
     """
-    job = plan(("audit",), run, gather(None, settings))
-    from fu_flower.planning.references import cost
+    draft = Job.draft(run, gather(None, settings))
+    from fu_flower.ops.audit import Audit, cost
 
-    return cost(Run.open(run), job.settings, len(_paths(models)))
+    return cost(Run.open(run), draft.with_steps(Audit()).settings, len(_paths(models)))
 
 
 def compare(
@@ -374,9 +378,11 @@ def compare(
     texts = map(name_of, [methods] if isinstance(methods, str | type) else methods)
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
     given = _with_targets(settings, clients, groups, samples, classes, missing)
-    return read_json(
-        Path(str(_run_job(("compare",), run, given, progress, methods=names).comparison()))
-    )
+    with _drafting(run, given, progress, methods=names) as draft:
+        from fu_flower.ops.compare import Compare
+
+        done = _launch(draft.with_steps(Compare(methods=tuple(names))))
+    return read_json(Path(str(done.comparison())))
 
 
 def sweep(
@@ -401,15 +407,15 @@ def sweep(
         BadInput: The preset has no grid, a setting is invalid, or `out` holds other files.
         RunFailed: A cell could not finish. `results.csv` holds those that did.
     """
-    from fu_flower.jobs.sweeps.grid import cells, with_hashed_axes
+    from fu_flower.ops.sweep.grid import cells, with_hashed_axes
 
     key = IdKey.read(folder := Path(out).expanduser().absolute()) or IdKey()
     given, axes, names = with_hashed_axes(*gather_sweep(preset, settings), key)
     grid = cells(given, axes)
-    from fu_flower.jobs.sweeps.results import summary
-    from fu_flower.jobs.sweeps.work import work_through
+    from fu_flower.ops.sweep.results import summary
+    from fu_flower.ops.sweep.work import work_through
 
-    with showing_progress() if progress else nullcontext(), naming(names):
+    with _shown(progress), naming(names):
         return summary(work_through(grid, folder, key))
 
 
@@ -441,7 +447,7 @@ def report(run: Location, *, progress: bool = True) -> Path:
     from fu_flower.reports.write import write_report
 
     if opened.model_path() and lacks_evaluation(opened):
-        with showing_progress() if progress else nullcontext():
+        with _shown(progress):
             _evaluate_for_report(opened)
     with locked(opened.path):
         return write_report(Run.open(run))
@@ -490,7 +496,7 @@ def purge(
             `database` is not the file of a stopped SuperLink.
         RunFailed: A file could not be erased. The receipt names it.
     """
-    path, wanted = Run.open(run).path, None if request is None else str(request)
+    path, wanted = Run.open(run).path, _text(request)
     check_text(path)
     if database:
         check_stopped(Path(database))
@@ -502,7 +508,7 @@ def purge(
         if database:
             scrub(Path(database))
             note_scrubbed(planned)
-    with showing_progress() if progress else nullcontext():
+    with _shown(progress):
         if not database:
             _erase_at_sites(planned.run, grid)
     return [read_receipt(planned.run, request) for request in planned.requests]
@@ -510,11 +516,10 @@ def purge(
 
 def _erase_at_sites(run: Run, grid: "Grid | None") -> None:
     """Ask the sites to erase their copies, and warn if they cannot be reached."""
-    from fu_flower.jobs.launch import launch
-
     # Simulated clients keep their files on this machine, so Ray need not start for them.
     try:
-        launch(plan(("erase",), run, {} if run.settings.is_remote else {"runtime": "inline"}), grid)
+        draft = Job.draft(run, {} if run.settings.is_remote else {"runtime": "inline"})
+        _launch(draft.with_steps(EraseAtSites()), grid)
     except FuError as error:
         log.warning("The sites could not be asked to erase their copies. %s", error)
 
@@ -544,10 +549,10 @@ def certify(
         BadInput: The request is unknown or not applied, the current model is damaged, the key
             cannot be used, or `to` would replace a file that is no certificate's.
     """
-    from fu_flower.jobs import certificates
+    from fu_flower.ops import certify as certificates
 
     with locked(path := Run.open(run).path):
-        wanted = None if request is None else str(request)
+        wanted = _text(request)
         return certificates.certify(Run.open(path), Path(to).expanduser(), wanted, _path(key))
 
 
@@ -571,7 +576,7 @@ def verify(
         BadInput: A file is missing, or is not of its kind.
         RunFailed: The signature, the key, the page or the model is not that of the certificate.
     """
-    from fu_flower.jobs import certificates
+    from fu_flower.ops import certify as certificates
 
     return certificates.verify(Path(certificate).expanduser(), _path(key), _path(model))
 
@@ -632,9 +637,9 @@ def export(run: Location, to: str | Path, client: str | int | None = None) -> Pa
         BadInput: The run has no model, or `client` is not one of its members.
     """
     opened = Run.open(run)
-    from fu_flower.jobs import serving
+    from fu_flower.ops.export import export
 
-    return serving.export(opened, Path(to).expanduser(), None if client is None else str(client))
+    return export(opened, Path(to).expanduser(), _text(client))
 
 
 def predict(
@@ -660,10 +665,10 @@ def predict(
             cannot be read, no file can be read, or `csv` cannot be written.
     """
     opened = Run.open(run)
-    from fu_flower.jobs.predict import predict
+    from fu_flower.ops.predict import predict
 
     to = None if csv is None else Path(csv).expanduser()
-    return predict(opened, _paths(images), None if client is None else str(client), to)
+    return predict(opened, _paths(images), _text(client), to)
 
 
 def methods(run: Location | None = None) -> list[dict[str, Any]]:
@@ -703,8 +708,8 @@ def _with_targets(
     for kind, named in {"group": groups, "sample": samples, "class": classes}.items():
         given |= {} if named is None else {f"forget.{kind}": _ids(named, kind)}
     given |= {} if clients is None else {"forget.client": _ids(clients)}
-    asked = validate({key: given[key] for key in NO_TARGETS}).forget
-    if not (asked.client or asked.is_partial):
+    asked = Targets.of(validate({key: given[key] for key in NO_TARGETS}))
+    if not (asked.clients or asked.is_partial):
         raise BadInput("Name what to forget: --client, --group, --sample, --class or --missing.")
     if not asked.is_partial and any(
         given[f"forget.{kind}"] == "" for kind in ("group", "sample", "class")
@@ -723,24 +728,31 @@ def _paths(files: Files) -> list[Path]:
     return [Path(file) for file in ([files] if isinstance(files, str | Path) else files)]
 
 
-def _run_job(
-    steps: tuple[Step, ...],
-    out: Location,
-    given: Flat,
-    progress: bool,
-    ticket: str | None = None,
-    models: Files = (),
-    methods: Sequence[str] = (),
-    grid: "Grid | None" = None,
-) -> Run:
-    """Plan a job of `steps`, run it to its end, and return the run."""
-    is_cold = "torch" not in sys.modules  # Then Flower can load while this process does.
-    early = starting_early if is_cold and is_local_simulation(out, given) else nullcontext
-    with early(), showing_progress() if progress else nullcontext():
-        job = plan(steps, out, given, ticket, methods)
-        job.models = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
-        # Imported here, so that bad input is refused before PyTorch has loaded.
-        from fu_flower.jobs.launch import launch
+def _text(name: str | int | None) -> str | None:
+    return None if name is None else str(name)
 
-        launch(job, grid)
+
+def _shown(progress: bool) -> AbstractContextManager[object]:
+    return showing_progress() if progress else nullcontext()
+
+
+@contextmanager
+def _drafting(
+    out: Location, given: Flat, progress: bool, is_new: bool = False, methods: Sequence[str] = ()
+) -> Iterator[Job]:
+    """Yield `Job.draft`. Import steps only in the block, so bad input is refused without torch."""
+    run = Run.started(out)
+    values = (run.record.settings if run else {}) | given
+    is_local = values.get("runtime", "simulation") == "simulation" and not values.get(
+        "engine.ray-address"
+    )
+    is_cold = "torch" not in sys.modules  # Then Flower can load while this process does.
+    with starting_early() if is_cold and is_local else nullcontext(), _shown(progress):
+        yield Job.draft(out, given, is_new, methods)
+
+
+def _launch(job: Job, grid: "Grid | None" = None) -> Run:
+    from fu_flower.ops.launch import launch
+
+    launch(job, grid)
     return Run.open(job.out)

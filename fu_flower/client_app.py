@@ -29,7 +29,6 @@ from fu_flower.federation.protocol import (
     ReplyT,
 )
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
-from fu_flower.store.sources import holder_of
 from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.utils.files import cache_folder
 from fu_flower.utils.hashing import fingerprint
@@ -48,10 +47,10 @@ def _node(context: Context, instruction: Instruction, data: str | None) -> Node:
         client = str(config.get("client", config.get("partition-id", context.node_id)))
         state = cache_folder() / "sites" / fingerprint(data, client)
         config = {"state": str(state)} | config | {"client": client, "data": f"{data}({client})"}
-    own = tuple((key, value) for key, value in config.items() if key != "partition-id")
+    shared = tuple((key, value) for key, value in config.items() if key != "partition-id")
     key = (
         context.run_id,
-        own,
+        shared,
         instruction.settings,
         instruction.input_spec,
         instruction.exclusions,
@@ -70,7 +69,7 @@ def release() -> None:
 
 
 @contextmanager
-def own_grid() -> Iterator[Grid]:
+def inline_grid() -> Iterator[Grid]:
     """Yield a grid whose one simulated node is this process."""
     try:
         yield InlineGrid(app, simulated_nodes(1))
@@ -84,13 +83,18 @@ def _call_named_handler(node: Node, instruction: protocol.Train | protocol.Query
     return handler(node, instruction)
 
 
+def _keep_base(node: Node, instruction: Instruction) -> Reply:
+    node.keep_base(instruction.tensors)
+    return Reply()
+
+
 def _run_remote_task(node: Node, instruction: RemoteTask) -> Reply:
     """Do a whole piece of a simulation's work, with the server's side and the clients in here."""
     if node.site is not None:
         raise RunFailed("a site runs no remote tasks")
     if not Path(instruction.token).exists():
         raise RunFailed(f"the worker does not see {Path(instruction.token).parent}")
-    with own_grid() as grid:
+    with inline_grid() as grid:
         pickle.loads(instruction.tensors["work"].numpy().tobytes())(grid)
     return Reply()
 
@@ -103,14 +107,16 @@ def _handle(
 ) -> ReplyT:
     """Run a handler, and put its warnings and errors in the reply for the server to show."""
     events: list[Event] = []
-    own: dict[str, Any] = {"version": __version__}
+    about: dict[str, Any] = {"version": __version__}
     try:
-        own["withholds"] = list(map(str, node.policy.withheld))
+        about["withholds"] = list(map(str, node.policy.withheld))
         exact = deterministic(instruction.settings.engine.deterministic)
         with listening(events.append), threads(1), exact, loading_only(node.policy.modules):
-            if node.site is not None and set(map(holder_of, instruction.clients)) - {node.site}:
+            holders = {node.version(client).client for client in instruction.clients}
+            if node.site is not None and holders - {node.site}:
                 raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
-            reply = handler(node, instruction)
+            lacks = node.restore_bases(instruction)
+            reply = spec.reply(lacks=lacks) if lacks else handler(node, instruction)
     except Exception as error:
         if not isinstance(error, FuError):
             logging.getLogger("flwr").error(traceback.format_exc())
@@ -118,7 +124,7 @@ def _handle(
         failures = dict.fromkeys(instruction.clients or [""], describe(error))
         reply = spec.reply(failures=failures, bad_input=isinstance(error, BadInput))
     reply.warnings = list({event.text: 0 for event in events if event.level >= logging.WARNING})
-    return reply.model_copy(update=own)
+    return reply.model_copy(update=about)
 
 
 def serve_in(app: ClientApp, data: Callable[[str], Any] | None = None) -> None:
@@ -157,6 +163,7 @@ _HANDLERS: dict[MessageSpec[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.ROSTER: roster.roster,
     protocol.DESCRIBE: roster.describe,
     protocol.RESOLVE: roster.resolve,
+    protocol.BASE: _keep_base,
     protocol.SCORE: score.score,
     protocol.COUNT: evaluation.count,
     protocol.EVALUATE_MEMBER: member.evaluate,

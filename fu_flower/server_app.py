@@ -10,16 +10,14 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fu_flower.cli import tables
-from fu_flower.jobs.plan import default_folder, plan
-from fu_flower.planning.job import MAIN_JOB, Job
-from fu_flower.planning.targets import naming
+from fu_flower.ops.arguments import naming
+from fu_flower.ops.job import Job, default_folder
 from fu_flower.runtime.active import record_active_job
 from fu_flower.runtime.flower_private import shorten_backoff
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, writing_events
 from fu_flower.runtime.watchdog import exit_with_parent
 from fu_flower.settings import gather
-from fu_flower.steps.sweep import execute_any
-from fu_flower.store.lock import locked
+from fu_flower.store.folder import locked
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.utils.progress import Event, listening
@@ -44,20 +42,22 @@ def main(grid: Grid, context: Context) -> None:
                 job = Job.model_validate_json(text)
                 held.enter_context(locked(job.out))
                 record_active_job(job.out, text, job_folder, context.run_id)
-                execute_any(job, grid)
+                job.execute(grid)
         else:
             job = _main_job(config)
             held.enter_context(locked(job.out))
             with naming(job.id_names):
-                execute_any(job, grid)
+                job.execute(grid)
             table = tables.as_text(tables.audit(escaped(read_json(job.out / "audit.json"))))
             _flower_log.info("\n%sThe report is %s", table, _report(job.out))
 
 
 def _main_job(config: Mapping[str, Any]) -> Job:
+    from fu_flower.ops.main import main_job  # Late, as only the audit needs scikit-learn.
+
     given = {key: value for key, value in config.items() if value != ""}
     preset, out = given.pop("preset", None), given.pop("out", None)
-    return plan(MAIN_JOB, out or default_folder(), gather(preset, given))
+    return main_job(Job.draft(out or default_folder(), gather(preset, given), is_new=True))
 
 
 def _report(run: Path) -> Path:

@@ -1,7 +1,7 @@
 """What a trainer or a method is given to work with, and what it tells the clients to do."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ from torch import Tensor
 from fu_flower.federation import ClientRouter, Outcome, protocol
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.models.architecture import Architecture
+from fu_flower.requests.request import Request
 from fu_flower.settings import Settings
 from fu_flower.store.history import History
+from fu_flower.store.lineage import Lineage
 from fu_flower.store.model import Model
-from fu_flower.store.records import Client, Request
+from fu_flower.store.records import Participant
 from fu_flower.store.run import Run
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.importing import reference_to
@@ -78,6 +80,7 @@ class StrategyContext:
         history: The updates that training stored.
         own_training: The folder that holds what the method's `train_original` wrote.
         request: The request that a method serves.
+        lineage: The record of what a method is given and whom it asks.
     """
 
     run: Run
@@ -85,37 +88,58 @@ class StrategyContext:
     router: ClientRouter
     stage: Stage
     folder: Path
-    members: dict[str, Client]
+    members: Mapping[str, Participant]
     leavers: tuple[str, ...] = ()
     server_data: Callable[[], tuple[Tensor, Tensor]] | None = None
     architecture: Architecture | None = None
     history: History | None = None
     own_training: Path | None = None
     request: Request | None = None
+    lineage: Lineage | None = None
 
     def query(
         self,
         grid: Grid,
         handler: Handler,
-        clients: Mapping[str, Client],
+        clients: Mapping[str, Participant],
         model: Model,
         seed: int,
         config: Callable[[list[str]], dict[str, Any]],
+        zeros: Mapping[str, Tensor] | None = None,
     ) -> Outcome[QueryReply]:
         """Ask `clients` for something that is not training, as `Method.query` describes."""
+        self.note(model)
 
-        def instruction(own: list[str]) -> Query:
+        def instruction(asked: list[str]) -> Query:
             return Query(
                 settings=self.settings,
                 architecture=model.architecture,
                 tensors=model.weights,
                 handler=handler_name(handler),
                 seed=seed,
-                config=config(own),
+                config=config(asked),
             )
 
         work = {client.id: client.examples for client in clients.values()}
-        return self.router.ask(grid, protocol.QUERY, instruction, work)
+        return self.router.sum(grid, protocol.QUERY, instruction, work, zeros or {})
+
+    def recorded_in(self, lineage: Lineage, allowed: Collection[str]) -> "StrategyContext":
+        """Return a context that may ask only the `allowed` clients, and notes all in `lineage`."""
+        router, run = self.router.restricted_to(allowed, lineage), self.run.traced_by(lineage)
+        return replace(self, run=run, router=router, lineage=lineage)
+
+    def note(self, model: Model, is_exact: bool = False) -> None:
+        """Note in the lineage that `model` is used. If its ancestry `is_exact`, remember that."""
+        if self.lineage:
+            self.lineage.note(model.ancestry)
+        if self.lineage and is_exact:
+            self.lineage.known[model.hash] = model.ancestry
+
+    def traced(self, model: Model) -> Model:
+        """Return `model` with the ancestry that is recorded for it, if there is a lineage."""
+        return (
+            model.replace(ancestry=self.lineage.ancestry_of(model.hash)) if self.lineage else model
+        )
 
 
 @dataclass(frozen=True)

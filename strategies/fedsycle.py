@@ -7,6 +7,7 @@ from flwr.serverapp import Grid
 from safetensors.torch import save
 from torch import Tensor
 
+from fu_flower.clients.fedsycle import styles
 from fu_flower.engine import Batch, LocalTrainer, UpdateSum, Weights, Workload, threads
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.federation import Workers
@@ -20,8 +21,8 @@ from fu_flower.fedsycle.spec import encoder_files, encoder_spec
 from fu_flower.models import build, cross_entropy
 from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.settings import Settings
+from fu_flower.store.layout import CONTACT_SHEET, GENERATED_IMAGES
 from fu_flower.store.model import Model
-from fu_flower.store.records import CONTACT_SHEET, GENERATED_IMAGES
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.utils.errors import BadInput, RunFailed, describe
 from fu_flower.utils.files import write_bytes
@@ -52,38 +53,40 @@ class FedSycle(Method):
 
     @classmethod
     def uses(cls, settings: Settings) -> frozenset[Need]:
-        own = cls.options_in(settings)
-        return cls.needs | ({Need.SERVER_DATA} if own.alpha < 1 and needs_public(own) else set())
+        options = cls.options_in(settings)
+        return cls.needs | (
+            {Need.SERVER_DATA} if options.alpha < 1 and needs_public(options) else set()
+        )
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        own = cls.options_in(settings)
-        if not (own.content or own.backbone):
+        options = cls.options_in(settings)
+        if not (options.content or options.backbone):
             raise BadInput("fedsycle.content and fedsycle.backbone cannot both be false.")
-        if own.alpha < 1:
+        if options.alpha < 1:
             check_available(
-                own, encoder_spec(own, settings.simulated_source), settings.has_server_data
+                options, encoder_spec(options, settings.simulated_source), settings.has_server_data
             )
-        elif own.content:
-            for files in encoder_files(encoder_spec(own, settings.simulated_source)):
+        elif options.content:
+            for files in encoder_files(encoder_spec(options, settings.simulated_source)):
                 files.check()
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        own = self.options
+        options = self.options
         model = self._first_model(original)
         self.architecture = model.architecture
-        if own.alpha < 1:
-            encoder = encoder_spec(own, self.settings.simulated_source)
+        if options.alpha < 1:
+            encoder = encoder_spec(options, self.settings.simulated_source)
             centroids = self._centroids(grid, encoder)
             with threads(self.settings.engine.server_threads):
                 self._auxiliary = self._generate(grid, centroids, encoder)
-            schedule = schedule_for(self.settings, own.server_epochs)
+            schedule = schedule_for(self.settings, options.server_epochs)
             self._server_trainer = LocalTrainer(
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )
-        self.trainer.schedule_rounds = own.rounds or self.trainer.schedule_rounds
-        trained = self.train(grid, model, until=own.rounds or original.rounds)
-        if own.alpha < 1:
+        self.trainer.schedule_rounds = options.rounds or self.trainer.schedule_rounds
+        trained = self.train(grid, model, until=options.rounds or original.rounds)
+        if options.alpha < 1:
             self._server_trainer.release()
         return trained
 
@@ -92,10 +95,10 @@ class FedSycle(Method):
 
     def server_step(self, server_round: int, weights: Weights) -> None:
         """Train the server's copy of the model on the auxiliary images (line 9)."""
-        own = self.options
-        if own.alpha == 1:
+        options = self.options
+        if options.alpha == 1:
             return
-        lr = (own.server_lr or self.settings.train.lr) * self.trainer.decay(server_round)
+        lr = (options.server_lr or self.settings.train.lr) * self.trainer.decay(server_round)
         workload = Workload("server", self._auxiliary, self.seed(server_round, "server"))
         (trained,) = self._server_trainer.run(weights, [workload], lr)
         if trained.error:
@@ -115,32 +118,32 @@ class FedSycle(Method):
         return both.apply()
 
     def _first_model(self, original: Model) -> Model:
-        own = self.options
+        options = self.options
         changes: dict[str, object] = {"encoder": None, "backbone": self.settings.model.name}
-        if own.content:
+        if options.content:
             changes |= {
-                "encoder": encoder_spec(own, self.settings.simulated_source),
+                "encoder": encoder_spec(options, self.settings.simulated_source),
                 "conditioned": False,
             }
-        if not own.backbone:
+        if not options.backbone:
             changes["backbone"] = None
         architecture: Architecture = original.architecture.model_copy(update=changes)
         fresh = self.fresh(architecture)
-        if own.start == "fresh":
+        if options.start == "fresh":
             return fresh
         inherited = {
             name: value
             for name, value in original.weights.items()
             if name in fresh.weights and value.shape == fresh.weights[name].shape
         }
-        return fresh.replace(weights=fresh.weights | inherited)
+        return fresh.replace(weights=fresh.weights | inherited, start=original.start)
 
     def _centroids(self, grid: Grid, encoder: EncoderSpec) -> Tensor:
         """Return the style centroids of all retained clients (lines 2 to 6)."""
         log.info("The clients encode their images")
         outcome = self.query(
             grid,
-            "fu_flower.clients.fedsycle:styles",
+            styles,
             self.context.members,
             Model(self.architecture, {}),
             self.seed("styles"),
@@ -165,13 +168,13 @@ class FedSycle(Method):
 
     def _generate(self, grid: Grid, centroids: Tensor, encoder: EncoderSpec) -> Batch:
         """Return images of every label in every style, with their content features (line 7)."""
-        own, context, shape = self.options, self.context, self.architecture
-        public = context.server_data() if context.server_data and needs_public(own) else None
+        options, context, shape = self.options, self.context, self.architecture
+        public = context.server_data() if context.server_data and needs_public(options) else None
         folder = context.run.derived_folder("auxiliary", self._styled)
         record = context.run.record
         auxiliary_data = AuxiliaryData(
             self.settings,
-            own,
+            options,
             encoder,
             record.classes,
             shape,
@@ -196,7 +199,7 @@ class FedSycle(Method):
         """Keep a contact sheet and a sample beside the result, for the audit and its report."""
         sample = self.context.folder.parent / GENERATED_IMAGES
         run = self.context.run
-        run.mark_derived(sample.parent, "auxiliary files", run.record.sources(self._styled))
+        run.store.record(sample.parent, "auxiliary files", run.record.sources(self._styled))
         auxiliary.contact_sheet(generated, sheet := sample.with_name(CONTACT_SHEET))
         shuffler = torch.Generator().manual_seed(self.seed("sample"))
         rows = torch.randperm(len(generated.labels), generator=shuffler)[:_SAMPLE]

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from flwr.serverapp import Grid
+from torch import Tensor
 
 from fu_flower.engine import Hardware, UpdateSum, Weights
 from fu_flower.federation import Outcome
@@ -14,10 +15,11 @@ from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import QueryReply
 from fu_flower.models import Vectors
 from fu_flower.models.architecture import Architecture
+from fu_flower.requests.request import SCOPES, Request, Scope
 from fu_flower.settings import Flat, Options, Settings, section_of
 from fu_flower.store.history import History
 from fu_flower.store.model import Model
-from fu_flower.store.records import SCOPES, Client, HistoryKind, Request, Scope
+from fu_flower.store.records import HistoryKind, Participant
 from fu_flower.store.run import Run
 from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext
 from fu_flower.strategies.training.fedavg import FedAvg, Linear
@@ -166,14 +168,14 @@ class Method(ABC):
     @classmethod
     def own_settings(cls, settings: Settings) -> dict[str, Any]:
         """Return the settings of a request that change this method's result."""
-        own: dict[str, Any] = {"forget.recovery-rounds": settings.forget.recovery_rounds}
+        values: dict[str, Any] = {"forget.recovery-rounds": settings.forget.recovery_rounds}
         if settings.forget.recovery_rounds and settings.forget.recovery_epochs:
-            own["forget.recovery-epochs"] = settings.forget.recovery_epochs
+            values["forget.recovery-epochs"] = settings.forget.recovery_epochs
         options = cls.options_in(settings).model_dump(mode="json")
-        own |= {f"{cls.name}.{key}": value for key, value in options.items()}
+        values |= {f"{cls.name}.{key}": value for key, value in options.items()}
         if Need.SERVER_DATA in cls.uses(settings):
-            own |= {"server.data": settings.server.data, "server.limit": settings.server.limit}
-        return own
+            values |= {"server.data": settings.server.data, "server.limit": settings.server.limit}
+        return values
 
     @classmethod
     def source_hash(cls) -> str:
@@ -201,10 +203,10 @@ class Method(ABC):
         self.trainer.settings = settings
 
     @property
-    def leavers(self) -> dict[str, Client]:
+    def leavers(self) -> dict[str, Participant]:
         """The clients that leave, or the parts that leave their clients, by id."""
-        known = self.context.run.record.with_parts()
-        return {client.id: client for client in known if client.id in self.context.leavers}
+        everyone = self.context.run.record.participants.items()
+        return {name: leaver for name, leaver in everyone if name in self.context.leavers}
 
     @property
     def request(self) -> Request:
@@ -267,11 +269,13 @@ class Method(ABC):
         trainer.schedule_rounds = None
         return trainer
 
-    def phase(self, name: str, clients: dict[str, Client], client_config: ClientConfig) -> FedAvg:
+    def phase(
+        self, name: str, clients: Mapping[str, Participant], client_config: ClientConfig
+    ) -> FedAvg:
         """Return a trainer of `clients`, with checkpoints and seeds of its own under `name`."""
         return make_trainer(self._phase_context(name, clients), client_config)
 
-    def _phase_context(self, name: str, clients: dict[str, Client]) -> StrategyContext:
+    def _phase_context(self, name: str, clients: Mapping[str, Participant]) -> StrategyContext:
         stage = self.context.stage
         stage = replace(stage, name=f"{stage.name} {name}", method=f"{stage.label} {name}")
         folder = self.context.folder.with_name(name.replace(" ", "-"))
@@ -281,10 +285,11 @@ class Method(ABC):
         self,
         grid: Grid,
         handler: Handler,
-        clients: Mapping[str, Client],
+        clients: Mapping[str, Participant],
         model: Model,
         seed: int,
         config: Callable[[list[str]], dict[str, Any]] = lambda clients: {},
+        zeros: Mapping[str, Tensor] | None = None,
     ) -> Outcome[QueryReply]:
         """Ask `clients` for something that is not training, such as a statistic of their data.
 
@@ -295,12 +300,13 @@ class Method(ABC):
             model: The architecture and weights that they get.
             seed: Their `instruction.seed`.
             config: Returns the `instruction.config` for the clients of one node.
+            zeros: The sums over no client, if the replies have `sums` of whole numbers to add up.
 
         Returns:
-            Each node's reply, and why any client has none.
+            Each node's reply, the `total` of their sums, and why any client has none.
         """
         context = replace(self.context, settings=self.settings)
-        return context.query(grid, handler, clients, model, seed, config)
+        return context.query(grid, handler, clients, model, seed, config, zeros)
 
     # A method's own rounds: `train` runs them, and the hooks below it change them.
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic.fields import FieldInfo
 
+from fu_flower.requests.request import SCOPES
 from fu_flower.settings import (
     Flat,
     Settings,
@@ -19,7 +20,6 @@ from fu_flower.settings import (
     validate,
     with_extra,
 )
-from fu_flower.store.records import SCOPES
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 

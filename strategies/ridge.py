@@ -4,14 +4,15 @@ import torch
 from flwr.serverapp import Grid
 from torch import Tensor
 
+from fu_flower.clients import ridge
 from fu_flower.engine import threads
+from fu_flower.engine.sums import FixedPoint
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models import initial_weights
 from fu_flower.settings.options import Options, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
-from fu_flower.strategies.training.scaling import with_members_scaling
-from fu_flower.strategies.training.stored_sums import StoredSums
+from fu_flower.strategies.training.stored_sums import StoredSums, with_members_scaling
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.progress import log
 
@@ -69,15 +70,17 @@ class Ridge(Method):
             weight, bias = solve(total["gram"], total["labels"], self.options.penalty)
         head = {"head.weight": weight.T, "head.bias": bias}
         head = {name: (self.options.scale * value).float() for name, value in head.items()}
-        return frozen.replace(weights=frozen.weights | head)
+        return frozen.updated(head)
 
     def _sums(self, grid: Grid) -> StoredSums:
         """Return the members' ΦᵀΦ, as its upper triangle, and ΦᵀY, where Φ ends in ones."""
         frozen = with_members_scaling(self.context, grid, self._frozen())
         classes, width = frozen.weights["head.weight"].shape
-        shapes = {"gram": ((width + 1) * (width + 2) // 2,), "labels": (width + 1, classes)}
-        zeros = {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
-        return StoredSums(self.context, "ridge", "fu_flower.clients.ridge:sums", frozen, zeros)
+        shapes: dict[str, tuple[int, ...]] = {
+            "gram": ((width + 1) * (width + 2) // 2,),
+            "labels": (width + 1, classes),
+        }
+        return StoredSums(self.context, "ridge", ridge.sums, frozen, shapes, FixedPoint(4))
 
     def _frozen(self) -> Model:
         """Return the network of `model.name` and `model.weights`, which owes nothing to any client.

@@ -8,12 +8,14 @@ import torch
 from flwr.serverapp import Grid
 from torch import Tensor
 
+from fu_flower.clients import zerofu
 from fu_flower.engine import Weights, threads
 from fu_flower.engine.weights import ungroup
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
+from fu_flower.store.statistics import ClientStatistics
 from fu_flower.strategies.context import Stage
 from fu_flower.strategies.method import CLIENTS_AND_CLASSES, Fallback, Method, Need
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
@@ -23,7 +25,6 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 from fu_flower.zerofu.distillation import distil, rehearse_and_distil
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
-from fu_flower.zerofu.moment_files import load_moments, moments_path, save_moments
 from fu_flower.zerofu.moments import LEAST_SAMPLES, FixedFeatures, Moments
 from fu_flower.zerofu.options import ZeroFUOptions
 
@@ -65,34 +66,26 @@ class ZeroFU(Method):
 
     @classmethod
     def fallback(cls, run: Run, settings: Settings, leavers: Collection[str]) -> Fallback | None:
-        own = cls.options_in(settings)
-        reason = own.recipe == "rehearsal" and _why_no_rehearsal(run, own, leavers)
+        options = cls.options_in(settings)
+        reason = options.recipe == "rehearsal" and _why_no_rehearsal(run, options, leavers)
         text = f"ZeroFU uses the recipe `guided`, since {reason}."
         return Fallback({f"{cls.name}.recipe": "guided"}, text) if reason else None
 
-    @classmethod
-    def own_settings(cls, settings: Settings) -> dict[str, Any]:
-        own = super().own_settings(settings)
-        if cls.options_in(settings).recipe != "rehearsal":
-            own.pop(f"{cls.name}.stand-in-samples", None)  # Requests of release 0.1.0 lack it.
-        return own
-
     def after_training(self, grid: Grid) -> None:
         """Keep the class moments of each member that shares them, unless the run has them."""
-        run, shape = self.context.run, self.architecture
-        lacking = {
-            n: c for n, c in self.context.members.items() if not moments_path(run, c).exists()
-        }
+        run, shape, stored = self.context.run, self.architecture, _moments(self.context.run)
+        members = {name: run.members[name] for name in self.context.members}
+        lacking = {name: c for name, c in members.items() if not stored.path(c).exists()}
         is_wanted = self.options.recipe == "rehearsal" and shape.conditioned
         if not (lacking and is_wanted and task_of(shape).name == "image"):
             return
-        handler, features = "fu_flower.clients.zerofu:class_moments", FixedFeatures(shape)
+        handler, features = zerofu.class_moments, FixedFeatures(shape)
         outcome = self.query(grid, handler, lacking, Model(shape, {}), self.seed())
         for clients, reply in outcome.replies:
             for client, parts in ungroup(reply.tensors, clients).items() if reply.tensors else ():
                 is_whole = parts.keys() == set(Moments._fields)
                 if is_whole and Moments(**parts).is_valid(features, shape.classes):
-                    save_moments(run, lacking[client], Moments(**parts))
+                    stored.save(lacking[client], parts)
                 else:
                     outcome.failures[client] = "its moments do not fit this run"
         if outcome.failures:
@@ -109,13 +102,17 @@ class ZeroFU(Method):
             return original.replace(weights={}, students=students)
         with threads(self.settings.engine.server_threads):
             rows = torch.tensor(list(retained.values())), torch.tensor(leavers)
-            return original.replace(weights=self._shared_student(original, *rows))
+            return self._shared_student(original, *rows)
 
-    def _shared_student(self, original: Model, retained: Tensor, leavers: Tensor) -> Weights:
-        own, context, hardware = self.options, self.context, self.hardware()
+    def _shared_student(self, original: Model, retained: Tensor, leavers: Tensor) -> Model:
+        options, context, hardware = self.options, self.context, self.hardware()
         given = original.architecture, original.weights, retained, leavers
-        if own.recipe != "rehearsal" or self.fallback(context.run, self.settings, context.leavers):
-            return distil(*given, own, hardware, self.seed())
+        if options.recipe != "rehearsal" or self.fallback(
+            context.run, self.settings, context.leavers
+        ):
+            return original.replace(weights=distil(*given, options, hardware, self.seed()))
+        # The first weights owe nothing to any client, and bring the student nearest retraining.
+        start = Stage("train").weights_seed(self.settings.seed)
 
         def on_stand_ins(
             images: Callable[[Tensor, Tensor], Tensor], slots: list[Tensor]
@@ -123,17 +120,19 @@ class ZeroFU(Method):
             counts, places = (
                 dict(zip(context.members, of, strict=True)) for of in (retained, slots)
             )
-            stand_ins = StandIns(counts, places, images, own.stand_in_samples, self.seed("draws"))
-            # The first weights owe nothing to any client, and bring the student nearest retraining.
-            stage = replace(context.stage, start=Stage("train").weights_seed(self.settings.seed))
+            stand_ins = StandIns(
+                counts, places, images, options.stand_in_samples, self.seed("draws")
+            )
+            stage = replace(context.stage, start=start)
             trainer = make_trainer(replace(context, stage=stage))
             return rehearse(
                 trainer, trainer.fresh(original.architecture), original.rounds, stand_ins
             )
 
-        moments = [load_moments(context.run, client) for client in context.members.values()]
+        moments = [_load_moments(context.run, client) for client in context.members]
         models = TeacherStudent(*given, hardware, None)
-        return rehearse_and_distil(models, moments, on_stand_ins, own, self.seed())
+        student = rehearse_and_distil(models, moments, on_stand_ins, options, self.seed())
+        return original.replace(weights=student, start=start)
 
     def _own_students(
         self, grid: Grid, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]
@@ -142,12 +141,29 @@ class ZeroFU(Method):
             return {"labels": {c: retained[c] for c in clients}, "leaver_labels": leavers}
 
         log.info("Each of the %d retained clients distils its own student", len(retained))
-        handler = "fu_flower.clients.zerofu:own_student"
-        outcome = self.query(grid, handler, self.context.members, original, self.seed(), config)
+        outcome = self.query(
+            grid, zerofu.own_student, self.context.members, original, self.seed(), config
+        )
         students: dict[str, Weights] = {}
         for clients, reply in outcome.require_all():
             students |= ungroup(reply.tensors, clients)
         return {client: students[client] for client in retained}
+
+
+def _moments(run: Run) -> ClientStatistics:
+    return ClientStatistics(run.store, "moments", "class moments")
+
+
+def _load_moments(run: Run, client: str) -> Moments | None:
+    """Return a client's moments if the run has them, or raise BadInput if they are damaged."""
+    if (tensors := _moments(run).load(run.members[client])).keys() == set(Moments._fields):
+        return Moments(**tensors)
+    if (path := _moments(run).path(run.members[client])).exists():
+        raise BadInput(
+            f"{path} is damaged. Delete it, and `fu train --out {run.path}` asks client {client} "
+            "for its class moments again."
+        )
+    return None
 
 
 def _why_no_rehearsal(run: Run, options: ZeroFUOptions, leavers: Collection[str]) -> str | None:
@@ -158,8 +174,8 @@ def _why_no_rehearsal(run: Run, options: ZeroFUOptions, leavers: Collection[str]
         return "only still images have class moments"
     retained = [client for client in run.members.values() if client.id not in leavers]
     counts = run.label_counts()
-    reported = (counts[client.id] for client in retained if moments_path(run, client).exists())
-    covered = sum(count for own in reported for count in own if count >= LEAST_SAMPLES)
+    reported = (counts[client.id] for client in retained if _moments(run).path(client).exists())
+    covered = sum(count for row in reported for count in row if count >= LEAST_SAMPLES)
     if 2 * covered >= sum(client.examples for client in retained):
         return None
     return (

@@ -1,6 +1,8 @@
 """Running the audited models on one client's samples, for retained clients and leavers alike."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +15,12 @@ from fu_flower.clients.node import Node
 from fu_flower.clients.score import is_correct, run_as_client, scored_network
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, Weights, infer
+from fu_flower.engine.sums import FIGURES, HEADS, Sum
 from fu_flower.engine.weights import strip_prefix
 from fu_flower.federation.disclosures import Disclosure
-from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
+from fu_flower.federation.protocol import Candidate, ClientSummary, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
+from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate, Floats
 from fu_flower.utils.hashing import derive_seed
 
@@ -40,6 +44,37 @@ class Outputs(NamedTuple):
     def with_head(self, head: Weights) -> "Outputs":
         """Return the outputs that the same features give with another last layer."""
         return _apply_head(self.features, head, self.labels)
+
+
+@dataclass
+class ClientMetrics:
+    """One client's figures, each for all candidates. Only their sums over clients are sent.
+
+    Attributes:
+        roc: The membership attack's curves, which need the estimate `mia_auc`.
+        heads: Its refitted last layers, by the candidate's position and the key of its network.
+    """
+
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    domains: dict[str, Estimate] = field(default_factory=dict)
+    distances: dict[str, Distances] = field(default_factory=dict)
+    roc: list[list[float]] = field(default_factory=list)
+    heads: dict[tuple[int, str], Weights] = field(default_factory=dict)
+
+    def as_terms(self, head_share: float) -> Weights:
+        """Return the client's terms of the sums. Its heads have `head_share` in their mean."""
+        figures = {f"estimate/{name}": each.as_terms() for name, each in self.estimates.items()}
+        figures |= {f"domain/{name}": each.as_terms() for name, each in self.domains.items()}
+        figures |= {f"distance/{name}": each.as_terms() for name, each in self.distances.items()}
+        if self.roc:
+            curves = np.vstack([np.ones_like(self.roc[0]), self.roc])
+            figures["roc/"] = self.estimates["mia_auc"].samples * curves
+        terms = {name: FIGURES.encode(values) for name, values in figures.items()}
+        for (position, key), head in self.heads.items():
+            rows = F.pad(torch.column_stack([head["weight"], head["bias"]]), (0, 0, 1, 0), value=1)
+            with suppress(ValueError):  # A diverged model gets no refitted head.
+                terms[f"head {position}/{key}"] = HEADS.encode(head_share * rows.double())
+        return terms
 
 
 class Evaluator:
@@ -123,23 +158,26 @@ def collect_metrics(
     node: Node, instruction: Evaluate, measure: Callable[[Evaluator], ClientMetrics]
 ) -> MetricsReply:
     """Return the metrics that `measure` gives for each client, and what this node may share."""
-    reply = MetricsReply()
+    reply, total = MetricsReply(), Sum()
     for place, client in enumerate(instruction.clients):
         evaluator = Evaluator(node, instruction, client)
-        client_metrics = reply.by_client[client] = measure(evaluator)
+        metrics = measure(evaluator)
+        total.add(metrics.as_terms(instruction.refitting.get(client, 0.0)))
+        reply.by_client[client] = ClientSummary(accuracy=metrics.estimates.get("retained_acc"))
         if node.shares_scores:
             node.disclosed |= {Disclosure.SCORES, Disclosure.LABEL_COUNTS}
             labels = node.samples(client, "train")["label"]
-            client_metrics.labels = labels.bincount(minlength=evaluator.classes).tolist()
+            reply.by_client[client].labels = labels.bincount(minlength=evaluator.classes).tolist()
             reply.tensors |= {f"{place}/{k}": v for k, v in evaluator.shared_features().items()}
+    reply.sums = total.totals
     return reply
 
 
 def estimates(scores: Sequence[Scores]) -> dict[str, Estimate]:
     """Return the candidates' mean scores, by metric. A metric without samples is left out."""
-    like = {name: rows for own in scores for name, rows in own.items() if len(rows)}
+    like = {name: rows for model in scores for name, rows in model.items() if len(rows)}
     return {
-        name: Estimate.of_means(np.stack([own.get(name, rows * np.nan) for own in scores]))
+        name: Estimate.of_means(np.stack([model.get(name, rows * np.nan) for model in scores]))
         for name, rows in like.items()
     }
 

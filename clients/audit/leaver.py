@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from fu_flower.clients.audit.evaluator import (
+    ClientMetrics,
     Evaluator,
     Outputs,
     Rows,
@@ -17,7 +18,7 @@ from fu_flower.clients.score import is_correct
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, infer
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply, Network
+from fu_flower.federation.protocol import Candidate, Evaluate, MetricsReply, Network
 from fu_flower.models import Classifier
 from fu_flower.models.extension import extension_of
 from fu_flower.stats import membership

@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from fu_flower.clients.audit.evaluator import Evaluator, Scores, collect_metrics, estimates
+from fu_flower.clients.audit.evaluator import (
+    ClientMetrics,
+    Evaluator,
+    Scores,
+    collect_metrics,
+    estimates,
+)
 from fu_flower.clients.audit.refit import refitted_heads
 from fu_flower.clients.node import Node
 from fu_flower.engine import Weights
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.federation.protocol import Candidate, ClientMetrics, Evaluate, MetricsReply
+from fu_flower.federation.protocol import Candidate, Evaluate, MetricsReply
 from fu_flower.stats import similarity
 from fu_flower.stats.estimate import Estimate
 
@@ -16,17 +22,15 @@ _PAIRS = 100
 
 def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
     """Score every candidate on each client's test split, and refit its last layer if asked to."""
-    reply = collect_metrics(node, instruction, _client_metrics)
-    for place, client in enumerate(instruction.clients):
-        if client in instruction.refitting:
-            heads = refitted_heads(Evaluator(node, instruction, client))
-            reply.extras |= {f"{place}/{name}": value for name, value in heads.items()}
-    return reply
+    return collect_metrics(node, instruction, _client_metrics)
 
 
 def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
     candidates = evaluator.instruction.candidates
     client_metrics = ClientMetrics(estimates=estimates(_likeness(evaluator)))
+    if evaluator.client in evaluator.instruction.refitting:  # It draws its own random numbers.
+        refitter = Evaluator(evaluator.node, evaluator.instruction, evaluator.client)
+        client_metrics.heads = refitted_heads(refitter)
     if not len(evaluator.all_rows("test")):
         return client_metrics
     scores = [_accuracy(evaluator, candidate) for candidate in candidates]
@@ -37,7 +41,7 @@ def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
     labels = test.labels.codes
     by_class = [Estimate.of_means(correct[:, labels == label]) for label in np.unique(labels)]
     client_metrics.estimates |= estimates(scores)
-    client_metrics.estimates["retained_balanced_acc"] = Estimate.pooled(by_class, equally=True)
+    client_metrics.estimates["retained_balanced_acc"] = Estimate.mean_of(by_class)
     if domains := test.domains or (test.labels if test.task.reports_by_class else None):
         for name in domains.present():
             held = domains.codes == domains.names.index(name)

@@ -14,20 +14,19 @@ _RIDGE = 0.3
 """The penalty on the change of the weights, relative to the features' mean variance."""
 
 
-def refitted_heads(evaluator: Evaluator) -> Weights:
-    """Return a `weight` and a `bias` for each candidate, under its position."""
+def refitted_heads(evaluator: Evaluator) -> dict[tuple[int, str], Weights]:
+    """Return a `weight` and a `bias` for each candidate, by its position and its network's key."""
     rows = {"train": evaluator.rng.permutation(evaluator.clean_train_rows())[:_MOST_SAMPLES]}
     if not len(rows["train"]):
         return {}
-    heads: Weights = {}
-    target = None
+    heads, target = {}, None
     for position, candidate in enumerate(evaluator.instruction.candidates):
-        network = evaluator.load(candidate, evaluator.own_network(candidate))
-        own = evaluator.run(network, evaluator.samples(candidate, rows))
-        target = own.logits if target is None else target
+        network = evaluator.load(candidate, used := evaluator.own_network(candidate))
+        outputs = evaluator.run(network, evaluator.samples(candidate, rows))
+        target = outputs.logits if target is None else target
         starts = [{name: value.cpu() for name, value in network.head.state_dict().items()}]
         starts += [evaluator.old_head()] * candidate.takes_old_head
-        heads |= {f"{position}/{name}": v for name, v in refit(own, target, starts).items()}
+        heads[position, used.key] = refit(outputs, target, starts)
     return heads
 
 

@@ -34,7 +34,7 @@ def mean_reply(
         total = total or UpdateSum({"mean": torch.zeros_like(mean)}, node.hardware.device)
         if not total.add({"mean": mean}, size / instruction.config["examples"]):
             reply.failures[client] = "what it measured is not finite"
-        reply.tensors = {"sum": total.total}
+        reply.sums = {"mean": total.total}
     return reply
 
 

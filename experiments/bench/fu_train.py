@@ -8,7 +8,7 @@ from pathlib import Path
 import fu_flower
 
 if fu_flower.__version__ == "0.1.0":
-    from fu_flower.progress import Event, listening
+    from fu_flower.utils.progress import Event, listening
 else:
     from fu_flower.utils.progress import Event, listening
 

@@ -15,9 +15,9 @@ sys.path.append(str(Path(__file__).parents[1]))
 from study import cells_with_dominant_leavers, run_command
 
 import fu_flower
-from fu_flower.jobs.sweeps.grid import Cell, cells
-from fu_flower.jobs.sweeps.results import lines_of
-from fu_flower.jobs.sweeps.work import result_of, work_through
+from fu_flower.ops.sweep.grid import Cell, cells
+from fu_flower.ops.sweep.results import lines_of
+from fu_flower.ops.sweep.work import result_of, work_through
 from fu_flower.settings import Flat, gather_sweep
 from fu_flower.store.audit_schema import CellComparison
 from fu_flower.utils.display import showing_progress

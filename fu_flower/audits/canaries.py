@@ -37,7 +37,7 @@ def record_canaries(run: Run, settings: Settings, model_set: ModelSet, leavers: 
     @cache
     def inputs(architecture: Architecture) -> list[Batch]:
         return [
-            own.inputs(task_of(architecture), architecture, hardware.device) for own in canaries
+            each.inputs(task_of(architecture), architecture, hardware.device) for each in canaries
         ]
 
     for audited in model_set.models:
@@ -46,10 +46,10 @@ def record_canaries(run: Run, settings: Settings, model_set: ModelSet, leavers: 
             continue
         with threads(1):
             logits = _logits(audited.model, inputs(architecture), hardware)
-        if not any(np.isfinite(own).all(axis=-1).any() for own in logits):
+        if not any(np.isfinite(rows).all(axis=-1).any() for rows in logits):
             measurements.mark_missing("Its logits on the canaries are not finite.", "canary_p")
         else:
-            labels = [own.labels(architecture.classes).numpy() for own in canaries]
+            labels = [each.labels(architecture.classes).numpy() for each in canaries]
             rng = np.random.default_rng(key.test_seed)
             measurements.record("canary_p", canary_p_value(logits, labels, rng))
 
@@ -57,11 +57,12 @@ def record_canaries(run: Run, settings: Settings, model_set: ModelSet, leavers: 
 def _logits(model: Model, inputs: list[Batch], hardware: Hardware) -> list[NDArray[np.float32]]:
     """Return the logits (networks, canaries, classes) of each of `inputs`.
 
-    The networks are the model's students, or else the model. A conditioned one gets no client's
-    condition.
+    A personalised network gets no client's condition.
     """
     by_network = []
-    for weights in model.students.values() or [model.weights]:
+    for weights in model.networks.values():
         network = hardware.place(restore(model.architecture, weights))
-        by_network.append([infer(network.logits, own, hardware.device).numpy() for own in inputs])
-    return [np.stack(own) for own in zip(*by_network, strict=True)]
+        by_network.append(
+            [infer(network.logits, batch, hardware.device).numpy() for batch in inputs]
+        )
+    return [np.stack(rows) for rows in zip(*by_network, strict=True)]

@@ -3,28 +3,28 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
-from flwr.serverapp import Grid
 from safetensors.torch import load_file
 
-from fu_flower.audits.model_set import AuditedModel, ModelSet
+from fu_flower.audits.model_set import ModelSet
 from fu_flower.engine import Weights
+from fu_flower.engine.sums import FIGURES, HEADS
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.federation import ClientRouter, Outcome, protocol
+from fu_flower.federation import Federation, Outcome, protocol
 from fu_flower.federation.protocol import (
     Candidate,
-    ClientMetrics,
+    ClientSummary,
     Evaluate,
     MessageSpec,
     MetricsReply,
     Network,
 )
-from fu_flower.models.checkpoint_io import state_dict_mismatch
-from fu_flower.settings import Settings
+from fu_flower.models.extension import is_personalised
 from fu_flower.stats.distances import Distances
-from fu_flower.stats.estimate import Estimate
-from fu_flower.store.run import Run
+from fu_flower.stats.estimate import Estimate, Floats
+from fu_flower.stats.membership import FPR_GRID
 from fu_flower.utils.names import sort_names
 
 _FITS = 0.8
@@ -38,57 +38,44 @@ class GroupMetrics:
     """The metrics from one group of clients: the retained clients, or the leavers.
 
     Attributes:
-        by_client: The metrics of each client that replied.
+        by_client: What is known of each client that replied.
+        estimates: Each metric, pooled over the clients that have it.
+        distances: The distances between the models for each statistic, likewise.
+        domains: The accuracy on each domain.
+        roc: Each model's curve of the membership attack, averaged by the clients' samples.
         features: The samples' features, from each client that shares them.
-        heads: Each client's refitted last layers, by the model's position.
+        heads: The mean of the refitted last layers, by the key of their network.
         absent: Which clients did not reply and why, or an empty string.
     """
 
-    by_client: dict[str, ClientMetrics] = field(default_factory=dict)
+    by_client: dict[str, ClientSummary] = field(default_factory=dict)
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    distances: dict[str, Distances] = field(default_factory=dict)
+    domains: dict[str, Estimate] = field(default_factory=dict)
+    roc: Floats | None = None
     features: dict[str, Weights] = field(default_factory=dict)
     heads: dict[str, Weights] = field(default_factory=dict)
     absent: str = ""
-
-    def estimates(self) -> dict[str, Estimate]:
-        """Return each metric, pooled over the clients that have it."""
-        return _pooled([client_metrics.estimates for client_metrics in self.by_client.values()])
-
-    def distances(self) -> dict[str, Distances]:
-        """Return the distances between the models for each statistic, pooled over the clients."""
-        each = [client_metrics.distances for client_metrics in self.by_client.values()]
-        names = {name for own in each for name in own}
-        return {
-            name: Distances.pooled([own[name] for own in each if name in own]) for name in names
-        }
-
-    def domains(self) -> dict[str, Estimate]:
-        """Return the accuracy on each domain."""
-        return _pooled([client_metrics.domains for client_metrics in self.by_client.values()])
 
 
 class MetricCollector:
     """Sends a set of models to the retained `members` and to the leavers for evaluation."""
 
-    def __init__(
-        self,
-        run: Run,
-        settings: Settings,
-        grid: Grid,
-        router: ClientRouter,
-        members: Collection[str],
-    ) -> None:
-        self._settings, self._grid, self._router, self._members = settings, grid, router, members
-        self._examples = {client.id: client.examples for client in run.record.with_parts()}
-        self._counts = run.label_counts()
+    def __init__(self, federation: Federation, members: Collection[str]) -> None:
+        self._federation, self._settings, self._members = federation, federation.settings, members
+        participants = federation.run.record.participants.values()
+        self._examples = {participant.id: participant.examples for participant in participants}
+        self._counts = federation.run.label_counts()
 
     def evaluate(
-        self, model_set: ModelSet, leavers: list[str], refits: bool
+        self, model_set: ModelSet, leavers: Collection[str], refits: bool
     ) -> tuple[GroupMetrics, GroupMetrics]:
         """Return the metrics of the members and of the leavers, with refitted heads if `refits`."""
         instruction = self._for_members(model_set)
         if refits:
-            by_size = sorted(self._members, key=lambda client: -self._examples[client])
-            instruction.refitting = by_size[:_MOST_REFITTING]
+            largest = sorted(self._members, key=lambda c: -self._examples[c])[:_MOST_REFITTING]
+            total = sum(self._examples[client] for client in largest) or 1
+            instruction.refitting = {client: self._examples[client] / total for client in largest}
         retained = self._collect(protocol.EVALUATE_MEMBER, instruction, self._members)
         instruction = self._for_leavers(model_set, retained, len(leavers))
         return retained, self._collect(protocol.EVALUATE_LEAVER, instruction, leavers)
@@ -108,54 +95,37 @@ class MetricCollector:
 
     def _for_leavers(self, model_set: ModelSet, retained: GroupMetrics, count: int) -> Evaluate:
         instruction = self._instruction(model_set, self._settings.audit.features / 6 / count)
-        estimates = retained.estimates()
         for n, (audited, spec) in enumerate(
             zip(model_set.models, instruction.candidates, strict=True)
         ):
-            spec.takes_old_head &= _old_head_fits(estimates, n)
+            spec.takes_old_head &= _old_head_fits(retained.estimates, n)
             if audited.relearned:
                 key = _attach(instruction, f"{n}/relearned/", audited.relearned.weights)
                 spec.relearned = Network(key=key)
             for network in spec.networks:
                 users = [network.owner] if network.owner else self._members
-                if spec.architecture.conditioned:
+                if is_personalised(spec.architecture):
                     network.conditions = sorted(
                         _label_distribution(self._counts[user]) for user in users
                     )
-                if head := self._mean_head(retained, users, n, audited):
+                if head := retained.heads.get(network.key):
                     network.refitted = _attach(instruction, f"refitted/{network.key}", head)
                 network.owner = None
         return instruction
-
-    def _mean_head(
-        self, retained: GroupMetrics, users: Collection[str], position: int, audited: AuditedModel
-    ) -> Weights:
-        """Return the mean of the last layers that `users` refitted for a model, if any did."""
-        like = strip_prefix(audited.model.weights_for(min(users)), "head.")
-        heads = {c: strip_prefix(retained.heads.get(c, {}), f"{position}/") for c in sorted(users)}
-        heads = {c: head for c, head in heads.items() if not state_dict_mismatch(head, like)}
-        total = sum(self._examples[client] for client in heads)
-        return {
-            name: torch.stack([h[name] * self._examples[c] / total for c, h in heads.items()]).sum(
-                0
-            )
-            for name in (like if heads else ())
-        }
 
     def _instruction(self, model_set: ModelSet, features: float) -> Evaluate:
         instruction = Evaluate(settings=self._settings, candidates=[], features=math.ceil(features))
         for n, audited in enumerate(model_set.models):
             model = audited.model
-            owned: list[tuple[str | None, Weights]] = [*model.students.items()]
             networks = [
                 Network(key=_attach(instruction, f"{n}/{k}/", weights), owner=owner)
-                for k, (owner, weights) in enumerate(owned or [(None, model.weights)])
+                for k, (owner, weights) in enumerate(model.networks.items())
             ]
             spec = Candidate(
                 architecture=model.architecture,
                 networks=networks,
                 references=model_set.references(n),
-                takes_old_head=_same_head(audited, model_set.models[0]),
+                takes_old_head=model.architecture == model_set.models[0].model.architecture,
             )
             instruction.candidates.append(spec)
         return instruction
@@ -163,11 +133,36 @@ class MetricCollector:
     def _collect(
         self, kind: MessageSpec[Evaluate, MetricsReply], instruction: Evaluate, who: Collection[str]
     ) -> GroupMetrics:
-        work = {client: self._examples[client] for client in who}
-        outcome = self._router.ask(
-            self._grid, kind, lambda own: _for_clients(instruction, own), work
+        models, heads = len(instruction.candidates), _head_shapes(instruction)
+        zeros = {
+            "estimate/": FIGURES.zeros(models + 3, models),
+            "domain/": FIGURES.zeros(models + 3, models),
+            "distance/": FIGURES.zeros(models + 2, models),
+            "roc/": FIGURES.zeros(models + 1, len(FPR_GRID)),
+        }
+        zeros |= {
+            f"head {n}/": HEADS.zeros(rows + 1, width + 1) for n, (rows, width) in enumerate(heads)
+        }
+
+        def fits(clients: list[str], reply: MetricsReply) -> bool:
+            accuracies = (summary.accuracy for summary in reply.by_client.values())
+            sizes = {len(accuracy.values) for accuracy in accuracies if accuracy}
+            return reply.by_client.keys() >= set(clients) and sizes <= {models}
+
+        outcome = self._federation.router.sum(
+            self._federation.grid,
+            kind,
+            partial(_for_clients, instruction),
+            {client: self._examples[client] for client in who},
+            zeros,
+            fits,
         )
-        return _group_metrics(outcome, len(instruction.candidates))
+        return _group_metrics(outcome, models)
+
+
+def _head_shapes(instruction: Evaluate) -> list[torch.Size]:
+    keys = (candidate.networks[0].key for candidate in instruction.candidates)
+    return [instruction.tensors[f"{key}head.weight"].shape for key in keys]
 
 
 def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
@@ -175,7 +170,7 @@ def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
     instruction = instruction.model_copy(
         update={
             "candidates": [spec.model_copy() for spec in instruction.candidates],
-            "refitting": [client for client in instruction.refitting if client in clients],
+            "refitting": {c: share for c, share in instruction.refitting.items() if c in clients},
         }
     )
     for spec in instruction.candidates:
@@ -189,35 +184,32 @@ def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
 
 
 def _group_metrics(outcome: Outcome[MetricsReply], models: int) -> GroupMetrics:
-    """Gather the replies by client. One that does not cover all `models` counts as a failure."""
-    metrics, features, heads = {}, {}, {}
-    for clients, reply in outcome.replies:
-        places = {client: place for place, client in enumerate(reply.by_client)}
-        for client in clients:
-            if client not in places or not _covers(reply.by_client[client], models):
-                outcome.failures[client] = "its figures are not for these models"
-                continue
-            metrics[client] = reply.by_client[client]
-            features[client] = strip_prefix(reply.tensors, f"{places[client]}/")
-            heads[client] = strip_prefix(reply.extras, f"{places[client]}/")
-    order = sort_names(metrics)
-    return GroupMetrics(
-        {client: metrics[client] for client in order},
-        {client: features[client] for client in order if features[client]},
-        heads,
-        outcome.explain(),
+    """Return what the clients' sums and their own replies say."""
+
+    def decoded(family: str) -> dict[str, Floats]:
+        totals = outcome.total.named(family)
+        return {name: FIGURES.decode(totals[name]).numpy() for name in sort_names(totals)}
+
+    replies = outcome.by_client
+    group = GroupMetrics(
+        by_client={client: replies[client].by_client[client] for client in sort_names(replies)},
+        estimates={name: Estimate.of_terms(t) for name, t in decoded("estimate").items()},
+        distances={name: Distances.of_terms(t) for name, t in decoded("distance").items()},
+        domains={name: Estimate.of_terms(t) for name, t in decoded("domain").items()},
+        roc=next((terms[1:] / terms[0] for terms in decoded("roc").values()), None),
+        absent=outcome.explain(),
     )
-
-
-def _covers(client_metrics: ClientMetrics, models: int) -> bool:
-    figures = (*client_metrics.estimates.values(), *client_metrics.domains.values())
-    sizes = {len(e.values) for e in figures} | {len(client_metrics.roc) or models}
-    return sizes | {len(d.squares) for d in client_metrics.distances.values()} == {models}
-
-
-def _pooled(each: list[dict[str, Estimate]]) -> dict[str, Estimate]:
-    names = sort_names({name for own in each for name in own})
-    return {name: Estimate.pooled([own[name] for own in each if name in own]) for name in names}
+    for client in group.by_client:
+        place = list(replies[client].by_client).index(client)
+        if features := strip_prefix(replies[client].tensors, f"{place}/"):
+            group.features[client] = features
+    for position in range(models):
+        for key, total in outcome.total.named(f"head {position}").items():
+            terms = HEADS.decode(total)
+            if share := terms[0, 0]:
+                head = (terms[1:] / share).float()
+                group.heads[key] = {"weight": head[:, :-1], "bias": head[:, -1]}
+    return group
 
 
 def _attach(instruction: Evaluate, key: str, tensors: Weights) -> str:
@@ -228,10 +220,6 @@ def _attach(instruction: Evaluate, key: str, tensors: Weights) -> str:
     return key
 
 
-def _same_head(audited: AuditedModel, original: AuditedModel) -> bool:
-    return audited.model.architecture == original.model.architecture
-
-
 def _old_head_fits(retained: dict[str, Estimate], model: int) -> bool:
     """Return whether the original's last layer still works on this model's features.
 
@@ -239,8 +227,8 @@ def _old_head_fits(retained: dict[str, Estimate], model: int) -> bool:
     """
     if "retained_acc" not in retained:
         return False
-    own, old = (retained[name].values[model] for name in ("retained_acc", "retained_acc_old_head"))
-    return (old or 0) >= _FITS * (own or 0)
+    new, old = (retained[name].values[model] for name in ("retained_acc", "retained_acc_old_head"))
+    return (old or 0) >= _FITS * (new or 0)
 
 
 def _label_distribution(counts: list[int]) -> list[float]:

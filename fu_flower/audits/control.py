@@ -11,6 +11,6 @@ def masked(original: AuditedModel, classes: Sequence[int]) -> AuditedModel:
     """Return the original with the logits of `classes` held down. A sound audit fails it."""
     bias = original.model.weights["head.bias"].clone()
     bias[list(classes)] -= _MASK
-    model = original.model.replace(weights=original.model.weights | {"head.bias": bias})
+    model = original.model.updated({"head.bias": bias})
     name = original.id.replace("original", "masked")
     return AuditedModel(name, "control", None, model, family=original.family)

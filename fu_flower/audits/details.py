@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from fu_flower.audits.collector import GroupMetrics
 from fu_flower.audits.features import projection
 from fu_flower.audits.model_set import ModelSet
@@ -11,8 +9,8 @@ from fu_flower.audits.summary import NO_REFERENCES
 from fu_flower.stats.membership import FPR_GRID
 from fu_flower.store.audit_metrics import NO_FEATURES
 from fu_flower.store.audit_schema import Details, Embedding, LayerDistances, Roc
+from fu_flower.store.layout import CONTACT_SHEET
 from fu_flower.store.metrics import Metrics, learning_curve
-from fu_flower.store.records import CONTACT_SHEET
 from fu_flower.store.run import Run
 
 _IF_EMPTY = {
@@ -34,7 +32,7 @@ def details(
 ) -> Details:
     """Return the data of the report's plots, with a reason for each plot that has none."""
     replies = retained.by_client | leavers.by_client
-    counts = run.label_counts() | {c: own.labels for c, own in replies.items() if own.labels}
+    counts = run.label_counts() | {c: reply.labels for c, reply in replies.items() if reply.labels}
     found = Details(
         labels={c.id: counts[c.id] for c in run.record.clients if c.id in counts},
         curves=_curves(run.path, model_set),
@@ -60,11 +58,8 @@ def _curves(run: Path, model_set: ModelSet) -> dict[str, list[tuple[int, float]]
 
 def _roc(model_set: ModelSet, leavers: GroupMetrics) -> dict[str, Roc]:
     """Return each model's membership ROC curve, averaged over the leavers by sample count."""
-    scored = [own for own in leavers.by_client.values() if own.roc]
-    if not scored:
+    if (curves := leavers.roc) is None:
         return {}
-    sizes = [own.estimates["mia_auc"].samples for own in scored]
-    curves = np.average([own.roc for own in scored], axis=0, weights=sizes)
     return {
         audited.id: Roc(fpr=FPR_GRID.round(5).tolist(), tpr=curve.round(5).tolist())
         for audited, curve in zip(model_set.models, curves, strict=True)

@@ -1,178 +1,147 @@
 """Has the clients count how a model classifies their samples, and pools their counts."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
 
 import numpy as np
 import torch
-from flwr.serverapp import Grid
 
-from fu_flower.federation import ClientRouter, Outcome, protocol, stream_replies
+from fu_flower.engine.sums import Sum
+from fu_flower.federation import Federation, Outcome, protocol
 from fu_flower.federation.protocol.evaluation import (
     VIEWS,
-    ClassCounts,
     ClientCounts,
     Count,
     Counts,
     Split,
     View,
     macro_average,
+    recalls,
 )
-from fu_flower.models.extension import extension_of
-from fu_flower.settings import Settings
+from fu_flower.models.extension import is_personalised
 from fu_flower.stats.auroc import ScoreHistogram
 from fu_flower.store.evaluations import ClassFigures, Evaluation, Figures
 from fu_flower.store.model import Model
-from fu_flower.store.run import Run
 from fu_flower.utils.names import sort_names
 
 
-@dataclass
-class _Replies:
-    by_client: dict[str, ClientCounts] = field(default_factory=dict)
-    histograms: dict[View, ScoreHistogram] = field(
-        default_factory=lambda: dict.fromkeys(VIEWS, ScoreHistogram.pooled([]))
+def evaluate_model(
+    federation: Federation, model: Model, clients: Collection[str], split: Split
+) -> Evaluation:
+    """Return how `model` does on one split of `clients`. Those that fail count as absent."""
+    outcome, names = _ask(federation, model, clients, split), federation.run.record.classes
+    replies = outcome.by_client
+    counts = {client: replies[client].by_client[client] for client in sort_names(replies)}
+    examples, correct, predicted = _by_class(outcome.total, "personal")
+    personal, general = (
+        recalls(examples, correct),
+        recalls(*_by_class(outcome.total, "general")[:2]),
     )
-    absent: dict[str, str] = field(default_factory=dict)
+    aurocs = {view: _histogram(outcome.total, view).auroc(len(names)) for view in VIEWS}
+    total, majority, right, right_in_general = outcome.total["totals"].tolist()
+    per_class = {
+        name: ClassFigures(
+            examples=examples[n],
+            accuracy=personal[n],
+            general_accuracy=general[n],
+            precision=_rate(correct[n], predicted[n]),
+            auroc=aurocs["personal"][n],
+        )
+        for n, name in enumerate(names)
+    }
+    return Evaluation(
+        examples=total,
+        accuracy=_rate(right, total),
+        general_accuracy=_rate(right_in_general, total),
+        balanced_accuracy=macro_average(personal),
+        general_balanced_accuracy=macro_average(general),
+        auroc=macro_average(aurocs["personal"]),
+        general_auroc=macro_average(aurocs["general"]),
+        majority_rate=_rate(majority, total),
+        general_majority_rate=_rate(max(examples), sum(examples)),
+        model_hash=model.hash,
+        rounds=model.rounds,
+        personalised=is_personalised(model.architecture),
+        split=split,
+        per_class=per_class if any(examples) else {},
+        per_client={client: _client_figures(count) for client, count in counts.items()},
+        absent={client: outcome.failures[client] for client in sort_names(outcome.failures)},
+        limits=_limits(model, outcome, examples, split),
+    )
 
 
-@dataclass(frozen=True)
-class ModelEvaluator:
-    """Evaluates models on the data of a run's clients."""
+def _ask(
+    federation: Federation, model: Model, clients: Collection[str], split: Split
+) -> Outcome[Counts]:
+    """Send each client the weights that it would use, and no other client's student."""
+    is_shared, members = None in model.networks, federation.run.members
+    work = {c: members[c].examples for c in clients if is_shared or c in model.networks}
+    classes, settings = model.architecture.classes, federation.settings
+    zeros = {
+        "totals": torch.zeros(4, dtype=torch.int64),
+        "classes/": torch.zeros(3, classes, dtype=torch.int64),
+        "scores/": torch.empty(
+            ScoreHistogram.size(classes), dtype=torch.int64, layout=torch.sparse_coo
+        ),
+    }
 
-    run: Run
-    settings: Settings
-    grid: Grid
-    router: ClientRouter
-
-    def evaluate(self, model: Model, clients: Collection[str], split: Split) -> Evaluation:
-        """Return how `model` does on one split of `clients`. Those that fail count as absent."""
-        replies, names = self._ask(model, clients, split), self.run.record.classes
-        by_client = {client: replies.by_client[client] for client in sort_names(replies.by_client)}
-        counts = list(by_client.values())
-        personal = _sum([own.personal.by_class for own in counts], len(names))
-        general = _sum([own.general.by_class for own in counts], len(names))
-        aurocs = {view: replies.histograms[view].auroc(len(names)) for view in VIEWS}
-        recalls, general_recalls = personal.recalls(), general.recalls()
-        examples = sum(own.examples for own in counts)
-        per_class = {
-            name: ClassFigures(
-                examples=personal.examples[n],
-                accuracy=recalls[n],
-                general_accuracy=general_recalls[n],
-                precision=_rate(personal.correct[n], personal.predicted[n]),
-                auroc=aurocs["personal"][n],
-            )
-            for n, name in enumerate(names)
-        }
-        return Evaluation(
-            examples=examples,
-            accuracy=_rate(sum(own.personal.correct for own in counts), examples),
-            general_accuracy=_rate(sum(own.general.correct for own in counts), examples),
-            balanced_accuracy=macro_average(recalls),
-            general_balanced_accuracy=macro_average(general_recalls),
-            auroc=macro_average(aurocs["personal"]),
-            general_auroc=macro_average(aurocs["general"]),
-            majority_rate=_rate(sum(own.majority for own in counts), examples),
-            general_majority_rate=_rate(max(personal.examples), sum(personal.examples)),
-            model_hash=model.hash,
-            rounds=model.rounds,
-            personalised=extension_of(model.architecture).is_personalised,
-            split=split,
-            per_class=per_class if any(personal.examples) else {},
-            per_client={client: _client_figures(own) for client, own in by_client.items()},
-            absent={client: replies.absent[client] for client in sort_names(replies.absent)},
-            limits=_limits(model, by_client, replies.absent, personal, split),
+    def instruction(asked: list[str]) -> Count:
+        weights = model.weights_for(asked[0])
+        return Count(
+            settings=settings, architecture=model.architecture, tensors=weights, split=split
         )
 
-    def _ask(self, model: Model, clients: Collection[str], split: Split) -> _Replies:
-        """Send each client the weights that it would use, and no other client's student."""
-        replies, classes = _Replies(), model.architecture.classes
-        if model.students:
-            lacking = (client for client in clients if client not in model.students)
-            replies.absent |= dict.fromkeys(lacking, "the model has no student for it")
-        work = {c: self.run.members[c].examples for c in clients if c not in replies.absent}
+    def fits(asked: list[str], reply: Counts) -> bool:
+        return reply.by_client.keys() >= set(asked)
 
-        def instruction(own: list[str]) -> Count:
-            weights = model.weights_for(own[0])
-            return Count(
-                settings=self.settings,
-                architecture=model.architecture,
-                tensors=weights,
-                split=split,
-            )
-
-        def add(own: list[str], reply: Counts) -> None:
-            if not _fits(reply, own, classes):
-                return replies.absent.update(dict.fromkeys(own, "its counts do not fit this model"))
-            replies.by_client |= {client: reply.by_client[client] for client in own}
-            for view in (view for view in VIEWS if view in reply.tensors):
-                parts = replies.histograms[view], ScoreHistogram(*reply.tensors[view].numpy())
-                replies.histograms[view] = ScoreHistogram.pooled(parts)
-
-        at_most = 1 if model.students else None
-        sent = self.router.dispatch(self.grid, protocol.COUNT, instruction, work, at_most)
-        received = stream_replies(self.grid, sent.messages, self.settings.train.deadline)
-        failures = self.router.collect(sent, received, add).failures
-        replies.absent |= failures
-        return replies
-
-
-def _fits(reply: Counts, clients: list[str], classes: int) -> bool:
-    """Return whether a reply has counts of `classes` classes for `clients`, and histograms."""
-    if not reply.by_client.keys() >= set(clients):
-        return False
-    views = (view for own in reply.by_client.values() for view in (own.personal, own.general))
-    lengths = {len(row) for view in views if view.by_class for _, row in view.by_class}
-    return lengths <= {classes} and all(
-        rows.dtype == torch.int64 and rows.ndim == 2 and len(rows) == 2 and bool((rows >= 0).all())
-        for rows in reply.tensors.values()
+    outcome = federation.router.sum(
+        federation.grid, protocol.COUNT, instruction, work, zeros, fits, None if is_shared else 1
     )
+    outcome.failures |= {c: "the model has no student for it" for c in clients if c not in work}
+    return outcome
 
 
-def _sum(parts: Sequence[ClassCounts | None], classes: int) -> ClassCounts:
-    total = np.zeros((3, classes), np.int64)
-    for part in filter(None, parts):
-        total += np.array([part.examples, part.correct, part.predicted])
-    examples, correct, predicted = total.tolist()
-    return ClassCounts(examples=examples, correct=correct, predicted=predicted)
+def _by_class(total: Sum, view: View) -> list[list[int]]:
+    return total[f"classes/{view}"].tolist()
+
+
+def _histogram(total: Sum, view: View) -> ScoreHistogram:
+    cells = total[f"scores/{view}"].coalesce()
+    return ScoreHistogram(cells.indices()[0].numpy(), cells.values().numpy())
 
 
 def _rate(count: int, total: int) -> float | None:
     return count / total if total else None
 
 
-def _client_figures(own: ClientCounts) -> Figures:
+def _client_figures(counts: ClientCounts) -> Figures:
     return Figures(
-        examples=own.examples,
-        accuracy=_rate(own.personal.correct, own.examples),
-        general_accuracy=_rate(own.general.correct, own.examples),
-        balanced_accuracy=own.personal.balanced_accuracy,
-        general_balanced_accuracy=own.general.balanced_accuracy,
-        auroc=own.personal.auroc,
-        general_auroc=own.general.auroc,
-        majority_rate=_rate(own.majority, own.examples),
+        examples=counts.examples,
+        accuracy=_rate(counts.personal.correct, counts.examples),
+        general_accuracy=_rate(counts.general.correct, counts.examples),
+        balanced_accuracy=counts.personal.balanced_accuracy,
+        general_balanced_accuracy=counts.general.balanced_accuracy,
+        auroc=counts.personal.auroc,
+        general_auroc=counts.general.auroc,
+        majority_rate=_rate(counts.majority, counts.examples),
     )
 
 
-def _limits(
-    model: Model,
-    by_client: dict[str, ClientCounts],
-    absent: dict[str, str],
-    pooled: ClassCounts,
-    split: Split,
-) -> list[str]:
+def _limits(model: Model, outcome: Outcome[Counts], examples: list[int], split: Split) -> list[str]:
     """Return a sentence for each thing that the figures leave out."""
-    limits = [f"No answer from {Outcome(failures=absent).explain()}."] if absent else []
-    if empty := [client for client, own in by_client.items() if not own.examples]:
+    limits, replies = (
+        [f"No answer from {outcome.explain()}."] * bool(outcome.failures),
+        outcome.by_client,
+    )
+    sizes = {client: replies[client].by_client[client].examples for client in sort_names(replies)}
+    if empty := [client for client, size in sizes.items() if not size]:
         limits.append(f"These clients have no {split} data: {', '.join(empty)}.")
-    if private := [c for c, own in by_client.items() if own.examples and not own.personal.by_class]:
+    if private := [c for c, size in sizes.items() if size and not replies[c].discloses]:
         limits.append(
             "The figures by class, and the overall balanced accuracy and AUROC, leave out the "
             f"sites that do not disclose their label counts: {', '.join(private)}. `share-scores` "
             "in a site's node config allows that."
         )
-    present, classes = np.count_nonzero(pooled.examples), len(pooled.examples)
+    present, classes = np.count_nonzero(examples), len(examples)
     if present == 1:
         limits.append(f"The {split} data holds one class only, so it gives no AUROC.")
     elif 0 < present < classes:
@@ -180,6 +149,6 @@ def _limits(
             f"The {split} data holds {present} of the {classes} classes. Balanced accuracy and "
             "AUROC are means over those."
         )
-    if model.students:
+    if None not in model.networks:
         limits.append("Each client has a student of its own, which the general figures use too.")
     return limits

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from fu_flower.audits.evaluation import ModelEvaluator
+from fu_flower.audits.evaluation import evaluate_model
+from fu_flower.federation import Federation
 from fu_flower.federation.protocol.evaluation import macro_average
 from fu_flower.store.evaluations import Evaluation, Weakness
 from fu_flower.store.model import Model
@@ -29,44 +30,46 @@ _ADVICE = (
 )
 
 
-def check_learning(evaluator: ModelEvaluator, model: Model, clients: Collection[str]) -> Evaluation:
+def check_learning(federation: Federation, model: Model, clients: Collection[str]) -> Evaluation:
     """Return the model's evaluation on validation data, with a warning if it has hardly learnt.
 
     With too little validation data the training data takes its place. Test data is never used,
     because the warning leads people to change settings.
     """
-    found = evaluator.evaluate(model, clients, "validation")
-    if found.per_client and found.examples < _LEAST_EXAMPLES:
-        found = evaluator.evaluate(model, list(found.per_client), "train")
+    evaluation = evaluate_model(federation, model, clients, "validation")
+    if evaluation.per_client and evaluation.examples < _LEAST_EXAMPLES:
+        evaluation = evaluate_model(federation, model, list(evaluation.per_client), "train")
     classes = model.architecture.classes
-    found.weakness = weakness_of(found, classes)
-    if found.weakness:
-        finding, figures = _FINDINGS[found.weakness], _figures(found, classes)
-        found.warnings = [f"The model {finding}. {figures} {_ADVICE}"]
-    return found
+    evaluation.weakness = weakness_of(evaluation, classes)
+    if evaluation.weakness:
+        finding, figures = _FINDINGS[evaluation.weakness], _figures(evaluation, classes)
+        evaluation.warnings = [f"The model {finding}. {figures} {_ADVICE}"]
+    return evaluation
 
 
-def weakness_of(found: Evaluation, classes: int) -> Weakness | None:
+def weakness_of(evaluation: Evaluation, classes: int) -> Weakness | None:
     """Return how a model of `classes` classes falls short, or None if the data shows nothing.
 
     A good model for imbalanced classes can lie at or below the majority rate. So that rate counts
     against a model only if its balanced accuracy is near chance too.
     """
-    personal, general, chance = found.accuracy, found.general_accuracy, 1 / classes
-    if personal is None or general is None or found.examples < _LEAST_EXAMPLES or classes < 2:
+    personal, general, chance = evaluation.accuracy, evaluation.general_accuracy, 1 / classes
+    if personal is None or general is None or evaluation.examples < _LEAST_EXAMPLES or classes < 2:
         return None
     if personal - general >= _CONDITION_GAIN and general - chance < _LEAST_SKILL * (1 - chance):
         return "condition"
     if _is_near(min(personal, general), chance, _NEAR):
         return "chance"
     # If no site discloses its classes, the sites' own figures stand in for the pooled ones.
-    majority = found.general_majority_rate or found.majority_rate or 0.0
-    balanced = found.general_balanced_accuracy
+    majority = evaluation.general_majority_rate or evaluation.majority_rate or 0.0
+    balanced = evaluation.general_balanced_accuracy
     if balanced is None:
-        balanced = macro_average(own.general_balanced_accuracy for own in found.per_client.values())
-    present = sum(own.examples > 0 for own in found.per_class.values()) or classes
+        balanced = macro_average(
+            at.general_balanced_accuracy for at in evaluation.per_client.values()
+        )
+    present = sum(figures.examples > 0 for figures in evaluation.per_class.values()) or classes
     if (
-        round((1 - majority) * found.examples) >= _LEAST_OUTSIDE_MAJORITY
+        round((1 - majority) * evaluation.examples) >= _LEAST_OUTSIDE_MAJORITY
         and _is_near(general, majority, _NEAR)
         and _is_near(balanced or 0.0, 1 / present, _NEAR_BALANCED)
     ):
@@ -87,12 +90,12 @@ def _is_near(rate: float, baseline: float, margin: float) -> bool:
     return rate <= baseline + min(margin, 2 * baseline)
 
 
-def _figures(found: Evaluation, classes: int) -> str:
-    data = "training" if found.split == "train" else found.split
-    text = f"On {found.examples:,} {data} samples its accuracy is {found.accuracy:.1%}"
-    if found.personalised:
-        text += f", and {found.general_accuracy:.1%} with no client's condition"
+def _figures(evaluation: Evaluation, classes: int) -> str:
+    data = "training" if evaluation.split == "train" else evaluation.split
+    text = f"On {evaluation.examples:,} {data} samples its accuracy is {evaluation.accuracy:.1%}"
+    if evaluation.personalised:
+        text += f", and {evaluation.general_accuracy:.1%} with no client's condition"
     text += f". Chance is {1 / classes:.1%}"
-    if found.general_majority_rate is not None:
-        text += f", and the commonest class makes up {found.general_majority_rate:.1%}"
+    if evaluation.general_majority_rate is not None:
+        text += f", and the commonest class makes up {evaluation.general_majority_rate:.1%}"
     return f"{text}."

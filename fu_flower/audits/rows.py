@@ -10,14 +10,13 @@ from fu_flower.audits.equivalence import equivalence_interval, equivalence_tests
 from fu_flower.audits.model_set import ModelSet
 from fu_flower.audits.statistics import Statistics, harm_test, trace_statistics
 from fu_flower.audits.verdict import Decision, Facts, PartSize, decide
+from fu_flower.requests.request import Part
+from fu_flower.requests.versions import ErasedData
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
 from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST
 from fu_flower.store.audit_schema import ComparedRow, Row
-from fu_flower.store.checkpoints import inherited_ancestry
 from fu_flower.store.evaluations import Weakness
-from fu_flower.store.records import Part
-from fu_flower.store.sources import ErasedSources
 
 _DISTANCE = ("retained_acc", "forgotten_acc", "mia_auc", "asr")
 _TOO_FEW = "It takes two other retrainings to compare with. Raise audit.max-retrainings."
@@ -33,17 +32,19 @@ class Findings:
     Attributes:
         weakness: How the original falls short of having learnt, if it does.
         is_imported: Whether the original was trained elsewhere.
-        erased: The names in a lineage of the data that is to be forgotten.
+        erased: The data that is to be forgotten.
+        is_inherited: Whether even a model from fresh weights may derive from it.
         parts: The request's parts, unless it is for whole clients.
     """
 
     model_set: ModelSet
     retained: GroupMetrics
     leavers: GroupMetrics
-    erased: ErasedSources
+    erased: ErasedData
     settings: Settings
     weakness: Weakness | None
     is_imported: bool
+    is_inherited: bool = False
     parts: Sequence[Part] = ()
 
     def decision(self, model: int) -> Decision:
@@ -56,8 +57,8 @@ class Findings:
             margin=margin,
             classes=audited.model.architecture.classes,
             is_fresh=is_known and not self.erased.among(audited.model.ancestry),
-            is_inherited=bool(self.erased.among(inherited_ancestry(audited.model.architecture))),
-            all_leavers=not self.leavers.absent and bool(self.leavers.distances()),
+            is_inherited=self.is_inherited,
+            all_leavers=not self.leavers.absent and bool(self.leavers.distances),
             loss=self._least_loss([model]),
             canary_p=audited.measurements.metrics["canary_p"],
             weakness=self.weakness,
@@ -74,7 +75,7 @@ class Findings:
                 audited.measurements.record("trace", headline.difference, headline.interval)
             elif len(self.model_set.references(model)) < 2:
                 audited.measurements.mark_missing(_TOO_FEW, "trace")
-            elif self.leavers.distances():
+            elif self.leavers.distances:
                 audited.measurements.mark_missing(_NOTHING_TELLS, "trace")
 
     def rows(self) -> list[Row]:
@@ -83,7 +84,7 @@ class Findings:
 
     @cached_property
     def _estimates(self) -> dict[str, Estimate]:
-        return self.retained.estimates() | self.leavers.estimates()
+        return self.retained.estimates | self.leavers.estimates
 
     @cached_property
     def _control_passes(self) -> bool:
@@ -93,7 +94,7 @@ class Findings:
     def _part_size(self) -> PartSize | None:
         if not self.parts or self.leavers.absent:
             return None
-        scored = self.leavers.distances().get("probability")
+        scored = self.leavers.distances.get("probability")
         return PartSize(sum(part.examples for part in self.parts), scored.samples if scored else 0)
 
     def _row(self, model: int) -> Row:
@@ -122,7 +123,7 @@ class Findings:
 
     def _statistics(self, model: int) -> Statistics:
         references, margin = self.model_set.references(model), self.settings.audit.margin
-        distances, controls = self.leavers.distances(), self.model_set.controls(model)
+        distances, controls = self.leavers.distances, self.model_set.controls(model)
         found = trace_statistics(distances, model, references, controls, margin)
         expected = ["relearned"] * bool(self.settings.audit.relearning_rounds) + ["refitted"]
         found.missing += [name for name in expected if name not in distances]

@@ -76,7 +76,7 @@ def record_distance(model_set: ModelSet, position: int) -> dict[str, float]:
     each = [
         distances(weights, model_set.models[reference].model.weights)
         for reference in model_set.references(position)
-        for weights in audited.model.students.values() or [audited.model.weights]
+        for weights in audited.model.networks.values()
     ]
     if not each:
         return {}

@@ -7,6 +7,7 @@ from fu_flower.audits.collector import GroupMetrics
 from fu_flower.audits.features import record_attack
 from fu_flower.audits.model_set import AuditedModel, Measurements, ModelSet
 from fu_flower.audits.server_metrics import record_convergence, record_inconsistency
+from fu_flower.models.extension import is_personalised
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate, normal_interval, wilson_interval
 from fu_flower.store.audit_metrics import LEAVER, METRICS, Group
@@ -28,7 +29,7 @@ def record_metrics(
     leavers: GroupMetrics,
 ) -> None:
     """Fill in the measurements of every model."""
-    estimates, domains = retained.estimates() | leavers.estimates(), retained.domains()
+    estimates, domains = retained.estimates | leavers.estimates, retained.domains
     for model, audited in enumerate(model_set.models):
         measurements = audited.measurements
         _record_estimates(measurements, estimates, model)
@@ -83,9 +84,9 @@ def _record_cost(audited: AuditedModel, run: Path) -> None:
 def _record_client_changes(measurements: Measurements, retained: GroupMetrics, model: int) -> None:
     """Record each retained client's change in accuracy since the original, and the worst loss."""
     changes = {
-        client: client_metrics.estimates["retained_acc"].difference(model, [0])
-        for client, client_metrics in retained.by_client.items()
-        if "retained_acc" in client_metrics.estimates
+        client: summary.accuracy.difference(model, [0])
+        for client, summary in retained.by_client.items()
+        if summary.accuracy
     }
     measurements.client_changes = {client: change for client, (change, _) in changes.items()}
     if changes:
@@ -101,7 +102,7 @@ def _explain_missing(audited: AuditedModel, settings: Settings, leavers: GroupMe
         mark_missing(
             "No retained client that answered has two images of a class.", *_group("images")
         )
-    if not audited.model.architecture.conditioned:
+    if not is_personalised(audited.model.architecture):
         conditional = (name for name, metric in METRICS.items() if metric.conditional)
         mark_missing("The model takes no condition.", *conditional)
     if not settings.audit.backdoor:
@@ -110,7 +111,7 @@ def _explain_missing(audited: AuditedModel, settings: Settings, leavers: GroupMe
     if not leavers.by_client:
         of_leaver = (name for name, metric in METRICS.items() if metric.describes == LEAVER)
         mark_missing(f"No answer from {leavers.absent}.", *of_leaver)
-    if not any(own.estimates for own in leavers.by_client.values()):
+    if not leavers.estimates:
         of_leaver = (name for name, metric in METRICS.items() if metric.describes == LEAVER)
         mark_missing("None of the erased training samples is there to be scored.", *of_leaver)
     if audited.relearning_failed:

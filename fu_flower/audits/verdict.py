@@ -32,7 +32,7 @@ class Facts:
         margin: The setting `audit.margin`.
         classes: The number of classes.
         is_fresh: Whether the framework knows that the leaver is not in its ancestry.
-        is_inherited: Whether `model.weights` derive from the leaver, and so all references do.
+        is_inherited: Whether every retraining may derive from the leaver, and so all references.
         all_leavers: Whether every leaver's data was scored.
         loss: The lower bound of the retained accuracy that it lost since the original.
         canary_p: The p-value of the leaver's canaries, if training planted any.
@@ -106,8 +106,8 @@ def _canaries(facts: Facts) -> Decision | None:
 
 def _inheritance(facts: Facts) -> Decision | None:
     reason = (
-        "The leaver's data trained the weights in model.weights, from which every retraining "
-        "starts too. To be rid of it, train a new run from other weights."
+        "Every retraining of this run may hold the leaver's data: it trained the weights in "
+        "model.weights, or the samples were dealt out again. To be rid of it, start a new run."
     )
     return Decision("inconclusive", "none", reason) if facts.is_inherited else None
 

@@ -28,7 +28,7 @@ from fu_flower.cli.typer_app import App
 from fu_flower.utils.errors import BadInput, RunFailed, unknown
 
 if TYPE_CHECKING:
-    from fu_flower.jobs.purge import Purge
+    from fu_flower.ops.purge import Purge
 
 app = App(
     help=fu_flower.__doc__,
@@ -210,7 +210,7 @@ def status(folder: RunFolder, as_json: AsJson = False) -> None:
 @app.command()
 def doctor(as_json: AsJson = False) -> None:
     """Test this machine's installation, GPUs and memory, and say what to mend."""
-    from fu_flower.jobs.doctor import examine
+    from fu_flower.ops.doctor import examine
 
     show_findings(examine(), as_json)
 

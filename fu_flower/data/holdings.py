@@ -13,9 +13,9 @@ from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.ledger import ERASED, Entry, Ledger, is_excluded
 from fu_flower.data.source import Dataset, Index
 from fu_flower.data.splits import PARTS
-from fu_flower.store.exclusions import Exclusions
+from fu_flower.requests.request import Exclusions
+from fu_flower.requests.versions import DataVersion
 from fu_flower.store.id_key import IdKey
-from fu_flower.store.sources import holder_of, part_name
 from fu_flower.utils.errors import BadInput
 
 
@@ -38,11 +38,11 @@ class Holdings:
     def clients(self) -> dict[str, ClientDataset]:
         """Each client's data, without all that is excluded."""
         kept = self._rows_of(self._request_of == len(self.exclusions.requests))
-        return {client: own.only(kept) for client, own in self._whole.items()}
+        return {client: data.only(kept) for client, data in self._whole.items()}
 
-    def part(self, name: str) -> ClientDataset | None:
-        """Return what a request takes from a client, or None if `name` is not that of a part."""
-        client, number = holder_of(name), self._number(name)
+    def part(self, version: DataVersion) -> ClientDataset | None:
+        """Return what a request takes from a client, or None if `version` is no part."""
+        client, number = version.client, self._number(version)
         if client not in self._whole or number == len(self.exclusions.requests):
             return None
         whole = self._whole[client].only(self._rows_of(self._request_of >= number))
@@ -53,11 +53,11 @@ class Holdings:
         rows = {"train": part.rows["train"], "validation": none, "test": none}
         return replace(part, rows=rows | {"unseen": np.union1d(rest["validation"], rest["test"])})
 
-    def listed(self, name: str) -> list[tuple[Entry, bool]]:
+    def listed(self, version: DataVersion) -> list[tuple[Entry, bool]]:
         """Return the entries of a client or a part, each with whether its sample is there."""
-        number, entries = self._number(name), self.ledger.entries
-        own = (n for n in self._by_client[holder_of(name)] if self._request_of[n] == number)
-        return [(entries[n], bool(self._is_there[n])) for n in own]
+        number, entries = self._number(version), self.ledger.entries
+        places = (n for n in self._by_client[version.client] if self._request_of[n] == number)
+        return [(entries[n], bool(self._is_there[n])) for n in places]
 
     def samples_named(self, client: str, hashes: Collection[str]) -> dict[str, str]:
         """Return the ledger's id of each of a client's samples that has one of these hashed ids.
@@ -69,17 +69,17 @@ class Holdings:
         """
         key, entries = IdKey(self.exclusions.key), self.ledger.entries
         found = {entry.id: entry.id for entry in entries if entry.id in hashes}
-        own = self._whole[client].rows if hashes else {}
-        for row in (row for rows in own.values() for row in rows.tolist()):
+        splits = self._whole[client].rows if hashes else {}
+        for row in (row for rows in splits.values() for row in rows.tolist()):
             if (name := key.hashed("sample", self.dataset.ids[row])) in hashes:
-                own_id = entries[self.positions[row]].id
-                if found.setdefault(name, own_id) != own_id:
+                first_id = entries[self.positions[row]].id
+                if found.setdefault(name, first_id) != first_id:
                     raise BadInput(
                         f"the id {name} meant one sample in training and means another now, as "
                         "rows or files have moved. Delete the sample, and use --missing"
                     )
-        kept = {entry.id for entry, _ in self.listed(client)}
-        return {name: own_id for name, own_id in found.items() if own_id in kept}
+        kept = {entry.id for entry, _ in self.listed(DataVersion(client))}
+        return {name: first_id for name, first_id in found.items() if first_id in kept}
 
     def in_split(self, split: str) -> Dataset:
         """Return the samples of one split, whoever holds them, without all that is excluded."""
@@ -87,10 +87,10 @@ class Holdings:
         kept = self._rows_of(is_in & (self._request_of == len(self.exclusions.requests)))
         return self.dataset.take(np.flatnonzero(kept))
 
-    def _number(self, name: str) -> int:
+    def _number(self, version: DataVersion) -> int:
         """Return the position of the request that a part is of, or else the count of requests."""
-        names = [part_name(holder_of(name), request.tag) for request in self.exclusions.requests]
-        return names.index(name) if name in names else len(names)
+        tags = [request.tag for request in self.exclusions.requests]
+        return tags.index(version.tag) if version.is_part else len(tags)
 
     def _rows_of(self, entries: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Turn a mask of the ledger's entries into one of the data set's rows."""
@@ -127,8 +127,8 @@ class Holdings:
                 rows[entry.client, "poisoned"] += [row] * entry.is_poisoned
         whole = {}
         for client in self.ledger.clients:
-            own = {part: np.array(rows[client, part], dtype=np.int64) for part in PARTS}
-            whole[client] = ClientDataset(self.dataset, own)
+            splits = {part: np.array(rows[client, part], dtype=np.int64) for part in PARTS}
+            whole[client] = ClientDataset(self.dataset, splits)
             if (target := self.ledger.backdoors.get(client)) is not None:
                 poisoned = np.array(rows[client, "poisoned"], dtype=np.int64)
                 whole[client] = whole[client].with_planted(Backdoor(target, poisoned))

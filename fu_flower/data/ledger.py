@@ -6,7 +6,7 @@ and no id. A real site keeps its own in its state folder, and a simulation one i
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from fu_flower.data.ids import is_positional
 from fu_flower.data.source import Dataset
 from fu_flower.models.architecture import InputSpec
-from fu_flower.store.audit_schema import JsonFile
-from fu_flower.store.exclusions import ANY_CLIENT, Exclusion, Exclusions
+from fu_flower.requests.request import ANY_CLIENT, Exclusion, Exclusions
 from fu_flower.store.id_key import IdKey
+from fu_flower.store.records import JsonFile
 
 PUBLIC, ERASED = "public", "erased"
 """Beside the three splits: the server's own samples, and what a purge leaves of an entry."""
@@ -53,9 +53,7 @@ class Ledger(JsonFile):
     backdoors: dict[str, int]
     entries: list[Entry]
 
-    @classmethod
-    def _remedy(cls) -> str:
-        return "It says which samples were trained on. Delete it only if the data is unchanged"
+    REMEDY: ClassVar[str] = "Restore it, or if the data is unchanged delete it"
 
     def purged(self, exclusions: Exclusions) -> "Ledger":
         """Return the ledger with nothing but hashes of the id and content of what was purged."""
@@ -121,9 +119,9 @@ def is_excluded(entries: Sequence[Entry], exclusion: Exclusion) -> NDArray[np.bo
     named = {(t.client, t.scope, name) for t in exclusion.targets for name in t.ids}
 
     def is_named(entry: Entry) -> bool:
-        own = ("group", entry.group), ("sample", entry.id), ("class", entry.label)
+        names = ("group", entry.group), ("sample", entry.id), ("class", entry.label)
         return any(
-            (client, *pair) in named for client in (entry.client, ANY_CLIENT) for pair in own
+            (client, *pair) in named for client in (entry.client, ANY_CLIENT) for pair in names
         )
 
     return np.array([is_named(entry) for entry in entries], dtype=bool)

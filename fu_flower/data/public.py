@@ -12,8 +12,8 @@ from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
 from fu_flower.data.tracked import TrackedSource
 from fu_flower.models.architecture import InputSpec
+from fu_flower.requests.request import Exclusions
 from fu_flower.settings import Settings
-from fu_flower.store.exclusions import Exclusions
 from fu_flower.utils.errors import BadInput
 
 

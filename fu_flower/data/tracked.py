@@ -8,6 +8,7 @@ import numpy as np
 
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.holdings import Holdings
+from fu_flower.data.ids import is_positional
 from fu_flower.data.ledger import ERASED, PUBLIC, Entry, Ledger, entries_of, is_purged
 from fu_flower.data.load import Located, cached, conform, decode, draw, load, locate, read_source
 from fu_flower.data.selection import Selection
@@ -16,10 +17,10 @@ from fu_flower.data.site import as_site_data, divide_site, site_selection
 from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.data.splits import PARTS, drawn_shares, given_splits, split_by_name
 from fu_flower.models.architecture import InputSpec
+from fu_flower.requests.request import Exclusions
 from fu_flower.settings import Settings
-from fu_flower.store.exclusions import Exclusions
 from fu_flower.store.id_key import IdKey
-from fu_flower.store.records import LEDGER_FILE
+from fu_flower.store.layout import LEDGER_FILE
 from fu_flower.tasks.shape import shape_fields
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import derive_seed, fingerprint
@@ -102,7 +103,9 @@ class TrackedSource:
             dataset = draw(wanted, self._located)
         else:
             dataset = load(wanted, self._cache, self._located)
-        return as_site_data(self._site.client, dataset, self._input_spec) if self._site else dataset
+        if self._site:
+            return as_site_data(self._site.client, dataset, self._input_spec)
+        return conform(dataset, self._input_spec) if self._input_spec else dataset
 
     def _listing(self, dataset: Dataset) -> tuple[str, str]:
         return fingerprint(self._located.stamps), fingerprint(dataset.ids.tolist())
@@ -124,7 +127,7 @@ class TrackedSource:
             input_spec=spec,
             listing=self._listing(dataset),
             clients=list(clients),
-            backdoors={c: own.backdoor.target for c, own in clients.items() if own.backdoor},
+            backdoors={c: held.backdoor.target for c, held in clients.items() if held.backdoor},
             entries=entries,
         )
         ledger, positions = ledger.purged(self._exclusions), np.arange(len(dataset))
@@ -183,7 +186,7 @@ class TrackedSource:
         return replace(
             usable,
             skipped=[text for text, new in zip(decoded.skipped, is_new, strict=True) if new],
-            metadata={role: Column.of(own.values()) for role, own in usable.metadata.items()},
+            metadata={role: Column.of(column.values()) for role, column in usable.metadata.items()},
         )
 
     def _reconcile(
@@ -195,8 +198,13 @@ class TrackedSource:
         """
         found = entries_of(dataset, self._key, self._owners(dataset))
         matched, entries = ledger.match(dataset, found), list(ledger.entries)
-        known = [(now, entries[n]) for now, n in zip(found, matched, strict=True) if n is not None]
-        if not (self._site or any(now.content == then.content for now, then in known)):
+        is_known = (
+            now.content == entries[n].content
+            or (now.label == entries[n].label and not is_positional(name))
+            for now, n, name in zip(found, matched, dataset.ids, strict=True)
+            if n is not None
+        )
+        if not (self._site or any(is_known)):
             raise BadInput(
                 f"The data in {dataset.location} is not what this run was trained on. Point "
                 "data.source at that data, or start a new run with --out."
@@ -264,10 +272,10 @@ class TrackedSource:
 
 def _placed(entries: list[Entry], clients: dict[str, ClientDataset]) -> list[Entry]:
     """Return the entries of a data set's rows, with the client and split that each has."""
-    for client, own in clients.items():
-        poisoned = set(own.backdoor.rows.tolist()) if own.backdoor else set()
+    for client, held in clients.items():
+        poisoned = set(held.backdoor.rows.tolist()) if held.backdoor else set()
         for split in PARTS:
-            for row in own.rows[split].tolist():
+            for row in held.rows[split].tolist():
                 entries[row] = entries[row]._replace(
                     client=client, split=split, is_poisoned=row in poisoned
                 )

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fu_flower.store.records import FORMAT, read_json
+from fu_flower.store.layout import FORMAT
+from fu_flower.store.records import read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_json
 from fu_flower.utils.names import sort_names

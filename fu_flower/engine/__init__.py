@@ -12,8 +12,9 @@ from fu_flower.engine.hardware import Hardware, choose_device, deterministic, se
 from fu_flower.engine.losses import Loss, distillation_loss
 from fu_flower.engine.optimiser import Optimiser
 from fu_flower.engine.replica import Schedule, Workload
+from fu_flower.engine.sums import UpdateSum
 from fu_flower.engine.trainer import LocalTrainer, Trained
-from fu_flower.engine.weights import UpdateSum, Weights, snapshot
+from fu_flower.engine.weights import Weights, snapshot
 
 __all__ = [
     "Augmentation",

@@ -1,7 +1,7 @@
-"""The messages between server and nodes, and which node hosts which client."""
+"""The messages between server and nodes, and the two operations on clients: `map` and `sum`."""
 
+from fu_flower.federation.federation import Federation
 from fu_flower.federation.router import ClientRouter, Dispatch, Outcome
-from fu_flower.federation.transport import stream_replies
 from fu_flower.federation.workers import Workers
 
-__all__ = ["ClientRouter", "Dispatch", "Outcome", "Workers", "stream_replies"]
+__all__ = ["ClientRouter", "Dispatch", "Federation", "Outcome", "Workers"]

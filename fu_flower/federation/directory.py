@@ -56,7 +56,7 @@ class Directory:
                 raise RunFailed("No nodes connected within train.deadline. Check that they run.")
             time.sleep(POLL_SECONDS)
 
-    def wait_for(self, grid: Grid, clients: Collection[str], count: int) -> Hosts:
+    def wait_for(self, grid: Grid, clients: Collection[str], count: int = 0) -> Hosts:
         """Give `clients`, and `count` clients in all, `sites.patience` seconds to connect."""
         deadline, hosts = time.monotonic() + self._settings.sites.patience, self.hosts(grid)
         while (len(hosts) < count or set(clients) - hosts.keys()) and time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""Sending one instruction to many clients, and accounting for each of them."""
+"""Sending one instruction to many clients, accounting for each, and adding up their replies."""
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -10,31 +10,49 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 from torch import Tensor
 
+from fu_flower.engine.sums import Sum
+from fu_flower.federation.bases import SharedBases
 from fu_flower.federation.directory import Directory
-from fu_flower.federation.protocol import InstructionT, MessageSpec, ReplyT
-from fu_flower.federation.transport import build_messages, read_reply, stream_replies
+from fu_flower.federation.protocol import (
+    TRAIN,
+    InstructionT,
+    MessageSpec,
+    ReplyT,
+    Train,
+)
+from fu_flower.federation.transport import build_messages, copy_of, read_reply, stream_replies
+from fu_flower.requests.request import Exclusions
+from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
-from fu_flower.store import lineage
+from fu_flower.store.canary_key import key_of
 from fu_flower.store.contacts import Contacts, update_contacts
-from fu_flower.store.exclusions import Exclusions
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.id_key import checked_key, root_of
-from fu_flower.store.records import RunRecord, now
-from fu_flower.store.sources import holder_of
+from fu_flower.store.id_key import checked_key
+from fu_flower.store.lineage import Lineage
+from fu_flower.store.records import now
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.names import sort_names
+
+_BASE_ATTEMPTS = 16
+"""How often a node is sent a base that it lacks. On Ray each may reach another machine."""
 
 
 @dataclass
 class Outcome(Generic[ReplyT]):
     """The replies to one instruction, each with the clients that it is for.
 
-    `failures` says why each other client has no reply.
+    `failures` says why each other client has no reply. `total` is the sum of the replies' `sums`.
     """
 
     replies: list[tuple[list[str], ReplyT]] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     bad_input: bool = False
+    total: Sum = field(default_factory=Sum)
+
+    @property
+    def by_client(self) -> dict[str, ReplyT]:
+        """The reply for each client that has one."""
+        return {client: reply for clients, reply in self.replies for client in clients}
 
     def explain(self) -> str:
         """Return a sentence that names the clients that failed, grouped by cause."""
@@ -57,82 +75,102 @@ class Outcome(Generic[ReplyT]):
 class Dispatch(Generic[InstructionT, ReplyT]):
     """The messages that carry one instruction to `clients`.
 
-    `recipients` holds each message's node, and the clients there that it is for.
+    Attributes:
+        recipients: Each message's node, and the clients there that it is for.
+        bases: The frozen tensors that the messages only name.
+        settings: Those of the instruction.
     """
 
+    grid: Grid
     spec: MessageSpec[InstructionT, ReplyT]
     clients: list[str]
     recipients: list[tuple[int, list[str]]]
     messages: list[Message]
+    bases: SharedBases
+    settings: Settings
 
-    def match(self, replies: Iterable[Message]) -> Iterator[tuple[int, Message | None]]:
+    def match(
+        self, replies: Iterable[Message], awaited: Iterable[int]
+    ) -> Iterator[tuple[int, Message | None]]:
         """Yield each reply with its message's position, and then None for each that got none."""
-        awaited = {(node, str(n)): n for n, (node, _) in enumerate(self.recipients)}
+        positions = {(self.recipients[n][0], str(n)): n for n in awaited}
         for reply in replies:
-            if (key := (reply.metadata.src_node_id, reply.metadata.group_id)) in awaited:
-                yield awaited.pop(key), reply
-        yield from ((number, None) for number in awaited.values())
+            if (key := (reply.metadata.src_node_id, reply.metadata.group_id)) in positions:
+                yield positions.pop(key), reply
+        yield from ((number, None) for number in positions.values())
 
 
 class ClientRouter:
     """Sends instructions for clients to the nodes that host them.
 
-    `record` is the run's, if it exists yet. `traffic` counts the bytes of tensors, both ways, as
-    if each client were a site of its own. Given the run's `folder`, every instruction says what the
-    record's requests exclude. `withheld` has the disclosures that each site last said it refuses.
+    Every instruction says what the run's requests exclude, so no handler is given erased data.
+
+    Args:
+        settings: Those of the command.
+        folder: The run's folder. Without one, the nodes keep no ledger.
+        run: The run, if it exists yet.
+
+    Attributes:
+        traffic: The bytes of trained tensors, both ways, as if each client were a site of its own.
+        withheld: The disclosures that each site last said it refuses.
     """
 
     def __init__(
-        self, settings: Settings, record: RunRecord | None = None, folder: Path | None = None
+        self, settings: Settings, folder: Path | None = None, run: RunFolder | None = None
     ) -> None:
-        self.record = record
-        self._is_remote, self._exclusions = settings.is_remote, None
-        if folder and (key := checked_key(folder, record.id_key_id if record else None)):
-            self._exclusions = Exclusions(key=key.secret, folder=str(root_of(folder)))
-        self.directory = Directory(settings, [c.id for c in record.clients] if record else [])
+        self.directory = Directory(settings, [c.id for c in run.record.clients] if run else [])
         self.traffic = 0
         self.withheld: dict[str, list[str]] = {}
-        self._folder = root_of(folder) if folder and settings.is_remote else None
-        self._deadline = settings.train.deadline
+        self._settings, self._folder, self._run = settings, folder, run
+        self._key = folder and checked_key(folder, run.record.id_key_id if run else None)
         self._allowed: Collection[str] | None = None
-
-    @classmethod
-    def of(cls, run: RunFolder, settings: Settings) -> Self:
-        """Return the router of a run. A method's own original has the requests of its run."""
-        is_own = run.record.supposed or root_of(run.path) == run.path
-        return cls(settings, (run if is_own else run.open(root_of(run.path))).record, run.path)
+        self._lineage = Lineage()
 
     @property
     def exclusions(self) -> Exclusions | None:
-        """What the nodes must leave out, by the record as it is now."""
-        if self._exclusions and self.record:
-            return self._exclusions.under(self.record)
-        return self._exclusions
+        """What the nodes must leave out, by the run's record as it is now."""
+        if not self._key:
+            return None
+        if self._run:
+            return self._run.record.exclusions(self._key.secret, str(self._folder))
+        return Exclusions(key=self._key.secret, folder=str(self._folder))
 
-    def under(self, record: RunRecord) -> Self:
-        """Return a router to the same nodes, for another record of the run."""
-        other = copy.copy(self)
-        other.record = record
-        return other
+    def for_run(self, run: RunFolder) -> Self:
+        """Return a router to the same nodes, for another state of the run."""
+        router = copy.copy(self)
+        router._run = run
+        return router
 
-    def restricted_to(self, clients: Collection[str]) -> Self:
-        """Return a router that refuses to address any other client, and counts its own traffic."""
-        restricted = copy.copy(self)
-        restricted._allowed, restricted.traffic = clients, 0
-        return restricted
+    def restricted_to(self, clients: Collection[str], lineage: Lineage | None = None) -> Self:
+        """Return a router to `clients` alone, which counts its traffic and notes whom it asks."""
+        router = copy.copy(self)
+        router._allowed, router._lineage, router.traffic = clients, lineage or self._lineage, 0
+        return router
 
-    def ask(
+    def map(
         self,
         grid: Grid,
         spec: MessageSpec[InstructionT, ReplyT],
         instruction: InstructionT | Callable[[list[str]], InstructionT],
         work: Mapping[str, float],
     ) -> Outcome[ReplyT]:
-        """Send `instruction` to the clients in `work`, and wait for their replies."""
-        dispatch = self.dispatch(grid, spec, instruction, work)
-        patience = self.directory.patience
-        replies = stream_replies(grid, dispatch.messages, self._deadline, patience=patience)
-        return self.collect(dispatch, replies)
+        """Send `instruction` to the clients in `work`, and return their replies."""
+        return self.sum(grid, spec, instruction, work, {})
+
+    def sum(
+        self,
+        grid: Grid,
+        spec: MessageSpec[InstructionT, ReplyT],
+        instruction: InstructionT | Callable[[list[str]], InstructionT],
+        work: Mapping[str, float],
+        zeros: Mapping[str, Tensor],
+        check: Callable[[list[str], ReplyT], bool] | None = None,
+        at_most: int | None = None,
+    ) -> Outcome[ReplyT]:
+        """Do as `map`, and add the replies' `sums` to `zeros`. See `dispatch` and `collect`."""
+        dispatch = self.dispatch(grid, spec, instruction, work, at_most)
+        replies = self.send(grid, dispatch.messages, dispatch.settings)
+        return self.collect(dispatch, replies, zeros, check)
 
     def dispatch(
         self,
@@ -151,82 +189,156 @@ class ClientRouter:
             raise RunFailed(
                 f"The method asks client {', '.join(others)}, which its `needs` do not declare."
             )
-        lineage.note_clients(self.record.sources(work) if self.record else work)
-        size, by_node = at_most or max(1, len(work)), self._balance(grid, work)
+        versions = self._versions(work)
+        self._lineage.sources.update(versions.values())
+        size, by_node = at_most or max(1, len(work)), self._balance(grid, work, versions)
         recipients = [
             (node, clients[first : first + size])
             for first in range(0, len(work), size)
             for node, clients in by_node.items()
             if first < len(clients)
         ]
-        input_spec, addressed = self.record.input_spec if self.record else None, []
-        exclusions = self.exclusions
+        input_spec = self._run.record.input_spec if self._run else None
+        exclusions, bases, addressed = self.exclusions, SharedBases(), []
         for node, clients in recipients:
-            own = instruction(clients) if callable(instruction) else instruction
-            own = own.model_copy(update={"clients": clients, "input_spec": input_spec})
-            own.exclusions = exclusions
-            if exclusions and self._is_remote:
-                own.exclusions = exclusions.for_site(holder_of(clients[0]))
-            self.traffic += len(clients) * (_size(own.tensors) + _size(own.extras))
-            addressed.append((own, node))
-        messages = build_messages(spec, addressed, self._deadline)
-        return Dispatch(spec, list(work), recipients, messages)
+            whole = instruction(clients) if callable(instruction) else instruction
+            sent = bases.taken_from(whole)
+            sent.clients, sent.input_spec, sent.exclusions = clients, input_spec, exclusions
+            if exclusions and self._settings.is_remote:
+                sent.exclusions = exclusions.for_site(versions[clients[0]].client)
+            self.traffic += len(clients) * (_size(sent.tensors) + _size(sent.extras))
+            addressed.append((sent, node))
+        settings = addressed[0][0].settings if addressed else self._settings
+        messages = build_messages(spec, addressed, settings.train.deadline)
+        return Dispatch(grid, spec, list(work), recipients, messages, bases, settings)
+
+    def send(
+        self,
+        grid: Grid,
+        messages: Iterable[Message],
+        settings: Settings,
+        while_waiting: Callable[[], None] | None = None,
+    ) -> Iterator[Message]:
+        """Send messages, call `while_waiting`, and yield the replies that come by the deadline.
+
+        A message of ordinary training gets its canaries' subkeys only now, in a copy, since a
+        method's trainer keeps the message.
+        """
+        if self._run and settings.audit.canaries:
+            messages = [self._with_subkeys(message, self._run) for message in messages]
+        deadline, patience = settings.train.deadline, self.directory.patience
+        return stream_replies(grid, messages, deadline, while_waiting, patience)
 
     def collect(
         self,
         dispatch: Dispatch[InstructionT, ReplyT],
         messages: Iterable[Message],
+        zeros: Mapping[str, Tensor],
+        check: Callable[[list[str], ReplyT], bool] | None = None,
         on_reply: Callable[[list[str], ReplyT], None] | None = None,
     ) -> Outcome[ReplyT]:
         """Read the replies to `dispatch`, and return a reply or a failure for each of its clients.
 
-        `on_reply` gets each reply as it comes. Its tensors are then dropped, to save memory.
+        Args:
+            dispatch: What was sent.
+            messages: The replies.
+            zeros: The sums over no client, to which each reply's are added as it comes.
+            check: Returns whether a reply fits. One that does not is a failure, and is not added.
+            on_reply: Gets each reply that was added. Its tensors are then dropped, to save memory.
         """
-        outcome: Outcome[ReplyT] = Outcome()
+        outcome: Outcome[ReplyT] = Outcome(total=Sum(zeros))
         causes = dict.fromkeys(dispatch.clients, "its node is not connected")
+        sites = {name: version.client for name, version in self._versions(causes).items()}
         replies: dict[int, tuple[list[str], ReplyT]] = {}
-        heard: Contacts = {holder_of(client): {} for client in dispatch.clients}
-        for number, message in dispatch.match(messages):
+        heard: Contacts = {site: {} for site in sites.values()}
+        for number, reply in self._read(dispatch, messages):
             node, clients = dispatch.recipients[number]
-            contact = heard[site := holder_of(clients[0])]
+            contact = heard[site := sites[clients[0]]]
             contact["node"] = str(node)
-            try:
-                reply = read_reply(dispatch.spec, message)
-            except RunFailed as error:
-                if self.directory.is_simulated(node):
-                    # Flower does not replace a dead actor, so every later round would fail too.
-                    raise RunFailed(
-                        f"The simulated node of client {', '.join(clients)} failed: {error}. "
-                        "Repeat the command to resume."
-                    ) from error
-                causes |= dict.fromkeys(clients, str(error))
+            if isinstance(reply, str):
+                causes |= dict.fromkeys(clients, reply)
                 continue
             self.withheld[site] = reply.withholds
             contact |= {"last_seen": now(), "version": reply.version, "withholds": reply.withholds}
             causes |= {c: reply.failures[c] for c in clients if c in reply.failures}
-            copies = len(clients) if "sum" in reply.tensors else 1
-            self.traffic += copies * _size(reply.tensors) + _size(reply.extras)
+            self.traffic += (
+                len(clients) * _size(reply.sums) + _size(reply.tensors) + _size(reply.extras)
+            )
             outcome.bad_input |= reply.bad_input
-            if succeeded := [client for client in clients if client not in reply.failures]:
-                replies[number] = succeeded, reply
-                if on_reply:
-                    on_reply(succeeded, reply)
-                    reply.tensors, reply.extras = {}, {}
+            if not (succeeded := [client for client in clients if client not in reply.failures]):
+                continue
+            if (check and not check(succeeded, reply)) or not outcome.total.add(reply.sums):
+                causes |= dict.fromkeys(succeeded, "its reply does not fit this model")
+                continue
+            replies[number], reply.sums = (succeeded, reply), {}
+            if on_reply:
+                on_reply(succeeded, reply)
+                reply.tensors, reply.extras = {}, {}
         outcome.replies = [replies[number] for number in sorted(replies)]
-        served = {client for clients, _ in outcome.replies for client in clients}
-        outcome.failures = {c: causes[c] for c in dispatch.clients if c not in served}
-        if self._folder and heard:
+        served = outcome.by_client
+        outcome.failures = {client: causes[client] for client in causes if client not in served}
+        if self._folder and self._settings.is_remote and heard:
             for client, cause in outcome.failures.items():
-                heard[holder_of(client)] |= {"error": cause, "error_time": now()}
+                heard[sites[client]] |= {"error": cause, "error_time": now()}
             update_contacts(self._folder, heard)
         return outcome
 
-    def _balance(self, grid: Grid, work: Mapping[str, float]) -> dict[int, list[str]]:
+    def _read(
+        self, dispatch: Dispatch[InstructionT, ReplyT], messages: Iterable[Message]
+    ) -> Iterator[tuple[int, ReplyT | str]]:
+        """Yield each message's position with its reply, or why it has none.
+
+        A node that lacks a base is sent that, and then its message again.
+        """
+        awaited: Collection[int] = range(len(dispatch.messages))
+        for _ in range(_BASE_ATTEMPTS):
+            lacking, again = dict[tuple[str, int], Message](), {}
+            for number, message in dispatch.match(messages, awaited):
+                reply = self._reply_in(dispatch, number, message)
+                if isinstance(reply, str) or not reply.lacks:
+                    yield number, reply
+                    continue
+                again[number] = sent = copy_of(dispatch.messages[number])
+                lacking |= {(base, sent.metadata.dst_node_id): sent for base in reply.lacks}
+            if not (awaited := again):
+                return
+            list(self.send(dispatch.grid, dispatch.bases.messages(lacking), dispatch.settings))
+            messages = self.send(dispatch.grid, again.values(), dispatch.settings)
+        yield from ((number, "it cannot keep the frozen layers") for number in awaited)
+
+    def _reply_in(
+        self, dispatch: Dispatch[InstructionT, ReplyT], number: int, message: Message | None
+    ) -> ReplyT | str:
+        node, clients = dispatch.recipients[number]
+        try:
+            return read_reply(dispatch.spec, message)
+        except RunFailed as error:
+            if not self.directory.is_simulated(node):
+                return str(error)
+            # Flower does not replace a dead actor, so every later round would fail too.
+            raise RunFailed(
+                f"The simulated node of client {', '.join(clients)} failed: {error}. "
+                "Repeat the command to resume."
+            ) from error
+
+    def _with_subkeys(self, message: Message, run: RunFolder) -> Message:
+        if message.metadata.message_type != TRAIN.name:
+            return message
+        content = Train.with_subkeys(message.content, key_of(run, self._settings).subkey)
+        return copy_of(message, content)
+
+    def _versions(self, ids: Collection[str]) -> dict[str, DataVersion]:
+        versions = self._run.record.sources(ids) if self._run else map(DataVersion, ids)
+        return dict(zip(ids, versions, strict=True))
+
+    def _balance(
+        self, grid: Grid, work: Mapping[str, float], versions: Mapping[str, DataVersion]
+    ) -> dict[int, list[str]]:
         hosts = self.directory.hosts(grid)
         by_node: dict[int, list[str]] = {}
         load: dict[int, float] = {}
         for client in sorted(work, key=lambda client: -work[client]):
-            if nodes := hosts.get(holder_of(client)):
+            if nodes := hosts.get(versions[client].client):
                 node = min(nodes, key=lambda node: load.get(node, 0.0))
                 load[node] = load.get(node, 0.0) + work[client]
                 by_node.setdefault(node, []).append(client)

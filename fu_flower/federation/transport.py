@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from flwr.app import Error, Message
+from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fu_flower.federation.protocol import InstructionT, MessageSpec, ReplyT
@@ -40,6 +40,13 @@ def build_messages(
     return messages
 
 
+def copy_of(message: Message, content: RecordDict | None = None) -> Message:
+    """Return a message that can be sent anew, with the same content unless another is given."""
+    to = message.metadata
+    content = content or message.content
+    return Message(content, to.dst_node_id, to.message_type, ttl=to.ttl, group_id=to.group_id)
+
+
 def stream_replies(
     grid: Grid,
     messages: Iterable[Message],
@@ -67,13 +74,12 @@ def stream_replies(
         for first in range(0, before, _AT_ONCE):
             replies = grid.pull_messages(awaited[first : first + _AT_ONCE])
             for sent, reply in _awaited(replies, waiting):
-                own = sent.metadata
-                may_return = patience and _is_offline(reply) and own.dst_node_id not in repeated
-                if may_return and _returns(grid, own.dst_node_id, patience):
-                    repeated.add(own.dst_node_id)
+                node = sent.metadata.dst_node_id
+                may_return = patience and _is_offline(reply) and node not in repeated
+                if may_return and _returns(grid, node, patience):
+                    repeated.add(node)
                     began = time.monotonic()
-                    given = sent.content, own.dst_node_id, own.message_type
-                    unsent.append(Message(*given, ttl=own.ttl, group_id=own.group_id))
+                    unsent.append(copy_of(sent))
                 else:
                     yield reply
         if (waited := time.monotonic() - began) > seconds:

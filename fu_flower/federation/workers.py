@@ -34,10 +34,10 @@ _NO_DEADLINE = 365 * 86400.0
 class Workers:
     """The simulated nodes that `engine.side-by-side` lets work apart. All can see `folder`."""
 
-    def __init__(self, grid: Grid, nodes: ClientRouter, settings: Settings, folder: Path) -> None:
+    def __init__(self, grid: Grid, router: ClientRouter, settings: Settings, folder: Path) -> None:
         self._grid, self._settings, self._folder = grid, settings, folder
         wanted = settings.engine.side_by_side
-        rosters = nodes.directory.workers(grid) if wanted and not settings.is_remote else {}
+        rosters = router.directory.workers(grid) if wanted and not settings.is_remote else {}
         self._nodes = [n for n, roster in rosters.items() if wanted is True or roster.has_gpu]
 
     def __len__(self) -> int:

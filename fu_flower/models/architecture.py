@@ -1,6 +1,6 @@
 """The descriptions from which any party builds the same network, and the same input for it."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,6 +8,8 @@ from fu_flower.tasks.shape import InputShape, TaskSpec
 from fu_flower.utils.hashing import fingerprint
 
 EncoderKind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]
+CENTRED = (0.5,)
+"""As the mean and the std, it lets pixels run from -1 to 1."""
 
 
 class InputSpec(InputShape):
@@ -39,7 +41,7 @@ class EncoderSpec(BaseModel):
 
 
 class Architecture(BaseModel):
-    """Describes a network. Its JSON form is stored with every model, and is part of cache keys.
+    """Describes a network. Its JSON form is stored with every model.
 
     `channels`, `image_size`, `frames` and `task` are an `InputShape`, which `task_of` reads.
     `conditioned` and `encoder` choose what a method adds, and `extension_of` reads them.
@@ -52,8 +54,8 @@ class Architecture(BaseModel):
         pretrained: The weights from which the backbone's training starts.
         init: The value of `model.init`.
         freeze: The value of `model.freeze`.
-        mean: The value of `model.mean`, which `task_of` reads.
-        std: The value of `model.std`, likewise.
+        mean: What is subtracted from a pixel, which `task_of` reads. Only images have it.
+        std: What it is then divided by, likewise.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -65,14 +67,19 @@ class Architecture(BaseModel):
     conditioned: bool = False
     encoder: EncoderSpec | None = None
     pretrained: str | None = None
-    init: Literal["he", "pytorch"] = Field(
-        default="pytorch", exclude_if=lambda init: init == "pytorch"
-    )
+    init: Literal["he", "pytorch"] = "pytorch"
     frames: int | None = Field(default=None, exclude_if=lambda frames: frames is None)
     task: TaskSpec | None = Field(default=None, exclude_if=lambda task: task is None)
     freeze: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     mean: tuple[float, ...] = Field(default=(), exclude_if=lambda values: not values)
     std: tuple[float, ...] = Field(default=(), exclude_if=lambda values: not values)
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """The JSON form for the keys of stored artifacts, without values that change nothing."""
+        neutral = {"init": "pytorch", "mean": list(CENTRED), "std": list(CENTRED)}
+        values = self.model_dump(mode="json").items()
+        return {name: value for name, value in values if (name, value) not in neutral.items()}
 
     @property
     def title(self) -> str:

@@ -94,6 +94,11 @@ def extension_of(architecture: Architecture) -> Extension:
     return Extension(architecture)
 
 
+def is_personalised(architecture: Architecture) -> bool:
+    """Return whether a network's output depends on the label counts of the client that uses it."""
+    return extension_of(architecture).is_personalised
+
+
 def is_plain(architecture: Architecture) -> bool:
     """Return whether `architecture` turns on no extension."""
     return not any(getattr(architecture, field) for field in EXTENSIONS)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,8 +97,13 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
 
 def frozen_part(architecture: Architecture, weights: Weights) -> Weights:
     """Return those of a network's `weights` that `model.freeze` holds fixed."""
-    names = build(architecture).frozen if architecture.freeze else ()
-    return {name: weights[name] for name in names}
+    return {name: weights[name] for name in frozen_names(architecture) if name in weights}
+
+
+@cache
+def frozen_names(architecture: Architecture) -> tuple[str, ...]:
+    """Return the names of the tensors that `model.freeze` holds fixed."""
+    return build(architecture).frozen if architecture.freeze else ()
 
 
 def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:

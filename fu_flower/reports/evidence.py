@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from fu_flower.store.audit_schema import (
-    AUDIT_FILE,
     DETAILS_FILE,
     ERASED,
     Assessment,
@@ -15,6 +14,7 @@ from fu_flower.store.audit_schema import (
     Row,
 )
 from fu_flower.store.evaluations import current_evaluation
+from fu_flower.store.layout import AUDIT_FILE
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput

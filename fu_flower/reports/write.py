@@ -23,8 +23,9 @@ from fu_flower.reports.sections import (
 )
 from fu_flower.reports.sections.comparison import comparison
 from fu_flower.reports.text import counted
-from fu_flower.store.audit_schema import AUDIT_FILE, Assessment
+from fu_flower.store.audit_schema import Assessment
 from fu_flower.store.evaluations import current_evaluation
+from fu_flower.store.layout import AUDIT_FILE
 from fu_flower.store.run import Run
 from fu_flower.store.sweep_results import read_lines
 from fu_flower.utils.errors import BadInput

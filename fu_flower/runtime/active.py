@@ -5,8 +5,9 @@ from pathlib import Path
 
 from fu_flower.runtime.control import stopped_by_ctrl_c
 from fu_flower.runtime.job_folder import JobFolder, follow
-from fu_flower.store.lock import is_locked
-from fu_flower.store.records import FORMAT, read_json
+from fu_flower.store.folder import is_locked
+from fu_flower.store.layout import FORMAT
+from fu_flower.store.records import read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_json
 from fu_flower.utils.hashing import fingerprint

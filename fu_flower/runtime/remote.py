@@ -6,7 +6,7 @@ from pathlib import Path
 from fu_flower.runtime.active import active_job, attach, flower_log
 from fu_flower.runtime.control import start_run, stop_run, stopped_by_ctrl_c, streaming_log
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, ServerAppLost, follow
-from fu_flower.store.lock import is_locked
+from fu_flower.store.folder import is_locked
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.progress import log
 

@@ -1,7 +1,5 @@
 """The typed settings, and the forms in which users give them."""
 
-from functools import partial
-
 from fu_flower.settings.inputs import gather, gather_sweep, split_arguments
 from fu_flower.settings.keys import (
     Flat,

@@ -52,9 +52,6 @@ class DataSettings(Options):
         description="The classes in the order of the logits, or `alphabetical` as torchvision's "
         "ImageFolder has them. Default: numbers by their value.",
     )
-    reader: int = Field(
-        default=2, ge=1, le=2, description="1 reads files as release 0.1.0 did, for its runs."
-    )
     partition: Literal[
         "iid", "dirichlet", "pathological", "disjoint", "domain", "domain-shards", "natural"
     ] = Field(
@@ -272,11 +269,6 @@ class ForgetSettings(Options):
         le=10_000,
         description="Local epochs in each of them. Default: `train.epochs`.",
     )
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether the request is for some of the clients' data, and not for whole clients."""
-        return bool(self.group or self.sample or self.class_ or self.missing)
 
 
 class AuditSettings(Options):

@@ -1,7 +1,6 @@
 """Computes each class's one-vs-rest AUROC from histograms of scores, which add up over clients."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -44,15 +43,10 @@ class ScoreHistogram:
         cells = classes * _CELLS_A_CLASS + 2 * bins + (labels[:, None] == classes)
         return cls(*np.unique(cells, return_counts=True))
 
-    @classmethod
-    def pooled(cls, parts: Sequence["ScoreHistogram"]) -> Self:
-        """Return the histogram of all the parts' samples."""
-        none = np.zeros(0, np.int64)
-        cells, places = np.unique(
-            np.concatenate([none, *(part.cells for part in parts)]), return_inverse=True
-        )
-        counts = np.bincount(places, np.concatenate([none, *(part.counts for part in parts)]))
-        return cls(cells, counts.astype(np.int64))
+    @staticmethod
+    def size(classes: int) -> int:
+        """Return the number of cells, empty or not."""
+        return classes * _CELLS_A_CLASS
 
     def auroc(self, classes: int) -> list[float | None]:
         """Return each class's AUROC, or None if it has all the samples or none of them.
@@ -62,8 +56,10 @@ class ScoreHistogram:
         ends = self.cells.searchsorted(np.arange(classes + 1) * _CELLS_A_CLASS)
         found: list[float | None] = []
         for label in range(classes):
-            own = slice(ends[label], ends[label + 1])
-            dense = np.bincount(self.cells[own] % _CELLS_A_CLASS, self.counts[own], _CELLS_A_CLASS)
+            span = slice(ends[label], ends[label + 1])
+            dense = np.bincount(
+                self.cells[span] % _CELLS_A_CLASS, self.counts[span], _CELLS_A_CLASS
+            )
             outside, inside = dense[::2], dense[1::2]
             pairs = outside.sum() * inside.sum()
             wins = inside @ (outside.cumsum() - outside / 2)

@@ -33,22 +33,26 @@ class Distances(BaseModel):
         """
         flat = scores.reshape(len(scores), -1)
         finite = np.nan_to_num(flat)
-        squares = np.stack([np.square(finite - own).mean(axis=1) for own in finite])
+        squares = np.stack([np.square(finite - row).mean(axis=1) for row in finite])
         missing = np.flatnonzero(np.isnan(flat).any(axis=1))
         return cls(samples=scores.shape[1], squares=squares.tolist(), missing=missing.tolist())
 
+    def as_terms(self) -> Floats:
+        """Return the (models + 2, models) numbers whose sum over clients gives pooled distances."""
+        models = np.arange(len(self.squares))
+        sizes, missing = np.full_like(models, self.samples), np.isin(models, self.missing)
+        return np.vstack([sizes, missing, np.array(self.squares) * self.samples])
+
     @classmethod
-    def pooled(cls, parts: Sequence[Self]) -> Self:
-        """Return the distances over the samples of all `parts`."""
-        sizes = [part.samples for part in parts]
-        squares = np.average([part.squares for part in parts], axis=0, weights=sizes)
-        missing = sorted({model for part in parts for model in part.missing})
-        return cls(samples=sum(sizes), squares=squares.tolist(), missing=missing)
+    def of_terms(cls, terms: Floats) -> Self:
+        """Return the distances over the samples behind a sum of `as_terms`."""
+        samples, missing = terms[0, 0], np.flatnonzero(terms[1]).tolist()
+        return cls(samples=int(samples), squares=(terms[2:] / samples).tolist(), missing=missing)
 
     def deviations(self, models: Sequence[int], references: Sequence[int]) -> Floats:
         """Return, for each of `models`, the weights that subtract the references' mean from it."""
-        each = np.eye(len(self.squares))
-        return np.asarray(each[list(models)] - each[list(references)].mean(axis=0))
+        unit = np.eye(len(self.squares))
+        return np.asarray(unit[list(models)] - unit[list(references)].mean(axis=0))
 
     def products(self, first: Floats, second: Floats) -> Floats:
         """Return the mean products over the samples of two sets of `deviations`."""
@@ -56,5 +60,5 @@ class Distances(BaseModel):
 
     def scatter(self, references: Sequence[int]) -> float:
         """Return the variance of a sample's score among `references`, averaged over the samples."""
-        own = self.deviations(references, references)
-        return float(np.trace(self.products(own, own))) / max(1, len(references) - 1)
+        spread = self.deviations(references, references)
+        return float(np.trace(self.products(spread, spread))) / max(1, len(references) - 1)

@@ -45,16 +45,26 @@ class Estimate(BaseModel):
         return cls.of(scores.shape[1], scores.mean(axis=1), covariance_of_means(scores))
 
     @classmethod
-    def pooled(cls, parts: Sequence[Self], equally: bool = False) -> Self:
-        """Return the mean of estimates from separate samples, weighted by size or `equally`."""
-        sizes = np.array([part.samples for part in parts])
-        shares = np.full(len(parts), 1 / len(parts)) if equally else sizes / sizes.sum()
+    def mean_of(cls, parts: Sequence[Self]) -> Self:
+        """Return the plain mean of estimates from separate samples."""
         values = np.array([part.values for part in parts], dtype=float)
-        covariances = np.array([part.covariance for part in parts])
+        covariance = np.sum([part.covariance for part in parts], axis=0) / len(parts) ** 2
+        return cls.of(sum(part.samples for part in parts), values.mean(axis=0), covariance)
+
+    def as_terms(self) -> Floats:
+        """Return the (models + 3, models) numbers whose sum over clients pools the estimate."""
+        values = np.array(self.values, dtype=float)
+        sizes, covariance = np.full_like(values, self.samples), np.array(self.covariance)
+        return np.vstack(
+            [sizes, np.isnan(values), np.nan_to_num(values) * sizes, covariance * sizes**2]
+        )
+
+    @classmethod
+    def of_terms(cls, terms: Floats) -> Self:
+        """Return the estimate over the samples behind a sum of `as_terms`."""
+        (samples, *_), missing, totals = terms[:3]
         return cls.of(
-            int(sizes.sum()),
-            np.average(values, axis=0, weights=None if equally else sizes),
-            np.tensordot(shares**2, covariances, axes=1),
+            int(samples), np.where(missing, np.nan, totals / samples), terms[3:] / samples**2
         )
 
     def contrast(self, weights: Mapping[int, float]) -> tuple[float, float]:

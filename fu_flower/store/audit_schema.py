@@ -6,16 +6,13 @@ this module imports neither numpy, torch nor the settings.
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from fu_flower.store.records import FORMAT, read_json
-from fu_flower.utils.errors import BadInput
-from fu_flower.utils.files import write_json
+from fu_flower.requests.versions import DataVersion, HasSources
+from fu_flower.store.records import JsonFile
 
-AUDIT_FILE = "audit.json"
 DETAILS_FILE = "details.json"
 ERASED = "Erased by `fu purge`."
 
@@ -146,71 +143,44 @@ class ComparedRow(Row):
     distance: Annotated[float | None, Redaction.RESET] = None
 
 
-class JsonFile(BaseModel):
-    """A JSON file that states its format."""
-
-    format: int = FORMAT
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        """Read the file at `path`.
-
-        Raises:
-            BadInput: The file is missing or damaged, or a newer release wrote it.
-        """
-        try:
-            return cls.model_validate(read_json(path))
-        except ValidationError as error:
-            raise BadInput(f"{path} is damaged. {cls._remedy()}, or restore it.") from error
-
-    def write(self, path: Path) -> None:
-        """Replace the file at `path` atomically."""
-        write_json(path, self.model_dump())
-
-    @classmethod
-    def _remedy(cls) -> str:
-        return "Repeat `fu audit`"
-
-
-class Assessment(JsonFile):
+class Assessment(JsonFile, HasSources):
     """The fields that an audit and a comparison share.
 
     Attributes:
         request: The id of the erasure request.
         leavers: The clients that the request removes, or the ids of its parts.
         subject: For parts, what they are in a few words.
-        rule: The version of the rule that gave the verdicts. A file that names none has rule 1.
+        rule: The version of the rule that gave the verdicts.
         margin: The setting `audit.margin`.
         rows: A row for each model.
         limits: Sentences that say what could not be measured.
+        absences: Those of them that name clients, which a certificate must not repeat.
         warnings: Sentences that say that the original has hardly learnt. None if that was not
-            checked, as in release 0.1.0.
+            checked.
         versions: The releases of the packages that the metrics depend on.
         settings: All settings, by their dotted keys.
-        derives_from: The clients whose data the file describes, until they are purged.
+        derives_from: The data that the file describes, until it is purged.
     """
+
+    REMEDY: ClassVar[str] = "Repeat `fu audit`, or restore it"
 
     request: str
     leavers: list[str]
     subject: str | None = Field(default=None, exclude_if=lambda text: text is None)
-    rule: int = 1
+    rule: int
     margin: float
     rows: Sequence[Row]
     limits: list[str]
+    absences: list[str] = []
     warnings: list[str] | None = Field(default=None, exclude_if=lambda texts: texts is None)
     versions: dict[str, str]
     settings: dict[str, Any]
-    derives_from: list[str]
+    derives_from: list[DataVersion]
 
     @property
     def removed(self) -> str:
         """What the request removes, in a few words."""
         return self.subject or f"client{'s' * (len(self.leavers) > 1)} {', '.join(self.leavers)}"
-
-    def write(self, path: Path) -> None:
-        """Replace the file at `path` atomically. One under rule 1 keeps the fields that it had."""
-        later: Any = {"rule": True, "rows": {"__all__": {"same_start", "statistics"}}}
-        write_json(path, self.model_dump(exclude=later if self.rule == 1 else None))
 
 
 class Audit(Assessment):
@@ -237,9 +207,7 @@ class MethodComparison(Assessment):
     layers: LayerDistances
     written: float
 
-    @classmethod
-    def _remedy(cls) -> str:
-        return "Repeat `fu compare`"
+    REMEDY: ClassVar[str] = "Repeat `fu compare`, or restore it"
 
 
 class CellComparison(MethodComparison):
@@ -247,9 +215,7 @@ class CellComparison(MethodComparison):
 
     refused: list[str]
 
-    @classmethod
-    def _remedy(cls) -> str:
-        return "Delete it and repeat `fu sweep`"
+    REMEDY: ClassVar[str] = "Delete it and repeat `fu sweep`, or restore it"
 
 
 class Roc(BaseModel):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.records import CANARY_KEY_FILE, ORIGIN_FILE
+from fu_flower.store.layout import CANARY_KEY_FILE
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
@@ -89,13 +89,12 @@ def create_key(run: RunFolder, settings: "Settings") -> None:
 
 
 def key_of(run: RunFolder, settings: "Settings") -> CanaryKey:
-    """Return the key with which a run plants canaries. A method's own original has its run's.
+    """Return the key with which a run plants canaries.
 
     Raises:
         BadInput: Its file is missing, empty or unreadable, or holds another key.
     """
-    root = run.path.parents[1] if (run.path / ORIGIN_FILE).exists() else run.path
-    path = Path(settings.audit.canary_key or root / CANARY_KEY_FILE)
+    path = Path(settings.audit.canary_key or run.path / CANARY_KEY_FILE)
     key = CanaryKey.read(path, _FOR_STARTED_RUN)
     if key.id != run.record.canary_key_id:
         raise BadInput(f"{path} is not the key of this run's canaries. {_FOR_STARTED_RUN}")

@@ -1,22 +1,20 @@
 """What a certificate says of a request. It names no client, group, sample or class."""
 
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel
 
 from fu_flower import __version__
-from fu_flower.store.audit_schema import AUDIT_FILE, Audit, Basis, Verdict
+from fu_flower.requests.request import Request, Scope
+from fu_flower.store.audit_schema import Audit, Basis, Verdict
 from fu_flower.store.checkpoints import is_intact, read_card
 from fu_flower.store.erasure import derived_from
+from fu_flower.store.layout import AUDIT_FILE
 from fu_flower.store.receipts import read_receipt, unsearched
-from fu_flower.store.records import Request, Scope, now
+from fu_flower.store.records import now
 from fu_flower.store.run import Run
 from fu_flower.store.tracking import trackers_outside
 from fu_flower.utils.errors import BadInput
-
-_NAMES_CLIENTS = ("No answer from", "Not scored, as they were away")
-"""The beginnings of those of an audit's limits that list clients."""
 
 
 class PurgeFacts(BaseModel):
@@ -81,7 +79,7 @@ class Certificate(BaseModel):
         Raises:
             BadInput: The current model does not match its hash.
         """
-        if not is_intact(model := Path(str(run.model_path()))):
+        if not is_intact(model := run.model_file()):
             raise BadInput(f"The current model, {model}, is damaged. Restore it from a backup.")
         holders = f"{len(request.holders):,} data holder{'s' * (len(request.holders) > 1)}"
         facts = cls(
@@ -105,9 +103,7 @@ class Certificate(BaseModel):
             if row.role == "unlearned" and row.model_hash == self.hash_after:
                 self.verdict, self.basis, self.rule = row.verdict, row.basis, audit.rule
                 limits = (
-                    "Some sites took no part in the audit."
-                    if text.startswith(_NAMES_CLIENTS)
-                    else text
+                    "Some sites took no part in the audit." if text in audit.absences else text
                     for text in audit.limits
                 )
                 self.limits = [*dict.fromkeys(limits), *(audit.warnings or ())]

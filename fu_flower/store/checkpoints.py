@@ -5,12 +5,14 @@ import json
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from fu_flower.models.architecture import Architecture
-from fu_flower.store.records import EXPORTED_CLASSIFIER, EXPORTED_DESCRIPTION, ModelCard, read_json
+from fu_flower.requests.versions import DataVersion, load_versions
+from fu_flower.store import migrate
+from fu_flower.store.layout import EXPORTED_CLASSIFIER, EXPORTED_DESCRIPTION, FORMAT
+from fu_flower.store.records import ModelCard, read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
+from fu_flower.utils.tensor_files import files_of, read_header
 
 _KEPT = 2
 _DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "BOOL": "bool"}
@@ -22,14 +24,25 @@ _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 def read_card(path: Path, whole: bool = True) -> ModelCard:
     """Return the card of a model file, which must be `whole` or else only begin as one does."""
     try:
-        header, start = _header(path)
-        card = header.pop("__metadata__")["fu"]
-        end = start + max((t["data_offsets"][1] for t in header.values()), default=0)
-        if whole and end != path.stat().st_size:
+        header = read_header(path)
+        end = max((tensor["data_offsets"][1] for tensor in header.tensors.values()), default=0)
+        if whole and header.offset + end != path.stat().st_size:
             raise ValueError("its tensors do not end where it ends")
-        return ModelCard.model_validate_json(card)
+        if (card := json.loads(header.metadata["fu"]))["format"] > FORMAT:
+            raise BadInput(f"{path} was written by a newer release. Upgrade fu-flower to open it.")
+        return ModelCard.model_validate(migrate.upgraded(path, card))
     except _MALFORMED as error:
         raise BadInput(f"{path} is missing or cut short. Restore it from a backup.") from error
+
+
+def ancestry_of_file(path: Path) -> frozenset[DataVersion]:
+    """Return the ancestry of a file of weights. It is empty unless fu-flower wrote the file."""
+    with suppress(BadInput, ValueError):
+        if path.name == EXPORTED_CLASSIFIER:
+            description = read_json(path.with_name(EXPORTED_DESCRIPTION))
+            return frozenset(load_versions("ancestry", description))
+        return frozenset(read_card(path).ancestry)
+    return frozenset()
 
 
 def tensors_hash(path: Path) -> str:
@@ -39,22 +52,10 @@ def tensors_hash(path: Path) -> str:
         BadInput: The file is missing, or is not in that format.
     """
     try:
-        found = path.stat()
-        return _tensors_hash(path, found.st_ino, found.st_size, found.st_ctime_ns)
+        stats = {file: file.stat() for file in files_of(path)}
+        return _tensors_hash(*((f, s.st_size, s.st_ino, s.st_ctime_ns) for f, s in stats.items()))
     except _MALFORMED as error:
         raise BadInput(f"{path} is missing, or is no model in a safetensors file.") from error
-
-
-def inherited_ancestry(architecture: Architecture) -> frozenset[str]:
-    """Return the ancestry of a network's pretrained weights, if fu-flower wrote their file."""
-    path = Path(architecture.pretrained or "")
-    with suppress(BadInput):
-        return frozenset(read_card(path).ancestry)
-    with suppress(BadInput):
-        if path.name == EXPORTED_CLASSIFIER:
-            description = read_json(path.with_name(EXPORTED_DESCRIPTION), ancestry=list)
-            return frozenset(description["ancestry"])
-    return frozenset()
 
 
 def is_intact(path: Path) -> bool:
@@ -65,26 +66,20 @@ def is_intact(path: Path) -> bool:
         return False
 
 
-def _header(path: Path) -> tuple[dict[str, Any], int]:
-    """Return the header of a safetensors file, and where its tensors begin.
-
-    That library's own reader imports NumPy, which would take a quarter of `fu status`.
-    """
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        return json.loads(file.read(min(length, path.stat().st_size))), 8 + length
-
-
 @lru_cache(maxsize=256)
-def _tensors_hash(path: Path, *version: int) -> str:
-    (header, start), digest = _header(path), hashlib.sha256()
-    header.pop("__metadata__", None)
-    with path.open("rb") as file:
-        for name, tensor in sorted(header.items()):
-            first, end = tensor["data_offsets"]
-            digest.update(f"{name} torch.{_DTYPES[tensor['dtype']]} {tensor['shape']}".encode())
-            file.seek(start + first)
-            digest.update(file.read(min(end - first, path.stat().st_size)))
+def _tensors_hash(*files: tuple[Path, int, int, int]) -> str:
+    headers, digest = (
+        [(path, size, read_header(path)) for path, size, *_ in files],
+        hashlib.sha256(),
+    )
+    places = {name: place for place in headers for name in place[2].tensors}
+    for name, (path, size, header) in sorted(places.items()):
+        tensor = header.tensors[name]
+        first, end = tensor["data_offsets"]
+        digest.update(f"{name} torch.{_DTYPES[tensor['dtype']]} {tensor['shape']}".encode())
+        with path.open("rb") as file:
+            file.seek(header.offset + first)
+            digest.update(file.read(min(end - first, size)))
     return digest.hexdigest()
 
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from fu_flower.store.records import FORMAT, read_json
+from fu_flower.store.layout import CONTACTS_FILE, FORMAT
+from fu_flower.store.records import read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_json
 
-CONTACTS_FILE = "logs/sites.json"
 Contacts = dict[str, dict[str, Any]]
 """For each site, any of `node`, `last_seen`, `version`, `withholds`, `error` and `error_time`."""
 

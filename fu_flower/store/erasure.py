@@ -5,57 +5,68 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, assert_never
 
+from fu_flower.requests.request import Request
+from fu_flower.requests.versions import ErasedData
+from fu_flower.store.artifacts import Artifact, Inventory
 from fu_flower.store.audit_metrics import LEAVER, METRICS
-from fu_flower.store.audit_schema import AUDIT_FILE, ERASED, Audit, Redaction, Row
-from fu_flower.store.checkpoints import read_card
-from fu_flower.store.contacts import CONTACTS_FILE
-from fu_flower.store.derived import DerivedFile, Inventory
+from fu_flower.store.audit_schema import ERASED, Audit, Redaction, Row
 from fu_flower.store.evaluations import EVALUATIONS
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.metrics import has_damaged_line, read_all, without_clients, write_all
-from fu_flower.store.records import BEST_ROUND, OPTIMISER_STATE, REPORT_FILES, Request
+from fu_flower.store.layout import (
+    AUDIT_FILE,
+    BEST_ROUND,
+    CONTACTS_FILE,
+    LABELS_FILE,
+    METRICS_FILE,
+    OPTIMISER_STATE,
+    REPORT_FILES,
+    RUN_FILE,
+)
+from fu_flower.store.metrics import has_damaged_line, read_all, without_erased, write_all
 
 _VERDICT_ERASED = "Its figures were erased by `fu purge`."
 _REPORTED = ("comparisons", EVALUATIONS, "metrics of rounds")
 """The kinds of file, beside the run's audit, whose figures a report may show."""
 
 
-def derived_from(run: RunFolder, request: Request) -> list[DerivedFile]:
+def derived_from(
+    run: RunFolder, request: Request, inventory: Inventory | None = None
+) -> list[Artifact]:
     """Return the files that derive from a request's data, except the current model, which stays.
 
     They come in the order in which to erase them. Whatever shows that a report or a log is
     affected comes after it, so that a purge which is interrupted finds the rest.
     """
-    current, erased = run.model_path(), run.record.erased_by(request)
-    found = Inventory(run.path).derived(erased, read_card(current).hash if current else None)
+    erased, inventory = run.record.erased_by(request), inventory or Inventory(run.store)
+    derived = inventory.derived(erased, run.card().hash if run.model_path() else None)
     if erased.among(run.stored_label_counts()):
-        found.append(DerivedFile("label counts", run.path / "labels.json", partly=True))
-    metrics = run.path / "metrics.jsonl"
+        derived.append(Artifact("label counts", run.path / LABELS_FILE, partly=True))
+    metrics = run.path / METRICS_FILE
     if has_damaged_line(metrics) or any(erased.among(x["clients"]) for x in read_all(metrics)):
-        found.append(DerivedFile("metrics of rounds", metrics, partly=True))
+        derived.append(Artifact("metrics of rounds", metrics, partly=True))
     for path in sorted([*run.path.glob(AUDIT_FILE), *run.path.glob(f"requests/*/*/{AUDIT_FILE}")]):
         if erased.among(Audit.read(path).derives_from):
-            found.append(DerivedFile("figures in audits", path, partly=True))
-    if any(file.path == run.path / AUDIT_FILE or file.kind in _REPORTED for file in found):
+            derived.append(Artifact("figures in audits", path, partly=True))
+    if any(file.path == run.path / AUDIT_FILE or file.kind in _REPORTED for file in derived):
         reports = (run.path / name for name in REPORT_FILES)
-        found[:0] = [DerivedFile("reports", path) for path in reports if path.exists()]
+        derived[:0] = [Artifact("reports", path) for path in reports if path.exists()]
     if request.state != "purged":
         logs = [*run.path.glob("logs/*.log"), *run.path.glob(CONTACTS_FILE)]
-        found += [DerivedFile("logs", path) for path in sorted(logs)]
+        derived += [Artifact("logs", path) for path in sorted(logs)]
     if any(client.digest for client in run.record.clients if client.id in request.leavers):
-        found.append(DerivedFile("hash of its data", run.path / "run.json", partly=True))
-    return found
+        derived.append(Artifact("hash of its data", run.path / RUN_FILE, partly=True))
+    return derived
 
 
-def erase(run: RunFolder, request: Request, files: list[DerivedFile]) -> dict[Path, str]:
+def erase(run: RunFolder, request: Request, files: list[Artifact]) -> dict[Path, str]:
     """Delete `files`, or the request's part of them. Return why any could not be erased."""
-    inventory, failures = Inventory(run.path), {}
+    failures = {}
     for file in files:
         try:
             if file.partly:
                 _erase_part(run, request, file.path)
             else:
-                inventory.erase(file.path)
+                run.store.erase(file.path)
         except OSError as error:
             failures[file.path] = str(error.strerror)
         if file.path.parent.name in (OPTIMISER_STATE, BEST_ROUND):
@@ -67,12 +78,11 @@ def erase(run: RunFolder, request: Request, files: list[DerivedFile]) -> dict[Pa
 def _erase_part(run: RunFolder, request: Request, path: Path) -> None:
     erased = run.record.erased_by(request)
     leavers = [client for client in run.record.clients if client.id in request.leavers]
-    if path.name == "labels.json":
-        run.save_label_counts(
-            {c: n for c, n in run.stored_label_counts().items() if c not in erased}
-        )
-    elif path.name == "metrics.jsonl":
-        write_all(path, without_clients(read_all(path), erased))
+    if path.name == LABELS_FILE:
+        counts = run.stored_label_counts().items()
+        run.save_label_counts({version: row for version, row in counts if version not in erased})
+    elif path.name == METRICS_FILE:
+        write_all(path, without_erased(read_all(path), erased))
     elif path.name == AUDIT_FILE:
         domains = {domain for client in leavers for domain in client.domains}
         redact(Audit.read(path), erased, domains).write(path)
@@ -82,16 +92,16 @@ def _erase_part(run: RunFolder, request: Request, path: Path) -> None:
         run.save()
 
 
-def redact(audit: Audit, clients: Container[str], domains: Collection[str]) -> Audit:
-    """Return `audit` without the metrics of `clients`, who hold `domains`.
+def redact(audit: Audit, erased: ErasedData, domains: Collection[str]) -> Audit:
+    """Return `audit` without the metrics of the `erased` data, whose holders have `domains`.
 
     Each field of a row is treated as the schema declares. The verdicts stay, as the evidence.
     """
     rows = list(audit.rows)
-    if any(leaver in clients for leaver in audit.leavers):
+    if any(version in audit.leavers for version in erased.among(audit.derives_from)):
         rows, domains = [_without_leaver(row) for row in rows], ()
-    rows = [_without_retained(row, clients, domains) for row in rows]
-    derives_from = [client for client in audit.derives_from if client not in clients]
+    rows = [_without_retained(row, erased.clients, domains) for row in rows]
+    derives_from = [version for version in audit.derives_from if version not in erased]
     return audit.model_copy(update={"rows": rows, "derives_from": derives_from})
 
 

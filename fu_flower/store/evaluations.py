@@ -1,14 +1,14 @@
 """Defines the schema of `evaluation.json`, and stores each evaluation under its model's hash."""
 
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
-from fu_flower.store.audit_schema import JsonFile
+from fu_flower.store.artifacts import remove
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.derived import remove
 from fu_flower.store.folder import RunFolder
+from fu_flower.store.records import JsonFile
 
 EVALUATIONS = "evaluations"
 """The folder of the evaluations, and what a purge calls them."""
@@ -80,9 +80,7 @@ class Evaluation(Figures, JsonFile):
     weakness: Weakness | None = None
     warnings: list[str] = []
 
-    @classmethod
-    def _remedy(cls) -> str:
-        return "Repeat `fu evaluate`"
+    REMEDY: ClassVar[str] = "Repeat `fu evaluate`, or restore it"
 
 
 def save_evaluation(run: RunFolder, purpose: Purpose, evaluation: Evaluation) -> None:
@@ -90,7 +88,7 @@ def save_evaluation(run: RunFolder, purpose: Purpose, evaluation: Evaluation) ->
     folder = _folder(run, purpose, evaluation.model_hash)
     remove(folder / _FILE)  # The old figures must not outlast the record of whose they are.
     sources = run.record.sources(evaluation.per_client)
-    evaluation.write(run.mark_derived(folder, EVALUATIONS, sources) / _FILE)
+    evaluation.write(run.store.record(folder, EVALUATIONS, sources) / _FILE)
 
 
 def read_evaluation(run: RunFolder, purpose: Purpose, model_hash: str) -> Evaluation | None:

@@ -1,37 +1,42 @@
 """A run folder: its settings, clients and requests, and where its models lie."""
 
+import copy
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
 from typing import TYPE_CHECKING, Self
 
-from pydantic import ValidationError
+from filelock import FileLock, Timeout
 
 from fu_flower.models.architecture import Architecture
-from fu_flower.store.checkpoints import Checkpoints, is_intact, read_card
-from fu_flower.store.derived import remove
-from fu_flower.store.metrics import Metrics, read_all
-from fu_flower.store.migrate import UNRECORDED
-from fu_flower.store.records import (
+from fu_flower.requests.request import Request
+from fu_flower.requests.versions import DataVersion, HasSources
+from fu_flower.store import migrate
+from fu_flower.store.artifacts import Store, remove
+from fu_flower.store.checkpoints import Checkpoints, ancestry_of_file, is_intact, read_card
+from fu_flower.store.layout import (
+    AUDIT_FILE,
     COMPARISON_FILE,
     CONTINUED,
-    FORMAT,
-    LINEAGE_FILE,
-    ORIGIN_FILE,
+    LABELS_FILE,
+    LOCK_FILE,
+    MODEL_FILE,
     REPORT_FILES,
-    Client,
-    Request,
-    RunRecord,
-    read_json,
+    RUN_FILE,
 )
+from fu_flower.store.lineage import Lineage
+from fu_flower.store.records import Client, JsonFile, ModelCard, RunRecord, read_json
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.files import write_json
-from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.files import private_folder
 
 if TYPE_CHECKING:
     from fu_flower.settings import Settings
     from fu_flower.store.model import Model
 
-LabelCounts = dict[str, list[int]]
+
+class _LabelCounts(JsonFile, HasSources):
+    derives_from: list[DataVersion]
+    counts: dict[str, list[int]]
 
 
 class RunFolder:
@@ -40,6 +45,8 @@ class RunFolder:
     def __init__(self, path: Path, record: RunRecord) -> None:
         self.path = path
         self.record = record
+        self.store = Store(path)
+        self._lineage: Lineage | None = None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}.open({str(self.path)!r})"
@@ -65,31 +72,41 @@ class RunFolder:
     @classmethod
     def find(cls, path: "str | Path | RunFolder") -> Self | None:
         """Open the run at `path`, if there is one."""
-        folder = Path(path).expanduser().absolute()
-        if not (folder / "run.json").is_file():
-            return None
-        content = read_json(folder / "run.json")
-        try:
-            record = RunRecord.model_validate(content)
-        except ValidationError as error:
-            raise BadInput(
-                f"{folder / 'run.json'} is damaged. Restore it from a backup."
-            ) from error
-        if any(request.scopes != {"all"} and not request.tag for request in record.requests):
-            raise BadInput(f"{folder / 'run.json'} is damaged. Restore it from a backup.")
-        return cls(folder, record)
+        file = Path(path).expanduser().absolute() / RUN_FILE
+        return cls(file.parent, RunRecord.read(file)) if file.is_file() else None
+
+    @classmethod
+    def started(cls, path: "str | Path | RunFolder") -> Self | None:
+        """Open the run at `path`, unless it never finished a round and so may begin afresh."""
+        run = cls.find(path)
+        return run if run and (run.record.requests or run.model_path()) else None
 
     def save(self) -> None:
         """Write `record`. Only the holder of the run's lock may."""
-        assert not self.record.supposed, "a supposed request is never saved"
-        write_json(self.path / "run.json", self.record.model_dump(mode="json"))
+        self.record.write(self.path / RUN_FILE)
+
+    def with_request(self, request: Request) -> Self:
+        """Return the run as it is once `request` has taken its parts. Nothing is written."""
+        run = type(self)(self.path, self.record.model_copy(deep=True))
+        run.record.requests.append(request)
+        for client in run.record.clients:
+            client.tag = (
+                request.tag if request.parts and client.id in request.holders else client.tag
+            )
+        return run
+
+    def traced_by(self, lineage: Lineage) -> Self:
+        """Return the run as a method is given it, so that `lineage` notes each model it loads."""
+        run = copy.copy(self)
+        run._lineage = lineage
+        return run
 
     @property
     def settings(self) -> "Settings":
         """The settings of the latest training command."""
         from fu_flower.settings import validate  # Late, as `fu status` needs none of it.
 
-        return validate(UNRECORDED | self.record.settings)
+        return validate(self.record.settings)
 
     @property
     def members(self) -> dict[str, Client]:
@@ -109,20 +126,14 @@ class RunFolder:
     @property
     def rounds(self) -> int:
         """The rounds of training behind the current model."""
-        path = self.model_path()
-        return read_card(path).rounds if path else 0
+        return self.card().rounds if self.model_path() else 0
 
     @property
-    def is_imported(self) -> bool:
-        """Whether the run began from a model that was trained elsewhere.
-
-        Release 0.1.0 did not record that. Such a run lacks a first round, though none was purged.
-        """
-        is_purged = any(request.state == "purged" for request in self.record.requests)
-        if self.record.imported or is_purged or (self.path / ORIGIN_FILE).exists():
-            return self.record.imported
-        lines = Metrics(self.path, self.path / "checkpoints").read()
-        return not any(line["round"] == 1 for line in lines)
+    def inherited(self) -> frozenset[DataVersion]:
+        """The data that even a model from fresh weights derives from, or may."""
+        record = self.record
+        dealt = (DataVersion(client.id) for client in record.clients if record.redealt)
+        return ancestry_of_file(Path(record.architecture.pretrained or "")).union(dealt)
 
     def training_folder(self, before: Request | None = None) -> Path:
         """Return where training saves now, or where it saved before a request."""
@@ -130,87 +141,75 @@ class RunFolder:
         return (applied / CONTINUED) if applied else self.path / "checkpoints"
 
     def model_path(self, before: Request | None = None) -> Path | None:
-        """Return the file of the current model, or of the model before a request."""
+        """Return the file of the current model, or of the model before a request, if any."""
         applied = self._applied_folder(before)
         trained = Checkpoints(self.training_folder(before)).latest()
-        return trained or (applied and applied / "model.safetensors")
+        return trained or (applied and applied / MODEL_FILE)
+
+    def model_file(self, before: Request | None = None) -> Path:
+        """Return `model_path`, or raise BadInput if there is no model."""
+        if (path := self.model_path(before)) is None:
+            raise BadInput(f"{self.path} has no model yet. Train it with `fu train --out`.")
+        return path
+
+    def card(self, before: Request | None = None) -> ModelCard:
+        """Return the card of the current model, or of the model before a request."""
+        return read_card(self.model_file(before))
 
     def model(self, before: Request | None = None) -> "Model":
         """Load the current model, or the model before a request."""
-        from fu_flower.store.model import Model
+        from fu_flower.store.model import Model  # Late, as it brings in torch.
 
-        path = self.model_path(before)
-        if path is None:
-            raise BadInput(f"{self.path} has no model yet. Train it with `fu train --out`.")
-        return Model.load(path)
-
-    def result_path(self, request: Request) -> Path:
-        """Return the file of the model that an applied request made."""
-        return self.path / str(request.folder) / "model.safetensors"
-
-    def unverified_leavers(self, request: Request) -> list[str]:
-        """Return the request's leavers if its result has only its method's word for its ancestry.
-
-        Release 0.1.0 believed the methods of other packages, so they count as still in the result.
-        """
-        is_recorded = self.result_path(request).with_name(LINEAGE_FILE).exists()
-        return request.leavers if request.source and request.folder and not is_recorded else []
-
-    def is_in_ancestry(self, request: Request) -> bool:
-        """Return whether the current model derives from the data that `request` erases."""
-        ancestry = read_card(path).ancestry if (path := self.model_path()) else []
-        erased = self.record.erased_by(request)
-        return bool(erased.among(ancestry) or self.unverified_leavers(request))
-
-    def seconds_a_round(self) -> float:
-        """Return the median time of the run's rounds of training, or 0 without any."""
-        lines = read_all(self.path / "metrics.jsonl")
-        return median([x.get("seconds", 0.0) for x in lines if x["stage"] == "train"] or [0.0])
-
-    def keeps_model_before(self, request: Request) -> bool:
-        """Return whether the model that `request` was applied to has not been purged."""
-        path = self.model_path(before=request)
-        return bool(path and is_intact(path) and read_card(path).hash == request.hash_before)
+        model = Model.load(self.model_file(before))
+        if self._lineage:
+            self._lineage.note(model.ancestry)
+        return model
 
     def architecture(self, before: Request | None = None) -> Architecture:
         """Return the network of the current model, or of the one before a request."""
         path = self.model_path(before)
         return read_card(path).architecture if path else self.record.architecture
 
-    def label_counts(self) -> LabelCounts:
-        """Return each client's count of each class. Only a conditioned run records them."""
-        if not self.record.architecture.conditioned:
-            return {}
-        stored = self.stored_label_counts()
-        names = {client.id: client.source or client.id for client in self.record.with_parts()}
-        return {client: stored[name] for client, name in names.items() if name in stored}
+    def result_path(self, request: Request) -> Path:
+        """Return the file of the model that an applied request made."""
+        return self.path / str(request.folder) / MODEL_FILE
 
-    def stored_label_counts(self) -> LabelCounts:
-        """Return all the label counts that the run holds, by their names in a lineage."""
-        if not self.record.architecture.conditioned:
-            return {}
-        counts: LabelCounts = read_json(self.path / "labels.json", counts=dict)["counts"]
-        return counts
+    def is_in_ancestry(self, request: Request) -> bool:
+        """Return whether the current model derives from the data that `request` erases."""
+        ancestry = read_card(path).ancestry if (path := self.model_path()) else []
+        return bool(self.record.erased_by(request).among(ancestry))
 
-    def save_label_counts(self, counts: LabelCounts) -> None:
+    def keeps_model_before(self, request: Request) -> bool:
+        """Return whether the model that `request` was applied to has not been purged."""
+        path = self.model_path(before=request)
+        return bool(path and is_intact(path) and read_card(path).hash == request.hash_before)
+
+    def label_counts(self) -> dict[str, list[int]]:
+        """Return each client's count of each class. Only a conditioned model has them recorded."""
+        stored, participants = self.stored_label_counts(), self.record.participants.values()
+        return {each.id: stored[each.version] for each in participants if each.version in stored}
+
+    def stored_label_counts(self) -> dict[DataVersion, list[int]]:
+        """Return the label counts of every version of the data for which the run has them."""
+        path = self.path / LABELS_FILE
+        if not (self.record.architecture.conditioned or path.exists()):
+            return {}
+        stored = _LabelCounts.read(path)
+        return {v: stored.counts[v] for v in stored.derives_from if v in stored.counts}
+
+    def save_label_counts(self, counts: Mapping[DataVersion, list[int]]) -> None:
         """Replace the stored label counts."""
-        content = {"format": FORMAT, "derives_from": list(counts), "counts": counts}
-        write_json(self.path / "labels.json", content)
+        by_name = {str(version): row for version, row in counts.items()}
+        _LabelCounts(derives_from=list(counts), counts=by_name).write(self.path / LABELS_FILE)
 
-    def derived_folder(self, kind: str, clients: list[str]) -> Path:
+    def derived_folder(self, kind: str, clients: Collection[str]) -> Path:
         """Return the folder for files of one `kind` that derive from `clients`. It records that."""
         sources = sorted(self.record.sources(clients))
-        return self.mark_derived(self.path / kind / fingerprint(sources), f"{kind} files", sources)
-
-    def mark_derived(self, folder: Path, kind: str, clients: list[str]) -> Path:
-        """Make `folder`, and record in it that all its files derive from `clients`."""
-        origin = {"format": FORMAT, "kind": kind, "derives_from": sorted(clients)}
-        write_json(folder / ORIGIN_FILE, origin)
-        return folder
+        return self.store.record(self.store.path(kind, sources), f"{kind} files", sources)
 
     def drop_audit(self) -> None:
         """Remove an audit that is out of date, and its report. Its request keeps a copy."""
-        for name in (*REPORT_FILES, "audit.json"):
+        for name in (*REPORT_FILES, AUDIT_FILE):
             remove(self.path / name)
 
     def comparison(self) -> Path | None:
@@ -222,3 +221,29 @@ class RunFolder:
         earlier = [r for r in self.record.requests if before is None or int(r.id) < int(before.id)]
         folders = [request.folder for request in earlier if request.folder]
         return self.path / folders[-1] if folders else None
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold a run or a sweep for writing, in today's format. The lock ends with the process."""
+    lock = FileLock(private_folder(folder) / LOCK_FILE, timeout=1)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BadInput(f"Another command is working on {folder}. Wait for it to end.") from None
+    try:
+        migrate.convert_run(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    """Return whether a process is at work on a run or a sweep."""
+    if not (folder / LOCK_FILE).exists():
+        return False
+    try:
+        with FileLock(folder / LOCK_FILE, timeout=0):
+            return False
+    except Timeout:
+        return True

@@ -5,14 +5,15 @@ Each update is one vector in a file of its own, so nothing holds more than a rou
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import ClassVar
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from fu_flower.store import lineage
-from fu_flower.store.audit_schema import JsonFile
-from fu_flower.store.records import HISTORY, HistoryKind
+from fu_flower.requests.versions import DataVersion
+from fu_flower.store.layout import HISTORY
+from fu_flower.store.records import HistoryKind, JsonFile
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import size_of, write_bytes, write_json
@@ -35,9 +36,7 @@ class StoredRound(JsonFile):
     shares: dict[str, float]
     norms: dict[str, float]
 
-    @classmethod
-    def _remedy(cls) -> str:
-        return "Choose a method that needs no stored updates"
+    REMEDY: ClassVar[str] = "Choose a method that needs no stored updates, or restore it"
 
 
 def vectors_stored(kinds: Collection[HistoryKind], clients: int, a_round: int, rounds: int) -> int:
@@ -69,7 +68,8 @@ class History:
         self, number: int, start: Tensor, trained: Mapping[str, Tensor], shares: dict[str, float]
     ) -> None:
         """Add the round that led from `start` to each client's `trained`, before its checkpoint."""
-        self._run.mark_derived(self._folder, "stored updates", self._clients())
+        everyone = (DataVersion(client.id) for client in self._run.record.clients)
+        self._run.store.record(self._folder, "stored updates", everyone)
         for kind in self._kinds:
             for stale in (self._folder / kind).glob(f"*/{_name(number)}"):
                 stale.unlink()
@@ -152,11 +152,7 @@ class History:
     def _kind(self, kind: HistoryKind) -> Path:
         if kind not in self._kinds:
             raise BadInput(f"The method reads {kind}, which its `keeps` does not declare.")
-        lineage.note_read(self._clients())
         return self._folder / kind
-
-    def _clients(self) -> list[str]:
-        return [client.id for client in self._run.record.clients]
 
     def _of(self, kind: HistoryKind, client: str) -> Path:
         return self._kind(kind) / fingerprint(client)

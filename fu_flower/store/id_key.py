@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
-from fu_flower.store.records import ID_KEY_FILE, ORIGIN_FILE
+from fu_flower.store.layout import ID_KEY_FILE
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
 
@@ -24,7 +24,7 @@ class IdKey:
     @classmethod
     def read(cls, folder: Path) -> Self | None:
         """Return the key of a run or a sweep, if it has one."""
-        path = root_of(folder) / ID_KEY_FILE
+        path = folder / ID_KEY_FILE
         return cls(path.read_text("ascii", "replace").strip()) if path.is_file() else None
 
     def save(self, folder: Path) -> None:
@@ -46,12 +46,6 @@ class IdKey:
         if scope == "sample":
             text = text.replace("\\", "/").removeprefix("./")
         return "hmac:" + self.digest(f"{scope} {text}".encode(errors="backslashreplace"))
-
-
-def root_of(folder: Path) -> Path:
-    """Return the run that `folder` is, or whose method's own original it is."""
-    is_nested = (folder / ORIGIN_FILE).exists() and folder.parent.name == "originals"
-    return folder.parents[1] if is_nested else folder
 
 
 def checked_key(folder: Path, key_id: str | None) -> IdKey | None:

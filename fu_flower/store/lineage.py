@@ -1,14 +1,9 @@
-"""Recording which clients a method's models derive from, without believing the method.
+"""Recording which data a method's models derive from, without believing the method."""
 
-While a method runs within `recording`, the framework notes each client that it addresses and each
-model that it loads. Every model that it saves gets its ancestry from those notes.
-"""
-
-from collections.abc import Collection, Container, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from fu_flower.requests.versions import DataVersion, ErasedData
 from fu_flower.utils.errors import RunFailed
 
 WITHHELD = (
@@ -19,56 +14,34 @@ WITHHELD = (
 
 @dataclass
 class Lineage:
-    """What one method has been given, and whom it has asked.
+    """What one method has been given, and whom it has asked. Its context and its router note both.
 
     Attributes:
-        sources: The clients from which anything that the method holds may derive.
-        withheld: The clients whose models and stored updates it may not read.
+        sources: The data from which anything that the method holds may derive.
+        withheld: The data whose models it may not use.
         known: The exact ancestry of weights that the framework made or loaded, by their hash.
     """
 
-    sources: set[str] = field(default_factory=set)
-    withheld: Container[str] = ()
-    known: dict[str, frozenset[str]] = field(default_factory=dict)
+    sources: set[DataVersion] = field(default_factory=set)
+    withheld: ErasedData = field(default_factory=ErasedData)
+    known: dict[str, frozenset[DataVersion]] = field(default_factory=dict)
 
-    def ancestry_of(self, model_hash: str) -> frozenset[str]:
+    @classmethod
+    def afresh(cls, inherited: Collection[DataVersion], withheld: ErasedData) -> "Lineage":
+        """Return the lineage of a training from fresh weights, which have `inherited` ancestry."""
+        clean = withheld.clean.union(inherited)
+        return cls(set(inherited), withheld.model_copy(update={"clean": clean}))
+
+    def note(self, ancestry: Collection[DataVersion]) -> None:
+        """Note that the method uses a model with this ancestry.
+
+        Raises:
+            RunFailed: The method starts afresh, and the model derives from what it must forget.
+        """
+        if self.withheld.among(ancestry):
+            raise RunFailed(WITHHELD)
+        self.sources.update(ancestry)
+
+    def ancestry_of(self, model_hash: str) -> frozenset[DataVersion]:
         """Return a model's ancestry. Weights of the method's own making may derive from anyone."""
         return self.known.get(model_hash, frozenset(self.sources))
-
-
-_current: ContextVar[Lineage | None] = ContextVar("lineage", default=None)
-
-
-@contextmanager
-def recording(lineage: Lineage) -> Iterator[Lineage]:
-    """Note in `lineage` all that the block asks for and reads."""
-    token = _current.set(lineage)
-    try:
-        yield lineage
-    finally:
-        _current.reset(token)
-
-
-def current() -> Lineage | None:
-    """Return the lineage that is being recorded, if a method is running."""
-    return _current.get()
-
-
-def note_clients(clients: Iterable[str]) -> None:
-    """Note that the running method addresses `clients`."""
-    if lineage := current():
-        lineage.sources.update(clients)
-
-
-def note_read(ancestry: Collection[str], model_hash: str | None = None) -> None:
-    """Note that the running method reads a model, or stored updates, with this ancestry.
-
-    Raises:
-        RunFailed: The method starts afresh, and what it reads derives from a leaver.
-    """
-    if lineage := current():
-        if any(name in lineage.withheld for name in ancestry):
-            raise RunFailed(WITHHELD)
-        lineage.sources.update(ancestry)
-        if model_hash:
-            lineage.known[model_hash] = frozenset(ancestry)

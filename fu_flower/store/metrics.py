@@ -1,13 +1,14 @@
 """`metrics.jsonl`: one line for each round of each training in the run."""
 
 import json
-from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from fu_flower.store.lock import LOCK_FILE
+from fu_flower.requests.versions import ErasedData, dump_versions, load_versions
+from fu_flower.store import migrate
+from fu_flower.store.layout import LOCK_FILE, METRICS_FILE
 from fu_flower.utils.files import private_file, write_bytes
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
@@ -20,18 +21,18 @@ class Metrics:
     """The lines of the training whose checkpoints are in `folder`, a path within the run."""
 
     def __init__(self, run: Path, folder: Path) -> None:
-        self._path = run / "metrics.jsonl"
+        self._path = run / METRICS_FILE
         self._lock = FileLock(run / "logs" / LOCK_FILE)  # Workers may train side by side.
         self._folder = folder.relative_to(run).as_posix()
 
     def append(self, line: Line) -> Line:
-        """Add a round, and return its whole line.
+        """Add a round, whose `clients` are versions of their data, and return its whole line.
 
         It is written before its checkpoint, so no kept round lacks its line.
         """
         line = line | {"folder": self._folder}
         with self._lock, private_file(self._path).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line, allow_nan=False) + "\n")
+            file.write(_text(line))
         return line
 
     def read(self) -> list[Line]:
@@ -56,14 +57,14 @@ def stage_id(first: Line) -> str:
     return str(first.get("id") or fingerprint(first))
 
 
-def without_clients(lines: list[Line], clients: Container[str]) -> list[Line]:
-    """Return the rounds in which none of `clients` took part. Each training keeps its id."""
+def without_erased(lines: list[Line], erased: ErasedData) -> list[Line]:
+    """Return the rounds in which no `erased` data took part. Each training keeps its id."""
     firsts: dict[str, Line] = {}
     kept: list[Line] = []
     for line in lines:
         first = firsts.setdefault(line["folder"], line)
-        if not any(client in clients for client in line["clients"]):
-            keeps_first = not any(client in clients for client in first["clients"])
+        if not erased.among(line["clients"]):
+            keeps_first = not erased.among(first["clients"])
             kept.append(line if keeps_first else line | {"id": stage_id(first)})
     return kept
 
@@ -85,7 +86,12 @@ def _parse(path: Path) -> list[Line | None]:
     def parse(text: bytes) -> Line | None:
         try:
             line: Line = json.loads(text)
-            return line if all(isinstance(line[n], kind) for n, kind in _FIELDS.items()) else None
+            if not all(isinstance(line[name], kind) for name, kind in _FIELDS.items()):
+                return None
+            line = migrate.upgraded_line(path, line)
+            line["clients"] = load_versions("clients", line)
+            del line["divided"]
+            return line
         except (ValueError, KeyError, TypeError):
             return None
 
@@ -107,4 +113,8 @@ def learning_curve(lines: list[Line]) -> dict[int, float]:
 
 def write_all(path: Path, lines: list[Line]) -> None:
     """Replace a metrics file atomically."""
-    write_bytes(path, "".join(json.dumps(line) + "\n" for line in lines).encode())
+    write_bytes(path, "".join(map(_text, lines)).encode())
+
+
+def _text(line: Line) -> str:
+    return json.dumps(line | dump_versions("clients", line["clients"]), allow_nan=False) + "\n"

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from fu_flower.store.checkpoints import read_card
-from fu_flower.store.derived import Inventory
-from fu_flower.store.records import FORMAT, RECEIPT_FILE, Request, read_json
+from fu_flower.requests.request import Request
+from fu_flower.store.artifacts import Inventory
+from fu_flower.store.layout import FORMAT, RECEIPT_FILE
+from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
-from fu_flower.store.status import verdict
 from fu_flower.store.tracking import trackers_outside
 from fu_flower.utils.files import write_json
 
@@ -34,21 +34,20 @@ def read_receipt(run: Run, request: Request) -> Receipt:
     if (path := receipt_path(run, request)).exists():
         receipt |= read_json(path, erased=dict, sites=dict)
     if not receipt["purged"] or not receipt.keys() >= {*_TOLD, "verdict"}:
-        receipt |= request.model_dump(include=_TOLD) | {"verdict": verdict(run, request)}
+        receipt |= request.model_dump(include=_TOLD) | {"verdict": run.verdict(request)}
     return receipt
 
 
 def write_receipt(run: Run, request: Request, receipt: Receipt) -> None:
     """Save `receipt`, with an up-to-date list of what remains."""
-    current = read_card(Path(str(run.model_path()))).hash
+    current = run.card().hash
     remains = [*_not_reached(run, request, receipt), *_always_left(run, request)]
     write_json(receipt_path(run, request), receipt | {"current_hash": current, "remains": remains})
 
 
 def unsearched(run: Run) -> list[str]:
     """Return the links and the files of weights in the run, of which a purge cannot tell."""
-    inventory = Inventory(run.path)
-    paths = (*inventory.unsearched, *inventory.unknown_models())
+    paths = Inventory(run.store).foreign()
     return [str(path.relative_to(run.path)).encode(errors="replace").decode() for path in paths]
 
 

@@ -1,18 +1,21 @@
 """`trackers/` in the run folder: the trackers' files, and which rounds each has been sent."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from urllib.parse import quote
 
 from filelock import FileLock
 
+from fu_flower.requests.versions import DataVersion, ErasedData, HasSources
+from fu_flower.store.artifacts import Origin
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.lock import LOCK_FILE
-from fu_flower.store.records import FORMAT, ORIGIN_FILE, read_json
-from fu_flower.utils.files import write_json
-from fu_flower.utils.hashing import fingerprint
+from fu_flower.store.layout import LOCK_FILE, ORIGIN_FILE, SENT_ROUNDS
+from fu_flower.store.records import JsonFile
 
-TRACKERS = "trackers"
-_SENT = "sent"
+
+class _Sent(JsonFile, HasSources):
+    tracker: str
+    round: int = 0
+    derives_from: list[DataVersion] = []
 
 
 class SentRounds:
@@ -27,38 +30,35 @@ class SentRounds:
     """
 
     def __init__(self, run: RunFolder, tracker: str, destination: str | None, stage: str) -> None:
-        self._run, self._tracker = run, tracker
-        self.folder = run.path / TRACKERS / quote(tracker.replace(":", "-"))
-        outside = run.path / TRACKERS / _SENT / fingerprint(tracker, destination)
-        self._path = (self.folder / _SENT if destination is None else outside) / f"{stage}.json"
-        content = read_json(self._path) if self._path.exists() else {}
-        self.last_round: int = content.get("round", 0)
-        self._clients: set[str] = set(content.get("derives_from", ()))
-        self._marked: set[str] = set()
+        self._run, self._is_outside = run, destination is not None
+        self.folder = run.path / "trackers" / quote(tracker.replace(":", "-"))
+        outside = run.store.path(SENT_ROUNDS, tracker, destination)
+        self._path = (outside if self._is_outside else self.folder / "sent") / f"{stage}.json"
+        self._sent = _Sent.read(self._path) if self._path.exists() else _Sent(tracker=tracker)
+        self.last_round = self._sent.round
+        self._announced: set[DataVersion] = set()
 
-    def announce(self, clients: Iterable[str]) -> None:
-        """Record, before a round is sent, that the tracker has figures to which `clients` add."""
-        if not (new := set(clients) - self._marked):
+    def announce(self, sources: Iterable[DataVersion]) -> None:
+        """Record, before a round is sent, that the tracker has figures to which `sources` add."""
+        if not (new := set(sources) - self._announced):
             return
-        self._marked |= new
-        with FileLock(self._run.path / "logs" / LOCK_FILE):  # Workers may train side by side.
-            origin = self.folder / ORIGIN_FILE
-            earlier = (
-                read_json(origin, derives_from=list)["derives_from"] if origin.exists() else []
-            )
-            self._run.mark_derived(self.folder, "trackers' files", list(new.union(earlier)))
-        self._clients |= new
+        self._announced |= new
+        store, origin = self._run.store, self.folder / ORIGIN_FILE
+        with FileLock(store.root / "logs" / LOCK_FILE):  # Workers may train side by side.
+            earlier = Origin.read(origin).derives_from if origin.exists() else []
+            store.record(self.folder, "trackers' files", new.union(earlier))
+            if self._is_outside:
+                store.record(store.root / SENT_ROUNDS, "records of trackers", ())
+        self._sent.derives_from = sorted(new.union(self._sent.derives_from))
         self.confirm(self.last_round)
 
     def confirm(self, last_round: int) -> None:
         """Record that the tracker holds every round up to `last_round`."""
-        self.last_round = last_round
-        content = {"tracker": self._tracker, "round": last_round}
-        write_json(self._path, {"format": FORMAT, **content, "derives_from": sorted(self._clients)})
+        self.last_round = self._sent.round = last_round
+        self._sent.write(self._path)
 
 
-def trackers_outside(run: RunFolder, erased: Container[str]) -> list[str]:
+def trackers_outside(run: RunFolder, erased: ErasedData) -> list[str]:
     """Return the trackers that may hold rounds of the `erased` data beyond the run folder."""
-    paths = (run.path / TRACKERS / _SENT).glob("*/*.json")
-    records = (read_json(path, tracker=str, derives_from=list) for path in paths)
-    return sorted({r["tracker"] for r in records if any(n in erased for n in r["derives_from"])})
+    records = map(_Sent.read, (run.path / SENT_ROUNDS).glob("*/*.json"))
+    return sorted({sent.tracker for sent in records if erased.among(sent.derives_from)})

@@ -16,9 +16,11 @@ from torch import nn
 
 from fu_flower import api
 from fu_flower.api import Values
-from fu_flower.store.records import BEST_ROUND, LINEAGE_FILE, OPTIMISER_STATE, read_json
+from fu_flower.store.layout import BEST_ROUND, CLAIMS, LINEAGE_FILE, OPTIMISER_STATE
+from fu_flower.store.records import read_json
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import FuError
+from fu_flower.utils.tensor_files import BASES
 
 LEAVERS = ("1", "2")
 SETTINGS = {
@@ -149,7 +151,7 @@ def _dropped(run: Path) -> list[Path]:
 def _is_its_own(run: Path, name: str) -> bool:
     """Return whether a new file lies with the request, or in a folder that names its sources."""
     marked = ((run / parent / "origin.json").exists() for parent in Path(name).parents)
-    return name.startswith("requests/") or any(marked)
+    return name.startswith(("requests/", f"{CLAIMS}/", f"{BASES}/")) or any(marked)
 
 
 def _require(condition: bool, message: str) -> None:

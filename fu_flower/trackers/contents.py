@@ -4,8 +4,8 @@ import json
 from pathlib import PurePosixPath
 
 from fu_flower.settings import Flat, Settings, training_values
+from fu_flower.store.layout import CONTINUED
 from fu_flower.store.metrics import Line
-from fu_flower.store.records import CONTINUED
 
 _SENT = ("loss", "val_acc_before", "val_acc", "kept_round", "seconds", "bytes")
 

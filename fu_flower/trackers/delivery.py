@@ -12,16 +12,14 @@ from functools import partial
 
 from fu_flower.settings import Flat, Settings
 from fu_flower.store.folder import RunFolder
+from fu_flower.store.layout import METRICS_FILE
 from fu_flower.store.metrics import Line, Metrics, read_all, stage_id
-from fu_flower.store.records import ORIGIN_FILE
 from fu_flower.store.tracking import SentRounds
 from fu_flower.trackers import contents
 from fu_flower.trackers.base import TrackedStage, Tracker
 from fu_flower.trackers.registry import find_trackers
 from fu_flower.utils.errors import describe
 from fu_flower.utils.progress import log
-
-_ORIGINALS = "originals"
 
 
 @dataclass
@@ -37,8 +35,7 @@ class _Delivery:
     """The open trackers of one run. One that fails gets nothing more from this object."""
 
     def __init__(self, run: RunFolder, settings: Settings) -> None:
-        is_inner = run.path.parent.name == _ORIGINALS and (run.path / ORIGIN_FILE).exists()
-        self._run = RunFolder.open(run.path.parents[1]) if is_inner else run
+        self._run = run
         self._kinds = find_trackers(settings)
         self._connections: dict[tuple[str, str], _Connection] = {}
 
@@ -62,18 +59,20 @@ class _Delivery:
         if (name, stage) not in self._connections:
             sent = SentRounds(self._run, name, kind.destination(), stage)
             self._connections[name, stage] = _Connection(sent, sent.last_round)
-        own = self._connections[name, stage]
+        connection = self._connections[name, stage]
         for line in lines:
-            if line["round"] <= own.last_round or contents.is_one_clients(line):
+            if line["round"] <= connection.last_round or contents.is_one_clients(line):
                 continue
-            own.sent.announce(line["clients"])
-            if own.tracker is None:
+            connection.sent.announce(line["clients"])
+            if connection.tracker is None:
                 title, run = contents.stage_name(line), self._run.path.name
-                own.tracker = kind(TrackedStage(stage, title, run, {**settings}, own.sent.folder))
-            own.tracker.log(line["round"], contents.round_metrics(line))
-            own.last_round = line["round"]
+                connection.tracker = kind(
+                    TrackedStage(stage, title, run, {**settings}, connection.sent.folder)
+                )
+            connection.tracker.log(line["round"], contents.round_metrics(line))
+            connection.last_round = line["round"]
             if not kind.buffers:
-                own.sent.confirm(own.last_round)
+                connection.sent.confirm(connection.last_round)
 
     @contextmanager
     def _warning_on_failure(self, name: str) -> Iterator[None]:
@@ -140,11 +139,9 @@ def send_missing_rounds(run: RunFolder, settings: Settings) -> None:
     """Send the trackers of `log.to` every round of the run that they lack."""
     if not settings.log.to:
         return
-    delivery = _Delivery(run, settings)
-    for folder in (run.path, *sorted(run.path.glob(f"{_ORIGINALS}/*"))):
-        stages: dict[str, list[Line]] = {}
-        for line in read_all(folder / "metrics.jsonl"):
-            stages.setdefault(line["folder"], []).append(line)
-        for lines in stages.values():
-            delivery.send(lines, contents.stage_settings(settings))
-            delivery.close(failed=False)
+    delivery, stages = _Delivery(run, settings), dict[str, list[Line]]()
+    for line in read_all(run.path / METRICS_FILE):
+        stages.setdefault(line["folder"], []).append(line)
+    for lines in stages.values():
+        delivery.send(lines, contents.stage_settings(settings))
+        delivery.close(failed=False)

@@ -6,6 +6,7 @@ from flwr.serverapp import Grid
 from pydantic import Field
 from torch import Tensor
 
+from fu_flower.clients.baselines import ewc_sga
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.baselines.statistics import pooled_mean
@@ -45,7 +46,7 @@ class EWCSGA(Method):
 
     def forget(self, grid: Grid, original: Model) -> Model:
         ascent = ClientConfig(
-            "fu_flower.clients.baselines.ewc_sga:train",
+            ewc_sga.train,
             self.options.lr,
             self.options.epochs,
             extra_tensors={"fisher": self._fisher(grid, original)},
@@ -57,7 +58,7 @@ class EWCSGA(Method):
     def _fisher(self, grid: Grid, original: Model) -> Tensor:
         """Return the mean of the clients' Fisher diagonals, weighted by their samples."""
         clients = self.leavers if self.options.fisher == "leaver" else self.context.members
-        handler, seed = "fu_flower.clients.baselines.ewc_sga:fisher", self.seed("fisher")
+        handler, seed = ewc_sga.fisher, self.seed("fisher")
         return pooled_mean(
             self, grid, handler, clients, original, seed, samples=self.options.fisher_samples
         )

@@ -11,6 +11,7 @@ from torch import Tensor
 from fu_flower.engine import Batch, LocalTrainer, Weights, Workload, distillation_loss, infer
 from fu_flower.engine.configuration import schedule_for
 from fu_flower.models import Classifier, build, restore
+from fu_flower.models.extension import is_personalised
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.store.records import HistoryKind
@@ -80,7 +81,7 @@ class FedKDU(Method):
         samples = dict(
             zip((task_of(self.architecture).key, "label"), self.context.server_data(), strict=True)
         )
-        if self.architecture.conditioned:
+        if is_personalised(self.architecture):
             counts, random = self.context.run.label_counts(), torch.Generator()
             retained = torch.tensor([counts[client] for client in self.context.members])
             retained = retained / retained.sum(dim=1, keepdim=True)

@@ -4,6 +4,7 @@ import torch
 from flwr.serverapp import Grid
 from torch import Tensor
 
+from fu_flower.clients.baselines import fedosd
 from fu_flower.models.vectors import rescaled
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
@@ -11,7 +12,6 @@ from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.loop import RoundResult
 
-_BOUNDED_LOSS = "fu_flower.clients.baselines.fedosd:train"
 _NEGLIGIBLE = 1e-6
 
 
@@ -49,7 +49,7 @@ class FedOSD(Method):
         result = super().round(grid, model, server_round)
         retained = torch.stack(list(result.client_models.values())) - weights
         if unlearning:
-            leavers = self.on_leavers(ClientConfig(_BOUNDED_LOSS, options.lr))
+            leavers = self.on_leavers(ClientConfig(fedosd.train, options.lr))
             unlearned = leavers.round(grid, model, server_round).model
             step = orthogonal(self.vectors.flatten(unlearned.weights) - weights, retained)
         else:

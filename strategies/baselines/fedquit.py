@@ -2,6 +2,7 @@
 
 from flwr.serverapp import Grid
 
+from fu_flower.clients.baselines import fedquit
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
@@ -32,7 +33,7 @@ class FedQUIT(Method):
 
     def forget(self, grid: Grid, original: Model) -> Model:
         distillation = ClientConfig(
-            "fu_flower.clients.baselines.fedquit:train",
+            fedquit.train,
             self.options.lr,
             self.options.epochs,
             values={"batch_size": self.options.batch_size},

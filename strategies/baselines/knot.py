@@ -12,9 +12,9 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.settings.options import Options, count
 from fu_flower.stats.estimate import Floats
 from fu_flower.store.checkpoints import Checkpoints, read_card
+from fu_flower.store.layout import FORMAT
 from fu_flower.store.model import Model
-from fu_flower.store.records import FORMAT, read_json
-from fu_flower.store.sources import holder_of
+from fu_flower.store.records import read_json
 from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.fedavg import FedAvg
@@ -42,7 +42,7 @@ class Knot(Method):
         self.architecture, folder = architecture, self.context.folder.parent
         start = self.fresh(architecture)
         if not (folder / "clusters.json").exists():
-            start.save(folder / "start.safetensors")
+            start.save(folder / "start.safetensors", store=self.context.run.store)
             clusters = self._assign(grid, start)
             write_json(folder / "clusters.json", {"format": FORMAT, "clusters": clusters})
         models = [
@@ -80,7 +80,7 @@ class Knot(Method):
 
         def keep(model: Model, metrics: object) -> None:
             if not _clients_of(model).issuperset(cluster.sample(model.rounds + 1)):
-                model.save(rollbacks.path(model.rounds))
+                model.save(rollbacks.path(model.rounds), store=self.context.run.store)
 
         return cluster.train(grid, start, rounds, keep)
 
@@ -134,7 +134,7 @@ def assign(points: Floats, clusters: int) -> list[int]:
 
 
 def _clients_of(model: Model) -> set[str]:
-    return set(map(holder_of, model.ancestry))
+    return {version.client for version in model.ancestry}
 
 
 def _clusters_in(folder: Path) -> list[tuple[int, list[str]]]:

@@ -5,8 +5,8 @@ import math
 from flwr.serverapp import Grid
 from pydantic import Field
 
+from fu_flower.clients.baselines import mode
 from fu_flower.engine import UpdateSum
-from fu_flower.models.networks import frozen_part
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
@@ -49,8 +49,7 @@ class MoDe(Method):
             "second model", self.context.members, ClientConfig(evaluate=False)
         )
         fresh = self._second.fresh(original.architecture)
-        frozen = frozen_part(original.architecture, original.weights)
-        self._untrained = fresh.replace(weights=fresh.weights | frozen)
+        self._untrained = fresh.updated(original.base)
         self.trainer.client_config = ClientConfig(
             lr=self.options.retained_rate * self.settings.train.lr
         )
@@ -60,9 +59,7 @@ class MoDe(Method):
         second = self._second.train(grid, self._untrained, min(server_round, self._degrading))
         if server_round <= self._degrading:
             model = blend(model, second, 1 - self.options.momentum)
-        guidance = ClientConfig(
-            "fu_flower.clients.baselines.mode:train", self.options.lr, extra_tensors=second.weights
-        )
+        guidance = ClientConfig(mode.train, self.options.lr, extra_tensors=second.weights)
         guided = self.on_leavers(guidance).round(grid, model, server_round).model
         result = super().round(grid, model, server_round)
         return result.with_model(blend(result.model, guided, self.leavers_share()))

@@ -3,14 +3,13 @@
 from flwr.serverapp import Grid
 from pydantic import Field
 
+from fu_flower.clients.baselines import neggrad
 from fu_flower.settings.options import Options, count
 from fu_flower.store.model import Model
 from fu_flower.strategies.baselines.statistics import pooled_mean
 from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.loop import RoundResult
-
-_HANDLERS = "fu_flower.clients.baselines.neggrad"
 
 
 class NegGradOptions(Options):
@@ -44,7 +43,7 @@ class NegGrad(Method):
         if self._is_as_unseen(grid, model, result):
             return result
         lr = self.settings.train.lr * self.trainer.decay(server_round)
-        leavers = self.on_leavers(ClientConfig(f"{_HANDLERS}:ascend", lr))
+        leavers = self.on_leavers(ClientConfig(neggrad.ascend, lr))
         ascended = self.vectors.flatten(leavers.round(grid, model, server_round).model.weights)
         both = ascended.lerp(self.vectors.flatten(result.model.weights), self.options.beta)
         weights = self.vectors.unflatten(result.model.weights, both)
@@ -55,7 +54,7 @@ class NegGrad(Method):
         held_out = result.metrics.get("val_acc_before")
         if self.request.scopes & {"all", "class"} or not isinstance(held_out, float):
             return False
-        handler = f"{_HANDLERS}:accuracy"
+        handler = neggrad.accuracy
         return (
             float(pooled_mean(self, grid, handler, self.leavers, model, self.seed(), 1)) <= held_out
         )

@@ -5,6 +5,7 @@ from flwr.serverapp import Grid
 from pydantic import Field
 from torch import Tensor
 
+from fu_flower.clients.baselines import pga
 from fu_flower.models import initial_weights
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
@@ -46,7 +47,7 @@ class PGA(Method):
         last = self._last_local_model(trained)
         centre = without(trained, last, self.leavers_share())
         ascent = ClientConfig(
-            "fu_flower.clients.baselines.pga:train",
+            pga.train,
             self.options.lr,
             self.options.epochs,
             extra_tensors={"last": last, "radius": radius(centre, self._random_models())},

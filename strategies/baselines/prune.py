@@ -5,6 +5,7 @@ from flwr.serverapp import Grid
 from pydantic import Field
 from torch import Tensor
 
+from fu_flower.clients.baselines import prune
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models import restore
 from fu_flower.models.channels import convolutions
@@ -13,8 +14,6 @@ from fu_flower.store.model import Model
 from fu_flower.strategies.baselines.statistics import pooled_mean
 from fu_flower.strategies.method import Method, Need
 from fu_flower.utils.errors import BadInput
-
-_ACTIVATIONS = "fu_flower.clients.baselines.prune:activations"
 
 
 class PruneOptions(Options):
@@ -45,9 +44,12 @@ class Prune(Method):
                 "prune needs a network with convolutions that train. Repeat the request with "
                 "another method."
             )
-        classes, everyone = self.context.run.record.classes, self.context.members | self.leavers
+        classes, everyone = (
+            self.context.run.record.classes,
+            {**self.context.members, **self.leavers},
+        )
         length = len(classes) * (sum(sizes) + 1)
-        sums = pooled_mean(self, grid, _ACTIVATIONS, everyone, original, self.seed(), length)
+        sums = pooled_mean(self, grid, prune.activations, everyone, original, self.seed(), length)
         sums, shares = sums.view(len(classes), -1).split([sum(sizes), 1], dim=1)
         means = (sums / shares.clamp(min=1e-12)).split(sizes, dim=1)
 

@@ -5,14 +5,13 @@ from flwr.serverapp import Grid
 from pydantic import Field
 from torch import Tensor
 
+from fu_flower.clients.baselines import salun
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.baselines.statistics import pooled_mean
 from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.loop import RoundResult
-
-_HANDLERS = "fu_flower.clients.baselines.salun"
 
 
 class SalUnOptions(Options):
@@ -40,12 +39,10 @@ class SalUn(Method):
     options: SalUnOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        gradient = pooled_mean(
-            self, grid, f"{_HANDLERS}:saliency", self.leavers, original, self.seed()
-        )
+        gradient = pooled_mean(self, grid, salun.saliency, self.leavers, original, self.seed())
         mask = {"mask": salient(gradient, self.options.share)}
-        self._relabelling = ClientConfig(f"{_HANDLERS}:mislabel", self.options.lr, 1, mask)
-        self.trainer.client_config = ClientConfig(f"{_HANDLERS}:retain", None, 1, mask)
+        self._relabelling = ClientConfig(salun.mislabel, self.options.lr, 1, mask)
+        self.trainer.client_config = ClientConfig(salun.retain, None, 1, mask)
         return self.train(grid, original.replace(rounds=0), until=self.options.rounds)
 
     def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:

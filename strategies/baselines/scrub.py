@@ -3,13 +3,12 @@
 from flwr.serverapp import Grid
 from pydantic import Field
 
+from fu_flower.clients.baselines import scrub
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 from fu_flower.strategies.training.loop import RoundResult
-
-_HANDLERS = "fu_flower.clients.baselines.scrub"
 
 
 class SCRUBOptions(Options):
@@ -38,10 +37,8 @@ class SCRUB(Method):
     def forget(self, grid: Grid, original: Model) -> Model:
         own, teacher = self.options, original.weights
         values = own.model_dump(include={"alpha", "gamma", "temperature"})
-        self._ascent = ClientConfig(f"{_HANDLERS}:ascend", own.lr, 1, teacher, values=values)
-        self.trainer.client_config = ClientConfig(
-            f"{_HANDLERS}:descend", None, 1, teacher, values=values
-        )
+        self._ascent = ClientConfig(scrub.ascend, own.lr, 1, teacher, values=values)
+        self.trainer.client_config = ClientConfig(scrub.descend, None, 1, teacher, values=values)
         return self.train(grid, original.replace(rounds=0), until=own.rounds)
 
     def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:

@@ -4,12 +4,11 @@ import torch
 from flwr.serverapp import Grid
 from torch import Tensor
 
+from fu_flower.clients.baselines import ssd
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.baselines.statistics import pooled_mean
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
-
-_IMPORTANCE = "fu_flower.clients.baselines.ssd:importance"
 
 
 class SSDOptions(Options):
@@ -41,7 +40,13 @@ class SSD(Method):
         own = self.options
         forgotten, retained = (
             pooled_mean(
-                self, grid, _IMPORTANCE, clients, original, self.seed(), batch_size=own.batch_size
+                self,
+                grid,
+                ssd.importance,
+                clients,
+                original,
+                self.seed(),
+                batch_size=own.batch_size,
             )
             for clients in (self.leavers, self.context.members)
         )

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from fu_flower.engine import UpdateSum
 from fu_flower.store.model import Model
-from fu_flower.store.records import Client
+from fu_flower.store.records import Participant
+from fu_flower.strategies.context import Handler
 from fu_flower.strategies.method import Method
-from fu_flower.utils.errors import RunFailed
 
 
 def pooled_mean(
     method: Method,
     grid: Grid,
-    handler: str,
-    clients: Mapping[str, Client],
+    handler: Handler,
+    clients: Mapping[str, Participant],
     model: Model,
     seed: int,
     length: int | None = None,
@@ -30,11 +30,10 @@ def pooled_mean(
     model's length, unless `length` gives another.
     """
     config["examples"] = sum(client.examples for client in clients.values())
-    outcome = method.query(grid, handler, clients, model, seed, lambda asked: config)
-    total = UpdateSum({"mean": torch.zeros(length or method.vectors.length)})
-    for asked, reply in outcome.require_all():
-        try:
-            total.merge(reply.tensors["sum"])
-        except (KeyError, ValueError):
-            raise RunFailed(f"The reply of {', '.join(asked)} is not for this model.") from None
-    return total.apply()["mean"]
+    mean = UpdateSum({"mean": torch.zeros(length or method.vectors.length)})
+    outcome = method.query(
+        grid, handler, clients, model, seed, lambda _: config, {"mean": mean.total}
+    )
+    outcome.require_all()
+    mean.total = outcome.total["mean"]
+    return mean.apply()["mean"]

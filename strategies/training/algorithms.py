@@ -29,8 +29,8 @@ class FedAvgM(FedAvg):
 
     @classmethod
     def linear_form(cls, settings: Settings) -> Linear | None:
-        own = Linear(settings.train.server_learning_rate, settings.train.server_momentum)
-        return own if cls.optimise is FedAvgM.optimise else None
+        form = Linear(settings.train.server_learning_rate, settings.train.server_momentum)
+        return form if cls.optimise is FedAvgM.optimise else None
 
     def optimise(self, update: Tensor) -> Tensor:
         state, train = self.optimiser_state, self.settings.train

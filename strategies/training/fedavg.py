@@ -4,30 +4,33 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.engine import UpdateSum, Weights
-from fu_flower.federation import Dispatch, Outcome, protocol, stream_replies
-from fu_flower.federation.canaries import with_subkeys
-from fu_flower.federation.protocol import AccuracyCount, ModelInstruction, Scores, Train, Update
+from fu_flower.engine.sums import FIGURES, Sum
+from fu_flower.federation import Dispatch, Outcome, protocol
+from fu_flower.federation.protocol import ModelInstruction, Reply, Train, Update
+from fu_flower.models.networks import frozen_names
 from fu_flower.models.scaling import lacks_scaling
 from fu_flower.settings import Settings
-from fu_flower.store import lineage
 from fu_flower.store.model import Model
 from fu_flower.store.spooled_updates import SpooledUpdates
 from fu_flower.strategies.context import ClientConfig, StrategyContext, handler_name
 from fu_flower.strategies.training.loop import RoundLoop, RoundResult
-from fu_flower.strategies.training.scaling import with_members_scaling
 from fu_flower.strategies.training.schedules import rate_factor
+from fu_flower.strategies.training.stored_sums import with_members_scaling
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.importing import is_ours
 from fu_flower.utils.progress import log
 
+_NO_COUNTS = torch.zeros(2, dtype=torch.int64)
 _WEIGHTS_A_REPLY = 8_000_000
 """Single clients' weights come back in replies of this size, to bound the server's memory."""
 
@@ -60,7 +63,7 @@ class RoundState:
     client_weights: dict[str, float] = field(default_factory=dict)
     client_models: Mapping[str, Tensor] = field(default_factory=dict)
     training: Dispatch[Train, Update] | None = None
-    scoring: Dispatch[ModelInstruction, Scores] | None = None
+    scoring: Dispatch[ModelInstruction, Reply] | None = None
 
     @property
     def clients(self) -> list[str]:
@@ -149,19 +152,15 @@ class FedAvg(RoundLoop):
         Raises:
             RunFailed: Fewer clients delivered than `train.quorum` asks for.
         """
+        self.context.note(model)
         if lacks_scaling(model.weights):
             model = with_members_scaling(self.context, grid, model)
         self.architecture, router = model.architecture, self.context.router
         traffic, arrays = router.traffic, ArrayRecord(model.weights)
         messages = self.configure_train(server_round, arrays, self.train_config, grid)
         began, state = time.perf_counter(), self.state
-        replies = stream_replies(
-            grid,
-            with_subkeys(messages, self.context.run, self.settings),
-            self.settings.train.deadline,
-            lambda: self.hooks.server_step(server_round, state.start),
-            router.directory.patience,
-        )
+        server_step = partial(self.hooks.server_step, server_round, state.start)
+        replies = router.send(grid, messages, self.settings, server_step)
         arrays, metrics = self.aggregate_train(server_round, replies)
         seconds = metrics["seconds"] = time.perf_counter() - began
         metrics["bytes"] = router.traffic - traffic
@@ -172,9 +171,10 @@ class FedAvg(RoundLoop):
             rounds=server_round,
             seconds=model.seconds + seconds,
         )
-        if (recorded := lineage.current()) and self._is_unmodified():
-            before = recorded.ancestry_of(model.hash)
-            recorded.known[trained.hash] = before.union(sources)
+        if lineage := self.context.lineage:
+            lineage.sources.update(sources)
+        if lineage and self._is_unmodified():
+            lineage.known[trained.hash] = lineage.ancestry_of(model.hash).union(sources)
         return RoundResult(trained, metrics, state.client_weights, state.client_models)
 
     def score(self, grid: Grid, model: Model) -> MetricRecord:
@@ -186,19 +186,15 @@ class FedAvg(RoundLoop):
             return MetricRecord()
         self.architecture, arrays = model.architecture, ArrayRecord(model.weights)
         messages = self.configure_evaluate(model.rounds, arrays, ConfigRecord(), grid)
-        patience = self.context.router.directory.patience
-        replies = stream_replies(grid, messages, self.settings.train.deadline, patience=patience)
+        replies = self.context.router.send(grid, messages, self.settings)
         return self.aggregate_evaluate(model.rounds, replies)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Return the messages of a round. The clients find `config` in `instruction.config`."""
-        sampled, own, train = (
-            self.hooks.sample(server_round),
-            self.client_config,
-            self.settings.train,
-        )
+        sampled = self.hooks.sample(server_round)
+        local, train = self.client_config, self.settings.train
         weights = {client: self.hooks.client_weight(client) for client in sampled}
         start, total = arrays.to_torch_state_dict(), math.fsum(weights.values())
         weights = {client: weight / total for client, weight in weights.items()}
@@ -208,18 +204,18 @@ class FedAvg(RoundLoop):
                 settings=self.settings,
                 architecture=self.architecture,
                 tensors=start,
-                extras=own.extra_tensors,
+                extras=local.extra_tensors,
                 seed=self.seed(server_round),
-                lr=(own.lr or train.lr) * self.decay(server_round),
-                epochs=own.epochs or train.epochs,
+                lr=(local.lr or train.lr) * self.decay(server_round),
+                epochs=local.epochs or train.epochs,
                 client_weights={client: weights[client] for client in clients},
-                return_models=own.return_models,
-                handler=handler_name(own.handler) if own.handler else None,
-                config=dict(config) | own.values,
+                return_models=local.return_models,
+                handler=handler_name(local.handler) if local.handler else None,
+                config=dict(config) | local.values,
             )
 
         steps = {c: math.ceil(self.context.members[c].examples / train.batch_size) for c in sampled}
-        at_most = max(1, _WEIGHTS_A_REPLY // self.vectors.length) if own.return_models else None
+        at_most = max(1, _WEIGHTS_A_REPLY // self.vectors.length) if local.return_models else None
         dispatch = self.context.router.dispatch(grid, protocol.TRAIN, instruction, steps, at_most)
         self.state = RoundState(start, weights, training=dispatch)
         return dispatch.messages
@@ -230,34 +226,24 @@ class FedAvg(RoundLoop):
         """Return the next weights and the round's metrics. Updates are summed as they arrive."""
         state, planned = self.state, self.state.client_weights
         assert state.training, "configure_train comes first"
-        updates, models = UpdateSum(state.start), SpooledUpdates(self.context.run.path)
-        losses: dict[str, float] = {}
-        counts: list[AccuracyCount] = []
-        malformed: list[str] = []
+        updates = UpdateSum(state.start, frozen=frozen_names(self.architecture))
+        zeros = {"update": updates.total, "loss": FIGURES.zeros(), "validation": _NO_COUNTS}
+        models = SpooledUpdates(self.context.run.path)
 
-        def add(clients: list[str], reply: Update) -> None:
-            try:
-                reported = {client: reply.losses[client] for client in clients}
-                own = self._client_models(reply, clients)
-                updates.merge(reply.tensors["sum"])
-            except (KeyError, ValueError):
-                return malformed.extend(clients)
-            losses.update(reported)
-            counts.extend(reply.validation.values())
-            for client, vector in own.items():
-                models.put(client, vector)
+        def keep_models(clients: list[str], reply: Update) -> None:
+            for client in clients if self.client_config.return_models else ():
+                models.put(client, reply.extras[f"of {client}"])
 
-        outcome = self.context.router.collect(state.training, replies, add)
-        outcome.failures |= dict.fromkeys(malformed, "its update does not fit this model")
-        self._check_quorum(server_round, outcome, len(losses), len(planned))
-        delivered = math.fsum(planned[client] for client in losses)
-        state.client_weights = {c: planned[c] / delivered for c in planned if c in losses}
+        router = self.context.router
+        outcome = router.collect(state.training, replies, zeros, self._has_models, keep_models)
+        served = outcome.by_client
+        self._check_quorum(server_round, outcome, len(served), len(planned))
+        delivered = math.fsum(planned[client] for client in served)
+        state.client_weights = {c: planned[c] / delivered for c in planned if c in served}
         models.arrange(state.clients)
-        state.client_models, state.training = models, None
-        loss = math.fsum(planned[client] * losses[client] for client in losses) / delivered
-        metrics = MetricRecord({"loss": loss})
-        if (accuracy := sum(counts, AccuracyCount()).rate) is not None:
-            metrics["val_acc_before"] = accuracy
+        state.client_models, state.training, updates.total = models, None, outcome.total["update"]
+        metrics = MetricRecord({"loss": float(FIGURES.decode(outcome.total["loss"])) / delivered})
+        metrics.update(_accuracy("val_acc_before", outcome.total))
         return ArrayRecord(self.hooks.combine(updates, delivered)), metrics
 
     def configure_evaluate(
@@ -275,10 +261,10 @@ class FedAvg(RoundLoop):
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
         """Return `val_acc` over all validation samples, or nothing if there are none."""
         assert self.state.scoring, "configure_evaluate comes first"
-        scores = self.context.router.collect(self.state.scoring, replies).replies
-        counts = (count for _, reply in scores for count in reply.validation.values())
-        accuracy = sum(counts, AccuracyCount()).rate
-        return MetricRecord({} if accuracy is None else {"val_acc": accuracy})
+        outcome = self.context.router.collect(
+            self.state.scoring, replies, {"validation": _NO_COUNTS}
+        )
+        return _accuracy("val_acc", outcome.total)
 
     def keeps_best(self) -> bool:
         """Return whether `train` ends with the round that validated best."""
@@ -286,17 +272,15 @@ class FedAvg(RoundLoop):
 
     def _is_unmodified(self) -> bool:
         """Return whether a round depends on nothing but its start and its clients' data."""
-        own = self.client_config
+        local = self.client_config
         is_stock = is_ours(type(self)) and self.hooks is self
-        return is_stock and not (own.handler or own.extra_tensors)
+        return is_stock and not (local.handler or local.extra_tensors)
 
-    def _client_models(self, reply: Update, clients: list[str]) -> dict[str, Tensor]:
-        if not self.client_config.return_models:
-            return {}
-        own = {client: reply.extras[f"of {client}"].float() for client in clients}
-        if any(v.shape != (self.vectors.length,) or not v.isfinite().all() for v in own.values()):
-            raise ValueError("not a vector of this model")
-        return own
+    def _has_models(self, clients: list[str], reply: Update) -> bool:
+        """Return whether a reply has each client's own weights, if those were asked for."""
+        asked = clients if self.client_config.return_models else ()
+        vectors = (reply.extras.get(f"of {client}", torch.empty(0)) for client in asked)
+        return all(v.shape == (self.vectors.length,) and bool(v.isfinite().all()) for v in vectors)
 
     def _check_quorum(
         self, server_round: int, outcome: Outcome[Update], delivered: int, sampled: int
@@ -311,3 +295,9 @@ class FedAvg(RoundLoop):
             )
         if outcome.failures:
             log.warning("%s goes on without %s.", where, outcome.explain())
+
+
+def _accuracy(name: str, total: Sum) -> MetricRecord:
+    """Return the validation accuracy under `name`, or nothing if there are no samples."""
+    correct, count = total["validation"].tolist()
+    return MetricRecord({name: correct / count} if count else {})

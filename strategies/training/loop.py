@@ -2,23 +2,22 @@
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 from torch import Tensor
 
-from fu_flower.engine import Hardware
+from fu_flower.engine import Hardware, Weights
 from fu_flower.engine.configuration import hardware_for
 from fu_flower.models import Vectors, initial_weights
 from fu_flower.models.architecture import Architecture
-from fu_flower.store import lineage
-from fu_flower.store.checkpoints import Checkpoints, inherited_ancestry
-from fu_flower.store.metrics import Metrics
+from fu_flower.store.checkpoints import Checkpoints
+from fu_flower.store.layout import BEST_ROUND, OPTIMISER_STATE
+from fu_flower.store.metrics import Line, Metrics
 from fu_flower.store.model import Model
-from fu_flower.store.training_state import BestRound, load_optimiser_state, save_optimiser_state
 from fu_flower.strategies.context import StrategyContext
 from fu_flower.trackers.delivery import tracking
 from fu_flower.utils.progress import log, track
@@ -89,11 +88,9 @@ class RoundLoop(Strategy):
     def fresh(self, architecture: Architecture) -> Model:
         """Return a model of `architecture` that derives from no client."""
         seed = self.context.stage.weights_seed(self.settings.seed)
-        model = Model(
-            architecture, initial_weights(architecture, seed), inherited_ancestry(architecture)
-        )
-        if recorded := lineage.current():
-            recorded.known[model.hash] = model.ancestry
+        weights = initial_weights(architecture, seed)
+        model = Model(architecture, weights, self.context.run.inherited, start=seed)
+        self.context.note(model, is_exact=True)
         return model
 
     def hardware(self) -> Hardware:
@@ -127,39 +124,37 @@ class RoundLoop(Strategy):
         Raises:
             RunFailed: Too few clients delivered in a round. Earlier rounds are kept.
         """
-        checkpoints, stage = Checkpoints(self.context.folder), self.context.stage
-        lines = Metrics(self.context.run.path, self.context.folder)
-        if latest := checkpoints.latest():
-            model = Model.load(latest)
-            self.optimiser_state = load_optimiser_state(self.context.folder, model.rounds)
+        context, stage = self.context, self.context.stage
+        saved, lines = _SavedRounds(context), Metrics(context.run.path, context.folder)
+        context.note(model)
+        if latest := saved.latest():
+            model, self.optimiser_state = latest
         if model.rounds >= until:
             return model
         self.summary()
         lines.rewind(model.rounds)
-        best = (
-            BestRound(self.context.folder, lines) if self.keeps_best() and not run_round else None
-        )
-        rounds = range(model.rounds + 1, until + 1)
+        keeps_best = self.keeps_best() and not run_round
+        best = saved.best_of(lines.read()) if keeps_best else None
         method = stage.label.partition(" ")[0] if stage.method else None
-        with tracking(self.context.run, self.settings, lines, method) as send:
-            for server_round in track(stage.title, rounds, model.rounds, lambda: self.last_metrics):
-                result = (run_round or self.round)(grid, model, server_round)
+        with tracking(context.run, self.settings, lines, method) as send:
+            numbers = range(model.rounds + 1, until + 1)
+            shown = track(stage.title, numbers, model.rounds, lambda: self.last_metrics)
+            for number, result in self.rounds(model, shown, partial(run_round or self.round, grid)):
                 model, metrics = result.model, result.metrics
-                clients = self.context.run.record.sources(result.client_weights)
-                if best or server_round == until:
+                if keeps_best or number == until:
                     metrics.update(self.score(grid, model))
-                if best:
-                    best.offer(model, metrics.get("val_acc"))
-                    if server_round == until and (kept := best.instead_of(model)):
-                        metrics["kept_round"] = kept.rounds
-                        model, self.optimiser_state = model.replace(weights=kept.weights), {}
-                where = {"stage": stage.label, "round": server_round, "clients": clients}
-                self.last_metrics = metrics
-                replicate = {"replicate": stage.replicate} if stage.replicate else {}
-                line = lines.append(where | replicate | dict(metrics))
-                save_optimiser_state(self.context.folder, model, self.optimiser_state)
-                model.save(checkpoints.path(server_round))
-                checkpoints.prune()
+                accuracy = metrics.get("val_acc")
+                if keeps_best and isinstance(accuracy, float) and accuracy >= (best or (0,))[0]:
+                    best = accuracy, number
+                    saved.save(model, BEST_ROUND)
+                if best and number == until != best[1]:
+                    metrics["kept_round"], self.optimiser_state = best[1], {}
+                    model = model.replace(weights=saved.load(best[1], BEST_ROUND).weights)
+                clients = context.run.record.sources(result.client_weights)
+                line = {"stage": stage.label, "round": number, "clients": clients}
+                line |= {"replicate": stage.replicate} if stage.replicate else {}
+                line = lines.append(line | dict(metrics))
+                saved.save_round(model, number, self.optimiser_state)
                 if after_round:
                     after_round(model, metrics)
                 send(line)
@@ -168,10 +163,18 @@ class RoundLoop(Strategy):
     def train_unsaved(self, grid: Grid, model: Model, rounds: int) -> Model:
         """Return `model` after `rounds` more rounds, of which nothing is saved."""
         self.optimiser_state = {}
-        for server_round in range(1, rounds + 1):
-            result = self.round(grid, model, server_round)
-            model, self.last_metrics = result.model, result.metrics
+        for _, result in self.rounds(model, range(1, rounds + 1), partial(self.round, grid)):
+            model = result.model
         return model
+
+    def rounds(
+        self, model: Model, numbers: Iterable[int], run_round: Callable[[Model, int], RoundResult]
+    ) -> Iterator[tuple[int, RoundResult]]:
+        """Yield each round's number and result, and start the next round from its model."""
+        for number in numbers:
+            result = run_round(model, number)
+            model, self.last_metrics = result.model, result.metrics
+            yield number, result
 
     def start(
         self,
@@ -209,7 +212,54 @@ class RoundLoop(Strategy):
                 result.evaluate_metrics_serverapp[model.rounds] = scores
 
         model = Model(self.architecture, initial_arrays.to_torch_state_dict())
-        if model.hash != self.fresh(self.architecture).hash:
+        if model.hash == (fresh := self.fresh(self.architecture)).hash:
+            model = fresh
+        elif not self.context.lineage:
             model = model.replace(ancestry=frozenset(c.id for c in self.context.run.record.clients))
         result.arrays = ArrayRecord(self.train(grid, model, num_rounds, record).weights)
         return result
+
+
+class _SavedRounds:
+    """A stage's checkpoints, with the optimiser's state and the best round beside them.
+
+    Each is a model file with the recorded ancestry, so that a purge finds it.
+    """
+
+    def __init__(self, context: StrategyContext) -> None:
+        self._context = context
+
+    def latest(self) -> tuple[Model, Weights] | None:
+        """Return the last round's model and optimiser state. A request drops that state."""
+        if not (path := self._of().latest()):
+            return None
+        self._context.note(model := Model.load(path), is_exact=True)
+        has_state = self._of(OPTIMISER_STATE).path(model.rounds).exists()
+        return model, self.load(model.rounds, OPTIMISER_STATE).weights if has_state else {}
+
+    def best_of(self, lines: list[Line]) -> tuple[float, int] | None:
+        """Return the accuracy and number of the best round that is kept. The later wins ties."""
+        kept = (line for line in lines if self._of(BEST_ROUND).path(line["round"]).exists())
+        return max(((x["val_acc"], x["round"]) for x in kept if "val_acc" in x), default=None)
+
+    def load(self, number: int, kind: str) -> Model:
+        return Model.load(self._of(kind).path(number))
+
+    def save(self, model: Model, kind: str) -> None:
+        self._write(self._context.traced(model), model.rounds, kind)
+
+    def save_round(self, model: Model, number: int, optimiser_state: Weights) -> None:
+        """Save a round's optimiser state, and then its model."""
+        model = self._context.traced(model)
+        if optimiser_state:
+            self._write(model.replace(weights=optimiser_state), number, OPTIMISER_STATE)
+        else:
+            self._of(OPTIMISER_STATE).path(number).unlink(missing_ok=True)
+        self._write(model, number)
+
+    def _write(self, model: Model, number: int, kind: str = "") -> None:
+        model.save(self._of(kind).path(number), store=self._context.run.store)
+        self._of(kind).prune()
+
+    def _of(self, kind: str = "") -> Checkpoints:
+        return Checkpoints(self._context.folder / kind)

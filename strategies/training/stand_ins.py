@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import torch
+from flwr.app import MetricRecord
 from torch import Tensor
 
 from fu_flower.engine import LocalTrainer, UpdateSum, Weights, Workload
@@ -14,6 +15,7 @@ from fu_flower.models.losses import label_corrections
 from fu_flower.store.model import Model
 from fu_flower.strategies.training.algorithms import FedProx
 from fu_flower.strategies.training.fedavg import FedAvg
+from fu_flower.strategies.training.loop import RoundResult
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import RunFailed, describe
 from fu_flower.utils.progress import track
@@ -39,7 +41,7 @@ class StandIns:
         seed: int,
     ) -> None:
         self._images, self._random = images, torch.Generator().manual_seed(seed)
-        self.labels = {client: torch.repeat_interleave(own) for client, own in counts.items()}
+        self.labels = {client: torch.repeat_interleave(row) for client, row in counts.items()}
         self._slots = slots
         self._share = min(1.0, most / sum(map(len, self.labels.values())))
 
@@ -70,13 +72,16 @@ def rehearse(trainer: FedAvg, start: Model, rounds: int, stand_ins: StandIns) ->
     local = LocalTrainer(build(architecture), extension.loss(settings), schedule, hardware)
     constants = {
         client: {
-            **extension.client_constants(own.bincount(minlength=architecture.classes) / len(own)),
-            **label_corrections(settings, own, record.classes, record.erased_classes),
+            **extension.client_constants(
+                labels.bincount(minlength=architecture.classes) / len(labels)
+            ),
+            **label_corrections(settings, labels, record.classes, record.erased_classes),
         }
-        for client, own in stand_ins.labels.items()
+        for client, labels in stand_ins.labels.items()
     }
-    weights = start.weights
-    for server_round in track("rehearsal", range(1, rounds + 1)):
+
+    def run_round(model: Model, server_round: int) -> RoundResult:
+        weights = model.weights
         workloads = [
             Workload(
                 client,
@@ -96,5 +101,9 @@ def rehearse(trainer: FedAvg, start: Model, rounds: int, stand_ins: StandIns) ->
                     f"The rehearsal failed in round {server_round} ({cause}). Repeat the request "
                     "with zerofu.recipe=guided, or with another method."
                 )
-        weights = trainer.step_toward(weights, updates.apply())
-    return weights
+        trained_model = model.replace(weights=trainer.step_toward(weights, updates.apply()))
+        return RoundResult(trained_model, MetricRecord(), {}, {})
+
+    for _, result in trainer.rounds(start, track("rehearsal", range(1, rounds + 1)), run_round):
+        start = result.model
+    return start.weights

@@ -9,9 +9,9 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 
 from fu_flower.cli.tables.parts import Json, percent, right, table, verdict, warning
+from fu_flower.requests.request import SCOPES
 from fu_flower.store.audit_metrics import COMPARED, METRICS
 from fu_flower.store.audit_schema import MethodComparison, Row
-from fu_flower.store.records import SCOPES
 
 _UNBOUNDED = 10_000
 

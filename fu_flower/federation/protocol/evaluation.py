@@ -21,25 +21,12 @@ class Count(ModelInstruction):
     split: Split
 
 
-class ClassCounts(BaseModel):
-    """For each class: its samples, those that were classified correctly, and its predictions."""
-
-    examples: list[NonNegativeInt]
-    correct: list[NonNegativeInt]
-    predicted: list[NonNegativeInt]
-
-    def recalls(self) -> list[float | None]:
-        """Return the accuracy on each class, or None for a class without samples."""
-        return [c / n if n else None for c, n in zip(self.correct, self.examples, strict=True)]
-
-
 class ViewCounts(BaseModel):
-    """How one view of a model did at a client. `by_class` is None if the site withholds it."""
+    """How one view of a model did at a client."""
 
     correct: NonNegativeInt = 0
     balanced_accuracy: Rate | None = None
     auroc: Rate | None = None
-    by_class: ClassCounts | None = None
 
 
 class ClientCounts(BaseModel):
@@ -55,13 +42,21 @@ class ClientCounts(BaseModel):
 
 
 class Counts(Reply):
-    """Each client's counts.
+    """Each client's counts, and whether the node `discloses` classes.
 
-    `tensors` holds a histogram of scores for each view, summed over the clients that disclose
-    their classes. Its two rows are the cells and their counts.
+    If it does, `sums` has two terms for each view. `classes` counts each class's samples, the
+    correctly classified ones and its predictions, in three rows. `scores` is a histogram.
     """
 
     by_client: dict[str, ClientCounts] = Field(default={})
+    discloses: bool = False
+
+
+def recalls(examples: Iterable[int], correct: Iterable[int]) -> list[float | None]:
+    """Return the accuracy on each class, or None for a class without samples."""
+    return [
+        right / count if count else None for count, right in zip(examples, correct, strict=True)
+    ]
 
 
 def macro_average(rates: Iterable[float | None]) -> float | None:

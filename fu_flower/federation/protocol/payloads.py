@@ -1,27 +1,30 @@
 """What the messages hold.
 
 A payload travels as one JSON text and one array, which holds all its tensors as safetensors.
-What goes beside a model, such as single clients' updates, is in a second array.
+What goes beside a model, such as single clients' updates, is in a second array, and a
+reply's terms of a sum over clients are in a third.
 """
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 import safetensors.torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from torch import Tensor
 
 from fu_flower.models.architecture import Architecture, InputSpec
+from fu_flower.requests.request import Exclusions
+from fu_flower.requests.targets import Targets
+from fu_flower.requests.versions import ErasedData
 from fu_flower.settings import Settings
-from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate
-from fu_flower.store.exclusions import Exclusions
-from fu_flower.store.sources import ErasedSources
 from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 
-VERSION = 3
-SUBKEYS_RECORD = "canaries"
+VERSION = 4
+_ARRAYS = dict.fromkeys(("tensors", "extras", "sums")).keys()
+_SUBKEYS_RECORD = "canaries"
 """The record of a `Train` message that holds the subkeys of its clients' canaries."""
 
 
@@ -38,8 +41,8 @@ class Payload(BaseModel):
         content = RecordDict(
             {"fu": ConfigRecord({"version": VERSION, "json": self.model_dump_json()})}
         )
-        for name, tensors in (("tensors", self.tensors), ("extras", self.extras)):
-            if tensors:
+        for name in _ARRAYS:
+            if tensors := getattr(self, name, None):
                 data = safetensors.torch.save({k: v.contiguous().cpu() for k, v in tensors.items()})
                 flat = Array(dtype="uint8", shape=(len(data),), stype="safetensors", data=data)
                 content[name] = ArrayRecord({"flat": flat})
@@ -60,26 +63,49 @@ class Payload(BaseModel):
                 f"{VERSION}. Install the same release of fu-flower on both sides."
             )
         payload = cls.model_validate_json(str(header["json"]))
-        for name in {"tensors", "extras"} & content.array_records.keys():
+        for name in _ARRAYS & content.array_records.keys() & cls.model_fields.keys():
             setattr(payload, name, safetensors.torch.load(content.array_records[name]["flat"].data))
         return payload
 
 
+Group = Literal["tensors", "extras"]
+
+
+class BaseReference(BaseModel):
+    """Stands for frozen tensors with that `hash`, whose names in `group` begin with `prefix`."""
+
+    group: Group
+    prefix: str
+    hash: str = Field(pattern="^[0-9a-f]{64}$")
+
+
 class Instruction(Payload):
-    """What the server asks of a node, for the `clients` that it hosts."""
+    """What the server asks of a node, for the `clients` that it hosts.
+
+    Its `bases` are left out while it travels. A handler finds them in place.
+    """
 
     settings: Settings
     clients: list[str] = []
     input_spec: InputSpec | None = None
     exclusions: Exclusions | None = None
+    bases: list[BaseReference] = []
+
+    def networks(self) -> list[tuple[Group, str, Architecture]]:
+        """Return where whole state dicts may lie: the group, the names' prefix, and the network."""
+        return []
 
 
 class Reply(Payload):
     """A node's reply. `failures` says why a client has no part in it.
 
-    A site adds its `version` of fu-flower, and the keys of the disclosures that it `withholds`.
+    `sums` are its clients' terms of a sum, in whole numbers, which the server only adds up. A node
+    that `lacks` some of the instruction's bases names those and does nothing. A site adds its
+    `version` of fu-flower, and the keys of the disclosures that it `withholds`.
     """
 
+    sums: dict[str, Tensor] = Field(default={}, exclude=True)
+    lacks: list[str] = []
     failures: dict[str, str] = {}
     bad_input: bool = False
     warnings: list[str] = []
@@ -143,8 +169,9 @@ class Profiles(Reply):
 
 
 class Resolve(Instruction):
-    """Asks each client which of the targets in `settings.forget` it holds. See `Describe`."""
+    """Asks each client which of the `targets` it holds. `digests` are as in `Describe`."""
 
+    targets: Targets
     digests: dict[str, str] = {}
 
 
@@ -173,6 +200,9 @@ class ModelInstruction(Instruction):
 
     architecture: Architecture
 
+    def networks(self) -> list[tuple[Group, str, Architecture]]:
+        return [("tensors", "", self.architecture), ("extras", "", self.architecture)]
+
 
 class Train(ModelInstruction):
     """Asks for one round of local training.
@@ -198,10 +228,17 @@ class Train(ModelInstruction):
     canary_subkeys: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
 
     @classmethod
+    def with_subkeys(cls, content: RecordDict, subkey: Callable[[str], bytes]) -> RecordDict:
+        """Return packed content with each client's `subkey`, unless a method's handler trains."""
+        instruction = cls.unpack(RecordDict(dict(content.config_records)))
+        subkeys = ConfigRecord({client: subkey(client) for client in instruction.clients})
+        return content if instruction.handler else RecordDict({**content, _SUBKEYS_RECORD: subkeys})
+
+    @classmethod
     def unpack(cls, content: RecordDict) -> Self:
         """Read what `pack` made, and the subkeys that were added to it as it was sent."""
         instruction = super().unpack(content)
-        subkeys = content.config_records.get(SUBKEYS_RECORD, ConfigRecord())
+        subkeys = content.config_records.get(_SUBKEYS_RECORD, ConfigRecord())
         instruction.canary_subkeys = {
             c: key for c, key in subkeys.items() if isinstance(key, bytes)
         }
@@ -228,35 +265,12 @@ class QueryReply(Reply):
     values: dict[str, Any] = {}
 
 
-class AccuracyCount(BaseModel):
-    """How many of `total` samples were classified correctly."""
-
-    correct: int = 0
-    total: int = 0
-
-    def __add__(self, other: "AccuracyCount") -> "AccuracyCount":
-        return AccuracyCount(correct=self.correct + other.correct, total=self.total + other.total)
-
-    @property
-    def rate(self) -> float | None:
-        """The accuracy, or None without samples."""
-        return self.correct / self.total if self.total else None
-
-
 class Update(Reply):
-    """The reply to `Train`: the weighted `sum` of the clients' changes, and their losses.
+    """The reply to `Train`. Its `sums` are over the clients that have not failed.
 
-    `validation` says how the model that they received did.
+    They are the weighted `update` and `loss`, and `validation`: how many samples the model that
+    they received got right, and of how many.
     """
-
-    losses: dict[str, FiniteFloat] = {}
-    validation: dict[str, AccuracyCount] = {}
-
-
-class Scores(Reply):
-    """How each client did on its validation split."""
-
-    validation: dict[str, AccuracyCount] = {}
 
 
 class Network(BaseModel):
@@ -286,31 +300,33 @@ class Evaluate(Instruction):
     """Asks for an audit's figures, and for the features of `features` samples of each kind.
 
     The first candidate is the original. `generated` keys a candidate's images in `tensors`.
-    The clients in `refitting` also fit a last layer for each candidate.
+    The clients in `refitting` also fit a last layer for each candidate, which has that weight in
+    their mean.
     """
 
     candidates: list[Candidate]
     features: int
-    refitting: list[str] = []
+    refitting: dict[str, float] = {}
+
+    def networks(self) -> list[tuple[Group, str, Architecture]]:
+        return [
+            ("tensors", network.key, candidate.architecture)
+            for candidate in self.candidates
+            for network in filter(None, [*candidate.networks, candidate.relearned])
+        ]
 
 
-class ClientMetrics(BaseModel):
-    """One client's figures, each for all candidates."""
+class ClientSummary(BaseModel):
+    """What an audit learns of one client: the candidates' `accuracy`, and its count of `labels`."""
 
-    estimates: dict[str, Estimate] = {}
-    domains: dict[str, Estimate] = {}
-    distances: dict[str, Distances] = {}
-    roc: list[list[FiniteFloat]] = []
+    accuracy: Estimate | None = None
     labels: list[int] | None = None
 
 
 class MetricsReply(Reply):
-    """Each client's metrics.
+    """The clients' metrics, as `sums`. Shared features are in `tensors`, by a client's position."""
 
-    Shared features are in `tensors`, and refitted heads in `extras`, by the client's position.
-    """
-
-    by_client: dict[str, ClientMetrics] = {}
+    by_client: dict[str, ClientSummary] = {}
 
 
 class Erase(Instruction):
@@ -320,7 +336,7 @@ class Erase(Instruction):
     `other_sources`.
     """
 
-    erased: ErasedSources
+    erased: ErasedData
     leavers: list[str]
     current_hash: str
     other_sources: list[str] = []

@@ -20,7 +20,6 @@ from fu_flower.federation.protocol.payloads import (
     Resolve,
     Resolved,
     Roster,
-    Scores,
     Train,
     Update,
 )
@@ -65,12 +64,15 @@ TRAIN = MessageSpec(
     Train,
     Update,
     "To a client that trains as usual: the subkey of its canaries, if the run has any. "
-    "To the server: the sum of the node's updates, and each client's loss and validation accuracy. "
+    "To the server: the sums of the node's updates, losses and validation counts. "
     "A method's own handler sends what that method declares.",
+)
+BASE = MessageSpec(
+    "query.base", Instruction, Reply, "To a node that lacks them: a network's frozen tensors."
 )
 QUERY = MessageSpec("query.method", Query, QueryReply, "What the method declares.")
 SCORE = MessageSpec(
-    "evaluate.score", ModelInstruction, Scores, "To the server: validation accuracy."
+    "evaluate.score", ModelInstruction, Reply, "To the server: validation accuracy."
 )
 COUNT = MessageSpec(
     "evaluate.count",

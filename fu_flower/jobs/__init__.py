@@ -1,1 +1,0 @@
-"""What runs in the `fu` process: checking a command, starting a runtime, sweeping."""

@@ -1,0 +1,143 @@
+"""Starting a run: asking the clients who they are, and writing the first record."""
+
+from collections.abc import Mapping
+
+from flwr.serverapp import Grid
+
+from fu_flower import __version__
+from fu_flower.federation import ClientRouter, Federation
+from fu_flower.federation.protocol import Profile
+from fu_flower.models import build, initial_weights
+from fu_flower.models.architecture import CENTRED, Architecture, InputSpec
+from fu_flower.models.extension import is_personalised
+from fu_flower.models.losses import named_class_weights
+from fu_flower.ops.job import Job
+from fu_flower.ops.sites import admit, ask_profiles
+from fu_flower.settings import Settings, as_flat
+from fu_flower.store.canary_key import create_key, named_key
+from fu_flower.store.records import RunRecord
+from fu_flower.store.run import Run
+from fu_flower.tasks import merged_task, task_of
+from fu_flower.tasks.shape import shape_fields
+from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.names import in_class_order, sort_names, standard_spelling
+from fu_flower.utils.progress import log
+
+_LARGE_MEGABYTES = 100
+
+
+def create_run(
+    job: Job, grid: Grid, router: ClientRouter, awaited: tuple[str, ...] = ()
+) -> Federation:
+    """Create the run from the clients that are there, once the `awaited` sites have connected."""
+    settings = job.settings
+    expected = settings.sites.expected if settings.is_remote else 0
+    hosts = router.directory.wait_for(grid, awaited * settings.is_remote, expected)
+    if len(hosts) < expected:
+        raise RunFailed(
+            f"{len(hosts)} of {expected} sites connected within sites.patience "
+            f"({', '.join(hosts) or 'none'}). Start the others, or lower sites.expected."
+        )
+    with_labels = bool(settings.model.conditioned)
+    profiles = ask_profiles(router, grid, settings, hosts, with_labels).require_all()
+    run = Run(job.out, first_record(job, profiles))
+    federation = Federation(run, settings, grid, router.for_run(run))
+    for client, profile in profiles.items() if settings.is_remote else ():
+        account = " ".join(profile.account)
+        log.info("%s holds %d samples for training. %s", client, profile.examples, account)
+    if any(_input_spec_of(profile) != run.record.input_spec for profile in profiles.values()):
+        profiles = ask_profiles(federation.router, grid, settings, hosts, with_labels).require_all()
+    if is_personalised(run.record.architecture):
+        run.save_label_counts({})
+    admit(run, profiles)
+    if settings.audit.canaries:
+        create_key(run, settings)
+    _warn_of_random_frozen_layers(run.record.architecture)
+    _warn_of_large_cnn(run.record.architecture)
+    return federation
+
+
+def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
+    """Return a new run's record, without clients yet, or refuse a job that these cannot do."""
+    settings = job.settings
+    lists = {tuple(profile.classes) for profile in profiles.values()}
+    spelt = {standard_spelling(n): n for names in sorted(lists, reverse=True) for n in names}
+    classes = list(lists.pop()) if len(lists) == 1 else sort_names(spelt.values())
+    classes = in_class_order(classes, settings.data.class_order)
+    if settings.is_remote and settings.sites.classes:
+        classes = list(dict.fromkeys(settings.sites.classes))
+    task, (mean, std) = merged_task(profiles.values()), _normalisation(settings, profiles)
+    backbone, pretrained = task.network_for(settings.model.name, settings.model.weights)
+    unless_given = CENTRED if task.shape.channels else ()
+    architecture = Architecture(
+        backbone=backbone,
+        **shape_fields(task.shape),
+        classes=len(classes),
+        conditioned=bool(settings.model.conditioned),
+        pretrained=pretrained,
+        init=settings.model.init,
+        freeze=settings.model.freeze,
+        mean=mean or unless_given,
+        std=std or unless_given,
+    )
+    initial_weights(architecture, 0)
+    named_class_weights(settings.train.class_weights, classes)
+    if settings.train.augment:
+        task_of(architecture).augmentation(settings.train.augment)
+    if settings.audit.canaries:
+        task_of(architecture).canary(b"")
+        named_key(settings)
+    record = RunRecord(
+        version=__version__,
+        settings=as_flat(settings) | job.targets.as_flat(),
+        architecture=architecture,
+        classes=classes,
+        clients=[],
+    )
+    for step in job.steps:
+        step.check_clients(job, record, sort_names(profiles))
+    return record
+
+
+def _normalisation(
+    settings: Settings, profiles: Mapping[str, Profile]
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return the network's mean and std: the settings', or those that the data sets imply."""
+    implied = {profile.normalisation for profile in profiles.values()}
+    if len(implied) > 1:
+        raise BadInput(
+            "The clients' data sets seem to be normalised in different ways. Give the values of "
+            "their Normalize in model.mean and model.std."
+        )
+    if pair := implied.pop():
+        return pair[:1], pair[1:]
+    return settings.model.mean, settings.model.std
+
+
+def _warn_of_large_cnn(architecture: Architecture) -> None:
+    side = ((architecture.image_size - 4) // 2 - 4) // 2
+    megabytes = 64 * side * side * 512 * 4 / 1e6
+    if architecture.backbone == "cnn" and megabytes > _LARGE_MEGABYTES:
+        log.warning(
+            "At %d pixels a side, cnn has %.0f MB of weights, and training takes some twenty times "
+            "that in memory. Use model.name=resnet18, or data.image-size=64.",
+            architecture.image_size,
+            megabytes,
+        )
+
+
+def _warn_of_random_frozen_layers(architecture: Architecture) -> None:
+    """Warn if frozen weights depend on the seed. A user's factory may load its own."""
+    if not architecture.freeze or architecture.pretrained:
+        return
+    one, other = build(architecture, 0), build(architecture, 1)
+    ones, others = one.state_dict(), other.state_dict()
+    if any(not ones[name].equal(others[name]) for name in one.frozen):
+        log.warning(
+            "Training from the start leaves the layers in model.freeze at random values. Give "
+            "pretrained ones in model.weights."
+        )
+
+
+def _input_spec_of(profile: Profile) -> InputSpec:
+    return InputSpec(**profile.model_dump(include=set(InputSpec.model_fields)))

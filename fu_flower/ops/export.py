@@ -1,0 +1,91 @@
+"""`fu export`: writing a run's current model, as a client would use it."""
+
+from pathlib import Path
+
+import safetensors.torch
+
+from fu_flower.models import to_classifier
+from fu_flower.models.extension import extension_of
+from fu_flower.models.program import program
+from fu_flower.ops.checks import check_member
+from fu_flower.requests.versions import dump_versions
+from fu_flower.store.layout import (
+    EXPORTED_CLASSIFIER,
+    EXPORTED_DESCRIPTION,
+    EXPORTED_PROGRAM,
+    FORMAT,
+)
+from fu_flower.store.model import Model
+from fu_flower.store.run import Run
+from fu_flower.tasks import task_of
+from fu_flower.utils.errors import BadInput, describe
+from fu_flower.utils.files import SHARED, write_bytes, write_json
+from fu_flower.utils.progress import log
+
+
+def export(run: Run, to: Path, client: str | None) -> Path:
+    """Write the weights, a program for plain PyTorch, and the class names and preprocessing."""
+    model, label_distribution = as_used_by(run, client)
+    architecture, extension = model.architecture, extension_of(model.architecture)
+    description = {
+        "format": FORMAT,
+        "architecture": architecture.model_dump(mode="json"),
+        "classes": run.record.classes,
+        **task_of(architecture).describe(extension.extra_tasks()),
+        "encoder_size": None,
+        "client": client,
+        "shares": label_distribution,
+        "model_hash": model.hash,
+        **dump_versions("ancestry", sorted(model.ancestry)),
+    } | extension.describe()
+    if to.resolve().is_relative_to(run.path.resolve() / "requests"):
+        raise BadInput(f"{to} holds the run's own models. Choose another folder for --to.")
+    classifier = to_classifier(architecture, model.weights)
+    try:
+        model.save(to / "model.safetensors", SHARED)
+        _replace(
+            to / EXPORTED_CLASSIFIER, safetensors.torch.save(classifier) if classifier else None
+        )
+        _replace(to / EXPORTED_PROGRAM, _program(model, label_distribution))
+        write_json(to / EXPORTED_DESCRIPTION, description, SHARED)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error
+    return to / "model.safetensors"
+
+
+def _program(model: Model, label_distribution: list[float] | None) -> bytes | None:
+    try:
+        return program(model.architecture, model.weights, label_distribution)
+    except Exception as error:
+        cause = describe(error).splitlines()[0]
+        log.warning("There is no model.pt2, as torch.export cannot trace this model (%s).", cause)
+        return None
+
+
+def _replace(path: Path, content: bytes | None) -> None:
+    """Write `content` to `path`. Without content, delete the file, as it holds an earlier model."""
+    if content:
+        write_bytes(path, content, SHARED)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]:
+    """Return the model that `client` uses and, if that is personalised, the label distribution."""
+    if client is not None:
+        check_member(run, client)
+    model = run.model().used_by(client)
+    if pending := run.pending:
+        log.warning(
+            "Request %s is not applied yet, so this model still holds %s.",
+            pending.id,
+            pending.subject,
+        )
+    if not extension_of(model.architecture).is_personalised:
+        return model, None
+    if client is None:
+        log.info(
+            "This model is personalised. Without --client, all classes count as equally likely."
+        )
+    counts = [1] * model.architecture.classes if client is None else run.label_counts()[client]
+    return model, [count / sum(counts) for count in counts]

@@ -1,0 +1,150 @@
+"""`fu train`: training the run's model, and preparing for the methods in `train.prepare-for`."""
+
+import shutil
+from typing import ClassVar
+
+from flwr.serverapp import Grid
+from rich.filesize import decimal
+
+from fu_flower.federation import ClientRouter, Federation
+from fu_flower.models import Vectors
+from fu_flower.ops.checks import check_one_model
+from fu_flower.ops.create_run import create_run
+from fu_flower.ops.evaluate import recipients, warn_if_weak
+from fu_flower.ops.job import Job, Step
+from fu_flower.ops.methods import training_conflict
+from fu_flower.ops.originals import Original, after_training
+from fu_flower.ops.run_method import check_policies, withheld
+from fu_flower.settings import Settings, as_flat
+from fu_flower.store.history import History, vectors_stored
+from fu_flower.store.layout import HISTORY
+from fu_flower.store.model import Model
+from fu_flower.store.records import HistoryKind, RunRecord
+from fu_flower.store.run import Run
+from fu_flower.strategies import (
+    ClientConfig,
+    Method,
+    Need,
+    RoundResult,
+    Stage,
+    StrategyContext,
+    make_trainer,
+    registry,
+)
+from fu_flower.strategies.training.trainer import momentum_of
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import size_of
+from fu_flower.utils.progress import log
+
+_BYTES_A_WEIGHT = 4
+
+
+class Train(Step):
+    """Trains the members until the model has `train.rounds` rounds behind it."""
+
+    has_rounds: ClassVar[bool] = True
+    admits_sites: ClassVar[bool] = True
+
+    def check(self, job: Job, run: Run | None) -> None:
+        if run and job.settings.train.rounds > run.rounds:
+            check_one_model(run)
+
+    def check_clients(self, job: Job, record: RunRecord, clients: list[str]) -> None:
+        if job.targets.is_partial:
+            job.targets.check_names(clients, record.classes)
+        elif job.targets.clients:
+            job.targets.leavers(clients, clients)
+
+    def create_run(self, job: Job, grid: Grid, router: ClientRouter) -> Federation:
+        return create_run(job, grid, router)
+
+    def run(self, federation: Federation, job: Job) -> None:
+        run, settings = federation.run, federation.settings
+        if run.settings.log != settings.log:  # That is recorded even if no round is left.
+            run.record.settings["log.to"] = list(settings.log.to)
+            run.save()
+        named = list(map(registry.find, settings.train.prepare_for))
+        # What is prepared describes the model before any request, so it ends once one is applied.
+        is_applied = any(request.folder for request in run.record.requests)
+        prepared = [
+            method for method in named if not is_applied and _can_prepare(federation, method)
+        ]
+        if (done := run.rounds) >= settings.train.rounds:
+            log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
+        else:
+            _report_cost(run, settings, prepared)
+            run.record.settings = as_flat(settings) | job.targets.as_flat()
+            run.save()
+            _train_model(federation, _stored_for(prepared))
+            warn_if_weak(federation)
+        for method in prepared:
+            if Need.OWN_TRAINING in method.needs and not run.record.requests:
+                Original(run, settings, None, method).ensure(federation)
+        for method in named:
+            after_training(federation, method, run.members, run.record.architecture)
+
+
+def _can_prepare(federation: Federation, method: type[Method]) -> bool:
+    """Say before training what `method` will lack. It is an error for `forget.method` alone."""
+    settings, sites = federation.settings, (federation.router, federation.run.members)
+    if reason := training_conflict(method, settings):
+        log.warning("%s will not be possible: %s.", method.name, reason)
+        return False
+    if method.name == settings.forget.method:
+        check_policies(method, *sites)
+    elif refusal := withheld(method.disclosures, *sites):
+        log.warning("%s will need %s.", method.name, refusal)
+    if refusal := withheld(method.prefers(settings), *sites):
+        log.warning("%s does better with %s.", method.name, refusal)
+    return True
+
+
+def _stored_for(methods: list[type[Method]]) -> set[HistoryKind]:
+    return {kind for method in methods for kind in method.stores()}
+
+
+def _train_model(federation: Federation, kinds: set[HistoryKind]) -> None:
+    """Train the rounds that are left, and store these `kinds` of the clients' updates."""
+    run, settings = federation.run, federation.settings
+    if (length := settings.train.schedule_rounds) and length < settings.train.rounds:
+        log.warning(
+            "The rate's schedule ends with round %d, so later rounds train at train.final-lr. "
+            "For a longer schedule, train into another folder.",
+            length,
+        )
+    allowed, folder = set(recipients(run)), run.training_folder()
+    members = {name: client for name, client in run.members.items() if name in allowed}
+    context = StrategyContext(run, settings, federation.router, Stage("train"), folder, members)
+    history = History(run, kinds, run.rounds, momentum_of(settings))
+    trainer = make_trainer(context, ClientConfig(return_models=bool(kinds)))
+
+    def run_round(grid: Grid, model: Model, server_round: int) -> RoundResult:
+        result = trainer.round(grid, model, server_round)
+        start = trainer.vectors.flatten(model.weights)
+        history.record(server_round, start, result.client_models, result.client_weights)
+        return result
+
+    model = run.model() if run.model_path() else trainer.fresh(run.record.architecture)
+    stored_round = run_round if kinds else None
+    trainer.train(
+        federation.grid, model, settings.train.rounds, lambda *_: history.prune(), stored_round
+    )
+
+
+def _report_cost(run: Run, settings: Settings, prepared: list[type[Method]]) -> None:
+    for method in prepared:
+        if Need.OWN_TRAINING in method.needs and not run.record.requests:
+            log.info("%s needs a training of its own, which takes as long again.", method.name)
+    if not (kinds := _stored_for(prepared)):
+        return
+    clients, train = len(run.members), settings.train
+    count = vectors_stored(kinds, clients, max(1, round(train.fraction * clients)), train.rounds)
+    size = count * Vectors(run.record.architecture).length * _BYTES_A_WEIGHT
+    names = ", ".join(method.name for method in prepared if method.stores())
+    cost = f"The updates stored for {names} will take up to {decimal(size)} of disk"
+    if size - size_of(run.path / HISTORY) > (free := shutil.disk_usage(run.path).free):
+        raise BadInput(
+            f"{cost}, and {decimal(free)} are free. Make room, lower train.rounds, or name fewer "
+            "methods in train.prepare-for."
+        )
+    log.info("%s.", cost)

@@ -1,0 +1,204 @@
+"""A request that is resolved: whose data it erases, and what each node must leave out for it."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, computed_field, model_validator
+
+from fu_flower.requests.versions import DataVersion
+
+Scope = Literal["all", "group", "sample", "class"]
+SCOPES: dict[Scope, str] = {
+    "all": "clients",
+    "group": "groups",
+    "sample": "samples",
+    "class": "classes",
+}
+"""What each scope removes."""
+ANY_CLIENT = ""
+
+
+class Target(BaseModel, frozen=True):
+    """Names some of the data that a request erases.
+
+    Attributes:
+        client: The client that holds the data.
+        scope: `all` of that client's data, or only some of its groups (people), samples or classes.
+        ids: The keyed hashes of those groups' or samples' ids, or the names of those classes.
+    """
+
+    client: str
+    scope: Scope = "all"
+    ids: tuple[str, ...] = Field(default=(), exclude_if=lambda ids: not ids)
+
+    @model_validator(mode="after")
+    def _has_ids_unless_all(self) -> Self:
+        if (self.scope == "all") == bool(self.ids):
+            raise ValueError("a target has ids unless its scope is `all`")
+        return self
+
+
+class Part(BaseModel):
+    """What a request for groups, samples or classes takes from one client.
+
+    Attributes:
+        version: Which data it is. Messages address it by `id`, which is that version's name.
+        samples: Its size, in all splits.
+        examples: How many of those were in the training split.
+        deleted: How many were already gone when the request came.
+    """
+
+    version: DataVersion
+    samples: int = 0
+    examples: int = 0
+    deleted: int = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def id(self) -> str:
+        """The name by which methods and the audit address it."""
+        return str(self.version)
+
+
+class Request(BaseModel):
+    """An erasure request. `folder` holds the result of its latest method and `settings`.
+
+    `away` lists the retained sites that were not connected for it. They are never sent a model that
+    it has replaced. `source` is `module:Class@hash` for a method from another package.
+    `input_sources` holds the hashes of the user's model and server data that the method met.
+
+    Only a request for groups, samples or classes has the last four fields. `asked` is a hash of
+    what was named, by which a repetition is recognised. `tag` is in the names of its `parts`. It
+    holds `anywhere` if no client was named, and its groups and classes are then left out by all.
+    """
+
+    id: str
+    received: str
+    ticket: str | None = None
+    method: str
+    state: Literal["received", "applied", "purged"] = "received"
+    targets: list[Target]
+    settings: dict[str, Any] = {}
+    applied: str | None = None
+    folder: str | None = None
+    hash_before: str | None = None
+    hash_after: str | None = None
+    away: list[str] = []
+    source: str | None = None
+    input_sources: list[str] | None = Field(default=None, exclude_if=lambda hashes: hashes is None)
+    asked: str = Field(default="", exclude_if=lambda key: not key)
+    tag: str = Field(default="", exclude_if=lambda tag: not tag)
+    parts: list[Part] = Field(default=[], exclude_if=lambda parts: not parts)
+    anywhere: bool = Field(default=False, exclude_if=lambda anywhere: not anywhere)
+
+    @model_validator(mode="after")
+    def _has_tag_unless_for_clients(self) -> Self:
+        if self.scopes != {"all"} and not self.tag:
+            raise ValueError("a request for groups, samples or classes has a tag")
+        return self
+
+    @property
+    def leavers(self) -> list[str]:
+        """The ids of the clients that leave with all their data."""
+        return [target.client for target in self.targets if target.scope == "all"]
+
+    @property
+    def holders(self) -> list[str]:
+        """The ids of the clients that hold what is erased."""
+        return list(dict.fromkeys(target.client for target in self.targets))
+
+    @property
+    def to_forget(self) -> list[DataVersion]:
+        """The data to forget: the leavers' whole data, or the parts."""
+        return [*map(DataVersion, self.leavers), *(part.version for part in self.parts)]
+
+    @property
+    def scopes(self) -> set[Scope]:
+        """The scopes of its targets."""
+        return {target.scope for target in self.targets}
+
+    @property
+    def subject(self) -> str:
+        """What it erases, in a few words that hold no group's or sample's id."""
+        where = f"client{'s' * (len(self.holders) > 1)} {', '.join(self.holders)}"
+        if self.leavers:
+            return where
+        return (
+            f"{self.extent} at {where if len(self.holders) < 5 else f'{len(self.holders)} clients'}"
+        )
+
+    @property
+    def extent(self) -> str:
+        """How much a request with parts erases, such as `1 group (8 samples)`."""
+        counts = {s: len(self.named(s)) for s in SCOPES if s in self.scopes - {"sample"}}
+        named = [f"{count:,} {SCOPES[s] if count > 1 else s}" for s, count in counts.items()]
+        total = sum(part.samples for part in self.parts)
+        samples = f"{total:,} sample{'s' * (total != 1)}"
+        named += ["some single samples"] * bool(named and "sample" in self.scopes)
+        return f"{' and '.join(named)} ({samples})" if named else samples
+
+    def named(self, scope: Scope) -> list[str]:
+        """Return the ids of its targets in one scope."""
+        return sorted({name for t in self.targets if t.scope == scope for name in t.ids})
+
+
+class Exclusion(BaseModel, frozen=True):
+    """The groups, samples and classes of one request. Once it `is_purged`, none may be cached."""
+
+    tag: str
+    targets: tuple[Target, ...]
+    parts: tuple[DataVersion, ...]
+    is_purged: bool
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        """Return the exclusion of a request. Its groups and classes may be for `ANY_CLIENT`."""
+        shared = sorted(request.scopes - {"sample"}) if request.anywhere else []
+        targets = [target for target in request.targets if target.scope not in shared]
+        targets += [Target(client=ANY_CLIENT, scope=s, ids=tuple(request.named(s))) for s in shared]
+        parts, is_purged = tuple(request.to_forget), request.state == "purged"
+        return cls(tag=request.tag, targets=tuple(targets), parts=parts, is_purged=is_purged)
+
+
+class Exclusions(BaseModel, frozen=True):
+    """All that a run's requests exclude, with what a node needs to recognise it.
+
+    Attributes:
+        key: The secret of the run's `IdKey`.
+        folder: In a simulation, the run folder, where the clients' ledger is kept.
+        requests: The requests for groups, samples and classes, in order.
+        withdrawn: The clients that have left.
+        purged: Those of them whose data may not be cached any more.
+    """
+
+    key: str = Field(repr=False)
+    folder: str | None = None
+    requests: tuple[Exclusion, ...] = ()
+    withdrawn: tuple[str, ...] = ()
+    purged: tuple[str, ...] = ()
+
+    def version_of(self, name: str) -> DataVersion:
+        """Return the part with this id, or else the whole data of the client with this id."""
+        parts = (part for request in self.requests for part in request.parts)
+        return next((part for part in parts if part == name), DataVersion(name))
+
+    def for_site(self, site: str) -> Self:
+        """Return what concerns one real site, which learns nothing of the others."""
+
+        def at_site(request: Exclusion) -> Exclusion:
+            targets = tuple(t for t in request.targets if t.client in (site, ANY_CLIENT))
+            parts = tuple(part for part in request.parts if part.client == site)
+            return request.model_copy(update={"targets": targets, "parts": parts})
+
+        purged = (site,) if site in self.purged else ()
+        return type(self)(key=self.key, requests=tuple(map(at_site, self.requests)), purged=purged)
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes that every client leaves out."""
+        targets = (target for request in self.requests for target in request.targets)
+        return [n for t in targets if (t.client, t.scope) == (ANY_CLIENT, "class") for n in t.ids]
+
+    @property
+    def has_purged(self) -> bool:
+        """Whether there is data that may not be cached."""
+        return bool(self.purged) or any(request.is_purged for request in self.requests)

@@ -1,0 +1,38 @@
+"""The format of what is stored, and the names of the files that several modules know."""
+
+FORMAT = 3
+
+RUN_FILE = "run.json"
+LABELS_FILE = "labels.json"
+METRICS_FILE = "metrics.jsonl"
+AUDIT_FILE = "audit.json"
+LEDGER_FILE = "samples.json"
+ID_KEY_FILE = "ids.key"
+CANARY_KEY_FILE = "canary.key"
+CONTACTS_FILE = "logs/sites.json"
+LOCK_FILE = ".lock"
+REPORT_FILES = ("report.html", "report")
+
+ORIGIN_FILE = "origin.json"
+"""In a folder: what it holds, and from which data."""
+CLAIMS = ".store"
+"""In a store's root: an empty file for each folder there that only fu-flower writes to."""
+
+MODEL_FILE = "model.safetensors"
+COST_FILE = "cost.json"
+LINEAGE_FILE = "lineage.json"
+RECEIPT_FILE = "receipt.json"
+COMPARISON_FILE = "comparison.json"
+CONTACT_SHEET = "contact-sheet.png"
+GENERATED_IMAGES = "generated/sample.safetensors"
+"""Beside a request's result: some of the images that its method made and trained on."""
+CONTINUED = "continued"
+"""Beside a request's result: the checkpoints of the training that went on from it."""
+OPTIMISER_STATE = "optimiser"
+BEST_ROUND = "best"
+HISTORY = "history"
+SENT_ROUNDS = "trackers/sent"
+
+EXPORTED_PROGRAM = "model.pt2"
+EXPORTED_CLASSIFIER = "classifier.safetensors"
+EXPORTED_DESCRIPTION = "model.json"
