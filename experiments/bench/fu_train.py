@@ -6,11 +6,7 @@ import time
 from pathlib import Path
 
 import fu_flower
-
-if fu_flower.__version__ == "0.1.0":
-    from fu_flower.progress import Event, listening
-else:
-    from fu_flower.utils.progress import Event, listening
+from fu_flower.utils.progress import Event, listening
 
 if __name__ == "__main__":
     out, ends = Path(sys.argv[1]), []

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from release import release_environment
 from rivals import hand_over, plain_app
 from study import print_table
 from timing import ratios, spread, through_fu, timed
@@ -21,16 +20,14 @@ from fu_flower.runtime.supervisor import free_port
 WORK: dict[str, object] = {"train.rounds": 5, "train.epochs": 4}
 AT_SITES = {"runtime": "federation", "sites.expected": 3}
 AUGMENT = {"train.augment": "shift:0.06,rotate:10"}
-"""Only fu-flower does this part of the demo's work. The others cannot."""
+"""Only fu-flower does this part of the demo's work. Plain Flower cannot."""
 
 
 def sites(values: dict[str, object], folder: Path) -> None:
     """Time each contender on a federation of its own, one after the other."""
-    work, own = WORK | values, quiet_environment()
-    with federation(folder / "today", own) as environment:
+    work, quiet = WORK | values, quiet_environment()
+    with federation(folder / "today", quiet) as environment:
         ours = through_fu(work | AT_SITES | AUGMENT, folder / "run", environment)
-    with federation(folder / "release", own | release_environment() | {"PATH": own["PATH"]}) as old:
-        release = through_fu(work | AT_SITES, folder / "released-run", old)
 
     for site in (folder / "today" / "sites").iterdir():
         (folder / "pool").mkdir(exist_ok=True)
@@ -38,13 +35,14 @@ def sites(values: dict[str, object], folder: Path) -> None:
     pooled = {"runtime": "inline", "data.source": folder / "pool", "data.partition": "domain"}
     twin = fu_flower.train(folder / "twin", work | pooled, progress=False)
     app = plain_app(hand_over(twin, folder), folder)
-    with federation(folder / "plain", own, "--isolation", "subprocess") as environment:
+    with federation(folder / "plain", quiet, "--isolation", "subprocess") as environment:
         plain = timed(["flwr", "run", app, "federation", "--stream"], folder, environment)
 
-    rows = [["fu-flower", spread(ours.rounds), "", f"{ours.start_up:.0f} s"]]
-    for name, other in (("release 0.1.0", release), ("plain Flower", plain)):
-        ratio = spread(ratios(other, ours))
-        rows.append([name, spread(other.rounds), ratio, f"{other.start_up:.0f} s"])
+    ratio = spread(ratios(plain, ours))
+    rows = [
+        ["fu-flower", spread(ours.rounds), "", f"{ours.start_up:.0f} s"],
+        ["plain Flower", spread(plain.rounds), ratio, f"{plain.start_up:.0f} s"],
+    ]
     print_table(["Through", "Seconds a round", "Ratio", "To round 1's end"], rows)
 
 
@@ -60,9 +58,11 @@ def federation(
 
         def start(*command: object) -> None:
             words = list(map(str, command))
-            own = subprocess.Popen(words, env=environment, stdout=log, stderr=log, process_group=0)
-            running.callback(own.wait)
-            running.callback(os.killpg, own.pid, signal.SIGKILL)
+            process = subprocess.Popen(
+                words, env=environment, stdout=log, stderr=log, process_group=0
+            )
+            running.callback(process.wait)
+            running.callback(os.killpg, process.pid, signal.SIGKILL)
 
         start(folder / "server" / "start-superlink")
         start(folder / "server" / "start-front")
