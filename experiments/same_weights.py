@@ -1,20 +1,22 @@
-"""Check that the working tree gives the very weights and audits that a commit gives.
+"""Check that the working tree gives the very weights and figures that a commit gives.
 
     python experiments/same_weights.py [COMMIT] [--cache DIR] [--only NAME ...]
 
-Each side runs every built-in method and some variants on tiny runs, in a process of its own and
-through the public API alone. It trains as release 0.1.0 did by default.
+Each side runs every built-in method, kind of data and scope of request on tiny runs, in a process
+of its own and through the public API alone.
 
-Model hashes and verdicts must be equal, and metrics to 12 digits;
-times and sizes in bytes may differ. Rounding depends on the CPU, so both sides run here, and a
+Model hashes, verdicts and the choice of references must be equal, and numbers to 12 digits. Times,
+sizes in bytes and sentences may differ. Rounding depends on the CPU, so both sides run here, and a
 cache serves one machine. The exit status is 1 on any difference, or on a case that fails on either
 side.
 """
 
 import argparse
+import csv
 import hashlib
 import io
 import json
+import logging
 import math
 import os
 import shutil
@@ -22,40 +24,48 @@ import subprocess
 import sys
 import tarfile
 import traceback
-from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 Values = dict[str, Any]
 Results = dict[str, Values]
+Step = tuple[str, Values]
+"""The name of a function of `fu_flower`, and its arguments after the run."""
 
 SCRIPT = Path(__file__).resolve()
 ROOT = SCRIPT.parents[1]
-RELEASE = "66fba90"
+COMMIT = "fda0565"
 FAILED = "failed"
-COSTS = ("seconds", "bytes", "speed")
+IGNORED = ("seconds", "bytes", "speed", "reasons", "warnings", "limits")
+WORDS = ("the", "film", "was", "very", "fine", "great", "poor", "dull")
 
-METHODS = (
-    *("zerofu", "fedsycle", "retrain", "continue", "fedmm", "fedgkt", "fedbadt", "federaser"),
-    *("fedrecovery", "knot", "fedkdu", "ewc-sga", "mode", "fedosd", "not", "fedquit", "pga"),
+FOR_PARTS = (
+    *("fedsycle", "retrain", "ridge", "continue", "knot", "ewc-sga", "mode", "fedosd", "not"),
+    *("fedquit", "ssd", "salun", "scrub", "neggrad"),
 )
+DATA_FREE = ("zerofu", "fedmm", "fedgkt", "fedbadt")
+FROM_UPDATES = ("federaser", "fedrecovery", "fedkdu", "pga")
 SMALL: Values = {
     "runtime": "inline",
     "device": "cpu",
-    "data.limit": 300,
+    "data.limit": 240,
+    "data.classes": 4,
     "data.public": 60,
     "data.clients": 5,
-    "data.concentration": 0.5,
+    "data.concentration": 0.3,
     "model.name": "fu_flower.testing:backbone",
     "train.rounds": 3,
-    "train.epochs": 1,
-    "train.batch-size": 8,
-    "train.lr": 0.05,
+    "train.epochs": 2,
+    "train.batch-size": 16,
+    "train.lr": 0.3,
     "audit.retrainings": 1,
     "audit.relearning-rounds": 0,
     "audit.features": 0,
+    "audit.margin": 0.005,  # A wider one would leave most statistics of such short runs untested.
     "engine.cores": 1,
     "engine.server-threads": 1,
     "zerofu.rounds": 2,
@@ -73,65 +83,180 @@ SMALL: Values = {
     "continue.rounds": 2,
     "ewc-sga.fisher-samples": 4,
     **{f"{m}.{key}": 2 for m in ("fedgkt", "fedbadt") for key in ("rounds", "steps")},
+    "ssd.selection": 1,
+    "prune.share": 0.2,
+    "prune.recovery-rounds": 2,
+    **{f"{m}.rounds": 2 for m in ("salun", "scrub", "neggrad")},
     **{f"{m}.recovery-rounds": 2 for m in ("ewc-sga", "fedosd", "not", "fedquit", "pga")},
 }
+ALL: Values = {"train.prepare-for": "all"}
 PLAIN: Values = {"forget.method": "retrain"}
+FROZEN: Values = {"model.freeze": "0,1"}
+PRETRAINED: Values = {"model.weights": "{inputs}/backbone.safetensors"}
+CANARIES: Values = {"audit.canaries": 4, "audit.canary-key": "{inputs}/canary.key"}
+TABLE: Values = {
+    "data.source": "{inputs}/table.csv",
+    "data.limit": None,
+    "data.classes": None,
+    "data.public": 18,
+    "model.name": "mlp",
+}
+TEXT = TABLE | {"data.source": "{inputs}/text.csv", "data.tokens": 8}
 TRAININGS: dict[str, Values] = {
-    "all": {"train.prepare-for": "all"},
+    "all": ALL,
     "plain": PLAIN,
-    "sampled": {
-        "train.prepare-for": "federaser,fedrecovery,knot",
-        "train.fraction": 0.6,
-        "train.lr-decay": 0.9,
-        "train.momentum": 0.5,
-        **PLAIN,
-    },
-    "backdoor": {"audit.backdoor": True, "audit.backdoor-clients": "1", **PLAIN},
-    "domains": {"data.source": "styled-digits", "data.partition": "domain", **PLAIN},
-    "video": {"data.source": "clips", "data.frames": 2, "data.public": 0, **PLAIN},
+    "cnn": {"model.name": "cnn", "data.limit": 150, "train.lr": 0.05},
+    "paper": ALL | {"train.lr": 0.05},
+    "paper-cnn": {"model.name": "cnn", "data.limit": 150, "train.lr": 0.05},
+    "sampled": PLAIN
+    | {"train.prepare-for": "federaser,fedrecovery,knot", "train.fraction": 0.6}
+    | {"train.lr-decay": 0.9, "train.momentum": 0.5},
+    "fedavg": PLAIN | {"train.algorithm": "fedavg", "train.schedule": "step"},
+    "fedprox": PLAIN | {"train.algorithm": "fedprox", "train.class-weights": "balanced"},
+    "fedadam": PLAIN | {"train.algorithm": "fedadam", "train.warmup": 1},
+    "fedyogi": PLAIN | {"train.algorithm": "fedyogi", "train.schedule": "linear"},
+    "adamw": PLAIN | {"train.optimiser": "adamw", "train.lr": 0.01, "train.weight-decay": 0.1},
+    # At this rate, the best round is not the last.
+    "best": {"train.keep": "best", "train.lr": 1.0, "train.schedule": "constant"},
+    "augmented": {"train.augment": "crop,shift,rotate,flip,colour,erase"},
+    "canaries": CANARIES | {"train.augment": "shift"},
+    "backdoor": PLAIN | {"audit.backdoor": True, "audit.backdoor-clients": "1"},
+    "domains": PLAIN | {"data.source": "styled-digits", "data.partition": "domain"},
+    "video": PLAIN | {"data.source": "{inputs}/clips", "data.frames": 2, "data.public": 0},
+    "frozen": FROZEN,
+    "pretrained": FROZEN | PRETRAINED,
+    "head-only": PLAIN | PRETRAINED | {"model.freeze": "backbone"},
+    "imported": PLAIN,
+    "imported-frozen": PLAIN | FROZEN | PRETRAINED,
+    "table": TABLE | ALL,
+    "linear": TABLE | PLAIN | CANARIES | {"model.name": "linear"},
+    "shrinking": TABLE | {"data.source": "{inputs}/shrinking.csv", "data.public": 0},
+    "text": TEXT | {"model.weights": "hf://{inputs}/encoder"},
+    "tuned-text": TEXT | PLAIN | {"model.name": "hf://{inputs}/encoder", "train.lr": 0.01},
 }
+"""Each training's settings, over `SMALL`. See `start` for those named `paper` and `imported`."""
 
 
-@dataclass(frozen=True)
-class Case:
-    """A request on one of `TRAININGS`. With `then`, training goes on and that client leaves too."""
-
-    method: str
-    settings: Values = field(default_factory=dict)
-    training: str = "all"
-    audit: Values = field(default_factory=dict)
-    leavers: tuple[str, ...] = ("1",)
-    then: str | None = None
-    compared: bool = False
+def forget(method: str, settings: Values | None = None, **targets: object) -> Step:
+    """Return a request, by default for client 1."""
+    return "forget", {"method": method, "settings": settings, **(targets or {"clients": "1"})}
 
 
-CASES = {name: Case(name) for name in METHODS} | {
-    "zerofu-literal": Case("zerofu", {"zerofu.recipe": "literal"}),
-    "zerofu-per-client": Case("zerofu", {"zerofu.student": "per-client"}),
-    "zerofu-own-original": Case("zerofu", training="plain", compared=True),
-    "fedsycle-original": Case("fedsycle", {"fedsycle.start": "original"}, "plain"),
-    "fedsycle-clients-only": Case("fedsycle", {"fedsycle.alpha": 1, "fedsycle.weighting": "equal"}),
-    "fedsycle-half": Case("fedsycle", {"fedsycle.alpha": 0.5, "fedsycle.content": False}, "plain"),
-    "fedsycle-domains": Case("fedsycle", training="domains", leavers=("chalk",)),
-    "recovery": Case("zerofu", {"forget.recovery-rounds": 2, "forget.recovery-epochs": 2}),
-    "two-leavers": Case("pga", leavers=("1", "2")),
+def compare(*methods: str, references: int = 1, **targets: object) -> Step:
+    """Return a comparison, by default for client 1."""
+    settings = {"audit.retrainings": references}
+    return "compare", {"methods": methods, "settings": settings, **(targets or {"clients": "1"})}
+
+
+AUDIT: Step = "audit", {}
+AUDIT_2: Step = "audit", {"settings": {"audit.retrainings": 2}}
+FULL_AUDIT: Step = (
+    "audit",
+    {"settings": {"audit.retrainings": 3, "audit.relearning-rounds": 1, "audit.features": 24}},
+)
+GO_ON: Step = "train", {"settings": {"train.rounds": SMALL["train.rounds"] + 2}}
+PURGE: Step = "purge", {}
+SAMPLES = [f"table.csv:{row}" for row in range(11, 90, 2)]
+GROUPS = ["P1-1", "P2-1", "P3-1", "P4-3", "P5-3"]
+VARIANTS: dict[str, tuple[str, Values]] = {
+    "zerofu-guided": ("zerofu", {"zerofu.recipe": "guided"}),
+    "zerofu-literal": ("zerofu", {"zerofu.recipe": "literal"}),
+    "zerofu-per-client": ("zerofu", {"zerofu.student": "per-client"}),
+    "zerofu-recovery": ("zerofu", {"forget.recovery-rounds": 2, "forget.recovery-epochs": 2}),
+    "fedsycle-clients-only": ("fedsycle", {"fedsycle.alpha": 1, "fedsycle.weighting": "equal"}),
+    "fedsycle-half": ("fedsycle", {"fedsycle.alpha": 0.5, "fedsycle.content": False}),
+    "fedsycle-original": ("fedsycle", {"fedsycle.start": "original"}),
+}
+SEQUENCES = (
+    *(("plain", first, "not") for first in ("retrain", "mode", "ridge")),
+    ("plain", "not", "retrain"),
+    ("all", "zerofu", "zerofu"),
+    ("all", "retrain", "zerofu"),
+    ("frozen", "mode", "zerofu"),
+    ("pretrained", "retrain", "not"),
+)
+CASES: dict[str, tuple[str, list[Step]]] = {
+    **{m: ("all", [forget(m), AUDIT]) for m in (*FOR_PARTS, *DATA_FREE, *FROM_UPDATES)},
+    **{name: ("all", [forget(*variant), AUDIT]) for name, variant in VARIANTS.items()},
+    "prune": ("plain", [forget("prune", classes="6"), AUDIT]),
+    "two-leavers": ("all", [forget("pga", clients=["1", "2"]), AUDIT]),
+    "full-audit": ("plain", [forget("fedquit"), FULL_AUDIT]),
+    "full-audit-conditioned": ("all", [forget("zerofu"), FULL_AUDIT]),
+    "compare-plain": ("plain", [compare("knot", "zerofu", "not", "fedsycle", references=2)]),
+    "compare-applied": ("all", [forget("not"), compare("knot", "retrain", "zerofu")]),
+    **{name: (name, [forget("zerofu"), AUDIT]) for name in ("cnn", "paper-cnn", "paper")},
+    "paper-baselines": ("paper", [compare(*FROM_UPDATES, "fedmm", "mode", "ewc-sga", "fedsycle")]),
+    "sampled": (
+        "sampled",
+        [compare("retrain", "federaser", "fedrecovery", "knot", "fedosd", "mode")],
+    ),
     **{
-        f"fraction-{name}": Case(name, training="sampled")
-        for name in ("retrain", "federaser", "fedrecovery", "knot", "fedosd", "mode")
+        name: (name, [GO_ON, forget("continue"), AUDIT])
+        for name in ("fedavg", "fedprox", "fedadam", "fedyogi", "adamw", "backdoor", "video")
     },
-    "relearning": Case("not", audit={"audit.relearning-rounds": 1, "audit.features": 24}),
-    "three-references": Case("fedquit", training="plain", audit={"audit.retrainings": 3}),
-    "backdoor": Case("continue", training="backdoor"),
-    "second-request": Case("zerofu", then="3"),
-    "second-retraining": Case("retrain", training="plain", then="3"),
-    "video": Case("not", training="video"),
+    **{
+        name: (name, [compare("retrain", "not"), forget("zerofu"), GO_ON])
+        for name in ("best", "augmented", "canaries")
+    },
+    "domains": ("domains", [forget("fedsycle", clients="chalk"), AUDIT]),
+    **{
+        name: (name, [compare("mode", "not", "zerofu", "retrain", "ridge", references=2)])
+        for name in ("frozen", "pretrained")
+    },
+    **{
+        f"{name}-{method}": (name, [forget(method), AUDIT_2])
+        for name in ("frozen", "pretrained", "imported", "imported-frozen")
+        for method in ("mode", "retrain")
+    },
+    "head-only": ("head-only", [compare("mode", "retrain"), forget("ridge"), AUDIT_2]),
+    "table": ("table", [compare(*FOR_PARTS[1:], *DATA_FREE, *FROM_UPDATES), forget("zerofu")]),
+    "linear": ("linear", [forget("ridge"), AUDIT_2]),
+    "text": ("text", [compare("retrain", "ridge", "not"), forget("zerofu"), AUDIT]),
+    "tuned-text": ("tuned-text", [compare("retrain", "ridge"), forget("neggrad"), AUDIT]),
+    "class": (
+        "all",
+        [
+            compare(*FOR_PARTS, *DATA_FREE, "prune", classes="6"),
+            forget("zerofu", classes="6"),
+            AUDIT_2,
+        ],
+    ),
+    "class-at-client": ("table", [forget("salun", classes="ill", clients="1"), AUDIT_2]),
+    "group": (
+        "table",
+        [compare(*FOR_PARTS[1:], groups=GROUPS), forget("retrain", groups=GROUPS), AUDIT_2],
+    ),
+    "sample": (
+        "table",
+        [
+            compare("ridge", "knot", "ssd", samples=SAMPLES),
+            forget("scrub", samples=SAMPLES),
+            AUDIT_2,
+        ],
+    ),
+    "missing": (
+        "shrinking",
+        [compare("ridge", "not", missing=True), forget("retrain", missing=True), AUDIT_2],
+    ),
+    "group-then-client": (
+        "table",
+        [forget("not", groups=GROUPS), PURGE, GO_ON, forget("mode"), AUDIT_2],
+    ),
+    **{
+        f"{training}-{first}-{link}-{second}": (
+            training,
+            [forget(first), *between, forget(second, clients="2"), AUDIT_2],
+        )
+        for training, first, second in SEQUENCES
+        for link, between in {"then": [], "train": [AUDIT_2, GO_ON], "purge": [PURGE]}.items()
+    },
 }
+"""Each case's training, and the steps that follow it."""
 
 
 def write_clips(folder: Path) -> None:
     """Write digits that drift to the right, as lossless videos."""
     import av
-    import numpy as np
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -147,51 +272,104 @@ def write_clips(folder: Path) -> None:
             box.mux(stream.encode())
 
 
-def figures(audit: Values, prefix: str = "") -> Values:
-    """Return each row's hash, verdict and metrics, flat."""
-    return {
-        f"{prefix}{row['id']}: {key}": value
-        for row in audit["rows"]
-        for key, value in (
-            {key: row[key] for key in ("model_hash", "verdict", "basis")} | row["metrics"]
-        ).items()
-        if not any(word in key for word in COSTS)
+def write_tables(folder: Path) -> None:
+    """Write patients with gaps, huge and tiny numbers and categories, and short reviews."""
+    rng = np.random.default_rng(0)
+    patients: list[list[object]] = [["client", "group", "age", "income", "dose", "ward", "label"]]
+    reviews: list[list[object]] = [["client", "review", "label"]]
+    for n in range(240):
+        dose, income, ward = rng.normal(), rng.normal(), rng.integers(3)
+        label = "ill" if dose + income + 2 * (ward == 1) > 0.7 else "well"
+        numbers = rng.integers(20, 90) if n % 7 else "", 1e9 + 900 * income, 1e-7 * (5 + dose)
+        category = ("east", "Café", "")[ward]
+        patients.append([n % 4, f"P{n // 16}-{n % 4}", *numbers, category, label])
+        words = [*rng.choice(WORDS[:4], 3), *rng.choice(WORDS[4:6] if dose > 0 else WORDS[6:], 2)]
+        reviews.append([n % 4, " ".join(words), "good" if dose > 0 else "bad"])
+    for name, rows in {"table": patients, "shrinking": patients, "text": reviews}.items():
+        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(rows)
+
+
+def write_networks(folder: Path) -> None:
+    """Write random weights for the small backbone, and a BERT of one layer."""
+    import torch
+    from safetensors.torch import save_file
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    from fu_flower.testing import backbone
+
+    torch.manual_seed(0)
+    save_file(backbone(1).state_dict(), folder / "backbone.safetensors")
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    BertTokenizer(vocab={t: n for n, t in enumerate(tokens)}).save_pretrained(folder / "encoder")
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    config = BertConfig(vocab_size=len(tokens), num_hidden_layers=1, **sizes)
+    BertModel(config).save_pretrained(folder / "encoder")
+
+
+def start(training: str, folder: Path) -> Path:
+    """Return the run of one of `TRAININGS`, which is made in `folder` on first use."""
+    import fu_flower
+
+    if (run := folder / "trainings" / training).exists():
+        return run
+    settings = {
+        key: value.format(inputs=folder / "inputs") if isinstance(value, str) else value
+        for key, value in (SMALL | TRAININGS[training]).items()
     }
+    run.mkdir(parents=True)
+    (run / "ids.key").write_text("0" * 64)  # Seeds follow from the hashes of groups and samples.
+    if training.startswith("imported"):
+        source = start("head-only" if "model.freeze" in settings else "plain", folder)
+        weights = fu_flower.export(source, folder / "exports" / training)
+        fu_flower.import_model(weights, range(5), run, settings, progress=False)
+    else:
+        preset = "experiments/paper-training.toml" if training.startswith("paper") else None
+        fu_flower.train(run, settings, preset=preset, progress=False)
+    if training == "shrinking":
+        table = Path(settings["data.source"])
+        lines = table.read_bytes().splitlines(keepends=True)
+        table.write_bytes(b"".join(lines[:20] + lines[50:]))
+    return run
+
+
+def flat(found: object, path: str) -> Values:
+    """Return the leaves of `found` by their paths. Rows and tests go by their names."""
+    if isinstance(found, list) and found and not isinstance(found[0], str):
+        names = [
+            item.get("id") or item.get("metric", n) if isinstance(item, dict) else n
+            for n, item in enumerate(found)
+        ]
+        found = {"order": str(names)} | dict(zip(names, found, strict=True))
+    if not isinstance(found, dict):
+        return {path: found}
+    kept = (key for key in found if not any(word in str(key) for word in IGNORED))
+    return {leaf: v for key in kept for leaf, v in flat(found[key], f"{path}/{key}").items()}
 
 
 def run_case(name: str, folder: Path) -> Values:
-    """Carry out one case in `folder`, where cases share their trainings."""
+    """Carry out one case in `folder`, and return the hashes and figures after each step."""
     import fu_flower
 
-    case = CASES[name]
-    if not (trained := folder / "trainings" / case.training).exists():
-        settings = SMALL | TRAININGS[case.training]
-        if case.training == "video":
-            write_clips(folder / "clips")
-            settings["data.source"] = str(folder / "clips")
-        preset = Path(fu_flower.__file__).parents[1] / "experiments" / "paper-training.toml"
-        fu_flower.train(
-            trained, settings, preset=preset if preset.exists() else None, progress=False
-        )
-    run = shutil.copytree(trained, folder / name)
-    if case.compared:
-        found = fu_flower.compare(run, case.leavers, case.method, case.settings, progress=False)
-        hashes = {row["id"]: row["model_hash"] for row in found["rows"]}
-        if not hashes[case.method]:
-            raise RuntimeError(f"{case.method} gave no model.")
-        return {"result": hashes[case.method]} | figures(found)
-    fu_flower.forget(run, case.leavers, case.method, case.settings, progress=False)
-    found = figures(fu_flower.audit(run, case.audit, progress=False))
-    if case.then:
-        fu_flower.train(run, {"train.rounds": SMALL["train.rounds"] + 2}, progress=False)
-        fu_flower.forget(run, case.then, case.method, case.settings, progress=False)
-        found |= figures(fu_flower.audit(run, case.audit, progress=False), "second ")
-    return {"result": fu_flower.status(run)["model_hash"]} | found
+    training, steps = CASES[name]
+    run = shutil.copytree(start(training, folder), folder / "cases" / name)
+    found = {"start/model_hash": fu_flower.status(run)["model_hash"]}
+    for n, (function, arguments) in enumerate(steps, 1):
+        result = getattr(fu_flower, function)(run, **arguments, progress=False)
+        if function in ("audit", "compare"):
+            if lacking := [row["reasons"] for row in result["rows"] if not row["model_hash"]]:
+                raise RuntimeError(f"A method gave no model: {lacking[0]['verdict']}")
+            found |= flat(result["rows"], f"{n} {function}")
+        else:
+            found |= flat(fu_flower.evaluate(run, progress=False), f"{n} {function}")
+    return found
 
 
 def work(names: list[str], out: Path) -> None:
     """Run cases with the package in the working directory, and write their results to `out`."""
     import fu_flower
+
+    logging.disable(logging.WARNING)  # Such short runs draw many warnings.
 
     def check_origin() -> None:
         for name, module in list(sys.modules.items()):
@@ -200,6 +378,11 @@ def work(names: list[str], out: Path) -> None:
                 sys.exit(f"{name} comes from {file}, which is outside {Path.cwd()}.")
 
     check_origin()
+    inputs = out.parent / "inputs"
+    write_clips(inputs / "clips")
+    write_tables(inputs)
+    write_networks(inputs)
+    (inputs / "canary.key").write_text("a fixed key")
     results: Results = {}
     for name in names:
         try:
@@ -219,6 +402,8 @@ def run_side(tree: Path, names: list[str]) -> Results:
             "PYTHONPATH": str(tree),
             "FU_CACHE": str(Path(scratch, "cache")),
             "FLWR_TELEMETRY_ENABLED": "0",
+            "HF_HUB_OFFLINE": "1",
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
         }
         command = [sys.executable, "-P", str(SCRIPT), "--work", str(out), "--only", *names]
@@ -250,29 +435,44 @@ def commit_side(commit: str, names: list[str], cache: Path | None) -> Results:
     return results
 
 
-def is_same(then: object, now: object) -> bool:
-    """A metric's last bit depends on the order of a sum, which differs between processes."""
-    if isinstance(then, float) and isinstance(now, float):
-        return math.isclose(then, now, rel_tol=1e-12)
-    return then == now
+def gap(then: object, now: object) -> float:
+    """Return the relative difference of two numbers, and for other values 0 or infinity."""
+    if then == now:
+        return 0
+    if not (isinstance(then, int | float) and isinstance(now, int | float)):
+        return math.inf
+    # The order of a sum differs between processes, so a zero may come out as 1e-17.
+    return abs(then - now) / max(abs(then), abs(now)) if abs(then - now) > 1e-14 else 0
 
 
-def differences(then: Values, now: Values) -> list[str]:
-    """Describe each of the commit's figures that is missing or other. New figures are allowed."""
-    sides = {"the commit": then, "the working tree": now}
-    if failures := [f"{side}: {own[FAILED]}" for side, own in sides.items() if FAILED in own]:
-        return failures
-    return [
-        f"{key}: {value} -> {now.get(key, 'missing')}"
-        for key, value in then.items()
-        if key not in now or not is_same(value, now[key])
-    ]
+def differences(then: Values, now: Values) -> tuple[list[str], dict[str, float]]:
+    """Return the hashes that differ, and the gap of each figure that does. New ones are allowed."""
+    gaps = {key: gap(value, now.get(key, "missing")) for key, value in then.items()}
+    differing = {key: size for key, size in gaps.items() if not size <= 1e-12}
+    hashes = [key for key in differing if key.endswith("model_hash")]
+    return hashes, {key: size for key, size in differing.items() if key not in hashes}
+
+
+def print_case(name: str, then: Values, now: Values) -> tuple[bool, bool, bool]:
+    """Print how a case differs, and return whether it failed, and whether hashes and figures do."""
+    if FAILED in then or FAILED in now:
+        print(f"{name:32}FAILED at the commit: {then.get(FAILED)}; here: {now.get(FAILED)}")
+        return True, False, False
+    hashes, figures = differences(then, now)
+    models = sum(key.endswith("model_hash") for key in then)
+    numbers = {key: size for key, size in figures.items() if math.isfinite(size)}
+    largest = sorted(numbers, key=numbers.__getitem__, reverse=True)
+    counts = f"{len(hashes):4} of {models:<4}{len(figures):6} of {len(then) - models:<6}"
+    print(f"{name:32}{counts}" + (f"{numbers[largest[0]]:10.1e}" if largest else ""))
+    for key in (*hashes[:3], *[key for key in figures if key not in numbers][:3], *largest[:2]):
+        print(f"    {key}: {then[key]!s:.40} -> {now.get(key, 'missing')!s:.40}")
+    return False, bool(hashes), bool(figures)
 
 
 def main() -> int:
     """Print a line for each case, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("commit", nargs="?", default=RELEASE, help="Default: release 0.1.0.")
+    parser.add_argument("commit", nargs="?", default=COMMIT, help=f"Default: {COMMIT}.")
     parser.add_argument("--cache", type=Path, metavar="DIR", help="Keep the commit's side here.")
     parser.add_argument("--only", nargs="+", choices=CASES, metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--work", type=Path, help=argparse.SUPPRESS)
@@ -285,16 +485,11 @@ def main() -> int:
     then = commit_side(given.commit, names, given.cache)
     print(f"Running {len(names)} cases in {ROOT}", file=sys.stderr)
     now = run_side(ROOT, names)
-    found = {name: differences(then[name], now[name]) for name in names}
-    print(f"{'case':24}{'commit':14}{'working tree':14}{'figures':>7}")
-    for name, lines in found.items():
-        hashes = "".join(f"{side[name].get('result', FAILED)[:12]:14}" for side in (then, now))
-        print(f"{name:24}{hashes}{len(then[name]):7}  {'DIFFERENT' if lines else 'same'}")
-        for line in lines[:5]:
-            print(f"    {line}")
-    differing = sum(map(bool, found.values()))
-    print(f"{differing} of {len(names)} cases differ.")
-    return int(differing > 0)
+    print(f"{'case':32}{'other hashes':14}{'other figures':16}largest relative difference")
+    outcomes = [print_case(name, then[name], now[name]) for name in names]
+    failed, hashes, figures = map(sum, zip(*outcomes, strict=True))
+    print(f"Of {len(names)} cases, {failed} fail, {hashes} differ in hashes, {figures} in figures.")
+    return int(any((failed, hashes, figures)))
 
 
 if __name__ == "__main__":
