@@ -68,11 +68,7 @@ def read_mat(root: Path, files: list[Path], reading: Reading) -> Source:
         ids += row_ids(path_id(root, file), len(images[-1]))
     pooled = np.concatenate(labels)
     is_svhn = all(_SVHN.search(str(file)) for file in files)
-    if (
-        pooled.min() >= 1
-        and pooled.max() == 10
-        and (is_svhn or not reading.corrects("its class 10 is renamed 0"))
-    ):
+    if is_svhn and pooled.min() >= 1 and pooled.max() == 10:
         pooled %= 10
         reading.account.note("The label 10 is the digit 0, as SVHN writes it.")
     reading.account.origins["label"] = "the array `y`"

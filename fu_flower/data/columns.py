@@ -88,9 +88,7 @@ def required_roles(
     """
     choices, needed = reading.choices, ["image"] * (found is None) + ["label"]
     found = dict(roles(header, choices) if found is None else found)
-    if has_coordinates(header, found, choices) and reading.corrects(
-        "the coordinate y is the label"
-    ):
+    if has_coordinates(header, found, choices):
         del found["label"]
     lacking = [role for role in needed if role not in found]
     for role in () if choices.is_lenient else (*SPELLINGS, "text", "feature", "categorical"):
@@ -101,8 +99,7 @@ def required_roles(
             f"Say which it is with data.columns={lacking[0]}:NAME."
         )
     for role, name in found.items():
-        is_twice = sum(plain_name(other) == plain_name(name) for other in header) > 1
-        if is_twice and reading.corrects(f"the first of two columns `{name}` is used"):
+        if sum(plain_name(other) == plain_name(name) for other in header) > 1:
             raise BadInput(f"{where} has two columns `{name}`. Rename the one that is no {role}.")
         reading.account.origins[role] = f"the column `{name}`"
     _warn_of_other_candidates(
@@ -120,7 +117,7 @@ def account_for_others(header: Sequence[str], used: Collection[str], reading: Re
 def _warn_of_other_candidates(free: list[str], found: dict[str, str], reading: Reading) -> None:
     choices = reading.choices
     chosen = {name for role in _WITHOUT_ROLE for name in named(choices, role, free)}
-    for name in (name for name in free if name not in chosen and not choices.is_released):
+    for name in (name for name in free if name not in chosen):
         if plain_name(name) in SPELLINGS["label"][:-1] and not named(choices, "label"):
             reading.account.warn(
                 f"The labels are read from `{found['label']}`, and `{name}` could hold them too. "

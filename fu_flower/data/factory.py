@@ -126,15 +126,8 @@ def _opened(value: Any, depth: Depth) -> Image.Image | NDArray[Any]:
 def _ends(
     least: float, most: float, is_float: bool, reading: Reading, reference: str
 ) -> list[Range]:
-    """Return the values of black and white in the data set's arrays, for all channels or each.
-
-    No range means that each array is scaled on its own, as release 0.1.0 did.
-    """
+    """Return the values of black and white in the data set's arrays, for all channels or each."""
     choices, model = reading.choices, reading.choices.model
-    if choices.is_released:
-        if most > 255:
-            reading.corrects("pixels above 255 may be misread")
-        return []
     if not is_float or choices.pixel_range or (least >= 0 and (most <= 1 or most > 16)):
         try:
             ends = choices.depth().range_of(least, most)
@@ -157,9 +150,9 @@ def _ends(
 
 
 def _from_array(array: NDArray[Any], ends: list[Range], reference: str) -> Image.Image:
-    (values,), depth = channels_last(array[None], reference), Depth(is_released=True)
-    if values.dtype == np.uint8 or (not ends and values.dtype == np.int64):
-        pixels = values.astype(np.uint8)
+    (values,), depth = channels_last(array[None], reference), Depth()
+    if values.dtype == np.uint8:
+        pixels = values
     else:
         ends = ends or [depth.range_of(float(values.min()), float(values.max()))]
         channels = (

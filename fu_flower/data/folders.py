@@ -35,9 +35,7 @@ def read_folders(tree: Tree, files: list[Path], reading: Reading) -> Source:
     Folders that wrap it all are ignored. One level above the class stands for both client and
     domain. Folders of splits may lie anywhere.
     """
-    folders = [file.parent.relative_to(tree.root).parts for file in files]
-    if not reading.choices.is_released:
-        folders = _without_image_folders(folders)
+    folders = _without_image_folders([file.parent.relative_to(tree.root).parts for file in files])
     # The last folder is a class, even if it is called train, unless all are named for splits.
     last = {parts[-1].lower() for parts in folders}
     ends_in_split = len(last) > 1 and last <= SPLITS.keys()

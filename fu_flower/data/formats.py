@@ -13,7 +13,7 @@ from fu_flower.data.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat
 from fu_flower.data.columns import SPLITS, required_roles
 from fu_flower.data.folders import are_no_classes, read_folders
 from fu_flower.data.ids import path_id
-from fu_flower.data.images import image_suffixes, is_dicom_file
+from fu_flower.data.images import is_image
 from fu_flower.data.masks import masks_among
 from fu_flower.data.numpy_files import read_numpy
 from fu_flower.data.parquet import holds_images, read_parquet
@@ -88,7 +88,7 @@ class _Folder:
             idx = [f for f in self._files if IDX_IMAGES.search(f.name) or IDX_LABELS.search(f.name)]
             return Format(idx, lambda: read_idx(self.root, idx))
         parquet = self._ending(".parquet")
-        if parquet and (self._choices.is_released or holds_images(parquet[0], self._choices)):
+        if parquet and holds_images(parquet[0], self._choices):
             return Format(parquet, lambda: read_parquet(self.root, parquet, self._reading.anew()))
         return None
 
@@ -119,9 +119,7 @@ class _Folder:
                 or are_no_classes(names)
                 or {name.lower() for name in names} <= SPLITS.keys()
             )
-            if not is_clear and self._reading.corrects(
-                f"the folders are the classes, and {sheet.name} is not used"
-            ):
+            if not is_clear:
                 manifest.read_manifest(self.tree, [(sheet, image)], self._reading)
             self._reading.account.warn(
                 f"The classes are the folders ({some(sorted(set(names)), 3)}), though {sheet.name} "
@@ -141,8 +139,7 @@ class _Folder:
 
     def as_tables(self) -> Format | None:
         """Return the format of tables whose rows are the samples."""
-        wants_images = self._choices.is_released or self._choices.task in ("image", "video")
-        if wants_images or not (peeks := self._labelled_tables()):
+        if self._choices.task in ("image", "video") or not (peeks := self._labelled_tables()):
             return None
         files, names = list(dict.fromkeys(s.file for s in peeks)), {sheet.name for sheet in peeks}
         layout = tables.layout_of(peeks, self._reading)
@@ -209,7 +206,7 @@ class _Folder:
             ".tab",
         ):
             return [self.root]
-        return self._ending(*(sheets.DELIMITED if self._choices.is_released else sheets.SUFFIXES))
+        return self._ending(*sheets.SUFFIXES)
 
     def _peek(self, file: Path) -> list[Sheet]:
         if file not in self._peeks:
@@ -242,12 +239,9 @@ class _Folder:
     @cached_property
     def _media(self) -> list[Path]:
         """The images in folders or, if there are more of those, the videos. Masks are left out."""
-        reading, files = self._reading, sorted(self._files)
+        files = sorted(self._files)
         videos = [file for file in files if is_video(file)]
-        images = [file for file in files if file.suffix.lower() in image_suffixes()]
-        dicom = [file for file in files if is_dicom_file(file, self.tree)]
-        if dicom and reading.corrects(f"its {len(dicom):,} DICOM files are left out"):
-            images = sorted(images + dicom)
+        images = [file for file in files if is_image(file, self.tree)]
         loose = [file for file in (*images, *videos) if self.root in (file, file.parent)]
         images, videos = (
             [f for f in own if f.parent != self.root and f != self.root] for own in (images, videos)
@@ -261,9 +255,7 @@ class _Folder:
             others, "as there are both images and videos (data.task chooses)"
         )
         masks = masks_among(chosen) if self._choices.masks == "skip" else set()
-        if masks and reading.corrects(f"{len(masks):,} masks count as images"):
-            self._reasons |= dict.fromkeys(
-                masks, "as masks of other images (data.masks=use keeps them)"
-            )
-            return [file for file in chosen if file not in masks]
-        return chosen
+        self._reasons |= dict.fromkeys(
+            masks, "as masks of other images (data.masks=use keeps them)"
+        )
+        return [file for file in chosen if file not in masks]

@@ -101,9 +101,9 @@ def image_suffixes() -> frozenset[str]:
     )
 
 
-def is_dicom_file(file: Path, tree: Tree) -> bool:
-    """Return whether a file is DICOM, whose name often has no extension, or a number for one."""
-    if (suffix := file.suffix.lower()) in dicom.SUFFIXES:
+def is_image(file: Path, tree: Tree) -> bool:
+    """Return whether a file is an image. DICOM often has no extension, or a number for one."""
+    if (suffix := file.suffix.lower()) in image_suffixes() or suffix in dicom.SUFFIXES:
         return True
     may_be = not suffix.strip(".0123456789") and file.name != "DICOMDIR" and tree.has(file)
     return may_be and dicom.is_dicom(tree.read(file, dicom.HEAD))
@@ -111,7 +111,7 @@ def is_dicom_file(file: Path, tree: Tree) -> bool:
 
 def is_media(file: Path, tree: Tree) -> bool:
     """Return whether a path is that of an image or a video."""
-    return file.suffix.lower() in image_suffixes() or is_video(file) or is_dicom_file(file, tree)
+    return is_video(file) or is_image(file, tree)
 
 
 def account_for_depth(depth: Depth, reading: Reading) -> None:
@@ -122,12 +122,12 @@ def account_for_depth(depth: Depth, reading: Reading) -> None:
     is_dark = all(8 * (peak - low) < high - low for (low, high), peak in depth.peaks.items())
     if not depth.peaks or depth.given:
         return
-    if is_dark and reading.corrects("its deep images are nearly black"):
+    if is_dark:
         reading.account.warn(
             f"Scaled {told}, the images are nearly black. Give the values of black and white in "
             "data.pixel-range."
         )
-    elif len(depth.peaks) > 1 and not reading.choices.is_released:
+    elif len(depth.peaks) > 1:
         reading.account.warn(
             f"Each image is scaled by the first range that holds it, here {told}. Give one range "
             "for all in data.pixel-range."

@@ -61,7 +61,7 @@ def draw(wanted: Selection, located: Located) -> Dataset:
 
 def read_source(wanted: Selection, located: Located) -> Source:
     """Return all of a source, undecoded, with the names of its classes."""
-    source = _with_known_classes(located.read(), wanted)
+    source = _with_known_classes(located.read(), wanted.source)
     _check_counts(source, wanted.source)
     order = in_class_order(source.labels.names, wanted.choices.class_order)
     return replace(source, labels=source.labels.renamed(order))
@@ -150,21 +150,18 @@ def locate(source: str, choices: Choices) -> Located:
     return Located(stamps, read, reading.account, layout)
 
 
-def _with_known_classes(source: Source, wanted: Selection) -> Source:
+def _with_known_classes(source: Source, location: str) -> Source:
     """Give a published data set's classes one name each, whichever copy it is.
 
     Numbered classes are named if the source, or its folder, bears the data set's name.
     """
-    names, reading = source.labels.names, Reading(wanted.choices, source.account)
-    published = named.PUBLISHED.get(Path(wanted.source).name.lower().replace("_", "-"))
-    if published and names == [str(n) for n in range(len(published.classes))]:
-        return replace(source, labels=Column(source.labels.codes, list(published.classes)))
-    for known in (list(own.classes) for own in named.PUBLISHED.values()):
-        is_respelt = names != known and [n.replace(" ", "") for n in names] == [
-            n.replace(" ", "") for n in known
-        ]
-        if is_respelt and reading.corrects(f"the class {known[0]!r} has another name"):
-            return replace(source, labels=Column(source.labels.codes, known))
+    names = [name.replace(" ", "") for name in source.labels.names]
+    namesake = Path(location).name.lower().replace("_", "-")
+    for title, published in named.PUBLISHED.items():
+        classes = list(published.classes)
+        is_numbered = title == namesake and names == [str(n) for n in range(len(classes))]
+        if is_numbered or names == [name.replace(" ", "") for name in classes]:
+            return replace(source, labels=Column(source.labels.codes, classes))
     return source
 
 

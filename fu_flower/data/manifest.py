@@ -31,14 +31,14 @@ class Manifest:
 def image_column(tree: Tree, sheet: Sheet, choices: Choices) -> str | None:
     """Return the column that names the images: by its name, or else by what its cells name."""
     known = roles(sheet.header, choices).get("image")
-    if choices.is_released or named(choices, "image"):
+    if named(choices, "image"):
         return known
 
     def names_files(name: str) -> bool:
         cells = [cell for cell in sheet.column(name)[:_TRIED] if cell]
         # Labels and measures can equal a file's name by chance, but they repeat.
         is_distinct = name == known or len(set(sheet.column(name))) > 0.9 * len(sheet.rows)
-        found = (_find(tree, sheet, cell, choices) for cell in cells if is_distinct)
+        found = (_find(tree, sheet, cell) for cell in cells if is_distinct)
         return sum(is_media(file, tree) for file in found) > len(cells) / 2
 
     candidates = sorted(sheet.header, key=lambda name: name != known)
@@ -53,8 +53,6 @@ def image_column(tree: Tree, sheet: Sheet, choices: Choices) -> str | None:
 def is_labelled(sheet: Sheet, image: str, choices: Choices) -> bool:
     """Return whether a table whose column `image` names images has their labels."""
     found = roles(sheet.header, choices) | {"image": image}
-    if choices.is_released:
-        return "label" in found
     is_clear = "label" in found and not has_coordinates(sheet.header, found, choices)
     return is_clear or bool(one_hot_columns(sheet, choices, may_find=True))
 
@@ -80,7 +78,7 @@ def read_manifest(tree: Tree, sheets: list[tuple[Sheet, str]], reading: Reading)
             if is_missing(written := row.pop("image"), choices):
                 blank.append(place)
                 continue
-            image, given_id = _find(tree, sheet, written, choices), row.pop("id", "")
+            image, given_id = _find(tree, sheet, written), row.pop("id", "")
             repeated += [place] * (image in rows)
             if rows.setdefault(image, row) != row:
                 raise BadInput(f"{place} lists {image} again, but differently. Keep one.")
@@ -111,9 +109,9 @@ def _cells(sheet: Sheet, image: str, reading: Reading) -> dict[str, list[str]]:
     }
 
 
-def _find(tree: Tree, sheet: Sheet, written: str, choices: Choices) -> Path:
+def _find(tree: Tree, sheet: Sheet, written: str) -> Path:
     file = tree.find(sheet.file.parent, written)
-    if choices.is_released or tree.has(file):
+    if tree.has(file):
         return file
     fitting = [own for own in tree.ending_in(sheet.file.parent, written) if is_media(own, tree)]
     if len(fitting := sorted(set(fitting) - masks_among(fitting))) > 1:

@@ -43,8 +43,6 @@ def columns_of(
         texts = [_tidy(value) for value in values]
         markers = {text for text in set(texts) if is_missing(text, reading.choices)}
         told = some(sorted(map(repr, markers - {""})), 5)
-        if told and not reading.corrects(f"{told} counts as a {role}, and not as a missing value"):
-            markers &= {""}
         lacking = [row for row, text in enumerate(texts) if text in markers]
         if role != "label" and len(lacking) == len(texts):
             reading.account.origins.pop(role, None)
@@ -92,10 +90,9 @@ def _one_spelling(counts: Counter[str], role: str, reading: Reading) -> dict[str
     """Return the name for each spelling. The owners of data are never merged by case."""
     spelt = {text: text for text in counts}
     for name, texts in _alike(counts, standard_spelling).items():
-        told = "spellings of one group" if role == "group" else " and ".join(map(repr, texts))
-        if reading.corrects(f"{told} count as different {role}s"):
-            spelt |= dict.fromkeys(texts, name)
-            reading.account.note(f"{told[0].upper()}{told[1:]} are read as one {role}.")
+        told = "Spellings of one group" if role == "group" else " and ".join(map(repr, texts))
+        spelt |= dict.fromkeys(texts, name)
+        reading.account.note(f"{told} are read as one {role}.")
     merged: Counter[str] = Counter()
     for text, count in counts.items():
         merged[spelt[text]] += count
@@ -105,7 +102,7 @@ def _one_spelling(counts: Counter[str], role: str, reading: Reading) -> dict[str
         told = f"the {role}s {first!r} and {others[0]!r}"
         if role == "group":
             reading.account.warn("Some groups differ only in case. They are kept apart.")
-        elif role != "label" and reading.corrects(f"{told} are merged"):
+        elif role != "label":
             reading.account.warn(
                 f"The reader keeps apart {told}, which differ only in case. If they are one, spell "
                 "them alike."

@@ -52,8 +52,7 @@ def read_numpy(root: Path, files: list[Path], reading: Reading) -> Source:
     pooled = {role: np.concatenate([own[role] for own in found]) for role in found[0]}
     pixels = pooled.pop("image")
     cells = {role: as_names(rows, reading, files[0]) for role, rows in pooled.items()}
-    is_split = "split" not in cells and len(set(splits)) > 1 and set(splits) <= SPLITS.keys()
-    if is_split and reading.corrects("the arrays' own splits are pooled and drawn anew"):
+    if "split" not in cells and len(set(splits)) > 1 and set(splits) <= SPLITS.keys():
         cells["split"], reading.account.origins["split"] = [*splits], "the arrays' names"
     columns = columns_of(cells, reading, files[0], fallback_ids.__getitem__)
     return Source.of(columns, ImageArray(pixels), unique_ids(given_ids, fallback_ids), reading)
@@ -102,11 +101,7 @@ def as_names(values: Array, reading: Reading, where: object) -> list[object]:
     """
     values = values.reshape(len(values), -1)
     is_hot = values.shape[1] > 1 and np.isin(values, (0, 1)).all()
-    if (
-        is_hot
-        and (values.sum(axis=1) != 1).any()
-        and reading.corrects("multi-hot labels become one class")
-    ):
+    if is_hot and (values.sum(axis=1) != 1).any():
         raise BadInput(
             f"The labels in {where} are multi-hot: some rows have no 1, or several. A sample has "
             "one class, so multi-label data cannot be read. Keep one of their columns."

@@ -18,11 +18,7 @@ def one_hot_columns(sheet: Sheet, choices: Choices, may_find: bool) -> list[str]
     With `may_find`, and none named, return the longest run of columns with a single 1 in each row.
     """
     if given := named(choices, "label"):
-        return (
-            named(choices, "label", sheet.header)
-            if len(given) > 1 and not choices.is_released
-            else []
-        )
+        return named(choices, "label", sheet.header) if len(given) > 1 else []
     bits = [_bits(sheet.column(name)) if may_find else None for name in sheet.header]
     best: list[str] = []
     for first in range(len(bits)):

@@ -132,7 +132,7 @@ def _single_values(values: list[Any], reading: Reading, file: Path) -> list[obje
 def _splits_in_names(files: list[Path], counts: list[int], reading: Reading) -> dict[str, Column]:
     """Return the splits of files such as `train-00000.parquet`, which count as folders' do."""
     parts = [file.stem.partition("-")[0].lower() for file in files]
-    if not (len(set(parts)) > 1 and set(parts) <= SPLITS.keys()) or reading.choices.is_released:
+    if not (len(set(parts)) > 1 and set(parts) <= SPLITS.keys()):
         return {}
     reading.account.origins["split"] = "the files' names, for the data's own clients only"
     return {FOLDER_SPLIT: column("split", np.repeat(parts, counts), reading, files[0])}

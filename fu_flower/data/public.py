@@ -29,7 +29,6 @@ def load_public(
     """
     if source := settings.server_source:
         own = replace(Choices.of(settings), levels=(), class_order=(), is_lenient=True)
-        own = replace(own, columns=()) if own.is_released else own
         wanted = Selection(source, settings.server.limit, seed=settings.data_seed, choices=own)
     else:
         wanted = replace(Selection.of(settings), part="public")

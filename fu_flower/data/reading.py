@@ -28,7 +28,6 @@ class Choices:
     pixel_range: tuple[float, ...] = ()
     masks: str = "skip"
     class_order: tuple[str, ...] = ()
-    reader: int = 2
     model: ModelSettings = field(default_factory=ModelSettings)
     is_lenient: bool = False
 
@@ -43,14 +42,9 @@ class Choices:
         """What keys a cache. A reader that depends on `model` puts that into its stamps."""
         return asdict(self) | {"model": None}
 
-    @property
-    def is_released(self) -> bool:
-        """Whether the files are read as release 0.1.0 read them."""
-        return self.reader == 1
-
     def depth(self) -> Depth:
         """Return a new converter of images to 8 bits."""
-        return Depth(self.pixel_range, self.is_released)
+        return Depth(self.pixel_range)
 
 
 @dataclass(frozen=True)
@@ -63,11 +57,3 @@ class Reading:
     def anew(self) -> "Reading":
         """Return a reading with the same choices and an empty account."""
         return Reading(self.choices)
-
-    def corrects(self, misread: str) -> bool:
-        """Return whether to avoid a misread of release 0.1.0. Its runs keep it, with a warning."""
-        if self.choices.is_released:
-            self.account.warn(
-                f"This run reads its data as release 0.1.0 did, so {misread}. A new run does not."
-            )
-        return not self.choices.is_released

@@ -17,9 +17,8 @@ from fu_flower.data.tree import Tree
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import decode_text, encoding_of
 
-DELIMITED = (".csv", ".tsv")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-SUFFIXES = (*DELIMITED, *WORKBOOKS, ".parquet")
+SUFFIXES = (".csv", ".tsv", *WORKBOOKS, ".parquet")
 MOST_BYTES, MOST_CELLS, MOST_COLUMNS = 10**9, 10**8, 10_000
 _HEAD_ROWS, _LINES_TO_THE_HEADER = 200, 50
 
@@ -90,10 +89,6 @@ def text_of(raw: bytes, name: str, reading: Reading) -> str:
                 f"{name} is not in data.encoding={given} ({error}). Give another."
             ) from None
     if not (encoding := encoding_of(raw)).startswith("utf"):
-        if encoding != "cp1252" and not reading.corrects(
-            f"{name} is read as cp1252, not {encoding}"
-        ):
-            return decode_text(raw, "cp1252")
         reading.account.warn(
             f"{name} is not in Unicode, and is read as {encoding}. If its names look garbled, set "
             "data.encoding, or save it as UTF-8."
@@ -112,19 +107,13 @@ def _delimited(lines: list[str], file: Path, name: str, reading: Reading, is_pee
         if "label" not in roles(header.cells, reading.choices) and (found := next(known, None)):
             separator, header = other, found
     first = header.line + sum(cell.count("\n") for cell in header.cells)
-    plain = (own for own in delimited.plain_records(lines, separator) if own.line > first)
     if is_peek:
-        return _sheet(file, name, header, list(plain), separator, reading, is_peek)
-    try:
-        rows = delimited.records(lines, separator, first, len(header.cells))
-    except ValueError as error:
-        if not reading.choices.is_released:
+        rows = [row for row in delimited.plain_records(lines, separator) if row.line > first]
+    else:
+        try:
+            rows = delimited.records(lines, separator, first, len(header.cells))
+        except ValueError as error:
             raise BadInput(f"{file}, {error}. Remove it, or write it twice.") from None
-        rows = []
-    if reading.choices.is_released:
-        if len(merged := list(plain)) != len(rows):
-            reading.corrects(f"a stray quote in {name} hides some rows")
-        rows = merged
     return _sheet(file, name, header, rows, separator, reading, is_peek)
 
 
@@ -196,7 +185,7 @@ def _sheet(
                 f"{file}, line {line}, has more cells than the header ({some(names, 10)}). Put a "
                 f"value that holds {separator!r} in double quotes."
             )
-        if any(row) and not (row == names and reading.corrects("a repeated header is a row")):
+        if any(row) and row != names:
             rows.append(row[:width] + [""] * (width - len(row)))
             lines.append(line)
             short += [line] * (len(row) < width)

@@ -19,12 +19,10 @@ class Depth:
 
     Attributes:
         given: The value of `data.pixel-range`, if it is set.
-        is_released: Whether to scale as release 0.1.0 did.
         peaks: The largest value that was met under each range.
     """
 
     given: tuple[float, ...] = ()
-    is_released: bool = False
     peaks: dict[Range, float] = field(default_factory=dict)
 
     def range_of(self, least: float, most: float, is_deep: bool = False) -> Range:
@@ -35,8 +33,7 @@ class Depth:
         """
         if self.given:
             return self.given[0], self.given[1]
-        usual = [*_SHALLOW * (not is_deep), *([(0, 65535)] if self.is_released else _DEEP)]
-        for low, high in usual:
+        for low, high in _DEEP if is_deep else _SHALLOW + _DEEP:
             # Small negative floats are normalised values, and no range of whole numbers suits them.
             if low <= least and most <= high and (is_deep or low >= -1 or most - least > 255):
                 return low, high
@@ -45,19 +42,13 @@ class Depth:
             "data.pixel-range"
         )
 
-    def to_8_bits(
-        self, values: NDArray[Any], ends: Range, dtype: Any = np.float32
-    ) -> NDArray[np.uint8]:
+    def to_8_bits(self, values: NDArray[Any], ends: Range) -> NDArray[np.uint8]:
         """Return `values` from black at `ends[0]` to white at `ends[1]`."""
         self.peaks[ends] = max(float(values.max()), self.peaks.get(ends, ends[0]))
-        scaled = (values.astype(dtype) - ends[0]) * (255 / (ends[1] - ends[0]))
+        scaled = (values.astype(np.float32) - ends[0]) * (255 / (ends[1] - ends[0]))
         return scaled.round().clip(0, 255).astype(np.uint8)
 
     def of_file(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """Return the 8-bit form of one file's values."""
         least, most, is_deep = float(values.min()), float(values.max()), values.dtype.kind != "f"
-        if not self.is_released:
-            return self.to_8_bits(values, self.range_of(least, most, is_deep))
-        white = 65535 if is_deep or most > 255 else 255 if most > 1 else 1
-        self.peaks[0, white] = max(most, self.peaks.get((0, white), 0))
-        return (values.astype(np.float64) * 255 / white).round().clip(0, 255).astype(np.uint8)
+        return self.to_8_bits(values, self.range_of(least, most, is_deep))

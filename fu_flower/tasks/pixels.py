@@ -54,14 +54,14 @@ def is_video(file: Path) -> bool:
 def open_image(file: Path | bytes, depth: Depth | None = None) -> Image.Image:
     """Decode a file, upright, to 8-bit grey or RGB. Transparent parts become white."""
     content, depth = file if isinstance(file, bytes) else file.read_bytes(), depth or Depth()
-    if is_dicom(content) and not depth.is_released:
+    if is_dicom(content):
         return open_dicom(content, depth)
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             Image.open(io.BytesIO(content)) as stored,
         ):
-            if (count := stored.width * stored.height) > MOST_PIXELS and not depth.is_released:
+            if (count := stored.width * stored.height) > MOST_PIXELS:
                 raise ValueError(f"its size of {count:,} pixels exceeds limit of {MOST_PIXELS:,}")
             return upright_8_bit(stored, depth)
     except UnidentifiedImageError:

@@ -1,4 +1,4 @@
-"""Images as they come are read rightly, or the doubt is named. Old runs keep the old reading."""
+"""Images as they come are read rightly, or the doubt is named."""
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -29,12 +29,6 @@ def told(dataset):
     return " ".join([*dataset.account.warnings, *dataset.account.lines()])
 
 
-def as_released(path, *columns):
-    dataset = read(path, *columns, reader=1)
-    assert "as release 0.1.0 did" in told(dataset)
-    return dataset
-
-
 def save(folder, name_of_image, pixels=PIXELS):
     for n, image in enumerate(pixels):
         (path := folder / name_of_image(n)).parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +57,6 @@ def listed(tmp_path):
 )
 def test_a_stray_quote_hides_no_row(note, listed):
     assert read(listed(note=note)).labels.values() == LABELS
-    assert len(as_released(listed(note=note))) < 24
 
 
 def test_spellings_of_one_name(listed):
@@ -73,7 +66,6 @@ def test_spellings_of_one_name(listed):
         ["0", "1"],
         ["St Mary"],
     )
-    assert len(as_released(path).labels.names) == 3
 
 
 def test_missing_values_are_counted_and_named(listed):
@@ -85,7 +77,6 @@ def test_missing_values_are_counted_and_named(listed):
     assert "'#DIV/0!'" in told(read(path))
     assert "5 rows (t.csv line 2," in told(read(path))
     assert "NA" in read(path, missing=("NaN", "n/a", "#N/A", "#DIV/0!")).metadata["client"].names
-    assert "NaN" in as_released(listed(label=lambda n: "NaN" if n else "a")).labels.names
     assert "data.missing=unknown" in told(read(listed(label=lambda n: ["a", "unknown"][n % 2])))
 
 
@@ -97,14 +88,12 @@ def test_a_row_without_a_group_is_one_of_its_own(listed):
 def test_clients_are_never_merged_by_case(listed):
     path = listed(client=lambda n: ["aB3x", "Ab3X"][n % 2])
     assert len(read(path).metadata["client"].names) == 2
-    assert len(as_released(path).metadata["client"].names) == 1
 
 
 def test_a_coordinate_is_no_label(listed):
     path = listed(label=None, diagnosis=LABELS.__getitem__, x=int, y=int)
     with pytest.raises(BadInput, match=r"diagnosis, x, y.*label:NAME"):
         read(path)
-    assert len(as_released(path).labels.names) == 24
 
 
 def test_training_begins_with_the_account(listed, fu, tmp_path):
@@ -149,7 +138,6 @@ def test_a_table_beside_folders(tmp_path):
     assert read(tmp_path, "label:dx").labels.values() == LABELS[:23]
     assert "does not list them: 1 file (part_1/IMG_23.png)" in told(read(tmp_path, "label:dx"))
     assert read(tmp_path, levels=("label",)).labels.names == ["part_0", "part_1"]
-    assert read(tmp_path, reader=1).labels.names == ["part_0", "part_1"]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +182,7 @@ def test_nested_folders_and_masks(tmp_path):
             LABELS[:3],
             True,
         )
-    assert len(read(tmp_path / "b", masks="use")) == len(as_released(tmp_path / "b")) == 48
+    assert len(read(tmp_path / "b", masks="use")) == 48
     assert (
         len(read(save(tmp_path / "d", lambda n: f"{['mask', 'no_mask'][n % 2]}/{n // 2}.png")))
         == 24
@@ -205,7 +193,6 @@ def test_deep_images(tmp_path):
     save(tmp_path, lambda n: f"{LABELS[n]}/{n:02d}.tif", PIXELS.astype(np.uint16) * 8)
     assert (read(tmp_path).inputs.max(), "from 0 to 4095" in told(read(tmp_path))) == (127, True)
     assert read(tmp_path, pixel_range=(0, 2040)).inputs.max() == 255
-    assert as_released(tmp_path).inputs.max() == 8
     items = [(torch.tensor(image).long() * 16 + 16, n % 2) for n, image in enumerate(PIXELS)]
     assert read(name_of(items), pixel_range=(16, 4096)).inputs[..., 0].tolist() == PIXELS.tolist()
     assert read(name_of(items)).inputs.max() > 0
@@ -242,14 +229,12 @@ def test_dicom_among_other_files(tmp_path):
         True,
         True,
     )
-    assert len(as_released(tmp_path)) == 2
 
 
 def test_arrays(tmp_path):
     np.savez(tmp_path / "m.npz", x=PIXELS, y=np.eye(24, 3))
     with pytest.raises(BadInput, match="multi-hot"):
         read(tmp_path / "m.npz")
-    assert len(as_released(tmp_path / "m.npz")) == 24
     labels = np.arange(24) % 10 + 1
     np.savez(
         tmp_path / "s.npz",
@@ -262,10 +247,8 @@ def test_arrays(tmp_path):
         {"data.source": tmp_path / "s.npz", "data.partition": "iid", "data.clients": 2}
     )
     assert sum(client["test"] for client in found["clients"]) == 4
-    assert "split" not in as_released(tmp_path / "s.npz").metadata
     savemat(tmp_path / "own.mat", {"X": PIXELS[..., None].transpose(1, 2, 3, 0), "y": labels})
     assert read(tmp_path / "own.mat").labels.names[-1] == "10"
-    assert as_released(tmp_path / "own.mat").labels.names[0] == "0"
 
 
 def test_parquet_is_read_by_row_group_under_known_names(tmp_path, monkeypatch):
