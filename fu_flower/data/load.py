@@ -1,59 +1,86 @@
-"""Loading `data.source` as decoded samples, which are cached and memory-mapped."""
+"""Loading the wanted part of a source as decoded samples, which are cached and memory-mapped."""
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fu_flower import __version__
 from fu_flower.data import named
-from fu_flower.data.account import Account
-from fu_flower.data.factory import read_factory
-from fu_flower.data.formats import detect_format
-from fu_flower.data.reading import Choices, Reading
-from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
+from fu_flower.data.readers.detect import Located, locate_files
+from fu_flower.data.readers.factory import read_factory
+from fu_flower.data.reading import Account, Choices, Reading
 from fu_flower.data.source import Column, Dataset, Index, Source
-from fu_flower.data.tables import Layout
-from fu_flower.data.texts import encoder_of
+from fu_flower.data.splits import stratified_order
 from fu_flower.models.architecture import InputSpec
+from fu_flower.settings import Settings
 from fu_flower.tasks import InputShape, task_of
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import HUB, cache_folder, private_folder, replacing, write_json
-from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.hashing import derive_seed, fingerprint
 from fu_flower.utils.names import in_class_order, standard_spelling
 from fu_flower.utils.progress import log
 
 MAX_NAMES = 100_000
 
 
-class Located(NamedTuple):
-    """A source that was found. `stamps` changes when its files do, and `read` opens it.
+@dataclass(frozen=True)
+class Selection:
+    """Says which samples of a source are wanted, and at what size. Its fields key the cache.
 
-    Attributes:
-        account: What is known before `read`, such as the files that are left out.
-        layout: That of its tables, if their rows are the samples.
+    The `public` part is drawn first, so the clients' part shares no sample with it.
     """
 
-    stamps: object
-    read: Callable[[], Source]
-    account: Account = Account()
-    layout: Layout | None = None
+    source: str
+    limit: int | None = None
+    size: int | None = None
+    seed: int = 0
+    classes: int | None = None
+    public: int = 0
+    part: Literal["clients", "public"] = "clients"
+    choices: Choices = field(default_factory=Choices)
+    frames: int = 16
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Selection":
+        """Return the clients' part of `data.source`."""
+        data, published = settings.data, named.PUBLISHED.get(settings.data.source)
+        classes = data.classes or (published.chosen_classes if published else None)
+        chosen = data.limit, data.image_size, settings.data_seed, classes, data.public
+        return cls(data.source, *chosen, choices=Choices.of(settings), frames=data.frames)
 
 
 def load(wanted: Selection, cache: Path | None = None, located: Located | None = None) -> Dataset:
     """Return the wanted samples, decoded. They are cached while the source's files stay."""
-    found = located or locate(wanted.source, wanted.choices)
-    return cached(wanted, cache, found, [], lambda: draw(wanted, found))
+    located = located or locate(wanted.source, wanted.choices)
+    return cached(wanted, cache, located, [], lambda: draw(wanted, located))
+
+
+def locate(source: str, choices: Choices) -> Located:
+    """Find the files of a source, and its reader."""
+    if source in named.EMBEDDED:
+        return Located([], named.EMBEDDED[source])
+    is_published = source in named.PUBLISHED or source.startswith(HUB)
+    root = named.fetch(source) if is_published else Path(source).expanduser()
+    if not root.exists() and importing.is_reference(source.partition("(")[0]):
+        digest, made = read_factory(source, Reading(choices))
+        return Located(digest, lambda: made)
+    if not root.exists():
+        if root.name == source:
+            raise unknown("data set or path", source, [*named.EMBEDDED, *named.PUBLISHED])
+        raise BadInput(f"The path {root} does not exist. Set data.source to where the data is.")
+    return locate_files(root, choices)
 
 
 def draw(wanted: Selection, located: Located) -> Dataset:
     """Return the wanted samples, decoded anew."""
-    source = with_chosen_classes(read_source(wanted, located), wanted)
-    rows = choose_rows(source, wanted)
+    source = _with_chosen_classes(read_source(wanted, located), wanted)
+    rows = _choose_rows(source, wanted)
     if unchosen := int((source.labels.codes >= 0).sum()) - len(rows):
         source.account.note(f"data.limit and data.public leave {unchosen:,} samples out.")
     return decode(source, rows, wanted)
@@ -67,6 +94,27 @@ def read_source(wanted: Selection, located: Located) -> Source:
     return replace(source, labels=source.labels.renamed(order))
 
 
+def decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
+    """Return those of a source's `rows` that can be read."""
+    decoded = source.samples.decode(rows, wanted.size, wanted.frames) if len(rows) else None
+    if decoded is None or not len(rows := decoded.rows):
+        example = f", such as {decoded.skipped[0]}" if decoded and decoded.skipped else ""
+        raise BadInput(f"No sample in {wanted.source} can be read{example}. Check the files.")
+    return Dataset(
+        task=decoded.task,
+        inputs=decoded.inputs,
+        labels=source.labels.take(rows),
+        ids=np.array(source.ids, dtype=object)[rows],
+        domains=source.domains and source.domains.take(rows),
+        location=wanted.source,
+        origins=rows,
+        skipped=decoded.skipped,
+        metadata={role: column.take(rows) for role, column in source.metadata.items()},
+        choices=wanted.choices,
+        account=source.account,
+    )
+
+
 def cached(
     wanted: Selection,
     cache: Path | None,
@@ -78,10 +126,9 @@ def cached(
 
     A cache that is damaged or lacks a field is made again.
     """
-    own = vars(wanted) | {"choices": wanted.choices.key}
-    folder = decoded_folder(wanted.source, cache) / fingerprint(
-        __version__, own, located.stamps, *key
-    )
+    selection = vars(wanted) | {"choices": wanted.choices.key}
+    name = fingerprint(__version__, selection, located.stamps, *key)
+    folder = decoded_folder(wanted.source, cache) / name
     try:
         dataset = _read_cache(folder, wanted)
     except (OSError, ValueError, EOFError, KeyError):
@@ -92,20 +139,14 @@ def cached(
         log.warning("%s", text)
     if skipped := dataset.skipped:
         more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
-        log.warning(
-            "Skipped %d unreadable files:\n  %s%s", len(skipped), "\n  ".join(skipped[:20]), more
-        )
+        listed = "\n  ".join(skipped[:20])
+        log.warning("Skipped %d unreadable files:\n  %s%s", len(skipped), listed, more)
     return dataset
 
 
 def decoded_folder(source: str, cache: Path | None = None) -> Path:
     """Return the folder that holds every decoded copy of a source."""
     return private_folder((cache or cache_folder()) / "decoded") / fingerprint(source)
-
-
-def open_source(source: str, choices: Choices) -> Source:
-    """Return a source, undecoded."""
-    return locate(source, choices).read()
 
 
 def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
@@ -131,25 +172,6 @@ def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     return fitted.take(np.flatnonzero(labels.codes >= 0))
 
 
-def locate(source: str, choices: Choices) -> Located:
-    """Find the files of a source, and its reader."""
-    if source in named.EMBEDDED:
-        return Located([], named.EMBEDDED[source])
-    is_published = source in named.PUBLISHED or source.startswith(HUB)
-    root = named.fetch(source) if is_published else Path(source).expanduser()
-    if not root.exists() and importing.is_reference(source.partition("(")[0]):
-        digest, made = read_factory(source, Reading(choices))
-        return Located(digest, lambda: made)
-    if not root.exists():
-        if root.name == source:
-            raise unknown("data set or path", source, [*named.EMBEDDED, *named.PUBLISHED])
-        raise BadInput(f"The path {root} does not exist. Set data.source to where the data is.")
-    files, read, layout = detect_format(root, reading := Reading(choices))
-    stamps: list[object] = [(str(f), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files]
-    stamps += [encoder_of(choices)] if layout and layout.text else []
-    return Located(stamps, read, reading.account, layout)
-
-
 def _with_known_classes(source: Source, location: str) -> Source:
     """Give a published data set's classes one name each, whichever copy it is.
 
@@ -166,12 +188,8 @@ def _with_known_classes(source: Source, location: str) -> Source:
 
 
 def _check_counts(source: Source, location: str) -> None:
-    counted = {
-        "classes": source.labels,
-        "domains": source.domains,
-        "clients": source.metadata.get("client"),
-    }
-    for what, column in counted.items():
+    columns = source.labels, source.domains, source.metadata.get("client")
+    for what, column in zip(("classes", "domains", "clients"), columns, strict=True):
         if column and len(column.names) > MAX_NAMES:
             raise BadInput(
                 f"{location} has {len(column.names):,} {what}, and the limit is {MAX_NAMES:,}. "
@@ -179,25 +197,38 @@ def _check_counts(source: Source, location: str) -> None:
             )
 
 
-def decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
-    """Return those of a source's `rows` that can be read."""
-    decoded = source.samples.decode(rows, wanted.size, wanted.frames) if len(rows) else None
-    if decoded is None or not len(rows := decoded.rows):
-        example = f", such as {decoded.skipped[0]}" if decoded and decoded.skipped else ""
-        raise BadInput(f"No sample in {wanted.source} can be read{example}. Check the files.")
-    return Dataset(
-        task=decoded.task,
-        inputs=decoded.inputs,
-        labels=source.labels.take(rows),
-        ids=np.array(source.ids, dtype=object)[rows],
-        domains=source.domains and source.domains.take(rows),
-        location=wanted.source,
-        origins=rows,
-        skipped=decoded.skipped,
-        metadata={role: column.take(rows) for role, column in source.metadata.items()},
-        choices=wanted.choices,
-        account=source.account,
-    )
+def _with_chosen_classes(source: Source, wanted: Selection) -> Source:
+    """Return `source` with a seeded choice of its classes, if fewer are wanted."""
+    names = source.labels.names
+    if wanted.classes is None or wanted.classes >= len(names):
+        return source
+    rng = np.random.default_rng(derive_seed(wanted.seed, "classes"))
+    chosen = sorted(rng.permutation(len(names))[: wanted.classes])
+    source.account.note(f"data.classes leaves {len(names) - len(chosen):,} classes out.")
+    return replace(source, labels=source.labels.renamed([names[code] for code in chosen]))
+
+
+def _choose_rows(source: Source, wanted: Selection) -> Index:
+    """Return the wanted rows, drawn so that each class of each domain keeps its proportion."""
+    rows = np.flatnonzero(source.labels.codes >= 0)
+    strata = source.labels.codes[rows]
+    if source.domains:
+        strata = strata * len(source.domains.names) + source.domains.codes[rows]
+    rng = np.random.default_rng(derive_seed(wanted.seed, "subset"))
+    order = rows[stratified_order(strata, rng)]
+    is_public = _set_aside(order, wanted.public, source.metadata.get("group"))
+    if wanted.public and is_public.all():
+        raise BadInput(f"data.public takes all {len(rows)} samples from the clients. Lower it.")
+    chosen = order[is_public] if wanted.part == "public" else order[~is_public][: wanted.limit]
+    return np.sort(chosen)
+
+
+def _set_aside(order: Index, count: int, groups: Column | None) -> NDArray[np.bool_]:
+    """Mark the first `count` rows, or the first whole groups that hold as many."""
+    units = groups.codes[order] if groups else order
+    distinct, first, sizes = np.unique(units, return_index=True, return_counts=True)
+    turn = np.argsort(first)
+    return np.isin(units, distinct[turn][sizes[turn].cumsum() - sizes[turn] < count])
 
 
 def _write_cache(folder: Path, dataset: Dataset) -> None:

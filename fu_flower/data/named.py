@@ -1,16 +1,22 @@
 """The data sets that are known by name, and where they are fetched from."""
 
 import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
+from filelock import FileLock
 
-from fu_flower.data.download import unpacked
-from fu_flower.data.ids import row_ids
-from fu_flower.data.images import ImageArray
-from fu_flower.data.source import Column, Source
+from fu_flower.data.readers.images import ImageArray
+from fu_flower.data.source import Column, Index, Source, row_ids
 from fu_flower.data.styled_digits import public_digits, styled_digits
+from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import HUB, cache_folder, write_bytes
 from fu_flower.utils.hashing import fingerprint
@@ -62,28 +68,22 @@ def digits() -> Source:
 
     bunch = load_digits()
     pixels = (bunch.images * (255 / 16)).round().astype(np.uint8)
+    return _in_memory("digits", pixels[..., None], bunch.target)
+
+
+def _in_memory(
+    name: str, pixels: Pixels, labels: Index, domains: list[str] | None = None
+) -> Source:
+    ids = row_ids(name, len(pixels))
     return Source(
-        Column.of(bunch.target), ImageArray(pixels[..., None]), row_ids("digits", len(pixels))
+        Column.of(labels), ImageArray(pixels), ids, Column.of(domains) if domains else None
     )
 
 
-def _styled_digits() -> Source:
-    pixels, labels, domains = styled_digits()
-    ids = row_ids("styled-digits", len(pixels))
-    return Source(Column.of(labels), ImageArray(pixels), ids, Column.of(domains))
-
-
-def _public_digits() -> Source:
-    pixels, labels = public_digits()
-    return Source(
-        Column.of(labels), ImageArray(pixels), row_ids("styled-digits-public", len(pixels))
-    )
-
-
-EMBEDDED = {
+EMBEDDED: dict[str, Callable[[], Source]] = {
     "digits": digits,
-    "styled-digits": _styled_digits,
-    "styled-digits-public": _public_digits,
+    "styled-digits": lambda: _in_memory("styled-digits", *styled_digits()),
+    "styled-digits-public": lambda: _in_memory("styled-digits-public", *public_digits()),
 }
 
 
@@ -95,7 +95,7 @@ def fetch(name: str) -> Path:
         if copy and Path(copy).is_dir():
             return Path(copy)
     if "://" in published.repository:
-        return unpacked(published.repository, cache_folder() / "archives" / name)
+        return _download_archive(published.repository, cache_folder() / "archives" / name)
     receipt = cache_folder() / "downloads" / (name if name in PUBLISHED else fingerprint(name))
     if receipt.is_file() and (folder := Path(receipt.read_text("utf-8"))).is_dir():
         return folder
@@ -128,3 +128,31 @@ def _on_the_hub(name: str) -> Published:
         raise BadInput(f"{name} names no data set. Write {HUB}OWNER/NAME, or add /FOLDER to that.")
     folder = "/".join(parts[2:])
     return Published("/".join(parts[:2]), (f"{folder}/*.parquet".lstrip("/"),), folder=folder)
+
+
+def _download_archive(address: str, folder: Path) -> Path:
+    """Return `folder`, which holds a whole RAR archive. Only its first use reaches the network."""
+    remedy = f"download and unpack {address} yourself, and set data.source to that folder."
+    if folder.is_dir():
+        return folder
+    if not (bsdtar := shutil.which("bsdtar")):
+        raise BadInput(
+            f"Unpacking {folder.name} takes bsdtar. Install libarchive-tools, or {remedy}"
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        if folder.is_dir():
+            return folder
+        log.info("Downloading %s", address)
+        archive, content = Path(scratch, "archive"), Path(scratch, "content")
+        content.mkdir()
+        try:
+            with urlopen(address, timeout=60) as response, archive.open("wb") as file:
+                shutil.copyfileobj(response, file)
+            # bsdtar refuses names and links that lead out of the folder.
+            subprocess.run([bsdtar, "-xf", archive, "-C", content], check=True, capture_output=True)
+        except (OSError, HTTPException, subprocess.CalledProcessError) as error:
+            raise BadInput(
+                f"Cannot fetch {folder.name} ({describe(error)}). Check the network, or {remedy}"
+            ) from error
+        return content.rename(folder)

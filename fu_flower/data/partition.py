@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fu_flower.data.sampling import stratified_order
 from fu_flower.data.source import Column, Dataset, Index
+from fu_flower.data.splits import stratified_order
 from fu_flower.settings.schema import DataSettings
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.names import sort_names
@@ -26,7 +26,7 @@ def partition(dataset: Dataset, data: DataSettings, rng: np.random.Generator) ->
     if len(units) < data.clients:
         raise BadInput(f"{len(units)} groups are too few for the clients. Lower data.clients.")
     assigned = _partition_rows(dataset.labels.take(first), None, data, rng)
-    return {c: np.flatnonzero(np.isin(groups.codes, units[own])) for c, own in assigned.items()}
+    return {c: np.flatnonzero(np.isin(groups.codes, units[held])) for c, held in assigned.items()}
 
 
 def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:
@@ -39,7 +39,7 @@ def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:
         raise BadInput(f"A comma parts clients' ids, so {listed[0]!r} cannot be one. Rename it.")
     order = np.argsort(owners.codes, kind="stable")
     codes, starts = np.unique(owners.codes[order], return_index=True)
-    rows = {owners.names[c]: own for c, own in zip(codes, np.split(order, starts[1:]), strict=True)}
+    rows = dict(zip([owners.names[c] for c in codes], np.split(order, starts[1:]), strict=True))
     return {client: rows[client] for client in sort_names(rows)}
 
 
@@ -86,7 +86,7 @@ def domain_shards(labels: Index, domains: list[Index], rng: np.random.Generator)
     """Cut each domain in two, and give each client halves of two domains (FedSycle's Par-2)."""
     shuffled = (domains[position] for position in rng.permutation(len(domains)))
     halves = [np.array_split(rows[stratified_order(labels[rows], rng)], 2) for rows in shuffled]
-    return [np.concatenate([own[0], halves[n - 1][1]]) for n, own in enumerate(halves)]
+    return [np.concatenate([pair[0], halves[n - 1][1]]) for n, pair in enumerate(halves)]
 
 
 def dirichlet(labels: Index, clients: int, alpha: float, rng: np.random.Generator) -> list[Index]:
@@ -95,9 +95,7 @@ def dirichlet(labels: Index, clients: int, alpha: float, rng: np.random.Generato
     If no draw gives every client ten samples, the smallest take the rest from the largest.
     """
     least = max(1, min(_WANTED_SIZE, len(labels) // (2 * clients)))
-    classes = [
-        rng.permutation(np.flatnonzero(labels == c)) for c in rng.permutation(np.unique(labels))
-    ]
+    classes = _shuffle_classes(labels, rng)
     for _ in range(_DRAWS):
         counts = _draw_counts([len(rows) for rows in classes], clients, alpha, rng)
         if counts.sum(axis=0).min() >= least:
@@ -122,20 +120,20 @@ def _draw_counts(totals: list[int], clients: int, alpha: float, rng: np.random.G
     return counts
 
 
-def pathological(labels: Index, clients: int, each: int, rng: np.random.Generator) -> list[Index]:
-    """Give every client exactly `each` classes, in unequal amounts."""
-    classes = [
-        rng.permutation(np.flatnonzero(labels == c)) for c in rng.permutation(np.unique(labels))
-    ]
-    if not each <= len(classes) <= each * clients:
+def pathological(
+    labels: Index, clients: int, per_client: int, rng: np.random.Generator
+) -> list[Index]:
+    """Give every client exactly `per_client` classes, in unequal amounts."""
+    classes = _shuffle_classes(labels, rng)
+    if not per_client <= len(classes) <= per_client * clients:
         raise BadInput(
-            f"{clients} clients with {each} classes each cannot hold exactly the "
+            f"{clients} clients with {per_client} classes each cannot hold exactly the "
             f"{len(classes)} classes. Change data.classes-per-client or data.clients."
         )
-    slots = np.arange(clients * each)
+    slots = np.arange(clients * per_client)
     counts = np.zeros((len(classes), clients), dtype=np.int64)
     for label, rows in enumerate(classes):
-        holders = slots[slots % len(classes) == label] // each
+        holders = slots[slots % len(classes) == label] // per_client
         if len(rows) < len(holders):
             raise BadInput(
                 f"A class of {len(rows)} samples cannot be shared by {len(holders)} clients. "
@@ -153,7 +151,12 @@ def disjoint(labels: Index, clients: int, rng: np.random.Generator) -> list[Inde
             f"{len(classes)} classes are too few for {clients} clients. Lower data.clients."
         )
     assigned = np.array_split(rng.permutation(classes), clients)
-    return [np.flatnonzero(np.isin(labels, own)) for own in assigned]
+    return [np.flatnonzero(np.isin(labels, held)) for held in assigned]
+
+
+def _shuffle_classes(labels: Index, rng: np.random.Generator) -> list[Index]:
+    classes = rng.permutation(np.unique(labels))
+    return [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
 
 
 def _apportion(total: int, weights: np.typing.NDArray[np.float64]) -> Index:

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fu_flower.data.ledger import PUBLIC
-from fu_flower.data.load import conform, load
+from fu_flower.data.load import Selection, conform, load
 from fu_flower.data.reading import Choices
-from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
 from fu_flower.data.tracked import TrackedSource
 from fu_flower.models.architecture import InputSpec
@@ -28,8 +27,8 @@ def load_public(
     With a run's `exclusions` that split stays as it was drawn, whatever has come or gone since.
     """
     if source := settings.server_source:
-        own = replace(Choices.of(settings), levels=(), class_order=(), is_lenient=True)
-        wanted = Selection(source, settings.server.limit, seed=settings.data_seed, choices=own)
+        choices = replace(Choices.of(settings), levels=(), class_order=(), is_lenient=True)
+        wanted = Selection(source, settings.server.limit, seed=settings.data_seed, choices=choices)
     else:
         wanted = replace(Selection.of(settings), part="public")
     size = input_spec.image_size if input_spec else wanted.size

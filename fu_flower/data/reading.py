@@ -1,12 +1,89 @@
-"""The settings that say how a source is read, and one reading under them."""
+"""One reading of a source: the choices that steer it, and its account of what it used and left."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
-from fu_flower.data.account import Account
+from pydantic import BaseModel
+
 from fu_flower.settings import Settings
 from fu_flower.settings.schema import DataSettings, ModelSettings
-from fu_flower.tasks.depth import Depth
+from fu_flower.tasks.pixels import Depth
+
+Kind = Literal["file", "row", "column", "sample"]
+_MOST_KEPT, _MOST_SHOWN, _MOST_COLUMNS = 1000, 3, 20
+_ALWAYS_STATED = ("label", "client", "group")
+_ROLES = (*_ALWAYS_STATED, "domain", "split", "id")
+
+
+class LeftOut(BaseModel):
+    """Things of one kind that are left out for one reason. `names` has the first thousand."""
+
+    kind: Kind
+    reason: str
+    count: int
+    names: list[str]
+
+    def line(self, is_named: bool) -> str:
+        """Return a sentence on them. Only columns are always named, as other names may be ids."""
+        most = _MOST_COLUMNS if self.kind == "column" else _MOST_SHOWN * is_named
+        names = f" ({list_some(self.names, most, self.count)})" if most and self.names else ""
+        counted = f"{self.count:,} {self.kind}{'s' * (self.count != 1)}"
+        return f"Left out, {self.reason}: {counted}{names}."
+
+
+class Account(BaseModel):
+    """What a reader did with a source.
+
+    Attributes:
+        origins: Where the values of each role come from, such as "the column `dx`".
+        notes: Sentences on how the samples are read.
+        warnings: Sentences on what may be misread, each with the setting that chooses.
+        normalisation: The mean and std that a PyTorch data set had applied, which were undone.
+    """
+
+    origins: dict[str, str] = {}
+    notes: list[str] = []
+    left_out: list[LeftOut] = []
+    warnings: list[str] = []
+    normalisation: tuple[float, float] | None = None
+
+    def leave_out(
+        self, kind: Kind, reason: str, names: Sequence[object], warns: bool = False
+    ) -> None:
+        """Record what is left out, if anything is. `warns` marks what looks like data."""
+        if not names:
+            return
+        kept = [_as_text(name) for name in names[:_MOST_KEPT]]
+        self.left_out.append(LeftOut(kind=kind, reason=reason, count=len(names), names=kept))
+        if warns:
+            self.warnings.append(self.left_out[-1].line(is_named=kind == "row"))
+
+    def note(self, text: str) -> None:
+        """Record a sentence on how the samples are read."""
+        self.notes = list(dict.fromkeys([*self.notes, _as_text(text)]))
+
+    def warn(self, text: str) -> None:
+        """Record a warning."""
+        self.warnings = list(dict.fromkeys([*self.warnings, _as_text(text)]))
+
+    def __add__(self, other: "Account") -> "Account":
+        return Account(
+            origins=self.origins | other.origins,
+            notes=self.notes + other.notes,
+            left_out=self.left_out + other.left_out,
+            warnings=self.warnings + other.warnings,
+            normalisation=self.normalisation or other.normalisation,
+        )
+
+    def lines(self, is_named: bool = True) -> list[str]:
+        """Return the account in sentences, without its warnings."""
+        origins = [
+            f"{role.title()}s: {self.origins.get(role, 'none in the data')}."
+            for role in _ROLES
+            if role in self.origins or (self.origins and role in _ALWAYS_STATED)
+        ]
+        return [*origins, *self.notes, *(group.line(is_named) for group in self.left_out)]
 
 
 @dataclass(frozen=True)
@@ -34,8 +111,8 @@ class Choices:
     @classmethod
     def of(cls, settings: Settings) -> "Choices":
         """Return the choices in `settings`."""
-        own = {key.name for key in fields(cls)} & DataSettings.model_fields.keys()
-        return cls(**{name: getattr(settings.data, name) for name in own}, model=settings.model)
+        names = {key.name for key in fields(cls)} & DataSettings.model_fields.keys()
+        return cls(**{name: getattr(settings.data, name) for name in names}, model=settings.model)
 
     @property
     def key(self) -> dict[str, Any]:
@@ -57,3 +134,13 @@ class Reading:
     def anew(self) -> "Reading":
         """Return a reading with the same choices and an empty account."""
         return Reading(self.choices)
+
+
+def list_some(names: Sequence[str], most: int, count: int | None = None) -> str:
+    """Return the first `most` of `names`, and how many more of `count` there are."""
+    more = (count or len(names)) - len(names[:most])
+    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
+
+
+def _as_text(name: object) -> str:
+    return str(name).encode(errors="backslashreplace").decode()

@@ -1,15 +1,24 @@
-"""The source that every reader returns, and the decoded data set that clients train on."""
+"""The source that every reader returns, and the decoded data set that clients train on.
 
+Each sample has a stable id, by which a request can name it. That is the value in its `id` column,
+if it has one. Otherwise it is its path, as the manifest or the folder gives it. A sample without a
+file of its own has the name of its array, a colon and its row, such as `train.parquet:17`. Only
+that last kind changes when other samples go.
+"""
+
+import os
+import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fu_flower.data.account import Account
-from fu_flower.data.reading import Choices, Reading
+from fu_flower.data.reading import Account, Choices, Reading
 from fu_flower.tasks import Task
 from fu_flower.utils.names import sort_names
 
@@ -82,7 +91,7 @@ class Source:
     """Holds labelled samples that are not decoded yet. Every reader returns one.
 
     Attributes:
-        ids: A unique name for each sample, as `fu_flower.data.ids` describes.
+        ids: A unique name for each sample, as this module's docstring describes.
         metadata: What else is known of the samples, by role: their client, group or split.
         account: What the reader used and left out. A sample with the label -1 is left out.
     """
@@ -99,7 +108,7 @@ class Source:
         cls, columns: dict[str, Column], samples: Samples, ids: Sequence[str], reading: Reading
     ) -> "Source":
         """Return the source that has `columns`, by their roles."""
-        metadata = {role: own for role, own in columns.items() if role not in ("label", "domain")}
+        metadata = {role: c for role, c in columns.items() if role not in ("label", "domain")}
         return cls(columns["label"], samples, ids, columns.get("domain"), metadata, reading.account)
 
 
@@ -142,3 +151,45 @@ class Dataset:
             skipped=[],
             metadata={role: column.take(rows) for role, column in self.metadata.items()},
         )
+
+
+def path_id(root: Path, file: Path) -> str:
+    """Return the path of `file` below `root` with forward slashes, or its name if it is `root`."""
+    relative = file.name if file == root else file.relative_to(root).as_posix()
+    return os.fsencode(relative).decode(errors="backslashreplace")
+
+
+def row_ids(name: str, count: int) -> list[str]:
+    """Return the ids of the `count` rows of the array or file `name`."""
+    return [f"{name}:{row}" for row in range(count)]
+
+
+def is_positional(sample_id: str) -> bool:
+    """Return whether an id ends in a row's number, and so shifts if an earlier row is deleted."""
+    return bool(re.search(r":\d+$", sample_id))
+
+
+def as_id(value: object) -> str:
+    """Return a cell of an `id` column as text, or "" if it is no single text or whole number."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, str | int):
+        return ""
+    return str(value).strip().encode(errors="backslashreplace").decode()
+
+
+def unique_ids(preferred: Sequence[str], fallbacks: Sequence[str]) -> list[str]:
+    """Return each sample's preferred id, or its fallback if that id is empty or ambiguous.
+
+    The fallbacks must be unique. A preferred id is ambiguous if it is also another sample's
+    preferred id or fallback.
+    """
+    counts, taken = Counter(preferred), set(fallbacks)
+    return [
+        given if given and counts[given] == 1 and given not in taken else fallback
+        for given, fallback in zip(preferred, fallbacks, strict=True)
+    ]

@@ -1,10 +1,9 @@
-"""Cutting one client's rows into train, validation and test."""
+"""Cutting one client's rows into train, validation and test, in the classes' proportions."""
 
 from collections.abc import Collection
 
 import numpy as np
 
-from fu_flower.data.sampling import split
 from fu_flower.data.source import FOLDER_SPLIT, Column, Dataset, Index
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput
@@ -32,11 +31,11 @@ def splits_of(
     codes = groups.codes[rows[free]] if groups else free
     units, first, unit_of = np.unique(codes, return_index=True, return_inverse=True)
     drawn, is_shared = np.zeros(len(units), dtype=np.int64), np.isin(units, list(shared))
-    if len(own := np.flatnonzero(~is_shared)):
+    if len(unshared := np.flatnonzero(~is_shared)):
         rng = np.random.default_rng(derive_seed(settings.data_seed, "split", client))
-        labels = dataset.labels.codes[rows[free[first[own]]]]
+        labels = dataset.labels.codes[rows[free[first[unshared]]]]
         for code, part in enumerate(split(labels, validation, test, rng)):
-            drawn[own[part]] = code
+            drawn[unshared[part]] = code
     for unit in np.flatnonzero(is_shared):
         assert groups
         name = "group", groups.names[units[unit]]
@@ -83,3 +82,22 @@ def given_splits(dataset: Dataset, settings: Settings) -> Column | None:
         dataset.metadata.get(FOLDER_SPLIT) if is_natural else None
     )
     return given.renamed(PARTS) if given and len(given.present()) > 1 else None
+
+
+def split(
+    labels: Index, validation: float, test: float, rng: np.random.Generator
+) -> tuple[Index, Index, Index]:
+    """Cut one client's rows into train, validation and test. Train is never empty."""
+    order = stratified_order(labels, rng)
+    tests = min(round(len(order) * test), len(order) - 1)
+    held = min(tests + round(len(order) * validation), len(order) - 1)
+    return np.sort(order[held:]), np.sort(order[tests:held]), np.sort(order[:tests])
+
+
+def stratified_order(strata: Index, rng: np.random.Generator) -> Index:
+    """Return a random order of the rows in which every stretch has the strata's proportions."""
+    position = np.empty(len(strata))
+    for stratum in np.unique(strata):
+        rows = rng.permutation(np.flatnonzero(strata == stratum))
+        position[rows] = (np.arange(len(rows)) + rng.random()) / len(rows)
+    return np.argsort(position, kind="stable")

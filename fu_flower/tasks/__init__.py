@@ -1,16 +1,15 @@
 """The kinds of input that a model can take, each described by one `Task`.
 
 To add a kind, write its `Task` in a file here, add a line to `TASKS`, and add a reader in
-`fu_flower.data` that returns its samples. This package loads neither NumPy nor PyTorch until a
-task is used.
+`fu_flower.data.readers` that returns its samples. This package loads neither NumPy nor PyTorch
+until a task is used.
 """
 
 import pkgutil
 from collections.abc import Iterable
 from functools import reduce
 
-from fu_flower.tasks.base import Task
-from fu_flower.tasks.shape import HasNormalisation, HasShape, InputShape, TaskSpec
+from fu_flower.tasks.base import HasNormalisation, HasShape, InputShape, Task, TaskSpec
 from fu_flower.utils.errors import unknown
 
 __all__ = ["TASKS", "InputShape", "Task", "TaskSpec", "merged_task", "task_of"]

@@ -123,10 +123,8 @@ class ImageAugmentation:
         columns = uniform[:, :, None, None, None, None]
         brightness, contrast, saturation = (1 + self.colour * (2 * columns[:, :3] - 1)).unbind(1)
         if clips.shape[2] == len(_LUMA):
-            red, green, blue = (
-                share * own for share, own in zip(_LUMA, clips.split(1, 2), strict=True)
-            )
-            luma = red + green + blue
+            red, green, blue = clips.split(1, 2)
+            luma = _LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue
             clips = luma + saturation * (columns[:, 3] >= self.grey) * (clips - luma)
         mean = clips.mean(dim=(1, 2, 3, 4), keepdim=True)
         return brightness * (mean + contrast * (clips - mean))

@@ -1,4 +1,4 @@
-"""The interface between the core and one kind of input."""
+"""The interface between the core and one kind of input, and the form in which that is stored."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, runtime_checkable
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
-from fu_flower.tasks.shape import HasShape, InputShape, TaskSpec
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import HUB
 
@@ -19,6 +18,64 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from fu_flower.engine import Augmentation
+
+GENERATED_SPREAD = 2.5
+"""Generated numbers lie within this many standard deviations of the mean."""
+
+
+class TaskSpec(BaseModel):
+    """Names a task other than image and video, and holds the values of its fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    values: dict[str, JsonValue] = {}
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+class InputShape(BaseModel):
+    """Describes one sample.
+
+    Images have `channels` and `image_size`, and video also has `frames`. Every other task has
+    only `task`.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    channels: int = 0
+    image_size: int = 0
+    frames: int | None = None
+    task: TaskSpec | None = Field(default=None, exclude_if=lambda task: task is None)
+
+
+class HasShape(Protocol):
+    """Anything that has the fields of an `InputShape`."""
+
+    @property
+    def channels(self) -> int: ...
+    @property
+    def image_size(self) -> int: ...
+    @property
+    def frames(self) -> int | None: ...
+    @property
+    def task(self) -> TaskSpec | None: ...
+
+
+@runtime_checkable
+class HasNormalisation(Protocol):
+    """A shape that also says how a network's input is normalised, as an `Architecture` does."""
+
+    @property
+    def mean(self) -> tuple[float, ...]: ...
+    @property
+    def std(self) -> tuple[float, ...]: ...
+
+
+def shape_fields(shape: HasShape) -> dict[str, Any]:
+    """Return the fields of an `InputShape`, as keyword arguments for another model with them."""
+    return {name: getattr(shape, name) for name in InputShape.model_fields}
 
 
 @dataclass(frozen=True)
@@ -220,3 +277,34 @@ class Task(ABC):
             extra_inputs: The forms of the sample that the program takes after this one.
         """
         return {"preprocessing": TypeAdapter(type(self)).dump_python(self, mode="json")}
+
+
+@dataclass(frozen=True)
+class VectorTask(Task):
+    """A task whose `preprocess` gives (N, features), for `mlp`, `linear` or a user's network."""
+
+    @property
+    @abstractmethod
+    def features(self) -> int:
+        """The length of a sample's vector."""
+
+    @property
+    def generated_shape(self) -> tuple[int, ...]:
+        return (self.features,)
+
+    def read_file(self, file: Path) -> NDArray[Any]:
+        raise ValueError("the model takes the rows of a table")
+
+    def example_input(self, arguments: Mapping[str, int]) -> Tensor:
+        import torch
+
+        return torch.linspace(-1, 1, 2 * self.features).view(2, -1)
+
+    def network_for(self, name: str, weights: str | None) -> tuple[str, str | None]:
+        return "mlp" if name == "cnn" else name, weights
+
+    def factory_arguments(self) -> dict[str, int]:
+        return {"features": self.features}
+
+    def backbone_advice(self) -> str:
+        return f"Use `mlp`, `linear` or your own network. {super().backbone_advice()}"

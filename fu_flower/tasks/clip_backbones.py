@@ -22,9 +22,9 @@ class FrameMean(OnClips):
     """Averages the features that an image `network` gives for each frame."""
 
     def forward(self, clips: Tensor) -> Tensor:
-        return self.each_frame(clips).mean(dim=1)
+        return self.frame_features(clips).mean(dim=1)
 
-    def each_frame(self, clips: Tensor) -> Tensor:
+    def frame_features(self, clips: Tensor) -> Tensor:
         """Return features (N, T, width). A still image goes through the network only once."""
         if clips.ndim == 4:
             return self.network(clips)[:, None].expand(-1, self.frames, -1)
@@ -42,7 +42,7 @@ class FrameLSTM(FrameMean):
 
     def forward(self, clips: Tensor) -> Tensor:
         state = None
-        for features in self.each_frame(clips).unbind(dim=1):
+        for features in self.frame_features(clips).unbind(dim=1):
             state = self.cell(features, state)
         assert state is not None
         return state[0]

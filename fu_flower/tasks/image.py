@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from fu_flower.tasks.base import Task
-from fu_flower.tasks.depth import Depth
+from fu_flower.tasks.base import HasShape, InputShape, Task
 from fu_flower.tasks.pixels import (
     UNREADABLE,
+    Depth,
     Pixels,
     is_video,
     open_image,
@@ -23,7 +23,6 @@ from fu_flower.tasks.pixels import (
     to_pixels,
     with_channels,
 )
-from fu_flower.tasks.shape import HasShape, InputShape
 from fu_flower.utils.errors import BadInput, describe
 
 if TYPE_CHECKING:
@@ -113,18 +112,15 @@ class ImageTask(Task):
                     "for red, green and blue."
                 )
         count = max(len(mean), len(std))
-        return replace(
-            self, mean=_repeated(mean or _HALF, count), std=_repeated(std or _HALF, count)
-        )
+        mean, std = (_repeated(values or _HALF, count) for values in (mean, std))
+        return replace(self, mean=mean, std=std)
 
     def normalise(self, inputs: Tensor) -> Tensor:
         if self.mean == self.std == _HALF:
             return inputs
         scale = per_channel([0.5 / std for std in self.std], inputs)
-        shift = per_channel(
-            [(0.5 - m) / s for m, s in zip(self.mean, self.std, strict=True)], inputs
-        )
-        return inputs * scale + shift
+        shifts = [(0.5 - mean) / std for mean, std in zip(self.mean, self.std, strict=True)]
+        return inputs * scale + per_channel(shifts, inputs)
 
     def augmentation(self, changes: Sequence[str]) -> Augmentation:
         from fu_flower.tasks.augment import ImageAugmentation

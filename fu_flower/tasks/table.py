@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.tasks.base import Task
-from fu_flower.tasks.shape import InputShape
-from fu_flower.tasks.vector import GENERATED_SPREAD, VectorTask
+from fu_flower.tasks.base import GENERATED_SPREAD, InputShape, Task, VectorTask
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.names import plain_name
 
@@ -56,12 +54,10 @@ class TableTask(VectorTask):
 
     def merge(self, other: Task) -> InputShape:
         """Return the same columns, with the categories of both."""
-        coded = set(
-            map(plain_name, (*self.categories, *self._alike(other, "another client").categories))
-        )
-        return replace(
-            self, categories=tuple(c for c in self.columns if plain_name(c) in coded)
-        ).shape
+        both = (*self.categories, *self._alike(other, "another client").categories)
+        coded = set(map(plain_name, both))
+        categories = tuple(name for name in self.columns if plain_name(name) in coded)
+        return replace(self, categories=categories).shape
 
     def conform(self, inputs: NDArray[Any], held: Task, where: str) -> tuple[NDArray[Any], Task]:
         self._alike(held, where)
@@ -101,8 +97,8 @@ class TableTask(VectorTask):
     def _alike(self, other: Task, where: str) -> TableTask:
         if not isinstance(other, TableTask):
             raise BadInput(f"The run has a table, and {where} has {other.name} data. Give a table.")
-        own, others = ({plain_name(name) for name in task.columns} for task in (self, other))
-        if differing := sorted(own ^ others):
+        names, others = ({plain_name(name) for name in task.columns} for task in (self, other))
+        if differing := sorted(names ^ others):
             raise BadInput(
                 f"The table of {where} differs from the others in the column `{differing[0]}`. "
                 f"Name it alike everywhere, or set data.columns=ignore:{differing[0]}."

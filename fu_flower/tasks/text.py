@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.tasks.base import Task
-from fu_flower.tasks.vector import GENERATED_SPREAD, VectorTask
+from fu_flower.tasks.base import GENERATED_SPREAD, Task, VectorTask
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import track
 
@@ -35,9 +34,8 @@ def tokenise(texts: Sequence[str], encoder: str, most: int) -> Tokens:
     from fu_flower.tasks.transformer import config_of, tokeniser_of
 
     tokeniser = tokeniser_of(encoder)
-    limit = min(
-        tokeniser.model_max_length, getattr(config_of(encoder), "max_position_embeddings", most)
-    )
+    positions = getattr(config_of(encoder), "max_position_embeddings", most)
+    limit = min(tokeniser.model_max_length, positions)
     if most > limit:
         raise BadInput(f"{encoder} takes {limit} tokens at most. Lower data.tokens.")
     cut = [" ".join(text[: 100 * most].split()) for text in texts]
@@ -47,8 +45,8 @@ def tokenise(texts: Sequence[str], encoder: str, most: int) -> Tokens:
 
 def _padded(tokens: Tokens, length: int) -> NDArray[np.int32]:
     stored = np.full((len(tokens), length), -1, dtype=np.int32)
-    for row, own in zip(stored, tokens, strict=True):
-        row[: len(own)] = own
+    for row, text in zip(stored, tokens, strict=True):
+        row[: len(text)] = text
     return stored
 
 
@@ -85,9 +83,9 @@ class TextTask(VectorTask):
         from fu_flower.tasks.transformer import MeanOfTokens
 
         stored, by_length = self.blank_samples(len(tokens)), defaultdict(list)
-        for row, own in enumerate(tokens):
-            by_length[min(self.tokens, len(own) + -len(own) % _STEP)].append(row)
-            digest = hashlib.sha256(repr(list(own)).encode()).digest()
+        for row, text in enumerate(tokens):
+            by_length[min(self.tokens, len(text) + -len(text) % _STEP)].append(row)
+            digest = hashlib.sha256(repr(list(text)).encode()).digest()
             stored[row, self.width :] = np.frombuffer(digest, "<u2", _DIGEST)
         batches = [
             (n, rows[at : at + _BATCH])
@@ -166,9 +164,8 @@ class TokenTask(Task):
         from fu_flower.tasks.transformer import config_of
 
         random = np.frombuffer(hashlib.shake_256(seed).digest(4 * _CANARY_TOKENS), "<u4")
-        return self.store([(random % config_of(self.encoder).vocab_size).tolist()[: self.tokens]])[
-            0
-        ]
+        tokens = random % config_of(self.encoder).vocab_size
+        return self.store([tokens.tolist()[: self.tokens]])[0]
 
     def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
         form = f"int32 (texts, {self.tokens}): the encoder's tokens, padded with -1."

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 from PIL import Image
 
+from fu_flower.tasks.base import HasShape, InputShape
 from fu_flower.tasks.image import LSTM, ImageTask
 from fu_flower.tasks.pixels import Pixels, is_video, with_channels
-from fu_flower.tasks.shape import HasShape, InputShape
 
 if TYPE_CHECKING:
     from torch import nn

@@ -20,9 +20,9 @@ PIXELS, LABELS = some_digits(30)
 def by_id(source, columns=(), **wanted):
     """Return each sample's bytes by its id, having checked that no id is repeated."""
     dataset = load(Selection(str(source), **wanted, choices=Choices(columns)))
-    found = {name: row.tobytes() for name, row in zip(dataset.ids, dataset.inputs, strict=True)}
-    assert len(found) == len(dataset)
-    return found
+    samples = {name: row.tobytes() for name, row in zip(dataset.ids, dataset.inputs, strict=True)}
+    assert len(samples) == len(dataset)
+    return samples
 
 
 def named(names):
@@ -38,7 +38,7 @@ def paths(tmp_path):
 def manifest(folder, paths, ids=None):
     rows = [[path, path.split("/")[1]] for path in paths]
     if ids:
-        rows = [[*row, own] for row, own in zip(rows, ids, strict=True)]
+        rows = [[*row, given] for row, given in zip(rows, ids, strict=True)]
     header = ["path", "label", "ID"][: len(rows[0])]
     (folder / "list.csv").write_text("\n".join(map(",".join, [header, *rows])))
     return folder / "list.csv"
@@ -106,17 +106,17 @@ def test_a_row_keeps_its_id_when_a_file_is_added_before_it(tmp_path, write, arra
 
     for file in write(tmp_path / "more", PIXELS[::-3], LABELS[::-3]).iterdir():
         file.rename(folder / file.name.replace("train", "train+"))
-    found = by_id(folder)
-    assert len(found) == 40
-    assert next(iter(found)).startswith("train+")
-    assert expected.items() < found.items()
+    samples = by_id(folder)
+    assert len(samples) == 40
+    assert next(iter(samples)).startswith("train+")
+    assert expected.items() < samples.items()
 
 
 @pytest.mark.parametrize("write", [write_parquet, write_npz])
 def test_arrays_may_have_an_id_column(tmp_path, write):
-    found = by_id(write(tmp_path / "data", PIXELS, LABELS, id=[7, 7, *range(102, 130)]))
-    assert list(found)[2:] == [str(number) for number in range(102, 130)]
-    assert [name.rpartition(":")[2] for name in list(found)[:2]] == ["0", "1"]
+    samples = by_id(write(tmp_path / "data", PIXELS, LABELS, id=[7, 7, *range(102, 130)]))
+    assert list(samples)[2:] == [str(number) for number in range(102, 130)]
+    assert [name.rpartition(":")[2] for name in list(samples)[:2]] == ["0", "1"]
 
 
 def test_an_id_array_of_another_length_is_ignored(tmp_path):
@@ -126,8 +126,8 @@ def test_an_id_array_of_another_length_is_ignored(tmp_path):
 def items():
     ids = [None, *(f"s{row}" for row in range(1, 30))]
     return [
-        {"image": image, "label": label, "id": own}
-        for image, label, own in zip(PIXELS, LABELS, ids, strict=True)
+        {"image": image, "label": label, "id": given}
+        for image, label, given in zip(PIXELS, LABELS, ids, strict=True)
     ]
 
 
@@ -140,14 +140,14 @@ def test_each_split_names_its_own_samples():
     whole = by_id("digits")
     assert list(whole)[:2] == ["digits:0", "digits:1"]
     clients = simulate(validate({"data.limit": 90, "data.clients": 3}))
-    found = [
+    samples = [
         (name, sample.tobytes())
         for data in clients.values()
         for part in data.rows
         for name, sample in zip(data.ids(part), data.read(part).inputs, strict=True)
     ]
-    assert len(dict(found)) == len(found) == 90
-    assert set(found) < set(whole.items())
+    assert len(dict(samples)) == len(samples) == 90
+    assert set(samples) < set(whole.items())
 
 
 def test_a_warm_cache_gives_the_same_ids_and_one_without_ids_is_rebuilt(

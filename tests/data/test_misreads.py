@@ -25,7 +25,7 @@ def read(path, *columns, **choices):
     return load(Selection(str(path), choices=Choices(columns, **choices)))
 
 
-def told(dataset):
+def account_of(dataset):
     return " ".join([*dataset.account.warnings, *dataset.account.lines()])
 
 
@@ -43,8 +43,8 @@ def listed(tmp_path):
 
     def write(encoding="utf-8", **columns):
         columns = {"path": "scans/{:02d}.png".format, "label": LABELS.__getitem__} | columns
-        columns = {name: own for name, own in columns.items() if own}
-        rows = [",".join(str(own(n)) for own in columns.values()) for n in range(24)]
+        columns = {name: cell for name, cell in columns.items() if cell}
+        rows = [",".join(str(cell(n)) for cell in columns.values()) for n in range(24)]
         (tmp_path / "t.csv").write_bytes("\n".join([",".join(columns), *rows]).encode(encoding))
         return tmp_path / "t.csv"
 
@@ -74,10 +74,12 @@ def test_missing_values_are_counted_and_named(listed):
         label=lambda n: markers.get(n, LABELS[n]), client=lambda n: "NA" if n == 5 else "a"
     )
     assert read(path).labels.values() == LABELS[6:]
-    assert "'#DIV/0!'" in told(read(path))
-    assert "5 rows (t.csv line 2," in told(read(path))
+    assert "'#DIV/0!'" in account_of(read(path))
+    assert "5 rows (t.csv line 2," in account_of(read(path))
     assert "NA" in read(path, missing=("NaN", "n/a", "#N/A", "#DIV/0!")).metadata["client"].names
-    assert "data.missing=unknown" in told(read(listed(label=lambda n: ["a", "unknown"][n % 2])))
+    assert "data.missing=unknown" in account_of(
+        read(listed(label=lambda n: ["a", "unknown"][n % 2]))
+    )
 
 
 def test_a_row_without_a_group_is_one_of_its_own(listed):
@@ -125,7 +127,7 @@ def test_training_begins_with_the_account(listed, fu, tmp_path):
 def test_encodings(encoding, names, listed):
     path = listed(encoding, label=lambda n: names[n % 2])
     assert read(path).labels.names == read(path, encoding=encoding).labels.names == sorted(names)
-    assert ("data.encoding" in told(read(path))) == (encoding != "utf-8")
+    assert ("data.encoding" in account_of(read(path))) == (encoding != "utf-8")
 
 
 def test_a_table_beside_folders(tmp_path):
@@ -136,7 +138,9 @@ def test_a_table_beside_folders(tmp_path):
     with pytest.raises(BadInput, match=r"meta.csv has the columns image_id, dx"):
         read(tmp_path)
     assert read(tmp_path, "label:dx").labels.values() == LABELS[:23]
-    assert "does not list them: 1 file (part_1/IMG_23.png)" in told(read(tmp_path, "label:dx"))
+    assert "does not list them: 1 file (part_1/IMG_23.png)" in account_of(
+        read(tmp_path, "label:dx")
+    )
     assert read(tmp_path, levels=("label",)).labels.names == ["part_0", "part_1"]
 
 
@@ -167,7 +171,7 @@ def test_one_hot_columns_and_a_workbook(listed, tmp_path):
 
 def test_nested_folders_and_masks(tmp_path):
     nested = save(tmp_path / "a", lambda n: f"{LABELS[n]}/J{n % 12}/{n}.png")
-    assert "data.levels" in told(read(nested))
+    assert "data.levels" in account_of(read(nested))
     chosen = read(nested, levels=("label", "group"))
     assert (chosen.labels.names, len(chosen.metadata["group"].names)) == (LABELS[:3], 12)
     for name, forms in {
@@ -177,7 +181,7 @@ def test_nested_folders_and_masks(tmp_path):
         for form in forms:
             save(tmp_path / name, lambda n, form=form: form.format(LABELS[n], n))
         dataset = read(tmp_path / name)
-        assert (len(dataset), dataset.labels.names, "data.masks=use" in told(dataset)) == (
+        assert (len(dataset), dataset.labels.names, "data.masks=use" in account_of(dataset)) == (
             24,
             LABELS[:3],
             True,
@@ -191,7 +195,10 @@ def test_nested_folders_and_masks(tmp_path):
 
 def test_deep_images(tmp_path):
     save(tmp_path, lambda n: f"{LABELS[n]}/{n:02d}.tif", PIXELS.astype(np.uint16) * 8)
-    assert (read(tmp_path).inputs.max(), "from 0 to 4095" in told(read(tmp_path))) == (127, True)
+    assert (read(tmp_path).inputs.max(), "from 0 to 4095" in account_of(read(tmp_path))) == (
+        127,
+        True,
+    )
     assert read(tmp_path, pixel_range=(0, 2040)).inputs.max() == 255
     items = [(torch.tensor(image).long() * 16 + 16, n % 2) for n, image in enumerate(PIXELS)]
     assert read(name_of(items), pixel_range=(16, 4096)).inputs[..., 0].tolist() == PIXELS.tolist()
@@ -222,10 +229,10 @@ def test_dicom_among_other_files(tmp_path):
     write_dicom(tmp_path / "b/series.dcm", np.stack([values] * 3))
     (tmp_path / "b/scan.nii").write_bytes(b"?")
     dataset = read(tmp_path)
-    assert [np.array_equal(own[..., 0], PIXELS[0]) for own in dataset.inputs] == [True] * 4 + [
+    assert [np.array_equal(image[..., 0], PIXELS[0]) for image in dataset.inputs] == [True] * 4 + [
         False
     ]
-    assert ("3 frames" in dataset.skipped[0], "1 file (b/scan.nii)" in told(dataset)) == (
+    assert ("3 frames" in dataset.skipped[0], "1 file (b/scan.nii)" in account_of(dataset)) == (
         True,
         True,
     )
@@ -243,10 +250,10 @@ def test_arrays(tmp_path):
         x_test=PIXELS[20:],
         y_test=labels[20:],
     )
-    found = fu_flower.inspect_data(
+    summary = fu_flower.inspect_data(
         {"data.source": tmp_path / "s.npz", "data.partition": "iid", "data.clients": 2}
     )
-    assert sum(client["test"] for client in found["clients"]) == 4
+    assert sum(client["test"] for client in summary["clients"]) == 4
     savemat(tmp_path / "own.mat", {"X": PIXELS[..., None].transpose(1, 2, 3, 0), "y": labels})
     assert read(tmp_path / "own.mat").labels.names[-1] == "10"
 
@@ -274,4 +281,4 @@ def test_declared_classes_stay_apart(tmp_path):
 def test_a_damaged_table_beside_folders_is_named(tmp_path):
     write_folders(tmp_path, PIXELS, LABELS)
     (tmp_path / "old.xlsx").write_bytes(b"?")
-    assert (len(read(tmp_path)), "old.xlsx is not used" in told(read(tmp_path))) == (24, True)
+    assert (len(read(tmp_path)), "old.xlsx is not used" in account_of(read(tmp_path))) == (24, True)

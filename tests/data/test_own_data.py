@@ -14,7 +14,7 @@ from support.runs import FAST
 import fu_flower
 from fu_flower import BadInput
 from fu_flower.data import load as loading
-from fu_flower.data import tree
+from fu_flower.data.readers import tree
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
 
@@ -28,12 +28,12 @@ def held(source, **values):
 
 
 def content(client_datasets):
-    found = []
+    samples = []
     for client, client_data in client_datasets.items():
         for part in map(client_data.read, client_data.rows):
             names = (part.labels.names[code] for code in part.labels.codes)
-            found += [(client, n, p.tobytes()) for n, p in zip(names, part.inputs, strict=True)]
-    return sorted(found)
+            samples += [(client, n, p.tobytes()) for n, p in zip(names, part.inputs, strict=True)]
+    return sorted(samples)
 
 
 EXPECTED = sorted(zip(CLIENTS, map(str, LABELS), (p.tobytes() for p in PIXELS), strict=True))
@@ -132,12 +132,12 @@ def test_a_pytorch_data_set_is_read_anew_when_it_changes(tmp_path, monkeypatch):
 
 
 def parts_of(client_datasets, role):
-    found = {}
+    parts = {}
     for client_data in client_datasets.values():
         for part, chosen in client_data.rows.items():
             for name in client_data.dataset.metadata[role].take(chosen).present():
-                found.setdefault(name, set()).add(part)
-    return found
+                parts.setdefault(name, set()).add(part)
+    return parts
 
 
 @pytest.mark.parametrize("partition", ["natural", "iid", "dirichlet"])
@@ -145,9 +145,9 @@ def parts_of(client_datasets, role):
 def test_a_group_stays_in_one_split(partition, patient, rows, tmp_path):
     rows = [[*row, f"p{patient(n)}"] for n, row in enumerate(rows)]
     path = table(tmp_path / "t.csv", rows, "path,label,client,patient")
-    found = parts_of(held(path, columns="group:patient", partition=partition, clients=3), "group")
-    assert (len(found), max(map(len, found.values()))) == (30, 1)
-    assert set.union(*found.values()) >= {"train", "test"}
+    parts = parts_of(held(path, columns="group:patient", partition=partition, clients=3), "group")
+    assert (len(parts), max(map(len, parts.values()))) == (30, 1)
+    assert set.union(*parts.values()) >= {"train", "test"}
 
 
 def test_given_splits_are_kept(rows, tmp_path):
@@ -157,7 +157,7 @@ def test_given_splits_are_kept(rows, tmp_path):
     for part, chosen in (("Train", slice(20)), ("test", slice(20, 23))):
         for client in "ab":
             write_folders(tmp_path / "f" / client / part, PIXELS[chosen], LABELS[chosen])
-    assert [len(own.rows["test"]) for own in held(tmp_path / "f").values()] == [3, 3]
+    assert [len(data.rows["test"]) for data in held(tmp_path / "f").values()] == [3, 3]
 
 
 def test_names_that_differ_in_case_are_one(tmp_path, caplog):
@@ -200,15 +200,15 @@ def test_fu_data_shows_counts_skipped_files_and_duplicates(rows, tmp_path, fu):
     shutil.copy(tmp_path / rows[0][0], tmp_path / "copy.png")
     more = [["copy.png", "0", "[bold]x"], ["gone.png", "0", "Köln"]]
     given = f"data.source={table(tmp_path / 't.csv', rows + more)}", "data.partition=natural"
-    found = json.loads(fu("data", *given, "--json")[1])
-    assert [(c["id"], sum(c["labels"])) for c in found["clients"]] == [
+    summary = json.loads(fu("data", *given, "--json")[1])
+    assert [(c["id"], sum(c["labels"])) for c in summary["clients"]] == [
         ("Köln", 20),
         ("[bold]x", 1),
         ("st mary", 20),
         ("北京", 20),
     ]
-    assert found["duplicates"] == [{"clients": ["Köln", "[bold]x"], "images": 1}]
-    assert ["gone.png" in text for text in found["skipped"]] == [True]
+    assert summary["duplicates"] == [{"clients": ["Köln", "[bold]x"], "images": 1}]
+    assert ["gone.png" in text for text in summary["skipped"]] == [True]
     status, text, _ = fu("data", *given)
     assert (status, "Köln, [bold]x: 1" in text, "██····" in text) == (0, True, True)
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from fu_flower import BadInput
 from fu_flower.data.partition import dirichlet, pathological
-from fu_flower.data.sampling import split, stratified_order
 from fu_flower.data.simulated import simulate
+from fu_flower.data.splits import split, stratified_order
 from fu_flower.settings import validate
 
 LABELS = np.arange(1000) % 10
@@ -33,9 +33,9 @@ def test_a_lower_concentration_gives_purer_clients():
 
 
 @given(st.integers(0, 999), st.integers(5, 30), st.integers(2, 10))
-def test_pathological_gives_each_client_exactly_its_classes(seed, clients, each):
-    parts = pathological(LABELS, clients, each, np.random.default_rng(seed))
-    assert {len(set(LABELS[rows])) for rows in parts} == {each}
+def test_pathological_gives_each_client_exactly_its_classes(seed, clients, per_client):
+    parts = pathological(LABELS, clients, per_client, np.random.default_rng(seed))
+    assert {len(set(LABELS[rows])) for rows in parts} == {per_client}
     assert sorted(np.concatenate(parts)) == list(range(1000))
 
 

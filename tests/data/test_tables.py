@@ -16,9 +16,9 @@ from support.tables import (
 
 import fu_flower
 from fu_flower import BadInput
-from fu_flower.data import sheets
 from fu_flower.data.load import Selection, load, locate
-from fu_flower.data.numbers import as_number
+from fu_flower.data.readers import sheets
+from fu_flower.data.readers.features import as_number
 from fu_flower.data.reading import Choices
 
 ROWS = patients(60)
@@ -31,8 +31,8 @@ def read(path, columns=ROLES, **choices):
 
 def content(dataset):
     names = (
-        own.values()
-        for own in (dataset.metadata["client"], dataset.metadata["group"], dataset.labels)
+        column.values()
+        for column in (dataset.metadata["client"], dataset.metadata["group"], dataset.labels)
     )
     return sorted(zip(*names, (row.tobytes() for row in dataset.inputs), strict=True))
 
@@ -81,7 +81,7 @@ SAVED = {
         f / "t.xlsx", {"Notes": [["Hello"]], "Data": [["Study"], [], HEADER, *ROWS]}
     ),
     "a sheet for each": lambda f: save_workbook(
-        f / "t.xlsx", {n: [HEADER[1:], *own] for n, own in by_hospital().items()}
+        f / "t.xlsx", {n: [HEADER[1:], *rows] for n, rows in by_hospital().items()}
     ),
     "a file for each": lambda f: in_files(f, "{}.csv"),
     "a folder for each": lambda f: in_files(f, "{}/data.csv"),
@@ -128,9 +128,9 @@ def test_the_obvious_needs_no_key(tmp_path, fu):
     assert (status, "60 rows" in text, "simulated by data.partition=iid" in text) == (0, True, True)
     assert "data.columns=client:hospital" in warnings
     assert "data.columns=group:patient" in warnings
-    found = fu_flower.inspect_data({"data.source": in_files(tmp_path, "{}.csv")})
-    assert [client["id"] for client in found["clients"]] == list(HOSPITALS)
-    assert [own["names"] for own in found["account"]["left_out"]] == [["patient"]]
+    summary = fu_flower.inspect_data({"data.source": in_files(tmp_path, "{}.csv")})
+    assert [client["id"] for client in summary["clients"]] == list(HOSPITALS)
+    assert [group["names"] for group in summary["account"]["left_out"]] == [["patient"]]
     texts = save_csv(tmp_path / "r.csv", reviews(), ["client", "what they said", "label"])
     assert locate(str(texts), Choices()).layout.text == "what they said"
 

@@ -94,6 +94,6 @@ def test_real_clips_in_a_folder_of_copies(real_data, tmp_path, monkeypatch):
     (tmp_path / "ucf50").symlink_to(real_data / "ucf_clips")
     monkeypatch.setenv("FU_DATA", str(tmp_path))
     given = {"data.source": "ucf50", "data.partition": "disjoint", "data.clients": 5}
-    found = fu_flower.inspect_data(given | {"data.image-size": 16})
-    assert (found["images"], found["frames"], len(found["classes"])) == (30, 16, 13)
-    assert not found["skipped"]
+    summary = fu_flower.inspect_data(given | {"data.image-size": 16})
+    assert (summary["images"], summary["frames"], len(summary["classes"])) == (30, 16, 13)
+    assert not summary["skipped"]

@@ -3,23 +3,31 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.account import some
-from fu_flower.data.columns import OWNERS, named
-from fu_flower.data.listing import Listing
-from fu_flower.data.names import is_missing
-from fu_flower.data.numbers import as_number, decimal_signs
-from fu_flower.data.reading import Choices, Reading
-from fu_flower.data.sheets import Sheet
+from fu_flower.data.readers.columns import OWNERS, declared_columns, is_missing
+from fu_flower.data.readers.listing import Listing
+from fu_flower.data.readers.sheets import Sheet
+from fu_flower.data.reading import Choices, Reading, list_some
 from fu_flower.data.source import Column, Decoded, Index, Samples
 from fu_flower.tasks.table import TableTask, category_code
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.names import plain_name, standard_spelling
+
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_CURRENCY = re.compile(r"[$€£¥]| |'|\u2019")
+_GROUPED = r"[-+]?[1-9]\d{0,2}(%s\d{3})+"
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_POINT, _COMMA = (
+    re.compile(rf"({_GROUPED % group}|[-+]?\d*)({point}\d*)?([eE][-+]?\d+)?")
+    for point, group in ((r"\.", ","), (",", r"\."))
+)
+_LARGEST = 3e38
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?id|unnamed: \d+|index|row|no\.?|#|__index_level_\d+__)|.*[a-z]I[Dd]"
@@ -27,7 +35,6 @@ _IDENTIFIER = re.compile(
 _TEXT_SHARE = 0.1
 """A column has categories if more than this share of its values are not numbers."""
 _LEAST_DISTINCT = 10
-
 Stored = NDArray[np.float32]
 
 
@@ -42,10 +49,14 @@ class Rows(Samples):
         return Decoded(self.task, self.stored[rows], rows, [])
 
 
-def candidates(header: Sequence[str], used: Collection[str], choices: Choices) -> list[str]:
+def feature_columns(header: Sequence[str], used: Collection[str], choices: Choices) -> list[str]:
     """Return the columns that play no role, are not ignored, and are not named as ids are."""
-    asked = {name for role in ("feature", "categorical") for name in named(choices, role, header)}
-    barred = {*used, *named(choices, "ignore", header)}
+    asked = {
+        name
+        for role in ("feature", "categorical")
+        for name in declared_columns(choices, role, header)
+    }
+    barred = {*used, *declared_columns(choices, "ignore", header)}
 
     def is_identifier(name: str) -> bool:
         return bool(_IDENTIFIER.fullmatch(name) or OWNERS["group"].fullmatch(plain_name(name)))
@@ -58,22 +69,26 @@ def candidates(header: Sequence[str], used: Collection[str], choices: Choices) -
 def read_features(listings: Sequence[Listing], labels: Column, reading: Reading) -> Rows:
     """Return the rows of all tables, whose columns may stand in any order."""
     first, choices, account = listings[0], reading.choices, reading.account
-    names = sorted(candidates(first.sheet.header, first.used, choices), key=plain_name)
+    names = sorted(feature_columns(first.sheet.header, first.used, choices), key=plain_name)
     for listing in listings:
-        own = Counter(map(plain_name, candidates(listing.sheet.header, listing.used, choices)))
-        if twice := [name for name, count in own.items() if count > 1]:
+        counts = Counter(
+            map(plain_name, feature_columns(listing.sheet.header, listing.used, choices))
+        )
+        if twice := [name for name, count in counts.items() if count > 1]:
             raise BadInput(f"{listing.sheet.file} has two columns `{twice[0]}`. Rename one.")
-        if differing := own.keys() ^ set(map(plain_name, names)):
+        if differing := counts.keys() ^ set(map(plain_name, names)):
             raise BadInput(
                 f"Only one of {first.sheet.name} and {listing.sheet.name} has the column "
                 f"`{min(differing)}`. Name it alike in both, or set "
                 f"data.columns=ignore:{min(differing)}."
             )
-    ignored = named(choices, "ignore", first.sheet.header)
+    ignored = declared_columns(choices, "ignore", first.sheet.header)
     account.leave_out("column", "by data.columns", ignored)
     others = [n for n in first.sheet.header if n not in {*names, *first.used, *ignored}]
     account.leave_out("column", "as ids (data.columns=feature:NAME uses one)", others)
-    stored = np.concatenate([encode(listing.sheet, names, reading) for listing in listings])
+    stored = np.concatenate(
+        [encode_features(listing.sheet, names, reading) for listing in listings]
+    )
     kinds = {name: _kind(name, stored[:, n], labels, reading) for n, name in enumerate(names)}
     numbers, categories, distinct = (
         [name for name in names if kinds[name] == kind]
@@ -86,13 +101,13 @@ def read_features(listings: Sequence[Listing], labels: Column, reading: Reading)
             f"{first.sheet.file} has no column of numbers, categories, texts or images that are "
             "there. Check the files, or name one with data.columns=image:NAME or text:NAME."
         )
-    for kind, own_names in (("Numbers", numbers), ("Categories", categories)):
-        if own_names:
-            account.note(f"{kind}: {some(own_names, 40)}.")
+    for kind, columns in (("Numbers", numbers), ("Categories", categories)):
+        if columns:
+            account.note(f"{kind}: {list_some(columns, 40)}.")
     return Rows(TableTask(tuple(names), tuple(categories)), stored)
 
 
-def encode(sheet: Sheet, names: Sequence[str], reading: Reading) -> Stored:
+def encode_features(sheet: Sheet, names: Sequence[str], reading: Reading) -> Stored:
     """Return the stored form of a table's columns `names`.
 
     Raises:
@@ -103,22 +118,19 @@ def encode(sheet: Sheet, names: Sequence[str], reading: Reading) -> Stored:
         raise BadInput(
             f"{sheet.file} lacks the column `{lacking[0]}`, which the model takes. Add it."
         )
-    own_names = [by_plain[plain_name(name)] for name in names]
-    coded, signs = (
-        named(reading.choices, "categorical", own_names),
-        decimal_signs(sheet, own_names, reading),
-    )
+    columns = [by_plain[plain_name(name)] for name in names]
+    coded = declared_columns(reading.choices, "categorical", columns)
+    signs = _decimal_signs(sheet, columns, reading)
     stored = np.empty((len(sheet.rows), len(names), 2), dtype=np.float32)
-    for place, name in enumerate(own_names):
+    for place, name in enumerate(columns):
         cells = sheet.column(name)
-        pairs = {
-            cell: _pair(cell, signs[name], name in coded, reading.choices) for cell in set(cells)
-        }
+        sign, is_coded = signs[name], name in coded
+        pairs = {cell: _encode_cell(cell, sign, is_coded, reading.choices) for cell in set(cells)}
         stored[:, place] = np.reshape([pairs[cell] for cell in cells], (-1, 2))
     return stored
 
 
-def _pair(cell: str, decimal: str, is_coded: bool, choices: Choices) -> tuple[float, int]:
+def _encode_cell(cell: str, decimal: str, is_coded: bool, choices: Choices) -> tuple[float, int]:
     if is_missing(cell, choices):
         return math.nan, 0
     if (number := as_number(cell, decimal)) is not None and not is_coded:
@@ -135,7 +147,7 @@ def _kind(name: str, column: Stored, labels: Column, reading: Reading) -> str:
     pairs = len(np.unique(values + 1j * labels.codes))
     is_leak = 1 < pairs == len(np.unique(values)) == len(labels.names) < len(column) / 10
     is_count = len(numbers) >= 2 * _LEAST_DISTINCT and (np.diff(numbers) == 1).mean() > 0.9
-    if (is_leak or is_count) and not named(reading.choices, "feature", [name]):
+    if (is_leak or is_count) and not declared_columns(reading.choices, "feature", [name]):
         reading.account.warn(
             f"The column `{name}` {'repeats the labels' if is_leak else 'counts the rows'}, and is "
             f"used as a feature. Set data.columns=ignore:{name}, or feature:{name} if it is one."
@@ -153,8 +165,51 @@ def _kind(name: str, column: Stored, labels: Column, reading: Reading) -> str:
             "are read as categories. If those mean no value, list them in data.missing."
         )
     is_distinct = len(np.unique(codes)) > max(_LEAST_DISTINCT, len(column) / 2)
-    return (
-        "distinct"
-        if is_distinct and not named(reading.choices, "categorical", [name])
-        else "categories"
-    )
+    is_asked = declared_columns(reading.choices, "categorical", [name])
+    return "distinct" if is_distinct and not is_asked else "categories"
+
+
+def as_number(cell: str, decimal: str) -> float | None:
+    """Return a cell's number, in any spreadsheet's language, or None. `decimal` settles a doubt."""
+    text = _bare(cell)
+    share = 0.01 if text.endswith("%") else 1
+    forms = [(".", _POINT), (",", _COMMA)]
+    for sign, form in reversed(forms) if decimal == "," else forms:
+        if form.fullmatch(digits := text.removesuffix("%")) and re.search(r"^[^eE]*\d", digits):
+            value = float(digits.replace("," if sign == "." else ".", "").replace(",", "."))
+            return value * share if abs(value) < _LARGEST else math.nan
+    is_infinite = text.lower().lstrip("+-") in ("inf", "infinity")
+    return math.nan if is_infinite else _TRUTHS.get(text.lower())
+
+
+def _decimal_signs(sheet: Sheet, names: Iterable[str], reading: Reading) -> dict[str, str]:
+    """Return the decimal sign of each column: from its cells, or else from the other columns'."""
+    if reading.choices.decimal != "auto":
+        return dict.fromkeys(names, "." if reading.choices.decimal == "point" else ",")
+    cells = {
+        name: [_bare(c).removesuffix("%") for c in set(sheet.column(name)) if "," in c or "." in c]
+        for name in names
+    }
+    usual = _evident_sign(chain(*cells.values())) if sheet.separator else None
+    signs = {}
+    for name, numbers in cells.items():
+        evident = _evident_sign(numbers) or usual
+        is_unclear = any("," in cell and _EITHER.fullmatch(cell) for cell in numbers)
+        guess = "," if is_unclear and sheet.separator == ";" else "."
+        signs[name] = evident or guess
+        if is_unclear and not evident:
+            reading.account.warn(
+                f"A comma in the column `{name}` could mark decimals or thousands. It is read as "
+                f"{'decimals' if guess == ',' else 'thousands'}. data.decimal chooses."
+            )
+    return signs
+
+
+def _bare(cell: str) -> str:
+    return _CURRENCY.sub("", cell if cell.isascii() else standard_spelling(cell))
+
+
+def _evident_sign(cells: Iterable[str]) -> str | None:
+    """Return the decimal sign that most of those cells have which can be read in one way only."""
+    votes = sum(bool(_POINT.fullmatch(cell)) - bool(_COMMA.fullmatch(cell)) for cell in cells)
+    return "." if votes > 0 else "," if votes < 0 else None

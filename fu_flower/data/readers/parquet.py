@@ -2,22 +2,26 @@
 
 import json
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fu_flower.data.columns import SPLITS, account_for_others, required_roles, roles
-from fu_flower.data.ids import as_id, path_id, row_ids, unique_ids
-from fu_flower.data.images import ImageFiles, image_suffixes
-from fu_flower.data.names import column, columns_of
-from fu_flower.data.numpy_files import as_names
+from fu_flower.data.readers.arrays import as_names
+from fu_flower.data.readers.columns import (
+    SPLITS,
+    account_for_others,
+    find_roles,
+    parse_column,
+    parse_columns,
+    require_roles,
+)
+from fu_flower.data.readers.images import ImageFiles, image_suffixes
 from fu_flower.data.reading import Choices, Reading
-from fu_flower.data.source import FOLDER_SPLIT, Column, Source
-from fu_flower.tasks.depth import Depth
-from fu_flower.tasks.pixels import open_image
+from fu_flower.data.source import FOLDER_SPLIT, Column, Source, as_id, path_id, row_ids, unique_ids
+from fu_flower.tasks.pixels import Depth, open_image
 from fu_flower.utils.errors import BadInput
 
 
@@ -25,11 +29,11 @@ def holds_images(file: Path, choices: Choices) -> bool:
     """Return whether a Parquet file has a column of bytes, or one of paths to images."""
     import pyarrow as pa
 
-    stored = _opened(file)
+    stored = _open(file)
     kinds = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
-    if any(is_kind(own.type) for own in stored.schema_arrow for is_kind in kinds):
+    if any(is_kind(field.type) for field in stored.schema_arrow for is_kind in kinds):
         return True
-    name = roles(stored.schema_arrow.names, choices).get("image")
+    name = find_roles(stored.schema_arrow.names, choices).get("image")
     first = next(stored.iter_batches(1, columns=[name]), None) if name else None
     return first is not None and Path(str(first[0][0])).suffix.lower() in image_suffixes()
 
@@ -41,26 +45,28 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
     """
     import pyarrow as pa
 
-    stored = [_opened(file) for file in files]
-    header = list(dict.fromkeys(name for own in stored for name in own.schema_arrow.names))
-    names = required_roles(header, reading, files[0])
+    shards = [_open(file) for file in files]
+    header = list(dict.fromkeys(name for shard in shards for name in shard.schema_arrow.names))
+    names = require_roles(header, reading, files[0])
     account_for_others(header, names.values(), reading)
     image, id_name = names.pop("image"), names.pop("id", None)
     names.pop("text", None)
-    for file, own in zip(files, stored, strict=True):
-        if lacking := {image, *names.values()} - set(own.schema_arrow.names):
+    for file, shard in zip(files, shards, strict=True):
+        if lacking := {image, *names.values()} - set(shard.schema_arrow.names):
             raise BadInput(f"{file} has no column `{min(lacking)}`. Name one set of files.")
 
     def pooled(name: str, as_numbers: bool = False) -> list[Any]:
-        return [value for own in stored for value in values_of(own.read([name]), name, as_numbers)]
+        return [
+            value for shard in shards for value in values_of(shard.read([name]), name, as_numbers)
+        ]
 
-    groups = [(own, n) for own in stored for n in range(own.num_row_groups)]
-    starts = np.array([0, *accumulate(own.metadata.row_group(n).num_rows for own, n in groups)])
+    groups = [(shard, n) for shard in shards for n in range(shard.num_row_groups)]
+    starts = np.array([0, *accumulate(shard.metadata.row_group(n).num_rows for shard, n in groups)])
 
     @lru_cache(maxsize=1)
     def images_of(group: int) -> Any:
-        own, number = groups[group]
-        return own.read_row_group(number, [image])[image]
+        shard, number = groups[group]
+        return shard.read_row_group(number, [image])[image]
 
     def read(row: int, depth: Depth) -> Image.Image:
         group = int(starts.searchsorted(row, side="right")) - 1
@@ -69,22 +75,20 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
             cell = cell.get("bytes") or cell.get("path")
         return open_image(files[0].parent / cell if isinstance(cell, str) else cell or b"", depth)
 
-    counts = [own.metadata.num_rows for own in stored]
-    ids = [
-        i for file, n in zip(files, counts, strict=True) for i in row_ids(path_id(root, file), n)
-    ]
-    declared = {role: _class_names(stored[0].schema_arrow, name) for role, name in names.items()}
-    declared = {role: own for role, own in declared.items() if own and role != "split"}
+    counts = [shard.metadata.num_rows for shard in shards]
+    ids = list(chain(*map(row_ids, [path_id(root, file) for file in files], counts)))
+    declared = {role: _class_names(shards[0].schema_arrow, name) for role, name in names.items()}
+    declared = {role: classes for role, classes in declared.items() if classes and role != "split"}
     cells = {
-        role: _single_values(pooled(name, role in declared), reading, files[0])
+        role: _single_values(pooled(name, role in declared), files[0])
         for role, name in names.items()
     }
-    columns = columns_of(cells, reading, files[0], ids.__getitem__)
+    columns = parse_columns(cells, reading, files[0], ids.__getitem__)
     for role in declared.keys() & columns.keys():  # Their names are kept as they are declared.
         numbers = np.array([*map(int, columns[role].names), -1])
         columns[role] = Column(numbers[columns[role].codes], declared[role])
     columns |= _splits_in_names(files, counts, reading) if "split" not in columns else {}
-    kind = stored[0].schema_arrow.field(image).type
+    kind = shards[0].schema_arrow.field(image).type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         ids = unique_ids([as_id(path) for path in pooled(image)], ids)
     if id_name:
@@ -103,7 +107,7 @@ def values_of(table: Any, name: str, as_numbers: bool = False) -> list[Any]:
     return values
 
 
-def _opened(file: Path) -> Any:
+def _open(file: Path) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -119,13 +123,13 @@ def _class_names(schema: Any, name: str) -> list[str]:
     return list(feature.get("names") or ()) if isinstance(feature, dict) else []
 
 
-def _single_values(values: list[Any], reading: Reading, file: Path) -> list[object]:
+def _single_values(values: list[Any], file: Path) -> list[object]:
     there = [value for value in values if value is not None]
     if len({len(value) for value in there if isinstance(value, list)}) > 1:
         raise BadInput(
             f"{file} has lists of labels. Multi-label data cannot be read. Keep one each."
         )
-    names = iter(as_names(np.array(there), reading, file) if there else ())
+    names = iter(as_names(np.array(there), file) if there else ())
     return [None if value is None else next(names) for value in values]
 
 
@@ -135,4 +139,4 @@ def _splits_in_names(files: list[Path], counts: list[int], reading: Reading) -> 
     if not (len(set(parts)) > 1 and set(parts) <= SPLITS.keys()):
         return {}
     reading.account.origins["split"] = "the files' names, for the data's own clients only"
-    return {FOLDER_SPLIT: column("split", np.repeat(parts, counts), reading, files[0])}
+    return {FOLDER_SPLIT: parse_column("split", np.repeat(parts, counts), reading, files[0])}

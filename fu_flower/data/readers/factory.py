@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Mapping
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fu_flower.data.columns import account_for_others, required_roles
-from fu_flower.data.ids import as_id, row_ids, unique_ids
-from fu_flower.data.images import ImageFiles
-from fu_flower.data.names import columns_of
-from fu_flower.data.numpy_files import as_names, channels_last
+from fu_flower.data.readers.arrays import as_names, channels_last
+from fu_flower.data.readers.columns import account_for_others, parse_columns, require_roles
+from fu_flower.data.readers.images import ImageFiles
 from fu_flower.data.reading import Reading
-from fu_flower.data.source import Source
-from fu_flower.tasks.depth import Depth, Range
-from fu_flower.tasks.pixels import open_image, upright_8_bit
+from fu_flower.data.source import Source, as_id, row_ids, unique_ids
+from fu_flower.tasks.pixels import Depth, Range, open_image, upright_8_bit
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 
@@ -34,20 +33,16 @@ def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
     `module:factory(text)` gives the factory that text as its one argument.
     """
     name, bracket, rest = reference.partition("(")
-    factory, digest = importing.load(name), hashlib.sha256()
-    values: dict[str, list[Any]] = {}
+    factory, digest, depth = importing.load(name), hashlib.sha256(), reading.choices.depth()
+    values: dict[str, list[Any]] = defaultdict(list)
     least, most, is_float = math.inf, -math.inf, False
     try:
         made = factory(*[rest.removesuffix(")")] * bool(bracket)) if callable(factory) else factory
         items = _Items(made, reading, reference)
         for row in range(len(items.places)):
-            own = items.sample(row)
-            image = _opened(own.pop("image"), reading.choices.depth())
-            if (
-                row < 8
-                and image.tobytes()
-                != _opened(items.sample(row)["image"], reading.choices.depth()).tobytes()
-            ):
+            sample = items.sample(row)
+            image = _open(sample.pop("image"), depth)
+            if row < 8 and image.tobytes() != _open(items.sample(row)["image"], depth).tobytes():
                 raise BadInput(
                     f"{reference} gives other pixels each time. Remove its random transforms."
                 )
@@ -55,10 +50,10 @@ def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
             if isinstance(image, np.ndarray) and image.dtype != np.uint8:
                 least, most = min(least, float(image.min())), max(most, float(image.max()))
                 is_float |= image.dtype.kind == "f"
-            for role, value in own.items():
-                values.setdefault(role, []).append(np.asarray(value))
+            for role, value in sample.items():
+                values[role].append(np.asarray(value))
         given_ids = [as_id(value) for value in values.pop("id", [""] * len(items.places))]
-        cells = {role: as_names(np.array(own), reading, reference) for role, own in values.items()}
+        cells = {role: as_names(np.array(rows), reference) for role, rows in values.items()}
     except FuError:
         raise
     except Exception as error:
@@ -70,15 +65,15 @@ def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
         raise BadInput(f"{reference} returns no samples. Check where it looks for them.")
     if all(isinstance(label, int) and 0 <= label < len(items.classes) for label in cells["label"]):
         cells["label"] = [items.classes[int(str(label))] for label in cells["label"]]
-    ends = _ends(least, most, is_float, reading, reference) if least <= most else []
+    ends = _pixel_ranges(least, most, is_float, reading, reference) if least <= most else []
     digest.update(repr((cells, given_ids, ends)).encode())
 
     def read(row: int, depth: Depth) -> Image.Image:
-        image = _opened(items.sample(row)["image"], depth)
+        image = _open(items.sample(row)["image"], depth)
         return image if isinstance(image, Image.Image) else _from_array(image, ends, reference)
 
     ids = unique_ids(given_ids, row_ids(name, len(given_ids)))
-    columns = columns_of(cells, reading, reference)
+    columns = parse_columns(cells, reading, reference)
     return digest.hexdigest(), Source.of(columns, ImageFiles(read, reading), ids, reading)
 
 
@@ -88,34 +83,34 @@ class _Items:
     def __init__(self, made: Any, reading: Reading, reference: str) -> None:
         from torch.utils.data import DataLoader, Dataset
 
-        is_split = isinstance(made, tuple) and all(
-            isinstance(own, DataLoader | Dataset | list) for own in made
-        )
+        kinds = (DataLoader, Dataset, list)
+        is_split = isinstance(made, tuple) and all(isinstance(part, kinds) for part in made)
         parts = made if is_split and len(made) in _SPLITS else [made]
         self._parts: list[Any] = [
-            own.dataset if isinstance(own, DataLoader) else own for own in parts
+            part.dataset if isinstance(part, DataLoader) else part for part in parts
         ]
-        self.places = [(n, row) for n, own in enumerate(self._parts) for row in range(len(own))]
+        self.places = [(n, row) for n, part in enumerate(self._parts) for row in range(len(part))]
         self.classes = list(getattr(self._parts[0], "classes", ()))
         self._roles: dict[str, Any] = {"image": 0, "label": 1}
         reading.account.origins["label"] = "each item's second value"
         if self.places and isinstance(first := self._item(0), Mapping):
-            self._roles = required_roles(list(first), reading, reference)
+            self._roles = require_roles(list(first), reading, reference)
             account_for_others(list(first), self._roles.values(), reading)
         if len(self._parts) > 1:
             reading.account.origins["split"] = "the data sets' order"
 
     def sample(self, row: int) -> dict[str, Any]:
+        """Return an item's values by their roles."""
         item, splits = self._item(row), _SPLITS[len(self._parts)]
-        own = {role: item[key] for role, key in self._roles.items()}
-        return own | ({"split": splits[self.places[row][0]]} if splits else {})
+        by_role = {role: item[key] for role, key in self._roles.items()}
+        return by_role | ({"split": splits[self.places[row][0]]} if splits else {})
 
     def _item(self, row: int) -> Any:
-        part, own_row = self.places[row]
-        return self._parts[part][own_row]
+        part, position = self.places[row]
+        return self._parts[part][position]
 
 
-def _opened(value: Any, depth: Depth) -> Image.Image | NDArray[Any]:
+def _open(value: Any, depth: Depth) -> Image.Image | NDArray[Any]:
     if isinstance(value, Image.Image):
         return upright_8_bit(value, depth)
     if isinstance(value, str | Path | bytes):
@@ -123,7 +118,7 @@ def _opened(value: Any, depth: Depth) -> Image.Image | NDArray[Any]:
     return np.asarray(value)
 
 
-def _ends(
+def _pixel_ranges(
     least: float, most: float, is_float: bool, reading: Reading, reference: str
 ) -> list[Range]:
     """Return the values of black and white in the data set's arrays, for all channels or each."""
@@ -150,13 +145,9 @@ def _ends(
 
 
 def _from_array(array: NDArray[Any], ends: list[Range], reference: str) -> Image.Image:
-    (values,), depth = channels_last(array[None], reference), Depth()
-    if values.dtype == np.uint8:
-        pixels = values
-    else:
-        ends = ends or [depth.range_of(float(values.min()), float(values.max()))]
-        channels = (
-            depth.to_8_bits(values[..., n], ends[n % len(ends)]) for n in range(values.shape[2])
-        )
-        pixels = np.stack(list(channels), axis=-1)
+    (pixels,), depth = channels_last(array[None], reference), Depth()
+    if pixels.dtype != np.uint8:
+        ends = ends or [depth.range_of(float(pixels.min()), float(pixels.max()))]
+        channels = zip(np.moveaxis(pixels, -1, 0), cycle(ends))
+        pixels = np.stack([depth.to_8_bits(*channel) for channel in channels], axis=-1)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

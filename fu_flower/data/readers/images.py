@@ -1,9 +1,11 @@
-"""Decoding a source's images or videos, of any format and size, into one uint8 array."""
+"""Finding a source's images or videos, and decoding them, of any size, into one uint8 array."""
 
 import math
 import os
+import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,13 +13,21 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Reading
 from fu_flower.data.source import Decoded, Index, Samples
-from fu_flower.data.tree import Tree
-from fu_flower.tasks import dicom
-from fu_flower.tasks.depth import Depth
 from fu_flower.tasks.image import ImageTask
-from fu_flower.tasks.pixels import UNREADABLE, Pixels, is_video, open_image, to_pixels
+from fu_flower.tasks.pixels import (
+    DICOM_HEAD,
+    DICOM_SUFFIXES,
+    UNREADABLE,
+    Depth,
+    Pixels,
+    is_dicom,
+    is_video,
+    open_image,
+    to_pixels,
+)
 from fu_flower.tasks.video import VideoTask, read_clip
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import cache_folder
@@ -26,6 +36,12 @@ from fu_flower.utils.progress import track
 
 SMALLEST, LARGEST = 16, 64
 """Without `data.image-size`, images keep their own size within these bounds."""
+
+IMAGE_FOLDERS = ("images", "imgs", "image", "img", "jpegimages")
+_MASK_FOLDER = re.compile(
+    r"(.*[ _-])?(masks?|labels|seg(mentations?)?|annotations|gt|ground.?truth)"
+)
+_MASK_ENDING = re.compile(r"(?i)[ ._-](mask|seg(mentation)?|gt|label|superpixels)([ _-]?\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -79,17 +95,14 @@ class VideoFiles(Samples):
         )
 
 
-def samples_in(tree: Tree, files: list[Path], reading: Reading) -> Samples:
+def file_samples(tree: Tree, files: list[Path], reading: Reading) -> Samples:
     """Return the samples in `files`, which must be all images or all videos."""
     if len(kinds := {is_video(file): file for file in files}) > 1:
         raise BadInput(f"{kinds[True]} is a video, and {kinds[False]} is not. Keep one kind.")
+    names, read = [str(file) for file in files].__getitem__, tree.read
     if True in kinds:
-        return VideoFiles(lambda row: tree.read(files[row]), lambda row: str(files[row]))
-    return ImageFiles(
-        lambda row, depth: open_image(tree.read(files[row]), depth),
-        reading,
-        lambda row: str(files[row]),
-    )
+        return VideoFiles(lambda row: read(files[row]), names)
+    return ImageFiles(lambda row, depth: open_image(read(files[row]), depth), reading, names)
 
 
 @cache
@@ -103,10 +116,10 @@ def image_suffixes() -> frozenset[str]:
 
 def is_image(file: Path, tree: Tree) -> bool:
     """Return whether a file is an image. DICOM often has no extension, or a number for one."""
-    if (suffix := file.suffix.lower()) in image_suffixes() or suffix in dicom.SUFFIXES:
+    if (suffix := file.suffix.lower()) in image_suffixes() or suffix in DICOM_SUFFIXES:
         return True
     may_be = not suffix.strip(".0123456789") and file.name != "DICOMDIR" and tree.has(file)
-    return may_be and dicom.is_dicom(tree.read(file, dicom.HEAD))
+    return may_be and is_dicom(tree.read(file, DICOM_HEAD))
 
 
 def is_media(file: Path, tree: Tree) -> bool:
@@ -114,22 +127,39 @@ def is_media(file: Path, tree: Tree) -> bool:
     return is_video(file) or is_image(file, tree)
 
 
+def find_masks(files: Sequence[Path]) -> set[Path]:
+    """Return the segmentation masks: files such as `IMAGE_mask`, or in `masks` beside `images`."""
+    stems = {(file.parent, file.stem) for file in files}
+    parents = {file.parent for file in files}
+    folders = parents.union(*(parent.parents for parent in parents))
+    beside = {folder.parent for folder in folders if folder.name.lower() in IMAGE_FOLDERS}
+    of_masks = {f for f in folders if f.parent in beside and _MASK_FOLDER.fullmatch(f.name.lower())}
+
+    def is_mask(file: Path) -> bool:
+        stem = _MASK_ENDING.sub("", file.stem)
+        is_named = stem != file.stem and (file.parent, stem) in stems
+        return is_named or (bool(of_masks) and not of_masks.isdisjoint(file.parents))
+
+    return set(filter(is_mask, files))
+
+
 def account_for_depth(depth: Depth, reading: Reading) -> None:
     """State the ranges by which images were scaled, and warn if they may not suit them."""
-    told = " and ".join(f"from {low:g} to {high:g}" for low, high in sorted(depth.peaks))
-    if depth.peaks:
-        reading.account.note(f"Pixels of other than 8 bits are scaled {told}.")
-    is_dark = all(8 * (peak - low) < high - low for (low, high), peak in depth.peaks.items())
-    if not depth.peaks or depth.given:
+    if not depth.peaks:
         return
+    ranges = " and ".join(f"from {low:g} to {high:g}" for low, high in sorted(depth.peaks))
+    reading.account.note(f"Pixels of other than 8 bits are scaled {ranges}.")
+    if depth.given:
+        return
+    is_dark = all(8 * (peak - low) < high - low for (low, high), peak in depth.peaks.items())
     if is_dark:
         reading.account.warn(
-            f"Scaled {told}, the images are nearly black. Give the values of black and white in "
+            f"Scaled {ranges}, the images are nearly black. Give the values of black and white in "
             "data.pixel-range."
         )
     elif len(depth.peaks) > 1:
         reading.account.warn(
-            f"Each image is scaled by the first range that holds it, here {told}. Give one range "
+            f"Each image is scaled by the first range that holds it, here {ranges}. Give one range "
             "for all in data.pixel-range."
         )
 
@@ -166,10 +196,8 @@ def _allocate(shape: tuple[int, ...]) -> Pixels:
 def _usual_size(read: Callable[[int], Image.Image], rows: Index) -> int:
     sides = []
     for row in rows[:: max(1, len(rows) // 32)].tolist():
-        try:
+        with suppress(*UNREADABLE):
             sides.append(max(read(row).size))
-        except UNREADABLE:
-            continue
     return _bounded(int(np.median(sides))) if sides else LARGEST
 
 

@@ -3,76 +3,60 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from fu_flower.data import manifest, sheets, tables
-from fu_flower.data.account import some
-from fu_flower.data.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat
-from fu_flower.data.columns import SPLITS, required_roles
-from fu_flower.data.folders import are_no_classes, read_folders
-from fu_flower.data.ids import path_id
-from fu_flower.data.images import is_image
-from fu_flower.data.masks import masks_among
-from fu_flower.data.numpy_files import read_numpy
-from fu_flower.data.parquet import holds_images, read_parquet
-from fu_flower.data.reading import Reading
-from fu_flower.data.sheets import Sheet, read_sheets
-from fu_flower.data.source import Source
-from fu_flower.data.tree import Archive, open_tree
+from fu_flower.data.readers import manifest, sheets, tables
+from fu_flower.data.readers.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat, read_numpy
+from fu_flower.data.readers.columns import SPLITS, require_roles
+from fu_flower.data.readers.folders import are_no_classes, read_folders
+from fu_flower.data.readers.images import find_masks, is_image
+from fu_flower.data.readers.parquet import holds_images, read_parquet
+from fu_flower.data.readers.sheets import Sheet, read_sheets
+from fu_flower.data.readers.tree import Archive, open_tree
+from fu_flower.data.reading import Account, Choices, Reading, list_some
+from fu_flower.data.source import Source, path_id
 from fu_flower.tasks.pixels import is_video
 from fu_flower.utils.errors import BadInput
 
-_NOTES = (
-    "",
-    ".txt",
-    ".md",
-    ".pdf",
-    ".html",
-    ".json",
-    ".toml",
-    ".yaml",
-    ".yml",
-    ".py",
-    ".db",
-    ".ini",
-)
+_NOTES = {"", ".txt", ".md", ".pdf", ".html", ".json", ".toml", ".yaml", ".yml"}
+_NOTES |= {".py", ".db", ".ini"}
 """Files with these endings are counted, but cause no warning."""
+_LONE_TABLES = (".txt", ".data", ".dat", ".tab")
+"""A file with such an ending is a table if it is the whole source."""
 
 
-class Format(NamedTuple):
-    """The files on disk that hold the data, their reader, and the layout if they are tables."""
+class Located(NamedTuple):
+    """A source that was found. `stamps` changes when its files do, and `read` opens it.
 
-    files: list[Path]
+    Attributes:
+        account: What is known before `read`, such as the files that are left out.
+        layout: That of its tables, if their rows are the samples.
+    """
+
+    stamps: object
     read: Callable[[], Source]
+    account: Account = Account()
     layout: tables.Layout | None = None
 
 
-def detect_format(root: Path, reading: Reading) -> Format:
-    """Return the format at or below `root`, and enter the files that it leaves in the account."""
-    folder = _Folder(root, reading)
-    wants_rows = reading.choices.task in ("table", "text")
-    steps = (folder.packed, folder.listed, folder.in_folders, folder.as_tables, folder.as_arrays)
-    found = next(
-        filter(None, (step() for step in ((folder.as_tables,) if wants_rows else steps))), None
-    )
-    if found is None:
-        raise folder.refusal()
-    folder.account_for_rest({*found.files})
-    return found._replace(files=folder.tree.on_disk(found.files))
+def locate_files(root: Path, choices: Choices) -> Located:
+    """Return the data at or below `root`, with the reader of its format."""
+    folder = _Folder(root, Reading(choices))
+    finders = [folder.packed, folder.listed, folder.in_folders, folder.as_tables, folder.as_arrays]
+    for find in [folder.as_tables] if choices.task in ("table", "text") else finders:
+        if located := find():
+            return located
+    raise folder.refusal()
 
 
 class _Folder:
-    """The files of a source. Each public method returns the format of one kind, if they have it."""
+    """The files of a source. Each public method looks for one format among them."""
 
     def __init__(self, root: Path, reading: Reading) -> None:
-        self.root, self.tree, self._reading, self._choices = (
-            root,
-            open_tree(root),
-            reading,
-            reading.choices,
-        )
+        self.root, self.tree = root, open_tree(root)
+        self._reading, self._choices = reading, reading.choices
         # Official splits are pooled with `train` first, the order in which every copy agrees.
         self._files = sorted(
             self.tree.files, key=lambda file: (not file.name.lower().startswith("train"), file)
@@ -80,51 +64,46 @@ class _Folder:
         self._reasons: dict[Path, str] = {}
         self._peeks: dict[Path, list[Sheet]] = {}
 
-    def packed(self) -> Format | None:
-        """Return the format of images in idx or Parquet files."""
+    def packed(self) -> Located | None:
+        """Find images in idx or Parquet files."""
         if isinstance(self.tree, Archive):
             return None
         if any(IDX_IMAGES.search(file.name) for file in self._files):
             idx = [f for f in self._files if IDX_IMAGES.search(f.name) or IDX_LABELS.search(f.name)]
-            return Format(idx, lambda: read_idx(self.root, idx))
+            return self._locate(idx, lambda _: read_idx(self.root, idx))
         parquet = self._ending(".parquet")
         if parquet and holds_images(parquet[0], self._choices):
-            return Format(parquet, lambda: read_parquet(self.root, parquet, self._reading.anew()))
+            return self._locate(parquet, partial(read_parquet, self.root, parquet))
         return None
 
-    def listed(self) -> Format | None:
-        """Return the format of images that a table lists with their labels."""
+    def listed(self) -> Located | None:
+        """Find images that a table lists with their labels."""
         labelled = [pair for pair in self._listing if manifest.is_labelled(*pair, self._choices)]
         if not labelled or self._choices.levels:
             return None
         reading, columns = self._reading.anew(), {sheet.name: image for sheet, image in labelled}
         files = list(dict.fromkeys(sheet.file for sheet, _ in labelled))
-        whole = self._whole(files, set(columns), reading)
-        listed = manifest.read_manifest(
-            self.tree, [(own, columns[own.name]) for own in whole], reading
-        )
-        self._reasons = (
-            dict.fromkeys(self._media, "as the table does not list them") | self._reasons
-        )
-        return Format([*files, *listed.images], lambda: listed.source)
+        whole = [(s, columns[s.name]) for s in self._whole(files, set(columns), reading)]
+        images, source = manifest.read_manifest(self.tree, whole, reading)
+        for file in self._media:
+            self._reasons.setdefault(file, "as the table does not list them")
+        return self._locate([*files, *images], lambda _: source)
 
-    def in_folders(self) -> Format | None:
-        """Return the format of images in a folder for each class."""
+    def in_folders(self) -> Located | None:
+        """Find images in a folder for each class."""
         images, choices = self._media, self._choices
         names = [image.parent.name for image in images]
         has_classes = len({image.parent for image in images}) > 1
         for sheet, image in () if choices.levels else self._listing[:1]:
-            is_clear = has_classes and not (
-                choices.columns
-                or are_no_classes(names)
-                or {name.lower() for name in names} <= SPLITS.keys()
-            )
-            if not is_clear:
+            are_splits = {name.lower() for name in names} <= SPLITS.keys()
+            if not has_classes or choices.columns or are_splits or are_no_classes(names):
+                # This raises, and says which column the table lacks.
                 manifest.read_manifest(self.tree, [(sheet, image)], self._reading)
             self._reading.account.warn(
-                f"The classes are the folders ({some(sorted(set(names)), 3)}), though {sheet.name} "
-                f"lists the images with the columns {some(sheet.header, 20)}. Set "
-                "data.columns=label:NAME to use one of those, or data.levels=label for the folders."
+                f"The classes are the folders ({list_some(sorted(set(names)), 3)}), though "
+                f"{sheet.name} lists the images with the columns {list_some(sheet.header, 20)}. "
+                "Set data.columns=label:NAME to use one of those, or data.levels=label for the "
+                "folders."
             )
         if not images or (not has_classes and self._labelled_tables()):
             return None
@@ -135,53 +114,64 @@ class _Folder:
                 "data.columns=image:NAME,label:NAME. If its rows are the samples, set "
                 "data.task=table. data.levels=label ends this warning."
             )
-        return Format(images, lambda: read_folders(self.tree, images, self._reading.anew()))
+        return self._locate(images, partial(read_folders, self.tree, images))
 
-    def as_tables(self) -> Format | None:
-        """Return the format of tables whose rows are the samples."""
+    def as_tables(self) -> Located | None:
+        """Find tables whose rows are the samples."""
         if self._choices.task in ("image", "video") or not (peeks := self._labelled_tables()):
             return None
         files, names = list(dict.fromkeys(s.file for s in peeks)), {sheet.name for sheet in peeks}
         layout = tables.layout_of(peeks, self._reading)
         self._reasons |= dict.fromkeys(self._tables, "with no column of labels")
 
-        def read() -> Source:
-            reading = self._reading.anew()
+        def read(reading: Reading) -> Source:
             return tables.read_tables(self._whole(files, names, reading), layout, reading)
 
-        return Format(files, read, layout)
+        return self._locate(files, read, layout)
 
-    def as_arrays(self) -> Format | None:
-        """Return the format of NumPy or MATLAB files."""
+    def as_arrays(self) -> Located | None:
+        """Find NumPy or MATLAB files."""
         if isinstance(self.tree, Archive):
             return None
         if arrays := self._ending(".npz", ".npy"):
-            return Format(arrays, lambda: read_numpy(self.root, arrays, self._reading.anew()))
+            return self._locate(arrays, partial(read_numpy, self.root, arrays))
         mat = self._ending(".mat")
-        return Format(mat, lambda: read_mat(self.root, mat, self._reading.anew())) if mat else None
+        return self._locate(mat, partial(read_mat, self.root, mat)) if mat else None
 
     def refusal(self) -> BadInput:
         """Return why there is no data. For a table, that is raised, with its columns."""
         for file in self._tables[:1]:
-            whole = max(read_sheets(self.tree, file, self._reading), key=lambda own: len(own.rows))
+            whole = sheets.longest(read_sheets(self.tree, file, self._reading))
             if not whole.rows:
                 return BadInput(f"{file} lists no sample. Give it a header, and a row for each.")
             if self._choices.task in ("image", "video"):
-                required_roles(whole.header, self._reading, file)
+                require_roles(whole.header, self._reading, file)
             tables.read_tables([whole], tables.Layout(None, False), self._reading)
         if isinstance(self.tree, Archive):
             return BadInput(
                 f"{self.root} holds no folders of images and no table. Unpack other kinds of data."
             )
         kinds = sorted({file.suffix.lower() for file in self._files} - {""})
+        only = f", only {list_some(kinds, 5)} files" if kinds else ""
         return BadInput(
-            "There is no labelled data in "
-            f"{self.root}{f', only {some(kinds, 5)} files' * bool(kinds)}. Point data.source at a "
-            "folder or zip file with a folder of images or videos for each class, or at CSV, "
-            "Excel, Parquet, NumPy, idx or .mat files."
+            f"There is no labelled data in {self.root}{only}. Point data.source at a folder or zip "
+            "file with a folder of images or videos for each class, or at CSV, Excel, Parquet, "
+            "NumPy, idx or .mat files."
         )
 
-    def account_for_rest(self, used: set[Path]) -> None:
+    def _locate(
+        self,
+        files: list[Path],
+        read: Callable[[Reading], Source],
+        layout: tables.Layout | None = None,
+    ) -> Located:
+        """Return the source that `read` finds in `files`. Each reading has a new account."""
+        self._account_for_rest({*files})
+        stamps = self.tree.stamps(files)
+        stamps += [tables.encoder_of(self._choices)] if layout and layout.text else []
+        return Located(stamps, lambda: read(self._reading.anew()), self._reading.account, layout)
+
+    def _account_for_rest(self, used: set[Path]) -> None:
         """Enter all files but those `used` in the account, by reason."""
         rest = defaultdict(list)
         for file in (file for file in self._files if file not in used):
@@ -199,12 +189,7 @@ class _Folder:
 
     @cached_property
     def _tables(self) -> list[Path]:
-        if self._files == [self.root] and self.root.suffix.lower() in (
-            ".txt",
-            ".data",
-            ".dat",
-            ".tab",
-        ):
+        if self._files == [self.root] and self.root.suffix.lower() in _LONE_TABLES:
             return [self.root]
         return self._ending(*sheets.SUFFIXES)
 
@@ -214,12 +199,10 @@ class _Folder:
         return self._peeks[file]
 
     def _whole(self, files: list[Path], names: set[str], reading: Reading) -> list[Sheet]:
-        found = [sheet for file in files for sheet in read_sheets(self.tree, file, reading)]
-        for sheet in (sheet for sheet in found if sheet.name not in names and sheet.rows):
-            reading.account.warn(
-                f"The sheet {sheet.name} has no column of labels, and is left out."
-            )
-        return [sheet for sheet in found if sheet.name in names]
+        whole = [sheet for file in files for sheet in read_sheets(self.tree, file, reading)]
+        for name in (sheet.name for sheet in whole if sheet.name not in names and sheet.rows):
+            reading.account.warn(f"The sheet {name} has no column of labels, and is left out.")
+        return [sheet for sheet in whole if sheet.name in names]
 
     def _labelled_tables(self) -> list[Sheet]:
         peeks = (sheet for file in self._tables for sheet in self._peek(file))
@@ -233,8 +216,8 @@ class _Folder:
         for file in (file for file in self._tables if len(file.parts) == depth):
             with suppress(BadInput):  # A damaged table does not spoil the folders beside it.
                 peeks += self._peek(file)
-        found = ((sheet, manifest.image_column(self.tree, sheet, self._choices)) for sheet in peeks)
-        return [(sheet, image) for sheet, image in found if image]
+        pairs = ((sheet, manifest.image_column(self.tree, sheet, self._choices)) for sheet in peeks)
+        return [(sheet, image) for sheet, image in pairs if image]
 
     @cached_property
     def _media(self) -> list[Path]:
@@ -242,20 +225,15 @@ class _Folder:
         files = sorted(self._files)
         videos = [file for file in files if is_video(file)]
         images = [file for file in files if is_image(file, self.tree)]
-        loose = [file for file in (*images, *videos) if self.root in (file, file.parent)]
-        images, videos = (
-            [f for f in own if f.parent != self.root and f != self.root] for own in (images, videos)
-        )
-        wants_video = {"image": False, "video": True}.get(
-            self._choices.task, len(videos) > len(images)
-        )
+        loose = {file for file in (*images, *videos) if self.root in (file, file.parent)}
+        images, videos = ([file for file in kind if file not in loose] for kind in (images, videos))
+        task = self._choices.task
+        wants_video = task == "video" or (task != "image" and len(videos) > len(images))
         chosen, others = (videos, images) if wants_video else (images, videos)
-        self._reasons |= dict.fromkeys(loose, "as they lie in no class's folder")
-        self._reasons |= dict.fromkeys(
-            others, "as there are both images and videos (data.task chooses)"
-        )
-        masks = masks_among(chosen) if self._choices.masks == "skip" else set()
-        self._reasons |= dict.fromkeys(
-            masks, "as masks of other images (data.masks=use keeps them)"
-        )
+        masks = find_masks(chosen) if self._choices.masks == "skip" else set()
+        self._reasons |= {
+            **dict.fromkeys(loose, "as they lie in no class's folder"),
+            **dict.fromkeys(others, "as there are both images and videos (data.task chooses)"),
+            **dict.fromkeys(masks, "as masks of other images (data.masks=use keeps them)"),
+        }
         return [file for file in chosen if file not in masks]

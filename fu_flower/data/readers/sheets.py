@@ -1,26 +1,36 @@
 """Reading a table's cells as text, from delimited text, a workbook or Parquet."""
 
+import csv
 import io
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from fu_flower.data import delimited
-from fu_flower.data.account import some
-from fu_flower.data.columns import roles
-from fu_flower.data.delimited import Record
-from fu_flower.data.ids import path_id
-from fu_flower.data.parquet import values_of
-from fu_flower.data.reading import Reading
-from fu_flower.data.tree import Tree
+from fu_flower.data.readers.columns import find_roles
+from fu_flower.data.readers.parquet import values_of
+from fu_flower.data.readers.tree import Tree
+from fu_flower.data.reading import Reading, list_some
+from fu_flower.data.source import path_id
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import decode_text, encoding_of
+
+_SEPARATORS = ",;\t|"
+_SAMPLE = 200
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 SUFFIXES = (".csv", ".tsv", *WORKBOOKS, ".parquet")
 MOST_BYTES, MOST_CELLS, MOST_COLUMNS = 10**9, 10**8, 10_000
 _HEAD_ROWS, _LINES_TO_THE_HEADER = 200, 50
+
+
+class Record(NamedTuple):
+    """The cells of one row, and the line on which it begins."""
+
+    line: int
+    cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -75,11 +85,16 @@ def read_sheets(tree: Tree, file: Path, reading: Reading, is_peek: bool = False)
         raise
     except Exception as error:
         raise BadInput(f"Cannot read {file} ({describe(error)}). Save it again.") from error
-    lines = text_of(raw, name, reading).split("\n")
+    lines = decode_file(raw, name, reading).split("\n")
     return [_delimited(lines[:_HEAD_ROWS] if is_peek else lines, file, name, reading, is_peek)]
 
 
-def text_of(raw: bytes, name: str, reading: Reading) -> str:
+def longest(sheets: Sequence[Sheet]) -> Sheet:
+    """Return the table with the most rows."""
+    return max(sheets, key=lambda sheet: len(sheet.rows))
+
+
+def decode_file(raw: bytes, name: str, reading: Reading) -> str:
     """Return a file's text. An encoding other than Unicode's is a guess, which gets a warning."""
     if given := reading.choices.encoding:
         try:
@@ -97,21 +112,25 @@ def text_of(raw: bytes, name: str, reading: Reading) -> str:
 
 
 def _delimited(lines: list[str], file: Path, name: str, reading: Reading, is_peek: bool) -> Sheet:
-    separator = delimited.likeliest_separator(lines)
-    header = _header(list(delimited.plain_records(lines[:_HEAD_ROWS], separator)), reading)
-    for other in delimited.SEPARATORS:  # A manifest's rows may be too ragged to show their form.
-        head = delimited.plain_records(lines[:_LINES_TO_THE_HEADER], other)
+    separator = _guess_separator(lines)
+    header = _header(list(_plain_records(lines[:_HEAD_ROWS], separator)), reading)
+    for other in _SEPARATORS:  # A manifest's rows may be too ragged to show their form.
+        head = _plain_records(lines[:_LINES_TO_THE_HEADER], other)
         known = (
-            row for row in head if {"image", "label"} <= roles(row.cells, reading.choices).keys()
+            row
+            for row in head
+            if {"image", "label"} <= find_roles(row.cells, reading.choices).keys()
         )
-        if "label" not in roles(header.cells, reading.choices) and (found := next(known, None)):
-            separator, header = other, found
+        if "label" not in find_roles(header.cells, reading.choices) and (
+            listing := next(known, None)
+        ):
+            separator, header = other, listing
     first = header.line + sum(cell.count("\n") for cell in header.cells)
     if is_peek:
-        rows = [row for row in delimited.plain_records(lines, separator) if row.line > first]
+        rows = [row for row in _plain_records(lines, separator) if row.line > first]
     else:
         try:
-            rows = delimited.records(lines, separator, first, len(header.cells))
+            rows = _strict_records(lines, separator, first, len(header.cells))
         except ValueError as error:
             raise BadInput(f"{file}, {error}. Remove it, or write it twice.") from None
     return _sheet(file, name, header, rows, separator, reading, is_peek)
@@ -127,12 +146,10 @@ def _workbook(
         sheet = book.get_sheet_by_name(title)
         _check_size(file, sheet.height, sheet.width)
         cells = sheet.to_python(skip_empty_area=False, nrows=_HEAD_ROWS if is_peek else None)
-        rows = [Record(line, list(map(as_cell, row))) for line, row in enumerate(cells, start=1)]
-        header, own = (
-            _header(rows[:_HEAD_ROWS], reading),
-            name + f"/{title}" * (len(book.sheet_names) > 1),
-        )
-        yield _sheet(file, own, header, rows[header.line :], None, reading, is_peek)
+        rows = [Record(line, list(map(_as_cell, row))) for line, row in enumerate(cells, start=1)]
+        header = _header(rows[:_HEAD_ROWS], reading)
+        full_name = f"{name}/{title}" if len(book.sheet_names) > 1 else name
+        yield _sheet(file, full_name, header, rows[header.line :], None, reading, is_peek)
 
 
 def _parquet(raw: bytes, file: Path, name: str, is_peek: bool) -> Sheet:
@@ -141,12 +158,12 @@ def _parquet(raw: bytes, file: Path, name: str, is_peek: bool) -> Sheet:
     stored = pq.ParquetFile(io.BytesIO(raw))
     _check_size(file, stored.metadata.num_rows, len(header := stored.schema_arrow.names))
     table = stored.read().slice(0, _HEAD_ROWS if is_peek else None)
-    columns = [map(as_cell, values_of(table, own)) for own in header]
+    columns = [map(_as_cell, values_of(table, column)) for column in header]
     rows = [list(row) for row in zip(*columns, strict=True)]
     return Sheet(file, name, header, rows, range(1, len(rows) + 1))
 
 
-def as_cell(value: object) -> str:
+def _as_cell(value: object) -> str:
     """Return a typed cell as the text that a CSV file would hold."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
@@ -156,14 +173,13 @@ def as_cell(value: object) -> str:
 def _header(head: list[Record], reading: Reading) -> Record:
     """Return the first row that is more than a title, or the first near the top to name labels."""
     filled = [sum(bool(cell.strip()) for cell in row.cells) for row in head]
-    least = max(
-        min(2, max(filled, default=0)), sorted([0, *filled])[(len(filled) + 1) // 2] / 2 + 0.1
-    )
+    median = sorted([0, *filled])[(len(filled) + 1) // 2]
+    least = max(min(2, max(filled, default=0)), median / 2 + 0.1)
     wide = [row for row, count in zip(head, filled, strict=True) if count >= least]
-    labelled = (
-        row for row in wide[:3] if len(roles(row.cells, reading.choices).get("label", "")) > 1
-    )
-    return next(labelled, wide[0] if wide else Record(0, []))
+    for row in wide[:3]:
+        if len(find_roles(row.cells, reading.choices).get("label", "")) > 1:
+            return row
+    return wide[0] if wide else Record(0, [])
 
 
 def _sheet(
@@ -182,8 +198,8 @@ def _sheet(
         row = [cell.strip() for cell in cells]
         if any(row[width:]) and not is_peek:
             raise BadInput(
-                f"{file}, line {line}, has more cells than the header ({some(names, 10)}). Put a "
-                f"value that holds {separator!r} in double quotes."
+                f"{file}, line {line}, has more cells than the header ({list_some(names, 10)}). "
+                f"Put a value that holds {separator!r} in double quotes."
             )
         if any(row) and row != names:
             rows.append(row[:width] + [""] * (width - len(row)))
@@ -198,7 +214,7 @@ def _sheet(
         reading.account.note(
             f"The header of {name} is line {header.line}. What is above it is left out."
         )
-    kept = [n for n, own in enumerate(names) if own or any(row[n] for row in rows)]
+    kept = [n for n, title in enumerate(names) if title or any(row[n] for row in rows)]
     rows = rows if len(kept) == width else [[row[n] for n in kept] for row in rows]
     return Sheet(file, name, [names[n] or f"Unnamed: {n}" for n in kept], rows, lines, separator)
 
@@ -209,3 +225,85 @@ def _check_size(file: Path, rows: int, columns: int) -> None:
             f"{file} has {rows:,} rows and {columns:,} columns. The limits are {MOST_COLUMNS:,} "
             f"columns and {MOST_CELLS:,} cells. Keep only those that you need."
         )
+
+
+def _guess_separator(lines: Sequence[str]) -> str:
+    """Return the separator under which most of the first rows have one number of cells."""
+
+    def evenness(separator: str) -> tuple[float, int]:
+        rows = [row for _, row in _plain_records(lines[:_SAMPLE], separator) if row]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        return max(((count / len(rows), width) for width, count in widths.items()), default=(0, 0))
+
+    return max(_SEPARATORS, key=evenness)
+
+
+def _plain_records(lines: Sequence[str], separator: str) -> Iterator[Record]:
+    """Yield the rows as `csv` reads them, up to any that it cannot read."""
+    reader, line = _reader(lines, 0, separator, strict=False), 1
+    try:
+        for cells in reader:
+            yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error:
+        return
+
+
+def _strict_records(lines: Sequence[str], separator: str, first: int, width: int) -> list[Record]:
+    """Return the rows from the line at `first` on, in a table of `width` columns.
+
+    A stray quote never swallows the rows below it: a quoted cell may span lines, unless its
+    quote is never closed, or its lines look like rows.
+
+    Raises:
+        ValueError: A line's quotes leave its cells unclear. The message begins with its number.
+    """
+    unquoted = [
+        line.split(separator)
+        for line in lines[first : first + 10 * _SAMPLE]
+        if line.count('"') % 2 == 0
+    ]
+    usual = Counter(pair for row in unquoted if len(row) == width for pair in enumerate(row))
+
+    def hides_rows(cells: list[str], later: Sequence[str]) -> bool:
+        """Return whether the `later` lines of a record are rows of their own."""
+        inner = [_one_line(line, separator, width) for line in later if line.strip()]
+        if not inner or any(len(row) != width for row in inner):
+            return False
+        is_ditto = any(cell.startswith("\n") for cell in cells)
+        is_usual = (any(usual[pair] > 1 for pair in enumerate(row) if pair[1]) for row in inner)
+        return separator == "\t" or is_ditto or all(is_usual)  # Prose has commas, but no tabs.
+
+    rows, at = [], first
+    while at < len(lines):
+        if '"' not in lines[at]:
+            cells, taken = lines[at].split(separator), 1
+        else:
+            cells, taken = _quoted(lines, at, separator)
+            if not taken or hides_rows(cells, lines[at + 1 : at + taken]):
+                cells, taken = _one_line(lines[at], separator, width), 1
+                if len(cells) != width:
+                    raise ValueError(f"line {at + 1}, has a quote that is not closed")
+        rows.append(Record(at + 1, cells))
+        at += taken
+    return rows
+
+
+def _reader(lines: Sequence[str], first: int, separator: str, strict: bool) -> Any:
+    text = (f"{lines[at]}\n" for at in range(first, len(lines)))
+    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _quoted(lines: Sequence[str], first: int, separator: str) -> tuple[list[str], int]:
+    """Return a row and its number of lines, which is 0 if its quotes are not in order."""
+    reader = _reader(lines, first, separator, strict=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:
+        return [], 0
+
+
+def _one_line(line: str, separator: str, width: int) -> list[str]:
+    """Return a line's cells. If its quotes do not give `width` cells, they count as plain text."""
+    cells = next(_plain_records([line], separator), Record(0, [])).cells
+    return cells if len(cells) == width else [cell.strip(' "') for cell in line.split(separator)]

@@ -5,15 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from fu_flower.data.account import some
-from fu_flower.data.columns import SPLITS
-from fu_flower.data.ids import path_id
-from fu_flower.data.images import samples_in
-from fu_flower.data.masks import IMAGE_FOLDERS
-from fu_flower.data.names import column
-from fu_flower.data.reading import Reading
-from fu_flower.data.source import FOLDER_SPLIT, Source
-from fu_flower.data.tree import Tree
+from fu_flower.data.readers.columns import SPLITS, parse_column
+from fu_flower.data.readers.images import IMAGE_FOLDERS, file_samples
+from fu_flower.data.readers.tree import Tree
+from fu_flower.data.reading import Reading, list_some
+from fu_flower.data.source import FOLDER_SPLIT, Source, path_id
 from fu_flower.tasks.pixels import is_video
 from fu_flower.utils.errors import BadInput, unknown
 
@@ -41,30 +37,29 @@ def read_folders(tree: Tree, files: list[Path], reading: Reading) -> Source:
     ends_in_split = len(last) > 1 and last <= SPLITS.keys()
     above = [parts if ends_in_split else parts[:-1] for parts in folders]
     places = [
-        [part for part in own if part.lower() not in SPLITS] + [parts[-1]] * (not ends_in_split)
-        for own, parts in zip(above, folders, strict=True)
+        [part for part in path if part.lower() not in SPLITS] + [parts[-1]] * (not ends_in_split)
+        for path, parts in zip(above, folders, strict=True)
     ]
     _check_depths(tree, files, places, last)
     levels = list(zip(*places, strict=True))
     columns = {}
-    for role, depth in _roles(levels, tree, reading).items():
-        columns[role] = column(role, levels[depth], reading, tree.root)
-        names = "" if role == "group" else f" ({some(columns[role].names, 3)})"
+    for role, depth in _level_roles(levels, tree, reading).items():
+        columns[role] = parse_column(role, levels[depth], reading, tree.root)
+        names = "" if role == "group" else f" ({list_some(columns[role].names, 3)})"
         reading.account.origins[role] = f"the folders of level {depth + 1}{names}"
-    splits = [[part for part in own if part.lower() in SPLITS] for own in above]
+    splits = [[part for part in path if part.lower() in SPLITS] for path in above]
     if all(splits):
-        columns[FOLDER_SPLIT] = column("split", (own[-1] for own in splits), reading, tree.root)
+        columns[FOLDER_SPLIT] = parse_column(
+            "split", (path[-1] for path in splits), reading, tree.root
+        )
         reading.account.origins["split"] = "the folders' names, for the data's own clients only"
     # Clips of one scene must not lie on both sides of a split that is drawn.
-    if (
-        not columns.keys() & {FOLDER_SPLIT, "group"}
-        and is_video(files[0])
-        and (groups := _scenes(files))
-    ):
-        columns["group"] = column("group", groups, reading, tree.root)
+    may_group = is_video(files[0]) and not columns.keys() & {FOLDER_SPLIT, "group"}
+    if may_group and (groups := _scenes(files)):
+        columns["group"] = parse_column("group", groups, reading, tree.root)
         reading.account.origins["group"] = "the scenes in the clips' names"
     ids = [path_id(tree.root, file) for file in files]
-    return Source.of(columns, samples_in(tree, files, reading), ids, reading)
+    return Source.of(columns, file_samples(tree, files, reading), ids, reading)
 
 
 def are_no_classes(names: Sequence[str]) -> bool:
@@ -92,7 +87,7 @@ def _check_depths(tree: Tree, files: list[Path], places: list[list[str]], last: 
         )
 
 
-def _roles(levels: list[Level], tree: Tree, reading: Reading) -> dict[str, int]:
+def _level_roles(levels: list[Level], tree: Tree, reading: Reading) -> dict[str, int]:
     """Return the depth of the level that plays each role."""
     if given := reading.choices.levels:
         for role in set(given) - set(_LEVELS):
@@ -105,14 +100,10 @@ def _roles(levels: list[Level], tree: Tree, reading: Reading) -> dict[str, int]:
         depths = enumerate(given, start=len(levels) - len(given))
         return {role: depth for depth, role in depths if role != "ignore"}
     varied = [depth for depth, level in enumerate(levels[:-1]) if len(set(level)) > 1]
-    if len(set(levels[-1])) > 1 and (
-        are_no_classes(levels[-1]) or (varied and _is_nested(levels[varied[-1]], levels[-1]))
-    ):
-        upper = (
-            f", or those of level {varied[-1] + 1} ({some(sorted(set(levels[varied[-1]])), 3)})"
-            if varied
-            else ""
-        )
+    inner, outer = levels[-1], levels[varied[-1]] if varied else ()
+    if len(set(inner)) > 1 and (are_no_classes(inner) or (outer and _is_nested(outer, inner))):
+        names = list_some(sorted(set(outer)), 3)
+        upper = f", or those of level {varied[-1] + 1} ({names})" if varied else ""
         reading.account.warn(
             f"The innermost folders are read as the classes, but their names suggest otherwise. A "
             f"table may hold the classes{upper}. data.levels says what each level is, such as "
@@ -130,6 +121,6 @@ def _is_nested(outer: Level, inner: Level) -> bool:
 
 def _scenes(files: list[Path]) -> list[str] | None:
     """Return the scene of each clip, if all are named as UCF's are: `v_CLASS_gNN_cNN`."""
-    found = [(file.parent.name, _UCF_NAME.fullmatch(file.stem)) for file in files]
-    named = [f"{folder} {match[1]}" for folder, match in found if match]
-    return named if len(named) == len(files) else None
+    matches = [(file.parent.name, _UCF_NAME.fullmatch(file.stem)) for file in files]
+    scenes = [f"{folder} {match[1]}" for folder, match in matches if match]
+    return scenes if len(scenes) == len(files) else None

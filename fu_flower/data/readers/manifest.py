@@ -1,64 +1,63 @@
 """The reader for tables of image paths, as spreadsheets and scripts save them."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from fu_flower.data.columns import SPLITS, account_for_others, has_coordinates, named, roles
-from fu_flower.data.ids import path_id, unique_ids
-from fu_flower.data.images import is_media, samples_in
-from fu_flower.data.listing import Listing
-from fu_flower.data.masks import masks_among
-from fu_flower.data.names import columns_of, is_missing
-from fu_flower.data.one_hot import one_hot_columns
+from fu_flower.data.readers.columns import (
+    SPLITS,
+    account_for_others,
+    declared_columns,
+    find_roles,
+    has_coordinates,
+    is_missing,
+    parse_columns,
+)
+from fu_flower.data.readers.images import file_samples, find_masks, is_media
+from fu_flower.data.readers.listing import Listing, one_hot_columns
+from fu_flower.data.readers.sheets import Sheet
+from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Choices, Reading
-from fu_flower.data.sheets import Sheet
-from fu_flower.data.source import Source
-from fu_flower.data.tree import Tree
+from fu_flower.data.source import Source, path_id, unique_ids
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.names import plain_name
 
 _TRIED = 20
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """Holds the files that one table or several list, and the samples in them."""
-
-    images: list[Path]
-    source: Source
-
-
 def image_column(tree: Tree, sheet: Sheet, choices: Choices) -> str | None:
     """Return the column that names the images: by its name, or else by what its cells name."""
-    known = roles(sheet.header, choices).get("image")
-    if named(choices, "image"):
+    known = find_roles(sheet.header, choices).get("image")
+    if declared_columns(choices, "image"):
         return known
 
     def names_files(name: str) -> bool:
         cells = [cell for cell in sheet.column(name)[:_TRIED] if cell]
         # Labels and measures can equal a file's name by chance, but they repeat.
         is_distinct = name == known or len(set(sheet.column(name))) > 0.9 * len(sheet.rows)
-        found = (_find(tree, sheet, cell) for cell in cells if is_distinct)
-        return sum(is_media(file, tree) for file in found) > len(cells) / 2
+        files = (_find(tree, sheet, cell) for cell in cells if is_distinct)
+        return sum(is_media(file, tree) for file in files) > len(cells) / 2
 
     candidates = sorted(sheet.header, key=lambda name: name != known)
     # Such a table is a manifest even if its files are gone.
     name = plain_name(known or "x")
     is_plain = name.startswith(("im", "video")) or (name != "x" and len(sheet.header) == 2)
-    return next(
-        filter(names_files, candidates), known if is_plain or choices.task != "auto" else None
-    )
+    fallback = known if is_plain or choices.task != "auto" else None
+    return next(filter(names_files, candidates), fallback)
 
 
 def is_labelled(sheet: Sheet, image: str, choices: Choices) -> bool:
     """Return whether a table whose column `image` names images has their labels."""
-    found = roles(sheet.header, choices) | {"image": image}
-    is_clear = "label" in found and not has_coordinates(sheet.header, found, choices)
+    by_role = find_roles(sheet.header, choices) | {"image": image}
+    is_clear = "label" in by_role and not has_coordinates(sheet.header, by_role, choices)
     return is_clear or bool(one_hot_columns(sheet, choices, may_find=True))
 
 
-def read_manifest(tree: Tree, sheets: list[tuple[Sheet, str]], reading: Reading) -> Manifest:
-    """Read one table with its column of images, or several that are named for their splits."""
+def read_manifest(
+    tree: Tree, sheets: list[tuple[Sheet, str]], reading: Reading
+) -> tuple[list[Path], Source]:
+    """Return the files that are listed, and their samples.
+
+    Each table comes with its column of images. Several must be named for their splits.
+    """
     first, choices = sheets[0][0].file, reading.choices
     if len(sheets) > 1 and not all(_stem(sheet) in SPLITS for sheet, _ in sheets):
         raise BadInput(
@@ -93,19 +92,21 @@ def read_manifest(tree: Tree, sheets: list[tuple[Sheet, str]], reading: Reading)
     images = sorted(rows)
     given_ids, paths, places = zip(*(origins[image] for image in images), strict=True)
     by_role = {role: [rows[image][role] for image in images] for role in rows[images[0]]}
-    columns = columns_of(by_role, reading, first, places.__getitem__)
-    samples = samples_in(tree, images, reading)
-    return Manifest(images, Source.of(columns, samples, unique_ids(given_ids, paths), reading))
+    columns = parse_columns(by_role, reading, first, places.__getitem__)
+    samples = file_samples(tree, images, reading)
+    return images, Source.of(columns, samples, unique_ids(given_ids, paths), reading)
 
 
 def _cells(sheet: Sheet, image: str, reading: Reading) -> dict[str, list[str]]:
-    found = roles(sheet.header, reading.choices)
-    found = {role: name for role, name in found.items() if name != image and role != "text"}
-    one_hot = one_hot_columns(sheet, reading.choices, may_find="label" not in found)
-    listing = Listing.of(sheet, found | {"image": image}, one_hot, reading)
+    by_role = find_roles(sheet.header, reading.choices)
+    by_role = {role: name for role, name in by_role.items() if name != image and role != "text"}
+    one_hot = one_hot_columns(sheet, reading.choices, may_find="label" not in by_role)
+    listing = Listing.of(sheet, by_role | {"image": image}, one_hot, reading)
     account_for_others(sheet.header, listing.used, reading)
     return {
-        role: own for role, own in listing.cells.items() if any(own) or role in ("image", "label")
+        role: cells
+        for role, cells in listing.cells.items()
+        if any(cells) or role in ("image", "label")
     }
 
 
@@ -113,8 +114,8 @@ def _find(tree: Tree, sheet: Sheet, written: str) -> Path:
     file = tree.find(sheet.file.parent, written)
     if tree.has(file):
         return file
-    fitting = [own for own in tree.ending_in(sheet.file.parent, written) if is_media(own, tree)]
-    if len(fitting := sorted(set(fitting) - masks_among(fitting))) > 1:
+    fitting = [path for path in tree.ending_in(sheet.file.parent, written) if is_media(path, tree)]
+    if len(fitting := sorted(set(fitting) - find_masks(fitting))) > 1:
         raise BadInput(
             f"{written!r} in {sheet.name} could be {fitting[0]} or {fitting[1]}. Write more of its "
             "path."

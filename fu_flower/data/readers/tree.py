@@ -35,18 +35,13 @@ class Tree:
         files, seen = [], set()
         for folder, folders, names in os.walk(self.root, followlinks=True):
             seen.add(os.path.realpath(folder))
-            self.hidden += [
-                Path(folder, n) for n in (*folders, *names) if n.startswith(_IGNORED_PREFIXES)
-            ]
+            ignored = [name for name in (*folders, *names) if name.startswith(_IGNORED_PREFIXES)]
+            self.hidden += [Path(folder, name) for name in ignored]
+            shown = sorted(set(folders).difference(ignored))
             folders[:] = [
-                name
-                for name in sorted(folders)
-                if not name.startswith(_IGNORED_PREFIXES)
-                and os.path.realpath(Path(folder, name)) not in seen
+                name for name in shown if os.path.realpath(Path(folder, name)) not in seen
             ]
-            files += [
-                Path(folder, name) for name in names if not name.startswith(_IGNORED_PREFIXES)
-            ]
+            files += [Path(folder, name) for name in set(names).difference(ignored)]
         return sorted(file for file in files if file.is_file())
 
     def read(self, file: Path, most: int = -1) -> bytes:
@@ -62,9 +57,10 @@ class Tree:
         """Return the number of bytes in a file that is there."""
         return file.stat().st_size
 
-    def on_disk(self, files: list[Path]) -> list[Path]:
-        """Return the files on disk whose sizes and dates show a change in `files`."""
-        return [file for file in files if os.path.isfile(file)]
+    def stamps(self, files: list[Path]) -> list[object]:
+        """Return the paths, sizes and dates by which a change in `files` shows."""
+        stats = ((file, file.stat()) for file in files if os.path.isfile(file))
+        return [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats]
 
     def find(self, folder: Path, written: str) -> Path:
         """Return the file that a manifest in `folder` means, as Windows or macOS would find it."""
@@ -79,8 +75,8 @@ class Tree:
         It may also begin with folders above the manifest's, as on the machine that wrote it.
         """
         parts = [part for part in _spelling(written).replace("\\", "/").split("/") if part]
-        if found := self._by_ending.get("/".join(parts)):
-            return found
+        if files := self._by_ending.get("/".join(parts)):
+            return files
         for first in range(1, len(parts)):
             below = self._by_ending.get(_spelling(folder.joinpath(*parts[first:])), [])
             is_rooted = parts[first - 1] == _spelling(folder.name) or re.match(r"[/\\]|.:", written)
@@ -99,13 +95,13 @@ class Tree:
     @cached_property
     def _by_ending(self) -> dict[str, list[Path]]:
         """The files by each ending of their paths, with and without the extension."""
-        found: dict[str, list[Path]] = {}
+        files: dict[str, list[Path]] = {}
         for file in self._nearby:
             for path in {_spelling(file), _spelling(file.with_suffix(""))}:
                 parts = path.split("/")
                 for first in {0, *range(max(1, len(self.root.parts) - 2), len(parts))}:
-                    found.setdefault("/".join(parts[first:]), []).append(file)
-        return found
+                    files.setdefault("/".join(parts[first:]), []).append(file)
+        return files
 
 
 class Archive(Tree):
@@ -148,8 +144,8 @@ class Archive(Tree):
         except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
             raise OSError(describe(error)) from error
 
-    def on_disk(self, files: list[Path]) -> list[Path]:
-        return [self.root]
+    def stamps(self, files: list[Path]) -> list[object]:
+        return super().stamps([self.root])
 
     def find(self, folder: Path, written: str) -> Path:
         path = Path(os.path.normpath(folder / written.replace("\\", "/")))

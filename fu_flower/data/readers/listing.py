@@ -1,0 +1,112 @@
+"""The labels, clients and other roles in one or more tables, which manifests and tables share."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from fu_flower.data.readers.columns import SPLITS, declared_columns, require_roles
+from fu_flower.data.readers.sheets import SUFFIXES, Sheet
+from fu_flower.data.reading import Choices, Reading, list_some
+from fu_flower.utils.errors import BadInput
+from fu_flower.utils.names import standard_spelling
+
+_SHARD = re.compile(r"-\d+-of-\d+.*|^part[-_]\d+.*")
+
+_BITS = {"0": 0, "1": 1, "false": 0, "true": 1, "": 0}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table with the cells of each role, and the names of the columns that those come from."""
+
+    sheet: Sheet
+    cells: dict[str, list[str]]
+    used: set[str]
+
+    @classmethod
+    def of(
+        cls, sheet: Sheet, by_role: dict[str, str], one_hot: list[str], reading: Reading
+    ) -> "Listing":
+        """Return the table with the roles in `by_role`, and any labels in `one_hot` columns."""
+        by_role = by_role | {"label": one_hot[0]} if one_hot else by_role
+        by_role = require_roles(sheet.header, reading, sheet.file, by_role)
+        cells = {role: sheet.column(name) for role, name in by_role.items()}
+        if one_hot:
+            cells["label"] = _one_hot_labels(sheet, one_hot)
+            reading.account.origins["label"] = f"the one-hot columns {list_some(one_hot, 10)}"
+        return cls(sheet, cells, {*by_role.values(), *one_hot})
+
+
+def roles_in_names(names: Sequence[str]) -> dict[str, list[str]]:
+    """Return the client and the split that the name of each of several tables gives, if they do.
+
+    `north/train.csv`, `north_train.csv` and a workbook's sheet `north` are such names.
+    """
+    places, splits = [], []
+    for name in names:
+        parts = [_stem(part) for part in PurePosixPath(name).parts]
+        words = [word for part in parts for word in re.split(r"[\s_.-]", part)]
+        splits.append(next((word for word in words[::-1] if word.lower() in SPLITS), ""))
+        split = re.compile(rf"(^|[\s_.-]){splits[-1]}($|[\s_.-])")
+        places.append([split.sub("", part) if splits[-1] else part for part in parts])
+    shared = Counter(part for place in places for part in set(place))
+    clients = ["/".join(p for p in place if p and shared[p] < len(names)) for place in places]
+    by_role = {"client": clients, "split": splits}
+    return {role: cells for role, cells in by_role.items() if all(cells) and len(set(cells)) > 1}
+
+
+def one_hot_columns(sheet: Sheet, choices: Choices, may_find: bool) -> list[str]:
+    """Return the columns that `data.columns` names as labels, if it names several.
+
+    With `may_find`, and none named, return the longest run of columns with a single 1 in each row.
+    """
+    if given := declared_columns(choices, "label"):
+        return declared_columns(choices, "label", sheet.header) if len(given) > 1 else []
+    bits = [_bits(sheet.column(name)) if may_find else None for name in sheet.header]
+    best: list[str] = []
+    for first in range(len(bits)):
+        total = np.zeros(len(sheet.rows), dtype=np.int64)
+        for last in range(first, len(bits)):
+            if (column_bits := bits[last]) is None or (total := total + column_bits).max(
+                initial=0
+            ) > 1:
+                break
+            if total.all() and last - first >= max(1, len(best)):
+                best = sheet.header[first : last + 1]
+    return best
+
+
+def _one_hot_labels(sheet: Sheet, columns: list[str]) -> list[str]:
+    """Return the name of the column that has the 1 in each row.
+
+    Raises:
+        BadInput: A row has none or several.
+    """
+    bits = [_bits(sheet.column(name)) for name in columns]
+    hot = np.array(
+        [
+            np.full(len(sheet.rows), 2) if column_bits is None else column_bits
+            for column_bits in bits
+        ]
+    )
+    if len(wrong := np.flatnonzero(hot.sum(axis=0) != 1)):
+        raise BadInput(
+            f"{sheet.row_name(wrong[0])} does not have a single 1 among zeros in "
+            f"{list_some(columns, 10)}. A sample has one class, so multi-label data cannot be "
+            "read. Name one column with data.columns=label:NAME."
+        )
+    return [columns[place] for place in hot.argmax(axis=0)]
+
+
+def _bits(cells: list[str]) -> np.typing.NDArray[np.int64] | None:
+    values = {cell: _BITS.get(standard_spelling(cell).lower(), -1) for cell in set(cells)}
+    return None if -1 in values.values() else np.array([values[cell] for cell in cells], np.int64)
+
+
+def _stem(part: str) -> str:
+    path = PurePosixPath(part)
+    return _SHARD.sub("", path.stem if path.suffix.lower() in SUFFIXES else part)
