@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 Resources = Mapping[str, float]
 
 
-def actors(machines: Sequence[Resources], each: Resources) -> int:
-    """Return how many actors Flower starts on `machines`, if one needs the resources `each`."""
-    wanted = [name for name in ("CPU", "GPU") if each.get(name)]
-    return sum(min(int(own.get(name, 0) / each[name]) for name in wanted) for own in machines)
+def actors(machines: Sequence[Resources], needs: Resources) -> int:
+    """Return how many actors Flower starts on `machines`, if each `needs` those resources."""
+    wanted = [name for name in ("CPU", "GPU") if needs.get(name)]
+    return sum(min(int(has.get(name, 0) / needs[name]) for name in wanted) for has in machines)
 
 
 def workers() -> int | None:

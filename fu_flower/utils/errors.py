@@ -1,8 +1,9 @@
-"""The errors that are written for users. Each message names the cause and the remedy."""
+"""The errors and findings that are written for users. Each names the cause and the remedy."""
 
 import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
 
 
 class FuError(Exception):
@@ -31,6 +32,17 @@ class RunFailed(FuError, RuntimeError):
     The run keeps its last complete model, and repeating the command resumes from there. This is
     also a `RuntimeError`, and `fu` exits with status 1.
     """
+
+
+class Finding(NamedTuple):
+    """What was tested, whether it `passed`, and what was found, with the remedy if it did not.
+
+    `passed` is None for a note, and for a test that could not be made.
+    """
+
+    name: str
+    passed: bool | None
+    text: str
 
 
 def unknown(kind: str, name: str, known: Iterable[str], most: int = 16) -> BadInput:

@@ -48,19 +48,19 @@ def load(reference: str) -> Any:
         sys.path.append(os.getcwd())
     _check_allowed(reference, reference.partition(":")[0])
     try:
-        found = pkgutil.resolve_name(reference)
+        target = pkgutil.resolve_name(reference)
     except Exception as error:
         raise BadInput(
             f"Cannot import {reference!r} ({describe(error)}). "
             "Install its module, or run from the folder that holds it."
         ) from error
-    _check_allowed(reference, str(getattr(found, "__module__", "")))
-    return found
+    _check_allowed(reference, str(getattr(target, "__module__", "")))
+    return target
 
 
 def _check_allowed(reference: str, module: str) -> None:
     allowed = _allowed.get()
-    if allowed is not None and not any(f"{module}.".startswith(f"{own}.") for own in allowed):
+    if allowed is not None and not any(f"{module}.".startswith(f"{root}.") for root in allowed):
         raise BadInput(
             f"its policy does not allow {reference!r}. Ask it to add {module} to `modules` in its "
             "node config"
@@ -77,7 +77,7 @@ def name_of(given: Any) -> str:
         return reference_to(given)
     word = re.sub(r"\W", "", (name or type(given).__name__).rpartition(".")[2])
     names = (f"{_GIVEN}{word}{f'_{number}' * bool(number)}" for number in itertools.count())
-    return next(own for own in names if _given.setdefault(own, given) is given)
+    return next(reference for reference in names if _given.setdefault(reference, given) is given)
 
 
 def is_local(reference: str) -> bool:
@@ -95,8 +95,8 @@ def lazy_exports(
 
     def find(name: str) -> Any:
         for module in modules if name in names else ():
-            if hasattr(found := import_module(f"{package}.{module}"), name):
-                return getattr(found, name)
+            if hasattr(source := import_module(f"{package}.{module}"), name):
+                return getattr(source, name)
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find

@@ -1,12 +1,20 @@
-"""Measuring how much of the machine's memory this process may use."""
+"""Using this machine: how much memory is free, and spreading work over its cores in forks."""
 
+import multiprocessing
 import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+T = TypeVar("T")
+_MOST_FORKS = 8
+_inherited: list[Callable[[], Any]] = []
 
 
 def free_memory() -> int:
@@ -21,3 +29,20 @@ def free_memory() -> int:
 def fits_in_memory(size: int) -> bool:
     """Return whether a copy of `size` bytes for each core takes under half the free memory."""
     return size * (os.cpu_count() or 1) < free_memory() // 2
+
+
+def call_in_forks(calls: Sequence[Callable[[], T]]) -> list[T]:
+    """Return each call's result. Only the results are pickled, and no call may use PyTorch.
+
+    Forks are safe only on Linux, so elsewhere the calls are made here.
+    """
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    if (count := min(cores, len(calls) // 2, _MOST_FORKS)) < 2:
+        return [call() for call in calls]
+    forks = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(count, forks, _inherited.extend, (calls,)) as pool:
+        return list(pool.map(_call, range(len(calls))))
+
+
+def _call(position: int) -> Any:
+    return _inherited[position]()

@@ -48,16 +48,16 @@ def code_hash(root: Any) -> str:
     seen: dict[int, Any] = {}
     queue = [root]
     while queue:
-        found = inspect.unwrap(queue.pop(0))
-        module = found.__name__ if inspect.ismodule(found) else str(found.__module__)
-        if id(found) in seen or not _is_users(module, str(root.__module__)):
+        named = inspect.unwrap(queue.pop(0))
+        module = named.__name__ if inspect.ismodule(named) else str(named.__module__)
+        if id(named) in seen or not _is_users(module, str(root.__module__)):
             continue
-        seen[id(found)], file = found, _file_of(module)
+        seen[id(named)], file = named, _file_of(module)
         files.update(filter(None, [file]))
-        if isinstance(found, FunctionType):
-            parts += map(_describe_code, _nested(found.__code__))
-            files.update(_imported_files(found.__code__))
-        for value in _named_by(found):
+        if isinstance(named, FunctionType):
+            parts += map(_describe_code, _nested(named.__code__))
+            files.update(_imported_files(named.__code__))
+        for value in _named_by(named):
             if inspect.isclass(value) or inspect.isfunction(value) or inspect.ismodule(value):
                 queue.append(value)
             elif file is None and isinstance(value, _PLAIN):
@@ -65,16 +65,16 @@ def code_hash(root: Any) -> str:
     return fingerprint(parts, sorted(map(content_hash, files)))
 
 
-def _named_by(found: Any) -> Iterator[Any]:
+def _named_by(named: Any) -> Iterator[Any]:
     """Yield the values that a function refers to, or the bases and attributes of a class."""
-    if isinstance(found, FunctionType):
-        names = dict.fromkeys(name for code in _nested(found.__code__) for name in code.co_names)
-        yield from (found.__globals__[name] for name in names if name in found.__globals__)
-        yield from inspect.getclosurevars(found).nonlocals.values()
-        yield from (*(found.__defaults__ or ()), *(found.__kwdefaults__ or {}).values())
-    elif inspect.isclass(found):
-        yield from (*found.__bases__, *inspect.get_annotations(found).values())
-        for name, value in vars(found).items():
+    if isinstance(named, FunctionType):
+        names = dict.fromkeys(name for code in _nested(named.__code__) for name in code.co_names)
+        yield from (named.__globals__[name] for name in names if name in named.__globals__)
+        yield from inspect.getclosurevars(named).nonlocals.values()
+        yield from (*(named.__defaults__ or ()), *(named.__kwdefaults__ or {}).values())
+    elif inspect.isclass(named):
+        yield from (*named.__bases__, *inspect.get_annotations(named).values())
+        for name, value in vars(named).items():
             value = getattr(value, "__func__", getattr(value, "fget", value))
             if callable(value) or not name.startswith("__"):
                 yield value
@@ -89,7 +89,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _imported_files(code: CodeType) -> Iterator[Path]:
     """Yield the user's files that a function imports, or names as `module:attribute`."""
-    for step in (step for own in _nested(code) for step in dis.get_instructions(own)):
+    for step in (step for inner in _nested(code) for step in dis.get_instructions(inner)):
         is_named = isinstance(step.argval, str) and is_reference(step.argval)
         is_import = step.opname == "IMPORT_NAME" and step.argval
         top = re.split("[.:]", step.argval)[0] if is_named or is_import else None

@@ -8,7 +8,7 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 def one_line(text: str) -> str:
     """Return `text` with line breaks and other control characters written as escapes."""
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def as_message(text: str) -> str:
@@ -19,7 +19,7 @@ def as_message(text: str) -> str:
 def escaped(value: Any) -> Any:
     """Return a JSON value with `one_line` in the place of each text, its keys included."""
     if isinstance(value, dict):
-        return {escaped(key): escaped(own) for key, own in value.items()}
+        return {escaped(key): escaped(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [escaped(own) for own in value]
+        return [escaped(item) for item in value]
     return one_line(value) if isinstance(value, str) else value

@@ -43,10 +43,10 @@ def test_tensorboard_and_mlflow_from_training_to_purge(trained, monkeypatch, cap
             "train": as_float32(first),
             "request-1-retrain": as_float32(second),
         }
-        found = from_mlflow(sqlite(database), name)
-        assert {k: v[1] for k, v in found.items()} == {"train": first, "request 1 retrain": second}
-    own = found["train"][0]
-    assert (own.info.status, own.data.params["train.epochs"]) == ("FINISHED", "1")
+        runs = from_mlflow(sqlite(database), name)
+        assert {k: v[1] for k, v in runs.items()} == {"train": first, "request 1 retrain": second}
+    mlflow_run = runs["train"][0]
+    assert (mlflow_run.info.status, mlflow_run.data.params["train.epochs"]) == ("FINISHED", "1")
     assert os.listdir(run.parent) == [run.name]
 
     elsewhere = database.read_bytes()
@@ -61,9 +61,9 @@ def test_tensorboard_and_mlflow_from_training_to_purge(trained, monkeypatch, cap
     monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite(shared))
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "fu-flower")
     train(run, {"train.rounds": 5})
-    found = from_mlflow(sqlite(shared))
-    assert found["request 1 retrain"][1] == recorded(run, "retrain")
-    assert found["train after request 1"][1] == recorded(run, "train")
+    runs = from_mlflow(sqlite(shared))
+    assert runs["request 1 retrain"][1] == recorded(run, "retrain")
+    assert runs["train after request 1"][1] == recorded(run, "train")
     assert "failed" not in caplog.text
 
 
@@ -128,8 +128,8 @@ def test_through_flower_with_workers_side_by_side(tmp_path, monkeypatch):
     assert f"train: 2 of 2, loss {loss:#.3g}, validation accuracy {accuracy:.1%}" in err
     assert "reference 2 (task 2): 2 of 2, loss " in err
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    found = {k: v[1] for k, v in from_mlflow(sqlite(run / "trackers/mlflow/mlflow.db")).items()}
-    assert found.keys() == {"train", "request 1 retrain", "reference 1", "reference 2"}
-    assert sorted(found["reference 1"] + found["reference 2"]) == sorted(recorded(run, "reference"))
-    assert from_tensorboard(run) == {k.replace(" ", "-"): as_float32(v) for k, v in found.items()}
+    runs = {k: v[1] for k, v in from_mlflow(sqlite(run / "trackers/mlflow/mlflow.db")).items()}
+    assert runs.keys() == {"train", "request 1 retrain", "reference 1", "reference 2"}
+    assert sorted(runs["reference 1"] + runs["reference 2"]) == sorted(recorded(run, "reference"))
+    assert from_tensorboard(run) == {k.replace(" ", "-"): as_float32(v) for k, v in runs.items()}
     assert model_hash(run) == model_hash(fu_flower.run(tmp_path / "inline", values))

@@ -158,7 +158,7 @@ def test_a_stage_keeps_its_id_when_a_purge_takes_its_first_round():
 
 
 @pytest.mark.parametrize(
-    ("name", "told"),
+    ("name", "remedy"),
     [
         ("tensorbord", "Did you mean 'tensorboard'?"),
         ("tensorboard,mlflow", "pip install mlflow-skinny"),
@@ -168,7 +168,7 @@ def test_a_stage_keeps_its_id_when_a_purge_takes_its_first_round():
     ],
 )
 def test_a_tracker_that_cannot_work_is_refused_first(
-    name, told, trained, tmp_path, fu, monkeypatch
+    name, remedy, trained, tmp_path, fu, monkeypatch
 ):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     before = contents(tmp_path)
@@ -177,5 +177,5 @@ def test_a_tracker_that_cannot_work_is_refused_first(
         ("forget", trained, "--client", "1"),
     ):
         status, _, err = fu(*words, f"log.to={name}")
-        assert (status, told in err) == (2, True), err
+        assert (status, remedy in err) == (2, True), err
     assert contents(tmp_path) == before
