@@ -22,8 +22,7 @@ from fu_flower.data.load import draw, locate
 from fu_flower.data.site import site_selection
 from fu_flower.runtime.flower_private import is_registered
 from fu_flower.settings import Settings
-from fu_flower.utils.errors import BadInput, FuError, describe
-from fu_flower.utils.findings import Finding
+from fu_flower.utils.errors import BadInput, Finding, FuError, describe
 
 _SECONDS_AHEAD, _SECONDS_BEHIND = 5, 305
 """How far a site's clock may be from the server's before Flower refuses its calls."""
@@ -45,7 +44,7 @@ def check_site(folder: Path, settings: Settings, address: str | None = None) -> 
     if not (host and port.isdecimal() and int(port) < 65536):
         raise BadInput(f"{address!r} is not the server's address. Give --superlink HOST:PORT.")
     server = _Server(folder, address, host.strip("[]"), int(port))
-    return [*server.findings(), _worker(script), *_config_and_data(folder, settings)]
+    return [*server.findings(), *_config_and_data(folder, settings)]
 
 
 @dataclass(frozen=True)
@@ -60,12 +59,13 @@ class _Server:
     def findings(self) -> Iterator[Finding]:
         """Yield a finding for each test. One that fails leaves those that need it untested."""
         blocked = None
-        for name in ("address", "certificate", "clock", "key", "version"):
+        for test in (self._address, self._certificate, self._clock, self._key, self._version):
+            name = test.__name__.removeprefix("_")
             if blocked:
                 yield Finding(name, None, f"Not tested, since the {blocked} fails.")
                 continue
             try:
-                yield Finding(name, *getattr(self, f"_{name}")())
+                yield Finding(name, *test())
             except (FuError, httpx.HTTPError) as error:
                 yield Finding(name, False, describe(error))
                 blocked = name if name != "key" else None
@@ -123,28 +123,19 @@ class _Server:
         return True, "The server has registered it."
 
     def _version(self) -> tuple[bool | None, str]:
-        reply, own = self._get("/version"), f"fu-flower {__version__}"
+        reply, version = self._get("/version"), f"fu-flower {__version__}"
         if reply.status_code != httpx.codes.OK:
             return None, "The server does not say. The operator runs `fu deploy renew DIR`."
-        if reply.text != own:
-            return (
-                False,
-                f"The server has {reply.text[:40]}, and this site {own}. Install the same.",
-            )
-        return True, f"Both have {own}."
+        if reply.text != version:
+            theirs = reply.text[:40]
+            return False, f"The server has {theirs}, and this site {version}. Install the same."
+        return True, f"Both have {version}."
 
     def _trust(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self.folder / "ca.crt")
 
     def _get(self, path: str) -> httpx.Response:
         return httpx.get(f"https://{self.address}{path}", verify=self._trust(), timeout=_TIMEOUT)
-
-
-def _worker(script: str) -> Finding:
-    if "exec fu-supernode" in script:
-        return Finding("worker", True, "It stays alive between messages.")
-    remedy = "For fast rounds, replace flower-supernode with fu-supernode in `start`."
-    return Finding("worker", None, f"Each message starts a process. {remedy}")
 
 
 def _config_and_data(folder: Path, settings: Settings) -> Iterator[Finding]:
@@ -165,8 +156,8 @@ def _config_and_data(folder: Path, settings: Settings) -> Iterator[Finding]:
     except (FuError, OSError) as error:
         yield Finding("data", False, describe(error))
     else:
-        found = f"{len(data):,} samples in {len(data.labels.names)} classes."
-        yield Finding("data", True, " ".join([found, *data.account.lines()]))
+        counts = f"{len(data):,} samples in {len(data.labels.names)} classes."
+        yield Finding("data", True, " ".join([counts, *data.account.lines()]))
 
 
 def _node_config(path: Path) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from PIL import Image
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.deploy import keys, scripts
 from fu_flower.deploy.federation import LOOPBACK, Federation
-from fu_flower.deploy.front import nginx_config
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import replacing
 
@@ -64,14 +63,12 @@ def renew(
     federation: Federation, hosts: Sequence[str], new_authority: bool, link_host: str | None = None
 ) -> datetime:
     """Write a new server certificate, and return when it expires. The sites' keys stay."""
-    federation = replace(
-        federation, hosts=hosts or federation.hosts, link_host=link_host or federation.link_host
-    )
-    authority = (
-        keys.new_authority()
-        if new_authority
-        else keys.read_authority(federation.authority_key, federation.server / "ca.crt")
-    )
+    hosts, link_host = hosts or federation.hosts, link_host or federation.link_host
+    federation = replace(federation, hosts=hosts, link_host=link_host)
+    if new_authority:
+        authority = keys.new_authority()
+    else:
+        authority = keys.read_authority(federation.authority_key, federation.server / "ca.crt")
     until = _write_server(federation, authority)
     for site in federation.sites:
         if federation.site(site).is_dir():
@@ -83,18 +80,18 @@ def renew(
 def _write_server(federation: Federation, authority: keys.Credential) -> datetime:
     """Write the server's keys, scripts and configs, and return when its certificate expires."""
     names = [*federation.hosts, *{federation.link_host} - {LOOPBACK}]
-    server, own = federation.server, keys.new_server(authority, names)
+    server, credential = federation.server, keys.new_server(authority, names)
     _write(federation.authority_key, authority.key_text, _PRIVATE)
     _write(server / "ca.crt", authority.certificate_text)
-    _write(server / "server.key", own.key_text, _PRIVATE)
-    _write(server / "server.crt", own.certificate_text)
-    _write(server / "nginx.conf", nginx_config(federation))
+    _write(server / "server.key", credential.key_text, _PRIVATE)
+    _write(server / "server.crt", credential.certificate_text)
+    _write(server / "nginx.conf", scripts.nginx_config(federation))
     _write(server / "start-superlink", scripts.start_superlink(federation), _SCRIPT)
     _write(server / "start-front", scripts.start_front(), _SCRIPT)
     _write(server / "register-sites", scripts.register_sites(), _SCRIPT)
     _write(federation.connection / "config.toml", scripts.connection(federation))
     _write(federation.connection / "env", scripts.environment(federation))
-    return own.certificate.not_valid_after_utc
+    return credential.certificate.not_valid_after_utc
 
 
 def _unused_port(federation: Federation) -> str:
@@ -125,7 +122,7 @@ def _write_samples(folders: Sequence[Path]) -> None:
     images, labels, domains = styled_digits()
     for domain, folder in zip(sorted(set(domains)), folders, strict=False):
         lines = ["path,label,person"]
-        for place, row in enumerate(row for row, own in enumerate(domains) if own == domain):
+        for place, row in enumerate(row for row, style in enumerate(domains) if style == domain):
             name = f"{labels[row]}/{row:04d}.png"
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(images[row]).save(folder / name)

@@ -1,10 +1,9 @@
-"""Starting, following and stopping runs on a SuperLink, through the command `flwr`.
+"""Staging the app, and starting, following and stopping it on a SuperLink, through `flwr`.
 
 A SuperLink is identified by its name in Flower's config, which is called `link` here.
 """
 
 import json
-import os
 import subprocess
 import tempfile
 import time
@@ -16,11 +15,13 @@ from typing import Any
 
 import tomli_w
 
-from fu_flower.runtime.environment import quiet_environment
-from fu_flower.runtime.staging import stage_app
+import fu_flower
+from fu_flower.runtime.environment import flower_home, quiet_environment
+from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput, FuError, RunFailed, unknown
 from fu_flower.utils.progress import log
 
+APPS = {"serverapp": "fu_flower.server_app:app", "clientapp": "fu_flower.client_app:app"}
 _SECONDS_TO_LIST = 15
 _SECONDS_TO_STOP = 45
 """How long to wait for a stop. A busy ServerApp learns of it by heartbeat, within about 25 s."""
@@ -28,7 +29,7 @@ _SECONDS_TO_STOP = 45
 
 def check_connection(name: str) -> None:
     """Raise BadInput unless Flower's config has a SuperLink of this name."""
-    config = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr", "config.toml")
+    config = flower_home() / "config.toml"
     try:
         links = tomllib.loads(config.read_text("utf-8-sig")).get("superlink", {})
     except (OSError, ValueError):
@@ -40,6 +41,42 @@ def check_connection(name: str) -> None:
             f"{error} SuperLinks are named in {config}. For one from `fu deploy init DIR`, "
             "first run `. DIR/connection/env`."
         )
+
+
+def live_status(run: Run) -> dict[str, Any]:
+    """Return `run.status()` with the sites that are `online`, if the SuperLink can be asked."""
+    status, link = run.status(), str(run.record.settings["runtime"])
+    if sites := [site for site in status["sites"] if site["node"]]:
+        with suppress(FuError, subprocess.TimeoutExpired):
+            check_connection(link)
+            nodes = _flwr("supernode", "list", link, timeout=_SECONDS_TO_LIST)["nodes"]
+            online = {node["node-id"] for node in nodes if node["status"] == "online"}
+            for site in sites:
+                site["online"] = site["node"] in online
+    return status
+
+
+def stage_app(parent: Path, config: Mapping[str, str]) -> Path:
+    """Write an app whose run config is `config` below `parent`, and return its folder.
+
+    It is built from the installed package, which has no pyproject.toml.
+    """
+    from fu_flower import clients, strategies  # Late, as `fu status` needs neither.
+
+    app = parent / "fu-flower"
+    app.mkdir()
+    for package in (fu_flower, clients, strategies):
+        source = Path(package.__path__[0])
+        for file in source.rglob("*.py"):
+            target = app.joinpath(*package.__name__.split("."), file.relative_to(source))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(file.read_bytes())
+    project = {"name": app.name, "version": fu_flower.__version__}
+    project |= {"description": str(fu_flower.__doc__), "license": "Apache-2.0"}
+    flower = {"app": {"publisher": app.name, "components": APPS, "config": dict(config)}}
+    text = tomli_w.dumps({"project": project, "tool": {"flwr": flower}})
+    (app / "pyproject.toml").write_text(text, encoding="utf-8")
+    return app
 
 
 def start_run(link: str, config: Mapping[str, str]) -> str:
@@ -54,16 +91,6 @@ def stop_run(link: str, run_id: str) -> None:
     """Stop a run, so that its messages are never delivered. It may have ended already."""
     with suppress(RunFailed):
         _flwr("stop", run_id, link)
-
-
-def online_nodes(link: str) -> set[str] | None:
-    """Return the ids of the nodes that are online, or None if the SuperLink cannot be asked."""
-    try:
-        check_connection(link)
-        nodes = _flwr("supernode", "list", link, timeout=_SECONDS_TO_LIST)["nodes"]
-    except (FuError, subprocess.TimeoutExpired):
-        return None
-    return {node["node-id"] for node in nodes if node["status"] == "online"}
 
 
 @contextmanager

@@ -19,10 +19,15 @@ QUIET = {
 _RAY_MARKER = "ray_bootstrap_config.yaml"
 
 
+def flower_home() -> Path:
+    """Return the folder of Flower's config and state."""
+    return Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
+
+
 def flower_environment(scratch: Path) -> dict[str, str]:
     """Return the variables for a private Flower whose own files go below `scratch`."""
-    own = {"FLWR_HOME": str(scratch / "flwr"), "FU_CACHE": str(cache_folder())}
-    return quiet_environment() | _home_for_ray(scratch / "home") | own
+    folders = {"FLWR_HOME": str(scratch / "flwr"), "FU_CACHE": str(cache_folder())}
+    return quiet_environment() | _home_for_ray(scratch / "home") | folders
 
 
 def quiet_environment() -> dict[str, str]:

@@ -43,9 +43,9 @@ def serve(server: socket.socket) -> None:
         client.close()
     server.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    for theirs, own in zip(socket.recv_fds(client, 1, len(_STREAMS))[1], _STREAMS, strict=True):
-        os.dup2(theirs, own)
-        os.close(theirs)
+    for stream, received in enumerate(socket.recv_fds(client, 1, len(_STREAMS))[1]):
+        os.dup2(received, stream)
+        os.close(received)
     with client.makefile("rb") as request:
         words, environment, folder = json.loads(request.readline())
     os.set_inheritable(client.detach(), True)  # The client waits until this is closed.

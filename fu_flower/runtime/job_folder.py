@@ -101,9 +101,8 @@ def _relay(file: BinaryIO) -> bool:
         if "exit" not in content:
             emit(Event(**content))
         elif content["exit"]:
-            raise (BadInput if content["exit"] == BadInput.exit_status else RunFailed)(
-                content["text"]
-            )
+            kind = BadInput if content["exit"] == BadInput.exit_status else RunFailed
+            raise kind(content["text"])
         else:
             return True
     file.seek(-len(line), 1)

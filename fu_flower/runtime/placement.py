@@ -88,5 +88,5 @@ def _no_cluster(address: str, cause: str) -> BadInput:
 
 
 def _config_text(nodes: int, cpus: int, gpus: int) -> str:
-    each = f"client-resources-num-cpus={cpus} client-resources-num-gpus={float(gpus)}"
-    return f"num-supernodes={nodes} {each}"
+    resources = f"client-resources-num-cpus={cpus} client-resources-num-gpus={float(gpus)}"
+    return f"num-supernodes={nodes} {resources}"

@@ -1,14 +1,32 @@
-"""Running a job on a SuperLink that is already running, as a real federation's is."""
+"""Running a job on a SuperLink that is already running, and attaching to a job that goes on."""
 
+import os
+import threading
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from fu_flower.runtime.active import active_job, attach, flower_log
 from fu_flower.runtime.control import start_run, stop_run, stopped_by_ctrl_c, streaming_log
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, ServerAppLost, follow
 from fu_flower.store.lock import is_locked
+from fu_flower.store.records import FORMAT, read_json
 from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.files import write_json
+from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
+
+_ACTIVE_FILE = "logs/active.json"
+
+
+@dataclass(frozen=True)
+class _ActiveJob:
+    """The fingerprint of the job that last took a run's lock, its folder, and Flower's run id."""
+
+    job: str
+    job_folder: JobFolder
+    run_id: str
 
 
 def submit(job: str, link: str, run: Path) -> None:
@@ -28,15 +46,86 @@ def submit(job: str, link: str, run: Path) -> None:
         job_folder.remove()
 
 
+def attach(run: Path, job: str, link: str | None) -> bool:
+    """Follow `job` to its end if it is already running on `run`, and return whether it was.
+
+    On the SuperLink `link`, Ctrl-C stops the job. A simulation stops only with its own `fu`.
+    """
+    active = _active_job(run)
+    if not (active and active.job == fingerprint(job) and is_locked(run)):
+        return False
+    try:
+        reader = active.job_folder.events.open("rb")
+    except FileNotFoundError:
+        return False
+    log.info("This job is still running, so this command attaches to it.")
+    with reader, stopped_by_ctrl_c(link, active.run_id, lambda: is_locked(run)):
+        follow(reader, lambda: is_locked(run), flower_log(run))
+    return True
+
+
+def flower_log(run: Path) -> Path:
+    """Return the file for Flower's own output."""
+    return run / "logs" / "flower.log"
+
+
+def record_active_job(run: Path, job: str, job_folder: JobFolder, run_id: int) -> None:
+    """Record that the JSON `job` holds the run's lock, and remove the previous job's folder.
+
+    That folder is still there if its `fu` was killed.
+    """
+    if earlier := _active_job(run):
+        JobFolder(run / "logs" / earlier.job_folder.path.name).remove()
+    content = {"job": fingerprint(job), "handover": str(job_folder.path), "run_id": str(run_id)}
+    write_json(run / _ACTIVE_FILE, {"format": FORMAT} | content)
+
+
+@contextmanager
+def exit_with_parent(grace: float = 15.0) -> Iterator[None]:
+    """Exit this process if its parent ends and the block is still running `grace` seconds later.
+
+    So a ServerApp that outlives its SuperLink releases the run's lock. Flower tries that with a
+    signal, which a main thread that waits for a transfer never wakes to handle.
+    """
+    parent, done = os.getppid(), threading.Event()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            if done.wait(0.5):
+                return
+        if not done.wait(grace):
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _active_job(run: Path) -> _ActiveJob | None:
+    """Return the job that was last recorded, or None if there is no valid record."""
+    try:
+        content = read_json(run / _ACTIVE_FILE)
+        folder = Path(content["handover"])
+        active = _ActiveJob(content["job"], JobFolder(folder), content["run_id"])
+    except (BadInput, KeyError):
+        return None
+    return active if folder.name.startswith("job") else None
+
+
 def _start_and_follow(job_folder: JobFolder, link: str, run: Path) -> None:
     began = False
 
     def holds_run() -> bool:
         nonlocal began
-        active = active_job(run)
+        active = _active_job(run)
         is_ours = active is not None and active.job_folder == job_folder
         began |= is_ours
         return is_ours and is_locked(run)
+
+    def is_alive() -> bool:
+        return holds_run() or (not began and stream.poll() is None)
 
     with job_folder.events.open("rb") as reader:
         run_id = start_run(link, {CONFIG_KEY: str(job_folder.path)})
@@ -45,11 +134,7 @@ def _start_and_follow(job_folder: JobFolder, link: str, run: Path) -> None:
             streaming_log(link, run_id, flower_log(run)) as stream,
         ):
             try:
-                follow(
-                    reader,
-                    lambda: holds_run() or (not began and stream.poll() is None),
-                    flower_log(run),
-                )
+                follow(reader, is_alive, flower_log(run))
             except ServerAppLost:
                 stop_run(link, run_id)
                 if began:

@@ -10,11 +10,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from fu_flower.runtime.control import APPS
 from fu_flower.runtime.environment import LOOPBACK_SWITCH, flower_environment
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, follow
 from fu_flower.runtime.placement import cluster_config, federation_config
 from fu_flower.runtime.simulator import ORDER
-from fu_flower.runtime.staging import APPS
 from fu_flower.settings import Settings
 from fu_flower.utils.files import private_file, write_json
 from fu_flower.utils.progress import log
@@ -31,7 +31,7 @@ class _Simulator(NamedTuple):
     """A simulator that waits for its order, by its folder and the process that supervises it."""
 
     scratch: Path
-    supervisor: "subprocess.Popen[bytes]"
+    supervisor: subprocess.Popen[bytes]
 
 
 _early: ContextVar[_Simulator | None] = ContextVar("early", default=None)
@@ -76,21 +76,21 @@ def new_scratch() -> Path:
 
 @contextmanager
 def running(
-    app: Path, config: str, scratch: Path, log_file: Path, ray_address: str | None = None
-) -> Iterator["subprocess.Popen[bytes]"]:
+    app: Path, config: str, scratch: Path, log_file: Path
+) -> Iterator[subprocess.Popen[bytes]]:
     """Run any Flower app by `flwr run` on a private SuperLink, and yield its supervisor.
 
     `config` is the federation config. After the block, all the processes and `scratch` are gone.
     """
     private_file(log_file)
     command = ["fu_flower.runtime.private_link", str(app), config]
-    with log_file.open("ab") as output, _supervised(command, scratch, ray_address, output) as own:
-        yield own
+    with log_file.open("ab") as output, _supervised(command, scratch, None, output) as supervisor:
+        yield supervisor
 
 
 @contextmanager
 def _simulator(ray_address: str | None) -> Iterator[_Simulator]:
-    """Until it has an order, its errors go to this process's standard error."""
+    """Start a simulator. Until it has an order, its errors go to our standard error."""
     scratch = new_scratch()
     command = ["fu_flower.runtime.simulator", str(scratch), *APPS.values()]
     with _supervised(command, scratch, ray_address, None) as supervisor:
@@ -100,7 +100,7 @@ def _simulator(ray_address: str | None) -> Iterator[_Simulator]:
 @contextmanager
 def _supervised(
     command: list[str], scratch: Path, ray_address: str | None, output: IO[bytes] | None
-) -> Iterator["subprocess.Popen[bytes]"]:
+) -> Iterator[subprocess.Popen[bytes]]:
     python = [sys.executable, "-P", "-m"]
     supervisor = subprocess.Popen(
         [*python, "fu_flower.runtime.supervisor", scratch, *python, *command],
@@ -116,7 +116,7 @@ def _supervised(
         _stop(supervisor)
 
 
-def _stop(supervisor: "subprocess.Popen[bytes]") -> None:
+def _stop(supervisor: subprocess.Popen[bytes]) -> None:
     if supervisor.stdin:
         supervisor.stdin.close()
     supervisor.wait()

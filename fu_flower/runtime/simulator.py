@@ -30,8 +30,9 @@ def main(scratch: str, server_app: str, client_app: str) -> None:
     for name in for_actors:
         del os.environ[name]
 
-    from fu_flower.runtime.flower_simulation import run_simulation
+    from fu_flower.runtime.flower_private import load_simulation
 
+    run_simulation = load_simulation()
     server = pkgutil.resolve_name(server_app)
     pkgutil.resolve_name(client_app)
     gc.freeze()

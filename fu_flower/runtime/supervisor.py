@@ -18,13 +18,6 @@ import psutil
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervise(*command: str) -> None:
-    """Run `command` until it or the parent ends."""
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    while not _parent_ended() and child.poll() is None:
-        pass
-
-
 def free_port() -> int:
     """Return a loopback port that nothing listens on."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -35,10 +28,6 @@ def is_listening(port: int) -> bool:
     """Return whether a loopback port accepts connections."""
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def _parent_ended() -> bool:
-    return bool(select.select([sys.stdin], [], [], 0.05)[0])
 
 
 def _kill_descendants() -> None:
@@ -58,7 +47,9 @@ if __name__ == "__main__":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        supervise(*sys.argv[2:])
+        child = subprocess.Popen(sys.argv[2:], stdin=subprocess.DEVNULL)
+        while not select.select([sys.stdin], [], [], 0.05)[0] and child.poll() is None:
+            pass
     finally:
         _kill_descendants()
         shutil.rmtree(sys.argv[1], ignore_errors=True)

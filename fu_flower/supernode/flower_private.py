@@ -28,10 +28,9 @@ __all__ = ["add_exit_handler", "flower_supernode"]
 
 def runtime_address() -> str:
     """Return where the SuperNode of this command line offers its tasks."""
-    own = _parse_args_run_supernode().parse_args()
-    return resolve_bind_address(
-        f"[{own.host}]:{own.port}" if ":" in own.host else f"{own.host}:{own.port}"
-    )
+    arguments = _parse_args_run_supernode().parse_args()
+    host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
+    return resolve_bind_address(f"{host}:{arguments.port}")
 
 
 def replace_sleeps(idle: Callable[[], None], busy: Callable[[], None]) -> None:
@@ -75,28 +74,28 @@ class Tasks:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._queue = self._own = self._connect()
+        self._queue = self._task = self._connect()
 
     def take(self) -> Task | None:
         """Return the task that is waiting, if there is one."""
         request = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
         if not (token := self._queue.AcquireTask(request).token):
             return None
-        self._own = self._connect(RuntimeTokenHttpInterceptor(token))
-        message, context, run, fab = pull_task_input(self._own)
+        self._task = self._connect(RuntimeTokenHttpInterceptor(token))
+        message, context, run, fab = pull_task_input(self._task)
         app = run.fab_id, run.fab_version, fab.hash_str, fab.content
         return Task(TaskIdentity.task_id, message, context, *app)
 
     def keep(self) -> None:
         """Tell the SuperNode that the task is still being worked on."""
-        self._own.SendTaskHeartbeat(SendTaskHeartbeatRequest())
+        self._task.SendTaskHeartbeat(SendTaskHeartbeatRequest())
 
     def finish(self, reply: Message, context: Context) -> None:
         """Hand over the task's reply."""
         status = SubStatus.FAILED if reply.has_error() else SubStatus.COMPLETED
-        with self._own:
-            push_message(self._own, reply, context)
-            push_task_output(self._own, context, status, "")
+        with self._task:
+            push_message(self._task, reply, context)
+            push_task_output(self._task, context, status, "")
 
     def _connect(self, *interceptors: Any) -> RuntimeHttpClient:
         return RuntimeHttpClient.from_server_address(
