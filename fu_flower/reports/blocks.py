@@ -33,6 +33,11 @@ def metric_cell(value: float | None, unit: str) -> Number:
     return Number(None if value is None else float(value), amount(value, unit))
 
 
+def count_cell(count: int) -> Number:
+    """Return the cell of a whole number."""
+    return Number(count, f"{count:,}")
+
+
 @dataclass(frozen=True)
 class Table:
     """A table, exported as `name`. `shown` is `open`, `facts`, `folded`, or `links` alone."""
@@ -91,7 +96,10 @@ class GaugeLine:
 
 @dataclass(frozen=True)
 class Gauge:
-    """A plot of several models' values on one horizontal scale, whose ends are `span`."""
+    """A plot of several models' values on one horizontal scale, whose ends are `span`.
+
+    That of an equivalence test has the stored `outcome`, and its band is the margin.
+    """
 
     title: str
     meaning: str
@@ -99,6 +107,7 @@ class Gauge:
     span: Interval
     ends: tuple[str, str]
     logarithmic: bool = False
+    outcome: str | None = None
 
     def place(self, value: float) -> float:
         """Return where `value` lies on the scale, from 0 to 1."""
@@ -123,15 +132,6 @@ class Gauges:
 
 
 @dataclass(frozen=True)
-class OutcomeGauge:
-    """The gauge of one equivalence test, with its stored outcome. Its band is the margin."""
-
-    gauge: Gauge
-    outcome: str
-    label: str
-
-
-@dataclass(frozen=True)
 class ModelTests:
     """The equivalence tests of one model.
 
@@ -141,7 +141,7 @@ class ModelTests:
 
     model: str
     mark: Mark
-    gauges: Sequence[OutcomeGauge]
+    gauges: Sequence[Gauge]
     uninformative: Sequence[str]
     remark: str
     decisive: bool
@@ -177,17 +177,11 @@ class Facts:
     items: Sequence[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class TracePicture:
-    """Each judged model's trace, between retraining and the original.
+class TracePicture(Gauge):
+    """Each judged model's trace, between retraining and the original. `meaning` is the caption.
 
-    The gauge's meaning is the caption. Each of its lines has a model's value and interval, the
-    tolerated zone as its band, and its references' values as its ticks.
+    Each line has the tolerated zone as its band, and its references' values as its ticks.
     """
-
-    gauge: Gauge
-    original: Mark
-    reference: Mark
 
 
 @dataclass(frozen=True)
@@ -220,20 +214,8 @@ class Command:
     text: str
 
 
-Block = (
-    Table
-    | Charts
-    | Picture
-    | Gauges
-    | ModelTests
-    | VerdictCard
-    | VerdictReason
-    | Facts
-    | TracePicture
-    | Caveats
-    | Note
-    | Command
-)
+Prose = Note | Command | Facts | Caveats | VerdictCard | VerdictReason
+Block = Prose | Table | Charts | Picture | Gauges | ModelTests | TracePicture
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fu_flower.reports.plain_words import (
     terms_in,
     verdict_sentence,
 )
-from fu_flower.reports.text import counted, moment
+from fu_flower.reports.text import counted, moment, tally
 from fu_flower.store.certificate import Certificate, PurgeFacts
 
 _NOT_AUDITED = "No audit was made, so nothing here shows that the model has forgotten the data."
@@ -29,17 +29,13 @@ _SIGNATURE = (
 
 def certificate_page(facts: Certificate, signer: str) -> str:
     """Return the page. `signer` is the fingerprint of the key that signs it."""
-    blocks: list[Block] = [_card(facts), _asked(facts), _done(facts), _purged(facts.purge)]
-    blocks += [_models(facts), _caveats(facts), Note(f"{_SIGNATURE} The key is `{signer}`.")]
+    blocks: list[Block] = [_card(facts), _request_facts(facts), _method_facts(facts)]
+    blocks += [_purge_facts(facts.purge), _hash_facts(facts), _caveats(facts)]
+    blocks.append(Note(f"{_SIGNATURE} The key is `{signer}`."))
     setting = [f"Request {facts.request}", f"issued {moment(facts.issued)}"]
-    title = (
-        f"Erasure of data from a model: {facts.ticket}"
-        if facts.ticket
-        else "Erasure of data from a model"
-    )
-    return render(
-        title, "Certificate", setting, [Section("verdict", "Summary", blocks)], exports=False
-    )
+    title = ": ".join(filter(None, ["Erasure of data from a model", facts.ticket]))
+    summary = Section("verdict", "Summary", blocks)
+    return render(title, "Certificate", setting, [summary], exports=False)
 
 
 def _card(facts: Certificate) -> VerdictCard:
@@ -51,14 +47,14 @@ def _card(facts: Certificate) -> VerdictCard:
     return VerdictCard(name, facts.verdict, HEADLINES[facts.verdict], meaning, "")
 
 
-def _asked(facts: Certificate) -> Facts:
+def _request_facts(facts: Certificate) -> Facts:
     wish = f"Remove from the model {facts.extent}."
     wish += " A group is all samples of one subject, such as a person." * ("group" in facts.scopes)
     items = [("Ticket", facts.ticket or "None was given."), ("Request", wish)]
     return Facts("What was asked", [*items, ("Received", moment(facts.received))])
 
 
-def _done(facts: Certificate) -> Facts:
+def _method_facts(facts: Certificate) -> Facts:
     descent = "The model in use derives from no model that this data trained."
     if facts.in_ancestry:
         descent = "The model in use derives from one that this data trained."
@@ -70,25 +66,23 @@ def _done(facts: Certificate) -> Facts:
     return Facts("What was done", items)
 
 
-def _purged(purge: PurgeFacts) -> Facts:
+def _purge_facts(purge: PurgeFacts) -> Facts:
     title = "What was deleted, and where"
     if not purge.finished:
         return Facts(title, [("Not yet", "Earlier models and other copies may still exist.")])
-    erased = ", ".join(f"{kind} ({count})" for kind, count in purge.erased.items())
+    erased = ", ".join(tally(purge.erased))
+    sites = f"{purge.confirmed:,} of {purge.sites:,} have confirmed that their copies are gone."
     items = [
         ("Deleted", moment(purge.finished)),
         ("On the server", f"{erased or 'nothing was left'}.".capitalize()),
-        (
-            "At the sites",
-            f"{purge.confirmed:,} of {purge.sites:,} have confirmed that their copies are gone.",
-        ),
+        ("At the sites", sites),
     ]
     if purge.database_scrubbed:
         items.append(("In transit", "The server's store of old messages was scrubbed."))
     return Facts(title, items)
 
 
-def _models(facts: Certificate) -> Facts:
+def _hash_facts(facts: Certificate) -> Facts:
     items = [("Before", facts.hash_before or ""), ("After", facts.hash_after or "")]
     if facts.hash_current != facts.hash_after:
         items.append(("In use", facts.hash_current))
@@ -96,13 +90,13 @@ def _models(facts: Certificate) -> Facts:
 
 
 def _caveats(facts: Certificate) -> Caveats:
-    warnings = list(_left_by(facts.purge))
+    warnings = list(_purge_warnings(facts.purge))
     if facts.hash_current != facts.hash_after:
         warnings.insert(0, "The model has changed since the request. The verdict is from before.")
     return Caveats("Limits", warnings, facts.limits, _GENERAL_CAVEATS, terms_in(facts.limits))
 
 
-def _left_by(purge: PurgeFacts) -> Iterator[str]:
+def _purge_warnings(purge: PurgeFacts) -> Iterator[str]:
     if purge.trackers:
         yield "Averages over rounds of training that used the data remain in an outside service."
     if not purge.finished:

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from itertools import cycle
 
-from fu_flower.reports.evidence import Evidence
-
 INK = "#1c2430"
 GREY = "#5b6573"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b5cb8")
@@ -50,13 +48,12 @@ _OUTLINES = (
     _polygon(3, 3 / 4),
 )
 _DASHES = ((), (4, 1.5), (5, 1.5, 1, 1.5))
-_FAMILIES = (
+FAMILY_MARKS = (
     Mark("#8d98a7", ((-0.2, -1), (0.2, -1), (0.2, 1), (-0.2, 1))),
     Mark("#b79f6b", ((-0.55, -1), (-0.15, -1), (0.55, 1), (0.15, 1)), (3, 1.5)),
 )
-REFERENCE_MARK = _FAMILIES[0]
-GUESS_MARK = _FAMILIES[0]
-"""The mark of a baseline that needs no model, such as the majority rate."""
+REFERENCE_MARK = FAMILY_MARKS[0]
+"""It also marks a baseline that needs no model, such as the majority rate."""
 
 
 def nth_mark(index: int) -> Mark:
@@ -66,13 +63,3 @@ def nth_mark(index: int) -> Mark:
         _OUTLINES[index % len(_OUTLINES)],
         _DASHES[index % len(_DASHES)],
     )
-
-
-def model_marks(evidence: Evidence) -> dict[str, Mark]:
-    """Return the mark of each row, by its id. References share their family's."""
-    marks = {
-        r.id: ORIGINAL_MARK if r.role == "original" else REFERENCE_MARK for r in evidence.audit.rows
-    }
-    for rows, mark in zip(reversed(evidence.families.values()), cycle(_FAMILIES)):
-        marks |= dict.fromkeys((row.id for row in rows), mark)
-    return marks | {row.id: nth_mark(index) for index, row in enumerate(evidence.judged)}

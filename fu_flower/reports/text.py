@@ -1,16 +1,55 @@
-"""Formats numbers and users' names for readers."""
+"""Names and prints metrics, numbers and users' names for readers."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from rich.filesize import decimal
 
+from fu_flower.store.audit_metrics import METRICS, RETAINED_TEST, STATISTICS
+
+TRACE = "trace"
+CANARY_P = "canary_p"
 MISSING = "–"
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_UNITS = {TRACE: "trace", CANARY_P: "p-value"}
+
+
+@dataclass(frozen=True)
+class Description:
+    """How readers are shown a metric or a statistic. `amount` prints its values in `unit`.
+
+    `limited_below` and `limited_above` say on which sides of retraining's value its margin applies.
+    """
+
+    title: str
+    meaning: str = ""
+    unit: str = "number"
+    group: str = "retained"
+    limited_below: bool = True
+    limited_above: bool = True
+
+
+def describe_metric(name: str) -> Description:
+    """Return a metric's description, or a bare one for a metric of another release."""
+    if (metric := METRICS.get(name)) is None:
+        return Description(name)
+    unit, two_sided = _UNITS.get(name, metric.unit), not metric.one_sided
+    return Description(metric.title, metric.meaning, unit, metric.group, limited_above=two_sided)
+
+
+def describe_statistic(name: str) -> Description:
+    """Return the description of one of a row's `statistics`."""
+    if name == RETAINED_TEST:
+        return describe_metric(name)
+    if (statistic := STATISTICS.get(name)) is None:
+        return Description(name, "", "trace", "trace")
+    return Description(statistic.title, statistic.meaning, "trace", "trace", statistic.is_two_sided)
 
 
 def printable(text: str) -> str:
@@ -79,6 +118,22 @@ def change(value: float | None, unit: str) -> str:
 def between(ends: Iterable[str]) -> str:
     """Return the ends of a range as text, or the one value if they are the same."""
     return " to ".join(dict.fromkeys(ends))
+
+
+def band_text(values: Sequence[float], unit: str) -> str:
+    """Return the range of sorted values as text."""
+    return between(amount(end, unit) for end in (values[0], values[-1])) if values else MISSING
+
+
+def tally(counts: Mapping[str, int]) -> list[str]:
+    """Return each kind of thing with its count, such as `checkpoints (3)`."""
+    return [f"{kind} ({count})" for kind, count in counts.items()]
+
+
+def still_derived(request: Mapping[str, Any], separator: str) -> str:
+    """Return what still derives from the data of a request, as `fu status` gives that request."""
+    inherited = ["the current model's ancestry"] * request["in_ancestry"]
+    return separator.join(inherited + tally(request["derived"])) or "nothing in this folder"
 
 
 def moment(stamp: str) -> str:

@@ -69,8 +69,8 @@ class Browser:
         return reply["result"].get("value")
 
     def texts(self, selector):
-        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
-        return self.value(f"{found}.map(element => element.textContent.trim())")
+        elements = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.value(f"{elements}.map(element => element.textContent.trim())")
 
     def _receive(self):
         while b"\0" not in self.unread:

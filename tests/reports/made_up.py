@@ -51,11 +51,11 @@ def made_up_run(
     """
     run = _run(path, clients, classes, domains, models[0], ticket)
     random = np.random.default_rng(0)
-    own = [f"reference-{n + 1}" for n in range(references)]
+    retrained = [f"reference-{n + 1}" for n in range(references)]
     plain = [f"plain-reference-{n + 1}" for n in range(plain_references)]
-    rows = [_row("original", "original", 0.9, plain or own)]
-    rows += [_row(name, "reference", n / 100, []) for n, name in enumerate(own + plain, 1)]
-    rows += [_row(name, "external", 0.5, own) for name in models]
+    rows = [_row("original", "original", 0.9, plain or retrained)]
+    rows += [_row(name, "reference", n / 100, []) for n, name in enumerate(retrained + plain, 1)]
+    rows += [_row(name, "external", 0.5, retrained) for name in models]
     rows[-len(models)]["role"] = "unlearned"
     for row in rows if rule > 1 else ():
         row["metrics"] |= {"trace": row["metrics"]["confidence"], "canary_p": None}
@@ -136,8 +136,8 @@ def first_screen(run):
 
 
 def blocks_of(run, section, kind):
-    found = next(s for s in sections_of(read_evidence(run)) if s.name == section)
-    return [block for block in found.blocks if isinstance(block, kind)]
+    chosen = next(s for s in sections_of(read_evidence(run)) if s.name == section)
+    return [block for block in chosen.blocks if isinstance(block, kind)]
 
 
 def _run(path, clients, classes, domains, method, ticket):

@@ -32,7 +32,7 @@ def run(tmp_path):
 
 def picture_of(run):
     (picture,) = blocks_of(run, "verdict", TracePicture)
-    return picture.gauge
+    return picture
 
 
 def test_it_says_what_was_asked_and_done(run):
@@ -84,7 +84,7 @@ def test_the_terms_in_a_stored_sentence_are_explained(run):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "own", "original", "words"),
+    ("verdict", "p_value", "original", "words"),
     [
         ("not-forgotten", 1e-12, 1e-12, "less than once in a million"),
         ("not-forgotten", 0.00042, 0.3, "a trace remains. A model that never saw them would do"),
@@ -94,10 +94,10 @@ def test_the_terms_in_a_stored_sentence_are_explained(run):
         ("inconclusive", 0.6, 0.2, "this check says nothing"),
     ],
 )
-def test_canaries_are_told_without_references(tmp_path, verdict, own, original, words):
+def test_canaries_are_explained_without_references(tmp_path, verdict, p_value, original, words):
     run = made_up_run(tmp_path, references=0)
     edit_row(run, 0, {"canary_p": original})
-    edit_row(run, -1, {"canary_p": own, "trace": None}, verdict=verdict, basis="measured")
+    edit_row(run, -1, {"canary_p": p_value, "trace": None}, verdict=verdict, basis="measured")
     text = first_screen(run)
     assert words in text
     assert "there were none" in text

@@ -12,7 +12,7 @@ from fu_flower.cli.tables import research
 from fu_flower.jobs.sweeps.results import lines_of, summary
 from fu_flower.reports.blocks import Gauges, ModelTests, Table
 from fu_flower.reports.evidence import read_evidence
-from fu_flower.reports.sections.comparison import comparison
+from fu_flower.reports.sections.research import comparison
 from fu_flower.reports.write import sections_of, write_report
 from fu_flower.settings import Settings
 from fu_flower.store.audit_schema import MethodComparison
@@ -76,7 +76,7 @@ def test_every_statistic_is_shown_with_the_sides_that_count(run):
     names = ("retained_acc", "outputs", "relearned", "of-another-release")
     edit_row(run, statistics=[statistic(n, 0.1, "within") | {"telling": False} for n in names])
     (shown,) = blocks_of(run, "tests", ModelTests)
-    zones = [test.gauge.lines[-1].band for test in shown.gauges]
+    zones = [gauge.lines[-1].band for gauge in shown.gauges]
     assert zones == [(-0.3, 0.3), (-0.6, 0.3), (-0.3, 0.3), (-0.3, 1.0)]
     assert shown.uninformative[-1] == "of-another-release"
 
@@ -93,9 +93,9 @@ def test_the_exports_have_the_rule_the_trace_and_the_canaries(run, no_charts):
     edit_row(run, metrics={"canary_p": 1.5e-12})
     assert "judged under rule 2" in write_report(run).read_text("utf-8")
     assert {row["Rule"] for row in exported(run, "verdicts")} == {"2"}
-    own = {row["Measure"]: row for row in exported(run, "measures") if row["Model"] == "zerofu"}
-    assert [own["trace"][column] for column in ("Value", "Low", "High")] == ["0.5", "0.35", "0.65"]
-    assert own["canary_p"]["Value"] == "1.5e-12"
+    rows = {row["Measure"]: row for row in exported(run, "measures") if row["Model"] == "zerofu"}
+    assert [rows["trace"][column] for column in ("Value", "Low", "High")] == ["0.5", "0.35", "0.65"]
+    assert rows["canary_p"]["Value"] == "1.5e-12"
     assert "e$-$12" in (run.path / "report" / "summary.tex").read_text("utf-8")
     assert [row["Outcome"] for row in exported(run, "statistics")[-3:]] == [
         "within",

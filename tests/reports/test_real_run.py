@@ -36,7 +36,7 @@ def test_the_report_shows_a_real_audit(audited):
     assert {"labels", "curves", "client-changes", "roc", "layers", "tsne-1"} <= figures
 
 
-def test_its_command_gives_the_same_model(audited, fu, tmp_path, monkeypatch):
+def test_its_command_gives_the_same_model(audited, fu, tmp_path, monkeypatch, no_charts):
     trained_on = shutil.copytree(audited.path, tmp_path / "run")
     edit(trained_on / "audit.json", lambda audit: audit["settings"].update({"train.rounds": 9}))
     (command,) = blocks_of(Run.open(trained_on), "repeat", Command)
@@ -46,7 +46,9 @@ def test_its_command_gives_the_same_model(audited, fu, tmp_path, monkeypatch):
     assert model_hash(tmp_path / "again") == model_hash(audited)
 
 
-def test_after_a_purge_it_shows_the_receipt_and_nothing_of_the_leaver(audited, fu, tmp_path):
+def test_after_a_purge_it_shows_the_receipt_and_nothing_of_the_leaver(
+    audited, fu, tmp_path, no_charts
+):
     path = shutil.copytree(audited.path, tmp_path / "run")
     assert fu("purge", path, "--yes")[0] == 0
     page = html.unescape(write_report(Run.open(path)).read_text("utf-8"))

@@ -4,7 +4,7 @@ import warnings
 
 import matplotlib
 import pytest
-from reports.made_up import HOSTILE, blocks_of, edit, made_up_run
+from reports.made_up import HOSTILE, blocks_of, edit, edit_row, made_up_run
 
 from fu_flower import BadInput
 from fu_flower.reports.blocks import Charts, Command, Facts, Gauges, Note, Picture, VerdictReason
@@ -18,10 +18,6 @@ from fu_flower.store.records import Request, Target
 @pytest.fixture
 def run(tmp_path):
     return made_up_run(tmp_path)
-
-
-def edit_unlearned(run, **values):
-    edit(run.path / "audit.json", lambda audit: audit["rows"][-1].update(values))
 
 
 def chart_of(run, section):
@@ -46,9 +42,10 @@ def test_a_missing_figure_gives_its_reason(run):
     assert missing == {"Train with `audit.backdoor=true`.": ["Backdoor success rate"]}
 
 
-def test_a_failed_method_without_references_or_details_is_reported(tmp_path):
+def test_a_failed_method_without_references_or_details_is_reported(tmp_path, no_charts):
     run = made_up_run(tmp_path, clients=("a", "b"), references=0)
-    edit_unlearned(run, verdict=None, basis="none", metrics={}, reasons={"verdict": "It failed."})
+    failed = {"verdict": None, "basis": "none", "metrics": {}, "reasons": {"verdict": "It failed."}}
+    edit(run.path / "audit.json", lambda audit: audit["rows"][-1].update(failed))
     (tmp_path / "details" / "details.json").unlink()
     (tmp_path / "report").mkdir()
     (tmp_path / "report" / "roc.pdf").write_text("of an earlier audit")
@@ -99,7 +96,7 @@ def test_only_a_png_within_the_run_is_shown(tmp_path, name):
 
 def test_an_audit_that_is_out_of_date_says_so_first(run):
     assert isinstance(blocks_of(run, "verdict", object)[0], Facts)
-    edit_unlearned(run, model_hash="another")
+    edit_row(run, model_hash="another")
     assert "not of the request's present result" in blocks_of(run, "verdict", object)[0].text
     later = Request(id="2", received="now", method="retrain", targets=[Target(client="1")])
     run.record.requests.append(later)
@@ -125,8 +122,8 @@ def test_a_later_request_is_repeated_step_by_step(run):
     ]
 
 
-def test_a_damaged_or_missing_audit_names_the_remedy(run):
-    edit_unlearned(run, role="other")
+def test_a_damaged_or_missing_audit_names_the_remedy(run, no_charts):
+    edit_row(run, role="other")
     with pytest.raises(BadInput, match=r"damaged\. Repeat `fu audit`"):
         write_report(run)
     assert not list(run.path.glob("report*"))

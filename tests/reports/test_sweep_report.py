@@ -31,13 +31,13 @@ def means_in(folder):
         return {(r["settings"], r["model"], r["measure"]): r for r in csv.DictReader(file)}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_leavers_are_averaged_first_and_the_interval_is_over_seeds(tmp_path, encoding):
-    page = fu_flower.report(sweep_with(tmp_path, HEADER, *LINES, encoding=encoding)).read_text()
+def test_leavers_are_averaged_first_and_the_interval_is_over_seeds(tmp_path):
+    as_excel_saves = sweep_with(tmp_path, HEADER, *LINES, encoding="utf-8-sig")
+    page = fu_flower.report(as_excel_saves).read_text()
     means = means_in(tmp_path)
-    own = means["data.concentration=0.1", "<b>m", "retained_acc"]
+    mean = means["data.concentration=0.1", "<b>m", "retained_acc"]
     low, high = ttest_1samp([0.6, 0.8, 0.85], 0).confidence_interval()
-    assert [float(own[key]) for key in ("seeds", "mean", "half_width")] == pytest.approx(
+    assert [float(mean[key]) for key in ("seeds", "mean", "half_width")] == pytest.approx(
         [3, 0.75, (high - low) / 2]
     )
     family = means["data.concentration=0.1", "reference", "retained_acc"]
@@ -48,7 +48,7 @@ def test_leavers_are_averaged_first_and_the_interval_is_over_seeds(tmp_path, enc
     assert (tmp_path / "report/means-2-retained_acc.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_mixed_rules_are_pointed_out(tmp_path):
+def test_mixed_rules_are_pointed_out(tmp_path, no_charts):
     sweep_with(tmp_path, f"{HEADER},rule", f"{LINES[0]},1", f"{LINES[2]},2")
     assert "different rules" in fu_flower.report(tmp_path).read_text()
 
@@ -65,12 +65,12 @@ def test_mixed_rules_are_pointed_out(tmp_path):
 )
 def test_a_damaged_file_is_refused_with_its_cause(tmp_path, fu, lines, cause):
     status, _, err = fu("report", sweep_with(tmp_path, *lines))
-    said = " ".join(err.split())
-    assert (status, cause in said, "Repeat the `fu sweep`" in said) == (2, True, True)
+    message = " ".join(err.split())
+    assert (status, cause in message, "Repeat the `fu sweep`" in message) == (2, True, True)
     assert not (tmp_path / "report.html").exists()
 
 
-def test_a_real_sweep_is_reported_and_can_go_on(tmp_path, fu):
+def test_a_real_sweep_is_reported_and_can_go_on(tmp_path, fu, no_charts):
     preset, out = tmp_path / "sweep.toml", tmp_path / "out"
     grid = {"seeds": [0, 1], "leavers": [0], "methods": ["continue"]}
     preset.write_text(tomli_w.dumps(SMALL | {"audit.retrainings": 1, "sweep": grid}))

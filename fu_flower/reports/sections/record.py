@@ -4,11 +4,9 @@ import shlex
 
 from fu_flower.reports.blocks import Block, Command, Note, Section, Table
 from fu_flower.reports.evidence import Evidence, Json
-from fu_flower.reports.text import counted, listing
+from fu_flower.reports.text import counted, listing, still_derived, tally
 from fu_flower.settings import Flat, Settings, as_flat, shapes_training
-from fu_flower.store.checkpoints import read_card
 from fu_flower.store.records import Request
-from fu_flower.store.run import Run
 
 _LINE = 76
 
@@ -17,14 +15,11 @@ def record(evidence: Evidence) -> Section:
     """Return the section on who asked and when, what was done, and what remains."""
     request, receipt = evidence.request, evidence.receipt
     leavers = [c for c in evidence.status["clients"] if c["id"] in evidence.audit.leavers]
-    derived = [f"{kind} ({count})" for kind, count in request["derived"].items()]
-    inherited = ["the current model's ancestry"] * request["in_ancestry"]
+    who_left = [f"{c['id']} ({counted(c['examples'], 'example')})" for c in leavers]
     facts = {
         "Request": request["id"],
         "Ticket": request["ticket"],
-        "Who left": listing(
-            [f"{c['id']} ({counted(c['examples'], 'example')})" for c in leavers], 100
-        ),
+        "Who left": listing(who_left, 100),
         "What was erased": evidence.audit.subject,
         "Their domains": listing(list(dict.fromkeys(d for c in leavers for d in c["domains"]))),
         "State": request["state"],
@@ -35,7 +30,7 @@ def record(evidence: Evidence) -> Section:
         "Model before": request["hash_before"],
         "Model after": request["hash_after"],
         "Current model": evidence.status["model_hash"],
-        "Still derived from the leaver": ", ".join(inherited + derived) or "nothing in this folder",
+        "Still derived from the leaver": still_derived(request, ", "),
     }
     blocks: list[Block] = [_facts("request", "The request", facts)]
     if receipt:
@@ -47,40 +42,37 @@ def record(evidence: Evidence) -> Section:
 
 def repeat(evidence: Evidence) -> Section:
     """Return the section with the commands, settings and versions that repeat the run."""
-    request = evidence.request
-    settings = (evidence.audit.settings or as_flat(evidence.run.settings)) | request["settings"]
-    settings |= _targets(Request.model_validate(request)) | {"forget.method": _method(request)}
+    requests = [r for r in evidence.run.requests if int(r.id) <= int(evidence.audit.request)]
+    settings = (evidence.audit.settings or evidence.run.settings) | requests[-1].settings
+    settings |= _targets(requests[-1]) | {"forget.method": _method(requests[-1])}
     lead = (
         "On the same kind of processor and with these versions, this should give the same weights."
     )
-    if evidence.run.settings.is_remote:
+    if evidence.run.is_remote:
         lead = "This needs the same sites with the same data, the leaver among them."
     if evidence.audit.request != "1":
         lead = "This repeats the requests in turn. Add any `fu train` that ran between them."
     rows = [[key, _as_argument(value)] for key, value in settings.items()]
     blocks: list[Block] = [
         Note(lead),
-        Command(_commands(evidence, settings)),
+        Command(_commands(requests, settings, evidence.first_rounds)),
         _facts("versions", "Versions", evidence.audit.versions),
         Table("settings", "All settings", ("Setting", "Value"), rows),
     ]
     return Section("repeat", "Repeating the run", blocks)
 
 
-def training_settings(run: Run) -> Section:
+def training_settings(settings: Flat) -> Section:
     """Return the section with the settings of a run that has no audit."""
-    settings, columns = as_flat(run.settings), ("Setting", "Value")
-    settings |= {key: ["ID"] for key in ("forget.group", "forget.sample") if settings[key]}
+    hidden = {key: ["ID"] for key in ("forget.group", "forget.sample") if settings[key]}
+    settings, columns = settings | hidden, ("Setting", "Value")
     rows = [[key, _as_argument(value)] for key, value in settings.items()]
     changed = {pair.partition("=")[0] for pair in _pairs(settings)}
     chosen = [row for row in rows if row[0] in changed]
-    blocks: list[Block] = [
-        Table(
-            "chosen-settings", "Settings that differ from the defaults", columns, chosen, "facts"
-        ),
-        Table("settings", "All settings", columns, rows),
-    ]
-    return Section("settings", "Settings", blocks)
+    title = "Settings that differ from the defaults"
+    first = Table("chosen-settings", title, columns, chosen, "facts")
+    everything = Table("settings", "All settings", columns, rows)
+    return Section("settings", "Settings", [first, everything])
 
 
 def _receipt(receipt: Json) -> list[Block]:
@@ -88,7 +80,7 @@ def _receipt(receipt: Json) -> list[Block]:
     confirmed = [site for site in sites if sites[site]]
     facts = {
         "Purged": receipt["purged"],
-        "Erased": ", ".join(f"{kind} ({count})" for kind, count in receipt["erased"].items()),
+        "Erased": ", ".join(tally(receipt["erased"])),
         "Sites that confirmed": listing(confirmed) or "none",
         "Sites that have not": listing([site for site in sites if not sites[site]]),
         "SuperLink's database scrubbed": receipt["database_scrubbed"],
@@ -102,25 +94,23 @@ def _facts(name: str, title: str, facts: Json) -> Table:
     return Table(name, title, ("Item", "Value"), rows, "facts")
 
 
-def _commands(evidence: Evidence, settings: Flat) -> str:
+def _commands(requests: list[Request], settings: Flat, first_rounds: int | None) -> str:
     """Return one `fu run` for a first request, and each step for a later one."""
-    requests = [r for r in evidence.run.record.requests if int(r.id) <= int(evidence.audit.request)]
     first, *later = requests
-    asked: Flat = _targets(first) | {"forget.method": _method(vars(first))}
-    if evidence.run.keeps_model_before(first) and (trained := evidence.run.model_path(first)):
-        asked["train.rounds"] = read_card(trained).rounds
+    settings = settings | _targets(first) | {"forget.method": _method(first)}
+    if first_rounds is not None:
+        settings["train.rounds"] = first_rounds
     if not later:
-        return _command("fu run --out again", _pairs(settings | asked, first.method))
-    lines = [_command("fu train --out again", _pairs(settings | asked))]
+        return _command("fu run --out again", _pairs(settings, first.method))
+    lines = [_command("fu train --out again", _pairs(settings))]
     for request in requests:
-        clients = [
+        flags = [
             f"--{key.partition('.')[2]}={name}"
-            for key, own in _targets(request).items()
-            for name in own or ()
+            for key, names in _targets(request).items()
+            for name in names or ()
         ]
-        own = [f"{key}={_as_argument(value)}" for key, value in request.settings.items()]
-        method = f"--method={_method(vars(request))}"
-        lines.append(_command("fu forget again", [*clients, method, *own]))
+        pairs = [f"{key}={_as_argument(value)}" for key, value in request.settings.items()]
+        lines.append(_command("fu forget again", [*flags, f"--method={_method(request)}", *pairs]))
     return "\n".join([*lines, "fu audit again"])
 
 
@@ -134,9 +124,9 @@ def _targets(request: Request) -> Flat:
     return named | hidden | {"forget.missing": False}
 
 
-def _method(request: Json) -> str:
+def _method(request: Request) -> str:
     """Return the name or import path that selects a request's method."""
-    return str(request["source"] or request["method"]).partition("@")[0]
+    return (request.source or request.method).partition("@")[0]
 
 
 def _pairs(settings: Flat, method: str = "") -> list[str]:
