@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from fu_flower.cli.lazy import api, display, tables
-from fu_flower.cli.options import AsJson, RunFolder, show
-from fu_flower.cli.typer_app import App
+from fu_flower.cli.options import App, AsJson, RunFolder, show
 from fu_flower.utils.terminal import one_line
 
 app = App()

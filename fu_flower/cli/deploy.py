@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from fu_flower.cli.lazy import federations, settings
-from fu_flower.cli.options import AsJson, Pairs, pairs, show_findings
-from fu_flower.cli.typer_app import App
+from fu_flower.cli.options import App, AsJson, Pairs, pairs, show_findings
 
 app = App(help="Set up a federation across machines.", no_args_is_help=True)
 
@@ -49,10 +48,8 @@ def init(
 
     sites = site or ["site-1", "site-2", "site-3"]
     link_port = port + 1 if link_port is None else link_port
-    link = link_port, link_host or federations.LOOPBACK
-    federation = federations.Federation(
-        folder.expanduser().absolute(), host or ["localhost"], port, *link
-    )
+    path, link = folder.expanduser().absolute(), (link_port, link_host or federations.LOOPBACK)
+    federation = federations.Federation(path, host or ["localhost"], port, *link)
     create(federation, sites, sample_data)
     print(f"""\
 Wrote a federation of {len(sites)} sites, which connect to {federation.address}.
@@ -72,8 +69,7 @@ Then train:
 
 @app.command()
 def add_site(
-    folder: Folder,
-    site: Annotated[list[str], typer.Option(metavar="ID", help="May be repeated.")],
+    folder: Folder, site: Annotated[list[str], typer.Option(metavar="ID", help="May be repeated.")]
 ) -> None:
     """Write a key and a folder for a new site."""
     from fu_flower.deploy.provision import add_sites
@@ -81,9 +77,8 @@ def add_site(
     add_sites(federations.Federation.open(folder), site)
     for name in site:
         print(f"Hand {folder / 'sites' / name} to the site.")
-    print(
-        f"Run {_quoted_path(folder, 'server/register-sites')}. A site joins at the next `fu train`."
-    )
+    register = _quoted_path(folder, "server/register-sites")
+    print(f"Run {register}. A site joins at the next `fu train`.")
 
 
 @app.command()
@@ -121,8 +116,8 @@ def check(
     """At a site, test the address, certificate, clock, key, version, policy and data."""
     from fu_flower.deploy.check import check_site
 
-    own = settings.validate(pairs(arguments))
-    show_findings(check_site(folder.expanduser().absolute(), own, superlink), as_json)
+    chosen = settings.validate(pairs(arguments))
+    show_findings(check_site(folder.expanduser().absolute(), chosen, superlink), as_json)
 
 
 def _quoted_path(folder: Path, name: str = "") -> str:

@@ -1,4 +1,4 @@
-"""The arguments that several commands share, and the printing of a result."""
+"""What the commands share: their Typer app, their arguments, and the printing of a result."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -8,12 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fu_flower.cli.lazy import settings, tables
-from fu_flower.utils.errors import BadInput, RunFailed
-from fu_flower.utils.findings import Finding
+from fu_flower.utils.errors import BadInput, Finding, RunFailed
 from fu_flower.utils.terminal import escaped
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+from typing import get_args, get_type_hints
+
+import click
+from typer.core import TyperArgument, TyperCommand
+from typer.models import ArgumentInfo, CommandFunctionType
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
 PresetAndPairs = Annotated[
@@ -80,3 +85,32 @@ def show_findings(findings: Sequence[Finding], as_json: bool) -> None:
     show([finding._asdict() for finding in findings], tables.findings, as_json)
     if failed := [finding.name for finding in findings if finding.passed is False]:
         raise RunFailed(f"These tests failed: {', '.join(failed)}.")
+
+
+class _Command(TyperCommand):
+    def get_help(self, ctx: click.Context) -> str:
+        """Return the help with the arguments' texts, and without escapes meant for Rich.
+
+        Click 8.5 clears those texts, so they are read again from the annotations.
+        """
+        hints = get_type_hints(self.callback, include_extras=True)
+        for argument in (param for param in self.params if isinstance(param, TyperArgument)):
+            for info in get_args(hints[str(argument.name)]):
+                if isinstance(info, ArgumentInfo):
+                    argument.help = info.help
+        return super().get_help(ctx).replace("\\[", "[")
+
+    def format_arguments(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write nothing, since Typer lists the arguments with the options."""
+
+
+class App(typer.Typer):
+    """A group of commands whose plain-text help includes their arguments.
+
+    Flower pins a Typer that is older than the Click installed beside it, and so loses them.
+    """
+
+    def command(
+        self, name: str | None = None, **options: Any
+    ) -> Callable[[CommandFunctionType], CommandFunctionType]:
+        return super().command(name, cls=_Command, **options)

@@ -7,6 +7,7 @@ import typer
 
 from fu_flower.cli.lazy import api, research
 from fu_flower.cli.options import (
+    App,
     AsJson,
     Classes,
     Groups,
@@ -19,7 +20,6 @@ from fu_flower.cli.options import (
     samples,
     show,
 )
-from fu_flower.cli.typer_app import App
 
 app = App()
 
@@ -55,7 +55,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Run several methods from one original, and judge them alike."""
-    found = api.compare(
+    comparison = api.compare(
         folder,
         client or None,
         methods,
@@ -65,7 +65,7 @@ def compare(
         classes=classes or None,
         missing=missing,
     )
-    show(found, research.comparison, as_json)
+    show(comparison, research.comparison, as_json)
     page = api.report(folder)
     if not as_json:
         print(f"The report is {page}")

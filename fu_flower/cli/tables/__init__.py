@@ -1,33 +1,38 @@
 """Lays out the commands' results as short tables. Users' names are never read as markup."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.filesize import decimal
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from fu_flower.cli.tables.parts import Json, percent, right, table, verdict, warning
 from fu_flower.models.architecture import Architecture
-from fu_flower.reports.text import printable
+from fu_flower.reports.text import printable, still_derived, tally
 from fu_flower.store.audit_schema import Audit, Row
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.records import Request
 from fu_flower.store.run import Run
 from fu_flower.utils.terminal import one_line
 
-_RATES = {
-    "retained_acc": "Retained",
-    "forgotten_acc": "Leaver",
-    "forgotten_acc_as_retained": "Leaver as\nretained",
-    "asr": "ASR",
-    "mia_auc": "Membership\nAUC",
+Json = dict[str, Any]
+_COLOURS = {
+    "forgotten": "green",
+    "not-forgotten": "red",
+    "damaged": "red",
+    "inconclusive": "yellow",
 }
-_OTHERS = {
+_AUDIT_COLUMNS = {
+    "retained_acc": ("Retained", ".1%"),
+    "forgotten_acc": ("Leaver", ".1%"),
+    "forgotten_acc_as_retained": ("Leaver as\nretained", ".1%"),
+    "asr": ("ASR", ".1%"),
+    "mia_auc": ("Membership\nAUC", ".1%"),
     "trace": ("Trace", "z.2f"),
     "canary_p": ("Canary p", ".1g"),
     "seconds": ("Seconds", ".0f"),
@@ -50,44 +55,66 @@ def as_text(listing: RenderableType) -> str:
     return text.getvalue()
 
 
+def table(
+    *headers: str | Column, rows: Iterable[Iterable[RenderableType]] = (), dense: bool = False
+) -> Table:
+    """Return a table of `rows`. A `dense` one saves a space between its columns."""
+    columns = (Column(h, overflow="fold") if isinstance(h, str) else h for h in headers)
+    listing = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=dense)
+    for row in rows:
+        listing.add_row(*row)
+    return listing
+
+
+def right(header: str) -> Column:
+    """Return a right-aligned column, for numbers."""
+    return Column(header, justify="right", overflow="fold")
+
+
+def figure(value: float | None, spec: str = ".1%") -> str:
+    """Return a value in the format `spec`, which by default is a rate's, or a dash for None."""
+    return "-" if value is None else format(value, spec)
+
+
+def warning(text: str) -> Text:
+    """Return a warning in its colour."""
+    return Text(f"Warning: {text}", style="yellow")
+
+
+def verdict(name: str) -> Text:
+    """Return a verdict in its colour."""
+    return Text(name, style=_COLOURS.get(name, ""))
+
+
 def audit(content: Json) -> RenderableType:
     """Return a line for each model of an audit, and the reasons for the verdicts."""
     result = Audit.model_validate(content)
     rows = result.rows
-    rates = [name for name in _RATES if any(row.metrics.get(name) is not None for row in rows)]
-    others = [name for name in _OTHERS if any(row.metrics.get(name) is not None for row in rows)]
-    titles = [*(_RATES[name] for name in rates), *(_OTHERS[name][0] for name in others)]
-    listing = table("Model", *map(right, titles), "Verdict")
+    names = [n for n in _AUDIT_COLUMNS if any(row.metrics.get(n) is not None for row in rows)]
+    listing = table("Model", *(right(_AUDIT_COLUMNS[name][0]) for name in names), "Verdict")
     for row in rows:
-        figures = [percent(row.metrics.get(name)) for name in rates]
-        for name in others:
-            value = row.metrics.get(name)
-            figures.append("-" if value is None else format(value, _OTHERS[name][1]))
+        figures = (figure(row.metrics.get(name), _AUDIT_COLUMNS[name][1]) for name in names)
         listing.add_row(row.id, *figures, verdict(row.verdict or "no result"))
     title = f"Request {result.request}, {result.removed}, on test data"
-    judged = (row for row in rows if row.is_judged)
-    reasons = [f"{row.id}: {row.reason}" for row in judged]
+    reasons = [f"{row.id}: {row.reason}" for row in rows if row.is_judged]
     warnings = map(warning, result.warnings or ())
     return Group(title, listing, *_domains(rows), *reasons, *result.limits, *warnings)
 
 
 def audit_cost(content: Json) -> RenderableType:
     """Return the table of what an audit would train, and what that would take."""
-    listing = table(f"Auditing request {content['request']}", right("would take"))
-    listing.add_row(
-        "Retrainings", f"{content['retrainings']}, {content['retrainings_cached']} cached"
-    )
-    listing.add_row("Rounds of retraining", str(content["retraining_rounds"]))
-    listing.add_row("Rounds of relearning", str(content["relearning_rounds"]))
-    listing.add_row("Models to score", str(content["models"]))
-    listing.add_row(
-        "Time of those rounds, about", str(timedelta(seconds=round(content["estimated_seconds"])))
-    )
+    rows = {
+        "Retrainings": f"{content['retrainings']}, {content['retrainings_cached']} cached",
+        "Rounds of retraining": str(content["retraining_rounds"]),
+        "Rounds of relearning": str(content["relearning_rounds"]),
+        "Models to score": str(content["models"]),
+        "Time of those rounds, about": str(timedelta(seconds=round(content["estimated_seconds"]))),
+    }
     if content["most_retrainings"] > content["retrainings"]:
         most = timedelta(seconds=round(content["most_seconds"]))
-        listing.add_row("If the verdict stays open", f"{content['most_retrainings']}, in {most}")
-    listing.add_row("Disk, about", decimal(content["estimated_bytes"]))
-    return listing
+        rows["If the verdict stays open"] = f"{content['most_retrainings']}, in {most}"
+    rows["Disk, about"] = decimal(content["estimated_bytes"])
+    return table(f"Auditing request {content['request']}", right("would take"), rows=rows.items())
 
 
 def _domains(rows: Sequence[Row]) -> list[Table]:
@@ -99,8 +126,7 @@ def _domains(rows: Sequence[Row]) -> list[Table]:
     listing = table("Change in points", *map(right, names), right("DI"))
     for row in changed:
         changes = (f"{100 * row.domain_changes[name]:+.1f}" for name in names)
-        inconsistency = row.metrics.get("domain_inconsistency")
-        listing.add_row(row.id, *changes, "-" if inconsistency is None else f"{inconsistency:.3f}")
+        listing.add_row(row.id, *changes, figure(row.metrics.get("domain_inconsistency"), ".3f"))
     return [listing]
 
 
@@ -108,16 +134,10 @@ def training(run: Run) -> RenderableType:
     """Return the table of a run's rounds, clients, latest loss and validation accuracy."""
     lines = Metrics(run.path, run.training_folder()).read()
     last = lines[-1] if lines else {}
-    listing = table(*map(right, ("Rounds", "Clients", "Loss", "Validation accuracy")), "Run")
-    loss = f"{last['loss']:.3f}" if last else "-"
-    listing.add_row(
-        str(run.rounds),
-        str(len(run.members)),
-        loss,
-        percent(last.get("val_acc")),
-        one_line(str(run.path)),
-    )
-    return listing
+    figures = figure(last.get("loss"), ".3f"), figure(last.get("val_acc"))
+    row = str(run.rounds), str(len(run.members)), *figures, one_line(str(run.path))
+    headers = map(right, ("Rounds", "Clients", "Loss", "Validation accuracy"))
+    return table(*headers, "Run", rows=[row])
 
 
 def status(content: Json) -> RenderableType:
@@ -154,37 +174,31 @@ def sites(content: list[Json]) -> RenderableType:
 def findings(content: list[Json]) -> RenderableType:
     """Return the tests of a site or a machine, each with what it found."""
     marks = {True: Text("ok", "green"), False: Text("FAILED", "red"), None: Text("note", "yellow")}
-    listing = table("Test", "", "Found")
-    for finding in content:
-        listing.add_row(finding["name"], marks[finding["passed"]], finding["text"])
-    return listing
+    rows = ((finding["name"], marks[finding["passed"]], finding["text"]) for finding in content)
+    return table("Test", "", "Found", rows=rows)
 
 
 def requests(content: list[Json]) -> RenderableType:
     """Return a table for each request: who asked and when, the method, and the outcome."""
-    tables = []
-    for request in content:
-        listing = table(f"Request {request['id']}", request["state"])
-        record = Request.model_validate(request)
-        listing.add_row("Clients", ", ".join(record.holders))
-        if record.parts:
-            listing.add_row("Data", record.extent)
-        if classes := record.named("class"):
-            listing.add_row("Classes", ", ".join(classes))
-        listing.add_row("Received", request["received"])
-        if request["ticket"]:
-            listing.add_row("Ticket", request["ticket"])
-        listing.add_row("Method", request["method"])
-        if request["hash_after"]:
-            listing.add_row(
-                "Model", f"{_short(request['hash_before'])} -> {_short(request['hash_after'])}"
-            )
-            listing.add_row("Verdict", verdict(request["verdict"] or "none yet: see `fu audit`"))
-        derived = [f"{kind} ({count})" for kind, count in request["derived"].items()]
-        inherited = ["the current model's ancestry"] * request["in_ancestry"]
-        listing.add_row("Still derived", "\n".join(inherited + derived) or "nothing in this folder")
-        tables.append(listing)
-    return Group(*tables)
+    return Group(*map(_request, content))
+
+
+def _request(request: Json) -> Table:
+    record = Request.model_validate(request)
+    rows: dict[str, RenderableType] = {"Clients": ", ".join(record.holders)}
+    if record.parts:
+        rows["Data"] = record.extent
+    if classes := record.named("class"):
+        rows["Classes"] = ", ".join(classes)
+    rows["Received"] = record.received
+    if record.ticket:
+        rows["Ticket"] = record.ticket
+    rows["Method"] = record.method
+    if record.hash_after:
+        rows["Model"] = f"{_short(record.hash_before)} -> {_short(record.hash_after)}"
+        rows["Verdict"] = verdict(request["verdict"] or "none yet: see `fu audit`")
+    rows["Still derived"] = still_derived(request, "\n")
+    return table(f"Request {record.id}", record.state, rows=rows.items())
 
 
 def purge_plan(
@@ -198,39 +212,34 @@ def purge_plan(
     for kind, path, partly in erased:
         listing.add_row(one_line(kind), one_line(f"{path}{' (its part)' * partly}"))
     listing.add_row("cached data and features, old models", "at the sites")
-    warnings = (
-        Text(f"Warning: request {r} has no audit yet. Run `fu audit` first.", "yellow")
-        for r in unaudited
-    )
+    warnings = (warning(f"request {r} has no audit yet. Run `fu audit` first.") for r in unaudited)
     return Group(listing, *consequences, *warnings)
 
 
 def receipts(content: list[Json]) -> RenderableType:
     """Return a table for each purge: what it erased, and what remains."""
-    tables = []
-    for receipt in content:
-        listing = table(f"Request {receipt['request']}", f"purged {receipt['purged']}")
-        listing.add_row(
-            "Erased", ", ".join(f"{kind} ({n})" for kind, n in receipt["erased"].items())
-        )
-        listing.add_row(
-            "Confirmed by", ", ".join(c for c, done in receipt["sites"].items() if done)
-        )
-        listing.add_row("Remains", "\n".join(receipt["remains"]))
-        listing.add_row("Receipt", f"requests/{receipt['request']}/receipt.json")
-        tables.append(listing)
-    return Group(*tables)
+    return Group(*map(_receipt, content))
+
+
+def _receipt(receipt: Json) -> Table:
+    rows = {
+        "Erased": ", ".join(tally(receipt["erased"])),
+        "Confirmed by": ", ".join(site for site, done in receipt["sites"].items() if done),
+        "Remains": "\n".join(receipt["remains"]),
+        "Receipt": f"requests/{receipt['request']}/receipt.json",
+    }
+    return table(f"Request {receipt['request']}", f"purged {receipt['purged']}", rows=rows.items())
 
 
 def verified(content: Json) -> RenderableType:
     """Return what a certificate says, and what its signature shows."""
-    said = content["certificate"]
+    facts = content["certificate"]
     listing = table("The signature holds", "")
-    listing.add_row("Ticket", said["ticket"] or "-")
-    listing.add_row("Issued", said["issued"])
-    listing.add_row("Method", said["method"])
-    listing.add_row("Verdict", verdict(said["verdict"] or "none: it was not audited"))
-    listing.add_row("Purged", said["purge"]["finished"] or "no")
+    listing.add_row("Ticket", facts["ticket"] or "-")
+    listing.add_row("Issued", facts["issued"])
+    listing.add_row("Method", facts["method"])
+    listing.add_row("Verdict", verdict(facts["verdict"] or "none: it was not audited"))
+    listing.add_row("Purged", facts["purge"]["finished"] or "no")
     listing.add_row("Signer's key", content["key_fingerprint"])
     return Group(listing, *content["findings"])
 
@@ -238,11 +247,8 @@ def verified(content: Json) -> RenderableType:
 def predictions(content: list[Json]) -> RenderableType:
     """Return the table of each sample's predicted class and its probability."""
     key = next(iter(content[0])) if content else "image"
-    listing = table(key.title(), "Label", right("Probability"))
-    for row in content:
-        names = printable(row[key]), printable(row["label"])
-        listing.add_row(*names, percent(row["probability"]))
-    return listing
+    rows = ((printable(r[key]), printable(r["label"]), figure(r["probability"])) for r in content)
+    return table(key.title(), "Label", right("Probability"), rows=rows)
 
 
 def _short(model_hash: str | None) -> str:
