@@ -1,7 +1,7 @@
 """Cutting samples into batches and moving them to the device, for training and inference."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -26,51 +26,21 @@ class Augmentation(Protocol):
         """Return the changed batch, given (samples, `draws`) numbers from 0 to 1."""
 
 
-class Room(NamedTuple):
-    """The most `samples` of a workload, the most `rows` of a round, and the largest `batch`."""
-
-    samples: int
-    rows: int
-    batch: int
-
-
-class Draws:
-    """Holds a round's random numbers on the device, where a counter selects each batch's.
-
-    They come from the workload's own generator. PyTorch's shared one would keep threads from
-    training at once, and would give a GPU other numbers than a CPU.
-    """
-
-    def __init__(self, width: int, room: Room, device: torch.device) -> None:
-        self._uniform = torch.zeros(room.rows, width, device=device)
-        self._offsets = torch.arange(room.batch, device=device)
-        self.cursor = torch.zeros((), dtype=torch.int64, device=device)
-
-    def begin(self, rows: int, generator: torch.Generator) -> None:
-        """Draw the numbers of all the `rows` that the round's steps take."""
-        self._uniform[:rows].copy_(torch.rand(rows, self._uniform.shape[1], generator=generator))
-        self.cursor.zero_()
-
-    def take(self, size: int) -> Tensor:
-        """Return the next batch's numbers. This is part of the step."""
-        rows = self.cursor + self._offsets[:size]
-        self.cursor.add_(size)
-        return self._uniform.index_select(0, rows)
-
-
 class DeviceLoader:
-    """Keeps the samples on the device, where a counter selects each batch within the graph.
+    """Keeps the samples on the device, where each batch is selected within the graph.
 
     On a GPU, each workload's samples are copied into the same buffers, so one graph serves all.
+    They have room for `capacity` samples, and for the order of so many `epochs`.
     """
 
-    def __init__(self, like: Batch, room: Room, device: torch.device) -> None:
-        self._is_copy = device.type != "cpu"
-        self._samples = _buffers(like, room.samples, device) if self._is_copy else like
-        self._order = torch.zeros(room.rows, dtype=torch.int64, device=device)
-        self._offsets = torch.arange(room.batch, device=device)
-        self._cursor = torch.zeros((), dtype=torch.int64, device=device)
-        self.state = [self._cursor]
+    def __init__(self, like: Batch, capacity: int, epochs: int, device: torch.device) -> None:
+        self._is_copy, self._samples = device.type != "cpu", like
+        if self._is_copy:
+            self._samples = {
+                name: torch.zeros(capacity, *rows.shape[1:], dtype=rows.dtype, device=device)
+                for name, rows in like.items()
+            }
+        self._order = torch.zeros(capacity * epochs, dtype=torch.int64, device=device)
 
     def fill(self, samples: Batch) -> None:
         """Serve `samples` from now on."""
@@ -83,12 +53,10 @@ class DeviceLoader:
     def begin(self, order: Tensor) -> None:
         """Start to serve the rows in `order`."""
         self._order[: len(order)].copy_(order)
-        self._cursor.zero_()
 
-    def take(self, size: int) -> Batch:
-        """Return the next batch. This is part of the step."""
-        rows = self._order[self._cursor + self._offsets[:size]]
-        self._cursor.add_(size)
+    def take(self, positions: Tensor) -> Batch:
+        """Return the batch at these `positions` of the order. This is part of the step."""
+        rows = self._order[positions]
         return {name: values.index_select(0, rows) for name, values in self._samples.items()}
 
     def wrap(self, step: Step, size: int) -> Step:
@@ -99,10 +67,9 @@ class DeviceLoader:
 class HostLoader:
     """Keeps the samples on the host, perhaps memory-mapped, and copies each batch over."""
 
-    def __init__(self, like: Batch, room: Room, device: torch.device) -> None:
-        self._samples, self._order = like, torch.zeros(room.batch, dtype=torch.int64)
+    def __init__(self, like: Batch, largest_batch: int, device: torch.device) -> None:
+        self._samples, self._order = like, torch.zeros(largest_batch, dtype=torch.int64)
         self._buffers = {name: rows[self._order].to(device) for name, rows in like.items()}
-        self.state: list[Tensor] = []
 
     def fill(self, samples: Batch) -> None:
         """Serve `samples` from now on."""
@@ -112,9 +79,9 @@ class HostLoader:
         """Start to serve the rows in `order`."""
         self._order = order
 
-    def take(self, size: int) -> Batch:
+    def take(self, positions: Tensor) -> Batch:
         """Return the batch that was last copied over. This is part of the step."""
-        return {name: buffer[:size].clone() for name, buffer in self._buffers.items()}
+        return {name: buffer[: len(positions)].clone() for name, buffer in self._buffers.items()}
 
     def wrap(self, step: Step, size: int) -> Step:
         """Return a function that copies the next batch to the device, and then runs `step`."""
@@ -128,29 +95,15 @@ class HostLoader:
         return copy_then_step
 
 
-def _buffers(like: Batch, length: int, device: torch.device) -> Batch:
-    return {
-        name: torch.zeros(length, *rows.shape[1:], dtype=rows.dtype, device=device)
-        for name, rows in like.items()
-    }
-
-
 @torch.no_grad()
 def infer(
     function: Callable[[Batch], Tensor], samples: Batch, device: torch.device, batch_size: int = 128
 ) -> Tensor:
-    """Apply `function` to all samples, a batch at a time and without gradients.
+    """Return the rows that `function` gives for all samples, in order and on the CPU.
 
-    Args:
-        function: A function from a batch to a tensor with a row for each of its samples. Put any
-            model that it calls into evaluation mode first.
-        samples: Tensors with a row for each sample, of which there must be at least one.
-        device: The device to which each batch is moved.
-        batch_size: The most samples in a batch. A sample of four dimensions is a sequence, and
-            each of its items counts as one.
-
-    Returns:
-        The rows of all batches in order, on the CPU.
+    It runs on `device` without gradients. Put any model that it calls into evaluation mode first.
+    There must be at least one sample. A sample of four dimensions is a sequence, and each of its
+    items counts toward `batch_size`.
     """
     items = max(rows.shape[1] if rows.ndim == 5 else 1 for rows in samples.values())
     batch_size = max(1, batch_size // items)

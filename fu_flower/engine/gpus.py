@@ -49,9 +49,9 @@ def why_no_gpu() -> str | None:
             if _is_too_old()
             else None
         )
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (found := cards()):
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (listed := cards()):
         return None
-    (name, driver, _), cuda = found[0], torch.version.cuda
+    (name, driver, _), cuda = listed[0], torch.version.cuda
     if cuda is None:
         return (
             f"This PyTorch is built for the CPU alone, and cannot use the {name}. Install another "

@@ -31,11 +31,7 @@ _NO_KERNEL = " does not have a deterministic implementation"
 def choose_device(wanted: str) -> torch.device:
     """Return the device that a value of the setting `device` means in this process.
 
-    Args:
-        wanted: A PyTorch device name, or `"auto"` for a GPU if there is one.
-
-    Returns:
-        The device.
+    `auto` is a GPU if there is one. Any other value is a name of PyTorch's.
 
     Raises:
         BadInput: A GPU is asked for, and PyTorch sees none.
@@ -91,12 +87,10 @@ class Hardware:
         module.to(self.device)
         if self.device.type == "cpu":
             _keep_freed_memory()
-            is_free = not any(hasattr(own, CONTIGUOUS_ONLY) for own in module.modules())
-            if is_free:
+            if not any(hasattr(layer, CONTIGUOUS_ONLY) for layer in module.modules()):
                 use_winograd(module)
-            for parameter in module.parameters():
-                if parameter.ndim == 4 and is_free:
-                    parameter.data = parameter.data.to(memory_format=torch.channels_last)
+                for kernel in (p for p in module.parameters() if p.ndim == 4):
+                    kernel.data = kernel.data.to(memory_format=torch.channels_last)
         return module
 
 
@@ -116,9 +110,6 @@ def threads(count: int) -> Iterator[None]:
     """Set the number of threads of each CPU operation within the block.
 
     The number changes rounding, so results repeat exactly only where it is fixed.
-
-    Args:
-        count: The number of threads.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(count)
@@ -130,11 +121,7 @@ def threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed PyTorch's CPU generator within the block, and restore its state afterwards.
-
-    Args:
-        seed: The seed, usually from `derive_seed`.
-    """
+    """Seed PyTorch's CPU generator within the block, and restore its state afterwards."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
@@ -142,12 +129,9 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def deterministic(wanted: bool) -> Iterator[None]:
-    """Make a GPU use deterministic kernels within the block. A CPU's always are.
+    """If `wanted`, make a GPU use deterministic kernels within the block. A CPU's always are.
 
     An operation that has no such kernel is named in a warning.
-
-    Args:
-        wanted: If false, nothing is changed.
     """
     if not (wanted and torch.cuda.is_available()) or torch.are_deterministic_algorithms_enabled():
         yield
@@ -157,13 +141,12 @@ def deterministic(wanted: bool) -> Iterator[None]:
     show = warnings.showwarning
 
     def show_in_log(message: Warning | str, *rest: Any, **named: Any) -> None:
-        operation, found, _ = str(message).partition(_NO_KERNEL)
-        if not found:
+        if _NO_KERNEL not in str(message):
             return show(message, *rest, **named)
         log.warning(
             "%s has no deterministic GPU kernel, so this run will not repeat exactly. Change the "
             "model, or use device=cpu.",
-            operation,
+            str(message).partition(_NO_KERNEL)[0],
         )
 
     try:

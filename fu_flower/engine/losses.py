@@ -21,14 +21,7 @@ def distillation_loss(teacher: Tensor, student: Tensor, temperature: float) -> T
     """Return the knowledge distillation loss of Hinton et al. (2015).
 
     It is τ² KL(teacher ‖ student) between the softmaxes at temperature τ, averaged over the batch.
-
-    Args:
-        teacher: The target logits, of shape (samples, classes).
-        student: The logits that are trained, of the same shape.
-        temperature: τ. Higher values soften both distributions.
-
-    Returns:
-        A scalar tensor.
+    Both logits are (samples, classes). A higher τ softens both distributions.
     """
     target, guess = (F.log_softmax(logits / temperature, dim=1) for logits in (teacher, student))
     return temperature**2 * F.kl_div(guess, target, reduction="batchmean", log_target=True)

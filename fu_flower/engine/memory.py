@@ -28,8 +28,8 @@ class MemoryPlan:
         """Return the plan for clients that each need `footprint` bytes, and `data` for samples."""
         room = int(_USABLE * hardware.free_bytes())
         streamed = hardware.has_streams and footprint + data > room
-        each = footprint + data * (hardware.has_streams and not streamed)
-        return cls(max(1, min(hardware.workers, room // each)), streamed)
+        per_client = footprint + data * (hardware.has_streams and not streamed)
+        return cls(max(1, min(hardware.workers, room // per_client)), streamed)
 
     def smaller(self, hardware: Hardware) -> "MemoryPlan | None":
         """Return the next plan to try after running out of memory, or None if there is none."""
@@ -46,12 +46,12 @@ def saved_for_backward(forward: Callable[[], Tensor]) -> int:
     """Return the bytes that `forward` keeps for its backward pass."""
     sizes: dict[int, int] = {}
 
-    def note(tensor: Tensor) -> Tensor:
+    def record(tensor: Tensor) -> Tensor:
         storage = tensor.untyped_storage()
         sizes[storage.data_ptr()] = storage.nbytes()
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
         forward()
     return sum(sizes.values())
 

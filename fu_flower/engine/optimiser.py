@@ -57,11 +57,7 @@ class Optimiser:
             self._state.append([self.lr.new_zeros(()) for _ in self._parameters])
 
     def step(self, loss: Tensor) -> None:
-        """Clear the gradients, backpropagate `loss`, and update the parameters.
-
-        Args:
-            loss: A scalar to minimise. Only this optimiser's parameters get a gradient from it.
-        """
+        """Take one step down the scalar `loss`. Only these parameters get a gradient from it."""
         for parameter in self._parameters:
             parameter.grad = None
         torch.autograd.backward(loss, inputs=self._parameters)
@@ -75,7 +71,7 @@ class Optimiser:
         weights = [self._parameters[n] for n in used]
         state = [[column[n] for n in used] for column in self._state]
         with torch.no_grad():
-            self._step(weights, [weight.grad for weight in weights], state)
+            self._update(weights, [weight.grad for weight in weights], state)
 
     def anchor(self) -> None:
         """Make the present parameters those toward which `proximal_mu` pulls."""
@@ -86,22 +82,16 @@ class Optimiser:
         """Return the momentum buffers, moments and step counts. Zeroing them resets the state."""
         return [tensor for column in self._state for tensor in column]
 
-    def _step(self, weights: list[Any], gradients: list[Any], state: list[list[Any]]) -> None:
-        common: dict[str, Any] = {"lr": self.lr, "weight_decay": self._decay}
-        common |= {"fused": True, "maximize": False}
+    def _update(self, weights: list[Any], gradients: list[Any], state: list[list[Any]]) -> None:
+        arguments: dict[str, Any] = {"lr": self.lr, "weight_decay": self._decay}
+        arguments |= {"fused": True, "maximize": False}
         if self._rule == "sgd":
             buffers = state[0] if state else [None] * len(weights)
-            common |= {"momentum": self._momentum, "dampening": 0.0, "nesterov": False}
-            sgd(weights, gradients, buffers, **common)
+            arguments |= {"momentum": self._momentum, "dampening": 0.0, "nesterov": False}
+            sgd(weights, gradients, buffers, **arguments)
         else:
             means, squares, counts = state
-            common |= {
-                "beta1": self._betas[0],
-                "beta2": self._betas[1],
-                "eps": 1e-8,
-                "amsgrad": False,
-            }
-            common |= {"decoupled_weight_decay": self._rule == "adamw"}
-            adam(
-                weights, gradients, means, squares, [], counts, capturable=self.lr.is_cuda, **common
-            )
+            arguments |= {"beta1": self._betas[0], "beta2": self._betas[1], "eps": 1e-8}
+            arguments |= {"decoupled_weight_decay": self._rule == "adamw", "amsgrad": False}
+            arguments |= {"capturable": self.lr.is_cuda}
+            adam(weights, gradients, means, squares, [], counts, **arguments)

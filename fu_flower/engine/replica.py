@@ -7,16 +7,9 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from fu_flower.engine.batches import (
-    Augmentation,
-    Batch,
-    DeviceLoader,
-    Draws,
-    HostLoader,
-    Room,
-    batch_sizes,
-)
+from fu_flower.engine.batches import Augmentation, Batch, DeviceLoader, HostLoader, batch_sizes
 from fu_flower.engine.graphs import State, capture
 from fu_flower.engine.hardware import Hardware
 from fu_flower.engine.losses import StepLoss
@@ -25,7 +18,7 @@ from fu_flower.engine.optimiser import Optimiser, Rule
 from fu_flower.engine.streams import WORKSPACE_BYTES, Step
 from fu_flower.engine.weights import Weights
 
-_ODD = 2
+_ODD_GRAPHS = 2
 """The number of graphs that a replica keeps for last batches, beside the one for full batches."""
 
 
@@ -93,7 +86,7 @@ class Replica:
         self.steps: list[Step] = []
         self._graphs: dict[int, Step] = {}
         self._form: Hashable = None
-        self._room = 0
+        self._capacity = 0
         self._loss, self._schedule, self._device = loss, schedule, hardware.device
         self._optimiser = Optimiser(
             model.parameters(),
@@ -104,9 +97,8 @@ class Replica:
             clip=schedule.clip,
             proximal_mu=schedule.proximal_mu,
         )
-        self._has_batch_norm = any(
-            isinstance(m, nn.modules.batchnorm._BatchNorm) for m in model.modules()
-        )
+        self._has_batch_norm = any(isinstance(layer, _BatchNorm) for layer in model.modules())
+        self._position = torch.zeros((), dtype=torch.int64, device=self._device)
         self._loss_sum = torch.zeros((), device=self._device)
 
     def load(
@@ -118,7 +110,7 @@ class Replica:
         """
         self.model.load_state_dict(weights)
         form = streamed, _form(workload.samples, 1), _form(workload.constants, 0)
-        if form != self._form or len(workload) > self._room:
+        if form != self._form or len(workload) > self._capacity:
             self._allocate(workload, streamed, max(longest, len(workload), 2))
             self._form = form
         if workload.samples is not self.samples:
@@ -129,10 +121,13 @@ class Replica:
         shuffler, self._length = torch.Generator().manual_seed(workload.seed), sum(sizes)
         orders = [torch.randperm(self._length, generator=shuffler) for _ in range(epochs)]
         self._loader.begin(torch.cat(orders) % len(workload))
-        self._draws.begin(epochs * self._length, shuffler)
+        # Augmentation draws from the workload's generator too. PyTorch's shared one would keep
+        # threads from training at once, and would give a GPU other numbers than a CPU.
+        uniform = torch.rand(epochs * self._length, self._uniform.shape[1], generator=shuffler)
+        self._uniform[: len(uniform)].copy_(uniform)
         for name, value in workload.constants.items():
             self._constants[name].copy_(value)
-        for tensor in (self._loss_sum, *self._optimiser.state_tensors()):
+        for tensor in (self._position, self._loss_sum, *self._optimiser.state_tensors()):
             tensor.zero_()
         self._optimiser.lr.fill_(lr)
         self._optimiser.anchor()
@@ -151,47 +146,49 @@ class Replica:
     def footprint(self, workload: Workload) -> int:
         """Estimate the bytes that training `workload` takes, apart from its samples."""
         rows = torch.arange(self._sizes(workload)[0]) % len(workload)
-        batch = {
-            **{name: values[rows] for name, values in workload.samples.items()},
-            **workload.constants,
-        }
-        batch = {name: values.to(self._device) for name, values in batch.items()}
+        samples = {name: values[rows] for name, values in workload.samples.items()}
+        batch = {name: t.to(self._device) for name, t in {**samples, **workload.constants}.items()}
         activations = saved_for_backward(lambda: self._loss(self.model, batch, False))
         weights = sum(value.nbytes for value in self.model.state_dict().values())
         optimiser_state = sum(tensor.nbytes for tensor in self._optimiser.state_tensors())
         # Each graph has its own activations and gradients. The result is a copy of the weights.
         step = 2 * activations + weights + WORKSPACE_BYTES * self.stream.can_capture
-        return (1 + _ODD * self.stream.can_capture) * step + 2 * weights + optimiser_state
+        return (1 + _ODD_GRAPHS * self.stream.can_capture) * step + 2 * weights + optimiser_state
 
     def _sizes(self, workload: Workload) -> list[int]:
         return batch_sizes(len(workload), self._schedule.batch_size, self._has_batch_norm)
 
-    def _allocate(self, like: Workload, streamed: bool, samples: int) -> None:
-        """Create the buffers for workloads of up to `samples` samples, in the form of `like`."""
+    def _allocate(self, like: Workload, streamed: bool, capacity: int) -> None:
+        """Create the buffers for workloads of up to `capacity` samples, in the form of `like`."""
         self.release()
         schedule, device = self._schedule, self._device
-        room = Room(samples, samples * schedule.epochs, max(schedule.batch_size, 2) + 1)
-        room = room._replace(batch=min(room.batch, samples))
-        self._loader = (HostLoader if streamed else DeviceLoader)(like.samples, room, device)
-        self._constants = {name: c.to(device, copy=True) for name, c in like.constants.items()}
-        self._draws = Draws(
-            schedule.augmentation.draws if schedule.augmentation else 0, room, device
+        largest_batch = min(max(schedule.batch_size, 2) + 1, capacity)
+        self._loader = (
+            HostLoader(like.samples, largest_batch, device)
+            if streamed
+            else DeviceLoader(like.samples, capacity, schedule.epochs, device)
         )
-        self.samples, self._room = None, samples
+        self._constants = {name: c.to(device, copy=True) for name, c in like.constants.items()}
+        self._offsets = torch.arange(largest_batch, device=device)
+        draws = schedule.augmentation.draws if schedule.augmentation else 0
+        self._uniform = torch.zeros(capacity * schedule.epochs, draws, device=device)
+        self.samples, self._capacity = None, capacity
 
     def _graph(self, size: int) -> Step:
         """Return the step for batches of `size`. All but the first few odd sizes run eagerly."""
         full, step = self._schedule.batch_size, partial(self._step, size)
-        if size not in self._graphs and (size == full or len(self._graphs.keys() - {full}) < _ODD):
-            state: list[State] = [self.model, self._optimiser, self._loss_sum, self._draws.cursor]
-            state += [*self._loader.state, *self._constants.values()]
-            self._graphs[size] = capture(step, state, self.stream)
+        is_kept = size == full or len(self._graphs.keys() - {full}) < _ODD_GRAPHS
+        if is_kept and size not in self._graphs:
+            state: list[State] = [self.model, self._optimiser, self._loss_sum, self._position]
+            self._graphs[size] = capture(step, [*state, *self._constants.values()], self.stream)
         return self._graphs.get(size, step)
 
     def _step(self, size: int) -> None:
-        samples = self._loader.take(size)
+        positions = self._position + self._offsets[:size]
+        self._position.add_(size)
+        samples = self._loader.take(positions)
         if self._schedule.augmentation:
-            samples = self._schedule.augmentation(samples, self._draws.take(size))
+            samples = self._schedule.augmentation(samples, self._uniform.index_select(0, positions))
         batch = {**samples, **self._constants}
         loss = self._loss(self.model, batch, size == self._schedule.batch_size)
         self._optimiser.step(loss)
@@ -202,4 +199,4 @@ class Replica:
 
 
 def _form(tensors: Batch, skipped: int) -> Hashable:
-    return tuple((name, own.dtype, own.shape[skipped:]) for name, own in tensors.items())
+    return tuple((name, tensor.dtype, tensor.shape[skipped:]) for name, tensor in tensors.items())

@@ -25,7 +25,8 @@ def sample_grid(images: Tensor, grid: Tensor) -> Tensor:
 
 def resize(images: Tensor, size: int) -> Tensor:
     """Return square `images` with `size` pixels a side, smoothed if that is smaller."""
-    side = images.shape[-1]
+    if (side := images.shape[-1]) == size:
+        return images
     if not torch.are_deterministic_algorithms_enabled():
         return F.interpolate(images, size, mode="bilinear", antialias=size < side)
     identity = torch.eye(side, device=images.device)[None, None]

@@ -78,7 +78,7 @@ class CudaStream(Stream):
         # Flower's own threads share this process; their calls must not abort the capture.
         capturing = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
         try:
-            with _no_garbage_collection(), _own_workspaces(), capturing:
+            with _no_garbage_collection(), _private_workspaces(), capturing:
                 step()
         except RuntimeError:
             # A capture that breaks off leaves its random state unusable outside a graph.
@@ -95,7 +95,7 @@ class CudaStream(Stream):
 
 
 @contextmanager
-def _own_workspaces() -> Iterator[None]:
+def _private_workspaces() -> Iterator[None]:
     """Have a graph that is captured in the block keep cuBLAS's workspaces in its own memory.
 
     Otherwise all graphs of a stream share them, and destroying one frees what the others write to.

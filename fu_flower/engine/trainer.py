@@ -61,15 +61,10 @@ class LocalTrainer:
         _trainers.add(self)
 
     def run(self, weights: Weights, workloads: Sequence[Workload], lr: float) -> Iterator[Trained]:
-        """Train each workload from the same weights.
+        """Train each workload from the same `weights`, at the learning rate `lr`.
 
         Workloads that run out of memory are repeated: after idle trainers are released, then with
         fewer clients at once, and at last with their samples left on the host.
-
-        Args:
-            weights: The state dict to start from.
-            workloads: The clients' data.
-            lr: The learning rate.
 
         Yields:
             A result for each workload, in no fixed order. An exception in one workload is put into
@@ -105,9 +100,8 @@ class LocalTrainer:
             if _release_idle_trainers():
                 continue
             if (smaller := plan.smaller(self._hardware)) is None:
-                yield from (
-                    _failed(workload, RunFailed(OUT_OF_MEMORY)) for workload in out_of_memory
-                )
+                for workload in out_of_memory:
+                    yield _failed(workload, RunFailed(OUT_OF_MEMORY))
                 return
             log.warning("Out of memory. Training goes on with %s.", smaller)
             self.plan = smaller
@@ -121,9 +115,8 @@ class LocalTrainer:
                 footprint = self._ensure_replicas(1)[0].footprint(largest)
         except Exception:  # Training the workload meets the same error, and reports it.
             return MemoryPlan(hardware.workers)
-        return MemoryPlan.within(
-            hardware, footprint, sum(t.nbytes for t in largest.samples.values())
-        )
+        data = sum(rows.nbytes for rows in largest.samples.values())
+        return MemoryPlan.within(hardware, footprint, data)
 
     def _attempt(
         self, weights: Weights, workloads: list[Workload], lr: float, plan: MemoryPlan
@@ -195,9 +188,9 @@ class LocalTrainer:
     ) -> Iterator[Trained]:
         running = self._assign(workloads)
         placed = set(map(id, running.values()))
-        yield from (
-            _failed(workload, MemoryError()) for workload in workloads if id(workload) not in placed
-        )
+        for workload in workloads:
+            if id(workload) not in placed:
+                yield _failed(workload, MemoryError())
         for replica, workload in list(running.items()):
             try:
                 replica.load(workload, weights, lr, plan.streamed, self._longest)

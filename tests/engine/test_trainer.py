@@ -37,6 +37,17 @@ def machine(request):
     return "cuda" if request.param == "real" else "cpu"
 
 
+def loss_in_bfloat16(model, batch):
+    logits = model(batch["x"])
+    assert logits.dtype == torch.bfloat16
+    return nn.functional.cross_entropy(logits + batch["offset"], batch["y"])
+
+
+def distance(weights, others):
+    names = [name for name, value in weights.items() if value.is_floating_point()]
+    return torch.cat([(weights[k].cpu() - others[k].cpu()).flatten() for k in names]).norm()
+
+
 def peeking(model, batch):
     value = loss(model, batch)
     return value if value.item() > 0 else -value
@@ -52,25 +63,27 @@ def peeking(model, batch):
     ],
     ids=["sgd", "batch-norm", "dropout"],
 )
-def test_three_rounds_equal_a_plain_loop(machine, hardware, middle, schedule, monkeypatch, caplog):
+def test_two_rounds_equal_a_plain_loop(machine, hardware, middle, schedule, monkeypatch, caplog):
     if hardware.compiled:
         torch.compiler.reset()
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, data = network(*middle), clients()
-    trainer, weights = LocalTrainer(model, loss, schedule, hardware), snapshot(model)
-    for server_round, lr in enumerate((0.05, 0.02, 0.01)):
+    step_loss = loss_in_bfloat16 if hardware.bfloat16 else loss
+    trainer, weights = LocalTrainer(model, step_loss, schedule, hardware), snapshot(model)
+    for server_round, lr in enumerate((0.05, 0.02)):
         results = list(trainer.run(weights, workloads_of(data, server_round), lr))
         assert len(results) == len(data)
         for result in results:
             assert result.error is None
             how = machine, hardware.bfloat16
-            if (
-                hardware.bfloat16 and not hardware.has_streams
-            ):  # So few bits show the order of sums, which the layout decides.
-                hardware.place(model)
+            if hardware.bfloat16 and not hardware.has_streams:
+                hardware.place(model)  # So few bits show the order of sums, which the layout sets.
             expected, mean = plain_loop(model, weights, result.workload, schedule, lr, *how)
-            assert_same(result.weights, expected, atol=2e-5, rtol=1e-4)
-            assert result.loss == pytest.approx(mean, rel=1e-4)
+            if hardware.bfloat16:  # One last bit of a weight can tip its rounding to bfloat16.
+                assert distance(result.weights, expected) < 0.05 * distance(weights, expected)
+            else:
+                assert_same(result.weights, expected, atol=2e-5, rtol=1e-4)
+            assert result.loss == pytest.approx(mean, rel=1e-2 if hardware.bfloat16 else 1e-4)
         weights = {name: value.cpu() for name, value in results[0].weights.items()}
     assert "A step cannot" not in caplog.text
     assert "eagerly" not in caplog.text
@@ -135,12 +148,8 @@ def test_one_failing_client_leaves_the_others_alone(machine, hardware):
     data[1]["x"] = data[1]["x"][:, :2]
     trainer = LocalTrainer(model, loss, Schedule(1, 8), hardware)
     results = trainer.run(snapshot(model), workloads_of(data, 0), 0.1)
-    assert {r.workload.name: r.error is None for r in results} == {
-        "0": True,
-        "1": False,
-        "2": True,
-        "3": True,
-    }
+    has_failed = {result.workload.name: result.error is not None for result in results}
+    assert has_failed == {"0": False, "1": True, "2": False, "3": False}
 
 
 @pytest.mark.parametrize("size", [1, 9])

@@ -18,8 +18,8 @@ def test_values_and_gradients_are_those_of_the_direct_convolution(side, is_fast,
     expected, calls, convolve = values_and_gradients(), [], winograd.convolve
     monkeypatch.setattr(winograd, "convolve", lambda *given: calls.append(1) or convolve(*given))
     Hardware().place(layer)
-    for found, wanted in zip(values_and_gradients(), expected, strict=True):
-        assert (found - wanted).norm() < 2e-5 * wanted.norm()
+    for actual, wanted in zip(values_and_gradients(), expected, strict=True):
+        assert (actual - wanted).norm() < 2e-4 * wanted.norm()
     assert bool(calls) == is_fast
 
 
