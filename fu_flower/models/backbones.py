@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fu_flower.engine import Weights
-from fu_flower.models import hub, zoo
+from fu_flower.engine.weights import strip_prefix
+from fu_flower.models import hub
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 
@@ -102,25 +103,18 @@ def as_vgg16(published: Weights, like: Weights) -> Weights:
 
     Torchvision pools smaller maps up to 7 by 7, which is folded into the first linear layer here.
     """
-    names = {
-        "features.": "0.",
-        "classifier.0.": "3.",
-        "classifier.3.": "6.",
-        "classifier.6.": "last.",
-    }
-    own = {
-        new + k.removeprefix(old): v
-        for k, v in published.items()
+    names = {"features": "0", "classifier.0": "3", "classifier.3": "6", "classifier.6": "last"}
+    weights = {
+        f"{new}.{name}": value
         for old, new in names.items()
-        if k.startswith(old)
+        for name, value in strip_prefix(published, f"{old}.").items()
     }
-    if "3.weight" in own and own["3.weight"].shape[1] == 512 * 49:
+    if "3.weight" in weights and weights["3.weight"].shape[1] == 512 * 49:
         cells = like["3.weight"].shape[1] // 512
         pooling = F.adaptive_avg_pool2d(torch.eye(cells).unflatten(1, [math.isqrt(cells)] * 2), 7)
-        own["3.weight"] = (own["3.weight"].unflatten(1, (512, 49)) @ pooling.flatten(1).T).flatten(
-            1
-        )
-    return own
+        folded = weights["3.weight"].unflatten(1, (512, 49)) @ pooling.flatten(1).T
+        weights["3.weight"] = folded.flatten(1)
+    return weights
 
 
 class _GreyAsColour(nn.Module):
@@ -148,19 +142,20 @@ def find(name: str) -> Factory:
         return BACKBONES[name]
     if hub.is_named(name):
         return hub.factory_of(name)
-    if importing.is_reference(name) and not name.startswith(zoo.PREFIX):
-        made: Factory = importing.load(name)
-        return partial(_fresh_copy, made) if isinstance(made, nn.Module) else made
-    if zoo.own_name(name).replace("_", "-") not in zoo.names():
-        raise unknown("model", name, dict.fromkeys([*BACKBONES, "module:factory", *zoo.names()]), 5)
-    return lambda channels, size: _for_channels(zoo.features_of(name, size), channels)
+    if importing.is_reference(name) and not name.startswith(hub.TORCHVISION):
+        factory: Factory = importing.load(name)
+        return partial(_fresh_copy, factory) if isinstance(factory, nn.Module) else factory
+    if not hub.is_torchvision(name):
+        known = dict.fromkeys([*BACKBONES, "module:factory", *hub.torchvision_names()])
+        raise unknown("model", name, known, 5)
+    return lambda channels, size: _for_channels(hub.torchvision_backbone(name, size), channels)
 
 
 def _fresh_copy(network: nn.Module) -> nn.Module:
     """Return a copy with new random weights, since a network's own may derive from the clients."""
     copied = deepcopy(network).cpu()
     for layer in copied.modules():
-        resets = [own for name in _RESETS if (own := getattr(layer, name, None))]
+        resets = [reset for name in _RESETS if (reset := getattr(layer, name, None))]
         if not resets and any(True for _ in layer.parameters(recurse=False)):
             raise BadInput(
                 f"The weights of {type(layer).__name__} cannot be drawn anew. Give the class or a "

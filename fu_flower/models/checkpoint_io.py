@@ -50,7 +50,7 @@ def read_weights(path: Path) -> Weights:
         with path.open("rb") as file:
             is_safetensors = file.read(9).endswith(b"{")
         if path.suffix.lower() == ".npz":
-            return {name: torch.from_numpy(own) for name, own in np.load(path).items()}
+            return {name: torch.from_numpy(array) for name, array in np.load(path).items()}
         tensors = load_file(path) if is_safetensors else _state_dict_in(_unpickled(path), path)
     except BadInput:
         raise
@@ -73,10 +73,10 @@ def _unpickled(path: Path) -> Any:
         with torch.serialization.safe_globals(plain):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        if not (found := re.search(r"GLOBAL (\S+)", str(error))):
+        if not (pickled := re.search(r"GLOBAL (\S+)", str(error))):
             raise ValueError("it is no checkpoint") from error
         raise BadInput(
-            f"{path} holds a pickled {found[1]}, and loading that could run code. Load it "
+            f"{path} holds a pickled {pickled[1]}, and loading that could run code. Load it "
             "yourself, and save the model's state_dict() alone."
         ) from error
 
@@ -84,10 +84,10 @@ def _unpickled(path: Path) -> Any:
 def _state_dict_in(content: Mapping[str, Any], path: Path) -> Weights:
     """Return the one state dict in a checkpoint, or the one that has a usual name."""
     inner = {
-        key: own
-        for key, own in content.items()
-        if isinstance(own, Mapping)
-        and (key in _USUAL_KEYS or any(isinstance(v, Tensor) for v in own.values()))
+        key: value
+        for key, value in content.items()
+        if isinstance(value, Mapping)
+        and (key in _USUAL_KEYS or any(isinstance(v, Tensor) for v in value.values()))
     }
     chosen = [key for key in _USUAL_KEYS if key in inner][:1] or list(inner)
     if len(chosen) > 1:
@@ -108,7 +108,7 @@ def without_prefix(tensors: Weights, wanted: Weights) -> Weights:
     fits = Counter(
         name[:at]
         for name, value in tensors.items()
-        for at in (0, *(found.end() for found in re.finditer(r"\.", name)))
+        for at in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
         if name[at:] in wanted and wanted[name[at:]].shape == value.shape
     )
     best = [prefix for prefix, count in fits.items() if count == max(fits.values())]

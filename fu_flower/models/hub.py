@@ -1,16 +1,19 @@
-"""Making timm and transformers networks by name, and fetching their pretrained weights."""
+"""Making torchvision, timm and transformers networks by name, and fetching their weights."""
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fu_flower.engine import Weights, seeded
+from fu_flower.models.layers import return_features
 from fu_flower.tasks.transformer import MeanOfTokens, config_of, loading
-from fu_flower.utils.errors import unknown
+from fu_flower.utils.errors import BadInput, describe, unknown
 from fu_flower.utils.files import HUB
 
+TORCHVISION = "torchvision.models:"
 TIMM = "timm:"
 TIMM_ON_THE_HUB = f"{HUB}timm/"
 
@@ -32,9 +35,8 @@ def factory_of(name: str) -> Callable[..., nn.Module]:
             config = copy.deepcopy(config_of(name))
             config.num_labels = classes
             with loading(name) as library:
-                network = library.AutoModelForImageClassification.from_config(
-                    config, dtype=torch.float32
-                )
+                kind = library.AutoModelForImageClassification
+                network = kind.from_config(config, dtype=torch.float32)
         if channels == 1:
             network.register_forward_pre_hook(_in_colour)
         return network
@@ -62,3 +64,56 @@ def _timm(name: str, classes: int) -> nn.Module:
 
 def _in_colour(network: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     return inputs[0].expand(-1, 3, -1, -1)
+
+
+def torchvision_names() -> list[str]:
+    """Return the names of torchvision's classifiers, written with hyphens."""
+    from torchvision import models
+
+    return [name.replace("_", "-") for name in models.list_models(models)]
+
+
+def is_torchvision(name: str) -> bool:
+    """Return whether torchvision has a classifier of this name, in any spelling."""
+    return _torchvision_spelling(name).replace("_", "-") in torchvision_names()
+
+
+def torchvision_backbone(name: str, size: int) -> nn.Module:
+    """Return the network without its last layer and its auxiliary heads."""
+    from torchvision import models
+
+    name = _torchvision_spelling(name)
+    options: dict[str, Any] = {"image_size": size} if name.startswith("vit_") else {}
+    if name in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": True}
+    network: nn.Module = models.get_model(name, **options)
+    if name.startswith("squeezenet"):  # Its last layer is a convolution.
+        network.classifier = nn.AdaptiveAvgPool2d(1)
+    else:
+        return_features(network, torch.zeros(2, 3, size, size), None)
+    return network
+
+
+def torchvision_weights(name: str, weights: str) -> Weights:
+    """Return weights that torchvision names, such as `DEFAULT`. It downloads them once."""
+    from torchvision import models
+
+    if not is_torchvision(name):
+        raise BadInput(
+            f"model.weights={weights} is no file, and {name} is not torchvision's. Give a path."
+        )
+    name = _torchvision_spelling(name)
+    known = models.get_model_weights(name).__members__
+    if weights.upper() not in known:
+        raise unknown("file or set of weights", weights, known)
+    try:
+        return dict(models.get_model(name, weights=weights.upper(), progress=False).state_dict())
+    except (OSError, RuntimeError) as error:
+        raise BadInput(
+            f"Cannot download {known[weights.upper()].url} ({describe(error)}). Fetch it "
+            "elsewhere, and give its path in model.weights."
+        ) from error
+
+
+def _torchvision_spelling(name: str) -> str:
+    return name.removeprefix(TORCHVISION).replace("-", "_").lower()
