@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fu_flower.fedsycle.encoder import Encoder, load_transformer
-from fu_flower.fedsycle.generator import GeneratorContext
+from fu_flower.fedsycle.base import Encoder, GeneratorContext, load_transformer
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.pretrained import Pretrained, without_progress_bars
 from fu_flower.fedsycle.spec import IMAGE_ENCODER, encoder_files
 from fu_flower.fedsycle.stable_diffusion import PipelineGenerator, pipeline_files
-from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.fedsycle.tensors import CLIP, precision, resize, standardise
 from fu_flower.models.architecture import EncoderSpec
 
@@ -23,9 +22,9 @@ SDXL's `block_0` would turn every layer off.
 """
 
 
-def adapter_files(settings: StyleOptions) -> Pretrained:
+def adapter_files(options: FedSycleOptions) -> Pretrained:
     """Return the adapter's files, without the image encoder, which the server does not need."""
-    return Pretrained(settings.ip_adapter_weights, "ip-adapter-weights", (f"models/{_ADAPTER}",))
+    return Pretrained(options.ip_adapter_weights, "ip-adapter-weights", (f"models/{_ADAPTER}",))
 
 
 class ClipEncoder(Encoder):
@@ -51,9 +50,9 @@ class ClipEncoder(Encoder):
 class IPAdapterGenerator(PipelineGenerator):
     """Runs Stable Diffusion with the centroid as the image prompt of its style layers."""
 
-    def __init__(self, context: GeneratorContext, settings: StyleOptions) -> None:
-        self._base, self._adapter = pipeline_files(settings), adapter_files(settings)
-        super().__init__(context, settings, 20, [self._base, self._adapter])
+    def __init__(self, context: GeneratorContext, options: FedSycleOptions) -> None:
+        self._base, self._adapter = pipeline_files(options), adapter_files(options)
+        super().__init__(context, options, 20, [self._base, self._adapter])
 
     def load(self) -> Any:
         from diffusers import DPMSolverMultistepScheduler, StableDiffusionPipeline

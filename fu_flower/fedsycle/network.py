@@ -3,20 +3,17 @@
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from fu_flower.engine import Batch
-from fu_flower.fedsycle.encoder import content_of
-from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.backends import open_encoder
+from fu_flower.fedsycle.base import content_of
 from fu_flower.fedsycle.spec import encoder_task
-from fu_flower.fedsycle.tensors import digest, to_rgb
+from fu_flower.fedsycle.tensors import digest, load_or_compute, to_rgb
 from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import Extension, SampleSet
 from fu_flower.tasks import Task
-from fu_flower.utils.files import write_bytes
 from fu_flower.utils.hashing import fingerprint
 
 
@@ -76,23 +73,17 @@ def encode_samples(samples: SampleSet, encoder: EncoderSpec, task: Task) -> Batc
 
     The result is saved in the samples' cache, if they have one, so each is encoded only once.
     """
+
+    def encode() -> dict[str, Tensor]:
+        network = open_encoder(encoder, samples.device)
+        chunks = [network.encode(torch.from_numpy(pixels)) for pixels in samples.decode(task)]
+        content, style = (torch.cat(rows) for rows in zip(*chunks, strict=True))
+        return {"content": content, "style": style}
+
     if samples.cache is None:
-        return _encode(samples, encoder, task)
+        return encode()
     key = fingerprint(encoder.id, task.shape.image_size, digest(samples.batch["image"]))
-    path = samples.cache / f"{key}.safetensors"
-    try:
-        return load_file(path)
-    except (FileNotFoundError, SafetensorError):
-        features = _encode(samples, encoder, task)
-    write_bytes(path, save(features))
-    return features
-
-
-def _encode(samples: SampleSet, encoder: EncoderSpec, task: Task) -> dict[str, Tensor]:
-    encode = open_encoder(encoder, samples.device).encode
-    chunks = [encode(torch.from_numpy(pixels)) for pixels in samples.decode(task)]
-    content, style = (torch.cat(rows) for rows in zip(*chunks, strict=True))
-    return {"content": content, "style": style}
+    return load_or_compute(samples.cache / f"{key}.safetensors", encode)
 
 
 class _ExportedEncoder(nn.Module):

@@ -100,10 +100,10 @@ class Pretrained:
         from huggingface_hub import try_to_load_from_cache
 
         repository, revision = self._address()
-        found = [try_to_load_from_cache(repository, file, revision=revision) for file in self.files]
-        if not all(isinstance(path, str) for path in found):
+        paths = [try_to_load_from_cache(repository, file, revision=revision) for file in self.files]
+        if not all(isinstance(path, str) for path in paths):
             return None
-        return Path(str(found[0])).parents[self.files[0].count("/")]
+        return Path(str(paths[0])).parents[self.files[0].count("/")]
 
     def _check_complete(self, folder: Path) -> Path:
         if not folder.is_dir():

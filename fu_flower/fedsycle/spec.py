@@ -1,15 +1,13 @@
 """Making the description of an encoder from the settings, and finding the files that it names."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.pretrained import Pretrained
 from fu_flower.models.architecture import Architecture, EncoderKind, EncoderSpec
 from fu_flower.tasks import Task, task_of
 from fu_flower.utils.errors import BadInput
-
-if TYPE_CHECKING:
-    from fu_flower.fedsycle.style_options import StyleOptions
 
 VERSION = 1
 """The version of the encoders' code. Raise it with any change that changes their features."""
@@ -61,19 +59,19 @@ def encoder_task(architecture: Architecture, encoder: EncoderSpec) -> Task:
     return task_of(architecture.model_copy(update={"image_size": size}))
 
 
-def encoder_spec(settings: "StyleOptions", source: str) -> EncoderSpec:
-    """Describe the encoder that `settings` choose for the data set `source`."""
+def encoder_spec(options: FedSycleOptions, source: str) -> EncoderSpec:
+    """Describe the encoder that `options` choose for the data set `source`."""
     kind: EncoderKind
-    if settings.backend != "compact":
-        kind = settings.backend
-    elif settings.compact_encoder != "auto":
-        kind = settings.compact_encoder
+    if options.backend != "compact":
+        kind = options.backend
+    elif options.compact_encoder != "auto":
+        kind = options.compact_encoder
     else:
         kind = "fixed" if source in ("digits", "styled-digits") else "dinov2"
-    chosen = settings.model_dump()
+    chosen = options.model_dump()
     sources = _sources(kind, tuple(chosen[setting] for setting in _NEEDS[kind]))
     identities = tuple(files.identity() for files in sources)
-    content_width, style_width = _widths(kind, sources, type(settings)())
+    content_width, style_width = _widths(kind, sources)
     return EncoderSpec(
         kind=kind,
         content_width=content_width,
@@ -111,24 +109,22 @@ def _sources(kind: EncoderKind, names: tuple[str, ...]) -> list[Pretrained]:
     ]
 
 
-def _widths(
-    kind: EncoderKind, sources: list[Pretrained], defaults: "StyleOptions"
-) -> tuple[int, int]:
+def _widths(kind: EncoderKind, sources: list[Pretrained]) -> tuple[int, int]:
     """Return the widths of content and style. Those of the default weights need no network."""
     if kind == "fixed":
         return 192, 6
-    source = sources[0]
+    source, defaults = sources[0], FedSycleOptions()
     if kind == "deadiff":
         shapes = deadiff_shapes(source)
         width = shapes["queries"] * shapes["qformer"]["hidden_size"]
         return width, width
     if kind == "dinov2":
-        return _configured(source, "hidden_size", {defaults.dinov2_weights: 384}), 128
-    width = _configured(source, "projection_dim", {defaults.ip_adapter_weights: 1024})
+        return _configured_width(source, "hidden_size", {defaults.dinov2_weights: 384}), 128
+    width = _configured_width(source, "projection_dim", {defaults.ip_adapter_weights: 1024})
     return width, width
 
 
-def _configured(source: Pretrained, key: str, known: dict[str, int]) -> int:
+def _configured_width(source: Pretrained, key: str, known: dict[str, int]) -> int:
     width = known.get(source.location) or source.read_json(source.files[0]).get(key)
     if not isinstance(width, int):
         raise BadInput(

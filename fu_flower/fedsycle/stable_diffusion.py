@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from fu_flower.engine import seeded
-from fu_flower.fedsycle.generator import GeneratorContext, ImageGenerator
+from fu_flower.fedsycle.base import GeneratorContext, ImageGenerator
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.pretrained import Pretrained
-from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.fedsycle.tensors import precision, resize, seeded_generators
 
 PROMPT = "A clear and easily identifiable {label}."
@@ -29,12 +29,12 @@ _CONFIGS = (
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def config_files(settings: StyleOptions) -> Pretrained:
+def config_files(options: FedSycleOptions) -> Pretrained:
     """Return Stable Diffusion's configs and tokenizer, without its weights."""
-    return Pretrained(settings.sd_weights, "sd-weights", _CONFIGS, ("tokenizer/*",))
+    return Pretrained(options.sd_weights, "sd-weights", _CONFIGS, ("tokenizer/*",))
 
 
-def pipeline_files(settings: StyleOptions) -> Pretrained:
+def pipeline_files(options: FedSycleOptions) -> Pretrained:
     """Return the whole of Stable Diffusion, with its safety checker if it has one."""
     files = (
         "model_index.json",
@@ -44,12 +44,9 @@ def pipeline_files(settings: StyleOptions) -> Pretrained:
         "vae/diffusion_pytorch_model.safetensors",
         "unet/diffusion_pytorch_model.safetensors",
     )
-    checker = (
-        "feature_extractor/*",
-        "safety_checker/config.json",
-        "safety_checker/model.safetensors",
-    )
-    return Pretrained(settings.sd_weights, "sd-weights", files, ("tokenizer/*", *checker))
+    checker = "safety_checker/config.json", "safety_checker/model.safetensors"
+    extras = "tokenizer/*", "feature_extractor/*", *checker
+    return Pretrained(options.sd_weights, "sd-weights", files, extras)
 
 
 class PipelineGenerator(ImageGenerator):
@@ -58,15 +55,15 @@ class PipelineGenerator(ImageGenerator):
     def __init__(
         self,
         context: GeneratorContext,
-        settings: StyleOptions,
+        options: FedSycleOptions,
         steps: int,
         sources: list[Pretrained],
     ) -> None:
-        self.steps = settings.sampling_steps or steps
-        self.guidance = settings.guidance or 7.5
+        self.steps = options.sampling_steps or steps
+        self.guidance = options.guidance or 7.5
         weights = [source.identity() for source in sources]
-        recipe = settings.backend, weights, self.steps, self.guidance, PROMPT, NEGATIVE_PROMPT
-        super().__init__(context, settings.sampling_batch or 4, *recipe)
+        recipe = options.backend, weights, self.steps, self.guidance, PROMPT, NEGATIVE_PROMPT
+        super().__init__(context, options.sampling_batch or 4, *recipe)
 
     @abstractmethod
     def load(self) -> Any:

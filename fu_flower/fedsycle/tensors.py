@@ -1,10 +1,17 @@
-"""Tensor conversions that the encoders and image generators share."""
+"""Converting, hashing and caching tensors, for the encoders and the image generators."""
 
 import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
+
+from fu_flower.utils.files import replacing
 
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 
@@ -48,3 +55,13 @@ def digest(tensor: Tensor) -> str:
     hasher = hashlib.sha256(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
     hasher.update(tensor.detach().cpu().contiguous().numpy().data)
     return hasher.hexdigest()[:16]
+
+
+def load_or_compute(path: Path, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Return the tensors cached in `path`. If it is missing or damaged, compute and save them."""
+    with suppress(FileNotFoundError, SafetensorError):
+        return load_file(path)
+    tensors = compute()
+    with replacing(path) as scratch:
+        save_file(tensors, scratch)
+    return tensors

@@ -8,9 +8,9 @@ from safetensors.torch import save_file
 
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Hardware, seeded, threads
-from fu_flower.fedsycle.generators import open_generator
+from fu_flower.fedsycle.backends import open_generator
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleOptions
 
 from .original_names import WIDTH, cross_attentions, lavis_reader, lavis_tower, layers, ldm_weights
 
@@ -43,10 +43,10 @@ def public():
 
 @pytest.fixture
 def generator_of():
-    def build(settings, public=None, classes="0123456789", size=16, channels=3, seed=0):
-        spec = encoder_spec(settings, "styled-digits")
+    def build(options, public=None, classes="0123456789", size=16, channels=3, seed=0):
+        spec = encoder_spec(options, "styled-digits")
         shape = list(classes), size, channels
-        return open_generator(settings, spec, *shape, public, "cpu", Hardware(), seed)
+        return open_generator(options, spec, *shape, public, Hardware(), seed)
 
     return build
 
@@ -117,7 +117,7 @@ def ip_adapter(pipeline, sd_folder, tmp_path_factory):
                 weights[name] = torch.randn_like(layer.to_k.weight)
     encoder.save_pretrained(folder / "models" / "image_encoder")
     save_file(weights, folder / "models" / "ip-adapter_sd15.safetensors")
-    return StyleOptions(
+    return FedSycleOptions(
         backend="ip-adapter",
         ip_adapter_weights=str(folder),
         sd_weights=str(sd_folder),
@@ -145,7 +145,7 @@ def deadiff_of(sd_folder, tmp_path):
         torch.save({"state_dict": weights}, folder / "deadiff_v1.ckpt")
         shapes = {"queries": 4, "vision": VISION, "qformer": LAYERS | {"vocab_size": 4200}}
         (folder / "deadiff.json").write_text(json.dumps(shapes))
-        return StyleOptions(
+        return FedSycleOptions(
             backend="deadiff",
             deadiff_weights=str(folder),
             sd_weights=str(sd_folder),

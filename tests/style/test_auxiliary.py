@@ -29,12 +29,14 @@ class Scripted:
 
 
 def test_every_centroid_and_label_gets_its_images(tmp_path):
-    made = generate(Scripted(), STYLES, 3, 2, tmp_path, seed=0)
+    generated = generate(Scripted(), STYLES, 3, 2, tmp_path, seed=0)
 
-    assert made.labels.tolist() == made.pixels[:, 0, 0, 1].tolist() == [0, 0, 1, 1, 2, 2] * 2
-    assert made.centroids.tolist() == [0] * 6 + [1] * 6
-    assert made.pixels[:, 0, 0, 0].tolist() == [51] * 6 + [153] * 6
-    assert len(made.pixels.unique(dim=0)) == 12
+    assert (
+        generated.labels.tolist() == generated.pixels[:, 0, 0, 1].tolist() == [0, 0, 1, 1, 2, 2] * 2
+    )
+    assert generated.centroids.tolist() == [0] * 6 + [1] * 6
+    assert generated.pixels[:, 0, 0, 0].tolist() == [51] * 6 + [153] * 6
+    assert len(generated.pixels.unique(dim=0)) == 12
 
 
 @pytest.mark.parametrize("finished", range(4))
@@ -76,9 +78,9 @@ def test_bad_images_are_dropped_and_still_counted_when_cached(tmp_path, caplog):
         2: lambda image: image[0, 0].fill_(torch.inf),
     }
     for generator in (Scripted(spoil=spoil), Scripted(stop_after=0)):
-        made = generate(generator, STYLES, 4, 2, tmp_path, seed=0)
-        assert (made.labels.tolist(), made.centroids.tolist()) == ([3] * 4, [0, 0, 1, 1])
-        assert made.rejected == 12
+        generated = generate(generator, STYLES, 4, 2, tmp_path, seed=0)
+        assert (generated.labels.tolist(), generated.centroids.tolist()) == ([3] * 4, [0, 0, 1, 1])
+        assert generated.rejected == 12
     assert caplog.text.count("12 of 16 generated images") == 2
 
 
@@ -89,9 +91,9 @@ def test_a_total_failure_is_not_cached(tmp_path):
 
 
 def test_the_contact_sheet_has_a_row_a_centroid_and_a_column_a_label(tmp_path):
-    made = generate(Scripted(spoil={1: torch.Tensor.zero_}), STYLES, 3, 2, tmp_path, seed=0)
+    generated = generate(Scripted(spoil={1: torch.Tensor.zero_}), STYLES, 3, 2, tmp_path, seed=0)
 
-    contact_sheet(made, tmp_path / "sheet.png")
+    contact_sheet(generated, tmp_path / "sheet.png")
 
     with Image.open(tmp_path / "sheet.png") as sheet:
         assert sheet.size == (200, 134)

@@ -10,13 +10,13 @@ def points(counts):
 
 
 def test_centroids_are_the_means_of_clusters():
-    found = centroids(points({0: 6, 2: 6, 100: 10}), 2, 10, seed=2**62)
-    assert (found.tolist(), found.dtype) == ([[1.0], [100.0]], torch.float32)
+    means = centroids(points({0: 6, 2: 6, 100: 10}), 2, 10, seed=2**62)
+    assert (means.tolist(), means.dtype) == ([[1.0], [100.0]], torch.float32)
 
 
 def test_a_small_cluster_joins_the_nearest():
-    found = centroids(points({0: 20, 100: 9, 200: 1}), 3, 10, seed=0)
-    assert found.tolist() == [[0.0], [110.0]]
+    means = centroids(points({0: 20, 100: 9, 200: 1}), 3, 10, seed=0)
+    assert means.tolist() == [[0.0], [110.0]]
 
 
 def test_an_outlier_is_never_sent_alone():

@@ -6,13 +6,13 @@ from sklearn.svm import SVC
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Optimiser
 from fu_flower.fedsycle.auxiliary import generate
+from fu_flower.fedsycle.backends import open_encoder
 from fu_flower.fedsycle.centroids import centroids
-from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.utils.errors import BadInput
 
-BRIEF = StyleOptions(compact_steps=3, sampling_steps=2)
+BRIEF = FedSycleOptions(compact_steps=3, sampling_steps=2)
 STYLE = torch.tensor([0.9, 0.85, 0.75, 0.15, 0.2, 0.45])
 
 
@@ -73,7 +73,7 @@ def test_training_is_lazy_cached_and_repeatable(generator_of, public, tmp_path, 
 
 def test_the_id_follows_all_that_determines_the_images(generator_of, public):
     pixels, labels = public
-    settings = [
+    variants = [
         changed(compact_steps=4),
         changed(sampling_steps=3),
         changed(guidance=5.0),
@@ -82,9 +82,9 @@ def test_the_id_follows_all_that_determines_the_images(generator_of, public):
         changed(paint_from="untouched-public"),
         changed(paint_from="untouched-public", images=2),
     ]
-    generators = [generator_of(each, public) for each in (BRIEF, *settings)]
+    generators = [generator_of(options, public) for options in (BRIEF, *variants)]
     generators += [
-        generator_of(BRIEF, each) for each in ((pixels ^ 1, labels), (pixels, 9 - labels))
+        generator_of(BRIEF, images) for images in ((pixels ^ 1, labels), (pixels, 9 - labels))
     ]
     generators.append(generator_of(BRIEF, public, seed=1))
     assert len({generator.id for generator in generators}) == len(generators)
@@ -94,10 +94,10 @@ def test_the_control_hands_out_the_nearest_public_images(generator_of, public, e
     pixels, labels = public
     generator = generator_of(changed(paint_from="untouched-public"), public)
 
-    made = generate(generator, encoder.styles(pixels[17:18]), 10, 4, tmp_path, seed=0)
+    generated = generate(generator, encoder.styles(pixels[17:18]), 10, 4, tmp_path, seed=0)
 
-    rows = (made.pixels[:, None] == pixels).flatten(2).all(2).nonzero()[:, 1]
-    assert labels[rows].equal(made.labels)
+    rows = (generated.pixels[:, None] == pixels).flatten(2).all(2).nonzero()[:, 1]
+    assert labels[rows].equal(generated.labels)
     assert len(rows.unique()) == 40
     assert 17 in rows
 
@@ -130,10 +130,10 @@ def test_generated_digits_have_the_intended_class_and_style(
     styles = encoder.styles(pixels)
     sent = {name: centroids(styles[domains == name], 5, 10, 0) for name in np.unique(domains)}
     senders = np.array([name for name, rows in sent.items() for _ in rows])
-    generator = generator_of(StyleOptions(), public)
+    generator = generator_of(FedSycleOptions(), public)
 
-    made = generate(generator, torch.cat(list(sent.values())), 10, 2, tmp_path, seed=0)
+    generated = generate(generator, torch.cat(list(sent.values())), 10, 2, tmp_path, seed=0)
 
-    for truth, intended in ((labels, made.labels), (domains, senders[made.centroids])):
+    for truth, intended in ((labels, generated.labels), (domains, senders[generated.centroids])):
         judge = SVC(C=10).fit(pixels.flatten(1), truth)
-        assert judge.score(made.pixels.flatten(1), intended) >= 0.85
+        assert judge.score(generated.pixels.flatten(1), intended) >= 0.85

@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional as F
 
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.fedsycle.deadiff.checkpoint import converted, encoder_weights
-from fu_flower.fedsycle.encoders import open_encoder
+from fu_flower.fedsycle.backends import open_encoder
+from fu_flower.fedsycle.deadiff import converted, encoder_weights
 from fu_flower.fedsycle.spec import encoder_files, encoder_spec
 from fu_flower.fedsycle.tensors import CLIP, standardise, to_rgb
 from fu_flower.utils.errors import BadInput
@@ -79,7 +79,7 @@ def test_features_equal_the_original_arithmetic(checkpoint, deadiff_of, digits, 
         content, style = encoder.features(images)
 
     for aspect, rows in (("content", content), ("style", style)):
-        expected = [tokens_by_hand(checkpoint, aspect, each) for each in standardise(images, CLIP)]
+        expected = [tokens_by_hand(checkpoint, aspect, row) for row in standardise(images, CLIP)]
         torch.testing.assert_close(rows, torch.stack(expected), atol=1e-5, rtol=1e-5)
     assert encoder.encode(digits[0][:3])[1].equal(style)
     assert bool(strip_prefix(encoder_weights(checkpoint), "towers.content.")) != equal_towers
@@ -87,9 +87,9 @@ def test_features_equal_the_original_arithmetic(checkpoint, deadiff_of, digits, 
 
 def test_the_checkpoint_is_unpickled_only_once(deadiff, monkeypatch):
     (source,) = encoder_files(encoder_spec(deadiff, "pacs"))
-    first = converted(source, encoder_weights)
+    first = converted(source, "encoder", encoder_weights)
     monkeypatch.delattr(torch, "load")
-    torch.testing.assert_close(converted(source, encoder_weights), first)
+    torch.testing.assert_close(converted(source, "encoder", encoder_weights), first)
 
 
 def test_a_missing_tensor_is_named(checkpoint, deadiff_of):

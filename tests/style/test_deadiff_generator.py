@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fu_flower.fedsycle.deadiff.attention import JointAttention, SelfAttention
+from fu_flower.fedsycle.deadiff import JointAttention, SelfAttention
 from fu_flower.fedsycle.stable_diffusion import NEGATIVE_PROMPT
 
 

@@ -4,34 +4,33 @@ import pytest
 import torch
 
 from fu_flower.fedsycle.auxiliary import generate
+from fu_flower.fedsycle.backends import check_available, open_encoder
 from fu_flower.fedsycle.centroids import centroids
-from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generators import check_available
 from fu_flower.fedsycle.spec import encoder_spec
 from fu_flower.utils.errors import RunFailed
 
 
 @pytest.fixture(params=["deadiff", "ip_adapter"])
-def settings(request):
+def options(request):
     return request.getfixturevalue(request.param)
 
 
-def test_grey_pixels_become_auxiliary_images(settings, generator_of, digits, tmp_path):
-    spec = encoder_spec(settings, "pacs")
-    check_available(settings, spec, has_public=False)
+def test_grey_pixels_become_auxiliary_images(options, generator_of, digits, tmp_path):
+    spec = encoder_spec(options, "pacs")
+    check_available(options, spec, has_public=False)
     content, style = open_encoder(spec, "cpu").encode(digits[0][:20, :12, :12, :1])
-    generator = generator_of(settings, classes=["dog", "house"], size=12, channels=1)
+    generator = generator_of(options, classes=["dog", "house"], size=12, channels=1)
 
-    made = generate(generator, centroids(style, 2, 2, seed=0), 2, 1, tmp_path, seed=0)
+    generated = generate(generator, centroids(style, 2, 2, seed=0), 2, 1, tmp_path, seed=0)
 
     assert (content.shape, style.shape) == ((20, spec.content_width), (20, spec.style_width))
-    assert (made.pixels.shape, made.rejected) == ((4, 12, 12, 1), 0)
+    assert (generated.pixels.shape, generated.rejected) == ((4, 12, 12, 1), 0)
 
 
 @pytest.mark.parametrize("guidance", [1.0, 7.5])
-def test_an_image_follows_its_style_label_and_seed_alone(settings, generator_of, guidance):
+def test_an_image_follows_its_style_label_and_seed_alone(options, generator_of, guidance):
     generator = generator_of(
-        settings.model_copy(update={"guidance": guidance}), classes=["dog", "cat"]
+        options.model_copy(update={"guidance": guidance}), classes=["dog", "cat"]
     )
     style, other = torch.randn(2, generator.context.spec.style_width)
 
@@ -68,14 +67,14 @@ def test_images_that_the_safety_checker_blackens_are_dropped(
     generator.pipeline.safety_checker = blacken_half
     generator.pipeline.feature_extractor = CLIPImageProcessorPil()
 
-    made = generate(generator, torch.randn(1, 12), 4, 1, tmp_path, seed=0)
+    generated = generate(generator, torch.randn(1, 12), 4, 1, tmp_path, seed=0)
 
-    assert (made.labels.tolist(), made.rejected) == ([1, 3], 2)
+    assert (generated.labels.tolist(), generated.rejected) == ([1, 3], 2)
     assert "2 of 4 generated images are black or not finite" in caplog.text
 
 
-def test_a_pipeline_that_gives_nan_fails_the_run(settings, generator_of, tmp_path):
-    generator = generator_of(settings, size=12)
+def test_a_pipeline_that_gives_nan_fails_the_run(options, generator_of, tmp_path):
+    generator = generator_of(options, size=12)
     generator.pipeline.unet.conv_out.bias.data = torch.full((4,), torch.nan)
     styles = torch.randn(1, generator.context.spec.style_width)
 

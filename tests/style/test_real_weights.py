@@ -10,10 +10,9 @@ from PIL import Image
 
 from fu_flower.engine import Hardware, choose_device
 from fu_flower.fedsycle.auxiliary import generate
-from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generators import check_available, open_generator
+from fu_flower.fedsycle.backends import check_available, open_encoder, open_generator
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.utils.errors import BadInput
 
 pytestmark = pytest.mark.slow
@@ -34,10 +33,10 @@ def pacs(domain, start):
 @pytest.mark.parametrize("backend", ["compact", "deadiff", "ip-adapter"])
 def test_generated_photos_and_sketches_keep_their_class_and_style(backend, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    settings = StyleOptions(backend=backend, images=2, compact_steps=200)
-    spec, device = encoder_spec(settings, "pacs"), choose_device("auto")
+    options = FedSycleOptions(backend=backend, images=2, compact_steps=200)
+    spec, device = encoder_spec(options, "pacs"), choose_device("auto")
     try:
-        check_available(settings, spec, has_public=True)
+        check_available(options, spec, has_public=True)
     except BadInput:
         pytest.skip(f"the weights of {backend} are not in the Hugging Face cache")
     (pixels, labels), public = (
@@ -47,11 +46,13 @@ def test_generated_photos_and_sketches_keep_their_class_and_style(backend, tmp_p
     encoder = open_encoder(spec, device)
     content, style = encoder.encode(pixels)
     styles = torch.stack([rows.mean(0) for rows in style.chunk(2)])
-    generator = open_generator(settings, spec, CLASSES, 128, 3, public, device, Hardware(device), 0)
+    generator = open_generator(options, spec, CLASSES, 128, 3, public, Hardware(device), 0)
 
-    made = generate(generator, styles, 2, 2, tmp_path, seed=0)
+    generated = generate(generator, styles, 2, 2, tmp_path, seed=0)
 
-    made_content, made_style = encoder.encode(made.pixels)
-    classes = labels[torch.cdist(made_content, content).argmin(1)]
-    assert (classes == made.labels).float().mean() >= 0.75
-    assert (torch.cdist(made_style, styles).argmin(1) == made.centroids).float().mean() >= 0.75
+    generated_content, generated_style = encoder.encode(generated.pixels)
+    classes = labels[torch.cdist(generated_content, content).argmin(1)]
+    assert (classes == generated.labels).float().mean() >= 0.75
+    assert (
+        torch.cdist(generated_style, styles).argmin(1) == generated.centroids
+    ).float().mean() >= 0.75

@@ -8,11 +8,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generators import check_available, starting_point
+from fu_flower.fedsycle.backends import check_available, open_encoder, starting_point
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.pretrained import Pretrained
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleOptions
 from fu_flower.models import initial_weights, restore
 from fu_flower.models.architecture import Architecture, EncoderSpec
 from fu_flower.models.program import program
@@ -44,7 +43,7 @@ def dinov2(tmp_path):
     (tmp_path / "resnet").mkdir()
     save_file(stem.state_dict(), tmp_path / "resnet" / "model.safetensors")
     folders = {f"{name}_weights": str(tmp_path / name) for name in ("dinov2", "resnet")}
-    return StyleOptions(**folders)
+    return FedSycleOptions(**folders)
 
 
 @pytest.mark.parametrize(
@@ -58,9 +57,9 @@ def dinov2(tmp_path):
     ],
 )
 def test_default_specs_need_no_network(hub, backend, source, expected):
-    settings = StyleOptions(backend=backend)
-    spec = encoder_spec(settings, source)
-    start = starting_point(settings, spec)
+    options = FedSycleOptions(backend=backend)
+    spec = encoder_spec(options, source)
+    start = starting_point(options, spec)
     assert (spec.kind, spec.content_width, spec.style_width, start) == expected
     assert EncoderSpec.model_validate_json(spec.model_dump_json()) == spec
 
@@ -75,9 +74,9 @@ def test_specs_need_no_torch():
     [("compact", "dinov2"), ("deadiff", "deadiff"), ("ip-adapter", "ip-adapter")],
 )
 def test_unreachable_weights_give_the_remedy(hub, backend, setting):
-    settings = StyleOptions(backend=backend)
+    options = FedSycleOptions(backend=backend)
     with pytest.raises(BadInput, match=rf"no route\. Set fedsycle\.{setting}-weights"):
-        check_available(settings, encoder_spec(settings, "pacs"), has_public=True)
+        check_available(options, encoder_spec(options, "pacs"), has_public=True)
 
 
 def test_a_cached_download_needs_no_network(hub):
@@ -101,9 +100,9 @@ def test_a_wrong_folder_is_explained(ip_adapter, tmp_path):
 
 def test_no_back_end_stands_in_for_another(ip_adapter, generator_of):
     with pytest.raises(BadInput, match=r"server\.data.*data\.public"):
-        generator_of(StyleOptions(), public=None)
+        generator_of(FedSycleOptions(), public=None)
     with pytest.raises(BadInput, match="cannot use styles from the encoder fixed"):
-        check_available(ip_adapter, encoder_spec(StyleOptions(), "digits"), True)
+        check_available(ip_adapter, encoder_spec(FedSycleOptions(), "digits"), True)
     with pytest.raises(BadInput, match="cannot edit public images"):
         generator_of(ip_adapter.model_copy(update={"paint_from": "edited-public"}))
 

@@ -1,1 +1,0 @@
-"""The `deadiff` back end: the FedSycle paper's two Q-Formers and its Stable Diffusion."""
