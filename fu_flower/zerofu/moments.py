@@ -54,7 +54,7 @@ class FixedFeatures(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """Return each group (N, width) for images (N, C, H, W) from -1 to 1."""
-        images = resized(images, self.side)
+        images = resize(images, self.side)
         low = F.avg_pool2d(F.conv2d(images, self.first, stride=self._stride, padding=2).relu(), 2)
         projected = F.linear(F.avg_pool2d(images, self._stride).flatten(1), self.projection)
         groups = (
@@ -102,23 +102,16 @@ def measure(features: FixedFeatures, pixels: Tensor, labels: Tensor) -> Moments:
 def pooled(clients: Iterable[Moments], classes: int) -> Moments:
     """Return the moments of each class over the images of one or more `clients`."""
     counts, sums = torch.zeros(classes, dtype=torch.int64), None
-    for own in clients:
-        mean, sizes = own.mean.double(), own.counts[:, None]
-        squares = sizes * mean.square() + (sizes - 1) * own.spread.double().square()
+    for client in clients:
+        mean, sizes = client.mean.double(), client.counts[:, None]
+        squares = sizes * mean.square() + (sizes - 1) * client.spread.double().square()
         if sums is None:
             sums = mean.new_zeros(2, classes, mean.shape[1])
-        sums.index_add_(1, own.classes, torch.stack([sizes * mean, squares]))
-        counts.index_add_(0, own.classes, own.counts.long())
+        sums.index_add_(1, client.classes, torch.stack([sizes * mean, squares]))
+        counts.index_add_(0, client.classes, client.counts.long())
     assert sums is not None
     known = counts.nonzero()[:, 0]
     return Moments(known, counts[known], *_from_sums(sums[:, known], counts[known]))
-
-
-def resized(images: Tensor, size: int) -> Tensor:
-    """Return images (N, C, H, W) at `size`."""
-    if images.shape[-1] == size:
-        return images
-    return resize(images, size)
 
 
 def _from_sums(sums: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

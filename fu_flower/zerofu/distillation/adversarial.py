@@ -2,37 +2,25 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fu_flower.engine import Optimiser, repeat
 from fu_flower.zerofu.distillation.generator import NOISE_WIDTH, generator_for
-from fu_flower.zerofu.distillation.teacher_student import BackboneOutput, TeacherStudent
-from fu_flower.zerofu.network import Modulation
+from fu_flower.zerofu.distillation.teacher_student import (
+    DistillationBatch,
+    TeacherStudent,
+)
 from fu_flower.zerofu.options import AdversarialOptions
 
 _CLIP = 5.0
 _GENERATOR_LR = 1e-3
 
 
-class DistillationBatch(NamedTuple):
-    """Generated images, both networks' outputs for them, and two conditions for each image.
-
-    `client` holds the conditions of retained clients, and `leaver` those of leavers.
-    """
-
-    images: Tensor
-    teacher: BackboneOutput
-    student: BackboneOutput
-    client: Modulation
-    leaver: Modulation
-
-
 def distil_adversarially(
     models: TeacherStudent,
-    settings: AdversarialOptions,
+    options: AdversarialOptions,
     gap: Callable[[DistillationBatch], Tensor],
     loss: Callable[[DistillationBatch], Tensor],
     seed: int,
@@ -41,36 +29,27 @@ def distil_adversarially(
     """Train `models.student` against a generator of images.
 
     In each round the generator takes one step to maximise `gap`. The student then takes
-    `settings.steps` steps to minimise `loss` on the same images.
+    `options.steps` steps to minimise `loss` on the same images.
     """
-    size, device = settings.batch_size, models.hardware.device
-    generator = models.hardware.place(
-        generator_for(models.architecture, NOISE_WIDTH, settings.generator_width)
-    )
+    size, device = options.batch_size, models.hardware.device
+    generator = generator_for(models.architecture, NOISE_WIDTH, options.generator_width)
+    models.hardware.place(generator)
     generator_optimiser = Optimiser(generator.parameters(), "adam", _GENERATOR_LR, clip=_CLIP)
-    student_optimiser = Optimiser(models.student.parameters(), "adam", settings.lr, clip=_CLIP)
+    student_optimiser = Optimiser(models.student.parameters(), "adam", options.lr, clip=_CLIP)
     done = torch.zeros((), device=device)
 
     def step() -> None:
-        decay = (1 + torch.cos(math.pi * done / settings.rounds)) / 2
+        decay = (1 + torch.cos(math.pi * done / options.rounds)) / 2
         generator_optimiser.lr.copy_(_GENERATOR_LR * decay)
-        student_optimiser.lr.copy_(settings.lr * decay)
-        client = models.retained.rows(models.draw_retained(size))
-        leaver = models.leavers.rows(models.draw_leavers(size))
+        student_optimiser.lr.copy_(options.lr * decay)
+        client, leaver = models.draw_retained(size), models.draw_leavers(size)
         images = generator(torch.randn(size, NOISE_WIDTH, device=device)).tanh()
-        seen = (
-            models.run_backbone(models.teacher, images),
-            models.run_backbone(models.student, images),
+        generator_optimiser.step(
+            -gap(DistillationBatch(images, *models.run(images), client, leaver))
         )
-        generator_optimiser.step(-gap(DistillationBatch(images, *seen, client, leaver)))
-        images = images.detach()
-        teacher = models.run_backbone(models.teacher, images)
-        for _ in range(settings.steps):
-            student = models.run_backbone(models.student, images)
-            student_optimiser.step(
-                loss(DistillationBatch(images, teacher, student, client, leaver))
-            )
+        for batch in models.repeat_batch(images, client, leaver, options.steps):
+            student_optimiser.step(loss(batch))
         done.add_(1)
 
     state = (models.student, generator, student_optimiser, generator_optimiser, done)
-    repeat(step, settings.rounds, state=state, hardware=models.hardware, seed=seed, label=label)
+    repeat(step, options.rounds, state=state, hardware=models.hardware, seed=seed, label=label)

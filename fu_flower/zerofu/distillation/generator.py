@@ -45,19 +45,13 @@ def generator_for(architecture: Architecture, inputs: int, width: int) -> nn.Mod
     if sides:
         return Generator(architecture, inputs, width)
     hidden = 4 * width
-    return nn.Sequential(
-        *(
-            nn.Linear(inputs, hidden),
-            nn.BatchNorm1d(hidden, track_running_stats=False),
-            nn.LeakyReLU(0.2),
-        ),
-        *(
-            nn.Linear(hidden, hidden),
-            nn.BatchNorm1d(hidden, track_running_stats=False),
-            nn.LeakyReLU(0.2),
-        ),
-        nn.Linear(hidden, size),
-    )
+    blocks = *_dense_block(inputs, hidden), *_dense_block(hidden, hidden)
+    return nn.Sequential(*blocks, nn.Linear(hidden, size))
+
+
+def _dense_block(before: int, after: int) -> list[nn.Module]:
+    norm = nn.BatchNorm1d(after, track_running_stats=False)
+    return [nn.Linear(before, after), norm, nn.LeakyReLU(0.2)]
 
 
 def _batch_norm(channels: int) -> nn.Module:
@@ -66,12 +60,8 @@ def _batch_norm(channels: int) -> nn.Module:
 
 def _upsampling_block(before: int, after: int, mode: str) -> list[nn.Module]:
     convolution = nn.Conv2d(before, after, 3, padding=1)
-    return [
-        nn.Upsample(scale_factor=2, mode=mode),
-        convolution,
-        _batch_norm(after),
-        nn.LeakyReLU(0.2),
-    ]
+    upsample = nn.Upsample(scale_factor=2, mode=mode)
+    return [upsample, convolution, _batch_norm(after), nn.LeakyReLU(0.2)]
 
 
 class Sampler:

@@ -1,5 +1,6 @@
 """The teacher and student networks of a distillation, and their outputs for a batch of images."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from fu_flower.engine import Hardware, Weights
 from fu_flower.models import build, restore
 from fu_flower.models.architecture import Architecture
+from fu_flower.models.layers import forward_hooks
 from fu_flower.zerofu.network import Conditioned, Features, Modulation
 
 _ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.ELU, nn.Hardswish, nn.Tanh)
@@ -24,9 +26,21 @@ class BackboneOutput(NamedTuple):
 
     def logits(self, condition: Modulation) -> Tensor:
         """Return the network's logits under `condition`."""
-        return self.network.classify(
-            Features(condition(self.features), self.general(self.features))
-        )
+        features = Features(condition(self.features), self.general(self.features))
+        return self.network.classify(features)
+
+
+class DistillationBatch(NamedTuple):
+    """Generated images, both networks' outputs for them, and two conditions for each image.
+
+    `client` holds the conditions of retained clients, and `leaver` those of leavers.
+    """
+
+    images: Tensor
+    teacher: BackboneOutput
+    student: BackboneOutput
+    client: Modulation
+    leaver: Modulation
 
 
 class TeacherStudent:
@@ -68,10 +82,8 @@ class TeacherStudent:
         self.architecture, self.hardware = architecture, hardware
         self.retained_counts = retained.float().to(hardware.device)
         self.leaver_counts = leavers.float().to(hardware.device)
-        self.retained, self.general = self.teacher.modulations(
-            label_distribution(self.retained_counts)
-        )
-        self.leavers, _ = self.teacher.modulations(label_distribution(self.leaver_counts))
+        self.retained, self.general = teacher.modulations(label_distribution(self.retained_counts))
+        self.leavers, _ = teacher.modulations(label_distribution(self.leaver_counts))
 
     def with_teacher(self, weights: Weights) -> "TeacherStudent":
         """Return a pair for the same clients, whose teacher and student both have `weights`."""
@@ -86,22 +98,31 @@ class TeacherStudent:
             if output.ndim == 4:
                 maps.append(attention_map(output))
 
-        layers = (layer for layer in network.backbone.modules() if isinstance(layer, _ACTIVATIONS))
-        hooks = [layer.register_forward_hook(collect) for layer in layers]
-        try:
+        with forward_hooks(network.backbone, _ACTIVATIONS, collect):
             features = network.backbone(network.task.normalise(images))
-            return BackboneOutput(network, self.general, features, maps)
-        finally:
-            for hook in hooks:
-                hook.remove()
+        return BackboneOutput(network, self.general, features, maps)
 
-    def draw_leavers(self, count: int) -> Tensor:
-        """Return the index of a random leaver for each of `count` images."""
-        return torch.randint(len(self.leaver_counts), (count,), device=self.hardware.device)
+    def run(self, images: Tensor) -> tuple[BackboneOutput, BackboneOutput]:
+        """Return the teacher's and the student's outputs for `images`."""
+        return self.run_backbone(self.teacher, images), self.run_backbone(self.student, images)
 
-    def draw_retained(self, count: int) -> Tensor:
-        """Return the index of a random retained client for each of `count` images."""
-        return torch.randint(len(self.retained_counts), (count,), device=self.hardware.device)
+    def repeat_batch(
+        self, images: Tensor, client: Modulation, leaver: Modulation, steps: int
+    ) -> Iterator[DistillationBatch]:
+        """Yield the same images for several of the student's steps. The teacher runs only once."""
+        images = images.detach()
+        teacher = self.run_backbone(self.teacher, images)
+        for _ in range(steps):
+            student = self.run_backbone(self.student, images)
+            yield DistillationBatch(images, teacher, student, client, leaver)
+
+    def draw_leavers(self, count: int) -> Modulation:
+        """Return the condition of a random leaver for each of `count` images."""
+        return self.leavers.rows(draw_rows(self.leaver_counts, count))
+
+    def draw_retained(self, count: int) -> Modulation:
+        """Return the condition of a random retained client for each of `count` images."""
+        return self.retained.rows(draw_rows(self.retained_counts, count))
 
     def leavers_classes(self, least: float) -> Tensor:
         """Return a mask of the classes that count as a leaver's.
@@ -109,9 +130,13 @@ class TeacherStudent:
         Those are its commonest class, and any that makes up the fraction `least` of its data.
         """
         distributions = label_distribution(self.leaver_counts)
-        return (distributions >= distributions.amax(dim=1, keepdim=True).clamp(max=least)).any(
-            dim=0
-        )
+        thresholds = distributions.amax(dim=1, keepdim=True).clamp(max=least)
+        return (distributions >= thresholds).any(dim=0)
+
+
+def draw_rows(table: Tensor, count: int) -> Tensor:
+    """Return `count` random indices of the rows of `table`."""
+    return torch.randint(len(table), (count,), device=table.device)
 
 
 def label_distribution(counts: Tensor) -> Tensor:
