@@ -26,8 +26,8 @@ def canary_p_value(
         rng: Draws the other labellings.
     """
     largest, total = np.full(DRAWS + 1, -np.inf), np.zeros(())
-    for own_logits, own_labels in zip(logits, labels, strict=True):
-        scores = _z_scores(_centred(own_logits), own_labels, rng)
+    for leaver_logits, leaver_labels in zip(logits, labels, strict=True):
+        scores = _z_scores(_centred(leaver_logits), leaver_labels, rng)
         largest, total = np.maximum(largest, scores.max(axis=0)), total + scores
     largest = np.maximum(largest, total.max(axis=0) / len(logits) ** 0.5)
     return float(np.mean(largest >= largest[0]))

@@ -87,13 +87,13 @@ def trace(
 
 
 def distance(
-    distances: Distances, model: int, references: Sequence[int], found: Trace
+    distances: Distances, model: int, references: Sequence[int], projection: Trace
 ) -> Measurement:
     """Return how far a model lies from retraining in any direction, with the original at 1.
 
-    `found` is its trace. In that, too much of one class and too little of another can cancel.
+    `projection` is its trace, in which too much of one class and too little of another can cancel.
     """
-    own, count = distances.deviations([model], references), len(references)
-    scatter = distances.scatter(references) / found.gap**2
-    square = distances.products(own, own).item() / found.gap**2 - scatter / count
+    deviation, count = distances.deviations([model], references), len(references)
+    scatter = distances.scatter(references) / projection.gap**2
+    square = distances.products(deviation, deviation).item() / projection.gap**2 - scatter / count
     return Measurement(max(0.0, square) ** 0.5, *moderated(scatter, count, scatter))
