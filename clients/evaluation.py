@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import client_logits, is_correct, received_network
+from fu_flower.clients.score import client_logits, inputs, is_correct, received_network
 from fu_flower.engine import infer
 from fu_flower.engine.sums import Sum
 from fu_flower.federation.disclosures import Disclosure

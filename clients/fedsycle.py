@@ -1,7 +1,7 @@
 """FedSycle: the styles that a client sends. Its local training is the ordinary one."""
 
-from fu_flower.clients.features import sample_set
 from fu_flower.clients.node import Node
+from fu_flower.clients.score import sample_set
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.fedsycle.centroids import centroids

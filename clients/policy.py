@@ -1,11 +1,18 @@
-"""A site's policy: what may leave it, and which code the server may name. Its node config says."""
+"""A site's policy: what may leave it and which code the server may name, and its log of replies."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
+from flwr.app import Message
+
 from fu_flower.federation.disclosures import Disclosure
+from fu_flower.store.records import now
 from fu_flower.utils.errors import BadInput, unknown
+from fu_flower.utils.files import private_file, private_folder
 from fu_flower.utils.importing import is_reference
 
 _UNLESS_REFUSED = {Disclosure.LABEL_COUNTS, Disclosure.RIDGE, Disclosure.STYLES}
@@ -47,3 +54,25 @@ class Policy:
     def withheld(self) -> list[Disclosure]:
         """The disclosures that are not allowed."""
         return [kind for kind in Disclosure if kind not in self.allowed]
+
+
+SENT_LOG = "sent.jsonl"
+
+
+def log_reply(
+    state: Path, reply: Message, handler: str | None, disclosed: Collection[Disclosure]
+) -> None:
+    """Append a line on `reply` to the log in the site's `state` folder."""
+    parts = [str(reply.content.config_records["fu"]["json"]).encode()]
+    parts += [record["flat"].data for record in reply.content.array_records.values()]
+    line = {
+        "time": now(),
+        "run": str(reply.metadata.run_id),
+        "message": reply.metadata.message_type,
+        "handler": handler,
+        "disclosed": sorted(disclosed),
+        "bytes": sum(map(len, parts)),
+        "sha256": hashlib.sha256(b"".join(parts)).hexdigest(),
+    }
+    with private_file(private_folder(state) / SENT_LOG).open("a", encoding="utf-8") as file:
+        file.write(json.dumps(line) + "\n")

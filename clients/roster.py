@@ -16,7 +16,7 @@ from fu_flower.federation.protocol import (
     Resolved,
     Roster,
 )
-from fu_flower.tasks.shape import shape_fields
+from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.cluster import workers
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log

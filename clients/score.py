@@ -1,16 +1,45 @@
-"""Scoring a model on a client's validation split. Only counts leave the node."""
+"""Running a model on a client's samples, and counting those of its validation split."""
 
 from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
-from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
 from fu_flower.engine import Batch, infer
 from fu_flower.federation.protocol import ModelInstruction, Reply
 from fu_flower.models import Classifier, build
 from fu_flower.models.architecture import Architecture
+from fu_flower.models.extension import SampleSet, extension_of
+
+
+def inputs(node: Node, client: str, part: str, architecture: Architecture) -> Batch:
+    """Return one split of a client, with the extra inputs that `architecture` reads."""
+    samples = node.samples(client, part)
+    if not len(samples["label"]):
+        return samples
+
+    def extended() -> Batch:
+        extra = extension_of(architecture).extra_inputs(sample_set(node, client, part))
+        return {**samples, **extra}
+
+    return node.cached(("inputs", client, part, architecture), extended)
+
+
+def client_constants(node: Node, client: str, architecture: Architecture) -> Batch:
+    """Return the tensors that `architecture` reads in every batch of a client, on the CPU."""
+    label_distribution = node.label_distribution(client, architecture.classes)
+    return extension_of(architecture).client_constants(label_distribution)
+
+
+def sample_set(node: Node, client: str, part: str) -> SampleSet:
+    """Return one split of a client for an extension, whose results stay in the client's state."""
+    return SampleSet(
+        node.samples(client, part),
+        lambda task: node.client_data(client).read_at(part, task.shape.image_size),
+        node.hardware.device,
+        node.cache(client, "features"),
+    )
 
 
 def score(node: Node, instruction: ModelInstruction) -> Reply:

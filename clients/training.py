@@ -1,24 +1,92 @@
-"""Local training, for any loss."""
+"""Local training, for any loss, and the canaries that ordinary training plants."""
 
+import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
-from fu_flower.clients.canaries import ExceptCanaries, with_canaries
-from fu_flower.clients.features import client_constants, inputs
+import numpy as np
+import torch
+from torch import Tensor
+
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import validate
+from fu_flower.clients.score import client_constants, inputs, validate
 from fu_flower.engine import Augmentation, Batch, LocalTrainer, Loss, Schedule, UpdateSum, Workload
-from fu_flower.engine.configuration import schedule_for
+from fu_flower.engine.configuration import local_schedule
 from fu_flower.engine.sums import FIGURES
 from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import Vectors, build
+from fu_flower.models.canaries import Canaries
 from fu_flower.models.extension import extension_of
 from fu_flower.models.losses import label_corrections
 from fu_flower.models.networks import frozen_names
 from fu_flower.tasks import task_of
-from fu_flower.utils.errors import describe
-from fu_flower.utils.hashing import derive_seed
+from fu_flower.utils.errors import RunFailed, describe
+from fu_flower.utils.hashing import derive_seed, fingerprint
+from fu_flower.utils.machine import fits_in_memory
+
+
+def with_canaries(node: Node, instruction: Train, client: str) -> Batch:
+    """Return a client's training split and then its canaries, which `is_canary` marks.
+
+    Raises:
+        RunFailed: If the instruction lacks the client's subkey.
+    """
+    if client not in instruction.canary_subkeys:
+        raise RunFailed("it was sent no key for its canaries; train through a trainer's `round`")
+    architecture, count = instruction.architecture, instruction.settings.audit.canaries
+    canaries = Canaries(instruction.canary_subkeys[client], count)
+
+    def joined() -> Batch:
+        own, task = (
+            inputs(node, client, "train", architecture),
+            node.client_data(client).dataset.task,
+        )
+        added = {
+            **canaries.inputs(task, architecture, node.hardware.device),
+            "label": canaries.labels(architecture.classes),
+        }
+        folder, size = node.caches(client)[-1], len(own["label"])
+        rows = {name: _concatenate(own[name], added[name], folder) for name in own}
+        return {**rows, "is_canary": torch.arange(size + count) >= size}
+
+    return node.cached(
+        ("canaries", client, architecture, fingerprint(canaries.subkey.hex())), joined
+    )
+
+
+def _concatenate(own: Tensor, added: Tensor, folder: Path) -> Tensor:
+    """Return the rows of both. If they are too large for memory, a nameless file holds them."""
+    if fits_in_memory(own.nbytes):
+        return torch.cat([own, added])
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        shape = (len(own) + len(added), *own.shape[1:])
+        mapped = np.memmap(file, added.numpy().dtype, "w+", shape=shape)
+    return torch.cat([own, added], out=torch.from_numpy(mapped))
+
+
+@dataclass(frozen=True)
+class ExceptCanaries:
+    """Augments a batch, but leaves its canaries as they are, since that is how they are tested."""
+
+    augmentation: Augmentation
+
+    @property
+    def draws(self) -> int:
+        """The number of random numbers that it needs for each sample."""
+        return self.augmentation.draws
+
+    def __call__(self, batch: Batch, uniform: Tensor) -> Batch:
+        """Return the changed batch."""
+        changed = dict(self.augmentation(batch, uniform))
+        for name, rows in batch.items():
+            if changed[name] is not rows:
+                is_canary = batch["is_canary"].view(-1, *[1] * (rows.ndim - 1))
+                changed[name] = torch.where(is_canary, rows, changed[name])
+        return changed
+
 
 _LARGEST_LOSS = 1e30
 
@@ -87,7 +155,7 @@ def train_locally(
     """
     architecture = instruction.architecture
     steps = schedule or replace(
-        schedule_for(instruction.settings, instruction.epochs),
+        local_schedule(instruction.settings, instruction.epochs),
         proximal_mu=instruction.config.get("proximal-mu", 0.0),
     )
     if augmentation:

@@ -40,7 +40,7 @@ SCRIPT = Path(__file__).resolve()
 ROOT = SCRIPT.parents[1]
 COMMIT = "fda0565"
 FAILED = "failed"
-IGNORED = ("seconds", "bytes", "speed", "reasons", "warnings", "limits")
+IGNORED = ("format", "seconds", "bytes", "speed", "reasons", "warnings", "limits")
 WORDS = ("the", "film", "was", "very", "fine", "great", "poor", "dull")
 
 FOR_PARTS = (

@@ -26,11 +26,15 @@ from torch import Tensor
 from fu_flower.data.styled_digits import public_digits, styled_digits
 from fu_flower.engine import Hardware, choose_device, threads
 from fu_flower.fedsycle.auxiliary import contact_sheet, generate
+from fu_flower.fedsycle.backends import (
+    check_available,
+    open_encoder,
+    open_generator,
+    starting_point,
+)
 from fu_flower.fedsycle.centroids import centroids
-from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generators import check_available, open_generator, starting_point
+from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.spec import encoder_spec
-from fu_flower.fedsycle.style_options import StyleOptions
 
 Split = tuple[Tensor, Tensor, np.ndarray, tuple[Tensor, Tensor], list[str]]
 """The clients' pixels, labels and domains; the public pixels and labels; the class names."""
@@ -63,7 +67,7 @@ def folder(root: Path, count: int, size: int, leaver: str, seed: int) -> Split:
 
 def measure(options: argparse.Namespace, scratch: Path) -> dict[str, object]:
     """Generate with an empty cache, and score the images."""
-    settings = StyleOptions.model_validate(dict(pair.split("=", 1) for pair in options.settings))
+    settings = FedSycleOptions.model_validate(dict(pair.split("=", 1) for pair in options.settings))
     leaver, seed = options.leaver or ("cartoon" if options.folder else "sky"), options.seed
     spec = encoder_spec(settings, str(options.folder or "styled-digits"))
     check_available(settings, spec, has_public=True)
@@ -85,9 +89,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> dict[str, object]:
 
     began, began_cpu = time.perf_counter(), time.process_time()
     size = pixels.shape[1]
-    generator = open_generator(
-        settings, spec, names, size, 3, public, device, Hardware(device), seed
-    )
+    generator = open_generator(settings, spec, names, size, 3, public, Hardware(device), seed)
     styles = torch.cat(list(sent.values()))
     made = generate(generator, styles, len(names), settings.images, scratch / "images", seed)
     seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - began_cpu

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from fu_flower.strategies.retrain import Retrain
     from fu_flower.strategies.zerofu import ZeroFU
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BadInput",
     "ClientConfig",

@@ -19,13 +19,13 @@ from fu_flower.ops.job import Job, default_folder
 from fu_flower.ops.methods import listed
 from fu_flower.ops.purge import EraseAtSites, Purge, carry_out, note_scrubbed, plan_purge
 from fu_flower.requests.targets import NO_TARGETS, Targets
-from fu_flower.runtime.live_status import live_status
+from fu_flower.runtime.control import live_status
 from fu_flower.runtime.simulation import starting_early
 from fu_flower.settings import Flat, gather, gather_sweep, validate
 from fu_flower.settings.inputs import Preset
 from fu_flower.store.evaluations import current_evaluation
 from fu_flower.store.folder import locked
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
@@ -597,7 +597,7 @@ def inspect_data(settings: Values = None, *, preset: Preset | None = None) -> di
     """
     given = with_names(gather(preset, settings))
     chosen = with_defaults_for_data(registry.resolve(given), given)
-    from fu_flower.data.overview import overview
+    from fu_flower.data.simulated import overview
 
     return overview(chosen)
 

@@ -17,7 +17,7 @@ from fu_flower import __version__
 from fu_flower.clients import erase, evaluation, roster, score, training
 from fu_flower.clients.audit import leaver, member
 from fu_flower.clients.node import Node
-from fu_flower.clients.sent_log import log_reply
+from fu_flower.clients.policy import log_reply
 from fu_flower.engine import deterministic, threads
 from fu_flower.federation import protocol
 from fu_flower.federation.protocol import (

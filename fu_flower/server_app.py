@@ -12,10 +12,9 @@ from flwr.serverapp import Grid, ServerApp
 from fu_flower.cli import tables
 from fu_flower.ops.arguments import naming
 from fu_flower.ops.job import Job, default_folder
-from fu_flower.runtime.active import record_active_job
 from fu_flower.runtime.flower_private import shorten_backoff
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, writing_events
-from fu_flower.runtime.watchdog import exit_with_parent
+from fu_flower.runtime.remote import exit_with_parent, record_active_job
 from fu_flower.settings import gather
 from fu_flower.store.folder import locked
 from fu_flower.store.records import read_json

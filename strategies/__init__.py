@@ -13,16 +13,16 @@ from fu_flower.strategies import registry
 if TYPE_CHECKING:
     from fu_flower.strategies.context import ClientConfig, Stage, StrategyContext
     from fu_flower.strategies.method import EVERY_SCOPE, Fallback, Method, Need
+    from fu_flower.strategies.training.algorithms import make_trainer
     from fu_flower.strategies.training.fedavg import FedAvg
     from fu_flower.strategies.training.loop import RoundResult
-    from fu_flower.strategies.training.trainer import make_trainer
 
 _MODULES = {
     **dict.fromkeys(("ClientConfig", "Stage", "StrategyContext"), "context"),
     **dict.fromkeys(("EVERY_SCOPE", "Fallback", "Method", "Need"), "method"),
     "FedAvg": "training.fedavg",
     "RoundResult": "training.loop",
-    "make_trainer": "training.trainer",
+    "make_trainer": "training.algorithms",
 }
 _METHODS = {reference.partition(":")[2]: name for name, reference in registry.METHODS.items()}
 

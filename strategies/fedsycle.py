@@ -9,13 +9,12 @@ from torch import Tensor
 
 from fu_flower.clients.fedsycle import styles
 from fu_flower.engine import Batch, LocalTrainer, UpdateSum, Weights, Workload, threads
-from fu_flower.engine.configuration import schedule_for
+from fu_flower.engine.configuration import local_schedule
 from fu_flower.federation import Workers
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.fedsycle import auxiliary
-from fu_flower.fedsycle.auxiliary_data import AuxiliaryData
-from fu_flower.fedsycle.encoders import open_encoder
-from fu_flower.fedsycle.generators import check_available, needs_public
+from fu_flower.fedsycle.auxiliary import AuxiliaryData
+from fu_flower.fedsycle.backends import check_available, needs_public, open_encoder
 from fu_flower.fedsycle.options import FedSycleOptions
 from fu_flower.fedsycle.spec import encoder_files, encoder_spec
 from fu_flower.models import build, cross_entropy
@@ -80,7 +79,7 @@ class FedSycle(Method):
             centroids = self._centroids(grid, encoder)
             with threads(self.settings.engine.server_threads):
                 self._auxiliary = self._generate(grid, centroids, encoder)
-            schedule = schedule_for(self.settings, options.server_epochs)
+            schedule = local_schedule(self.settings, options.server_epochs)
             self._server_trainer = LocalTrainer(
                 build(self.architecture), cross_entropy, schedule, self.hardware()
             )

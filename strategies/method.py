@@ -22,9 +22,9 @@ from fu_flower.store.model import Model
 from fu_flower.store.records import HistoryKind, Participant
 from fu_flower.store.run import Run
 from fu_flower.strategies.context import ClientConfig, Handler, StrategyContext
+from fu_flower.strategies.training.algorithms import make_trainer
 from fu_flower.strategies.training.fedavg import FedAvg, Linear
 from fu_flower.strategies.training.loop import AfterRound, RoundResult
-from fu_flower.strategies.training.trainer import make_trainer
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.source_hash import code_hash, files_hash

@@ -18,8 +18,8 @@ from fu_flower.store.run import Run
 from fu_flower.store.statistics import ClientStatistics
 from fu_flower.strategies.context import Stage
 from fu_flower.strategies.method import CLIENTS_AND_CLASSES, Fallback, Method, Need
+from fu_flower.strategies.training.algorithms import make_trainer
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
-from fu_flower.strategies.training.trainer import make_trainer
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log

@@ -12,7 +12,7 @@ from support.runs import FAST, contents, pairs
 from fu_flower import Run
 from fu_flower.models import restore
 from fu_flower.models.architecture import Architecture
-from fu_flower.store.lock import locked
+from fu_flower.store.folder import locked
 from fu_flower.tasks.pixels import to_input
 
 

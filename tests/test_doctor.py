@@ -8,9 +8,9 @@ import torch
 from support.runs import FAST
 
 import fu_flower
+from fu_flower.cli.commands import doctor
 from fu_flower.engine import choose_device, gpus
 from fu_flower.engine.streams import CudaStream
-from fu_flower.jobs import doctor
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from fu_flower.strategies import Stage, StrategyContext, ZeroFU, make_trainer
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import rehearse_and_distil
-from fu_flower.zerofu.distillation.herding import herd
+from fu_flower.zerofu.distillation.moment_generator import herd
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.moment_files import load_moments, moments_path
 from fu_flower.zerofu.moments import FixedFeatures, measure, pooled

@@ -5,8 +5,8 @@ from support.runs import FAST, contents, model_hash, rounds_of
 import fu_flower
 from fu_flower import BadInput, Run, RunFailed
 from fu_flower.data.simulated import simulate
+from fu_flower.requests.request import Request, Target
 from fu_flower.settings import validate
-from fu_flower.store.records import Request, Target
 
 
 @pytest.mark.parametrize("leaver", ["0", "2", "3"])

@@ -10,9 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fu_flower.clients.features import inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import is_correct, run_as_client, scored_network
+from fu_flower.clients.score import inputs, is_correct, run_as_client, scored_network
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, Weights, infer
 from fu_flower.engine.sums import FIGURES, HEADS, Sum

@@ -11,7 +11,7 @@ from fu_flower.engine import Batch
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.models import Classifier
-from fu_flower.models.channels import convolutions
+from fu_flower.models.layers import convolutions
 
 
 def activations(node: Node, instruction: Query) -> QueryReply:

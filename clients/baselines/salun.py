@@ -11,7 +11,7 @@ from fu_flower.clients.baselines.statistics import gradient, mean_reply
 from fu_flower.clients.node import Node
 from fu_flower.clients.training import corrections, train_locally
 from fu_flower.engine import Batch, Loss
-from fu_flower.engine.configuration import schedule_for
+from fu_flower.engine.configuration import local_schedule
 from fu_flower.federation.protocol import Query, QueryReply, Train, Update
 from fu_flower.models import Vectors, cross_entropy
 from fu_flower.models.extension import extension_of
@@ -47,7 +47,9 @@ def _train_masked(node: Node, instruction: Train, loss: Loss, **more: Any) -> Up
     held = instruction.extras | {
         "anchor": Vectors(instruction.architecture).flatten(instruction.tensors)
     }
-    schedule = replace(schedule_for(instruction.settings, instruction.epochs), constraint=_restore)
+    schedule = replace(
+        local_schedule(instruction.settings, instruction.epochs), constraint=_restore
+    )
     return train_locally(node, instruction, loss, held, schedule=schedule, **more)
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from fu_flower.clients.features import client_constants, inputs
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import received_network
+from fu_flower.clients.score import client_constants, inputs, received_network
 from fu_flower.engine import Batch, UpdateSum
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.models import Classifier, cross_entropy

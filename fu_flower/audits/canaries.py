@@ -13,7 +13,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.models.canaries import Canaries
 from fu_flower.settings import Settings
 from fu_flower.stats.canaries import canary_p_value
-from fu_flower.store.canary_key import key_of
+from fu_flower.store.keys import key_of
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
 from fu_flower.tasks import task_of

@@ -102,3 +102,15 @@ class ModelSet:
         """Return the references that the original is set against when that model is judged."""
         own, original = (self.models[n].model.architecture for n in (position, 0))
         return self.references(position if own == original else 0)
+
+
+_MASK = 100.0
+
+
+def masked(original: AuditedModel, classes: Sequence[int]) -> AuditedModel:
+    """Return the original with the logits of `classes` held down. A sound audit fails it."""
+    bias = original.model.weights["head.bias"].clone()
+    bias[list(classes)] -= _MASK
+    model = original.model.updated({"head.bias": bias})
+    name = original.id.replace("original", "masked")
+    return AuditedModel(name, "control", None, model, family=original.family)

@@ -9,6 +9,7 @@ import fu_flower
 from fu_flower.cli import certificates, deploy, research
 from fu_flower.cli.lazy import api, display, records, runs, settings, tables
 from fu_flower.cli.options import (
+    App,
     AsClient,
     AsJson,
     Classes,
@@ -24,7 +25,6 @@ from fu_flower.cli.options import (
     show,
     show_findings,
 )
-from fu_flower.cli.typer_app import App
 from fu_flower.utils.errors import BadInput, RunFailed, unknown
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def run(
 @app.command()
 def data(arguments: PresetAndPairs = None, as_json: AsJson = False) -> None:
     """Show what is understood of the data, and how clients share it."""
-    from fu_flower.cli.tables.data import overview
+    from fu_flower.cli.tables.research import overview
 
     preset, values = settings.split_arguments(arguments or [])
     with display.showing_progress():
@@ -104,7 +104,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure the current model on the members' test data."""
-    from fu_flower.cli.tables.evaluation import evaluation
+    from fu_flower.cli.tables.research import evaluation
 
     show(api.evaluate(folder, client, pairs(arguments)), evaluation, as_json)
 
@@ -202,7 +202,7 @@ def report(
 @app.command()
 def status(folder: RunFolder, as_json: AsJson = False) -> None:
     """Show a run's rounds, clients, sites and requests."""
-    from fu_flower.runtime.live_status import live_status
+    from fu_flower.runtime.control import live_status
 
     show(live_status(runs.Run.open(folder)), tables.status, as_json)
 

@@ -57,7 +57,7 @@ def samples(named: list[str] | None, file: Path | None) -> list[str] | None:
     """Return the ids of `--sample` and `--samples-from`, or None if neither was given."""
     if file is None:
         return named or None
-    from fu_flower.data.id_list import read_ids
+    from fu_flower.data.readers.columns import read_ids
 
     return [*(named or ()), *read_ids(file)]
 

@@ -8,14 +8,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.backdoor import Backdoor
-from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.data.client_dataset import Backdoor, ClientDataset
 from fu_flower.data.ledger import ERASED, Entry, Ledger, is_excluded
 from fu_flower.data.source import Dataset, Index
 from fu_flower.data.splits import PARTS
 from fu_flower.requests.request import Exclusions
 from fu_flower.requests.versions import DataVersion
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey
 from fu_flower.utils.errors import BadInput
 
 

@@ -11,11 +11,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.ids import is_positional
-from fu_flower.data.source import Dataset
+from fu_flower.data.source import Dataset, is_positional
 from fu_flower.models.architecture import InputSpec
 from fu_flower.requests.request import ANY_CLIENT, Exclusion, Exclusions
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey
 from fu_flower.store.records import JsonFile
 
 PUBLIC, ERASED = "public", "erased"

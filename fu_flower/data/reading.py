@@ -103,6 +103,7 @@ class Choices:
     decimal: str = "auto"
     tokens: int = 128
     pixel_range: tuple[float, ...] = ()
+    deep_range: tuple[float, ...] = ()
     masks: str = "skip"
     class_order: tuple[str, ...] = ()
     model: ModelSettings = field(default_factory=ModelSettings)
@@ -121,7 +122,7 @@ class Choices:
 
     def depth(self) -> Depth:
         """Return a new converter of images to 8 bits."""
-        return Depth(self.pixel_range)
+        return Depth(self.pixel_range, self.deep_range)
 
 
 @dataclass(frozen=True)

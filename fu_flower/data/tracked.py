@@ -6,22 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
 from fu_flower.data.holdings import Holdings
-from fu_flower.data.ids import is_positional
 from fu_flower.data.ledger import ERASED, PUBLIC, Entry, Ledger, entries_of, is_purged
-from fu_flower.data.load import Located, cached, conform, decode, draw, load, locate, read_source
-from fu_flower.data.selection import Selection
+from fu_flower.data.load import Selection, cached, conform, decode, draw, load, locate, read_source
+from fu_flower.data.readers.detect import Located
 from fu_flower.data.simulated import divide
-from fu_flower.data.site import as_site_data, divide_site, site_selection
-from fu_flower.data.source import Column, Dataset, Index, Source
+from fu_flower.data.source import Column, Dataset, Index, Source, is_positional
 from fu_flower.data.splits import PARTS, drawn_shares, given_splits, split_by_name
 from fu_flower.models.architecture import InputSpec
 from fu_flower.requests.request import Exclusions
 from fu_flower.settings import Settings
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey
 from fu_flower.store.layout import LEDGER_FILE
-from fu_flower.tasks.shape import shape_fields
+from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import derive_seed, fingerprint
 from fu_flower.utils.progress import log

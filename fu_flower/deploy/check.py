@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fu_flower import __version__
 from fu_flower.clients.policy import Policy
+from fu_flower.data.client_dataset import site_selection
 from fu_flower.data.load import draw, locate
-from fu_flower.data.site import site_selection
 from fu_flower.runtime.flower_private import is_registered
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput, Finding, FuError, describe

@@ -19,7 +19,7 @@ def hardware_for(settings: Settings, device: str | None = None) -> Hardware:
     return Hardware(chosen, max(1, workers), engine.graphs, bfloat16, engine.compile)
 
 
-def schedule_for(settings: Settings, epochs: int) -> Schedule:
+def local_schedule(settings: Settings, epochs: int) -> Schedule:
     """Return the schedule that the settings `train.*` describe, for `epochs` epochs."""
     train = settings.train
     return Schedule(

@@ -11,7 +11,6 @@ from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.engine.sums import Sum
-from fu_flower.federation.bases import SharedBases
 from fu_flower.federation.directory import Directory
 from fu_flower.federation.protocol import (
     TRAIN,
@@ -20,14 +19,19 @@ from fu_flower.federation.protocol import (
     ReplyT,
     Train,
 )
-from fu_flower.federation.transport import build_messages, copy_of, read_reply, stream_replies
+from fu_flower.federation.transport import (
+    SharedBases,
+    build_messages,
+    copy_of,
+    read_reply,
+    stream_replies,
+)
 from fu_flower.requests.request import Exclusions
 from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
-from fu_flower.store.canary_key import key_of
 from fu_flower.store.contacts import Contacts, update_contacts
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.id_key import checked_key
+from fu_flower.store.keys import checked_key, key_of
 from fu_flower.store.lineage import Lineage
 from fu_flower.store.records import now
 from fu_flower.utils.errors import BadInput, RunFailed

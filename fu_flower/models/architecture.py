@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fu_flower.tasks.shape import InputShape, TaskSpec
+from fu_flower.tasks.base import InputShape, TaskSpec
 from fu_flower.utils.hashing import fingerprint
 
 EncoderKind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]

@@ -17,6 +17,7 @@ from fu_flower.engine import Weights
 from fu_flower.engine.weights import strip_prefix
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import HUB
+from fu_flower.utils.tensor_files import files_of
 
 _USUAL_KEYS = (
     "state_dict",
@@ -51,7 +52,10 @@ def read_weights(path: Path) -> Weights:
             is_safetensors = file.read(9).endswith(b"{")
         if path.suffix.lower() == ".npz":
             return {name: torch.from_numpy(array) for name, array in np.load(path).items()}
-        tensors = load_file(path) if is_safetensors else _state_dict_in(_unpickled(path), path)
+        if is_safetensors:
+            tensors = {k: v for file in files_of(path) for k, v in load_file(file).items()}
+        else:
+            tensors = _state_dict_in(_unpickled(path), path)
     except BadInput:
         raise
     except Exception as error:

@@ -11,7 +11,7 @@ from torch import nn
 
 from fu_flower.engine import Weights, seeded, snapshot
 from fu_flower.engine.weights import strip_prefix
-from fu_flower.models import backbones, hub, zoo
+from fu_flower.models import backbones, hub
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.checkpoint_io import (
     download_weights,
@@ -23,9 +23,7 @@ from fu_flower.models.checkpoint_io import (
 )
 from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import extension_of, is_plain
-from fu_flower.models.freezing import freeze
-from fu_flower.models.heads import return_features
-from fu_flower.models.layout import allow_for_layout
+from fu_flower.models.layers import allow_for_layout, freeze, return_features
 from fu_flower.tasks import task_of
 from fu_flower.tasks.transformer import MeanOfTokens
 from fu_flower.utils import importing
@@ -219,7 +217,7 @@ def _pretrained(named: str, backbone: str, network: nn.Module) -> Weights:
     if named.startswith(HUB):
         return read_weights(download_weights(named))
     is_file = os.path.isfile(named) or Path(named).name != named or Path(named).suffix
-    return read_weights(Path(named)) if is_file else zoo.published(backbone, named)
+    return read_weights(Path(named)) if is_file else hub.torchvision_weights(backbone, named)
 
 
 def _backbone(architecture: Architecture) -> _Backbone:
@@ -238,7 +236,9 @@ def _backbone(architecture: Architecture) -> _Backbone:
         if architecture.init == "he" and factory is backbones.cnn:
             backbones.initialise_he(inner)
         names = tuple(inner.eval().state_dict())
-        if hub.is_named(name) or (importing.is_reference(name) and not name.startswith(zoo.PREFIX)):
+        if hub.is_named(name) or (
+            importing.is_reference(name) and not name.startswith(hub.TORCHVISION)
+        ):
             classes = -1 if hasattr(inner, "gives_features") else architecture.classes
             head = return_features(inner, example, classes)
             if example.ndim > 3:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from fu_flower.ops.methods import check_training
 from fu_flower.settings import Flat, Settings, training_values, validate
-from fu_flower.store.id_key import HASHED, IdKey
+from fu_flower.store.keys import HASHED, IdKey
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils import importing

@@ -14,11 +14,11 @@ from fu_flower.models.losses import named_class_weights
 from fu_flower.ops.job import Job
 from fu_flower.ops.sites import admit, ask_profiles
 from fu_flower.settings import Settings, as_flat
-from fu_flower.store.canary_key import create_key, named_key
+from fu_flower.store.keys import create_key, named_key
 from fu_flower.store.records import RunRecord
 from fu_flower.store.run import Run
 from fu_flower.tasks import merged_task, task_of
-from fu_flower.tasks.shape import shape_fields
+from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.names import in_class_order, sort_names, standard_spelling
 from fu_flower.utils.progress import log

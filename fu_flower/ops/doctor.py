@@ -19,8 +19,7 @@ from fu_flower.models.architecture import Architecture
 from fu_flower.ops.job import Job
 from fu_flower.ops.launch import launch
 from fu_flower.ops.train import Train
-from fu_flower.utils.errors import FuError, describe
-from fu_flower.utils.findings import Finding
+from fu_flower.utils.errors import Finding, FuError, describe
 from fu_flower.utils.machine import free_memory
 from fu_flower.utils.progress import Event, listening
 

@@ -19,7 +19,7 @@ from fu_flower.settings import Settings, validate
 from fu_flower.store.artifacts import remove
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.folder import locked
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey
 from fu_flower.store.layout import BEST_ROUND, CONTINUED, OPTIMISER_STATE
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model

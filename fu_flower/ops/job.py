@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, SerializeAsAny, computed_field, model_val
 from fu_flower.ops import arguments
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.settings import Flat, Settings, validate
-from fu_flower.store.id_key import IdKey, checked_key
+from fu_flower.store.keys import IdKey, checked_key
 from fu_flower.store.layout import ID_KEY_FILE, LABELS_FILE, LEDGER_FILE, RUN_FILE
 from fu_flower.store.records import RunRecord
 from fu_flower.store.run import Run

@@ -15,9 +15,8 @@ from threadpoolctl import threadpool_limits
 from fu_flower import __version__
 from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.collector import MetricCollector
-from fu_flower.audits.control import masked
 from fu_flower.audits.learning import audit_warning, check_learning
-from fu_flower.audits.model_set import AuditedModel, Family, ModelSet
+from fu_flower.audits.model_set import AuditedModel, Family, ModelSet, masked
 from fu_flower.audits.rows import Findings
 from fu_flower.audits.server_metrics import record_distance
 from fu_flower.audits.summary import record_metrics

@@ -5,8 +5,8 @@ from flwr.serverapp import Grid
 
 from fu_flower.clients.roster import profile
 from fu_flower.data.client_dataset import ClientDataset
-from fu_flower.data.overview import account_lines
 from fu_flower.data.public import load_public
+from fu_flower.data.simulated import account_lines
 from fu_flower.data.simulated import simulate as simulate_clients
 from fu_flower.data.tracked import TrackedSource
 from fu_flower.engine import choose_device
@@ -15,14 +15,12 @@ from fu_flower.ops.arguments import naming
 from fu_flower.ops.create_run import first_record
 from fu_flower.ops.job import Job
 from fu_flower.ops.sites import changed_without_ledger
-from fu_flower.runtime.active import attach, flower_log
 from fu_flower.runtime.control import check_connection
 from fu_flower.runtime.placement import check_address
-from fu_flower.runtime.remote import submit
+from fu_flower.runtime.remote import attach, flower_log, submit
 from fu_flower.runtime.simulation import simulate
-from fu_flower.store.canary_key import key_of, named_key
 from fu_flower.store.folder import locked
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey, key_of, named_key
 from fu_flower.store.run import Run
 from fu_flower.utils.progress import log
 

@@ -161,6 +161,6 @@ def _has_original(
 
 
 def _algorithm(settings: Settings) -> "type[FedAvg]":
-    from fu_flower.strategies.training.trainer import find_algorithm  # Late, as above.
+    from fu_flower.strategies.training.algorithms import find_algorithm  # Late, as above.
 
     return find_algorithm(settings)

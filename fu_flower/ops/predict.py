@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fu_flower.data.readers.tables import RowTask, read_rows
+from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Choices, Reading
-from fu_flower.data.tree import Tree
-from fu_flower.data.unlabelled import RowTask, read_rows
 from fu_flower.engine import Hardware, choose_device, infer
 from fu_flower.models import restore
 from fu_flower.models.extension import SampleSet, extension_of

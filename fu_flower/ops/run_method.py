@@ -30,8 +30,8 @@ from fu_flower.store.metrics import Line, read_all
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
 from fu_flower.strategies import ClientConfig, Method, Need, Stage, StrategyContext, make_trainer
+from fu_flower.strategies.training.algorithms import momentum_of
 from fu_flower.strategies.training.stored_sums import with_members_scaling
-from fu_flower.strategies.training.trainer import momentum_of
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import size_of, write_json
 

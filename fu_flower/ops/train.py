@@ -31,7 +31,7 @@ from fu_flower.strategies import (
     make_trainer,
     registry,
 )
-from fu_flower.strategies.training.trainer import momentum_of
+from fu_flower.strategies.training.algorithms import momentum_of
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import size_of
 from fu_flower.utils.progress import log

@@ -7,10 +7,10 @@ from typing import Any
 
 from fu_flower.reports.marks import FAMILY_MARKS, ORIGINAL_MARK, REFERENCE_MARK, Mark, nth_mark
 from fu_flower.reports.text import Description, describe_metric
+from fu_flower.requests.request import Request
 from fu_flower.settings import Flat, as_flat
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.audit_schema import (
-    AUDIT_FILE,
     DETAILS_FILE,
     ERASED,
     Assessment,
@@ -21,9 +21,9 @@ from fu_flower.store.audit_schema import (
 )
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.evaluations import Evaluation, current_evaluation
+from fu_flower.store.layout import AUDIT_FILE
 from fu_flower.store.metrics import Line, Metrics
 from fu_flower.store.receipts import read_receipt
-from fu_flower.store.records import Request
 from fu_flower.store.run import Run
 from fu_flower.utils.errors import BadInput
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from fu_flower.runtime.control import start_run, stop_run, stopped_by_ctrl_c, streaming_log
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, ServerAppLost, follow
-from fu_flower.store.lock import is_locked
-from fu_flower.store.records import FORMAT, read_json
+from fu_flower.store.folder import is_locked
+from fu_flower.store.layout import FORMAT
+from fu_flower.store.records import read_json
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import write_json
 from fu_flower.utils.hashing import fingerprint

@@ -98,8 +98,9 @@ def validate(values: Mapping[str, Any], base: Settings | None = None) -> Setting
         raise BadInput(_explain(error, flat)) from None
     if settings.data.validation + settings.data.test >= 1:
         raise BadInput("data.validation and data.test leave nothing to train on. Lower one.")
-    if (ends := settings.data.pixel_range) and not (len(ends) == 2 and ends[0] < ends[1]):
-        raise BadInput("data.pixel-range takes the values of black and white, such as 0,2047.")
+    for key, ends in (("pixel", settings.data.pixel_range), ("deep", settings.data.deep_range)):
+        if ends and not (len(ends) == 2 and ends[0] < ends[1]):
+            raise BadInput(f"data.{key}-range takes the values of black and white, such as 0,2047.")
     if settings.is_remote and (settings.audit.backdoor or settings.data.public):
         raise BadInput(
             "audit.backdoor and data.public work on simulated clients' data alone. Leave them out, "

@@ -44,6 +44,11 @@ class DataSettings(Options):
         default=(),
         description="Black and white in images of more than 8 bits, such as `0,2047`.",
     )
+    deep_range: Numbers = Field(
+        default=(),
+        description="The same, but not for floats from 0 to 1, -1 to 1 or 0 to 255. Default: the "
+        "first usual range that holds an image's values.",
+    )
     masks: Literal["skip", "use"] = Field(
         default="skip", description="Whether what looks like another image's mask is a sample."
     )

@@ -141,7 +141,7 @@ def _record(run: Path, record: Json) -> Json:
     for client in record["clients"]:
         client["tag"] = tags.get(client["id"], "")
     settings = _UNRECORDED | record["settings"]
-    settings.pop("data.reader", None)
+    settings["data.deep-range"] = [0.0, 65535.0] if settings.pop("data.reader", 1) == 1 else []
     is_imported = record.get("imported") or _lacks_first_round(run, record)
     return record | {"settings": settings, "imported": bool(is_imported)}
 

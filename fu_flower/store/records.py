@@ -14,7 +14,7 @@ from fu_flower.requests.request import Exclusion, Exclusions, Part, Request
 from fu_flower.requests.versions import DataVersion, ErasedData, HasSources
 from fu_flower.store import migrate
 from fu_flower.store.layout import FORMAT
-from fu_flower.tasks.shape import shape_fields
+from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_json
 

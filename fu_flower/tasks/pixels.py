@@ -39,10 +39,12 @@ class Depth:
 
     Attributes:
         given: The value of `data.pixel-range`, if it is set.
+        deep: That of `data.deep-range`.
         peaks: The largest value that was met under each range.
     """
 
     given: tuple[float, ...] = ()
+    deep: tuple[float, ...] = ()
     peaks: dict[Range, float] = field(default_factory=dict)
 
     def range_of(self, least: float, most: float, is_deep: bool = False) -> Range:
@@ -53,7 +55,8 @@ class Depth:
         """
         if self.given:
             return self.given[0], self.given[1]
-        for low, high in _DEEP if is_deep else _SHALLOW + _DEEP:
+        deep = [(self.deep[0], self.deep[1])] if self.deep else _DEEP
+        for low, high in deep if is_deep else _SHALLOW + deep:
             # Small negative floats are normalised values, and no range of whole numbers suits them.
             if low <= least and most <= high and (is_deep or low >= -1 or most - least > 255):
                 return low, high

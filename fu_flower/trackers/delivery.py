@@ -15,8 +15,7 @@ from fu_flower.store.folder import RunFolder
 from fu_flower.store.layout import METRICS_FILE
 from fu_flower.store.metrics import Line, Metrics, read_all, stage_id
 from fu_flower.store.tracking import SentRounds
-from fu_flower.trackers import contents
-from fu_flower.trackers.base import TrackedStage, Tracker
+from fu_flower.trackers import TrackedStage, Tracker, contents
 from fu_flower.trackers.registry import find_trackers
 from fu_flower.utils.errors import describe
 from fu_flower.utils.progress import log

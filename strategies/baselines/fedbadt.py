@@ -7,8 +7,8 @@ from fu_flower.engine.losses import kl_divergences
 from fu_flower.models import build
 from fu_flower.settings.options import positive
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.adversarial import DistillationBatch, distil_adversarially
-from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
+from fu_flower.zerofu.distillation.adversarial import distil_adversarially
+from fu_flower.zerofu.distillation.teacher_student import DistillationBatch, TeacherStudent
 from fu_flower.zerofu.options import AdversarialOptions
 
 

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from fu_flower.engine.losses import kl_divergences
 from fu_flower.strategies.baselines.datafree import DataFree
-from fu_flower.zerofu.distillation.adversarial import DistillationBatch, distil_adversarially
-from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
+from fu_flower.zerofu.distillation.adversarial import distil_adversarially
+from fu_flower.zerofu.distillation.teacher_student import DistillationBatch, TeacherStudent
 from fu_flower.zerofu.options import AdversarialOptions
 
 _ATTENTION = 250.0

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fu_flower.engine import Batch, LocalTrainer, Weights, Workload, distillation_loss, infer
-from fu_flower.engine.configuration import schedule_for
+from fu_flower.engine.configuration import local_schedule
 from fu_flower.models import Classifier, build, restore
 from fu_flower.models.extension import is_personalised
 from fu_flower.settings.options import Options, count, positive
@@ -57,7 +57,7 @@ class FedKDU(Method):
     def forget(self, grid: Grid, original: Model) -> Model:
         options, train = self.options, self.settings.train
         loss = DistillationLoss(options.temperature, options.alpha)
-        schedule = schedule_for(self.settings, options.epochs)
+        schedule = local_schedule(self.settings, options.epochs)
         trainer = LocalTrainer(build(self.architecture), loss, schedule, self.hardware())
         workload = Workload("server", self._teacher_outputs(original), self.seed("distil"))
         (student,) = trainer.run(

@@ -8,7 +8,7 @@ from torch import Tensor
 from fu_flower.clients.baselines import prune
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models import restore
-from fu_flower.models.channels import convolutions
+from fu_flower.models.layers import convolutions
 from fu_flower.settings.options import Options, recovery
 from fu_flower.store.model import Model
 from fu_flower.strategies.baselines.statistics import pooled_mean

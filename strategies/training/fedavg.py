@@ -20,11 +20,11 @@ from fu_flower.federation.protocol import ModelInstruction, Reply, Train, Update
 from fu_flower.models.networks import frozen_names
 from fu_flower.models.scaling import lacks_scaling
 from fu_flower.settings import Settings
+from fu_flower.store.history import SpooledUpdates
 from fu_flower.store.model import Model
-from fu_flower.store.spooled_updates import SpooledUpdates
 from fu_flower.strategies.context import ClientConfig, StrategyContext, handler_name
+from fu_flower.strategies.training.learning_rates import rate_factor
 from fu_flower.strategies.training.loop import RoundLoop, RoundResult
-from fu_flower.strategies.training.schedules import rate_factor
 from fu_flower.strategies.training.stored_sums import with_members_scaling
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.importing import is_ours

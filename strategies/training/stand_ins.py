@@ -8,7 +8,7 @@ from flwr.app import MetricRecord
 from torch import Tensor
 
 from fu_flower.engine import LocalTrainer, UpdateSum, Weights, Workload
-from fu_flower.engine.configuration import hardware_for, schedule_for
+from fu_flower.engine.configuration import hardware_for, local_schedule
 from fu_flower.models import build
 from fu_flower.models.extension import extension_of
 from fu_flower.models.losses import label_corrections
@@ -64,7 +64,7 @@ def rehearse(trainer: FedAvg, start: Model, rounds: int, stand_ins: StandIns) ->
     settings, architecture = trainer.settings, start.architecture
     train, extension = settings.train, extension_of(architecture)
     schedule = replace(
-        schedule_for(settings, train.epochs),
+        local_schedule(settings, train.epochs),
         proximal_mu=train.proximal_mu * isinstance(trainer, FedProx),
         augmentation=task_of(architecture).augmentation(train.augment) if train.augment else None,
     )

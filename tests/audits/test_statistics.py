@@ -10,10 +10,11 @@ from sklearn import metrics
 from fu_flower.audits.equivalence import equivalence_interval
 from fu_flower.audits.features import record_attack
 from fu_flower.audits.model_set import Measurements
-from fu_flower.audits.server_metrics import distances, first_round_at, inconsistency, learning_curve
+from fu_flower.audits.server_metrics import distances, first_round_at, inconsistency
 from fu_flower.stats import membership
 from fu_flower.stats.estimate import Estimate, wilson_interval
 from fu_flower.stats.similarity import image_similarity
+from fu_flower.store.metrics import learning_curve
 
 seeds = st.integers(0, 2**32 - 1)
 

@@ -16,9 +16,9 @@ from support.federation import Deployment, needs_nginx
 from support.runs import contents, pairs, wait_for
 
 from fu_flower.deploy import check, provision
-from fu_flower.deploy.front import FLEET_CALLS
 from fu_flower.deploy.keys import new_authority, new_site_key
-from fu_flower.runtime.staging import stage_app
+from fu_flower.deploy.scripts import FLEET_CALLS
+from fu_flower.runtime.control import stage_app
 from fu_flower.runtime.supervisor import free_port
 
 pytestmark = needs_nginx

@@ -12,7 +12,7 @@ from support.runs import model_hash, rounds_of, wait_for
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.store.lock import is_locked
+from fu_flower.store.folder import is_locked
 
 pytestmark = [needs_nginx, pytest.mark.slow]
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 import psutil
 from support.runs import wait_for
 
-from fu_flower.store.lock import is_locked
+from fu_flower.store.folder import is_locked
 
 STUCK = """
 import os, pathlib, sys, threading
-from fu_flower.runtime.watchdog import exit_with_parent
+from fu_flower.runtime.remote import exit_with_parent
 from fu_flower.store.lock import locked
 
 with exit_with_parent(grace=0.1), locked(pathlib.Path(sys.argv[1])):

@@ -9,8 +9,7 @@ from support.own_task import OwnTask
 
 from fu_flower.runtime.flower_private import set_message_id, set_server_identity
 from fu_flower.supernode import worker
-from fu_flower.supernode.executor import Executor
-from fu_flower.supernode.polling import Polling
+from fu_flower.supernode.worker import Executor, Polling
 
 
 class Replies(list):
@@ -46,7 +45,7 @@ def test_an_idle_worker_ends(executor, ask, monkeypatch):
     first = ask()
     executor.stop_if_idle()
     assert psutil.pid_exists(first)
-    monkeypatch.setattr("fu_flower.supernode.executor.IDLE_SECONDS", 0)
+    monkeypatch.setattr("fu_flower.supernode.worker.IDLE_SECONDS", 0)
     executor.stop_if_idle()
     assert not psutil.pid_exists(first)
     assert ask() != first

@@ -13,7 +13,7 @@ from support.runs import ROOT
 from fu_flower.cli.commands import app
 from fu_flower.federation.protocol import specs
 from fu_flower.fedsycle.pretrained import Pretrained
-from fu_flower.jobs.sweeps.grid import cells
+from fu_flower.ops.sweep.grid import cells
 from fu_flower.settings import gather, gather_sweep, validate
 from fu_flower.strategies.registry import all_fields
 

@@ -11,7 +11,7 @@ from support.runs import contents, everything_below, model_hash
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.store.derived import Inventory
+from fu_flower.store.artifacts import Inventory
 
 
 def flip_a_bit(path):

@@ -8,8 +8,8 @@ import pytest
 from support.runs import rounds_of
 
 import fu_flower
+from fu_flower.store.layout import FORMAT
 from fu_flower.store.model import Model
-from fu_flower.store.records import FORMAT
 
 HERE = Path(__file__).parent
 

@@ -12,7 +12,7 @@ from fu_flower import ClientConfig, FedAvg, Run, RunFailed, client_app, testing
 from fu_flower.clients.training import train
 from fu_flower.federation import ClientRouter
 from fu_flower.store.checkpoints import Checkpoints, read_card
-from fu_flower.store.records import LINEAGE_FILE
+from fu_flower.store.layout import LINEAGE_FILE
 from fu_flower.strategies import Stage, StrategyContext
 
 MEASURED = [
@@ -110,7 +110,7 @@ def test_flowers_start_keeps_ancestry_and_hands_on_the_config(is_fresh, run, mon
     context = StrategyContext(run, run.settings, router, Stage("own"), run.path / "own", members)
     trainer = FedAvg(context, ClientConfig("test_lineage:needs_colour"))
     start = trainer.fresh(run.architecture()) if is_fresh else run.model()
-    with client_app.own_grid() as grid:
+    with client_app.inline_grid() as grid:
         trainer.start(grid, ArrayRecord(start.weights), 1, None, ConfigRecord({"colour": "red"}))
     ancestry = read_card(Checkpoints(context.folder).latest()).ancestry
     assert ancestry == (["0"] if is_fresh else list("01234"))

@@ -12,8 +12,8 @@ from support.runs import model_hash, rounds_of
 
 import fu_flower
 from fu_flower import RunFailed, testing
+from fu_flower.store.artifacts import remove
 from fu_flower.store.checkpoints import read_card
-from fu_flower.store.derived import remove
 
 PLAIN = SMALL | {"forget.method": "retrain", "train.rounds": 2}
 CELL = """

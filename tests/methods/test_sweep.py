@@ -9,7 +9,7 @@ from support.methods import SMALL
 from support.runs import contents, rounds_of
 
 import fu_flower
-from fu_flower.jobs.sweeps.grid import cells
+from fu_flower.ops.sweep.grid import cells
 from fu_flower.settings import gather, gather_sweep
 
 GRID = {"seeds": [0, 1], "leavers": [0, "2"], "methods": ["continue", "not"]}

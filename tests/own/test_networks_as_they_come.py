@@ -274,7 +274,7 @@ def test_absurd_counts_are_refused_before_the_request_is_recorded(setting, train
 
 
 def test_a_large_cnn_is_announced(caplog):
-    from fu_flower.steps.create_run import _warn_of_large_cnn
+    from fu_flower.ops.create_run import _warn_of_large_cnn
 
     _warn_of_large_cnn(shape("cnn", image_size=64))
     assert not caplog.text

@@ -12,11 +12,12 @@ from fu_flower import Run
 from fu_flower.models.architecture import Architecture
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.write import sections_of, write_report
+from fu_flower.requests.request import Request, Target
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.erasure import derived_from, erase
 from fu_flower.store.receipts import read_receipt, write_receipt
-from fu_flower.store.records import Client, ModelCard, Request, RunRecord, Target
+from fu_flower.store.records import Client, ModelCard, RunRecord
 from fu_flower.utils.files import write_json
 
 HOSTILE = (

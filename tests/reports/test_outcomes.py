@@ -9,7 +9,7 @@ from reports.made_up import blocks_of, edit, edit_row, made_up_run, statistic
 from rich.console import Console
 
 from fu_flower.cli.tables import research
-from fu_flower.jobs.sweeps.results import lines_of, summary
+from fu_flower.ops.sweep.results import lines_of, summary
 from fu_flower.reports.blocks import Gauges, ModelTests, Table
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.sections.research import comparison

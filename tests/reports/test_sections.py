@@ -12,7 +12,7 @@ from fu_flower.reports.drawing import as_pdf, as_svg
 from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.text import amount, change
 from fu_flower.reports.write import sections_of, write_report
-from fu_flower.store.records import Request, Target
+from fu_flower.requests.request import Request, Target
 
 
 @pytest.fixture

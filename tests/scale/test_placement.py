@@ -15,7 +15,7 @@ from fu_flower.runtime import placement, simulation
 from fu_flower.runtime.environment import flower_environment
 from fu_flower.runtime.supervisor import is_listening
 from fu_flower.settings import validate
-from fu_flower.store.derived import remove
+from fu_flower.store.artifacts import remove
 from fu_flower.utils.cluster import actors
 from fu_flower.utils.progress import listening
 

@@ -21,7 +21,7 @@ APART = {"engine.side-by-side": True}
 @pytest.fixture
 def remote_tasks(monkeypatch):
     """Give inline jobs two workers. Lists each message: True for a remote task that was done."""
-    sent, own_grid, depth = [], client_app.own_grid, []
+    sent, inline_grid, depth = [], client_app.inline_grid, []
 
     class Watched(InlineGrid):
         def pull_messages(self, ids):
@@ -37,11 +37,11 @@ def remote_tasks(monkeypatch):
     @contextmanager
     def two_nodes():
         depth.append(None)
-        with own_grid() as grid:
+        with inline_grid() as grid:
             yield grid if len(depth) > 1 else Watched(client_app.app, simulated_nodes(2))
         depth.pop()
 
-    monkeypatch.setattr(client_app, "own_grid", two_nodes)
+    monkeypatch.setattr(client_app, "inline_grid", two_nodes)
     return sent
 
 

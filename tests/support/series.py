@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fu_flower.data.ids import row_ids
-from fu_flower.data.source import Column, Decoded, Samples, Source
+from fu_flower.data.source import Column, Decoded, Samples, Source, row_ids
 from fu_flower.tasks import Task
 
 SENSORS = ("left", "middle", "right")

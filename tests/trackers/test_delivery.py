@@ -10,7 +10,7 @@ from support.runs import FAST, contents, model_hash, pairs, rounds_of
 from support.trackers import OWN, Recording, received, recorded
 
 import fu_flower
-from fu_flower.jobs.sweeps.grid import cells
+from fu_flower.ops.sweep.grid import cells
 from fu_flower.store.metrics import stage_id, without_clients
 
 TRACKED = {"log.to": OWN}

@@ -13,7 +13,7 @@ from fu_flower.settings import validate
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.model import Model
 from fu_flower.strategies import FedAvg
-from fu_flower.strategies.training.schedules import rate_factor
+from fu_flower.strategies.training.learning_rates import rate_factor
 
 TINY = FAST | {"model.name": "fu_flower.testing:backbone", "forget.method": "retrain"}
 TINY |= {"engine.cores": 1}

@@ -14,9 +14,9 @@ from rich.text import Text
 
 from fu_flower.models.architecture import Architecture
 from fu_flower.reports.text import printable, still_derived, tally
+from fu_flower.requests.request import Request
 from fu_flower.store.audit_schema import Audit, Row
 from fu_flower.store.metrics import Metrics
-from fu_flower.store.records import Request
 from fu_flower.store.run import Run
 from fu_flower.utils.terminal import one_line
 

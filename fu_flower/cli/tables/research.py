@@ -12,10 +12,10 @@ from rich.text import Text
 
 from fu_flower.cli.tables import Json, figure, right, table, verdict, warning
 from fu_flower.reports.text import counted, listing, printable
+from fu_flower.requests.request import SCOPES
 from fu_flower.store.audit_metrics import COMPARED, METRICS
 from fu_flower.store.audit_schema import MethodComparison, Row
 from fu_flower.store.evaluations import ClassFigures, Evaluation, Figures
-from fu_flower.store.records import SCOPES
 
 _UNBOUNDED = 10_000
 _MOST_ROWS = 30

@@ -11,8 +11,7 @@ from fu_flower.ops.user_code import input_sources, model_sources
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.settings import Flat, Settings, as_flat, training_values
 from fu_flower.settings.inputs import CASE
-from fu_flower.store.canary_key import named_key
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey, named_key
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import fingerprint

@@ -20,7 +20,7 @@ from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.settings import Settings, validate
 from fu_flower.store.audit_schema import CellComparison, MethodComparison
 from fu_flower.store.folder import locked
-from fu_flower.store.id_key import IdKey
+from fu_flower.store.keys import IdKey
 from fu_flower.store.layout import ID_KEY_FILE
 from fu_flower.store.run import Run
 from fu_flower.store.sweep_results import RESULTS_FILE

@@ -5,8 +5,8 @@ import shlex
 from fu_flower.reports.blocks import Block, Command, Note, Section, Table
 from fu_flower.reports.evidence import Evidence, Json
 from fu_flower.reports.text import counted, listing, still_derived, tally
+from fu_flower.requests.request import Request
 from fu_flower.settings import Flat, Settings, as_flat, shapes_training
-from fu_flower.store.records import Request
 
 _LINE = 76
 
