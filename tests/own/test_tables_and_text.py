@@ -13,13 +13,13 @@ import fu_flower
 from fu_flower import BadInput
 from fu_flower.data.simulated import simulate
 
-ROWS = patients()
+ROWS = patients(gap=1.5)
 SHORT = {
     key: value
     for key, value in QUICK.items()
     if key.split(".")[0] not in ("data", "model", "train", "audit", "zerofu")
 }
-SHORT |= {"zerofu.rounds": 30}
+SHORT |= {"zerofu.rounds": 40}
 
 
 def table_run(folder, rows=ROWS, **values):

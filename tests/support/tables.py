@@ -25,12 +25,17 @@ SETTINGS = {
 }
 
 
-def patients(count=240):
-    """Return rows whose label follows from a tiny number, a huge one and a category."""
+def patients(count=240, gap=0):
+    """Return rows whose label follows from a tiny number, a huge one and a category.
+
+    No row lies within `gap` of the boundary between the labels.
+    """
     rng, rows = np.random.default_rng(0), []
-    for n in range(count):
+    while (n := len(rows)) < count:
         dose, income, ward = rng.normal(), rng.normal(), rng.integers(3)
-        label = "ill" if dose + income + 2 * (ward == 1) > 0.7 else "well"
+        if abs(score := dose + income + 2 * (ward == 1) - 0.7) < gap:
+            continue
+        label = "ill" if score > 0 else "well"
         age = None if n % 7 == 0 else int(rng.integers(20, 90))
         numbers = age, round(1e6 + 900 * income, 2), round(0.005 + 0.001 * dose, 5)
         wards = ("A, east", "Café", 'the "new" one')
