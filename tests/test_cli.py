@@ -7,12 +7,11 @@ import safetensors.torch
 import torch
 from PIL import Image
 from support.files import some_digits, write_folders
-from support.runs import FAST, contents, pairs
+from support.runs import FAST, contents, lock_of, pairs
 
 from fu_flower import Run
 from fu_flower.models import restore
 from fu_flower.models.architecture import Architecture
-from fu_flower.store.lock import locked
 from fu_flower.tasks.pixels import to_input
 
 
@@ -46,13 +45,6 @@ def test_the_commands_from_start_to_end(fu, tmp_path):
         "label": described["classes"][logits.argmax()],
         "probability": pytest.approx(logits.softmax(dim=1).max().item(), rel=1e-4),
     }
-
-
-def test_a_misspelt_key_is_refused_before_pytorch_loads(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "fu_flower", "run", "train.ronds=1"]
-    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (ended.returncode, "Did you mean 'train.rounds'" in ended.stderr) == (2, True)
-    assert " torch\n" not in ended.stderr
 
 
 def test_methods_lists_needs(fu):
@@ -130,7 +122,7 @@ def test_a_folder_with_other_files_is_not_taken_over(fu, tmp_path):
 
 
 def test_a_second_writer_is_refused_and_a_reader_is_not(fu, trained):
-    with locked(trained):
+    with lock_of(trained):
         status, _, err = fu("forget", trained, "--client", "0")
         assert (status, "Another command" in err) == (2, True)
         assert fu("status", trained)[0] == 0
@@ -160,8 +152,11 @@ def test_help_explains_each_argument_once(fu, command, meaning):
     assert "\\" not in out
 
 
-@pytest.mark.parametrize("command", ["--help", "status RUN", "run trian.rounds=1"])
-def test_quick_commands_import_neither_torch_nor_flower(trained, command):
+@pytest.mark.parametrize(
+    ("command", "status", "error"),
+    [("--help", 0, ""), ("status RUN", 0, ""), ("run train.ronds=1", 2, "mean 'train.rounds'")],
+)
+def test_quick_commands_import_neither_torch_nor_flower(trained, command, status, error):
     words = command.replace("RUN", str(trained)).split()
     ended = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "fu_flower", *words],
@@ -169,5 +164,5 @@ def test_quick_commands_import_neither_torch_nor_flower(trained, command):
         text=True,
     )
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
-    assert "typer" in imported
+    assert (ended.returncode, error in ended.stderr, "typer" in imported) == (status, True, True)
     assert not imported & {"torch", "flwr", "ray", "sklearn", "numpy"}

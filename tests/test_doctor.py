@@ -2,21 +2,22 @@
 
 import json
 import os
+from importlib import metadata
 
 import pytest
 import torch
+from support import internals
 from support.runs import FAST
 
 import fu_flower
 from fu_flower.engine import choose_device, gpus
 from fu_flower.engine.streams import CudaStream
-from fu_flower.jobs import doctor
 
 
 @pytest.fixture
 def examined(fu, monkeypatch):
     """Return the exit status and the findings by name, without the round on Ray."""
-    monkeypatch.setattr(doctor, "_simulation", lambda: (True, "left out"))
+    internals.replace(monkeypatch, "the doctor's round on Ray", lambda: (True, "left out"))
 
     def examine():
         status, out, _ = fu("doctor", "--json")
@@ -61,10 +62,8 @@ def test_graphs_that_do_nothing_fail_the_test_of_the_engine(examined, pretend_gp
 
 
 def test_another_flower_is_named_with_the_remedy(examined, monkeypatch):
-    version = doctor.metadata.version
-    monkeypatch.setattr(
-        doctor.metadata, "version", lambda n: "1.30.0" if n == "flwr" else version(n)
-    )
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda n: "1.30.0" if n == "flwr" else version(n))
     status, found = examined()
     assert (status, found["engine"][0]) == (1, None)
     assert "pip install 'flwr[simulation]~=1.42.0'" in found["Flower"][1]

@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from support.files import write_folders
+from support.internals import context_of
 from support.processes import Command
 from support.runs import ROOT, STYLED, model_hash, pairs, rounds_of
 
@@ -13,13 +14,13 @@ from fu_flower import BadInput, Run, RunFailed
 from fu_flower.data.simulated import simulate
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.engine import UpdateSum
-from fu_flower.federation import ClientRouter, protocol
+from fu_flower.federation import protocol
 from fu_flower.fedsycle import auxiliary_data
 from fu_flower.fedsycle import network as content
 from fu_flower.models import build
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import validate
-from fu_flower.strategies import FedSycle, Stage, StrategyContext, fedsycle
+from fu_flower.strategies import FedSycle, fedsycle
 
 
 def write_domains(folder, change=lambda pixels, domain: pixels):
@@ -39,11 +40,7 @@ def styled(tmp_path):
 def test_the_update_is_equation_6(styled):
     values = {"fedsycle.alpha": 0.75, "fedsycle.weighting": "equal", "train.algorithm": "fedavg"}
     settings = validate(values, styled.settings)
-    strategy = FedSycle(
-        StrategyContext(
-            styled, settings, ClientRouter(settings), Stage("forget"), styled.path, styled.members
-        )
-    )
+    strategy = FedSycle(context_of(styled, "forget", styled.path, settings=settings))
     assert {strategy.client_weight(client) for client in styled.members} == {1.0}
     updates = UpdateSum({"w": torch.tensor([1.0, 1.0])})
     updates.add({"w": torch.tensor([5.0, 1.0])}, 0.5)
@@ -88,7 +85,7 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
                 for k, width in shapes.values()
             )
         elif isinstance(answer, protocol.Update):
-            assert shapes == {"sum": (sum(value.numel() for value in model.weights.values()),)}
+            assert list(shapes.values()) == [(sum(map(torch.numel, model.weights.values())),)]
         else:
             assert not shapes
         assert "label" not in answer.model_dump_json(exclude_none=True)

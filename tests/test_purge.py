@@ -2,13 +2,13 @@ import json
 import shutil
 
 import pytest
+from support.internals import node_of
 from support.runs import STYLED, contents, everything_below, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import BadInput, Run
-from fu_flower.clients.node import Node
 from fu_flower.store.audit_metrics import METRICS
-from fu_flower.store.checkpoints import read_card
+from fu_flower.store.model import Model
 
 
 def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
@@ -26,8 +26,8 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     (receipt,) = fu_flower.purge(run)
     assert not any(secret in everything_below(trained) for secret in (head, digest))
     models = set(trained.rglob("*.safetensors")) - set(trained.glob("moments/*/*"))
-    descended = [path for path in models if "1" in read_card(path).ancestry]
-    assert [read_card(path).hash for path in descended] == [current]
+    descended = [path for path in models if "1" in Model.load(path).ancestry]
+    assert [Model.load(path).hash for path in descended] == [current]
     assert list(Run.open(run).label_counts()) == ["0", "2", "3"]
     assert [line["round"] for line in rounds_of(run, "train")] == [3]
     assert not [*trained.glob("report*"), *trained.rglob("details.json")]
@@ -72,7 +72,7 @@ def test_a_second_leaver_takes_its_features_images_and_references_with_it(tmp_pa
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
     run = fu_flower.run(tmp_path / "run", STYLED | {"forget.client": "sky"})
     fu_flower.forget(run, "brick")
-    node = Node({"num-partitions": 1}, run.settings, None)
+    node = node_of(run)
     assert len(list(run.path.glob("auxiliary/*"))) == 2
     assert all(path.exists() for path in node.caches("brick"))
 
@@ -89,7 +89,7 @@ def test_a_second_leaver_takes_its_features_images_and_references_with_it(tmp_pa
 
 
 def test_a_retained_site_erases_its_old_copy_and_keeps_the_current_one(trained):
-    state = Node({"num-partitions": 1}, Run.open(trained).settings, None).state("2")
+    state = node_of(trained).state("2")
     old = fu_flower.export(trained, state / "old")
     new = fu_flower.export(fu_flower.forget(trained, 1), state / "new")
     stale, current = list(old.parent.iterdir()), contents(new.parent)

@@ -4,16 +4,16 @@ import shutil
 
 import pytest
 import torch
+from support.internals import context_of, node_of
 from support.runs import FAST, model_hash
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.clients import zerofu as at_clients
-from fu_flower.clients.node import Node
 from fu_flower.engine import Hardware, seeded
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture
-from fu_flower.strategies import Stage, StrategyContext, ZeroFU, make_trainer
+from fu_flower.strategies import ZeroFU, make_trainer
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import rehearse_and_distil
@@ -112,15 +112,14 @@ def test_cuda_graphs_compute_what_eager_cuda_does(gpu, caplog):
 )
 def test_stand_ins_with_the_clients_own_images_repeat_their_training(tmp_path, values):
     run = fu_flower.train(tmp_path / "run", FAST | {"train.batch-size": 512} | values)
-    node = Node({"num-partitions": 1}, run.settings, None)
+    node = node_of(run)
     held = [node.samples(client, "train") for client in run.members]
     pixels, labels = (torch.cat([own[key] for own in held]) for key in ("image", "label"))
     rows = torch.arange(len(labels)).split([len(own["label"]) for own in held])
     slots = {c: own[labels[own].argsort()] for c, own in zip(run.members, rows, strict=True)}
     counts = {client: torch.tensor(own) for client, own in run.label_counts().items()}
     stand_ins = StandIns(counts, slots, lambda _, slots: to_input(pixels[slots]), 4000, 0)
-    context = StrategyContext(run, run.settings, None, Stage("train"), tmp_path, run.members)
-    trainer = make_trainer(context)
+    trainer = make_trainer(context_of(run, "train", tmp_path))
     weights = rehearse(trainer, trainer.fresh(run.record.architecture), run.rounds, stand_ins)
     torch.testing.assert_close(weights, dict(run.model().weights), atol=1e-4, rtol=0)
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from support.files import some_digits, write_idx
 from support.runs import FAST, contents, model_hash, rounds_of
@@ -6,7 +8,6 @@ import fu_flower
 from fu_flower import BadInput, Run, RunFailed
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
-from fu_flower.store.records import Request, Target
 
 
 @pytest.mark.parametrize("leaver", ["0", "2", "3"])
@@ -101,22 +102,18 @@ def test_other_data_under_the_same_path_is_refused(tmp_path):
     assert fu_flower.forget(run, 0, "retrain", moved).record.requests[0].state == "applied"
 
 
-def test_a_target_names_part_of_a_clients_data_by_ids():
-    targets = [Target(client="a"), Target(client="b", scope="sample", ids=["cat/1.png"])]
-    request = Request(id="1", received="", method="retrain", targets=targets)
-    assert request.leavers == ["a"]
-    assert Request.model_validate_json(request.model_dump_json()) == request
-    assert targets[0].model_dump() == {"client": "a", "scope": "all"}
-    for wrong in ({"scope": "group"}, {"ids": ["x"]}):
-        with pytest.raises(ValueError, match="has ids unless"):
-            Target(client="a", **wrong)
-
-
-def test_a_target_for_a_class_is_never_read_as_a_whole_client(trained):
-    run = fu_flower.forget(trained, "1")
-    run.record.requests[0].targets.append(Target(client="2", scope="class", ids=["7"]))
-    run.save()
-    with pytest.raises(fu_flower.BadInput, match="is damaged"):
+@pytest.mark.parametrize(
+    "target",
+    [{"scope": "class", "ids": ["7"]}, {"scope": "group"}, {"ids": ["x"]}],
+    ids=["a class without its parts", "a group without ids", "a client with ids"],
+)
+def test_a_target_for_part_of_the_data_is_never_read_as_a_whole_client(target, trained):
+    record = json.loads((path := fu_flower.forget(trained, "1").path / "run.json").read_text())
+    targets = record["requests"][0]["targets"]
+    assert targets == [{"client": "1", "scope": "all"}]
+    targets.append({"client": "2"} | target)
+    path.write_text(json.dumps(record))
+    with pytest.raises(BadInput, match="is damaged"):
         fu_flower.train(trained, {"train.rounds": 3})
 
 

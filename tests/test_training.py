@@ -7,18 +7,16 @@ import pytest
 import torch
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
-from support.runs import FAST, PLAIN_SGD, model_hash, rounds_of
+from support.internals import context_of, train_on
+from support.runs import FAST, PLAIN_SGD, checkpoint, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import Run, RunFailed, client_app
 from fu_flower.clients import training
 from fu_flower.engine import LocalTrainer
-from fu_flower.federation import ClientRouter
-from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
-from fu_flower.steps.execute import execute
-from fu_flower.store.checkpoints import Checkpoints
-from fu_flower.strategies import Stage, StrategyContext, make_trainer
+from fu_flower.store.model import Model
+from fu_flower.strategies import make_trainer
 
 NORMED = FAST | {"model.name": "support.backbones:normed"}
 
@@ -53,10 +51,11 @@ def test_nodes_and_cores_do_not_change_the_weights(tmp_path, values):
     values = values | {"train.fraction": 0.75}
     hashes = set()
     for nodes, cores in ((1, 1), (1, 2), (3, 1), (6, 2)):
-        job = plan(("train",), tmp_path / f"{nodes}-{cores}", values | {"engine.cores": cores})
-        job.out.mkdir()
-        execute(job, InlineGrid(client_app.app, simulated_nodes(nodes)))
-        hashes.add(model_hash(job.out))
+        grid, out = (
+            InlineGrid(client_app.app, simulated_nodes(nodes)),
+            tmp_path / f"{nodes}-{cores}",
+        )
+        hashes.add(model_hash(train_on(grid, out, values | {"engine.cores": cores})))
     assert len(hashes) == 1
     assert model_hash(train(tmp_path / "other", values | {"seed": 1, "data.seed": 0})) not in hashes
 
@@ -108,7 +107,7 @@ def test_a_model_that_raises_fails_with_the_client_and_its_message(tmp_path):
 @pytest.mark.parametrize("damage", ["none", "checkpoint", "metrics"])
 def test_resuming_ends_like_an_unbroken_run(trained, tmp_path, damage):
     if damage == "checkpoint":
-        last = Checkpoints(trained / "checkpoints").latest()
+        last = checkpoint(trained / "checkpoints")
         last.write_bytes(last.read_bytes()[:-100])
     if damage == "metrics":
         with (trained / "metrics.jsonl").open("a") as file:
@@ -122,15 +121,13 @@ def test_resuming_ends_like_an_unbroken_run(trained, tmp_path, damage):
 
 def test_the_rate_decays_after_the_first_round(trained, tmp_path):
     run = train(tmp_path / "decayed", FAST | {"train.lr-decay": 1e-9, "train.algorithm": "fedavg"})
-    first = fu_flower.store.model.Model.load(Checkpoints(trained / "checkpoints").path(1))
+    first = Model.load(checkpoint(trained / "checkpoints", 1))
     torch.testing.assert_close(run.model().weights, first.weights)
 
 
 def test_the_strategy_runs_as_a_flower_strategy(trained):
     run = Run.open(trained)
-    context = StrategyContext(
-        run, run.settings, ClientRouter(run.settings), Stage("train"), trained / "own", run.members
-    )
+    context = context_of(run, "train", trained / "rounds")
     strategy, seen = make_trainer(context), []
     arrays = ArrayRecord(strategy.fresh(run.record.architecture).weights)
     grid = InlineGrid(client_app.app, simulated_nodes(2))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import accuracy_score, recall_score
-from support.runs import FAST, contents, node_of, rounds_of
+from support.internals import node_of
+from support.runs import FAST, contents, rounds_of
 
 import fu_flower
 from fu_flower import Run

@@ -12,28 +12,25 @@ import torch.nn.functional as F
 from scipy import stats
 from support.federation import SHARED, Deployment, needs_nginx
 from support.files import some_digits, write_folders
+from support.internals import sweep_cells, train_on
 from support.processes import Command
 from support.runs import FAST, contents, model_hash, pairs
 from support.videos import write_moving_digits
 
 import fu_flower
-from fu_flower import ClientConfig, Method, Need, Run, client_app
+from fu_flower import ClientConfig, Method, Need, client_app
 from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.clients import canaries as planting
 from fu_flower.clients.training import train
 from fu_flower.federation.protocol import Train
-from fu_flower.jobs.plan import plan
-from fu_flower.jobs.sweeps.grid import cells
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.canaries import Canaries
 from fu_flower.models.losses import adjusted_cross_entropy, label_corrections
 from fu_flower.runtime.inline import InlineGrid
-from fu_flower.settings import training_cache_key, validate
+from fu_flower.settings import validate
 from fu_flower.stats.canaries import DRAWS, canary_p_value
-from fu_flower.steps.execute import execute
-from fu_flower.store.audit_metrics import CANARY_LEVEL
 from fu_flower.store.canary_key import CanaryKey, key_of
 from fu_flower.tasks import task_of
 
@@ -42,6 +39,7 @@ PLANTED |= {"audit.canaries": 16, "audit.retrainings": 0, "audit.relearning-roun
 PLANTED |= {"audit.features": 0}
 PLAIN = {"forget.method": "retrain", "model.name": "support.backbones:perceptron"}
 LONG = {"train.rounds": 8, "train.epochs": 3, "train.batch-size": 16}
+CANARY_LEVEL = 0.01
 KEY = b"any text will do as a key\n"
 
 
@@ -156,8 +154,6 @@ def test_canaries_change_the_weights_and_nothing_that_describes_a_client(keyed, 
     assert planted.record.clients == without.record.clients
     assert planted.label_counts() == without.label_counts()
     assert model_hash(planted) != model_hash(without)
-    assert "audit.canaries" not in training_cache_key(without.settings)
-    assert training_cache_key(planted.settings)["audit.canaries"] == 16
     assert not list(without.path.glob("canary.key"))
 
 
@@ -197,9 +193,7 @@ def test_a_site_of_images_that_joins_sites_of_clips_plants_its_own(key_file, tmp
         return {"client": name, "data": str(data), "state": str(tmp_path / name)}
 
     def train_with(sites, values):
-        execute(plan(("train",), tmp_path / "run", values), InlineGrid(client_app.app, sites))
-        client_app.release()
-        return Run.open(tmp_path / "run")
+        return train_on(InlineGrid(client_app.app, sites), tmp_path / "run", values)
 
     clips = write_moving_digits(tmp_path / "clips", 30)
     sites = [site("a", clips), site("b", clips)]
@@ -307,7 +301,8 @@ def test_an_imported_model_has_no_canaries(fu, tmp_path):
 def test_a_sweep_does_not_reuse_the_runs_of_another_key(tmp_path):
     def run_key(content):
         (file := tmp_path / "key").write_bytes(content)
-        return cells(PLANTED | {"audit.canary-key": str(file)}, {"seed": [0]})[0].run_key
+        values = PLANTED | {"audit.canary-key": str(file), "sweep.seeds": [0]}
+        return sweep_cells(values)[0].run_key
 
     assert run_key(KEY) != run_key(b"other")
 

@@ -1,6 +1,7 @@
 """The audit's files go through one schema, and a purge redacts them by its declarations."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -95,9 +96,9 @@ def test_a_client_that_leaves_later_is_taken_out_of_an_earlier_audit(audit):
     assert redacted.derives_from == ["0", "1"]
 
 
-def test_reading_an_audit_imports_nothing_heavy():
-    code = (
-        "import sys, fu_flower.store.status; "
-        "print(*{'numpy', 'torch', 'fu_flower.settings'} & sys.modules.keys())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+def test_reading_an_audit_imports_nothing_heavy(tmp_path):
+    run = shutil.copytree(STORED / "applied", tmp_path / "run")
+    command = [sys.executable, "-X", "importtime", "-m", "fu_flower", "status", run]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
+    assert not imported & {"numpy", "torch"}

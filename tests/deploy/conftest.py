@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from support.federation import SHARED
 from support.files import some_digits, write_folders
+from support.internals import train_on
 
+import fu_flower
 from fu_flower import client_app
-from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid
-from fu_flower.steps.execute import execute
 
 
 class Recording(InlineGrid):
@@ -43,10 +43,24 @@ def do(tmp_path):
     """Take one step with the sites of `configs`, and return what each was sent."""
 
     def step(name, configs, values=None):
-        given = SHARED | {"runtime": "link", "sites.patience": 0, "train.rounds": 1}
-        grid = Recording(configs)
-        execute(plan((name,), tmp_path / "run", given | (values or {})), grid)
+        given = (
+            SHARED | {"runtime": "link", "sites.patience": 0, "train.rounds": 1} | (values or {})
+        )
+        grid, run = Recording(configs), tmp_path / "run"
+        if name == "train":
+            train_on(grid, run, given)
+        else:
+            getattr(fu_flower, name)(run, settings=given, grid=grid)
         return grid.kinds
 
     yield step
     client_app.release()
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    """Return the evaluation of the run that `do` made, on the sites of `configs`."""
+    values = {"sites.patience": 0}
+    return lambda configs: fu_flower.evaluate(
+        tmp_path / "run", None, values, grid=Recording(configs)
+    )

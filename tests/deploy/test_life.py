@@ -121,7 +121,7 @@ def test_three_sites_in_network_namespaces(tmp_path, method):
         Deployment(tmp_path, sites, network) as deployment,
         ExitStack() as reader,
     ):
-        start = deployment.federation.site("paper") / "start"  # As release 0.1.0 wrote it.
+        start = deployment.federation.site("paper") / "start"  # One site runs Flower's own.
         start.write_text(start.read_text().replace("fu-supernode", "flower-supernode"))
         deployment.start_server()
         deployment.start_sites()

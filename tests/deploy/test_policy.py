@@ -5,17 +5,15 @@ import json
 from pathlib import Path
 
 import pytest
+from support import internals
 from support.runs import rounds_of
 
 import fu_flower
-from fu_flower import BadInput, Run
+from fu_flower import BadInput
 from fu_flower.clients.node import Node
 from fu_flower.clients.policy import Policy
-from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Reply
 from fu_flower.settings import validate
-from fu_flower.steps import policies
-from fu_flower.store.evaluations import current_evaluation
 from fu_flower.utils.importing import load, loading_only
 
 NO_COUNTS = {"share-label-counts": False}
@@ -59,15 +57,14 @@ def test_a_policy_that_is_misspelt_sends_nothing(site, do, config, message, capl
     assert disclosed(north) == set()
 
 
-def test_label_counts_stay_although_the_server_asks_for_them(site, do, tmp_path):
+def test_label_counts_stay_although_the_server_asks_for_them(site, do, evaluate, tmp_path):
     north, south = site("north") | NO_COUNTS | {"share-scores": True}, site("south")
     with pytest.raises(BadInput, match=r"north: its policy withholds label counts.*retrain"):
         do("train", [north, south])
     assert not rounds_of(tmp_path / "run", "train")
 
     do("train", [north, south], PLAIN)
-    do("evaluate", [north, south | {"share-scores": True}], PLAIN)
-    assert "north" in " ".join(current_evaluation(Run.open(tmp_path / "run"), "test").limits)
+    assert "north" in " ".join(evaluate([north, south | {"share-scores": True}])["limits"])
     assert (disclosed(north), disclosed(south)) == (set(), {"share-label-counts"})
 
 
@@ -92,7 +89,7 @@ def test_a_method_that_needs_more_says_so_and_the_site_refuses_it_too(
         do("forget", sites, values | targets)
     assert not any(line["handler"] for line in sent(sites[0]))
 
-    monkeypatch.setattr(policies, "_withheld", lambda *_: "")
+    internals.replace(monkeypatch, "the server's check of the sites' policies", lambda *_: "")
     with pytest.raises((BadInput, fu_flower.RunFailed), match="its policy withholds"):
         do("forget", sites, values | targets)
     assert key not in disclosed(sites[0])
@@ -102,7 +99,7 @@ def test_zerofu_says_before_training_that_moments_are_withheld(site, do, caplog)
     north, south = site("north"), site("south") | {"share-moments": True}
     do("train", [north, south])
     assert "zerofu does better with class moments, which the policy of north" in caplog.text
-    assert disclosed(south) - disclosed(north) == {Disclosure.MOMENTS}
+    assert disclosed(south) - disclosed(north) == {"share-moments"}
 
 
 def test_the_log_has_each_reply_as_it_was_sent(site, do, monkeypatch):

@@ -3,13 +3,12 @@
 import pytest
 from flwr.app import Error, Message
 from support.federation import SHARED
+from support.internals import train_on
 from support.runs import model_hash
 
 from fu_flower import RunFailed, client_app
 from fu_flower.federation.transport import NODE_UNAVAILABLE
-from fu_flower.jobs.plan import plan
 from fu_flower.runtime.inline import InlineGrid
-from fu_flower.steps.execute import execute
 
 
 class Dropping(InlineGrid):
@@ -37,8 +36,7 @@ def test_it_gets_its_message_once_more_and_the_weights_are_the_same(site, tmp_pa
 
     def train(name, drops):
         values = SHARED | {"runtime": "link", "train.quorum": 1, "forget.method": "retrain"}
-        execute(plan(("train",), tmp_path / name, values), Dropping(sites, drops))
-        return model_hash(tmp_path / name)
+        return model_hash(train_on(Dropping(sites, drops), tmp_path / name, values))
 
     assert train("dropped", 1) == train("unbroken", -1)
     with pytest.raises(RunFailed, match="south: gone"):

@@ -8,11 +8,10 @@ import psutil
 import pytest
 from support.federation import needs_nginx
 from support.rig import Rig
-from support.runs import model_hash, rounds_of, wait_for
+from support.runs import is_locked, model_hash, rounds_of, wait_for
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.store.lock import is_locked
 
 pytestmark = [needs_nginx, pytest.mark.slow]
 

@@ -7,7 +7,6 @@ from support.runs import rounds_of
 from support.tables import HEADER, patients, save_csv
 
 from fu_flower import BadInput, Run, RunFailed
-from fu_flower.store.evaluations import current_evaluation
 from fu_flower.zerofu.moment_files import load_moments
 
 
@@ -99,28 +98,29 @@ def test_a_site_that_returns_before_the_request_is_applied_takes_part(site, do, 
     assert "train.round" in do("forget", [south], request)["south"]
 
 
-def test_an_evaluation_goes_on_without_a_site_that_is_offline(site, do, tmp_path):
+def test_an_evaluation_goes_on_without_a_site_that_is_offline(site, do, evaluate):
     north, south = site("north"), site("south")
     do("train", [north, south])
-    do("evaluate", [north])
-    found = current_evaluation(Run.open(tmp_path / "run"), "test")
-    assert (list(found.per_client), list(found.absent)) == (["north"], ["south"])
-    assert sum(own.examples for own in found.per_class.values()) == found.examples
+    figures = evaluate([north])
+    assert (list(figures["per_client"]), list(figures["absent"])) == (["north"], ["south"])
+    assert sum(row["examples"] for row in figures["per_class"].values()) == figures["examples"]
     with pytest.raises(RunFailed, match="No answer from clients north, south"):
-        do("evaluate", [])
+        evaluate([])
 
 
-def test_a_plain_models_sites_keep_their_label_counts_unless_they_share(site, do, tmp_path):
+def test_a_plain_models_sites_keep_their_label_counts_unless_they_share(site, do, evaluate):
     north, south = site("north", [1, 2]), site("south", [2, 7])
     do("train", [north, south], {"model.conditioned": False})
-    do("evaluate", [north, south])
-    found = current_evaluation(Run.open(tmp_path / "run"), "test")
-    assert (found.per_class, found.auroc, found.general_majority_rate) == ({}, None, None)
-    assert None not in (found.accuracy, found.per_client["south"].auroc)
-    do("evaluate", [north | {"share-scores": True}, south])
-    found = current_evaluation(Run.open(tmp_path / "run"), "test")
-    assert [own.examples > 0 for own in found.per_class.values()] == [True, True, False]
-    assert "label counts: south" in found.limits[0]
+    figures = evaluate([north, south])
+    assert [figures[key] for key in ("per_class", "auroc", "general_majority_rate")] == [
+        {},
+        None,
+        None,
+    ]
+    assert None not in (figures["accuracy"], figures["per_client"]["south"]["auroc"])
+    figures = evaluate([north | {"share-scores": True}, south])
+    assert [row["examples"] > 0 for row in figures["per_class"].values()] == [True, True, False]
+    assert "label counts: south" in figures["limits"][0]
 
 
 def test_a_site_that_is_away_for_a_pending_request_is_not_evaluated(site, do):

@@ -5,16 +5,14 @@ import sys
 from contextlib import suppress
 
 import psutil
-from support.runs import wait_for
-
-from fu_flower.store.lock import is_locked
+from support.runs import is_locked, wait_for
 
 STUCK = """
-import os, pathlib, sys, threading
+import os, sys, threading
+from filelock import FileLock
 from fu_flower.runtime.watchdog import exit_with_parent
-from fu_flower.store.lock import locked
 
-with exit_with_parent(grace=0.1), locked(pathlib.Path(sys.argv[1])):
+with exit_with_parent(grace=0.1), FileLock(os.path.join(sys.argv[1], ".lock")):
     threading.Event().wait(1.5)
     print(os.getpid(), flush=True)
     threading.Event().wait()

@@ -7,14 +7,14 @@ import pytest
 import typer
 from papers import run as papers
 from papers import tables
+from support.internals import sweep_cells
 from support.pages import PAGES, blocks, commands
 from support.runs import ROOT
 
 from fu_flower.cli.commands import app
 from fu_flower.federation.protocol import specs
 from fu_flower.fedsycle.pretrained import Pretrained
-from fu_flower.jobs.sweeps.grid import cells
-from fu_flower.settings import gather, gather_sweep, validate
+from fu_flower.settings import gather, validate
 from fu_flower.strategies.registry import all_fields
 
 
@@ -36,7 +36,7 @@ def test_every_preset_of_the_papers_is_valid(form, monkeypatch):
     assert papers.presets("small").keys() <= papers.presets("full").keys()
     for name, path in papers.presets(form).items():
         is_grid = name != papers.PICTURE
-        grid = [cell.settings for cell in cells(*gather_sweep(path, None))] if is_grid else []
+        grid = [cell.settings for cell in sweep_cells(path)] if is_grid else []
         for settings in grid or [validate(gather(path, None))]:
             assert (settings.data.limit is None) == (form == "full"), name
             assert settings.data.source != "digits", name

@@ -6,13 +6,12 @@ import shutil
 import numpy as np
 import pytest
 from support.files import some_digits
-from support.runs import FAST, everything_below, model_hash, node_of, places
+from support.internals import node_of, public_samples
+from support.runs import FAST, everything_below, model_hash, places
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.client_app import app
-from fu_flower.data.public import load_public
-from fu_flower.federation import ClientRouter
 from fu_flower.runtime.inline import InlineGrid
 
 
@@ -60,9 +59,7 @@ def test_rows_that_shift_keep_their_places_and_an_ambiguous_id_is_refused(tmp_pa
         return {image.tobytes(): (c, s) for c, s, part in parts for image in part.inputs}
 
     def public(run):
-        exclusions = ClientRouter.of(run, run.settings).exclusions
-        own = load_public(run.settings, run.record.input_spec, (), exclusions)
-        return {image.tobytes() for image in own.inputs}
+        return {image.tobytes() for image in public_samples(run)}
 
     np.savez(source := tmp_path / "data.npz", images=pixels, labels=labels)
     values = FAST | {"data.source": source, "data.limit": 200, "data.public": 30}

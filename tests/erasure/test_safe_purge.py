@@ -11,7 +11,6 @@ from support.runs import contents, everything_below, model_hash
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.store.derived import Inventory
 
 
 def flip_a_bit(path):
@@ -109,13 +108,13 @@ def test_the_receipt_is_true_after_a_kill_at_any_point(head, applied, tmp_path):
 
 
 def test_a_file_that_cannot_be_erased_is_named_and_the_purge_stays_open(fu, applied, monkeypatch):
-    def erase(self, path, real=Inventory.erase):
-        if path.name == "round-000001.safetensors":
-            raise PermissionError(13, "Permission denied")
-        real(self, path)
+    def unlink(path, real=os.unlink, **options):
+        if str(path).endswith("round-000001.safetensors"):
+            raise PermissionError(13, "Permission denied", str(path))
+        real(path, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Inventory, "erase", erase)
+        patch.setattr(os, "unlink", unlink)
         assert fu("purge", applied, "--yes")[0] == 1
     receipt = json.loads((applied / "requests/1/receipt.json").read_text())
     assert (receipt["purged"], "round-000001" in receipt["remains"][0]) == (None, True)

@@ -134,13 +134,9 @@ def test_a_plain_model_whose_clients_hold_one_class_or_no_test_data(fu, tmp_path
     assert ("[b]x" in shown, "\x1b" in shown, "General" in shown) == (True, False, False)
 
 
-def test_a_pending_leaver_is_left_out_and_named(trained, monkeypatch):
-    def fail(*arguments):
-        raise fu_flower.RunFailed("interrupted")
-
-    monkeypatch.setattr("fu_flower.steps.forget.run_method", fail)
+def test_a_pending_leaver_is_left_out_and_named(trained):
     with pytest.raises(fu_flower.RunFailed):
-        fu_flower.forget(trained, 1)
+        fu_flower.forget(trained, 1, "support.methods:NotFinite")
     found = fu_flower.evaluate(trained)
     assert list(found["per_client"]) == ["0", "2", "3"]
     assert "still holds client 1" in found["limits"][-1]
@@ -168,7 +164,7 @@ def test_fedsycles_model_scores_as_in_its_audit(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "method"), [("purged", None), ("applied", "knot")])
-def test_a_run_of_the_release_and_knots_model(name, method, tmp_path):
+def test_a_stored_run_and_knots_model(name, method, tmp_path):
     run = shutil.copytree(ROOT / "tests/formats/1" / name, tmp_path / "run")
     if method:
         fu_flower.forget(run, "1", method)

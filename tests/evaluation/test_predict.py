@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
+from support import internals
 from support.files import some_digits, write_folders
 
 import fu_flower
@@ -14,7 +15,7 @@ import fu_flower
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fu_flower.jobs.predict._CHUNK", 4)
+    internals.replace(monkeypatch, "samples predicted at once", 4)
     pixels, labels = some_digits(9)
     write_folders(Path("=new, 猫/deep"), pixels, labels % 2)
     for name in ("broken.png", "notes.txt", ".DS_Store"):

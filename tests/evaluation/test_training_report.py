@@ -1,13 +1,13 @@
 """The report of a run without an audit, and what becomes of a stored evaluation."""
 
 import csv
+import json
 
 from support.runs import FAST, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import Run
 from fu_flower.reports.write import write_report
-from fu_flower.store.evaluations import current_evaluation
 
 
 def table(run, name):
@@ -53,7 +53,8 @@ def test_a_purge_takes_the_leavers_evaluations_and_the_page(trained, no_charts):
     assert (receipt["erased"]["evaluations"], receipt["erased"]["reports"]) == (3, 2)
     assert not list(trained.glob("report*"))
     assert not any('"1"' in path.read_text() for path in trained.glob("evaluations/*/origin.json"))
-    assert list(current_evaluation(Run.open(trained), "test").per_client) == ["0", "2", "3"]
+    (kept,) = trained.glob("evaluations/test-*/evaluation.json")
+    assert list(json.loads(kept.read_text())["per_client"]) == ["0", "2", "3"]
     assert "a purge erased them" in fu_flower.report(trained).read_text()
     assert not fu_flower.status(trained)["requests"][0]["derived"]
 

@@ -88,7 +88,7 @@ def test_an_imported_model_without_validation_data_is_judged_on_training_data(tm
     assert "near chance" in audit["warnings"][0]
 
 
-def test_a_run_of_the_release_is_checked_by_its_report_and_its_audit(tmp_path):
+def test_a_stored_run_is_checked_by_its_report_and_its_audit(tmp_path):
     run = shutil.copytree(ROOT / "tests/formats/1/applied", tmp_path / "run")
     assert "with more train.rounds" in fu_flower.report(run).read_text()
     assert "with more train.rounds" in fu_flower.audit(run, QUICK_AUDIT)["warnings"][0]

@@ -1,6 +1,7 @@
 """The main job on a GPU for each kind of data, and on two pretend GPUs."""
 
 import pytest
+from support.internals import train_on
 from support.methods import QUICK, SMALL
 from support.pretend_gpu import pretend_gpus
 from support.runs import model_hash
@@ -9,10 +10,7 @@ from support.videos import write_moving_digits
 
 import fu_flower
 from fu_flower import client_app
-from fu_flower.jobs.plan import plan
-from fu_flower.planning.job import MAIN_JOB
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
-from fu_flower.steps.execute import execute
 
 BRIEF = {"device": "cuda", "train.rounds": 1, "train.epochs": 1, "audit.retrainings": 1}
 BRIEF |= {"zerofu.stand-in-samples": 32, "audit.features": 8, "audit.relearning-rounds": 1}
@@ -68,7 +66,8 @@ def test_the_main_job_gives_the_same_on_two_gpus_as_on_one(tmp_path):
     values = SMALL | BRIEF | {"data.limit": 120, "data.public": 0, "audit.retrainings": 2}
     for count in (1, 2):
         with pretend_gpus(count) as gpus:
-            execute(plan(MAIN_JOB, tmp_path / str(count), values), grid := GpuEach(gpus))
+            run = train_on(grid := GpuEach(gpus), tmp_path / str(count), values)
+            fu_flower.audit(fu_flower.forget(run, "0", grid=grid), grid=grid)
         assert (gpus.faults, gpus.used) == ([], set(range(count)))
     assert {(0, "train.remote_task"), (1, "train.remote_task")} <= grid.kinds
     assert model_hash(tmp_path / "1") == model_hash(tmp_path / "2")

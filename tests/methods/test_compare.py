@@ -3,6 +3,7 @@ import json
 import shutil
 
 import pytest
+from support import internals
 from support.methods import FOR_CLIENTS, QUICK, SMALL
 from support.runs import contents, model_hash, pairs, rounds_of
 
@@ -78,7 +79,7 @@ def test_after_a_request_its_clients_are_compared_from_the_model_before_it(prepa
 
 def test_scoring_in_groups_gives_the_same_rows(prepared, monkeypatch):
     together = fu_flower.compare(prepared, "1", "not,pga,continue")["rows"]
-    monkeypatch.setattr("fu_flower.steps.compare._BYTES_AT_ONCE", 1)
+    internals.replace(monkeypatch, "bytes that a comparison scores at once", 1)
     apart = fu_flower.compare(prepared, "1", "not,pga,continue")["rows"]
     assert [(r["id"], r["verdict"]) for r in apart] == [(r["id"], r["verdict"]) for r in together]
     assert [r["distance"] for r in apart] == pytest.approx([r["distance"] for r in together])
@@ -126,9 +127,10 @@ def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain)
 
 def test_a_client_that_has_withdrawn_trains_no_original(plain):
     fu_flower.forget(plain, "1", "continue")
+    before = contents(plain)
     with pytest.raises(fu_flower.BadInput, match=r"train\.prepare-for=knot"):
         fu_flower.compare(plain, "1", "knot")
-    assert not (plain / "originals").exists()
+    assert contents(plain) == before
 
 
 @pytest.mark.parametrize(

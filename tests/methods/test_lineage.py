@@ -5,15 +5,14 @@ from pathlib import Path
 
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord
+from support.internals import context_of
 from support.methods import SMALL
+from support.runs import checkpoint
 
 import fu_flower
 from fu_flower import ClientConfig, FedAvg, Run, RunFailed, client_app, testing
 from fu_flower.clients.training import train
-from fu_flower.federation import ClientRouter
-from fu_flower.store.checkpoints import Checkpoints, read_card
-from fu_flower.store.records import LINEAGE_FILE
-from fu_flower.strategies import Stage, StrategyContext
+from fu_flower.store.model import Model
 
 MEASURED = [
     *("Rewrapped", "Refilled", "Nudged", "Restarted", "SavedAndLoaded"),
@@ -88,11 +87,11 @@ def test_whether_fedsycle_starts_afresh_depends_on_its_settings(start, holds_lea
     assert ("1" in fu_flower.forget(run, "1", "fedsycle", values).model().ancestry) == holds_leaver
 
 
-def test_a_result_that_an_earlier_release_believed_is_measured(run):
+def test_a_result_without_a_record_of_its_lineage_is_measured(run):
     applied = fu_flower.forget(run, "1", "support.fakes:Rewrapped")
     result = applied.result_path(applied.record.requests[0])
     applied.model().replace(ancestry=frozenset()).save(result)
-    result.with_name(LINEAGE_FILE).unlink()
+    result.with_name("lineage.json").unlink()
     assert fu_flower.status(run)["requests"][0]["in_ancestry"]
     assert fu_flower.audit(run)["rows"][-1]["basis"] != "by-construction"
 
@@ -106,14 +105,13 @@ def needs_colour(node, instruction):
 def test_flowers_start_keeps_ancestry_and_hands_on_the_config(is_fresh, run, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     run = Run.open(run)
-    router, members = ClientRouter(run.settings, run.record), {"0": run.members["0"]}
-    context = StrategyContext(run, run.settings, router, Stage("own"), run.path / "own", members)
+    context = context_of(run, "rounds", run.path / "rounds", {"0": run.members["0"]})
     trainer = FedAvg(context, ClientConfig("test_lineage:needs_colour"))
     start = trainer.fresh(run.architecture()) if is_fresh else run.model()
     with client_app.own_grid() as grid:
         trainer.start(grid, ArrayRecord(start.weights), 1, None, ConfigRecord({"colour": "red"}))
-    ancestry = read_card(Checkpoints(context.folder).latest()).ancestry
-    assert ancestry == (["0"] if is_fresh else list("01234"))
+    ancestry = Model.load(checkpoint(context.folder)).ancestry
+    assert ancestry == set("0" if is_fresh else "01234")
 
 
 def test_through_flower_a_fake_is_measured_and_a_fresh_one_refused(learnt, tmp_path):

@@ -12,8 +12,7 @@ from support.runs import model_hash, rounds_of
 
 import fu_flower
 from fu_flower import RunFailed, testing
-from fu_flower.store.checkpoints import read_card
-from fu_flower.store.derived import remove
+from fu_flower.store.model import Model
 
 PLAIN = SMALL | {"forget.method": "retrain", "train.rounds": 2}
 CELL = """
@@ -171,7 +170,7 @@ def test_updates_are_stored_until_a_request_is_applied(method, trained_on_after_
 
 
 def test_a_gap_in_the_stored_updates_is_told_beforehand(trained_on_after_a_failure):
-    remove(trained_on_after_a_failure / "history" / "rounds" / "000003.json")
+    (trained_on_after_a_failure / "history/rounds/000003.json").unlink()
     listed = {method["name"]: method for method in fu_flower.methods(trained_on_after_a_failure)}
     assert (listed["fedrecovery"]["possible"], listed["pga"]["possible"]) == (False, True)
 
@@ -180,10 +179,10 @@ def test_knot_without_validation_data_says_how_it_chooses(tmp_path, caplog):
     values = PLAIN | {"data.validation": 0, "forget.method": "knot"}
     run = fu_flower.forget(fu_flower.train(tmp_path, values), "1")
     assert "serves the one with the most training samples" in caplog.text
-    (clusters,) = run.path.glob("originals/*/clusters.json")
+    (clusters,) = run.path.rglob("clusters.json")
     sizes = [
         sum(run.members[client].examples for client in clients if client != "1")
         for clients in json.loads(clusters.read_text())["clusters"]
     ]
     candidates = run.path.glob(f"**/cluster-{np.argmax(sizes) + 1}/round-000002.safetensors")
-    assert run.model().hash in {read_card(path).hash for path in candidates}
+    assert run.model().hash in {Model.load(path).hash for path in candidates}

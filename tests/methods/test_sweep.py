@@ -5,12 +5,12 @@ from statistics import fmean, stdev
 import pytest
 import tomli_w
 from scipy.stats import ttest_1samp
+from support.internals import sweep_cells
 from support.methods import SMALL
 from support.runs import contents, rounds_of
 
 import fu_flower
-from fu_flower.jobs.sweeps.grid import cells
-from fu_flower.settings import gather, gather_sweep
+from fu_flower.settings import gather
 
 GRID = {"seeds": [0, 1], "leavers": [0, "2"], "methods": ["continue", "not"]}
 
@@ -105,7 +105,7 @@ def test_cases_and_bases_hold_settings_that_go_together(tmp_path):
     path.write_text('base = "common/base.toml"\ntrain.epochs = 4\nsweep.cases = ["a", "b_c"]')
 
     def grid(given):
-        found = cells(*gather_sweep(path, given))
+        found = sweep_cells(path, given)
         return [
             (c.place, c.settings.seed, c.settings.train.lr, c.settings.data.source) for c in found
         ]

@@ -4,40 +4,35 @@ import json
 
 import pytest
 import torch
+from support.internals import context_of, history_of
 from support.methods import SMALL
-from support.runs import contents, model_hash, rounds_of
+from support.runs import contents, model_hash, rounds_of, vector
 from torch import tensor
 from torch.testing import assert_close
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.models import Vectors
-from fu_flower.store.history import History
 from fu_flower.store.model import Model
-from fu_flower.store.records import HistoryKind
-from fu_flower.strategies import FedKDU, FedRecovery, Method, NoT, Stage, StrategyContext
-
-
-def vector(model):
-    return Vectors(model.architecture).flatten(model.weights)
-
-
-def history_of(path):
-    run = Run.open(path)
-    return History(run, set(HistoryKind), run.rounds)
+from fu_flower.strategies import (
+    FedKDU,
+    FedRecovery,
+    HistoryKind,
+    Method,
+    NoT,
+)
 
 
 def by_hand(method, prepared, tmp_path, **values):
     """Return a method whose model has two weights and this history, and the model at its end."""
     run = Run(tmp_path / "by-hand", Run.open(prepared).record)
-    history, start = History(run, set(HistoryKind), 0), torch.zeros(2)
+    history, start = history_of(run, rounds=0), torch.zeros(2)
     for number, updates in enumerate([([4.0, 0], [0.0, 0]), ([0.0, 2], [0.0, 2])], start=1):
         trained = {c: start + tensor(update) for c, update in zip("10", updates, strict=True)}
         history.record(number, start, trained, {"1": 0.25, "0": 0.75})
         start = 0.25 * trained["1"] + 0.75 * trained["0"]
     settings = fu_flower.settings.validate({"train.algorithm": "fedavg"} | values)
     strategy = method(
-        StrategyContext(run, settings, None, Stage("forget"), None, {}, ("1",), history=history)
+        context_of(run, "forget", None, {}, settings, leavers=("1",), history=history)
     )
     strategy.vectors.shapes, strategy.vectors.length = {"w": torch.Size([2])}, 2
     strategy.vectors._names = {"w": ["w"]}
@@ -65,9 +60,7 @@ def test_fedkdu_subtracts_all_that_the_leaver_added(prepared, tmp_path):
 def test_not_negates_the_first_layers_weight_alone(prepared):
     run = Run.open(prepared)
     weights = run.model().weights
-    flipped = NoT(StrategyContext(run, run.settings, None, Stage("forget"), None, {})).negate(
-        weights
-    )
+    flipped = NoT(context_of(run, "forget")).negate(weights)
     assert_close(flipped, weights | {"backbone.0.weight": -weights["backbone.0.weight"]})
 
 
@@ -83,7 +76,10 @@ def test_continue_is_more_rounds_without_the_leaver(prepared, monkeypatch):
 
 
 def test_the_stored_updates_add_up_to_the_model(prepared):
-    history, momentum = history_of(prepared), Run.open(prepared).settings.train.server_momentum
+    history, momentum = (
+        history_of(Run.open(prepared)),
+        Run.open(prepared).settings.train.server_momentum,
+    )
     weights, velocity, total = history.start(), 0, 0
     for stored in history.rounds():
         update = sum(s * history.update(stored.number, c) for c, s in stored.shares.items())
@@ -96,7 +92,7 @@ def test_the_stored_updates_add_up_to_the_model(prepared):
 
 
 def test_federaser_starts_from_the_retained_clients_first_updates(prepared):
-    history = history_of(prepared)
+    history = history_of(Run.open(prepared))
     shares = {c: share for c, share in next(history.rounds()).shares.items() if c != "1"}
     mean = sum(share * history.update(1, c) for c, share in shares.items()) / sum(shares.values())
     run = fu_flower.forget(prepared, "1", "federaser", {"federaser.interval": 3})
@@ -104,7 +100,7 @@ def test_federaser_starts_from_the_retained_clients_first_updates(prepared):
 
 
 def test_knot_retrains_the_leavers_cluster_alone(prepared):
-    (clusters,) = (json.loads(p.read_text()) for p in prepared.glob("originals/*/clusters.json"))
+    (clusters,) = (json.loads(p.read_text()) for p in prepared.rglob("clusters.json"))
     (own,) = (clients for clients in clusters["clusters"] if "1" in clients)
     run = fu_flower.forget(prepared, "1", "knot")
     lines = [line for n in (1, 2) for line in rounds_of(prepared, f"knot cluster {n}")]
@@ -115,8 +111,10 @@ def test_knot_retrains_the_leavers_cluster_alone(prepared):
 def test_knot_rolls_back_to_just_before_the_leavers_first_round(tmp_path):
     values = {"train.prepare-for": "knot", "train.fraction": 0.2, "knot.clusters": 1}
     run = fu_flower.train(tmp_path, SMALL | values | {"train.rounds": 6})
-    (own,) = tmp_path.glob("originals/*")
-    drawn = [line["clients"][0] for line in rounds_of(own, "knot original cluster 1")]
+    stages = (
+        rounds_of(p.parent, "knot original cluster 1") for p in tmp_path.rglob("metrics.jsonl")
+    )
+    drawn = [line["clients"][0] for lines in stages for line in lines]
     leaver = list(dict.fromkeys(drawn))[-1]
     fu_flower.forget(run, leaver, "knot")
     redone = [line["round"] for line in rounds_of(tmp_path, "knot cluster 1")]
@@ -183,7 +181,7 @@ def test_a_purge_takes_all_that_was_prepared_and_compared(prepared):
     derived = fu_flower.status(prepared)["requests"][0]["derived"]
     assert derived.keys() >= {"stored updates", "comparisons", "methods' own originals", "reports"}
     fu_flower.purge(prepared)
-    for gone in ("history/*", "originals/*", "comparisons/*", "report*"):
+    for gone in ("history/*", "**/clusters.json", "comparisons/*", "report*"):
         assert not list(prepared.glob(gone))
     assert fu_flower.train(prepared, {"train.rounds": 4}).rounds == 4
     with pytest.raises(fu_flower.BadInput, match="only the first request"):

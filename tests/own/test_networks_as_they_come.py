@@ -273,10 +273,12 @@ def test_absurd_counts_are_refused_before_the_request_is_recorded(setting, train
     )
 
 
-def test_a_large_cnn_is_announced(caplog):
-    from fu_flower.steps.create_run import _warn_of_large_cnn
+@pytest.mark.parametrize(("size", "is_announced"), [(64, False), (224, True)])
+def test_a_large_cnn_is_announced(size, is_announced, tmp_path, caplog, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
 
-    _warn_of_large_cnn(shape("cnn", image_size=64))
-    assert not caplog.text
-    _warn_of_large_cnn(shape("cnn", image_size=224))
-    assert "368 MB" in caplog.text
+    monkeypatch.setattr(fu_flower.FedAvg, "fresh", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fu_flower.train(tmp_path, QUICK | {"data.limit": 20, "data.image-size": size})
+    assert ("cnn has" in caplog.text, "368 MB" in caplog.text) == (is_announced, is_announced)

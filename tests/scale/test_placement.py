@@ -1,5 +1,6 @@
 """Where work runs. GPUs are declared to Ray, which hands out their ids as it would real ones."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from fu_flower.runtime import placement, simulation
 from fu_flower.runtime.environment import flower_environment
 from fu_flower.runtime.supervisor import is_listening
 from fu_flower.settings import validate
-from fu_flower.store.derived import remove
 from fu_flower.utils.cluster import actors
 from fu_flower.utils.progress import listening
 
@@ -92,7 +92,7 @@ def cluster(tmp_path):
     ) as ray:
         yield next(line.split()[1] for line in ray.stdout if line.startswith("head "))
         ray.communicate()
-    remove(scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 @pytest.mark.slow

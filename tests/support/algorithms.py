@@ -5,5 +5,5 @@ from fu_flower import FedAvg
 
 class Momentum(FedAvg):
     def optimise(self, update):
-        self.optimiser_state["sum"] = 0.5 * self.optimiser_state.get("sum", 0) + update
-        return self.optimiser_state["sum"]
+        self.optimiser_state["velocity"] = 0.5 * self.optimiser_state.get("velocity", 0) + update
+        return self.optimiser_state["velocity"]

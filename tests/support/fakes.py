@@ -6,15 +6,14 @@ from flwr.app import ArrayRecord
 from safetensors.torch import load_file
 
 from fu_flower import ClientConfig, FedAvg, Method, Need
-from fu_flower.federation import ClientRouter
-from fu_flower.store.checkpoints import Checkpoints
-from fu_flower.store.history import History
 from fu_flower.store.model import Model
 from fu_flower.strategies import HistoryKind
+from support.internals import context_of, history_of
+from support.runs import checkpoint
 
 
 def original_file(method):
-    return Checkpoints(method.context.run.path / "checkpoints").latest()
+    return checkpoint(method.context.run.path / "checkpoints")
 
 
 class Rewrapped(Method):
@@ -59,7 +58,7 @@ class AsksTheLeaverItself(Rewrapped):
     starts_afresh = True
 
     def forget(self, grid, original):
-        router = ClientRouter(self.settings, self.context.run.record)
+        router = context_of(self.context.run, "forget", settings=self.settings).router
         everyone = replace(self.context, router=router, members=self.context.members | self.leavers)
         trainer = FedAvg(everyone, ClientConfig(evaluate=False))
         model = trainer.train(grid, self.fresh(original.architecture), original.rounds)
@@ -102,4 +101,4 @@ class FreshButLoads(FreshButRewrapped):
 
 class FreshButReadsUpdates(FreshButRewrapped):
     def forget(self, grid, original):
-        History(self.context.run, {HistoryKind.UPDATES}, 1).update(1, "0")
+        history_of(self.context.run, {HistoryKind.UPDATES}, 1).update(1, "0")

@@ -44,7 +44,9 @@ def _mark(bias):
 
 def _pack_wrongly_once(update):
     del Update.pack
-    return update.model_copy(update={"tensors": {"sum": torch.ones(3)}}).pack()
+    return update.model_copy(
+        update={"tensors": dict.fromkeys(update.tensors, torch.ones(3))}
+    ).pack()
 
 
 def _next_fault():

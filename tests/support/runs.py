@@ -1,14 +1,16 @@
 """Small settings, and ways to look at what a run left."""
 
 import hashlib
+import json
 import sysconfig
 import time
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from fu_flower import Run
-from fu_flower.clients.node import Node
-from fu_flower.federation import ClientRouter
-from fu_flower.store.metrics import read_all
+from fu_flower.models import Vectors
+from support.internals import node_of
 
 ROOT = Path(__file__).parents[2]
 FU = str(Path(sysconfig.get_path("scripts"), "fu"))
@@ -48,8 +50,33 @@ def model_hash(run):
     return Run.open(run).status()["model_hash"]
 
 
+def vector(model):
+    return Vectors(model.architecture).flatten(model.weights)
+
+
+def checkpoint(folder, number=None):
+    """Return the file of a round in a folder of checkpoints, by default the newest."""
+    return max(folder.glob(f"round-{number:06d}.*" if number else "round-*.safetensors"))
+
+
 def rounds_of(run, stage):
-    return [line for line in read_all(Path(run) / "metrics.jsonl") if line["stage"] == stage]
+    """Return a stage's lines of `metrics.jsonl`, less one that is still being written."""
+    path = Path(run) / "metrics.jsonl"
+    lines = path.read_text("utf-8").split("\n")[:-1] if path.exists() else []
+    return [line for line in map(json.loads, lines) if line["stage"] == stage]
+
+
+def lock_of(run):
+    """Return the lock that a command holds while it works on the run."""
+    return FileLock(Path(run, ".lock"), timeout=0)
+
+
+def is_locked(run):
+    try:
+        with lock_of(run):
+            return False
+    except Timeout:
+        return True
 
 
 def contents(folder):
@@ -62,18 +89,11 @@ def everything_below(*folders):
     return b"".join(path.read_bytes() for path in files)
 
 
-def node_of(run):
-    """Return a simulated node as the run's next message would find it."""
-    run = Run.open(run)
-    exclusions = ClientRouter.of(run, run.settings).exclusions
-    return Node({"num-partitions": 1}, run.settings, run.record.input_spec, exclusions)
-
-
 def places(run):
     """Return the client and the split of each sample that the run uses now, by its id."""
     held = node_of(run).client_datasets
     splits = ("train", "validation", "test")
-    return {n: (c, split) for c, own in held.items() for split in splits for n in own.ids(split)}
+    return {n: (c, split) for c, data in held.items() for split in splits for n in data.ids(split)}
 
 
 def wait_for(condition, seconds=180):

@@ -6,7 +6,8 @@ import pytest
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flowers
-from support.runs import FAST, model_hash
+from support.internals import history_of
+from support.runs import FAST, checkpoint, model_hash
 
 import fu_flower
 from fu_flower import BadInput, Run, client_app
@@ -14,11 +15,8 @@ from fu_flower.engine import LocalTrainer, Schedule, Workload
 from fu_flower.engine.hardware import Hardware
 from fu_flower.models import Vectors
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
-from fu_flower.store.checkpoints import Checkpoints
-from fu_flower.store.history import History
 from fu_flower.store.model import Model
-from fu_flower.store.records import HistoryKind
-from fu_flower.strategies import FedAvg
+from fu_flower.strategies import FedAvg, HistoryKind
 
 TINY = FAST | {"model.name": "support.backbones:normed", "forget.method": "retrain"}
 TINY |= {"audit.relearning-rounds": 1, "audit.features": 0, "train.schedule-rounds": 4}
@@ -144,7 +142,7 @@ def test_every_training_uses_the_runs_algorithm(tmp_path, monkeypatch):
 
 def test_a_request_drops_the_state_and_a_purge_leaves_none_of_the_leaver(tmp_path, monkeypatch):
     run = train(tmp_path, TINY | {"train.keep": "best"})
-    assert Checkpoints(tmp_path / "checkpoints" / "optimiser").latest()
+    assert checkpoint(tmp_path / "checkpoints" / "optimiser")
     first_states, combine = {}, FedAvg.combine
 
     def watched(self, *arguments):
@@ -164,7 +162,7 @@ def test_a_request_drops_the_state_and_a_purge_leaves_none_of_the_leaver(tmp_pat
 def test_the_clients_contributions_add_up_to_all_that_momentum_moved(tmp_path, local_rounds):
     values = {"train.prepare-for": "fedkdu", "data.public": 20, "train.server-learning-rate": 0.5}
     run = train(tmp_path, TINY | values | {"train.rounds": 5, "train.fraction": 0.5})
-    history = History(run, {HistoryKind.SUMS}, 5, run.settings.train.server_momentum)
+    history = history_of(run, {HistoryKind.SUMS}, momentum=run.settings.train.server_momentum)
     flatten = Vectors(run.record.architecture).flatten
     added = sum(part for part in map(history.contribution, run.members) if part is not None)
     moved = flatten(run.model().weights) - flatten(local_rounds[0][0])
@@ -179,7 +177,7 @@ def test_the_clients_contributions_add_up_to_all_that_momentum_moved(tmp_path, l
         ({"train.algorithm": "fedadam", "forget.method": "fedkdu"}, "fedkdu.*linear"),
         ({"train.algorithm": "fedyogi", "train.prepare-for": "fedrecovery"}, "fedrecovery.*linear"),
         (
-            {"train.algorithm": "fedavgm", "forget.method": "release.plugins:Replay"},
+            {"train.algorithm": "fedavgm", "forget.method": "support.plugins:Replay"},
             "plain averaging",
         ),
         ({"train.keep": "best", "train.prepare-for": "federaser"}, "train.keep=best"),

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.runs import FAST, model_hash, rounds_of
+from support.runs import FAST, checkpoint, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import BadInput
@@ -10,7 +10,6 @@ from fu_flower.engine import LocalTrainer
 from fu_flower.models import Vectors
 from fu_flower.models.losses import label_corrections
 from fu_flower.settings import validate
-from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.model import Model
 from fu_flower.strategies import FedAvg
 from fu_flower.strategies.training.schedules import rate_factor
@@ -61,7 +60,7 @@ def test_clipping_bounds_a_step(tmp_path):
     lengths = {}
     for clip in (0, 0.01):
         run = train(tmp_path / str(clip), values | {"train.clip": clip, "train.batch-size": 1000})
-        before = Model.load(Checkpoints(run.path / "checkpoints").path(1))
+        before = Model.load(checkpoint(run.path / "checkpoints", 1))
         flatten = Vectors(before.architecture).flatten
         lengths[clip] = (flatten(run.model().weights) - flatten(before.weights)).norm()
     assert 0 < lengths[0.01] <= 0.5 * 0.01 < lengths[0]
