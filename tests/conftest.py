@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 from support.pretend_gpu import pretend_gpus
-from support.runs import FAST
+from support.runs import FAST, LIGHT
 
 import fu_flower
 from fu_flower.cli import main
@@ -25,6 +26,7 @@ def private_environment(tmp_path_factory):
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
         for name, value in QUIET.items():
             patch.setenv(name, value)
+        patch.setattr(os, "fsync", lambda file: None)  # No test cuts the power.
         yield
 
 
@@ -33,10 +35,19 @@ def trained_once(tmp_path_factory, private_environment):
     return fu_flower.train(tmp_path_factory.mktemp("trained"), FAST, progress=False).path
 
 
+@pytest.fixture(scope="session")
+def light_once(tmp_path_factory, private_environment):
+    return fu_flower.train(tmp_path_factory.mktemp("light"), LIGHT, progress=False).path
+
+
 @pytest.fixture
-def trained(trained_once, tmp_path):
-    """A conditioned run of four clients and two rounds, free to be changed."""
-    return Path(shutil.copytree(trained_once, tmp_path / "run"))
+def trained(request, tmp_path):
+    """A conditioned run of four clients and two rounds, free to be changed.
+
+    It has the settings `FAST`, or `LIGHT` for a test with the mark `light`.
+    """
+    name = "light_once" if request.node.get_closest_marker("light") else "trained_once"
+    return Path(shutil.copytree(request.getfixturevalue(name), tmp_path / "run"))
 
 
 @pytest.fixture
@@ -75,6 +86,25 @@ def gpu(request):
     if request.param == "pretend":
         request.getfixturevalue("pretend_gpu")
     return torch.device("cuda")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "light: `trained` has a small network")
+    config.addinivalue_line("markers", "charts: reports draw their charts, as in tests/reports")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all that PyTorch and the rest have imported.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Leave out a report's charts, which take two seconds, unless the test is about them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.path.parent.name != "reports" and not item.get_closest_marker("charts"):
+            patch.setattr("fu_flower.reports.write.as_pdf", lambda chart: b"")
+            patch.setattr("fu_flower.reports.page.as_svg", lambda chart: "")
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -14,6 +14,8 @@ from fu_flower.models import restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
 
+pytestmark = pytest.mark.light
+
 
 def test_the_commands_from_start_to_end(fu, tmp_path):
     pixels, labels = some_digits()

@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 import torch
 from support import internals
-from support.runs import FAST
+from support.runs import LIGHT
 
 import fu_flower
 from fu_flower.engine import choose_device, gpus
@@ -87,7 +87,7 @@ def test_the_cause_is_given_when_a_gpu_is_not_used(
     with pytest.raises(fu_flower.BadInput, match=cause):
         choose_device("cuda")
     values = {"device": "auto", "train.rounds": 1, "forget.method": "retrain"}
-    fu_flower.train(tmp_path / "run", FAST | values)
+    fu_flower.train(tmp_path / "run", LIGHT | values)
     assert caplog.text.count("device=auto takes the CPU") == 1
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert gpus.why_no_gpu() is None

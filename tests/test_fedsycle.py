@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -32,9 +33,14 @@ def write_domains(folder, change=lambda pixels, domain: pixels):
     return folder
 
 
+@pytest.fixture(scope="module")
+def styled_once(tmp_path_factory):
+    return fu_flower.train(tmp_path_factory.mktemp("styled"), STYLED).path
+
+
 @pytest.fixture
-def styled(tmp_path):
-    return fu_flower.train(tmp_path / "styled", STYLED)
+def styled(styled_once, tmp_path):
+    return Run.open(shutil.copytree(styled_once, tmp_path / "styled"))
 
 
 def test_the_update_is_equation_6(styled):

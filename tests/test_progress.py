@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import torch
 from support.runs import rounds_of
 
@@ -11,6 +12,8 @@ from fu_flower.runtime.job_folder import follow, writing_events
 from fu_flower.settings import validate
 from fu_flower.utils import display
 from fu_flower.utils.progress import advance, describe_metrics, listening, track
+
+pytestmark = pytest.mark.light
 
 
 def test_a_log_has_each_quarters_loss_and_accuracy(trained, fu):

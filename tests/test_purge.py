@@ -10,6 +10,8 @@ from fu_flower import BadInput, Run
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.model import Model
 
+pytestmark = pytest.mark.light
+
 
 def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     run = Run.open(trained)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 from support.internals import context_of, node_of
-from support.runs import FAST, model_hash
+from support.runs import LIGHT, model_hash
 
 import fu_flower
 from fu_flower import BadInput, Run
@@ -22,6 +22,8 @@ from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.moment_files import load_moments, moments_path
 from fu_flower.zerofu.moments import FixedFeatures, measure, pooled
 from fu_flower.zerofu.options import ZeroFUOptions
+
+pytestmark = pytest.mark.light
 
 SHAPE = Architecture(backbone="cnn", channels=1, image_size=16, classes=3, conditioned=True)
 NORMED = SHAPE.model_copy(update={"backbone": "support.backbones:normed"})
@@ -111,7 +113,7 @@ def test_cuda_graphs_compute_what_eager_cuda_does(gpu, caplog):
     "values", [{}, {"train.algorithm": "fedprox", "train.proximal-mu": 5, "train.epochs": 2}]
 )
 def test_stand_ins_with_the_clients_own_images_repeat_their_training(tmp_path, values):
-    run = fu_flower.train(tmp_path / "run", FAST | {"train.batch-size": 512} | values)
+    run = fu_flower.train(tmp_path / "run", LIGHT | {"train.batch-size": 512} | values)
     node = node_of(run)
     held = [node.samples(client, "train") for client in run.members]
     pixels, labels = (torch.cat([own[key] for own in held]) for key in ("image", "label"))
@@ -170,7 +172,7 @@ def test_a_subclass_of_another_name_falls_back_under_its_own_keys(trained):
 
 
 def test_another_recipe_keeps_no_moments(tmp_path):
-    run = fu_flower.train(tmp_path / "run", FAST | {"zerofu.recipe": "guided"})
+    run = fu_flower.train(tmp_path / "run", LIGHT | {"zerofu.recipe": "guided"})
     assert not (run.path / "moments").exists()
 
 
@@ -180,7 +182,7 @@ def test_moments_that_do_not_fit_are_not_kept(tmp_path, monkeypatch, caplog):
         return moments._replace(mean=moments.mean[:, 1:].contiguous())
 
     monkeypatch.setattr(at_clients, "measure", narrow)
-    run = fu_flower.train(tmp_path / "run", FAST)
+    run = fu_flower.train(tmp_path / "run", LIGHT)
     assert "its moments do not fit this run" in caplog.text
     assert not any(load_moments(run, client) for client in run.members.values())
 

@@ -2,18 +2,20 @@ import json
 
 import pytest
 from support.files import some_digits, write_idx
-from support.runs import FAST, contents, model_hash, rounds_of
+from support.runs import LIGHT, contents, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import BadInput, Run, RunFailed
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
 
+pytestmark = pytest.mark.light
+
 
 @pytest.mark.parametrize("leaver", ["0", "2", "3"])
 def test_retraining_takes_exactly_the_others_and_nothing_of_the_leaver(tmp_path, leaver):
     pixels, labels = some_digits()
-    values = FAST | {"data.source": str(tmp_path / "data"), "train.prepare-for": "retrain"}
+    values = LIGHT | {"data.source": str(tmp_path / "data"), "train.prepare-for": "retrain"}
     requests = []
     for name in ("as it was", "with other pixels"):
         write_idx(tmp_path / "data", pixels, labels)
@@ -93,7 +95,7 @@ def test_recovery_epochs_replace_those_of_training(trained):
 def test_other_data_under_the_same_path_is_refused(tmp_path):
     pixels, labels = some_digits()
     run = fu_flower.train(
-        tmp_path / "run", FAST | {"data.source": write_idx(tmp_path / "a", pixels, labels)}
+        tmp_path / "run", LIGHT | {"data.source": write_idx(tmp_path / "a", pixels, labels)}
     )
     write_idx(tmp_path / "a", pixels // 2, labels)
     with pytest.raises(BadInput, match="not what this run was trained on"):

@@ -25,7 +25,9 @@ def hashes(run):
 
 
 def test_the_main_job_gives_the_weights_of_inline_and_leaves_no_process(tmp_path):
+    (key := tmp_path / "canary.key").write_text("any text will do as a key")
     values = {"train.fraction": 0.75, "zerofu.student": "per-client"}
+    values |= {"audit.canaries": 4, "audit.canary-key": key}
     status, out, err = Command(
         "run", *pairs(SIMULATED | values), "--out", tmp_path / "ray"
     ).finish()
@@ -34,6 +36,7 @@ def test_the_main_job_gives_the_weights_of_inline_and_leaves_no_process(tmp_path
     assert hashes(tmp_path / "ray") == hashes(fu_flower.run(tmp_path / "inline", FAST | values))
 
 
+@pytest.mark.slow
 def test_zerofu_needs_neither_the_data_nor_its_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
     data = write_idx(tmp_path / "data", *some_digits())
@@ -53,7 +56,9 @@ def test_zerofu_needs_neither_the_data_nor_its_cache(tmp_path, monkeypatch):
 )
 def test_a_failed_run_exits_1(tmp_path, backbone, message):
     model = f"model.name=support.backbones:{backbone}"
-    status, _, err = Command("train", *pairs(SIMULATED), model, "--out", tmp_path).finish()
+    status, _, err = Command(
+        "train", *pairs(SIMULATED), "engine.cores=1", model, "--out", tmp_path
+    ).finish()
     assert (status, message in err) == (1, True), err
     assert fu_flower.status(tmp_path)["rounds"] == 0
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.files import some_digits, write_idx
-from support.runs import FAST, PLAIN_SGD, model_hash
+from support.runs import LIGHT, PLAIN_SGD, model_hash
 
 import fu_flower
 from fu_flower import BadInput, Run
@@ -16,6 +16,8 @@ from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import distil, losses, targets, teacher_student
 from fu_flower.zerofu.network import PersonalisedLoss
 from fu_flower.zerofu.options import ZeroFUOptions
+
+pytestmark = pytest.mark.light
 
 SHAPE = Architecture(backbone="cnn", channels=1, image_size=16, classes=3, conditioned=True)
 NORMED = SHAPE.model_copy(update={"backbone": "support.backbones:normed"})
@@ -76,7 +78,7 @@ def test_the_default_l2_keeps_the_conditions_apart_and_the_papers_does_not(tmp_p
         longer = {"train.rounds": 8, "train.epochs": 3, "train.batch-size": 4, "train.lr": 0.1}
         small = {"model.name": "support.backbones:normed"}
         model = fu_flower.train(
-            tmp_path / name, FAST | PLAIN_SGD | longer | small | values, progress=False
+            tmp_path / name, LIGHT | PLAIN_SGD | longer | small | values, progress=False
         ).model()
         personal, _ = restore(model.architecture, model.weights).modulations(torch.eye(10))
         return personal.scale.std(dim=0).mean()
@@ -122,7 +124,7 @@ def test_each_loss_takes_part(change):
 def test_it_works_when_the_data_and_its_cache_are_gone(tmp_path, monkeypatch, student):
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
     data = write_idx(tmp_path / "data", *some_digits())
-    run = fu_flower.train(tmp_path / "run", FAST | {"data.source": data})
+    run = fu_flower.train(tmp_path / "run", LIGHT | {"data.source": data})
     before = model_hash(run)
     shutil.rmtree(data)
     shutil.rmtree(tmp_path / "cache")

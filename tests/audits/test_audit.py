@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import accuracy_score, recall_score
 from support.internals import node_of
-from support.runs import FAST, contents, rounds_of
+from support.runs import LIGHT, contents, rounds_of
 
 import fu_flower
 from fu_flower import Run
@@ -17,6 +17,8 @@ from fu_flower.settings import validate
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.model import Model
 from fu_flower.tasks.pixels import to_input
+
+pytestmark = pytest.mark.light
 
 
 def test_the_figures_are_those_of_scoring_by_hand(trained):
@@ -74,7 +76,7 @@ def test_references_are_cached_across_audits_and_methods(trained):
 
 
 def test_without_test_data_the_figures_are_null(tmp_path):
-    run = fu_flower.run(tmp_path, FAST | {"data.test": 0, "data.validation": 0})
+    run = fu_flower.run(tmp_path, LIGHT | {"data.test": 0, "data.validation": 0})
     row = json.loads((run.path / "audit.json").read_text())["rows"][-1]
     assert row["metrics"]["retained_acc"] is None
     assert row["verdict"] in ("inconclusive", "not-forgotten")

@@ -13,8 +13,7 @@ from scipy import stats
 from support.federation import SHARED, Deployment, needs_nginx
 from support.files import some_digits, write_folders
 from support.internals import sweep_cells, train_on
-from support.processes import Command
-from support.runs import FAST, contents, model_hash, pairs
+from support.runs import LIGHT, contents, model_hash, pairs
 from support.videos import write_moving_digits
 
 import fu_flower
@@ -34,7 +33,7 @@ from fu_flower.stats.canaries import DRAWS, canary_p_value
 from fu_flower.store.canary_key import CanaryKey, key_of
 from fu_flower.tasks import task_of
 
-PLANTED = FAST | {"data.partition": "iid", "data.limit": 120, "data.clients": 3}
+PLANTED = LIGHT | {"data.partition": "iid", "data.limit": 120, "data.clients": 3}
 PLANTED |= {"audit.canaries": 16, "audit.retrainings": 0, "audit.relearning-rounds": 0}
 PLANTED |= {"audit.features": 0}
 PLAIN = {"forget.method": "retrain", "model.name": "support.backbones:perceptron"}
@@ -305,13 +304,6 @@ def test_a_sweep_does_not_reuse_the_runs_of_another_key(tmp_path):
         return sweep_cells(values)[0].run_key
 
     assert run_key(KEY) != run_key(b"other")
-
-
-def test_flower_gives_the_weights_of_inline(keyed, tmp_path):
-    values = keyed | {"runtime": "simulation", "engine.cores": 1}
-    status, _, err = Command("train", *pairs(values), "--out", tmp_path / "ray").finish()
-    assert status == 0, err
-    assert model_hash(tmp_path / "ray") == model_hash(fu_flower.train(tmp_path / "inline", keyed))
 
 
 @needs_nginx

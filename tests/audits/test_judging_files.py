@@ -14,6 +14,8 @@ from fu_flower import FedAvg, Run
 from fu_flower.store.model import Model
 from fu_flower.utils.errors import RunFailed
 
+pytestmark = pytest.mark.light
+
 
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory):

@@ -13,6 +13,8 @@ from fu_flower.audits import rows
 from fu_flower.audits.verdict import Decision
 from fu_flower.settings import validate
 
+pytestmark = pytest.mark.light
+
 ROUNDS = 8
 
 

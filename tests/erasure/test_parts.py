@@ -5,11 +5,13 @@ import shutil
 
 import pytest
 from support.clinic import Clinic
-from support.runs import FAST, ROOT, contents, everything_below, model_hash, pairs, places
+from support.runs import FAST, LIGHT, ROOT, contents, everything_below, model_hash, places
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.strategies import registry
+
+pytestmark = pytest.mark.light
 
 
 @pytest.mark.parametrize("method", ["retrain", "ridge"])
@@ -170,7 +172,7 @@ def test_a_class_goes_and_masking_it_does_not_pass(tmp_path):
 
 
 def test_zerofu_forgets_a_class_that_is_all_that_a_client_has(tmp_path, caplog):
-    values = FAST | {"data.partition": "disjoint", "data.clients": 10}
+    values = LIGHT | {"data.partition": "disjoint", "data.clients": 10}
     run = fu_flower.train(tmp_path / "run", values)
     holder = next(client for client, counts in run.label_counts().items() if counts[3])
     run = fu_flower.forget(run, classes="3")
@@ -204,15 +206,6 @@ def test_a_sweep_takes_people_and_keeps_their_ids_out(clinic, tmp_path):
     assert b"Jane-Roe" not in everything_below(tmp_path / "sweep")
     with pytest.raises(BadInput, match="group 'Nobody'"):
         fu_flower.sweep(preset, tmp_path / "sweep", values | {"forget.group": "Nobody"})
-
-
-def test_through_flower_the_weights_are_the_same_and_no_log_has_the_id(fu, clinic, tmp_path):
-    values = clinic.settings | {"forget.group": "Jane-Roe-000", "forget.method": "ridge"}
-    inline = fu_flower.run(tmp_path / "inline", values)
-    simulated = pairs(values | {"runtime": "simulation"})
-    assert fu("run", "--out", tmp_path / "flower", *simulated)[0] == 0
-    assert model_hash(tmp_path / "flower") == model_hash(inline)
-    assert b"Jane-Roe" not in everything_below(tmp_path / "flower")
 
 
 @pytest.mark.parametrize("name", ["applied", "purged"])

@@ -12,6 +12,8 @@ from support.runs import contents, everything_below, model_hash
 import fu_flower
 from fu_flower import Run
 
+pytestmark = pytest.mark.light
+
 
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())

@@ -17,6 +17,8 @@ from fu_flower.models import restore
 from fu_flower.stats.auroc import ScoreHistogram
 from fu_flower.tasks.pixels import to_input
 
+pytestmark = pytest.mark.light
+
 
 def outputs(run, conditioned):
     """Return each member's test labels and probabilities, computed without any message."""

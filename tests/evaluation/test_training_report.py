@@ -3,11 +3,14 @@
 import csv
 import json
 
-from support.runs import FAST, model_hash, rounds_of
+import pytest
+from support.runs import LIGHT, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import Run
 from fu_flower.reports.write import write_report
+
+pytestmark = pytest.mark.light
 
 
 def table(run, name):
@@ -19,6 +22,7 @@ def column(run, name, title):
     return [float(row[title]) for row in table(run, name) if row[title]]
 
 
+@pytest.mark.charts
 def test_training_alone_gives_curves_the_evaluation_and_the_settings(fu, trained):
     assert fu("report", trained)[0] == 0
     found, lines = fu_flower.evaluate(trained), rounds_of(trained, "train")
@@ -33,7 +37,7 @@ def test_training_alone_gives_curves_the_evaluation_and_the_settings(fu, trained
     assert figures == {"loss", "curves", "by-class", "by-client"}
 
 
-def test_an_evaluation_is_shown_only_for_its_model_and_one_clients_never(trained, no_charts):
+def test_an_evaluation_is_shown_only_for_its_model_and_one_clients_never(trained):
     old = fu_flower.evaluate(trained)["model_hash"][:12]
     fu_flower.train(trained, {"train.rounds": 3})
     fu_flower.evaluate(trained, 0)
@@ -43,7 +47,7 @@ def test_an_evaluation_is_shown_only_for_its_model_and_one_clients_never(trained
     assert len(table(trained, "by-client")) == 4
 
 
-def test_a_purge_takes_the_leavers_evaluations_and_the_page(trained, no_charts):
+def test_a_purge_takes_the_leavers_evaluations_and_the_page(trained):
     fu_flower.evaluate(trained)
     fu_flower.evaluate(trained, 1)
     fu_flower.forget(trained, 1)
@@ -59,8 +63,8 @@ def test_a_purge_takes_the_leavers_evaluations_and_the_page(trained, no_charts):
     assert not fu_flower.status(trained)["requests"][0]["derived"]
 
 
-def test_without_test_data_the_page_has_the_curves_and_the_warning(fu, tmp_path, no_charts):
-    fu_flower.train(tmp_path, FAST | {"data.test": 0, "train.lr": 1e-9, "train.rounds": 1})
+def test_without_test_data_the_page_has_the_curves_and_the_warning(fu, tmp_path):
+    fu_flower.train(tmp_path, LIGHT | {"data.test": 0, "train.lr": 1e-9, "train.rounds": 1})
     assert fu("evaluate", tmp_path)[0] == 2
     status, _, error = fu("report", tmp_path)
     assert (status, "data.test above 0" in error) == (0, True)

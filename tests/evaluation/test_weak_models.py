@@ -13,8 +13,6 @@ from fu_flower.audits.learning import weakness_of
 from fu_flower.models import to_classifier
 from fu_flower.store.evaluations import ClassFigures, Evaluation, Figures
 
-pytestmark = pytest.mark.usefixtures("no_charts")
-
 STUCK = FAST | {"train.lr": 1e-9, "train.rounds": 1, "model.conditioned": False}
 STUCK |= {"forget.method": "retrain"}
 QUICK_AUDIT = {"audit.retrainings": 0, "audit.features": 0, "audit.relearning-rounds": 0}

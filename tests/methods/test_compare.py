@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from support import internals
@@ -16,6 +17,7 @@ def by_id(comparison):
     return {row["id"]: row for row in comparison["rows"]}
 
 
+@pytest.mark.charts
 def test_all_methods_stand_in_one_table_each_with_its_own_references(prepared, fu):
     before = fu_flower.status(prepared)
     status, out, _ = fu("compare", prepared, "--client", "1", "--methods", "all", "--json")
@@ -107,10 +109,15 @@ def test_an_interrupted_comparison_resumes(prepared, monkeypatch):
     assert done.items() < contents(prepared / "comparisons").items()
 
 
-@pytest.fixture
-def plain(tmp_path):
+@pytest.fixture(scope="module")
+def plain_once(tmp_path_factory):
     values = {"train.prepare-for": "retrain", "data.public": 0, "audit.retrainings": 1}
-    return fu_flower.train(tmp_path / "plain", SMALL | values, progress=False).path
+    return fu_flower.train(tmp_path_factory.mktemp("plain"), SMALL | values, progress=False).path
+
+
+@pytest.fixture
+def plain(plain_once, tmp_path):
+    return Path(shutil.copytree(plain_once, tmp_path / "plain"))
 
 
 def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain):

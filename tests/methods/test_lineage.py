@@ -40,9 +40,16 @@ def learnt(tmp_path_factory):
     return run.path
 
 
+@pytest.fixture(scope="module")
+def run_once(tmp_path_factory):
+    return fu_flower.train(
+        tmp_path_factory.mktemp("run"), SMALL | {"forget.method": "retrain"}
+    ).path
+
+
 @pytest.fixture
-def run(tmp_path):
-    return fu_flower.train(tmp_path / "run", SMALL | {"forget.method": "retrain"}).path
+def run(run_once, tmp_path):
+    return shutil.copytree(run_once, tmp_path / "run")
 
 
 @pytest.mark.parametrize("fake", MEASURED)

@@ -1,10 +1,11 @@
-import json
-import subprocess
+import sys
 
 import pytest
-from support.runs import FU, ROOT, rounds_of
+from support.runs import ROOT, rounds_of
 
 import fu_flower
+
+pytestmark = pytest.mark.light
 
 SOURCE = (ROOT / "examples" / "random_labels.py").read_text("utf-8")
 
@@ -19,8 +20,8 @@ def installed(tmp_path, monkeypatch):
     )
     (module := info.with_name("theirs.py")).write_text(SOURCE)
     monkeypatch.syspath_prepend(info.parent)
-    monkeypatch.setenv("PYTHONPATH", str(info.parent), prepend=":")
-    return module
+    yield module
+    sys.modules.pop("theirs", None)
 
 
 def test_an_entry_point_is_listed_and_brings_its_settings(installed, trained):
@@ -48,12 +49,13 @@ def test_its_settings_are_checked(installed, trained, values, message):
     assert not fu_flower.status(trained)["requests"]
 
 
-def test_editing_its_source_makes_its_results_anew(installed, trained):
+def test_editing_its_source_makes_its_results_anew(installed, trained, monkeypatch):
     def compared():
-        command = [FU, "compare", trained, "--client=1", "--methods=random-labels", "--json"]
-        done = subprocess.run([*command, "audit.retrainings=0"], capture_output=True, check=True)
-        return json.loads(done.stdout)["rows"][-1]["model_hash"]
+        sys.modules.pop("theirs", None)
+        rows = fu_flower.compare(trained, "1", "random-labels", {"audit.retrainings": 0})["rows"]
+        return rows[-1]["model_hash"]
 
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     first = compared()
     installed.write_text(SOURCE.replace('client, "labels")', 'client, "other labels")'))
     assert compared() != first

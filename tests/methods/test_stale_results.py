@@ -1,6 +1,7 @@
 """No cached result outlives what it was made from."""
 
 import json
+import shutil
 import sys
 import types
 
@@ -45,9 +46,14 @@ def make(channels):
 """
 
 
+@pytest.fixture(scope="module")
+def run_once(tmp_path_factory):
+    return fu_flower.train(tmp_path_factory.mktemp("run"), PLAIN).path
+
+
 @pytest.fixture
-def run(tmp_path):
-    return fu_flower.train(tmp_path / "run", PLAIN).path
+def run(run_once, tmp_path):
+    return shutil.copytree(run_once, tmp_path / "run")
 
 
 @pytest.fixture

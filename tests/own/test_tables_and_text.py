@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.methods import QUICK
+from support.runs import everything_below, model_hash, pairs
 from support.tables import HEADER, SETTINGS, patients, reviews, save_csv, save_encoder
 
 import fu_flower
@@ -14,12 +15,9 @@ from fu_flower import BadInput
 from fu_flower.data.simulated import simulate
 
 ROWS = patients(gap=1.5)
-SHORT = {
-    key: value
-    for key, value in QUICK.items()
-    if key.split(".")[0] not in ("data", "model", "train", "audit", "zerofu")
-}
+SHORT = {key: value for key, value in QUICK.items() if not key.startswith("zerofu.")}
 SHORT |= {"zerofu.rounds": 40}
+BRIEF = SHORT | {"zerofu.rounds": 2, "train.rounds": 2}
 
 
 def table_run(folder, rows=ROWS, **values):
@@ -90,7 +88,7 @@ def test_from_a_request_to_a_report_predictions_and_an_export(prepared, tmp_path
 )
 def test_nothing_of_a_leavers_scale_or_categories_remains(method, targets, is_erased, tmp_path):
     other = [[*r[:3], r[3] * 50, -r[4], r[5], "secret", r[7]] if is_erased(r) else r for r in ROWS]
-    runs = [table_run(tmp_path / name, rows, **SHORT) for name, rows in (("a", ROWS), ("b", other))]
+    runs = [table_run(tmp_path / name, rows, **BRIEF) for name, rows in (("a", ROWS), ("b", other))]
     assert (
         not runs[0].model().weights["scaling.mean"].equal(runs[1].model().weights["scaling.mean"])
     )
@@ -135,9 +133,13 @@ def test_an_encoder_is_fine_tuned(encoder, tmp_path):
     assert fu_flower.forget(run, samples="t.csv:7", method="ridge").model().is_finite()
 
 
-def test_a_table_through_flower_gives_the_same_weights(tmp_path):
-    runs = (
-        table_run(tmp_path / own, runtime=own, **{"train.rounds": 2})
-        for own in ("inline", "simulation")
-    )
-    assert len({run.model().hash for run in runs}) == 1
+def test_through_flower_a_person_leaves_a_table_alike_and_no_log_has_the_id(fu, tmp_path):
+    source = save_csv(tmp_path / "t.csv", [[r[0], f"Jane-Roe-{r[1]}", *r[2:]] for r in ROWS])
+    values = SETTINGS | {"data.source": source, "train.rounds": 2, "engine.cores": 1}
+    values |= {"forget.group": "Jane-Roe-P0-0", "forget.method": "ridge"}
+    values |= {"audit.retrainings": 0, "audit.max-retrainings": 0}
+    inline, flower = fu_flower.run(tmp_path / "inline", values), tmp_path / "flower"
+    assert fu("run", "--out", flower, *pairs(values | {"runtime": "simulation"}))[0] == 0
+    before = [fu_flower.status(run)["requests"][0]["hash_before"] for run in (inline, flower)]
+    assert (before[0], model_hash(inline)) == (before[1], model_hash(flower))
+    assert b"Jane-Roe" not in everything_below(flower)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 import tomli_w
 from support.methods import SMALL
-from support.runs import FAST, STYLED, model_hash, rounds_of
+from support.runs import LIGHT, STYLED, model_hash, rounds_of
 
 import fu_flower
 from fu_flower import client_app
@@ -49,6 +49,7 @@ def hashes(table):
     return [(row["id"], row["model_hash"]) for row in table["rows"]]
 
 
+@pytest.mark.light
 def test_references(trained, tmp_path, remote_tasks):
     values = {"audit.retrainings": 3, "audit.relearning-rounds": 0}
     twin = shutil.copytree(fu_flower.forget(trained, "1").path, tmp_path / "twin")
@@ -80,7 +81,7 @@ def test_painting(tmp_path, remote_tasks):
 
 def test_a_sweeps_runs(tmp_path, remote_tasks):
     grid = {"seeds": [0, 1], "leavers": [1], "methods": ["continue"]}
-    (preset := tmp_path / "sweep.toml").write_text(tomli_w.dumps(FAST | {"sweep": grid}))
+    (preset := tmp_path / "sweep.toml").write_text(tomli_w.dumps(LIGHT | {"sweep": grid}))
     spread = fu_flower.sweep(preset, tmp_path / "apart", APART)
     assert [kind for kind in remote_tasks if kind != "query.roster"] == [True, True]
     in_turn = fu_flower.sweep(preset, tmp_path / "in-turn")
@@ -95,7 +96,7 @@ def fail(grid):
 
 def test_a_failed_remote_task_is_left_to_the_caller(tmp_path, caplog):
     caplog.set_level("INFO", "fu_flower")
-    settings, grid = validate(FAST | APART), InlineGrid(client_app.app, simulated_nodes(2))
+    settings, grid = validate(LIGHT | APART), InlineGrid(client_app.app, simulated_nodes(2))
     Workers(grid, ClientRouter(settings), settings, tmp_path).spread("tries", [fail, fail])
     assert "left to be done in turn: ValueError: no luck" in caplog.text
     assert not list(tmp_path.iterdir())
@@ -113,7 +114,7 @@ def test_remote_tasks_are_refused_by_sites_and_away_from_the_folder(
 ):
     monkeypatch.chdir(tmp_path)
     grid = InlineGrid(client_app.app, [config])
-    instruction = protocol.RemoteTask(settings=validate(FAST), token=str(tmp_path / token))
+    instruction = protocol.RemoteTask(settings=validate(LIGHT), token=str(tmp_path / token))
     (reply,) = stream_replies(
         grid, build_messages(protocol.REMOTE_TASK, [(instruction, *grid.get_node_ids())], 9), 9
     )

@@ -14,6 +14,11 @@ def normed(channels):
     return nn.Sequential(*layers, *pooled, nn.Dropout(0.2))
 
 
+def small(channels, size):
+    layers = [nn.Conv2d(channels, 8, 4, stride=4), nn.ReLU(), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(8 * (size // 4) ** 2, 32), nn.ReLU())
+
+
 class Raises(nn.Flatten):
     def forward(self, images):
         if self.training:

@@ -21,6 +21,7 @@ SETTINGS = QUICK | {
     "forget.method": "retrain",
     "audit.retrainings": 0,
     "audit.features": 0,
+    "engine.cores": 1,
     "engine.server-threads": 1,
 }
 

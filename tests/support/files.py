@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,13 @@ from scipy.io import savemat
 
 from fu_flower.data.named import digits
 
+_digits = cache(digits)
+
 
 def some_digits(count=200):
-    source = digits()
+    source = _digits()
     pixels = source.samples.pixels
-    return pixels[:count, :, :, 0].repeat(2, 1).repeat(2, 2), source.labels.codes[:count]
+    return pixels[:count, :, :, 0].repeat(2, 1).repeat(2, 2), source.labels.codes[:count].copy()
 
 
 def write_idx(folder, pixels, labels, part="train"):

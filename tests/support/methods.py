@@ -27,12 +27,13 @@ QUICK = {
     "ewc-sga.fisher-samples": 4,
 }
 QUICK |= {f"{m}.{key}": 2 for m in ("fedgkt", "fedbadt") for key in ("rounds", "steps")}
+QUICK |= {f"{m}.generator-width": 8 for m in ("zerofu", "fedgkt", "fedbadt")}
 QUICK |= {f"{m}.rounds": 2 for m in ("salun", "scrub", "neggrad")}
 QUICK |= {
     f"{m}.recovery-rounds": 2 for m in ("prune", "ewc-sga", "fedosd", "not", "fedquit", "pga")
 }
 FOR_CLIENTS = [name for name in registry.METHODS if "all" in registry.find(name).scopes]
-SMALL = testing.SETTINGS | QUICK
+SMALL = testing.SETTINGS | QUICK | {"engine.cores": 1}
 
 
 class Halve(Method):

@@ -25,10 +25,13 @@ FAST = {
     "zerofu.rounds": 2,
     "zerofu.steps": 2,
     "zerofu.batch-size": 8,
+    "zerofu.generator-width": 8,
     "audit.retrainings": 1,
     "audit.features": 24,
     "engine.server-threads": 1,
 }
+LIGHT = FAST | {"model.name": "support.backbones:small", "engine.cores": 1}
+"""For tests in which the network does not matter."""
 PLAIN_SGD = {"train.algorithm": "fedavg", "train.schedule": "constant", "train.clip": 0}
 PLAIN_SGD |= {"train.logit-adjustment": 0, "model.init": "pytorch"}
 STYLED = FAST | {
