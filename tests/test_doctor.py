@@ -21,7 +21,9 @@ def examined(fu, monkeypatch):
 
     def examine():
         status, out, _ = fu("doctor", "--json")
-        return status, {own["name"]: (own["passed"], own["text"]) for own in json.loads(out)}
+        return status, {
+            finding["name"]: (finding["passed"], finding["text"]) for finding in json.loads(out)
+        }
 
     return examine
 
@@ -47,14 +49,14 @@ def test_this_machine_passes(fu):
 
 
 def test_a_gpu_is_listed_and_its_graphs_are_tried(examined, gpu):
-    status, found = examined()
-    assert (status, found["GPU 0"][0], "CUDA graphs" in found["engine"][1]) == (0, True, True)
+    status, findings = examined()
+    assert (status, findings["GPU 0"][0], "CUDA graphs" in findings["engine"][1]) == (0, True, True)
 
 
 def test_graphs_that_do_nothing_fail_the_test_of_the_engine(examined, pretend_gpu, monkeypatch):
     monkeypatch.setattr(CudaStream, "capture", lambda self, step: lambda: None)
-    status, found = examined()
-    assert (status, found["engine"][0], "engine.graphs=false" in found["engine"][1]) == (
+    status, findings = examined()
+    assert (status, findings["engine"][0], "engine.graphs=false" in findings["engine"][1]) == (
         1,
         False,
         True,
@@ -64,9 +66,9 @@ def test_graphs_that_do_nothing_fail_the_test_of_the_engine(examined, pretend_gp
 def test_another_flower_is_named_with_the_remedy(examined, monkeypatch):
     version = metadata.version
     monkeypatch.setattr(metadata, "version", lambda n: "1.30.0" if n == "flwr" else version(n))
-    status, found = examined()
-    assert (status, found["engine"][0]) == (1, None)
-    assert "pip install 'flwr[simulation]~=1.42.0'" in found["Flower"][1]
+    status, findings = examined()
+    assert (status, findings["engine"][0]) == (1, None)
+    assert "pip install 'flwr[simulation]~=1.42.0'" in findings["Flower"][1]
 
 
 @pytest.mark.parametrize(
@@ -82,8 +84,8 @@ def test_the_cause_is_given_when_a_gpu_is_not_used(
 ):
     driver(version)
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    status, found = examined()
-    assert (status, cause in found["GPU"][1], found["engine"][0]) == (1, True, True)
+    status, findings = examined()
+    assert (status, cause in findings["GPU"][1], findings["engine"][0]) == (1, True, True)
     with pytest.raises(fu_flower.BadInput, match=cause):
         choose_device("cuda")
     values = {"device": "auto", "train.rounds": 1, "forget.method": "retrain"}

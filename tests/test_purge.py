@@ -35,9 +35,9 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
     assert not [*trained.glob("report*"), *trained.rglob("details.json")]
     for path in trained.rglob("audit.json"):
         for row in json.loads(path.read_text())["rows"]:
-            own = {n for n, m in METRICS.items() if m.group in ("leaver", "membership")}
-            assert {row["metrics"][name] for name in own} == {None}
-            assert (own & row["intervals"].keys(), row["tests"]) == (set(), [])
+            of_leaver = {n for n, m in METRICS.items() if m.group in ("leaver", "membership")}
+            assert {row["metrics"][name] for name in of_leaver} == {None}
+            assert (of_leaver & row["intervals"].keys(), row["tests"]) == (set(), [])
             assert row["metrics"]["retained_acc"] is not None
 
     (request,) = fu_flower.status(run)["requests"]

@@ -39,7 +39,7 @@ def images(count, shape=SHAPE):
 def student_of(shape=SHAPE, hardware=None, **changes):
     features = FixedFeatures(shape)
     labels = [torch.repeat_interleave(row) for row in RETAINED]
-    moments = [measure(features, images(len(own), shape), own) for own in labels]
+    moments = [measure(features, images(len(classes), shape), classes) for classes in labels]
     given = shape, initial_weights(shape, 0), RETAINED, LEAVERS, hardware or Hardware(), None
     options = ZeroFUOptions(**{"rounds": 3, "steps": 2, "batch_size": 8} | changes)
     return rehearse_and_distil(
@@ -57,7 +57,7 @@ def test_pooled_moments_are_those_of_all_images_but_of_no_tiny_class():
     parts = [
         measure(features, pixels[rows], labels[rows]) for rows in (slice(300), slice(300, 310))
     ]
-    assert [(own.classes.tolist(), own.counts.tolist()) for own in parts] == [
+    assert [(part.classes.tolist(), part.counts.tolist()) for part in parts] == [
         ([0], [300]),
         ([0], [6]),
     ]
@@ -116,10 +116,12 @@ def test_stand_ins_with_the_clients_own_images_repeat_their_training(tmp_path, v
     run = fu_flower.train(tmp_path / "run", LIGHT | {"train.batch-size": 512} | values)
     node = node_of(run)
     held = [node.samples(client, "train") for client in run.members]
-    pixels, labels = (torch.cat([own[key] for own in held]) for key in ("image", "label"))
-    rows = torch.arange(len(labels)).split([len(own["label"]) for own in held])
-    slots = {c: own[labels[own].argsort()] for c, own in zip(run.members, rows, strict=True)}
-    counts = {client: torch.tensor(own) for client, own in run.label_counts().items()}
+    pixels, labels = (torch.cat([samples[key] for samples in held]) for key in ("image", "label"))
+    rows = torch.arange(len(labels)).split([len(samples["label"]) for samples in held])
+    slots = {
+        c: indices[labels[indices].argsort()] for c, indices in zip(run.members, rows, strict=True)
+    }
+    counts = {client: torch.tensor(row) for client, row in run.label_counts().items()}
     stand_ins = StandIns(counts, slots, lambda _, slots: to_input(pixels[slots]), 4000, 0)
     trainer = make_trainer(context_of(run, "train", tmp_path))
     weights = rehearse(trainer, trainer.fresh(run.record.architecture), run.rounds, stand_ins)
@@ -129,7 +131,7 @@ def test_stand_ins_with_the_clients_own_images_repeat_their_training(tmp_path, v
 def test_a_round_of_the_rehearsal_does_not_grow_with_the_data():
     counts = {"large": torch.tensor([60_000, 30_000]), "small": torch.tensor([0, 10_000])}
     slots = {
-        client: torch.zeros(int(own.sum()), dtype=torch.int64) for client, own in counts.items()
+        client: torch.zeros(int(row.sum()), dtype=torch.int64) for client, row in counts.items()
     }
     stand_ins = StandIns(counts, slots, lambda labels, _: torch.zeros(len(labels), 1, 2, 2), 200, 0)
     assert [len(stand_ins.samples(client)["image"]) for client in counts] == [180, 20]

@@ -87,9 +87,11 @@ def test_p_is_the_share_of_all_labellings_that_fit_as_well():
 def test_one_leaver_does_not_hide_among_many_and_faint_traces_add_up():
     rng = np.random.default_rng(0)
     labels = rng.integers(10, size=(20, 32))
-    one = [knowing(own, 10, 1.5 * (n == 7), rng) for n, own in enumerate(labels)]
+    one = [knowing(planted, 10, 1.5 * (n == 7), rng) for n, planted in enumerate(labels)]
     assert canary_p_value(one, labels, rng) == 1 / (DRAWS + 1)
-    assert canary_p_value([knowing(own, 10, 0.25, rng) for own in labels], labels, rng) < 0.001
+    assert (
+        canary_p_value([knowing(planted, 10, 0.25, rng) for planted in labels], labels, rng) < 0.001
+    )
 
 
 def test_labels_are_uniform_and_a_subkey_gives_the_same_canaries_everywhere():
@@ -228,7 +230,7 @@ def holds(content, *secrets):
 SEEN = []
 
 
-def own_handler(node, instruction):
+def recording_handler(node, instruction):
     SEEN.append(pickle.dumps(instruction))
     assert len(node.samples("1", "train")["label"]) == len(node.client_data("1").rows["train"])
     return train(node, instruction)
@@ -240,7 +242,7 @@ class Watches(Method):
 
     def forget(self, grid, original):
         model = self.train(grid, original.replace(rounds=0), 1)
-        phase = self.phase("own", self.context.members, ClientConfig(handler=own_handler))
+        phase = self.phase("own", self.context.members, ClientConfig(handler=recording_handler))
         return phase.train(grid, model.replace(rounds=0), 1)
 
     def server_step(self, server_round, weights):
@@ -262,7 +264,10 @@ def test_a_message_holds_only_its_clients_subkeys_and_a_method_gets_none(
     monkeypatch.setattr(InlineGrid, "_deliver", recording)
     fu_flower.forget(run, 0, f"{__name__}:Watches")
     key = key_of(run, run.settings)
-    assert [own.canary_subkeys for own in sent] == [{c: key.subkey(c) for c in "12"}, {}]
+    assert [instruction.canary_subkeys for instruction in sent] == [
+        {c: key.subkey(c) for c in "12"},
+        {},
+    ]
     assert len(SEEN) == 3
     assert not holds(b"".join(SEEN), KEY, key._secret, *map(key.subkey, "012"))
     assert not any(holds(path.read_bytes(), KEY, key._secret) for path in contents(tmp_path))

@@ -39,17 +39,20 @@ def test_a_descendant_shares_the_start_of_its_references_and_its_file_does_not(l
     run = fu_flower.forget(learnt, 0, "support.fakes:Nudged")
     save_file(run.model().weights, tmp_path / "copy.safetensors")
     audit = fu_flower.audit(run, {"audit.retrainings": 2}, models=tmp_path / "copy.safetensors")
-    found = by_id(audit)
-    own, file = found["fake"], found["copy"]
-    assert (own["same_start"], own["references"]) == (True, ["reference-1", "reference-2"])
+    judged = by_id(audit)
+    descendant, file = judged["fake"], judged["copy"]
+    assert (descendant["same_start"], descendant["references"]) == (
+        True,
+        ["reference-1", "reference-2"],
+    )
     assert (file["same_start"], file["references"][0]) == (False, "independent-reference-1")
-    assert (audit["rule"], own["verdict"], found["original"]["same_start"]) == (
+    assert (audit["rule"], descendant["verdict"], judged["original"]["same_start"]) == (
         2,
         "not-forgotten",
         True,
     )
-    assert own["metrics"]["trace"] == pytest.approx(1, abs=0.01)
-    apart = [found[f"{n}reference-1"]["metrics"]["weight_distance"] for n in ("", "independent-")]
+    assert descendant["metrics"]["trace"] == pytest.approx(1, abs=0.01)
+    apart = [judged[f"{n}reference-1"]["metrics"]["weight_distance"] for n in ("", "independent-")]
     assert 0 < 3 * apart[0] < apart[1]
 
 
@@ -62,8 +65,8 @@ def test_after_an_earlier_retraining_the_shared_start_is_that_retrainings(learnt
 
 def test_a_comparison_gives_each_method_the_references_that_its_audit_would(learnt):
     methods = ["retrain", "not", "support.fakes:Nudged"]
-    found = by_id(fu_flower.compare(learnt, 0, methods, {"audit.retrainings": 1}))
-    assert {name: row["references"] for name, row in found.items() if row["references"]} == {
+    compared = by_id(fu_flower.compare(learnt, 0, methods, {"audit.retrainings": 1}))
+    assert {name: row["references"] for name, row in compared.items() if row["references"]} == {
         "original": ["same-start-1"],
         "retrain": ["reference-1"],
         "not": ["reference-1"],  # It negates a layer, which then lies far from the start.
@@ -84,7 +87,7 @@ def test_a_comparison_gives_each_method_the_references_that_its_audit_would(lear
 def test_references_are_added_while_the_verdict_is_open(
     trained, monkeypatch, given, settled_at, expected
 ):
-    def decide(found, facts):
+    def decide(statistics, facts):
         return Decision("inconclusive", "measured", "", facts.references < settled_at)
 
     monkeypatch.setattr(rows, "decide", decide)

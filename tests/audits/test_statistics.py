@@ -69,11 +69,11 @@ def test_delongs_variance_is_near_scipys_bootstrap():
 
 def test_the_scores_rank_samples_as_rmias_share_of_a_population_does():
     rng = np.random.default_rng(0)
-    own, references = rng.normal(0, 3, 60), rng.normal(0, 3, (2, 60))
+    target, references = rng.normal(0, 3, 60), rng.normal(0, 3, (2, 60))
     outside = stats.logistic.cdf(references).mean(axis=0)
-    ratio = stats.logistic.cdf(own) / (1.3 / 2 * outside + 0.7 / 2)
+    ratio = stats.logistic.cdf(target) / (1.3 / 2 * outside + 0.7 / 2)
     shares = (ratio[:, None] / ratio > 1).mean(axis=1)
-    assert np.array_equal(membership.rmia_scores(own, references).argsort(), shares.argsort())
+    assert np.array_equal(membership.rmia_scores(target, references).argsort(), shares.argsort())
 
 
 def test_matching_removes_a_shift_in_labels_that_would_pass_for_membership():

@@ -24,14 +24,14 @@ def distances(means, samples):
 
 def verdict(probability=PASSED, retained=None, samples=100, facts=None, **others):
     references = list(range(2, len(probability)))
-    each = {"probability": probability} | others
-    each = {name: distances(means, samples) for name, means in each.items()}
-    found = trace_statistics(each, 1, references, references, 0.05)
+    by_score = {"probability": probability} | others
+    by_score = {name: distances(means, samples) for name, means in by_score.items()}
+    statistics = trace_statistics(by_score, 1, references, references, 0.05)
     wanted = np.array(retained or [0.9] * len(probability))[:, None]
     if references:
         accuracy = Estimate.of_means((np.arange(2000) < 2000 * wanted) * 1.0)
-        found.harm = harm_test(accuracy, 1, references, 0.05)
-    return decide(found, Facts(len(references), 0.05, 10, **facts or {}))
+        statistics.harm = harm_test(accuracy, 1, references, 0.05)
+    return decide(statistics, Facts(len(references), 0.05, 10, **facts or {}))
 
 
 FRESH, ALONE = {"is_fresh": True}, (0.95, 0.32)

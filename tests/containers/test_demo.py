@@ -56,8 +56,8 @@ class Project:
         return self.engine.run("docker", "exec", f"{self.name}-{service}-1", *command, check=False)
 
     def state(self, service):
-        found = self.engine.run("docker", "inspect", f"{self.name}-{service}-1").stdout
-        return json.loads(found)[0]["State"]
+        inspected = self.engine.run("docker", "inspect", f"{self.name}-{service}-1").stdout
+        return json.loads(inspected)[0]["State"]
 
     def fu(self, *arguments):
         return self.compose("run", "--rm", "--no-deps", "-T", "fu", "fu", *arguments).stdout
@@ -70,8 +70,8 @@ class Project:
 
     def rounds(self, text):
         """Return how many rounds with `text` in their line are logged, or 0 during a restart."""
-        found = self.inside("superlink", "grep", "-c", text, "results/run/metrics.jsonl")
-        return int(found.stdout) if found.returncode == 0 else 0
+        counted = self.inside("superlink", "grep", "-c", text, "results/run/metrics.jsonl")
+        return int(counted.stdout) if counted.returncode == 0 else 0
 
     def disturb(self, faults, text):
         """Make each fault once another round with `text` is done."""
@@ -88,7 +88,9 @@ class Project:
                 self.inside(service, "sh", "-c", "kill -9 -1")
             else:
                 self.engine.run("docker", "restart", f"{self.name}-{service}-1")
-            wait_for(lambda own=service, then=before: self.state(own)["StartedAt"] != then)
+            wait_for(
+                lambda restarted=service, then=before: self.state(restarted)["StartedAt"] != then
+            )
             done = max(rounds, self.rounds(text))
 
 
@@ -179,9 +181,9 @@ def test_a_change_of_code_keeps_the_layers_of_dependencies(engine, tmp_path):
     (tmp_path / "tag.yaml").write_text("services: {setup: {image: 'fu-flower:changed'}}")
     files = ["-f", "compose.yaml", "-f", "../tag.yaml"]
     engine.run(*engine.compose, *files, "build", cwd=tmp_path / "docker")
-    found = engine.run("docker", "image", "inspect", "fu-flower:cpu", "fu-flower:changed")
+    images = engine.run("docker", "image", "inspect", "fu-flower:cpu", "fu-flower:changed")
     engine.run("docker", "image", "rm", "fu-flower:changed")
-    before, after = (image["RootFS"]["Layers"] for image in json.loads(found.stdout))
+    before, after = (image["RootFS"]["Layers"] for image in json.loads(images.stdout))
     copies_of_code_and_install = 6
     assert before != after
     assert before[:-copies_of_code_and_install] == after[:-copies_of_code_and_install]

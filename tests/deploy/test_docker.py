@@ -58,27 +58,27 @@ def test_what_the_dockerfile_copies_builds_the_whole_package(tmp_path):
 
 @needs_compose
 def test_daemons_restart_and_a_site_has_only_its_own_folder():
-    found = services()
+    composed = services()
     daemons = {
-        name for name, service in found.items() if service.get("restart") == "unless-stopped"
+        name for name, service in composed.items() if service.get("restart") == "unless-stopped"
     }
-    assert daemons == {name for name in found if "healthcheck" in found[name]}
+    assert daemons == {name for name in composed if "healthcheck" in composed[name]}
     assert daemons == {"front", "superlink", *SITES}
     for site in SITES:
-        assert (volumes_of(found[site]), list(found[site]["networks"])) == (
+        assert (volumes_of(composed[site]), list(composed[site]["networks"])) == (
             {site: site},
             ["default"],
         )
-    assert list(found["superlink"]["networks"]) == ["control"]
+    assert list(composed["superlink"]["networks"]) == ["control"]
     owned = re.search(r"mkdir (federation.+) \\", DOCKERFILE)[1].split()
-    assert {path for service in found.values() for path in volumes_of(service)} == set(owned)
-    assert not any("ports" in service or "user" in service for service in found.values())
+    assert {path for service in composed.values() for path in volumes_of(service)} == set(owned)
+    assert not any("ports" in service or "user" in service for service in composed.values())
     assert re.findall(r"^USER (\S+)", DOCKERFILE, re.MULTILINE) == ["10001"]
 
 
 @needs_compose
 def test_the_gpu_overlay_builds_for_cuda_and_gives_a_gpu_to_all_that_train():
-    found = services("compose.gpu.yaml")
-    assert {service["image"] for service in found.values()} == {"fu-flower:cuda"}
-    assert found["setup"]["build"]["args"]["FLAVOUR"] == "cuda"
-    assert {name for name in found if "nvidia" in str(found[name])} == {"superlink", *SITES}
+    composed = services("compose.gpu.yaml")
+    assert {service["image"] for service in composed.values()} == {"fu-flower:cuda"}
+    assert composed["setup"]["build"]["args"]["FLAVOUR"] == "cuda"
+    assert {name for name in composed if "nvidia" in str(composed[name])} == {"superlink", *SITES}

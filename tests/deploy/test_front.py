@@ -109,8 +109,12 @@ def test_a_run_that_fails_exits_1_with_its_cause(deployment, tmp_path):
 
 def findings(fu, folder, *arguments):
     status, out, _ = fu("deploy", "check", folder, "--json", *arguments)
-    found = {finding["name"]: finding for finding in json.loads(out)}
-    failed = {name: own["text"] for name, own in found.items() if own["passed"] is False}
+    by_name = {finding["name"]: finding for finding in json.loads(out)}
+    failed = {
+        name: check_result["text"]
+        for name, check_result in by_name.items()
+        if check_result["passed"] is False
+    }
     assert status == bool(failed)
     return failed
 
@@ -130,9 +134,9 @@ def test_the_check_names_each_fault_and_its_remedy(deployment, fu, tmp_path, mon
         folder = shutil.copytree(deployment.federation.site("chalk"), tmp_path / uuid.uuid4().hex)
         if file:
             (folder / file).write_text(text)
-        found = findings(fu, folder, *arguments)
-        assert list(found) == [name]
-        return found[name]
+        failures = findings(fu, folder, *arguments)
+        assert list(failures) == [name]
+        return failures[name]
 
     assert "front runs" in failed("address", None, "", f"--superlink=127.0.0.1:{free_port()}")
     assert "server's ca.crt" in failed("certificate", "ca.crt", new_authority().certificate_text)

@@ -33,9 +33,11 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
 
         def write_tables():
             for site in sites:
-                own = [f"{clinic.folder / r[0]},{r[1]},{r[3]}" for r in clinic.rows if r[2] == site]
+                lines = [
+                    f"{clinic.folder / r[0]},{r[1]},{r[3]}" for r in clinic.rows if r[2] == site
+                ]
                 table = deployment.federation.site(site) / "data/scans.csv"
-                table.write_text("\n".join(["path,label,patient", *own]))
+                table.write_text("\n".join(["path,label,patient", *lines]))
 
         write_tables()
         deployment.start_server()
@@ -55,7 +57,7 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
         deployment.fu("certify", run, "--to", page, "--key", key)
         out, _ = deployment.fu("verify", page.with_suffix(".json"), "--json")
 
-    assert not any(own in everything_below(run, state) for own in (PATIENT.encode(), *pixels))
+    assert not any(secret in everything_below(run, state) for secret in (PATIENT.encode(), *pixels))
     facts = json.loads(out)["certificate"]
     assert (facts["ticket"], facts["verdict"], facts["purge"]["confirmed"]) == (
         "T-1",

@@ -27,8 +27,8 @@ def certificate(path):
 
 def names(folder):
     extensions = certificate(folder / "server" / "server.crt").extensions
-    found = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    return [str(name.value) for name in found]
+    alternatives = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return [str(name.value) for name in alternatives]
 
 
 def assert_trusted_by_the_sites(folder):

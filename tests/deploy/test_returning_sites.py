@@ -23,8 +23,11 @@ class Dropping(InlineGrid):
         return [node for node in super().get_node_ids() if not (is_hidden and node == self.node)]
 
     def _deliver(self, message):
-        sent, own = super()._deliver(message), message.metadata
-        if (own.dst_node_id, own.message_type) == (self.node, "train.round") and self.drops >= 0:
+        sent, metadata = super()._deliver(message), message.metadata
+        if (metadata.dst_node_id, metadata.message_type) == (
+            self.node,
+            "train.round",
+        ) and self.drops >= 0:
             if self.drops:
                 self._replies[sent] = Message(Error(NODE_UNAVAILABLE, "gone"), reply_to=message)
             self.is_hidden, self.drops = not self.drops, self.drops - 1

@@ -138,9 +138,9 @@ def test_sites_tables_differ_in_order_spelling_and_kinds(do, tmp_path, caplog):
     rows, configs = [row[1:] for row in patients()], []
     other = [[*row[:5], None, {"ill": "1.0", "well": "0.0"}[row[6]]][::-1] for row in rows[120:]]
     rows = [[*row[:6], int(row[6] == "ill")] for row in rows[:120]]
-    for name, own, header in (("north", rows, HEADER[1:]), ("south", other, HEADER[:0:-1])):
+    for name, table, header in (("north", rows, HEADER[1:]), ("south", other, HEADER[:0:-1])):
         data = save_csv(
-            tmp_path / f"{name}.csv", own, [*map(str.upper, header)] if own is other else header
+            tmp_path / f"{name}.csv", table, [*map(str.upper, header)] if table is other else header
         )
         configs.append({"client": name, "data": str(data), "state": str(tmp_path / name)})
     values = {"model.name": "linear", "forget.method": "ridge", "data.columns": "group:patient"}

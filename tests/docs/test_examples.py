@@ -29,8 +29,8 @@ LESS = FAST | QUICK | {"data.clients": 5, "data.frames": 2, "fedsycle.min-cluste
 def sites(*names):
     pixels, labels = some_digits(80 * len(names))
     for n, name in enumerate(names):
-        own = slice(n, None, len(names))
-        write_folders(Path("scans", name), pixels[own, ::2, ::2], labels[own])
+        rows = slice(n, None, len(names))
+        write_folders(Path("scans", name), pixels[rows, ::2, ::2], labels[rows])
 
 
 def trained():

@@ -45,8 +45,8 @@ def test_every_preset_of_the_papers_is_valid(form, monkeypatch):
 def links(page):
     """Return the file and the anchor of each relative link on a page."""
     source = ROOT / page
-    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(source))
-    return [((source.parent / path).resolve() if path else source, part) for path, part in found]
+    matches = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(source))
+    return [((source.parent / path).resolve() if path else source, part) for path, part in matches]
 
 
 def prose(path):

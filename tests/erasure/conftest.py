@@ -25,7 +25,7 @@ def run(clinic, tmp_path):
 @pytest.fixture
 def patients(clinic, run):
     """The patients in each split."""
-    split_of, found = places(run), {}
+    split_of, by_split = places(run), {}
     for path, *_, patient in clinic.rows:
-        found.setdefault(split_of[path][1], {})[patient] = None
-    return {split: list(own) for split, own in found.items()}
+        by_split.setdefault(split_of[path][1], {})[patient] = None
+    return {split: list(names) for split, names in by_split.items()}

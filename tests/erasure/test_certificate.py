@@ -18,8 +18,8 @@ def certified(run, patients, tmp_path):
 
 def test_it_tells_the_story_and_names_nobody(certified, run, tmp_path):
     page, (request,) = certified.with_suffix(".html").read_text(), fu_flower.status(run)["requests"]
-    told = ("&lt;b&gt;T-1", "Forgotten", "how it was made", "1 group (4 samples)", "3 of 3")
-    assert all(text in page for text in (*told, request["hash_before"], request["hash_after"]))
+    phrases = ("&lt;b&gt;T-1", "Forgotten", "how it was made", "1 group (4 samples)", "3 of 3")
+    assert all(text in page for text in (*phrases, request["hash_before"], request["hash_after"]))
     body = page.partition("<body>")[2] + certified.read_text()
     assert not any(name in body for name in ("Jane", "hmac:", "east", "north", "west"))
     assert (tmp_path / "config/fu-flower/certificate.key").stat().st_mode & 0o077 == 0
@@ -67,8 +67,8 @@ def test_any_change_and_any_other_signer_is_found(fu, certified, run, tmp_path):
 def test_it_does_not_claim_an_audit_or_a_purge_that_was_not_made(run, tmp_path):
     fu_flower.train(fu_flower.forget(run, "east", "continue"), {"train.rounds": 3})
     page = fu_flower.certify(run, tmp_path / "c.html").read_text()
-    told = ("Not audited", "is not finished", "has changed since", "derives from one that")
-    assert all(text in page for text in told)
+    phrases = ("Not audited", "is not finished", "has changed since", "derives from one that")
+    assert all(text in page for text in phrases)
     assert "east" not in page.partition("<body>")[2]
 
 

@@ -55,7 +55,7 @@ def test_rows_that_shift_keep_their_places_and_an_ambiguous_id_is_refused(tmp_pa
 
     def by_content(run):
         held = node_of(run).client_datasets.items()
-        parts = ((c, s, own.read(s)) for c, own in held for s in ("train", "validation", "test"))
+        parts = ((c, s, data.read(s)) for c, data in held for s in ("train", "validation", "test"))
         return {image.tobytes(): (c, s) for c, s, part in parts for image in part.inputs}
 
     def public(run):
@@ -99,8 +99,10 @@ def test_a_run_without_a_ledger_says_why_it_cannot_follow_a_change(clinic, run):
 def test_real_sites_keep_their_ledgers_and_are_purged_through_a_grid(clinic, tmp_path, caplog):
     def grid():
         for site in ("east", "west"):
-            own = [",".join(row) for row in clinic.rows if row[2] == site]
-            (clinic.folder / f"{site}.csv").write_text("\n".join(["path,label,client,group", *own]))
+            lines = [",".join(row) for row in clinic.rows if row[2] == site]
+            (clinic.folder / f"{site}.csv").write_text(
+                "\n".join(["path,label,client,group", *lines])
+            )
         sites = ((s, clinic.folder / f"{s}.csv", tmp_path / s) for s in ("east", "west"))
         return InlineGrid(
             app, [{"client": s, "data": str(d), "state": str(t)} for s, d, t in sites]

@@ -18,13 +18,15 @@ pytestmark = pytest.mark.light
 def test_a_persons_pixels_leave_no_bit_in_the_model(method, clinic, patients, tmp_path):
     person, before, after = patients["train"][0], set(), set()
     for name in ("kept", "repainted", "deleted", "unlisted"):
-        own = Clinic(tmp_path / name)
+        variant = Clinic(tmp_path / name)
         if name != "kept":
-            own.repaint(person)
-        run = fu_flower.train(tmp_path / f"run-{name}", own.settings | {"forget.method": method})
+            variant.repaint(person)
+        run = fu_flower.train(
+            tmp_path / f"run-{name}", variant.settings | {"forget.method": method}
+        )
         before.add(model_hash(run))
         if name in ("deleted", "unlisted"):
-            own.delete(own.paths(person), rows_too=name == "unlisted")
+            variant.delete(variant.paths(person), rows_too=name == "unlisted")
         after.add(model_hash(fu_flower.forget(run, groups=person)))
         assert not fu_flower.status(run)["requests"][0]["in_ancestry"]
     assert (len(before), len(after)) == (2, 1)
@@ -48,7 +50,7 @@ def test_the_site_stays_and_the_person_is_left_out_for_good(fu, clinic, run, pat
     clinic.admit(person, "west")
     fu_flower.train(run, {"train.rounds": 3})
     assert places(run).keys() == before.keys() - set(paths)
-    assert not any(own in everything_below(run, cache) for own in (person.encode(), *pixels))
+    assert not any(secret in everything_below(run, cache) for secret in (person.encode(), *pixels))
     assert all(receipt["sites"].values())
     assert fu_flower.status(run)["requests"][0]["derived"] == {}
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.light
 
 def outputs(run, conditioned):
     """Return each member's test labels and probabilities, computed without any message."""
-    run, found = Run.open(run), {}
+    run, by_client = Run.open(run), {}
     model, data = run.model(), simulate(run.settings)
     for client in run.members:
         network = restore(model.architecture, model.weights_for(client)).eval()
@@ -32,8 +32,8 @@ def outputs(run, conditioned):
             arguments.append(counts / counts.sum())
         with torch.no_grad():
             logits = network(to_input(torch.from_numpy(test.inputs)), *arguments)
-        found[client] = test.labels.codes, logits.double().softmax(dim=1).numpy()
-    return found
+        by_client[client] = test.labels.codes, logits.double().softmax(dim=1).numpy()
+    return by_client
 
 
 def pooled(by_client):
@@ -63,8 +63,8 @@ def test_scores_that_are_equal_or_not_finite_are_a_guess_and_one_class_has_no_au
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_figures_are_scikit_learns(fu, trained):
     status, out, _ = fu("evaluate", trained, "--json")
-    found = json.loads(out)
-    assert (status, found["model_hash"]) == (0, model_hash(trained))
+    evaluation = json.loads(out)
+    assert (status, evaluation["model_hash"]) == (0, model_hash(trained))
     for prefix, conditioned in (("general_", False), ("", True)):
         labels, scores = pooled(by_client := outputs(trained, conditioned))
         answers = scores.argmax(axis=1)
@@ -73,31 +73,33 @@ def test_the_figures_are_scikit_learns(fu, trained):
             "balanced_accuracy": metrics.balanced_accuracy_score(labels, answers),
             "auroc": metrics.roc_auc_score(labels, scores, multi_class="ovr"),
         }
-        assert {name: found[prefix + name] for name in wanted} == pytest.approx(wanted, abs=2e-3)
-        for client, (own, their) in by_client.items():
-            balanced = metrics.balanced_accuracy_score(own, their.argmax(axis=1))
-            assert found["per_client"][client][f"{prefix}balanced_accuracy"] == pytest.approx(
+        assert {name: evaluation[prefix + name] for name in wanted} == pytest.approx(
+            wanted, abs=2e-3
+        )
+        for client, (truth, their) in by_client.items():
+            balanced = metrics.balanced_accuracy_score(truth, their.argmax(axis=1))
+            assert evaluation["per_client"][client][f"{prefix}balanced_accuracy"] == pytest.approx(
                 balanced
             )
-    assert found["auroc"] != found["general_auroc"]
+    assert evaluation["auroc"] != evaluation["general_auroc"]
     precision, recall, _, support = metrics.precision_recall_fscore_support(labels, answers)
-    rows = found["per_class"].values()
+    rows = evaluation["per_class"].values()
     assert [row["examples"] for row in rows] == support.tolist()
     assert [row["accuracy"] for row in rows] == pytest.approx(recall)
     assert [row["precision"] or 0 for row in rows] == pytest.approx(precision)
     counts = Run.open(trained).label_counts()
-    commonest = sum((own == np.argmax(counts[c])).sum() for c, (own, _) in by_client.items())
-    assert found["majority_rate"] == commonest / len(labels)
-    assert found["general_majority_rate"] == support.max() / len(labels)
+    commonest = sum((truth == np.argmax(counts[c])).sum() for c, (truth, _) in by_client.items())
+    assert evaluation["majority_rate"] == commonest / len(labels)
+    assert evaluation["general_majority_rate"] == support.max() / len(labels)
 
 
 def test_one_client_and_the_table(fu, trained):
-    whole, own = fu_flower.evaluate(trained), fu_flower.evaluate(trained, 2)
-    assert own["per_client"] == {"2": whole["per_client"]["2"]}
-    assert own["accuracy"] == whole["per_client"]["2"]["accuracy"]
-    lacking = [row for row in own["per_class"].values() if not row["examples"]]
+    whole, single = fu_flower.evaluate(trained), fu_flower.evaluate(trained, 2)
+    assert single["per_client"] == {"2": whole["per_client"]["2"]}
+    assert single["accuracy"] == whole["per_client"]["2"]["accuracy"]
+    lacking = [row for row in single["per_class"].values() if not row["examples"]]
     assert {(row["accuracy"], row["auroc"]) for row in lacking} == {(None, None)}
-    assert "of the 10 classes" in own["limits"][0]
+    assert "of the 10 classes" in single["limits"][0]
     shown = fu("evaluate", trained)[1]
     assert all(text in shown for text in (f"{whole['general_accuracy']:.1%}", "Class", "Client"))
 
@@ -123,11 +125,14 @@ def test_a_plain_model_whose_clients_hold_one_class_or_no_test_data(fu, tmp_path
     write_folders(tmp_path / "data/c", pixels[40:], ["y"])
     given = {"data.source": tmp_path / "data", "data.partition": "natural", "data.limit": None}
     run = fu_flower.train(tmp_path / "run", FAST | given | {"model.conditioned": False})
-    found = fu_flower.evaluate(run)
-    assert found["accuracy"] == found["general_accuracy"]
-    assert found["auroc"] is not None
-    assert [own["auroc"] for own in found["per_client"].values()] == [None] * 3
-    assert (found["per_client"]["c"]["examples"], found["per_client"]["c"]["accuracy"]) == (0, None)
+    evaluation = fu_flower.evaluate(run)
+    assert evaluation["accuracy"] == evaluation["general_accuracy"]
+    assert evaluation["auroc"] is not None
+    assert [row["auroc"] for row in evaluation["per_client"].values()] == [None] * 3
+    assert (
+        evaluation["per_client"]["c"]["examples"],
+        evaluation["per_client"]["c"]["accuracy"],
+    ) == (0, None)
     one = fu_flower.evaluate(run, "a")
     assert (one["auroc"], "one class only" in one["limits"][0]) == (None, True)
     with pytest.raises(BadInput, match="Client c has no test data"):
@@ -139,19 +144,19 @@ def test_a_plain_model_whose_clients_hold_one_class_or_no_test_data(fu, tmp_path
 def test_a_pending_leaver_is_left_out_and_named(trained):
     with pytest.raises(fu_flower.RunFailed):
         fu_flower.forget(trained, 1, "support.methods:NotFinite")
-    found = fu_flower.evaluate(trained)
-    assert list(found["per_client"]) == ["0", "2", "3"]
-    assert "still holds client 1" in found["limits"][-1]
+    evaluation = fu_flower.evaluate(trained)
+    assert list(evaluation["per_client"]) == ["0", "2", "3"]
+    assert "still holds client 1" in evaluation["limits"][-1]
     with pytest.raises(BadInput, match="has withdrawn"):
         fu_flower.evaluate(trained, 1)
 
 
 def test_each_client_is_scored_with_its_own_student(trained):
     run = fu_flower.forget(trained, 1, "zerofu", {"zerofu.student": "per-client"})
-    found = fu_flower.evaluate(run)["per_client"]
+    per_client = fu_flower.evaluate(run)["per_client"]
     for client, (labels, scores) in outputs(run, conditioned=True).items():
         areas = [metrics.roc_auc_score(labels == k, scores[:, k]) for k in set(labels)]
-        assert found[client]["auroc"] == pytest.approx(np.mean(areas), abs=0.02)
+        assert per_client[client]["auroc"] == pytest.approx(np.mean(areas), abs=0.02)
 
 
 @pytest.mark.slow
@@ -160,9 +165,12 @@ def test_fedsycles_model_scores_as_in_its_audit(tmp_path):
     run = fu_flower.forget(fu_flower.train(tmp_path, given), "sky")
     assert run.architecture().encoder
     quick = {"audit.retrainings": 0, "audit.features": 0, "audit.relearning-rounds": 0}
-    audited, found = fu_flower.audit(run, quick)["rows"][-1]["metrics"], fu_flower.evaluate(run)
-    assert found["accuracy"] == pytest.approx(audited["retained_acc"])
-    assert found["majority_rate"] == pytest.approx(audited["majority_rate"])
+    audited, evaluation = (
+        fu_flower.audit(run, quick)["rows"][-1]["metrics"],
+        fu_flower.evaluate(run),
+    )
+    assert evaluation["accuracy"] == pytest.approx(audited["retained_acc"])
+    assert evaluation["majority_rate"] == pytest.approx(audited["majority_rate"])
 
 
 @pytest.mark.parametrize(("name", "method"), [("purged", None), ("applied", "knot")])
@@ -170,9 +178,9 @@ def test_a_stored_run_and_knots_model(name, method, tmp_path):
     run = shutil.copytree(ROOT / "tests/formats/1" / name, tmp_path / "run")
     if method:
         fu_flower.forget(run, "1", method)
-    found = fu_flower.evaluate(run)
+    evaluation = fu_flower.evaluate(run)
     labels, scores = pooled(outputs(run, Run.open(run).architecture().conditioned))
-    assert found["accuracy"] == metrics.accuracy_score(labels, scores.argmax(axis=1))
+    assert evaluation["accuracy"] == metrics.accuracy_score(labels, scores.argmax(axis=1))
     assert not fu_flower.status(run)["requests"][0]["derived"].get("evaluations")
 
 

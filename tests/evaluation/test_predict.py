@@ -25,23 +25,23 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_folder_gives_what_its_files_give_and_names_the_unreadable(fu, trained_once, folder):
     status, out, error = fu("predict", trained_once, folder, "--client", 0, "--json")
-    files, found = sorted(folder.glob("deep/*/*")), json.loads(out)
+    files, answers = sorted(folder.glob("deep/*/*")), json.loads(out)
     singly = [fu_flower.predict(trained_once, file, 0)[0] for file in files]
     close = [row | {"probability": pytest.approx(row["probability"], rel=1e-4)} for row in singly]
-    assert (status, found) == (0, close)
+    assert (status, answers) == (0, close)
     assert all(text in error for text in ("broken.png", "notes.txt", "Skipped 2 of 11"))
     assert ".DS_Store" not in error
     assert fu("predict", trained_once, folder, folder / "broken.png")[0] == 2
 
 
 def test_the_csv_holds_the_predictions_as_text(fu, trained_once, folder):
-    found, to = fu_flower.predict(trained_once, folder), folder / "out.csv"
+    answers, to = fu_flower.predict(trained_once, folder), folder / "out.csv"
     for _ in range(2):
         status, out, error = fu("predict", trained_once, folder, "--csv", to)
     assert (status, "9 in all" in out, "out.csv" in error) == (0, True, False)
     with to.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
-    assert rows == [row | {"image": f"'{row['image']}"} for row in found]
+    assert rows == [row | {"image": f"'{row['image']}"} for row in answers]
 
 
 def test_odd_names_stay_text(fu, trained_once, folder):

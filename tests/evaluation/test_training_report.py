@@ -25,12 +25,12 @@ def column(run, name, title):
 @pytest.mark.charts
 def test_training_alone_gives_curves_the_evaluation_and_the_settings(fu, trained):
     assert fu("report", trained)[0] == 0
-    found, lines = fu_flower.evaluate(trained), rounds_of(trained, "train")
+    evaluation, lines = fu_flower.evaluate(trained), rounds_of(trained, "train")
     assert column(trained, "curves", "Training loss") == [line["loss"] for line in lines]
     assert column(trained, "curves", "Validation accuracy")[-1] == lines[-1]["val_acc"]
-    assert column(trained, "evaluation", "General")[0] == found["general_accuracy"]
+    assert column(trained, "evaluation", "General")[0] == evaluation["general_accuracy"]
     for kind in ("class", "client"):
-        wanted = [row["accuracy"] for row in found[f"per_{kind}"].values()]
+        wanted = [row["accuracy"] for row in evaluation[f"per_{kind}"].values()]
         assert column(trained, f"by-{kind}", "Accuracy") == wanted
     assert {"Setting": "data.limit", "Value": "240"} in table(trained, "chosen-settings")
     figures = {path.stem for path in trained.glob("report/*.pdf")}

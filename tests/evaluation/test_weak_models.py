@@ -19,7 +19,7 @@ QUICK_AUDIT = {"audit.retrainings": 0, "audit.features": 0, "audit.relearning-ro
 
 
 def validation(classes, personal, general, balanced, majority, examples=200, disclosed=True):
-    own = Figures(
+    figures = Figures(
         **dict.fromkeys(("balanced_accuracy", "auroc", "general_auroc")),
         examples=examples,
         accuracy=personal,
@@ -27,13 +27,17 @@ def validation(classes, personal, general, balanced, majority, examples=200, dis
         general_balanced_accuracy=balanced,
         majority_rate=majority,
     )
-    found = Evaluation.model_construct(**dict(own), per_client={"a": own}, per_class={})
-    found.general_majority_rate = majority if disclosed else None
+    evaluation = Evaluation.model_construct(
+        **dict(figures), per_client={"a": figures}, per_class={}
+    )
+    evaluation.general_majority_rate = majority if disclosed else None
     if disclosed:
-        found.per_class = {str(n): ClassFigures.model_construct(examples=1) for n in range(classes)}
+        evaluation.per_class = {
+            str(n): ClassFigures.model_construct(examples=1) for n in range(classes)
+        }
     else:
-        found.general_balanced_accuracy = None
-    return found
+        evaluation.general_balanced_accuracy = None
+    return evaluation
 
 
 @pytest.mark.parametrize("disclosed", [True, False])
@@ -97,6 +101,6 @@ def test_a_good_model_of_imbalanced_classes_gets_no_warning(tmp_path, caplog):
     data = write_folders(tmp_path / "data", pixels[:, ::2, ::2], labels == 0)
     given = {"data.source": data, "data.limit": None, "data.partition": "iid", "data.clients": 2}
     given |= {"model.conditioned": False, "train.rounds": 3, "train.class-weights": "balanced"}
-    found = fu_flower.evaluate(fu_flower.train(tmp_path / "run", FAST | given))
-    assert min(found["majority_rate"], found["balanced_accuracy"]) > 0.85
-    assert (found["warnings"], "WARNING" in caplog.text) == ([], False)
+    evaluation = fu_flower.evaluate(fu_flower.train(tmp_path / "run", FAST | given))
+    assert min(evaluation["majority_rate"], evaluation["balanced_accuracy"]) > 0.85
+    assert (evaluation["warnings"], "WARNING" in caplog.text) == ([], False)

@@ -72,6 +72,6 @@ def test_the_deterministic_mode_repeats_zerofu(recipe, gpu, tmp_path, caplog):
     values |= {"engine.deterministic": True, "zerofu.recipe": recipe}
     run = fu_flower.train(tmp_path / "one", values).path
     runs = run, shutil.copytree(run, tmp_path / "other")
-    assert len({fu_flower.forget(own, "1").model().hash for own in runs}) == 1
+    assert len({fu_flower.forget(copy, "1").model().hash for copy in runs}) == 1
     assert "deterministic" not in caplog.text
     assert not torch.are_deterministic_algorithms_enabled()

@@ -124,8 +124,8 @@ def test_flowers_start_keeps_ancestry_and_hands_on_the_config(is_fresh, run, mon
 def test_through_flower_a_fake_is_measured_and_a_fresh_one_refused(learnt, tmp_path):
     run = shutil.copytree(learnt, tmp_path / "run")
     methods = ["support.fakes:Refilled", "support.fakes:FreshButLoads", "retrain"]
-    found = fu_flower.compare(run, "1", methods, {"runtime": "simulation"})
-    rows = {row["method"]: row for row in found["rows"] if row["role"] == "unlearned"}
+    compared = fu_flower.compare(run, "1", methods, {"runtime": "simulation"})
+    rows = {row["method"]: row for row in compared["rows"] if row["role"] == "unlearned"}
     refilled, loads, retrained = (rows[method] for method in methods)
     assert (refilled["basis"], refilled["verdict"] == "forgotten") == ("measured", False)
     assert "starts afresh" in loads["reasons"]["verdict"]

@@ -44,14 +44,14 @@ def test_a_sweep_shares_its_trainings_and_sums_up_its_lines(tmp_path, fu):
     summary = json.loads(fu("sweep", path, "--out", out, "--json")[1])
     assert contents(out) == before
     (means,) = (row["means"] for row in summary if row["model"] == "not")
-    own, retrained = (
+    negated, retrained = (
         [float(line["retained_acc"]) for line in lines if line["model"] == model]
         for model in ("not", "reference-1")
     )
     assert (means["retained_acc"]["value"], means["retained_acc"]["deviation"]) == pytest.approx(
-        (fmean(own), stdev(own))
+        (fmean(negated), stdev(negated))
     )
-    gaps = [a - b for a, b in zip(own, retrained, strict=True)]
+    gaps = [a - b for a, b in zip(negated, retrained, strict=True)]
     gap = means["retained_acc_gap"]
     assert gap["value"] + gap["half_width"] == pytest.approx(
         ttest_1samp(gaps, 0).confidence_interval().high
@@ -105,9 +105,9 @@ def test_cases_and_bases_hold_settings_that_go_together(tmp_path):
     path.write_text('base = "common/base.toml"\ntrain.epochs = 4\nsweep.cases = ["a", "b_c"]')
 
     def grid(given):
-        found = sweep_cells(path, given)
+        cells = sweep_cells(path, given)
         return [
-            (c.place, c.settings.seed, c.settings.train.lr, c.settings.data.source) for c in found
+            (c.place, c.settings.seed, c.settings.train.lr, c.settings.data.source) for c in cells
         ]
 
     assert grid({}) == [

@@ -101,10 +101,10 @@ def test_federaser_starts_from_the_retained_clients_first_updates(prepared):
 
 def test_knot_retrains_the_leavers_cluster_alone(prepared):
     (clusters,) = (json.loads(p.read_text()) for p in prepared.rglob("clusters.json"))
-    (own,) = (clients for clients in clusters["clusters"] if "1" in clients)
+    (cluster,) = (clients for clients in clusters["clusters"] if "1" in clients)
     run = fu_flower.forget(prepared, "1", "knot")
     lines = [line for n in (1, 2) for line in rounds_of(prepared, f"knot cluster {n}")]
-    assert [line["clients"] for line in lines] == [[c for c in own if c != "1"]] * 3
+    assert [line["clients"] for line in lines] == [[c for c in cluster if c != "1"]] * 3
     assert "1" not in run.model().ancestry
 
 
@@ -133,13 +133,13 @@ def test_knot_rolls_back_to_just_before_the_leavers_first_round(tmp_path):
 )
 def test_training_stores_only_what_is_needed_and_says_so_first(method, kinds, tmp_path, capsys):
     run = fu_flower.train(tmp_path / "a", SMALL | {"train.prepare-for": method})
-    told = capsys.readouterr().err
+    printed = capsys.readouterr().err
     assert {p.name for p in run.path.glob("history/*/")} - {"rounds"} == kinds
     plain = fu_flower.train(tmp_path / "b", SMALL | {"train.prepare-for": "retrain"})
     assert model_hash(run) == model_hash(plain)
     if kinds:
-        assert told.index("of disk") < told.index("train: 1 of 3")
-        kilobytes = float(told.partition("up to ")[2].partition(" kB")[0])
+        assert printed.index("of disk") < printed.index("train: 1 of 3")
+        kilobytes = float(printed.partition("up to ")[2].partition(" kB")[0])
         assert 1000 * kilobytes == pytest.approx(history_of(run).size(), rel=0.05)
 
 

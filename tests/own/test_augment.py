@@ -85,7 +85,7 @@ def test_the_weights_are_the_same_on_every_path_of_the_engine(caplog):
         trainer = LocalTrainer(model, cross_entropy, schedule, hardware)
         results = {}
         for seed in (1, 2):
-            workloads = [Workload(f"{seed}-{n}", own, seed) for n, own in enumerate(data)]
+            workloads = [Workload(f"{seed}-{n}", samples, seed) for n, samples in enumerate(data)]
             results |= {
                 r.workload.name: r.weights for r in trainer.run(snapshot(model), workloads, 0.1)
             }

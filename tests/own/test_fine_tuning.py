@@ -146,15 +146,15 @@ def test_a_run_keeps_its_normalisation(tuned, fu):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_clips_and_generated_images_are_normalised_like_stored_images(channels):
-    own = shape("cnn", channels, mean=MEAN, std=STD, conditioned=True)
-    weights, counts = initial_weights(own, 0), torch.ones(1, 10)
+    architecture = shape("cnn", channels, mean=MEAN, std=STD, conditioned=True)
+    weights, counts = initial_weights(architecture, 0), torch.ones(1, 10)
     pixels = torch.randint(256, (2, 32, 32, channels), generator=torch.manual_seed(0)).byte()
     expected = ((pixels / 255 - torch.tensor(MEAN)) / torch.tensor(STD)).movedim(-1, 1)
-    network = restore(own, weights)
+    network = restore(architecture, weights)
     torch.testing.assert_close(network.task.preprocess({"image": pixels}), expected)
     clips = network.task.preprocess({"image": pixels[:, None].expand(-1, 3, -1, -1, -1)})
     torch.testing.assert_close(clips[:, :, 1], expected)
-    models = TeacherStudent(own, weights, counts, counts, Hardware(), 0)
+    models = TeacherStudent(architecture, weights, counts, counts, Hardware(), 0)
     generated = models.run_backbone(models.teacher, pixels.movedim(-1, 1) / 127.5 - 1)
     torch.testing.assert_close(generated.features, network.backbone(expected))
 
@@ -175,7 +175,7 @@ def test_predict_both_exports_and_an_import_agree(tmp_path, caplog):
     assert (about["mode"], about["mean"], about["std"]) == ("L", list(MEAN), list(STD))
     pixels = torch.from_numpy(np.array(Image.open(photo).resize(about["size"], Image.BILINEAR)))
     plain = backbones.classifier(3, 10).eval()
-    plain.load_state_dict(own := load_file(out / "classifier.safetensors"))
+    plain.load_state_dict(exported := load_file(out / "classifier.safetensors"))
     floats = (pixels[..., None] / 255 - torch.tensor(about["mean"])) / torch.tensor(about["std"])
     program = torch.export.load(out / "model.pt2").module()
     for logits in (plain(floats.movedim(-1, 0)[None]), program(pixels[None, ..., None])):
@@ -187,7 +187,7 @@ def test_predict_both_exports_and_an_import_agree(tmp_path, caplog):
 
     assert fu_flower.predict(imported("same"), [photo]) == [wanted]
     assert "is not that of model.weights" not in caplog.text
-    save_file(own | {"0.0.bias": own["0.0.bias"] + 1}, out / "classifier.safetensors")
+    save_file(exported | {"0.0.bias": exported["0.0.bias"] + 1}, out / "classifier.safetensors")
     other = imported("other")
     assert "backbone.0.0.bias is not that of model.weights" in caplog.text
     before = other.model().weights["backbone.0.0.bias"]

@@ -78,15 +78,15 @@ def fitted(inputs, labels, classes=10):
     ],
 )
 def test_any_form_of_output_keeps_its_answers_trains_and_exports(ending, tmp_path):
-    own, architecture = Net(ending=ending).eval(), shape(factory := lambda: Net(ending=ending))
-    network = restore(architecture, from_classifier(architecture, own.state_dict()))
+    plain, architecture = Net(ending=ending).eval(), shape(factory := lambda: Net(ending=ending))
+    network = restore(architecture, from_classifier(architecture, plain.state_dict()))
     ours = (
         Hardware(torch.device("cpu"))
         .place(network)
         .logits({"image": torch.tensor(PIXELS)[..., None]})
     )
-    own.ending = lambda logits, features: logits
-    assert ours.argmax(1).equal(own(2 * IMAGES - 1).argmax(1))
+    plain.ending = lambda logits, features: logits
+    assert ours.argmax(1).equal(plain(2 * IMAGES - 1).argmax(1))
     run = fu_flower.train(tmp_path / "run", QUICK | {"model.name": factory, "data.limit": 600})
     assert fu_flower.evaluate(run)["accuracy"] > 0.3
     assert fu_flower.export(run, tmp_path / "out").with_name("model.pt2").exists()
@@ -156,9 +156,9 @@ def test_timm_and_transformers_by_name(tmp_path, monkeypatch):
         IMAGES[:4],
         f"hf://{tmp_path}",
     )
-    for own, architecture in ((vit, shape(name)), (small, shape("timm:test_resnet"))):
-        ours = restore(architecture, from_classifier(architecture, own.state_dict()))(inputs)
-        theirs = own(inputs.expand(-1, 3, -1, -1))
+    for plain, architecture in ((vit, shape(name)), (small, shape("timm:test_resnet"))):
+        ours = restore(architecture, from_classifier(architecture, plain.state_dict()))(inputs)
+        theirs = plain(inputs.expand(-1, 3, -1, -1))
         assert ours.allclose(getattr(theirs, "logits", theirs), atol=1e-5)
     first = initial_weights(shape(name, pretrained=name, classes=3), 0)
     assert first["backbone.vit.embeddings.cls_token"].equal(vit.vit.embeddings.cls_token)
@@ -172,16 +172,18 @@ def test_timm_and_transformers_by_name(tmp_path, monkeypatch):
 def test_a_torchvision_classifier_imports_by_its_name():
     from torchvision.models import resnet18
 
-    own, architecture = resnet18(num_classes=10).eval(), shape("resnet18")
-    ours = restore(architecture, from_classifier(architecture, own.state_dict()))
-    assert ours(IMAGES[:2]).allclose(own(IMAGES[:2].expand(-1, 3, -1, -1)), atol=1e-5)
+    plain, architecture = resnet18(num_classes=10).eval(), shape("resnet18")
+    ours = restore(architecture, from_classifier(architecture, plain.state_dict()))
+    assert ours(IMAGES[:2]).allclose(plain(IMAGES[:2].expand(-1, 3, -1, -1)), atol=1e-5)
 
 
 def test_vgg16s_published_weights_give_the_same_features_at_a_small_size():
     weight, maps = torch.randn(5, 512 * 49), torch.randn(3, 512, 2, 2)
-    own = backbones.as_vgg16({"classifier.0.weight": weight}, {"3.weight": torch.empty(5, 512 * 4)})
+    resized = backbones.as_vgg16(
+        {"classifier.0.weight": weight}, {"3.weight": torch.empty(5, 512 * 4)}
+    )
     expected = F.adaptive_avg_pool2d(maps, 7).flatten(1) @ weight.T
-    assert (maps.flatten(1) @ own["3.weight"].T).allclose(expected, atol=1e-2)
+    assert (maps.flatten(1) @ resized["3.weight"].T).allclose(expected, atol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -207,13 +209,13 @@ def test_an_import_is_scored_and_the_setting_that_fits_is_named(
 ):
     names = [str(n) for n in range(5, 15)]
     folder = write_folders(tmp_path / "data", PIXELS, [names[n] for n in LABELS])
-    own = fitted(scale(IMAGES), [order(names).index(names[n]) for n in LABELS])
+    plain = fitted(scale(IMAGES), [order(names).index(names[n]) for n in LABELS])
     given = QUICK | {"model.name": Net, "data.source": folder}
-    fu_flower.import_model(own.state_dict(), "0,1", tmp_path / "a", given)
+    fu_flower.import_model(plain.state_dict(), "0,1", tmp_path / "a", given)
     assert advice in caplog.text
     caplog.clear()
     values = values or {"data.class-order": order(names)}
-    run = fu_flower.import_model(own.state_dict(), "0,1", tmp_path / "b", given | values)
+    run = fu_flower.import_model(plain.state_dict(), "0,1", tmp_path / "b", given | values)
     assert ("import it again" in caplog.text, fu_flower.evaluate(run)["accuracy"] > 0.9) == (
         False,
         True,
@@ -227,15 +229,18 @@ def test_a_normalised_data_set_reaches_the_network_as_it_is(mean, std, tmp_path)
         DataLoader(TensorDataset(inputs[rows], labels[rows]))
         for rows in (slice(300), slice(300, None))
     )
-    own = fitted(inputs[:300], LABELS[:300])
-    save_file(own.state_dict(), tmp_path / "net.safetensors")
-    given = QUICK | {"model.name": own, "data.source": lambda: loaders}
-    found = fu_flower.evaluate(
+    plain = fitted(inputs[:300], LABELS[:300])
+    save_file(plain.state_dict(), tmp_path / "net.safetensors")
+    given = QUICK | {"model.name": plain, "data.source": lambda: loaders}
+    evaluation = fu_flower.evaluate(
         fu_flower.import_model(tmp_path / "net.safetensors", "0,1", tmp_path / "run", given)
     )
-    theirs = (own(inputs[300:]).argmax(1) == labels[300:]).float().mean().item()
-    assert (found["examples"], found["accuracy"]) == (100, pytest.approx(theirs, abs=0.011))
-    assert not build(shape(own)).backbone.conv.weight.equal(own.conv.weight)
+    theirs = (plain(inputs[300:]).argmax(1) == labels[300:]).float().mean().item()
+    assert (evaluation["examples"], evaluation["accuracy"]) == (
+        100,
+        pytest.approx(theirs, abs=0.011),
+    )
+    assert not build(shape(plain)).backbone.conv.weight.equal(plain.conv.weight)
 
 
 def test_a_notebooks_objects_stand_for_names(tmp_path):

@@ -56,11 +56,14 @@ def test_from_a_request_to_a_report_predictions_and_an_export(prepared, tmp_path
     fu_flower.forget(run, list(run.members)[1], "retrain")
     assert fu_flower.audit(run)["rows"][-1]["verdict"] == "forgotten"
     assert "Forgotten" in fu_flower.report(run).read_text("utf-8")
-    source, own = run.settings.data.source, next(iter(simulate(run.settings).values())).read("test")
+    source, test = (
+        run.settings.data.source,
+        next(iter(simulate(run.settings).values())).read("test"),
+    )
     predicted = {row["sample"]: row["label"] for row in fu_flower.predict(run, source)}
     assert (
         np.mean(
-            [predicted[n] == label for n, label in zip(own.ids, own.labels.values(), strict=True)]
+            [predicted[n] == label for n, label in zip(test.ids, test.labels.values(), strict=True)]
         )
         > 0.7
     )
@@ -70,8 +73,8 @@ def test_from_a_request_to_a_report_predictions_and_an_export(prepared, tmp_path
         fu_flower.export(run, tmp_path / "out").with_name("model.pt2")
     ).module()
     classes = json.loads((tmp_path / "out/model.json").read_text("utf-8"))["classes"]
-    exported = [classes[n] for n in program(torch.from_numpy(own.inputs)).argmax(1)]
-    assert exported == [predicted[name] for name in own.ids]
+    exported = [classes[n] for n in program(torch.from_numpy(test.inputs)).argmax(1)]
+    assert exported == [predicted[name] for name in test.ids]
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ def test_fedsycle_paints_frames_and_each_label_is_a_domain(clips, tmp_path):
     row = fu_flower.audit(fu_flower.forget(run, "0"))["rows"][-1]
     assert (row["verdict"], len(row["domain_changes"]) > 4) == ("forgotten", True)
     assert None not in (row["metrics"]["asr"], row["metrics"]["image_ssim"])
-    (found,) = fu_flower.predict(run, next(clips["data.source"].glob("*/*")))
-    assert found["label"] in run.record.classes
+    (answer,) = fu_flower.predict(run, next(clips["data.source"].glob("*/*")))
+    assert answer["label"] in run.record.classes
 
 
 def test_a_model_of_images_refuses_a_video(trained, clips):

@@ -46,7 +46,7 @@ def test_cores_are_shared_by_as_many_actors_as_fit(cores, gigabytes, expected, m
 
 def test_actors_are_counted_machine_by_machine():
     machines = [{"CPU": 3, "GPU": 2}, {"CPU": 3}, {"CPU": 8, "GPU": 1}]
-    assert [actors(machines, each) for each in ({"CPU": 2}, {"CPU": 1, "GPU": 1})] == [6, 3]
+    assert [actors(machines, needed) for needed in ({"CPU": 2}, {"CPU": 1, "GPU": 1})] == [6, 3]
 
 
 def places(folder):
@@ -85,10 +85,10 @@ def test_clients_and_references_are_spread_over_declared_gpus(tmp_path, monkeypa
 def cluster(tmp_path):
     """The address of a Ray cluster of two nodes."""
     scratch = simulation.new_scratch()
-    own = {"RAY_TMPDIR": str(scratch), PLACES: str(tmp_path / PLACES)}
+    variables = {"RAY_TMPDIR": str(scratch), PLACES: str(tmp_path / PLACES)}
     command, environment = [sys.executable, "-m", "support.two_nodes"], flower_environment(scratch)
     with subprocess.Popen(
-        command, env=environment | own, stdin=PIPE, stdout=PIPE, text=True
+        command, env=environment | variables, stdin=PIPE, stdout=PIPE, text=True
     ) as ray:
         yield next(line.split()[1] for line in ray.stdout if line.startswith("head "))
         ray.communicate()
@@ -103,7 +103,7 @@ def test_a_run_joins_a_cluster_of_two_nodes_and_leaves_it_running(tmp_path, clus
         fu_flower.train(tmp_path / "run", joined | {"device": "cuda"})
     run = fu_flower.train(tmp_path / "run", joined)
     assert is_listening(int(cluster.rpartition(":")[2]))
-    assert [len(found) for found in places(tmp_path)] == [1, 2]
+    assert [len(used) for used in places(tmp_path)] == [1, 2]
     assert model_hash(run) == model_hash(inline)
 
 

@@ -27,10 +27,15 @@ SETTINGS = QUICK | {
 
 
 class Clinic:
-    """Each patient has `each` images, and a name that is easy to find in any file."""
+    """Each patient has a few images, and a name that is easy to find in any file."""
 
-    def __init__(self, folder, patients=30, each=4):
-        self.folder, self.rows, self._each, self._count = folder, [], each, 0
+    def __init__(self, folder, patients=30, images_a_patient=4):
+        self.folder, self.rows, self._images_a_patient, self._count = (
+            folder,
+            [],
+            images_a_patient,
+            0,
+        )
         self._pixels, self._labels = some_digits(1797)
         for _ in range(patients):
             self.admit()
@@ -38,19 +43,19 @@ class Clinic:
 
     def admit(self, patient=None, hospital=None):
         """Add a patient's images, and return the patient."""
-        number = self._count // self._each
+        number = self._count // self._images_a_patient
         patient, hospital = patient or f"Jane-Roe-{number:03d}", hospital or HOSPITALS[number % 3]
-        for row in range(self._count, self._count + self._each):
+        for row in range(self._count, self._count + self._images_a_patient):
             path = f"scans/{patient}/{row}.png"
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(self._pixels[row]).save(self.folder / path)
             self.rows.append([path, f"digit {self._labels[row] % 4}", hospital, patient])
-        self._count += self._each
+        self._count += self._images_a_patient
         self.save()
         return patient
 
     def paths(self, patient):
-        return [path for path, *_, own in self.rows if own == patient]
+        return [path for path, *_, owner in self.rows if owner == patient]
 
     def pixels(self, paths):
         """Return each image's bytes, as a decoded cache would hold them."""

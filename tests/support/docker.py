@@ -46,8 +46,8 @@ class Engine:
 def docker_engine():
     if not shutil.which("docker"):
         pytest.skip("the command docker is not installed")
-    if (own := Engine({})).answers():
-        yield own
+    if (installed := Engine({})).answers():
+        yield installed
         return
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         pytest.skip("no Docker engine runs, and a private one needs root on Debian")

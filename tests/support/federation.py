@@ -59,11 +59,11 @@ class Daemon:
 
     def descendants(self, name):
         """Return the live processes below this one whose command line has `name`."""
-        found = []
+        matching = []
         for process in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.Error):
-                found += [process] * any(name in word for word in process.cmdline())
-        return found
+                matching += [process] * any(name in word for word in process.cmdline())
+        return matching
 
     def finish(self):
         """Return the exit status and the output, and see that the group is empty."""

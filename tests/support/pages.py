@@ -16,8 +16,8 @@ def blocks(page, section=""):
     text = (ROOT / page).read_text("utf-8")
     if section:
         text = text.partition(f"## {section}\n")[2].partition("\n## ")[0]
-    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
-    return [(language, dedent(block)) for language, block in found]
+    matches = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
+    return [(language, dedent(block)) for language, block in matches]
 
 
 def commands(text):

@@ -59,5 +59,5 @@ def plain_loop(model, weights, workload, schedule, lr, device, bfloat16=False):
 
 def assert_same(weights, expected, **tolerances):
     """Compare two state dicts, wherever they lie."""
-    ones, others = ({k: v.cpu() for k, v in own.items()} for own in (weights, expected))
+    ones, others = ({k: v.cpu() for k, v in state.items()} for state in (weights, expected))
     torch.testing.assert_close(ones, others, **tolerances)

@@ -34,9 +34,9 @@ class Command:
         return self.process.returncode, out, err
 
     def family(self):
-        found = []
+        marked = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if process.environ().get("FU_TEST_MARK") == self.mark:
-                    found.append(process)
-        return found
+                    marked.append(process)
+        return marked

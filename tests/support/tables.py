@@ -83,7 +83,7 @@ FILLERS = ["the", "a", "film", "meal", "phone", "was", "is", "very", "so", "real
 def reviews(count=180):
     rng = np.random.default_rng(0)
     labels = [("good", "bad")[n // 3 % 2] for n in range(count)]
-    texts = [" ".join([*rng.choice(FILLERS, 3), *rng.choice(WORDS[own], 3)]) for own in labels]
+    texts = [" ".join([*rng.choice(FILLERS, 3), *rng.choice(WORDS[label], 3)]) for label in labels]
     return [[f"site{n % 3}", texts[n], labels[n]] for n in range(count)]
 
 

@@ -30,10 +30,10 @@ class Recording(Tracker):
 
 def received():
     """Return the rounds that `Recording` got, by the stage's name."""
-    found = {}
+    by_stage = {}
     for stage, server_round, _ in Recording.rounds:
-        found.setdefault(stage.name, []).append(server_round)
-    return found
+        by_stage.setdefault(stage.name, []).append(server_round)
+    return by_stage
 
 
 def recorded(run, stage, name="loss"):
@@ -44,13 +44,13 @@ def from_tensorboard(run, name="loss"):
     """Return each stage's points as TensorBoard's own reader gives them."""
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-    found = {}
+    by_stage = {}
     for folder in {file.parent for file in Path(run).glob("trackers/tensorboard/*/events.*")}:
         events = EventAccumulator(str(folder)).Reload().Tensors(name)
         stage = folder.name.rpartition("-")[0]
-        assert stage not in found
-        found[stage] = [(event.step, event.tensor_proto.float_val[0]) for event in events]
-    return found
+        assert stage not in by_stage
+        by_stage[stage] = [(event.step, event.tensor_proto.float_val[0]) for event in events]
+    return by_stage
 
 
 def from_mlflow(database, name="loss"):
@@ -58,12 +58,12 @@ def from_mlflow(database, name="loss"):
     assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
     from mlflow import MlflowClient
 
-    client, found = MlflowClient(database), {}
+    client, by_stage = MlflowClient(database), {}
     for run in client.search_runs([e.experiment_id for e in client.search_experiments()]):
         points = client.get_metric_history(run.info.run_id, name)
-        assert run.data.tags["fu_flower.stage"] not in found
-        found[run.data.tags["fu_flower.stage"]] = run, sorted((m.step, m.value) for m in points)
-    return found
+        assert run.data.tags["fu_flower.stage"] not in by_stage
+        by_stage[run.data.tags["fu_flower.stage"]] = run, sorted((m.step, m.value) for m in points)
+    return by_stage
 
 
 def as_float32(points):

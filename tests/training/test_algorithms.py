@@ -121,8 +121,8 @@ def test_the_state_resumes_to_the_same_bits(tmp_path, name):
 
 
 def test_the_users_class_is_an_algorithm_like_ours(tmp_path):
-    own = train(tmp_path / "own", TINY | {"train.algorithm": "support.algorithms:Momentum"})
-    assert model_hash(own) == model_hash(
+    users = train(tmp_path / "own", TINY | {"train.algorithm": "support.algorithms:Momentum"})
+    assert model_hash(users) == model_hash(
         train(tmp_path / "ours", TINY | {"train.server-momentum": 0.5})
     )
 

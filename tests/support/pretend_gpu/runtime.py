@@ -28,9 +28,9 @@ class Runtime:
 
     def note(self, fault):
         """Record a fault that CUDA would pass over in silence."""
-        own = [f for f in traceback.extract_stack() if "site-packages" not in f.filename]
-        own = [f for f in own if "pretend_gpu" not in f.filename]
-        self.faults.append(f"{fault} at {own[-1].filename}:{own[-1].lineno}")
+        frames = [f for f in traceback.extract_stack() if "site-packages" not in f.filename]
+        frames = [f for f in frames if "pretend_gpu" not in f.filename]
+        self.faults.append(f"{fault} at {frames[-1].filename}:{frames[-1].lineno}")
 
     def fail(self, fault):
         self.note(fault)
@@ -72,7 +72,7 @@ class Runtime:
 
         def regrouped(lists, *rest):  # This reads the tensors' devices in C++, and finds the CPU.
             groups = grouped(lists, *rest).items()
-            return {(own[0][0][0].device, dtype): own for (_, dtype), own in groups}
+            return {(group[0][0][0].device, dtype): group for (_, dtype), group in groups}
 
         class Autocast(autocast):
             def __init__(self, device_type, *arguments, **named):
@@ -160,7 +160,9 @@ class Graph:
 
     def replay(self):
         self.runtime.replays += 1
-        if any(self.runtime.workspaces.get(key) is not own for key, own in self.borrowed):
+        if any(
+            self.runtime.workspaces.get(key) is not workspace for key, workspace in self.borrowed
+        ):
             self.runtime.note("a replay writes to a workspace that is freed")
         with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
             for operation, arguments, named, result in self.operations:

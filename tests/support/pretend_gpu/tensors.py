@@ -48,7 +48,7 @@ class Kernels(TorchDispatchMode):
             return operation(*arguments, **named)
         given = list(_tensors([*arguments, *named.values()]))
         places = list(map(place_of, given))
-        place = next((own for own in places if own is not None), None)
+        place = next((known for known in places if known is not None), None)
         if operation.overloadpacket is aten.lift_fresh and arguments[0].ndim:
             place = runtime.creating_on
             _put(arguments[0], place)
@@ -120,7 +120,7 @@ class Calls(TorchFunctionMode):
         if function in (Tensor.to, Tensor.cpu, Tensor.cuda):
             return self._move(function, *arguments, **named)
         places = map(place_of, _tensors(arguments))
-        place = next((own for own in places if own is not None), None)
+        place = next((known for known in places if known is not None), None)
         if place is not None and function in (Tensor.numpy, Tensor.__array__, Tensor.tolist):
             if runtime.capturing or not (function is Tensor.tolist or named.get("force")):
                 runtime.fail(f"{function.__name__} cannot read this tensor on the GPU")
