@@ -157,7 +157,7 @@ def test_without_moments_it_says_that_it_uses_guided_until_training_asks_again(t
     assert recipe_of(trained) == "guided"
     assert fu_flower.forget(trained, 0).record.requests == before
     fu_flower.train(trained, {"train.prepare-for": "zerofu", "zerofu.recipe": "rehearsal"})
-    fu_flower.forget(trained, 0)
+    fu_flower.forget(trained, 0, "zerofu")
     assert recipe_of(trained) == "rehearsal"
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import accuracy_score, recall_score
 from support.internals import node_of
-from support.runs import LIGHT, contents, rounds_of
+from support.runs import FAST, LIGHT, contents, rounds_of
 
 import fu_flower
 from fu_flower import Run
@@ -21,8 +21,8 @@ from fu_flower.tasks.pixels import to_input
 pytestmark = pytest.mark.light
 
 
-def test_the_figures_are_those_of_scoring_by_hand(trained):
-    run = fu_flower.forget(trained, 2)
+def test_the_figures_are_those_of_scoring_by_hand(tmp_path):
+    run = fu_flower.forget(fu_flower.train(tmp_path, FAST), 2)
     row = fu_flower.audit(run)["rows"][0]
     model, client_datasets = run.model(before=run.record.requests[0]), simulate(run.settings)
     network = restore(model.architecture, model.weights)
@@ -83,12 +83,12 @@ def test_without_test_data_the_figures_are_null(tmp_path):
     assert "no test samples" in row["reasons"]["forgotten_acc"]
 
 
-def test_balanced_accuracy_majority_and_agreement_are_scikit_learns(trained):
-    run = fu_flower.forget(trained, 2)
+def test_balanced_accuracy_majority_and_agreement_are_scikit_learns(tmp_path):
+    run = fu_flower.forget(fu_flower.train(tmp_path, FAST), 2)
     original, _, unlearned = fu_flower.audit(run)["rows"]
     client_datasets, reference = (
         simulate(run.settings),
-        Model.load(max(trained.glob("references/*/round-*"))),
+        Model.load(max(tmp_path.glob("references/*/round-*"))),
     )
     first = run.model(before=run.record.requests[0])
 

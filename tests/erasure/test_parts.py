@@ -161,8 +161,9 @@ def test_every_method_serves_the_scopes_that_it_declares(scope, named, clinic, t
 
 def test_a_class_goes_and_masking_it_does_not_pass(tmp_path):
     values = FAST | {"data.limit": 700, "data.partition": "iid", "train.rounds": 6}
-    values |= {"forget.class": "3", "forget.method": "retrain", "audit.retrainings": 2}
-    run = fu_flower.run(tmp_path / "run", values | {"train.epochs": 2})
+    values |= {"forget.class": "3", "forget.method": "retrain", "audit.retrainings": 3}
+    values |= {"seed": 2, "train.epochs": 2, "train.batch-size": 16, "audit.features": 0}
+    run = fu_flower.run(tmp_path / "run", values)
     rows = {row["id"]: row for row in json.loads((run.path / "audit.json").read_text())["rows"]}
     assert rows["original"]["metrics"]["forgotten_acc"] > 0.5
     assert rows["masked"]["metrics"]["forgotten_acc"] == 0

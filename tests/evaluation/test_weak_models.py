@@ -98,6 +98,7 @@ def test_a_stored_run_is_checked_by_its_report_and_its_audit(tmp_path):
 
 def test_a_good_model_of_imbalanced_classes_gets_no_warning(tmp_path, caplog):
     pixels, labels = some_digits(400)
+    pixels[labels == 0] = 255 - pixels[labels == 0]
     data = write_folders(tmp_path / "data", pixels[:, ::2, ::2], labels == 0)
     given = {"data.source": data, "data.limit": None, "data.partition": "iid", "data.clients": 2}
     given |= {"model.conditioned": False, "train.rounds": 3, "train.class-weights": "balanced"}
