@@ -2,10 +2,12 @@
 
 import json
 import os
+from importlib import metadata
 
 import pytest
 import torch
-from support.runs import FAST
+from support import internals
+from support.runs import LIGHT
 
 import fu_flower
 from fu_flower.cli.commands import doctor
@@ -16,11 +18,13 @@ from fu_flower.engine.streams import CudaStream
 @pytest.fixture
 def examined(fu, monkeypatch):
     """Return the exit status and the findings by name, without the round on Ray."""
-    monkeypatch.setattr(doctor, "_simulation", lambda: (True, "left out"))
+    internals.replace(monkeypatch, "the doctor's round on Ray", lambda: (True, "left out"))
 
     def examine():
         status, out, _ = fu("doctor", "--json")
-        return status, {own["name"]: (own["passed"], own["text"]) for own in json.loads(out)}
+        return status, {
+            finding["name"]: (finding["passed"], finding["text"]) for finding in json.loads(out)
+        }
 
     return examine
 
@@ -46,14 +50,14 @@ def test_this_machine_passes(fu):
 
 
 def test_a_gpu_is_listed_and_its_graphs_are_tried(examined, gpu):
-    status, found = examined()
-    assert (status, found["GPU 0"][0], "CUDA graphs" in found["engine"][1]) == (0, True, True)
+    status, findings = examined()
+    assert (status, findings["GPU 0"][0], "CUDA graphs" in findings["engine"][1]) == (0, True, True)
 
 
 def test_graphs_that_do_nothing_fail_the_test_of_the_engine(examined, pretend_gpu, monkeypatch):
     monkeypatch.setattr(CudaStream, "capture", lambda self, step: lambda: None)
-    status, found = examined()
-    assert (status, found["engine"][0], "engine.graphs=false" in found["engine"][1]) == (
+    status, findings = examined()
+    assert (status, findings["engine"][0], "engine.graphs=false" in findings["engine"][1]) == (
         1,
         False,
         True,
@@ -61,13 +65,11 @@ def test_graphs_that_do_nothing_fail_the_test_of_the_engine(examined, pretend_gp
 
 
 def test_another_flower_is_named_with_the_remedy(examined, monkeypatch):
-    version = doctor.metadata.version
-    monkeypatch.setattr(
-        doctor.metadata, "version", lambda n: "1.30.0" if n == "flwr" else version(n)
-    )
-    status, found = examined()
-    assert (status, found["engine"][0]) == (1, None)
-    assert "pip install 'flwr[simulation]~=1.42.0'" in found["Flower"][1]
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda n: "1.30.0" if n == "flwr" else version(n))
+    status, findings = examined()
+    assert (status, findings["engine"][0]) == (1, None)
+    assert "pip install 'flwr[simulation]~=1.42.0'" in findings["Flower"][1]
 
 
 @pytest.mark.parametrize(
@@ -83,12 +85,12 @@ def test_the_cause_is_given_when_a_gpu_is_not_used(
 ):
     driver(version)
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    status, found = examined()
-    assert (status, cause in found["GPU"][1], found["engine"][0]) == (1, True, True)
+    status, findings = examined()
+    assert (status, cause in findings["GPU"][1], findings["engine"][0]) == (1, True, True)
     with pytest.raises(fu_flower.BadInput, match=cause):
         choose_device("cuda")
     values = {"device": "auto", "train.rounds": 1, "forget.method": "retrain"}
-    fu_flower.train(tmp_path / "run", FAST | values)
+    fu_flower.train(tmp_path / "run", LIGHT | values)
     assert caplog.text.count("device=auto takes the CPU") == 1
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert gpus.why_no_gpu() is None

@@ -4,16 +4,16 @@ import shutil
 
 import pytest
 import torch
-from support.runs import FAST, model_hash
+from support.internals import context_of, node_of
+from support.runs import LIGHT, model_hash
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.clients import zerofu as at_clients
-from fu_flower.clients.node import Node
 from fu_flower.engine import Hardware, seeded
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture
-from fu_flower.strategies import Stage, StrategyContext, ZeroFU, make_trainer
+from fu_flower.strategies import ZeroFU, make_trainer
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import rehearse_and_distil
@@ -22,6 +22,8 @@ from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
 from fu_flower.zerofu.moment_files import load_moments, moments_path
 from fu_flower.zerofu.moments import FixedFeatures, measure, pooled
 from fu_flower.zerofu.options import ZeroFUOptions
+
+pytestmark = pytest.mark.light
 
 SHAPE = Architecture(backbone="cnn", channels=1, image_size=16, classes=3, conditioned=True)
 NORMED = SHAPE.model_copy(update={"backbone": "support.backbones:normed"})
@@ -37,7 +39,7 @@ def images(count, shape=SHAPE):
 def student_of(shape=SHAPE, hardware=None, **changes):
     features = FixedFeatures(shape)
     labels = [torch.repeat_interleave(row) for row in RETAINED]
-    moments = [measure(features, images(len(own), shape), own) for own in labels]
+    moments = [measure(features, images(len(classes), shape), classes) for classes in labels]
     given = shape, initial_weights(shape, 0), RETAINED, LEAVERS, hardware or Hardware(), None
     options = ZeroFUOptions(**{"rounds": 3, "steps": 2, "batch_size": 8} | changes)
     return rehearse_and_distil(
@@ -55,7 +57,7 @@ def test_pooled_moments_are_those_of_all_images_but_of_no_tiny_class():
     parts = [
         measure(features, pixels[rows], labels[rows]) for rows in (slice(300), slice(300, 310))
     ]
-    assert [(own.classes.tolist(), own.counts.tolist()) for own in parts] == [
+    assert [(part.classes.tolist(), part.counts.tolist()) for part in parts] == [
         ([0], [300]),
         ([0], [6]),
     ]
@@ -111,16 +113,17 @@ def test_cuda_graphs_compute_what_eager_cuda_does(gpu, caplog):
     "values", [{}, {"train.algorithm": "fedprox", "train.proximal-mu": 5, "train.epochs": 2}]
 )
 def test_stand_ins_with_the_clients_own_images_repeat_their_training(tmp_path, values):
-    run = fu_flower.train(tmp_path / "run", FAST | {"train.batch-size": 512} | values)
-    node = Node({"num-partitions": 1}, run.settings, None)
+    run = fu_flower.train(tmp_path / "run", LIGHT | {"train.batch-size": 512} | values)
+    node = node_of(run)
     held = [node.samples(client, "train") for client in run.members]
-    pixels, labels = (torch.cat([own[key] for own in held]) for key in ("image", "label"))
-    rows = torch.arange(len(labels)).split([len(own["label"]) for own in held])
-    slots = {c: own[labels[own].argsort()] for c, own in zip(run.members, rows, strict=True)}
-    counts = {client: torch.tensor(own) for client, own in run.label_counts().items()}
+    pixels, labels = (torch.cat([samples[key] for samples in held]) for key in ("image", "label"))
+    rows = torch.arange(len(labels)).split([len(samples["label"]) for samples in held])
+    slots = {
+        c: indices[labels[indices].argsort()] for c, indices in zip(run.members, rows, strict=True)
+    }
+    counts = {client: torch.tensor(row) for client, row in run.label_counts().items()}
     stand_ins = StandIns(counts, slots, lambda _, slots: to_input(pixels[slots]), 4000, 0)
-    context = StrategyContext(run, run.settings, None, Stage("train"), tmp_path, run.members)
-    trainer = make_trainer(context)
+    trainer = make_trainer(context_of(run, "train", tmp_path))
     weights = rehearse(trainer, trainer.fresh(run.record.architecture), run.rounds, stand_ins)
     torch.testing.assert_close(weights, dict(run.model().weights), atol=1e-4, rtol=0)
 
@@ -128,7 +131,7 @@ def test_stand_ins_with_the_clients_own_images_repeat_their_training(tmp_path, v
 def test_a_round_of_the_rehearsal_does_not_grow_with_the_data():
     counts = {"large": torch.tensor([60_000, 30_000]), "small": torch.tensor([0, 10_000])}
     slots = {
-        client: torch.zeros(int(own.sum()), dtype=torch.int64) for client, own in counts.items()
+        client: torch.zeros(int(row.sum()), dtype=torch.int64) for client, row in counts.items()
     }
     stand_ins = StandIns(counts, slots, lambda labels, _: torch.zeros(len(labels), 1, 2, 2), 200, 0)
     assert [len(stand_ins.samples(client)["image"]) for client in counts] == [180, 20]
@@ -154,7 +157,7 @@ def test_without_moments_it_says_that_it_uses_guided_until_training_asks_again(t
     assert recipe_of(trained) == "guided"
     assert fu_flower.forget(trained, 0).record.requests == before
     fu_flower.train(trained, {"train.prepare-for": "zerofu", "zerofu.recipe": "rehearsal"})
-    fu_flower.forget(trained, 0)
+    fu_flower.forget(trained, 0, "zerofu")
     assert recipe_of(trained) == "rehearsal"
 
 
@@ -171,7 +174,7 @@ def test_a_subclass_of_another_name_falls_back_under_its_own_keys(trained):
 
 
 def test_another_recipe_keeps_no_moments(tmp_path):
-    run = fu_flower.train(tmp_path / "run", FAST | {"zerofu.recipe": "guided"})
+    run = fu_flower.train(tmp_path / "run", LIGHT | {"zerofu.recipe": "guided"})
     assert not (run.path / "moments").exists()
 
 
@@ -181,7 +184,7 @@ def test_moments_that_do_not_fit_are_not_kept(tmp_path, monkeypatch, caplog):
         return moments._replace(mean=moments.mean[:, 1:].contiguous())
 
     monkeypatch.setattr(at_clients, "measure", narrow)
-    run = fu_flower.train(tmp_path / "run", FAST)
+    run = fu_flower.train(tmp_path / "run", LIGHT)
     assert "its moments do not fit this run" in caplog.text
     assert not any(load_moments(run, client) for client in run.members.values())
 

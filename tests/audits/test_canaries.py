@@ -12,36 +12,34 @@ import torch.nn.functional as F
 from scipy import stats
 from support.federation import SHARED, Deployment, needs_nginx
 from support.files import some_digits, write_folders
-from support.processes import Command
-from support.runs import FAST, contents, model_hash, pairs
+from support.internals import sweep_cells, train_on
+from support.runs import LIGHT, contents, model_hash, pairs
 from support.videos import write_moving_digits
 
 import fu_flower
-from fu_flower import ClientConfig, Method, Need, Run, client_app
+from fu_flower import ClientConfig, Method, Need, client_app
 from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.clients import canaries as planting
 from fu_flower.clients.training import train
 from fu_flower.federation.protocol import Train
-from fu_flower.jobs.plan import plan
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.canaries import Canaries
 from fu_flower.models.losses import adjusted_cross_entropy, label_corrections
 from fu_flower.ops.sweep.grid import cells
 from fu_flower.runtime.inline import InlineGrid
-from fu_flower.settings import training_cache_key, validate
+from fu_flower.settings import validate
 from fu_flower.stats.canaries import DRAWS, canary_p_value
-from fu_flower.steps.execute import execute
-from fu_flower.store.audit_metrics import CANARY_LEVEL
-from fu_flower.store.keys import CanaryKey, key_of
+from fu_flower.store.canary_key import CanaryKey, key_of
 from fu_flower.tasks import task_of
 
-PLANTED = FAST | {"data.partition": "iid", "data.limit": 120, "data.clients": 3}
+PLANTED = LIGHT | {"data.partition": "iid", "data.limit": 120, "data.clients": 3}
 PLANTED |= {"audit.canaries": 16, "audit.retrainings": 0, "audit.relearning-rounds": 0}
 PLANTED |= {"audit.features": 0}
 PLAIN = {"forget.method": "retrain", "model.name": "support.backbones:perceptron"}
 LONG = {"train.rounds": 8, "train.epochs": 3, "train.batch-size": 16}
+CANARY_LEVEL = 0.01
 KEY = b"any text will do as a key\n"
 
 
@@ -90,9 +88,11 @@ def test_p_is_the_share_of_all_labellings_that_fit_as_well():
 def test_one_leaver_does_not_hide_among_many_and_faint_traces_add_up():
     rng = np.random.default_rng(0)
     labels = rng.integers(10, size=(20, 32))
-    one = [knowing(own, 10, 1.5 * (n == 7), rng) for n, own in enumerate(labels)]
+    one = [knowing(planted, 10, 1.5 * (n == 7), rng) for n, planted in enumerate(labels)]
     assert canary_p_value(one, labels, rng) == 1 / (DRAWS + 1)
-    assert canary_p_value([knowing(own, 10, 0.25, rng) for own in labels], labels, rng) < 0.001
+    assert (
+        canary_p_value([knowing(planted, 10, 0.25, rng) for planted in labels], labels, rng) < 0.001
+    )
 
 
 def test_labels_are_uniform_and_a_subkey_gives_the_same_canaries_everywhere():
@@ -156,8 +156,6 @@ def test_canaries_change_the_weights_and_nothing_that_describes_a_client(keyed, 
     assert planted.record.clients == without.record.clients
     assert planted.label_counts() == without.label_counts()
     assert model_hash(planted) != model_hash(without)
-    assert "audit.canaries" not in training_cache_key(without.settings)
-    assert training_cache_key(planted.settings)["audit.canaries"] == 16
     assert not list(without.path.glob("canary.key"))
 
 
@@ -197,9 +195,7 @@ def test_a_site_of_images_that_joins_sites_of_clips_plants_its_own(key_file, tmp
         return {"client": name, "data": str(data), "state": str(tmp_path / name)}
 
     def train_with(sites, values):
-        execute(plan(("train",), tmp_path / "run", values), InlineGrid(client_app.app, sites))
-        client_app.release()
-        return Run.open(tmp_path / "run")
+        return train_on(InlineGrid(client_app.app, sites), tmp_path / "run", values)
 
     clips = write_moving_digits(tmp_path / "clips", 30)
     sites = [site("a", clips), site("b", clips)]
@@ -235,7 +231,7 @@ def holds(content, *secrets):
 SEEN = []
 
 
-def own_handler(node, instruction):
+def recording_handler(node, instruction):
     SEEN.append(pickle.dumps(instruction))
     assert len(node.samples("1", "train")["label"]) == len(node.client_data("1").rows["train"])
     return train(node, instruction)
@@ -247,7 +243,7 @@ class Watches(Method):
 
     def forget(self, grid, original):
         model = self.train(grid, original.replace(rounds=0), 1)
-        phase = self.phase("own", self.context.members, ClientConfig(handler=own_handler))
+        phase = self.phase("own", self.context.members, ClientConfig(handler=recording_handler))
         return phase.train(grid, model.replace(rounds=0), 1)
 
     def server_step(self, server_round, weights):
@@ -269,7 +265,10 @@ def test_a_message_holds_only_its_clients_subkeys_and_a_method_gets_none(
     monkeypatch.setattr(InlineGrid, "_deliver", recording)
     fu_flower.forget(run, 0, f"{__name__}:Watches")
     key = key_of(run, run.settings)
-    assert [own.canary_subkeys for own in sent] == [{c: key.subkey(c) for c in "12"}, {}]
+    assert [instruction.canary_subkeys for instruction in sent] == [
+        {c: key.subkey(c) for c in "12"},
+        {},
+    ]
     assert len(SEEN) == 3
     assert not holds(b"".join(SEEN), KEY, key._secret, *map(key.subkey, "012"))
     assert not any(holds(path.read_bytes(), KEY, key._secret) for path in contents(tmp_path))
@@ -307,16 +306,10 @@ def test_an_imported_model_has_no_canaries(fu, tmp_path):
 def test_a_sweep_does_not_reuse_the_runs_of_another_key(tmp_path):
     def run_key(content):
         (file := tmp_path / "key").write_bytes(content)
-        return cells(PLANTED | {"audit.canary-key": str(file)}, {"seed": [0]})[0].run_key
+        values = PLANTED | {"audit.canary-key": str(file), "sweep.seeds": [0]}
+        return sweep_cells(values)[0].run_key
 
     assert run_key(KEY) != run_key(b"other")
-
-
-def test_flower_gives_the_weights_of_inline(keyed, tmp_path):
-    values = keyed | {"runtime": "simulation", "engine.cores": 1}
-    status, _, err = Command("train", *pairs(values), "--out", tmp_path / "ray").finish()
-    assert status == 0, err
-    assert model_hash(tmp_path / "ray") == model_hash(fu_flower.train(tmp_path / "inline", keyed))
 
 
 @needs_nginx

@@ -6,13 +6,12 @@ import shutil
 import numpy as np
 import pytest
 from support.files import some_digits
-from support.runs import FAST, everything_below, model_hash, node_of, places
+from support.internals import node_of, public_samples
+from support.runs import FAST, everything_below, model_hash, places
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.client_app import app
-from fu_flower.data.public import load_public
-from fu_flower.federation import ClientRouter
 from fu_flower.runtime.inline import InlineGrid
 
 
@@ -56,13 +55,11 @@ def test_rows_that_shift_keep_their_places_and_an_ambiguous_id_is_refused(tmp_pa
 
     def by_content(run):
         held = node_of(run).client_datasets.items()
-        parts = ((c, s, own.read(s)) for c, own in held for s in ("train", "validation", "test"))
+        parts = ((c, s, data.read(s)) for c, data in held for s in ("train", "validation", "test"))
         return {image.tobytes(): (c, s) for c, s, part in parts for image in part.inputs}
 
     def public(run):
-        exclusions = ClientRouter.of(run, run.settings).exclusions
-        own = load_public(run.settings, run.record.input_spec, (), exclusions)
-        return {image.tobytes() for image in own.inputs}
+        return {image.tobytes() for image in public_samples(run)}
 
     np.savez(source := tmp_path / "data.npz", images=pixels, labels=labels)
     values = FAST | {"data.source": source, "data.limit": 200, "data.public": 30}
@@ -102,8 +99,10 @@ def test_a_run_without_a_ledger_says_why_it_cannot_follow_a_change(clinic, run):
 def test_real_sites_keep_their_ledgers_and_are_purged_through_a_grid(clinic, tmp_path, caplog):
     def grid():
         for site in ("east", "west"):
-            own = [",".join(row) for row in clinic.rows if row[2] == site]
-            (clinic.folder / f"{site}.csv").write_text("\n".join(["path,label,client,group", *own]))
+            lines = [",".join(row) for row in clinic.rows if row[2] == site]
+            (clinic.folder / f"{site}.csv").write_text(
+                "\n".join(["path,label,client,group", *lines])
+            )
         sites = ((s, clinic.folder / f"{s}.csv", tmp_path / s) for s in ("east", "west"))
         return InlineGrid(
             app, [{"client": s, "data": str(d), "state": str(t)} for s, d, t in sites]

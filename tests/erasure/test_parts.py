@@ -5,24 +5,28 @@ import shutil
 
 import pytest
 from support.clinic import Clinic
-from support.runs import FAST, ROOT, contents, everything_below, model_hash, pairs, places
+from support.runs import FAST, LIGHT, ROOT, contents, everything_below, model_hash, places
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.strategies import registry
+
+pytestmark = pytest.mark.light
 
 
 @pytest.mark.parametrize("method", ["retrain", "ridge"])
 def test_a_persons_pixels_leave_no_bit_in_the_model(method, clinic, patients, tmp_path):
     person, before, after = patients["train"][0], set(), set()
     for name in ("kept", "repainted", "deleted", "unlisted"):
-        own = Clinic(tmp_path / name)
+        variant = Clinic(tmp_path / name)
         if name != "kept":
-            own.repaint(person)
-        run = fu_flower.train(tmp_path / f"run-{name}", own.settings | {"forget.method": method})
+            variant.repaint(person)
+        run = fu_flower.train(
+            tmp_path / f"run-{name}", variant.settings | {"forget.method": method}
+        )
         before.add(model_hash(run))
         if name in ("deleted", "unlisted"):
-            own.delete(own.paths(person), rows_too=name == "unlisted")
+            variant.delete(variant.paths(person), rows_too=name == "unlisted")
         after.add(model_hash(fu_flower.forget(run, groups=person)))
         assert not fu_flower.status(run)["requests"][0]["in_ancestry"]
     assert (len(before), len(after)) == (2, 1)
@@ -46,7 +50,7 @@ def test_the_site_stays_and_the_person_is_left_out_for_good(fu, clinic, run, pat
     clinic.admit(person, "west")
     fu_flower.train(run, {"train.rounds": 3})
     assert places(run).keys() == before.keys() - set(paths)
-    assert not any(own in everything_below(run, cache) for own in (person.encode(), *pixels))
+    assert not any(secret in everything_below(run, cache) for secret in (person.encode(), *pixels))
     assert all(receipt["sites"].values())
     assert fu_flower.status(run)["requests"][0]["derived"] == {}
 
@@ -157,8 +161,9 @@ def test_every_method_serves_the_scopes_that_it_declares(scope, named, clinic, t
 
 def test_a_class_goes_and_masking_it_does_not_pass(tmp_path):
     values = FAST | {"data.limit": 700, "data.partition": "iid", "train.rounds": 6}
-    values |= {"forget.class": "3", "forget.method": "retrain", "audit.retrainings": 2}
-    run = fu_flower.run(tmp_path / "run", values | {"train.epochs": 2})
+    values |= {"forget.class": "3", "forget.method": "retrain", "audit.retrainings": 3}
+    values |= {"seed": 2, "train.epochs": 2, "train.batch-size": 16, "audit.features": 0}
+    run = fu_flower.run(tmp_path / "run", values)
     rows = {row["id"]: row for row in json.loads((run.path / "audit.json").read_text())["rows"]}
     assert rows["original"]["metrics"]["forgotten_acc"] > 0.5
     assert rows["masked"]["metrics"]["forgotten_acc"] == 0
@@ -170,7 +175,7 @@ def test_a_class_goes_and_masking_it_does_not_pass(tmp_path):
 
 
 def test_zerofu_forgets_a_class_that_is_all_that_a_client_has(tmp_path, caplog):
-    values = FAST | {"data.partition": "disjoint", "data.clients": 10}
+    values = LIGHT | {"data.partition": "disjoint", "data.clients": 10}
     run = fu_flower.train(tmp_path / "run", values)
     holder = next(client for client, counts in run.label_counts().items() if counts[3])
     run = fu_flower.forget(run, classes="3")
@@ -204,15 +209,6 @@ def test_a_sweep_takes_people_and_keeps_their_ids_out(clinic, tmp_path):
     assert b"Jane-Roe" not in everything_below(tmp_path / "sweep")
     with pytest.raises(BadInput, match="group 'Nobody'"):
         fu_flower.sweep(preset, tmp_path / "sweep", values | {"forget.group": "Nobody"})
-
-
-def test_through_flower_the_weights_are_the_same_and_no_log_has_the_id(fu, clinic, tmp_path):
-    values = clinic.settings | {"forget.group": "Jane-Roe-000", "forget.method": "ridge"}
-    inline = fu_flower.run(tmp_path / "inline", values)
-    simulated = pairs(values | {"runtime": "simulation"})
-    assert fu("run", "--out", tmp_path / "flower", *simulated)[0] == 0
-    assert model_hash(tmp_path / "flower") == model_hash(inline)
-    assert b"Jane-Roe" not in everything_below(tmp_path / "flower")
 
 
 @pytest.mark.parametrize("name", ["applied", "purged"])

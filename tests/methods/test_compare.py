@@ -1,8 +1,10 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+from support import internals
 from support.methods import FOR_CLIENTS, QUICK, SMALL
 from support.runs import contents, model_hash, pairs, rounds_of
 
@@ -15,6 +17,7 @@ def by_id(comparison):
     return {row["id"]: row for row in comparison["rows"]}
 
 
+@pytest.mark.charts
 def test_all_methods_stand_in_one_table_each_with_its_own_references(prepared, fu):
     before = fu_flower.status(prepared)
     status, out, _ = fu("compare", prepared, "--client", "1", "--methods", "all", "--json")
@@ -78,7 +81,7 @@ def test_after_a_request_its_clients_are_compared_from_the_model_before_it(prepa
 
 def test_scoring_in_groups_gives_the_same_rows(prepared, monkeypatch):
     together = fu_flower.compare(prepared, "1", "not,pga,continue")["rows"]
-    monkeypatch.setattr("fu_flower.steps.compare._BYTES_AT_ONCE", 1)
+    internals.replace(monkeypatch, "bytes that a comparison scores at once", 1)
     apart = fu_flower.compare(prepared, "1", "not,pga,continue")["rows"]
     assert [(r["id"], r["verdict"]) for r in apart] == [(r["id"], r["verdict"]) for r in together]
     assert [r["distance"] for r in apart] == pytest.approx([r["distance"] for r in together])
@@ -106,10 +109,15 @@ def test_an_interrupted_comparison_resumes(prepared, monkeypatch):
     assert done.items() < contents(prepared / "comparisons").items()
 
 
-@pytest.fixture
-def plain(tmp_path):
+@pytest.fixture(scope="module")
+def plain_once(tmp_path_factory):
     values = {"train.prepare-for": "retrain", "data.public": 0, "audit.retrainings": 1}
-    return fu_flower.train(tmp_path / "plain", SMALL | values, progress=False).path
+    return fu_flower.train(tmp_path_factory.mktemp("plain"), SMALL | values, progress=False).path
+
+
+@pytest.fixture
+def plain(plain_once, tmp_path):
+    return Path(shutil.copytree(plain_once, tmp_path / "plain"))
 
 
 def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain):
@@ -126,9 +134,10 @@ def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain)
 
 def test_a_client_that_has_withdrawn_trains_no_original(plain):
     fu_flower.forget(plain, "1", "continue")
+    before = contents(plain)
     with pytest.raises(fu_flower.BadInput, match=r"train\.prepare-for=knot"):
         fu_flower.compare(plain, "1", "knot")
-    assert not (plain / "originals").exists()
+    assert contents(plain) == before
 
 
 @pytest.mark.parametrize(

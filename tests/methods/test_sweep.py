@@ -5,12 +5,12 @@ from statistics import fmean, stdev
 import pytest
 import tomli_w
 from scipy.stats import ttest_1samp
+from support.internals import sweep_cells
 from support.methods import SMALL
 from support.runs import contents, rounds_of
 
 import fu_flower
-from fu_flower.ops.sweep.grid import cells
-from fu_flower.settings import gather, gather_sweep
+from fu_flower.settings import gather
 
 GRID = {"seeds": [0, 1], "leavers": [0, "2"], "methods": ["continue", "not"]}
 
@@ -44,14 +44,14 @@ def test_a_sweep_shares_its_trainings_and_sums_up_its_lines(tmp_path, fu):
     summary = json.loads(fu("sweep", path, "--out", out, "--json")[1])
     assert contents(out) == before
     (means,) = (row["means"] for row in summary if row["model"] == "not")
-    own, retrained = (
+    negated, retrained = (
         [float(line["retained_acc"]) for line in lines if line["model"] == model]
         for model in ("not", "reference-1")
     )
     assert (means["retained_acc"]["value"], means["retained_acc"]["deviation"]) == pytest.approx(
-        (fmean(own), stdev(own))
+        (fmean(negated), stdev(negated))
     )
-    gaps = [a - b for a, b in zip(own, retrained, strict=True)]
+    gaps = [a - b for a, b in zip(negated, retrained, strict=True)]
     gap = means["retained_acc_gap"]
     assert gap["value"] + gap["half_width"] == pytest.approx(
         ttest_1samp(gaps, 0).confidence_interval().high
@@ -105,9 +105,9 @@ def test_cases_and_bases_hold_settings_that_go_together(tmp_path):
     path.write_text('base = "common/base.toml"\ntrain.epochs = 4\nsweep.cases = ["a", "b_c"]')
 
     def grid(given):
-        found = cells(*gather_sweep(path, given))
+        cells = sweep_cells(path, given)
         return [
-            (c.place, c.settings.seed, c.settings.train.lr, c.settings.data.source) for c in found
+            (c.place, c.settings.seed, c.settings.train.lr, c.settings.data.source) for c in cells
         ]
 
     assert grid({}) == [
