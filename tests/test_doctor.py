@@ -10,7 +10,6 @@ from support import internals
 from support.runs import LIGHT
 
 import fu_flower
-from fu_flower.cli.commands import doctor
 from fu_flower.engine import choose_device, gpus
 from fu_flower.engine.streams import CudaStream
 

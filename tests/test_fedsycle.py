@@ -16,7 +16,7 @@ from fu_flower.data.simulated import simulate
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.engine import UpdateSum
 from fu_flower.federation import protocol
-from fu_flower.fedsycle import auxiliary_data
+from fu_flower.fedsycle import auxiliary
 from fu_flower.fedsycle import network as content
 from fu_flower.models import build
 from fu_flower.models.architecture import Architecture
@@ -130,11 +130,11 @@ def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, ca
         "Workload",
         lambda name, samples, seed: seen.append(samples) or task(name, samples, seed),
     )
-    monkeypatch.setattr(auxiliary_data, "open_generator", lambda *arguments: Spoilt(every=1))
+    monkeypatch.setattr(auxiliary, "open_generator", lambda *arguments: Spoilt(every=1))
     with pytest.raises(RunFailed, match="black or not finite"):
         fu_flower.forget(styled, "sky")
     assert (model_hash(styled), seen) == (before, [])
-    monkeypatch.setattr(auxiliary_data, "open_generator", lambda *arguments: Spoilt(every=2))
+    monkeypatch.setattr(auxiliary, "open_generator", lambda *arguments: Spoilt(every=2))
     fu_flower.forget(styled, "sky")
     assert seen[0]["image"].unique().tolist() == [128]
     assert f"{len(seen[0]['label'])} of {2 * len(seen[0]['label'])} generated" in caplog.text

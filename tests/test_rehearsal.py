@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from support.internals import context_of, node_of
+from support.internals import context_of, moments_path, node_of
 from support.runs import LIGHT, model_hash
 
 import fu_flower
@@ -19,7 +19,6 @@ from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import rehearse_and_distil
 from fu_flower.zerofu.distillation.moment_generator import herd
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
-from fu_flower.zerofu.moment_files import load_moments, moments_path
 from fu_flower.zerofu.moments import FixedFeatures, measure, pooled
 from fu_flower.zerofu.options import ZeroFUOptions
 
@@ -186,7 +185,7 @@ def test_moments_that_do_not_fit_are_not_kept(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(at_clients, "measure", narrow)
     run = fu_flower.train(tmp_path / "run", LIGHT)
     assert "its moments do not fit this run" in caplog.text
-    assert not any(load_moments(run, client) for client in run.members.values())
+    assert not any(moments_path(run, client).exists() for client in run.members.values())
 
 
 def test_a_damaged_file_of_moments_is_named(trained):

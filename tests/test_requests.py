@@ -7,7 +7,6 @@ from support.runs import LIGHT, contents, model_hash, rounds_of
 import fu_flower
 from fu_flower import BadInput, Run, RunFailed
 from fu_flower.data.simulated import simulate
-from fu_flower.requests.request import Request, Target
 from fu_flower.settings import validate
 
 pytestmark = pytest.mark.light

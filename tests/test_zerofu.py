@@ -13,7 +13,7 @@ from fu_flower.engine import Hardware, distillation_loss, seeded
 from fu_flower.models import build, initial_weights, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
-from fu_flower.zerofu.distillation import distil, losses, targets, teacher_student
+from fu_flower.zerofu.distillation import distil, losses, teacher_student
 from fu_flower.zerofu.network import PersonalisedLoss
 from fu_flower.zerofu.options import ZeroFUOptions
 
@@ -65,12 +65,12 @@ def test_the_three_losses_on_cases_worked_by_hand():
 
 def test_the_targets_on_a_case_worked_by_hand():
     retained, leavers = torch.tensor([[9.0, 1, 0], [6, 0, 0]]), torch.tensor([[0.0, 4, 4]])
-    damping = targets.class_damping(retained, leavers)
+    damping = losses.class_damping(retained, leavers)
     assert damping.tolist() == pytest.approx([0, math.log(1.5 / 5.5), math.log(0.5 / 4.5)])
-    assert targets.condition_weights(retained, leavers)[0].tolist() == pytest.approx(
+    assert losses.condition_weights(retained, leavers)[0].tolist() == pytest.approx(
         [1 / 164, 0, 163 / 164]
     )
-    assert targets.condition_weights(retained[[1, 1]], retained[1:])[0].tolist() == [0.5, 0.5, 0]
+    assert losses.condition_weights(retained[[1, 1]], retained[1:])[0].tolist() == [0.5, 0.5, 0]
 
 
 def test_the_default_l2_keeps_the_conditions_apart_and_the_papers_does_not(tmp_path):

@@ -20,18 +20,17 @@ import fu_flower
 from fu_flower import ClientConfig, Method, Need, client_app
 from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.model_set import AuditedModel, ModelSet
-from fu_flower.clients import canaries as planting
+from fu_flower.clients import training as planting
 from fu_flower.clients.training import train
 from fu_flower.federation.protocol import Train
 from fu_flower.models import initial_weights
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.canaries import Canaries
 from fu_flower.models.losses import adjusted_cross_entropy, label_corrections
-from fu_flower.ops.sweep.grid import cells
 from fu_flower.runtime.inline import InlineGrid
 from fu_flower.settings import validate
 from fu_flower.stats.canaries import DRAWS, canary_p_value
-from fu_flower.store.canary_key import CanaryKey, key_of
+from fu_flower.store.keys import CanaryKey, key_of
 from fu_flower.tasks import task_of
 
 PLANTED = LIGHT | {"data.partition": "iid", "data.limit": 120, "data.clients": 3}

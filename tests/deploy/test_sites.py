@@ -3,11 +3,11 @@
 import shutil
 
 import pytest
+from support.internals import moments_path
 from support.runs import rounds_of
 from support.tables import HEADER, patients, save_csv
 
 from fu_flower import BadInput, Run, RunFailed
-from fu_flower.zerofu.moment_files import load_moments
 
 
 def test_sites_of_other_classes_and_colours_share_one_model(site, do, tmp_path):
@@ -22,9 +22,9 @@ def test_only_a_site_that_opts_in_sends_class_moments(site, do, tmp_path):
     north, south = site("north", [1, 2]), site("south", [2, 7])
     do("train", [north | {"share-moments": True}, south | {"share-scores": True}])
     run = Run.open(tmp_path / "run")
-    assert [name for name, c in run.members.items() if load_moments(run, c)] == ["north"]
+    assert [name for name, c in run.members.items() if moments_path(run, c).exists()] == ["north"]
     do("train", [north, south | {"share-moments": True}])
-    assert all(load_moments(run, client) for client in run.members.values())
+    assert all(moments_path(run, client).exists() for client in run.members.values())
 
 
 def test_the_settings_may_name_the_classes(site, do, tmp_path, caplog):

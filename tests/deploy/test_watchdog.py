@@ -10,7 +10,7 @@ from support.runs import is_locked, wait_for
 STUCK = """
 import os, sys, threading
 from filelock import FileLock
-from fu_flower.runtime.watchdog import exit_with_parent
+from fu_flower.runtime.remote import exit_with_parent
 
 with exit_with_parent(grace=0.1), FileLock(os.path.join(sys.argv[1], ".lock")):
     threading.Event().wait(1.5)

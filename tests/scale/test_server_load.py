@@ -13,7 +13,7 @@ from fu_flower import client_app
 from fu_flower.federation import ClientRouter, protocol
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
 from fu_flower.settings import validate
-from fu_flower.store import spooled_updates
+from fu_flower.store import history
 from fu_flower.strategies.training import fedavg
 
 
@@ -21,7 +21,7 @@ def test_single_updates_come_a_few_at_a_time_and_are_stored_the_same(tmp_path, m
     values = FAST | {"data.clients": 8, "train.prepare-for": "fedkdu,federaser"}
     whole = fu_flower.train(tmp_path / "whole", values)
     monkeypatch.setattr(fedavg, "_WEIGHTS_A_REPLY", 1)
-    monkeypatch.setattr(spooled_updates, "_IN_MEMORY", 1)
+    monkeypatch.setattr(history, "_IN_MEMORY", 1)
     held, pull = [], InlineGrid.pull_messages
 
     def counting(grid, ids):
@@ -37,10 +37,10 @@ def test_single_updates_come_a_few_at_a_time_and_are_stored_the_same(tmp_path, m
 
 
 def test_a_shelf_gives_back_what_it_got_and_leaves_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(spooled_updates, "_IN_MEMORY", 20)
+    monkeypatch.setattr(history, "_IN_MEMORY", 20)
     vectors, kept = (
         {name: torch.randn(4) for name in "abc"},
-        spooled_updates.SpooledUpdates(tmp_path),
+        history.SpooledUpdates(tmp_path),
     )
     for name, vector in vectors.items():
         kept.put(name, vector)

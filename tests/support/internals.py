@@ -4,20 +4,20 @@ from fu_flower import Run, client_app
 from fu_flower.clients.node import Node
 from fu_flower.data.public import load_public
 from fu_flower.federation import ClientRouter
-from fu_flower.jobs.plan import plan
-from fu_flower.jobs.sweeps.grid import cells
-from fu_flower.settings import gather_sweep
-from fu_flower.steps.execute import execute
+from fu_flower.ops.job import Job
+from fu_flower.ops.sweep.grid import cells
+from fu_flower.ops.train import Train
+from fu_flower.settings import gather, gather_sweep
 from fu_flower.store.history import History
-from fu_flower.strategies import HistoryKind, Stage, StrategyContext
+from fu_flower.strategies import HistoryKind, Stage, StrategyContext, zerofu
 
 CONSTANTS = {
-    "bytes that a comparison scores at once": "fu_flower.steps.compare._BYTES_AT_ONCE",
-    "samples predicted at once": "fu_flower.jobs.predict._CHUNK",
+    "bytes that a comparison scores at once": "fu_flower.ops.compare._BYTES_AT_ONCE",
+    "samples predicted at once": "fu_flower.ops.predict._CHUNK",
 }
 FUNCTIONS = {
-    "the doctor's round on Ray": "fu_flower.jobs.doctor._simulation",
-    "the server's check of the sites' policies": "fu_flower.steps.policies._withheld",
+    "the doctor's round on Ray": "fu_flower.ops.doctor._simulation",
+    "the server's check of the sites' policies": "fu_flower.ops.run_method.withheld",
 }
 
 
@@ -28,10 +28,10 @@ def replace(monkeypatch, what, value):
 
 def train_on(grid, out, values):
     """Do what `fu_flower.train` does, with the nodes of `grid`."""
-    job = plan(("train",), out, values)
+    job = Job.draft(out, gather(None, values), is_new=True).with_steps(Train())
     job.out.mkdir(exist_ok=True)
     try:
-        execute(job, grid)
+        job.execute(grid)
     finally:
         client_app.release()
     return Run.open(out)
@@ -55,16 +55,21 @@ def public_samples(run):
 
 
 def _exclusions(run):
-    return ClientRouter.of(run, run.settings).exclusions
+    return ClientRouter(run.settings, run.path, run).exclusions
 
 
 def context_of(run, stage, folder=None, members=None, settings=None, **more):
     """Return what a strategy of `stage` is given, by default for all the run's members."""
     settings, members = settings or run.settings, run.members if members is None else members
-    router = ClientRouter(settings, run.record)
+    router = ClientRouter(settings, run.path, run)
     return StrategyContext(run, settings, router, Stage(stage), folder, members, **more)
 
 
 def history_of(run, kinds=HistoryKind, rounds=None, momentum=0.0):
     """Return the updates that the run has stored."""
     return History(run, set(kinds), run.rounds if rounds is None else rounds, momentum)
+
+
+def moments_path(run, client):
+    """Return the file that holds a client's class moments, if the run has them."""
+    return zerofu._moments(run).path(client)

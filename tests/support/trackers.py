@@ -14,8 +14,8 @@ OWN = "support.trackers:Recording"
 class Recording(Tracker):
     """Lists its calls, and raises `fault` at the round `fails_at`."""
 
-    rounds: list = []  # noqa: RUF012
-    closed: list = []  # noqa: RUF012
+    rounds: list = []
+    closed: list = []
     fails_at, fault = None, ConnectionError
 
     def log(self, server_round, metrics):

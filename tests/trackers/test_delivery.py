@@ -1,6 +1,5 @@
 """Which rounds reach a tracker, whichever tracker it is."""
 
-import json
 import shutil
 import sys
 
@@ -11,7 +10,8 @@ from support.trackers import OWN, Recording, received, recorded
 
 import fu_flower
 from fu_flower.ops.sweep.grid import cells
-from fu_flower.store.metrics import stage_id, without_clients
+from fu_flower.requests.versions import DataVersion, ErasedData
+from fu_flower.store.metrics import stage_id, without_erased
 
 TRACKED = {"log.to": OWN}
 
@@ -149,10 +149,11 @@ def test_a_purge_erases_the_files_and_names_the_trackers_elsewhere(trained):
 
 def test_a_stage_keeps_its_id_when_a_purge_takes_its_first_round():
     lines = [
-        {"folder": "f", "round": n, "clients": list(c)} for n, c in enumerate(["ab", "bc", "d"])
+        {"folder": "f", "round": n, "clients": list(map(DataVersion, c))}
+        for n, c in enumerate(["ab", "bc", "d"])
     ]
-    once = without_clients(json.loads(json.dumps(lines)), ["a"])
-    twice = without_clients(once, ["c"])
+    once = without_erased(lines, ErasedData(clients={"a"}))
+    twice = without_erased(once, ErasedData(clients={"c"}))
     assert [line["round"] for line in once + twice] == [1, 2, 2]
     assert stage_id(lines[0]) == stage_id(once[0]) == stage_id(twice[0])
 
