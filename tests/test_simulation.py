@@ -36,7 +36,6 @@ def test_the_main_job_gives_the_weights_of_inline_and_leaves_no_process(tmp_path
     assert hashes(tmp_path / "ray") == hashes(fu_flower.run(tmp_path / "inline", FAST | values))
 
 
-@pytest.mark.slow
 def test_zerofu_needs_neither_the_data_nor_its_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "cache"))
     data = write_idx(tmp_path / "data", *some_digits())

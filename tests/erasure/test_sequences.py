@@ -65,9 +65,7 @@ class Operator:
             )
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 4, 5))]
-)
+@pytest.mark.parametrize("seed", range(6))
 def test_the_run_always_opens_and_a_purge_leaves_no_erased_byte(seed, clinic, run, cache):
     rng = random.Random(seed)
     operator = Operator(clinic, run, cache, rng)

@@ -1,5 +1,5 @@
 import pytest
-from support.methods import FOR_CLIENTS, QUICK, SMALL
+from support.methods import FOR_CLIENTS, SMALL
 from support.runs import ROOT
 
 from fu_flower import testing
@@ -23,10 +23,9 @@ def test_every_method_gives_the_same_weights_through_real_flower(tmp_path):
     testing.check_through_flower([*FOR_CLIENTS, EXAMPLE], tmp_path, values)
 
 
-@pytest.mark.slow
 def test_so_does_every_method_for_a_class(tmp_path):
     for_classes = [name for name in registry.METHODS if "class" in registry.find(name).scopes]
-    testing.check_through_flower(for_classes, tmp_path, QUICK)
+    testing.check_through_flower(for_classes, tmp_path, SMALL)
 
 
 @pytest.mark.parametrize(
