@@ -58,7 +58,10 @@ SHOWN_MEMBERS = {
     "Retrain": set[str](),
     "ZeroFU": set[str](),
 }
-HIDDEN_MEMBERS = {"model_config", "pack", "unpack", "has_tensors_of"}
+HIDDEN_MEMBERS = {
+    *("model_config", "pack", "unpack", "has_tensors_of", "bases", "lacks", "with_subkeys"),
+    *("lineage", "recorded_in", "note", "traced", "keep_base", "restore_bases", "networks"),
+}
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):\n((?: +.*\n?)+)", re.MULTILINE)
 _WIDTH = 100
 _Attribute = ast.AnnAssign | ast.Assign
@@ -107,10 +110,10 @@ def _entry(name: str) -> Iterator[str]:
     attributes = [member for member, _ in members.values() if isinstance(member, _Attribute)]
     yield from _described(node, [f"    {ast.unparse(attribute)}" for attribute in attributes])
     yield from (f"- `{member}`: {meaning}\n" for member, (_, meaning) in members.items() if meaning)
-    for member, (own, _) in members.items():
-        if isinstance(own, ast.FunctionDef):
+    for member, (definition, _) in members.items():
+        if isinstance(definition, ast.FunctionDef):
             yield f"#### `{node.name}.{member}`\n"
-            yield from _described(own)
+            yield from _described(definition)
 
 
 def _parse(loaded: type) -> ast.ClassDef | ast.FunctionDef:

@@ -77,7 +77,8 @@ def run_method(federation: Federation, original: Original, request: Request, fol
     lineage.note(model.ancestry)
     if any(map(lacks_scaling, model.networks.values())):
         model = with_members_scaling(context.recorded_in(lineage, context.members), grid, model)
-    if model.hash not in lineage.known and _is_made_from(model, before, lineage):
+    is_untraced = model.hash not in lineage.known and not before.ancestry <= lineage.sources
+    if is_untraced and _is_made_from(model, before, shares_start=bool(context.own_training)):
         lineage.sources |= before.ancestry
     unclaimed = {version.client for version in erased.among(lineage.ancestry_of(model.hash))}
     unclaimed -= {version.client for version in erased.among(model.ancestry)}
@@ -212,13 +213,14 @@ def _checked(method: type[Method], model: object) -> Model:
     return model
 
 
-def _is_made_from(model: Model, original: Model, lineage: Lineage) -> bool:
-    """Return whether `model` shows that its method read the original's file behind `lineage`."""
-    if original.ancestry <= lineage.sources:
-        return False
+def _is_made_from(model: Model, original: Model, shares_start: bool) -> bool:
+    """Return whether `model` shows that its method read the original's file, unasked.
+
+    A method that trained the original itself `shares_start` with it, so their likeness shows nothing.
+    """
     head, same = original.weights.get("head.weight"), model.weights.get("head.weight")
     is_copy = head is not None and same is not None and torch.equal(head, same.cpu())
-    return is_copy or began_alike(model, original)
+    return is_copy or (not shares_start and began_alike(model, original))
 
 
 def _correct_ancestry(folder: Path, lineage: Lineage, given: frozenset[DataVersion]) -> None:

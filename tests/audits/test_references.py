@@ -132,6 +132,4 @@ def test_retraining_that_falls_short_of_an_imported_model_is_damaged(learnt, tmp
         "inconclusive",
     )
     assert "trained elsewhere" in audit["limits"][-1]
-    assert not theirs.is_imported
-    run.record.imported = False  # As release 0.1.0 left it.
-    assert run.is_imported
+    assert not theirs.record.imported

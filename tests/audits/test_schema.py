@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from fu_flower import BadInput
+from fu_flower.requests.versions import ErasedData
 from fu_flower.store.audit_metrics import LEAVER, LEAVER_TESTS, METRICS, Metric
 from fu_flower.store.audit_schema import (
     ERASED,
@@ -29,8 +30,10 @@ def audit():
 
 
 def canonical(path):
-    """Return a file's JSON with sorted keys. Unlike equal values, this tells 1 from 1.0."""
-    return json.dumps(json.loads(path.read_bytes()), sort_keys=True)
+    """Return the fields that format 1 had, as JSON. Unlike equal values, this tells 1 from 1.0."""
+    added = ("format", "absences", "divided", "rule")
+    content = json.loads(path.read_bytes())
+    return json.dumps({key: content[key] for key in content.keys() - added}, sort_keys=True)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +54,7 @@ def test_a_damaged_comparison_names_the_command_that_writes_it():
 
 
 def test_redaction_gives_the_stored_purged_audit(audit, tmp_path):
-    redact(audit, audit.leavers, []).write(tmp_path / "audit.json")
+    redact(audit, ErasedData(clients=audit.leavers), []).write(tmp_path / "audit.json")
     assert canonical(tmp_path / "audit.json") == canonical(STORED / "purged" / "audit.json")
 
 
@@ -80,7 +83,7 @@ def test_a_new_metric_is_redacted_by_its_declaration(
     if describes:
         monkeypatch.setitem(METRICS, name, Metric(name, describes, "weights", "rate", ""))
     audit.rows[0].metrics[name], audit.rows[0].intervals[name] = 0.5, (0.4, 0.6)
-    row = redact(audit, audit.leavers, []).rows[0]
+    row = redact(audit, ErasedData(clients=audit.leavers), []).rows[0]
     left = row.metrics[name], row.intervals.get(name), row.reasons.get(name)
     assert left == ((None, None, ERASED) if is_erased else (0.5, (0.4, 0.6), None))
 
@@ -89,7 +92,7 @@ def test_a_client_that_leaves_later_is_taken_out_of_an_earlier_audit(audit):
     before = audit.rows[-1]
     before.domain_changes = {"photo": 0.1, "sketch": 0.2}
     assert list(before.client_changes) == ["0", "2"]
-    redacted = redact(audit, ["2"], ["sketch"])
+    redacted = redact(audit, ErasedData(clients={"2"}), ["sketch"])
     after = redacted.rows[-1]
     assert (list(after.client_changes), after.domain_changes) == (["0"], {"photo": 0.1})
     assert (after.metrics, after.tests) == (before.metrics, before.tests)

@@ -35,7 +35,7 @@ def test_a_difference_has_the_interval_of_a_paired_t_test(seed):
 
 def test_pooling_clients_weighs_them_by_size_and_keeps_a_missing_figure_missing():
     a, b = np.array([[1.0, 0, 1], [np.nan] * 3]), np.array([[0.0, 0, 1, 0, 0], [1.0] * 5])
-    pooled = Estimate.pooled([Estimate.of_means(a), Estimate.of_means(b)])
+    pooled = Estimate.of_terms(sum(Estimate.of_means(scores).as_terms() for scores in (a, b)))
     assert (pooled.samples, pooled.values) == (8, [pytest.approx(3 / 8), None])
     expected = (3 / 8 * stats.sem(a[0])) ** 2 + (5 / 8 * stats.sem(b[0])) ** 2
     assert pooled.covariance[0][0] == pytest.approx(expected)

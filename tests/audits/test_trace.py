@@ -31,8 +31,8 @@ def test_the_distances_give_what_the_samples_would():
 
 def test_pooling_leavers_equals_one_leaver_with_all_their_samples():
     by_model = scores(np.random.default_rng(0), 0.4)
-    pooled = Distances.pooled(
-        [Distances.between(by_model[:, :30]), Distances.between(by_model[:, 30:])]
+    pooled = Distances.of_terms(
+        sum(Distances.between(part).as_terms() for part in np.hsplit(by_model, [30]))
     )
     assert np.allclose(pooled.squares, Distances.between(by_model).squares)
 

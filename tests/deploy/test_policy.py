@@ -109,9 +109,7 @@ def test_the_log_has_each_reply_as_it_was_sent(site, do, monkeypatch):
     kinds = do("train", [north, site("south")], PLAIN)
     assert {line["message"] for line in sent(north)} == kinds["north"]
     (line,) = (line for line in sent(north) if line["message"] == "train.round")
-    updates = [
-        c["fu"]["json"].encode() + c["tensors"]["flat"].data for c in packed if "tensors" in c
-    ]
+    updates = [c["fu"]["json"].encode() + c["sums"]["flat"].data for c in packed if "sums" in c]
     assert (line["bytes"], line["sha256"]) in [
         (len(update), hashlib.sha256(update).hexdigest()) for update in updates
     ]

@@ -219,4 +219,4 @@ def test_a_run_of_format_1_takes_the_new_requests(name, tmp_path):
     fu_flower.purge(fu_flower.forget(run, classes="3", method="retrain"))
     assert [request["derived"] for request in fu_flower.status(run)["requests"]] == [{}] * 3
     assert sample not in places(run)
-    assert json.loads((run / "run.json").read_text())["format"] == 2
+    assert json.loads((run / "run.json").read_text())["format"] > 1

@@ -51,7 +51,9 @@ def test_pooled_histograms_give_the_auroc_of_all_samples(scale, classes):
         logits[:, k] - np.logaddexp.reduce(np.delete(logits, k, 1), axis=1) for k in range(classes)
     ]
     wanted = [metrics.roc_auc_score(labels == k, log_odds[k]) for k in range(classes)]
-    assert ScoreHistogram.pooled(parts).auroc(classes) == pytest.approx(wanted, abs=1e-3)
+    size = ScoreHistogram.size(classes)
+    total = sum(np.bincount(part.cells, part.counts, size) for part in parts)
+    assert ScoreHistogram(np.arange(size), total).auroc(classes) == pytest.approx(wanted, abs=1e-3)
 
 
 def test_scores_that_are_equal_or_not_finite_are_a_guess_and_one_class_has_no_auroc():

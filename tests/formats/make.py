@@ -1,6 +1,6 @@
 """Write small runs in the format of the installed release, which are then kept unchanged for good.
 
-python tests/formats/make.py FORMAT
+PYTHONPATH=tests python tests/formats/make.py FORMAT
 """
 
 import json
@@ -9,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from sample_data import HOSPITALS, sites, write_scans, write_tables
+from support.sample_data import HOSPITALS, sites, write_scans, write_tables
 
 import fu_flower
 from fu_flower import testing

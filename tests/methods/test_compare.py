@@ -49,7 +49,8 @@ def test_the_costs_are_those_of_the_messages_and_the_files(prepared):
         name: [row["metrics"][key] for key in ("rounds", "bytes_sent", "bytes_stored")]
         for name, row in rows.items()
     }
-    assert costs["continue"] == [2, 4 * (2 * (down + up) + down), 0]
+    loss, counts = 5 * 8, 2 * 8
+    assert costs["continue"] == [2, 4 * (2 * (down + up + loss + counts) + down + counts), 0]
     assert costs["zerofu"] == [0, 0, 0]
     stored = 3 * 5 * 4 * Vectors(model.architecture).length
     assert costs["fedrecovery"] == [0, 0, pytest.approx(stored, rel=0.05)]

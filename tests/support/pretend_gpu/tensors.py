@@ -18,7 +18,7 @@ _CPU = torch.device("cpu")
 def place_of(tensor):
     """Return the index of a tensor's GPU, or None on the host."""
     with torch._C.DisableTorchFunction():
-        return getattr(tensor.untyped_storage(), "gpu", None)
+        return None if tensor.is_sparse else getattr(tensor.untyped_storage(), "gpu", None)
 
 
 def _put(tensor, place):
