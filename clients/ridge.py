@@ -23,14 +23,14 @@ _BATCH = 16
 def sums(node: Node, instruction: Query) -> QueryReply:
     """Return each client's ΦᵀΦ, as its upper triangle, and ΦᵀY. Φ ends in a column of ones."""
     node.disclose(Disclosure.RIDGE)
-    found = []
+    by_client = []
     for client in instruction.clients:
         features = F.pad(_features(node, instruction, client).double(), (0, 1), value=1)
         labels = F.one_hot(node.samples(client, "train")["label"], instruction.architecture.classes)
         rows, columns = torch.triu_indices(features.shape[1], features.shape[1])
         gram = (features.T @ features)[rows, columns]
-        found.append({"gram": gram, "labels": features.T @ labels.double()})
-    return QueryReply(tensors=group(found))
+        by_client.append({"gram": gram, "labels": features.T @ labels.double()})
+    return QueryReply(tensors=group(by_client))
 
 
 def _features(node: Node, instruction: Query, client: str) -> Tensor:
@@ -47,14 +47,16 @@ def _features(node: Node, instruction: Query, client: str) -> Tensor:
         known = dict(zip(map(bytes, cached["hashes"].numpy()), cached["features"], strict=True))
     except (FileNotFoundError, SafetensorError):
         known = {}
-    if new := [row for row, own in enumerate(hashes) if own not in known]:
+    if new := [row for row, digest in enumerate(hashes) if digest not in known]:
         network, device = received_network(node, instruction), node.hardware.device
         for rows in torch.tensor(new).split(_BATCH):
             # Every batch is filled up, so that no sample's rounding depends on how many there are.
             batch = {key: samples[F.pad(rows, (0, _BATCH - len(rows)))]}
             features = infer(network.embed, batch, device)
-            known |= {hashes[row]: own for row, own in zip(rows.tolist(), features, strict=False)}
-    features = torch.stack([known[own] for own in hashes])
+            known |= {
+                hashes[row]: vector for row, vector in zip(rows.tolist(), features, strict=False)
+            }
+    features = torch.stack([known[digest] for digest in hashes])
     if new:
         stored = torch.frombuffer(bytearray().join(hashes), dtype=torch.uint8).view(len(hashes), -1)
         write_bytes(path, save({"hashes": stored, "features": features}))

@@ -11,5 +11,5 @@ def sums(node: Node, instruction: Query) -> QueryReply:
     """Return each column's count, sum and sum of squares, over each client's training data."""
     task = task_of(instruction.architecture)
     inputs = (task.preprocess(node.samples(client, "train")) for client in instruction.clients)
-    found = [{"sums": column_sums(own[:, : task.scaled_width])} for own in inputs]
-    return QueryReply(tensors=group(found))
+    by_client = [{"sums": column_sums(rows[:, : task.scaled_width])} for rows in inputs]
+    return QueryReply(tensors=group(by_client))

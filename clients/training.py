@@ -39,7 +39,7 @@ def with_canaries(node: Node, instruction: Train, client: str) -> Batch:
     canaries = Canaries(instruction.canary_subkeys[client], count)
 
     def joined() -> Batch:
-        own, task = (
+        samples, task = (
             inputs(node, client, "train", architecture),
             node.client_data(client).dataset.task,
         )
@@ -47,8 +47,8 @@ def with_canaries(node: Node, instruction: Train, client: str) -> Batch:
             **canaries.inputs(task, architecture, node.hardware.device),
             "label": canaries.labels(architecture.classes),
         }
-        folder, size = node.caches(client)[-1], len(own["label"])
-        rows = {name: _concatenate(own[name], added[name], folder) for name in own}
+        folder, size = node.caches(client)[-1], len(samples["label"])
+        rows = {name: _concatenate(samples[name], added[name], folder) for name in samples}
         return {**rows, "is_canary": torch.arange(size + count) >= size}
 
     return node.cached(
@@ -56,15 +56,15 @@ def with_canaries(node: Node, instruction: Train, client: str) -> Batch:
     )
 
 
-def _concatenate(own: Tensor, added: Tensor, folder: Path) -> Tensor:
+def _concatenate(samples: Tensor, added: Tensor, folder: Path) -> Tensor:
     """Return the rows of both. If they are too large for memory, a nameless file holds them."""
-    if fits_in_memory(own.nbytes):
-        return torch.cat([own, added])
+    if fits_in_memory(samples.nbytes):
+        return torch.cat([samples, added])
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder) as file:
-        shape = (len(own) + len(added), *own.shape[1:])
+        shape = (len(samples) + len(added), *samples.shape[1:])
         mapped = np.memmap(file, added.numpy().dtype, "w+", shape=shape)
-    return torch.cat([own, added], out=torch.from_numpy(mapped))
+    return torch.cat([samples, added], out=torch.from_numpy(mapped))
 
 
 @dataclass(frozen=True)

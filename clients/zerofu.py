@@ -20,7 +20,7 @@ def class_moments(node: Node, instruction: Query) -> QueryReply:
     node.disclose(Disclosure.MOMENTS)
     features = FixedFeatures(instruction.architecture)
     samples = (node.samples(client, "train") for client in instruction.clients)
-    moments = [measure(features, own["image"], own["label"])._asdict() for own in samples]
+    moments = [measure(features, batch["image"], batch["label"])._asdict() for batch in samples]
     return QueryReply(tensors=group(moments))
 
 

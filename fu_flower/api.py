@@ -144,10 +144,10 @@ def evaluate(
         from fu_flower.ops.evaluate import Evaluate
 
         done = _launch(draft.with_steps(Evaluate(client=_text(client))), grid)
-    found = current_evaluation(done, "test" if client is None else "client")
-    if found is None:
+    evaluation = current_evaluation(done, "test" if client is None else "client")
+    if evaluation is None:
         raise RunFailed("Another command changed the run meanwhile. Repeat `fu evaluate`.")
-    return found.model_dump()
+    return evaluation.model_dump()
 
 
 def import_model(

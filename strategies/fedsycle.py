@@ -148,22 +148,22 @@ class FedSycle(Method):
             self.seed("styles"),
             lambda clients: {"encoder": encoder.model_dump(mode="json")},
         )
-        found = {}
+        by_client = {}
         for clients, reply in outcome.replies:
             is_same_encoder = reply.values.get("encoder_id") == encoder.id
             for client in clients:
                 rows = reply.tensors.get(client, torch.empty(0))
                 fits = is_same_encoder and rows.shape[1:] == (encoder.style_width,)
                 if fits and rows.isfinite().all():
-                    found[client] = rows[: self.options.centroids].float()
+                    by_client[client] = rows[: self.options.centroids].float()
                 else:
                     outcome.failures[client] = f"its centroids are not those of {encoder.id}"
-        if not found:
+        if not by_client:
             raise RunFailed(f"No client sent its styles ({outcome.explain()}).")
         if outcome.failures:
             log.warning("No images are generated in the styles of %s.", outcome.explain())
-        self._styled = sorted(found)
-        return torch.cat([found[client] for client in self._styled])
+        self._styled = sorted(by_client)
+        return torch.cat([by_client[client] for client in self._styled])
 
     def _generate(self, grid: Grid, centroids: Tensor, encoder: EncoderSpec) -> Batch:
         """Return images of every label in every style, with their content features (line 7)."""

@@ -89,8 +89,8 @@ def find(name: str) -> "type[Method]":
 
 def all_fields(methods: Iterable[str] = METHODS) -> dict[str, FieldInfo]:
     """Return every key with its declaration: the core's, and then those of `methods`."""
-    own = (fields_of(find(name).options_class(), f"{name}.") for name in methods)
-    return fields() | {key: field for declared in own for key, field in declared.items()}
+    of_methods = (fields_of(find(name).options_class(), f"{name}.") for name in methods)
+    return fields() | {key: field for declared in of_methods for key, field in declared.items()}
 
 
 def with_defaults(settings: Settings) -> Settings:
@@ -128,6 +128,8 @@ def _with_checked_options(settings: Settings, methods: "Iterable[type[Method]]")
     """Check the options of `methods`, and record the built-in ones, typed and with defaults."""
     checked = {method.name: method.options_in(settings) for method in methods}
     built_in = {
-        name: own.model_dump(mode="json") for name, own in checked.items() if name in METHODS
+        name: options.model_dump(mode="json")
+        for name, options in checked.items()
+        if name in METHODS
     }
     return validate(built_in, settings)

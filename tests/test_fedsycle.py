@@ -80,10 +80,12 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
         protocol.Profiles,
         protocol.QueryReply,
         protocol.Update,
-        protocol.Scores,
+        protocol.Reply,
     }
     for answer in answers:
         shapes = {name: tuple(tensor.shape) for name, tensor in answer.tensors.items()}
+        sums = {name: tensor.numel() for name, tensor in answer.sums.items()}
+        assert sums.pop("validation", 2) == 2
         if isinstance(answer, protocol.QueryReply):
             assert set(shapes) == {"brick", "chalk", "paper"}
             assert all(
@@ -91,9 +93,10 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
                 for k, width in shapes.values()
             )
         elif isinstance(answer, protocol.Update):
-            assert list(shapes.values()) == [(sum(map(torch.numel, model.weights.values())),)]
+            weights = sum(map(torch.numel, model.weights.values()))
+            assert (shapes, sums) == ({}, {"update": weights, "loss": 5})
         else:
-            assert not shapes
+            assert not shapes | sums
         assert "label" not in answer.model_dump_json(exclude_none=True)
     assert not any("sky" in p.clients for p in sent if isinstance(p, protocol.ModelInstruction))
 

@@ -13,11 +13,11 @@ from fu_flower.settings import validate
 
 def test_a_payload_travels_as_one_array_and_keeps_its_types():
     tensors = {"a": torch.arange(6).view(2, 3).T, "b": torch.tensor(1.5, dtype=torch.bfloat16)}
-    content = Update(tensors=tensors, losses={"<ü>": 0.5}).pack()
+    content = Update(tensors=tensors, failures={"<ü>": "why"}).pack()
     assert [len(record) for record in content.array_records.values()] == [1]
     received = Update.unpack(content)
     torch.testing.assert_close(received.tensors, tensors)
-    assert received.losses == {"<ü>": 0.5}
+    assert received.failures == {"<ü>": "why"}
 
 
 def test_another_version_is_refused():

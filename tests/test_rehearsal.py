@@ -169,7 +169,7 @@ def test_a_subclass_of_another_name_falls_back_under_its_own_keys(trained):
     values = {"renamed.rounds": 1, "renamed.steps": 1}
     (request,) = fu_flower.forget(trained, 0, f"{__name__}:Renamed", values).record.requests
     assert request.settings["renamed.recipe"] == "guided"
-    assert "renamed.stand-in-samples" not in request.settings
+    assert not any(key.startswith("zerofu.") for key in request.settings)
 
 
 def test_another_recipe_keeps_no_moments(tmp_path):

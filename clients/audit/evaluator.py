@@ -62,9 +62,11 @@ class ClientMetrics:
 
     def as_terms(self, head_share: float) -> Weights:
         """Return the client's terms of the sums. Its heads have `head_share` in their mean."""
-        figures = {f"estimate/{name}": each.as_terms() for name, each in self.estimates.items()}
-        figures |= {f"domain/{name}": each.as_terms() for name, each in self.domains.items()}
-        figures |= {f"distance/{name}": each.as_terms() for name, each in self.distances.items()}
+        figures = {f"estimate/{name}": figure.as_terms() for name, figure in self.estimates.items()}
+        figures |= {f"domain/{name}": figure.as_terms() for name, figure in self.domains.items()}
+        figures |= {
+            f"distance/{name}": figure.as_terms() for name, figure in self.distances.items()
+        }
         if self.roc:
             curves = np.vstack([np.ones_like(self.roc[0]), self.roc])
             figures["roc/"] = self.estimates["mia_auc"].samples * curves

@@ -47,23 +47,30 @@ def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
         return ClientMetrics()
     candidates, scores, predictions = evaluator.instruction.candidates, [], []
     for candidate in candidates:
-        each, by_network = zip(
+        network_scores, by_network = zip(
             *(_score(evaluator, candidate, n, rows) for n in candidate.networks), strict=True
         )
-        names = {name for own in each for name in own}
-        scores.append({n: np.mean([own[n] for own in each if n in own], axis=0) for n in names})
+        names = {name for by_metric in network_scores for name in by_metric}
+        scores.append(
+            {
+                n: np.mean([by_metric[n] for by_metric in network_scores if n in by_metric], axis=0)
+                for n in names
+            }
+        )
         predictions.append(np.stack(by_network))
         if candidate.relearned:
             network = evaluator.load(candidate, candidate.relearned)
             relearned = evaluator.run(network, evaluator.samples(candidate, rows))
             scores[-1]["relearned_acc"] = relearned.correct()
             scores[-1]["relearned"] = _scaled_log_odds(relearned)
-    for candidate, own, predicted in zip(candidates, scores, predictions, strict=True):
+    for candidate, by_metric, predicted in zip(candidates, scores, predictions, strict=True):
         if others := [predictions[reference][0] for reference in candidate.references]:
-            own["agreement"] = np.mean([predicted == other for other in others], axis=(0, 1))
-    metrics = [{name: own[name] for name in own if name in METRICS} for own in scores]
+            by_metric["agreement"] = np.mean([predicted == other for other in others], axis=(0, 1))
+    metrics = [
+        {name: by_metric[name] for name in by_metric if name in METRICS} for by_metric in scores
+    ]
     client_metrics = ClientMetrics(estimates=estimates(metrics), distances=_distances(scores))
-    log_odds = np.stack([own["confidence"] for own in scores])
+    log_odds = np.stack([by_metric["confidence"] for by_metric in scores])
     if len(unseen := evaluator.all_rows("unseen")):
         rows["unseen"] = unseen
         log_odds = np.hstack([log_odds, [_unseen_log_odds(evaluator, c) for c in candidates]])
@@ -74,8 +81,10 @@ def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
 def _unseen_log_odds(evaluator: Evaluator, candidate: Candidate) -> Floats:
     """Return the log-odds of what a part's client holds out, which are its non-members."""
     samples = evaluator.samples(candidate, {"unseen": evaluator.all_rows("unseen")})
-    each = (evaluator.run(evaluator.load(candidate, n), samples) for n in candidate.networks)
-    return np.asarray(np.mean([_log_odds(own.logits, own.labels) for own in each], axis=0))
+    outputs = (evaluator.run(evaluator.load(candidate, n), samples) for n in candidate.networks)
+    return np.asarray(
+        np.mean([_log_odds(output.logits, output.labels) for output in outputs], axis=0)
+    )
 
 
 def _score(
@@ -103,11 +112,13 @@ def _score(
     for name, split in (("forgotten_acc", forgotten), ("asr", "triggered")):
         if len(chosen := evaluator.all_rows(split)):
             held_out = evaluator.samples(candidate, {split: chosen})
-            found = evaluator.run(network, held_out)
-            scores[name] = found.correct()
+            held_outputs = evaluator.run(network, held_out)
+            scores[name] = held_outputs.correct()
             if split == "triggered":
-                scores["backdoor"] = _probability(_log_odds(found.logits, found.labels))
-                scores["backdoor_log_odds"] = _scaled_log_odds(found)
+                scores["backdoor"] = _probability(
+                    _log_odds(held_outputs.logits, held_outputs.labels)
+                )
+                scores["backdoor_log_odds"] = _scaled_log_odds(held_outputs)
             if part.conditions:
                 scores[f"{name}_as_retained"] = _as_retained(evaluator, network, held_out, part)
     return scores, outputs.logits.argmax(dim=1).numpy()
@@ -115,17 +126,23 @@ def _score(
 
 def _distances(scores: list[Scores]) -> dict[str, Distances]:
     """Return the distances between the candidates, for each statistic that any of them has."""
-    likes = {name: own[name] for own in scores for name in own if name in STATISTICS}
+    likes = {
+        name: by_metric[name] for by_metric in scores for name in by_metric if name in STATISTICS
+    }
     return {
-        name: Distances.between(np.stack([own.get(name, like * np.nan) for own in scores]))
+        name: Distances.between(
+            np.stack([by_metric.get(name, like * np.nan) for by_metric in scores])
+        )
         for name, like in likes.items()
     }
 
 
-def _statistics(own: Outputs, general: Outputs) -> Scores:
+def _statistics(personal: Outputs, general: Outputs) -> Scores:
     """Return the scores of the statistics that take each sample under both conditions."""
-    odds = np.stack([_log_odds(outputs.logits, outputs.labels) for outputs in (own, general)], 1)
-    scaled = np.stack([_scaled_log_odds(own), _scaled_log_odds(general)], 1)
+    odds = np.stack(
+        [_log_odds(outputs.logits, outputs.labels) for outputs in (personal, general)], 1
+    )
+    scaled = np.stack([_scaled_log_odds(personal), _scaled_log_odds(general)], 1)
     return {"probability": _probability(odds), "log_odds": scaled, "raw_log_odds": odds}
 
 
@@ -140,8 +157,12 @@ def _as_retained(
     label_distributions = torch.tensor(part.conditions, device=device)
 
     def mean_over_conditions(batch: Batch) -> Tensor:
-        each = network.logits_under_each(batch, label_distributions)
-        return torch.stack([is_correct(logits, batch["label"]) for logits in each]).double().mean(0)
+        by_condition = network.logits_under_each(batch, label_distributions)
+        return (
+            torch.stack([is_correct(logits, batch["label"]) for logits in by_condition])
+            .double()
+            .mean(0)
+        )
 
     return infer(mean_over_conditions, samples, device).numpy()
 
@@ -183,7 +204,9 @@ def _add_membership_attack(
 ) -> None:
     """Add the RMIA attack's metrics, for non-members that match the members in label and domain."""
     data, trained = evaluator.client_data.dataset, len(rows["train"])
-    chosen = np.concatenate([evaluator.client_data.rows[part][own] for part, own in rows.items()])
+    chosen = np.concatenate(
+        [evaluator.client_data.rows[part][picked] for part, picked in rows.items()]
+    )
     strata = data.labels.codes[chosen]
     if data.domains:
         strata = strata + evaluator.classes * data.domains.codes[chosen]
@@ -192,14 +215,16 @@ def _add_membership_attack(
         return
     scores = np.stack(
         [
-            membership.rmia_scores(own, log_odds[candidate.references])
-            for own, candidate in zip(log_odds, evaluator.instruction.candidates, strict=True)
+            membership.rmia_scores(model_odds, log_odds[candidate.references])
+            for model_odds, candidate in zip(
+                log_odds, evaluator.instruction.candidates, strict=True
+            )
         ]
     )
     members, others = scores[:, inside], scores[:, trained + outside]
-    found = [
+    curves = [
         membership.true_positives(m, o, fpr=0.01) for m, o in zip(members, others, strict=True)
     ]
     client_metrics.estimates["mia_auc"] = membership.auc(members, others)
-    client_metrics.estimates["mia_tpr"] = Estimate.of_means(np.stack(found))
+    client_metrics.estimates["mia_tpr"] = Estimate.of_means(np.stack(curves))
     client_metrics.roc = [membership.roc(m, o) for m, o in zip(members, others, strict=True)]

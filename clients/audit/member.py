@@ -49,7 +49,7 @@ def refit(outputs: Outputs, target: Tensor, starts: list[Weights]) -> Weights:
     It is the best of `starts`, plus a ridge regression of what that misses. The bias is free.
     """
     missed = [(target.double() - outputs.with_head(h).logits).nan_to_num(0, 0, 0) for h in starts]
-    best = int(torch.stack([each.var(dim=0, correction=0).sum() for each in missed]).argmin())
+    best = int(torch.stack([errors.var(dim=0, correction=0).sum() for errors in missed]).argmin())
     head, residuals = starts[best], missed[best]
     features = outputs.features.double().nan_to_num(0, 0, 0)
     centred = features - features.mean(dim=0)
@@ -79,7 +79,7 @@ def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
         return client_metrics
     scores = [_accuracy(evaluator, candidate) for candidate in candidates]
     correct, test = (
-        np.stack([own["retained_acc"] for own in scores]),
+        np.stack([by_metric["retained_acc"] for by_metric in scores]),
         evaluator.client_data.read("test"),
     )
     labels = test.labels.codes
@@ -120,18 +120,22 @@ def _likeness(evaluator: Evaluator) -> list[Scores]:
     labels, pairs = real.labels.codes, []
     for row in evaluator.rng.permutation(len(real))[:_PAIRS]:
         others = np.setdiff1d(np.flatnonzero(labels == labels[row]), [row])
-        if len(others) and all(labels[row] in own["label"].numpy() for own in generated.values()):
+        if len(others) and all(
+            labels[row] in batch["label"].numpy() for batch in generated.values()
+        ):
             pairs.append((row, evaluator.rng.choice(others)))
 
-    def scores(own: Weights) -> Scores:
-        found = []
+    def scores(weights: Weights) -> Scores:
+        results = []
         for row, other in pairs:
-            generated = evaluator.rng.choice(np.flatnonzero(own["label"].numpy() == labels[row]))
-            images = own["image"][generated].numpy(), pixels[other]
-            found.append(
+            generated = evaluator.rng.choice(
+                np.flatnonzero(weights["label"].numpy() == labels[row])
+            )
+            images = weights["image"][generated].numpy(), pixels[other]
+            results.append(
                 [x for image in images for x in similarity.image_similarity(pixels[row], image)]
             )
         names = [f"{kind}_{name}" for kind in ("image", "real") for name in similarity.NAMES]
-        return dict(zip(names, np.array(found).reshape(-1, len(names)).T, strict=True))
+        return dict(zip(names, np.array(results).reshape(-1, len(names)).T, strict=True))
 
     return [scores(generated[c.generated]) if c.generated else {} for c in candidates]

@@ -17,7 +17,7 @@ from fu_flower.models.layers import convolutions
 def activations(node: Node, instruction: Query) -> QueryReply:
     """Return a row for each class: its part of each channel's mean, and then its share."""
     node.disclose(Disclosure.LABEL_COUNTS)
-    layers = [each.layers[-1] for each in convolutions(received_network(node, instruction))]
+    layers = [chain.layers[-1] for chain in convolutions(received_network(node, instruction))]
 
     @torch.no_grad()
     def by_class(network: Classifier, batch: Batch) -> Tensor:

@@ -40,14 +40,14 @@ def ascend(node: Node, instruction: Train) -> Update:
 
 def descend(node: Node, instruction: Train) -> Update:
     """Imitate the original on the retained data, and fit its labels."""
-    config, own = (
+    config, task_loss = (
         instruction.config,
         extension_of(instruction.architecture).loss(instruction.settings),
     )
     return train_locally(
         node,
         instruction,
-        Distillation(config["temperature"], config["alpha"], config["gamma"], own),
+        Distillation(config["temperature"], config["alpha"], config["gamma"], task_loss),
         columns=partial(_teacher, node, instruction),
         own_constants=partial(corrections, node, instruction),
     )

@@ -42,7 +42,7 @@ def gradient(network: Classifier, batch: Batch) -> Tensor:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     loss = cross_entropy(network, batch)
     gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-    return torch.cat([each.reshape(-1) for each in gradients])
+    return torch.cat([gradient.reshape(-1) for gradient in gradients])
 
 
 def _batches(

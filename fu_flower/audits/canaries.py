@@ -37,7 +37,8 @@ def record_canaries(run: Run, settings: Settings, model_set: ModelSet, leavers: 
     @cache
     def inputs(architecture: Architecture) -> list[Batch]:
         return [
-            each.inputs(task_of(architecture), architecture, hardware.device) for each in canaries
+            planted.inputs(task_of(architecture), architecture, hardware.device)
+            for planted in canaries
         ]
 
     for audited in model_set.models:
@@ -49,7 +50,7 @@ def record_canaries(run: Run, settings: Settings, model_set: ModelSet, leavers: 
         if not any(np.isfinite(rows).all(axis=-1).any() for rows in logits):
             measurements.mark_missing("Its logits on the canaries are not finite.", "canary_p")
         else:
-            labels = [each.labels(architecture.classes).numpy() for each in canaries]
+            labels = [planted.labels(architecture.classes).numpy() for planted in canaries]
             rng = np.random.default_rng(key.test_seed)
             measurements.record("canary_p", canary_p_value(logits, labels, rng))
 

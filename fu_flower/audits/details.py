@@ -33,7 +33,7 @@ def details(
     """Return the data of the report's plots, with a reason for each plot that has none."""
     replies = retained.by_client | leavers.by_client
     counts = run.label_counts() | {c: reply.labels for c, reply in replies.items() if reply.labels}
-    found = Details(
+    details = Details(
         labels={c.id: counts[c.id] for c in run.record.clients if c.id in counts},
         curves=_curves(run.path, model_set),
         roc=_roc(model_set, leavers),
@@ -42,9 +42,11 @@ def details(
     )
     if generated := [audited.generated for audited in model_set.models if audited.generated]:
         picture = generated[0].with_name(CONTACT_SHEET)
-        found.contact_sheet = picture.relative_to(run.path).as_posix()
-    found.reasons = {key: reason for key, reason in _IF_EMPTY.items() if not getattr(found, key)}
-    return found
+        details.contact_sheet = picture.relative_to(run.path).as_posix()
+    details.reasons = {
+        key: reason for key, reason in _IF_EMPTY.items() if not getattr(details, key)
+    }
+    return details
 
 
 def _curves(run: Path, model_set: ModelSet) -> dict[str, list[tuple[int, float]]]:
@@ -77,8 +79,8 @@ def _projections(
         for n, audited in enumerate(model_set.models)
         if audited.role not in ("reference", "control")
     ]
-    found = {
+    matrices = {
         model_set.models[n].id: projection(retained.features, leavers.features, n)
         for n in sorted({*judged, *model_set.references(judged[-1])[:1]})
     }
-    return {name: points for name, points in found.items() if points}
+    return {name: points for name, points in matrices.items() if points}

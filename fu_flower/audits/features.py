@@ -39,10 +39,12 @@ def record_attack(
         attack.fit(*_with_membership(retained, str(model)))
     features, is_member = _with_membership(leavers, str(model))
     predicted = attack.predict(features)
-    found = int((predicted & is_member).sum())
+    true_positives = int((predicted & is_member).sum())
     for metric, among in (("mia_recall", is_member.sum()), ("mia_precision", predicted.sum())):
         if among:
-            measurements.record(metric, found / int(among), wilson_interval(found / among, among))
+            measurements.record(
+                metric, true_positives / int(among), wilson_interval(true_positives / among, among)
+            )
     measurements.mark_missing("The attack calls no sample a member.", "mia_precision")
 
 
@@ -53,7 +55,7 @@ def projection(
     everyone = {**retained, **leavers}
     features, is_member = _with_membership(everyone, str(model))
     labels, _ = _with_membership(everyone, "labels")
-    is_leaver = np.concatenate([[c in leavers] * len(own["labels"]) for c, own in everyone.items()])
+    is_leaver = np.concatenate([[c in leavers] * len(t["labels"]) for c, t in everyone.items()])
     rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_member))[:_MOST_POINTS]
     points = features[rows]
     if len(rows) < _LEAST_POINTS or points.shape[1] < 2 or not points.std(axis=0).any():
@@ -66,7 +68,7 @@ def projection(
 def _with_membership(shared: FeaturesByClient, key: str) -> tuple[Array, Array]:
     """Return all clients' rows under `key`, and whether each is of a training sample."""
     rows = [
-        own[key].double().numpy() if key != "labels" else own[key].numpy()
-        for own in shared.values()
+        tensors[key].double().numpy() if key != "labels" else tensors[key].numpy()
+        for tensors in shared.values()
     ]
     return np.concatenate(rows), np.concatenate([np.arange(len(r)) < len(r) // 2 for r in rows])

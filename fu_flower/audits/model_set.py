@@ -100,8 +100,8 @@ class ModelSet:
 
     def controls(self, position: int) -> list[int]:
         """Return the references that the original is set against when that model is judged."""
-        own, original = (self.models[n].model.architecture for n in (position, 0))
-        return self.references(position if own == original else 0)
+        architecture, original = (self.models[n].model.architecture for n in (position, 0))
+        return self.references(position if architecture == original else 0)
 
 
 _MASK = 100.0

@@ -88,7 +88,9 @@ class Findings:
 
     @cached_property
     def _control_passes(self) -> bool:
-        controls = (n for n, each in enumerate(self.model_set.models) if each.role == "control")
+        controls = (
+            n for n, audited in enumerate(self.model_set.models) if audited.role == "control"
+        )
         return any(self.decision(n).verdict == "forgotten" for n in controls)
 
     def _part_size(self) -> PartSize | None:
@@ -99,7 +101,7 @@ class Findings:
 
     def _row(self, model: int) -> Row:
         models, references = self.model_set.models, self.model_set.references(model)
-        audited, decision, found = models[model], self.decision(model), self._statistics(model)
+        audited, decision, statistics = models[model], self.decision(model), self._statistics(model)
         measured, controls = audited.measurements, self.model_set.controls(model)
         margin = self.settings.audit.margin
         return Row(
@@ -117,19 +119,19 @@ class Findings:
             reasons=measured.reasons | {"verdict": decision.reason},
             domain_changes=measured.domain_changes,
             client_changes=measured.client_changes,
-            statistics=[*filter(None, [found.harm]), *found.tests],
+            statistics=[*filter(None, [statistics.harm]), *statistics.tests],
             tests=equivalence_tests(self._estimates, model, references, controls, margin),
         )
 
     def _statistics(self, model: int) -> Statistics:
         references, margin = self.model_set.references(model), self.settings.audit.margin
         distances, controls = self.leavers.distances, self.model_set.controls(model)
-        found = trace_statistics(distances, model, references, controls, margin)
+        statistics = trace_statistics(distances, model, references, controls, margin)
         expected = ["relearned"] * bool(self.settings.audit.relearning_rounds) + ["refitted"]
-        found.missing += [name for name in expected if name not in distances]
+        statistics.missing += [name for name in expected if name not in distances]
         if references and RETAINED_TEST in self._estimates:
-            found.harm = harm_test(self._estimates[RETAINED_TEST], model, references, margin)
-        return found
+            statistics.harm = harm_test(self._estimates[RETAINED_TEST], model, references, margin)
+        return statistics
 
     def _least_loss(self, models: list[int]) -> float | None:
         """Return the lower bound of the retained accuracy that `models` lost since the original."""

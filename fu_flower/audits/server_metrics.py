@@ -73,16 +73,16 @@ def record_inconsistency(
 def record_distance(model_set: ModelSet, position: int) -> dict[str, float]:
     """Record the mean distance to the references, with its range. Return it for each layer."""
     audited = model_set.models[position]
-    each = [
+    by_network = [
         distances(weights, model_set.models[reference].model.weights)
         for reference in model_set.references(position)
         for weights in audited.model.networks.values()
     ]
-    if not each:
+    if not by_network:
         return {}
-    whole = [found.pop(_WHOLE) for found in each]
+    whole = [by_layer.pop(_WHOLE) for by_layer in by_network]
     audited.measurements.record("weight_distance", fmean(whole), (min(whole), max(whole)))
-    return {layer: fmean(found[layer] for found in each) for layer in each[0]}
+    return {layer: fmean(by_layer[layer] for by_layer in by_network) for layer in by_network[0]}
 
 
 def distances(weights: Weights, reference: Weights) -> dict[str, float]:

@@ -72,17 +72,17 @@ def trace_statistics(
     Models are given by their position. `controls` are the original's references, and `margin` is
     `audit.margin`.
     """
-    found = Statistics()
+    statistics = Statistics()
     for name in (name for name in STATISTICS if name in distances):
-        own, statistic = distances[name], STATISTICS[name]
-        kept = [[n for n in some if n not in own.missing] for some in (references, controls)]
-        if {0, model} & set(own.missing) or min(map(len, kept)) < 2:
-            found.missing.append(name)
+        between, statistic = distances[name], STATISTICS[name]
+        kept = [[n for n in some if n not in between.missing] for some in (references, controls)]
+        if {0, model} & set(between.missing) or min(map(len, kept)) < 2:
+            statistics.missing.append(name)
             continue
-        nearest = min(own.squares[0][n] for n in kept[0])
-        if own.squares[0][model] < statistic.unchanged_within**2 * nearest:
-            found.unchanged.append(name)
-        located = trace(own, model, *kept) if statistic.has_trace else None
+        nearest = min(between.squares[0][n] for n in kept[0])
+        if between.squares[0][model] < statistic.unchanged_within**2 * nearest:
+            statistics.unchanged.append(name)
+        located = trace(between, model, *kept) if statistic.has_trace else None
         if located is None or located.gap < margin * (_NATS if statistic.in_log_odds else 1):
             continue
         is_measurable = distances["probability"].samples >= LEAST_SAMPLES
@@ -90,18 +90,18 @@ def trace_statistics(
         if not statistic.is_primary:
             # A model that descends from the original may keep all of its noise.
             limit = min(_WIDEST_MARGIN, 1 - located.signal * (1 - statistic.margin))
-            found.tests.append(_test(name, located, limit, telling))
+            statistics.tests.append(_test(name, located, limit, telling))
             continue
-        found.could_tell |= is_measurable and located.signal >= HALF_WAY
+        statistics.could_tell |= is_measurable and located.signal >= HALF_WAY
         if located.signal >= HALF_WAY:
-            found.tests.append(test := _test(name, located, statistic.margin, telling))
+            statistics.tests.append(test := _test(name, located, statistic.margin, telling))
             if telling and test.outcome == "within" and _is_below_half_way(located):
-                found.certified.append(name)
+                statistics.certified.append(name)
         if name == "probability" and telling:
-            apart = distance(own, model, kept[0], located)
+            apart = distance(between, model, kept[0], located)
             limit = max(STATISTICS["distance"].margin, apart.bound(0.975))
-            found.tests.append(_test("distance", apart, limit, apart.bound(_PROVEN) < 1))
-    return found
+            statistics.tests.append(_test("distance", apart, limit, apart.bound(_PROVEN) < 1))
+    return statistics
 
 
 def harm_test(
@@ -117,9 +117,9 @@ def harm_test(
     spread = sum((value - mean) ** 2 for value in values) / max(1, count - 1)
     sampling += 1 / accuracy.samples**2  # Models that agree on all samples may differ on the next.
     among, freedom = moderated(spread, count, (margin / 2) ** 2)
-    found = Measurement(difference, max(among, sampling**0.5), freedom)
-    tolerated = min(2 * margin, max(margin, found.bound(0.975)))
-    shown = min(found.bound(0.995), max(_GROSS_LOSS * margin, 3 * sampling**0.5))
+    measured = Measurement(difference, max(among, sampling**0.5), freedom)
+    tolerated = min(2 * margin, max(margin, measured.bound(0.975)))
+    shown = min(measured.bound(0.995), max(_GROSS_LOSS * margin, 3 * sampling**0.5))
     outcome: Outcome = "within"
     if -difference > tolerated:
         outcome = "beyond" if -difference > shown else "unsure"
@@ -127,7 +127,7 @@ def harm_test(
         metric=RETAINED_TEST,
         retrained=mean,
         difference=difference,
-        interval=found.interval(),
+        interval=measured.interval(),
         margin=tolerated,
         original_difference=accuracy.difference(0, references)[0],
         telling=False,
@@ -135,18 +135,18 @@ def harm_test(
     )
 
 
-def _test(name: str, found: Measurement, limit: float, telling: bool) -> EquivalenceTest:
-    size = abs(found.value) if STATISTICS[name].is_two_sided else found.value
-    margin = max(limit, found.bound(_SUSPECTED))
+def _test(name: str, measured: Measurement, limit: float, telling: bool) -> EquivalenceTest:
+    size = abs(measured.value) if STATISTICS[name].is_two_sided else measured.value
+    margin = max(limit, measured.bound(_SUSPECTED))
     outcome: Outcome = "within"
     if size > margin:
-        is_shown = telling and size > found.bound(_PROVEN)
+        is_shown = telling and size > measured.bound(_PROVEN)
         outcome = "beyond" if is_shown else "unsure"
     return EquivalenceTest(
         metric=name,
         retrained=0.0,
-        difference=found.value,
-        interval=found.interval(),
+        difference=measured.value,
+        interval=measured.interval(),
         margin=margin,
         original_difference=1.0,
         telling=telling,
@@ -154,5 +154,5 @@ def _test(name: str, found: Measurement, limit: float, telling: bool) -> Equival
     )
 
 
-def _is_below_half_way(found: Trace) -> bool:
-    return found.value + found.bound(_CERTIFIED) < HALF_WAY
+def _is_below_half_way(measured: Trace) -> bool:
+    return measured.value + measured.bound(_CERTIFIED) < HALF_WAY

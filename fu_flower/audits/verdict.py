@@ -66,25 +66,25 @@ class Decision:
     is_open: bool = False
 
 
-def decide(found: Statistics, facts: Facts) -> Decision:
+def decide(statistics: Statistics, facts: Facts) -> Decision:
     """Return the verdict of the first step of the rule that applies."""
     return (
-        _harm(found, facts)
+        _harm(statistics, facts)
         or _canaries(facts)
         or _inheritance(facts)
-        or _lineage(found, facts)
+        or _lineage(statistics, facts)
         or _too_small(facts)
-        or _unfit_evidence(found, facts)
-        or _trace_remains(found)
-        or _missing_tests(found, facts)
-        or _doubt(found, facts)
-        or Decision("forgotten", "measured", _describe(found.headline()))
+        or _unfit_evidence(statistics, facts)
+        or _trace_remains(statistics)
+        or _missing_tests(statistics, facts)
+        or _doubt(statistics, facts)
+        or Decision("forgotten", "measured", _describe(statistics.headline()))
     )
 
 
-def _harm(found: Statistics, facts: Facts) -> Decision | None:
-    if found.harm and found.harm.outcome == "beyond":
-        return Decision("damaged", "measured", _describe_harm(found.harm))
+def _harm(statistics: Statistics, facts: Facts) -> Decision | None:
+    if statistics.harm and statistics.harm.outcome == "beyond":
+        return Decision("damaged", "measured", _describe_harm(statistics.harm))
     # Retraining itself loses what the leaver taught, so a fresh start is allowed more.
     tolerated = facts.margin * (2 if facts.is_fresh and not facts.is_outdone else 1)
     if (facts.is_outdone or not facts.references) and (facts.loss or 0) > tolerated:
@@ -112,12 +112,12 @@ def _inheritance(facts: Facts) -> Decision | None:
     return Decision("inconclusive", "none", reason) if facts.is_inherited else None
 
 
-def _lineage(found: Statistics, facts: Facts) -> Decision | None:
+def _lineage(statistics: Statistics, facts: Facts) -> Decision | None:
     if not facts.is_fresh:
         return None
     reason = "The leaver is not in this model's ancestry."
-    if found.harm and found.harm.outcome == "unsure":
-        reason += f" It may have been harmed. {_describe_harm(found.harm)}"
+    if statistics.harm and statistics.harm.outcome == "unsure":
+        reason += f" It may have been harmed. {_describe_harm(statistics.harm)}"
         return Decision("forgotten", "by-construction", reason, is_open=True)
     return Decision("forgotten", "by-construction", reason)
 
@@ -133,7 +133,7 @@ def _too_small(facts: Facts) -> Decision | None:
     return Decision("inconclusive", "none", reason)
 
 
-def _unfit_evidence(found: Statistics, facts: Facts) -> Decision | None:
+def _unfit_evidence(statistics: Statistics, facts: Facts) -> Decision | None:
     """Return `inconclusive` if the trace can show neither forgetting nor its absence."""
     passed = "The canaries show no trace, but that alone does not show forgetting. " * (
         facts.canary_p is not None
@@ -141,7 +141,7 @@ def _unfit_evidence(found: Statistics, facts: Facts) -> Decision | None:
     if not facts.references:
         reason = "There is no retraining to compare with. Set audit.max-retrainings=4."
         return Decision("inconclusive", "none", passed + reason)
-    if not facts.all_leavers and not found.tests:
+    if not facts.all_leavers and not statistics.tests:
         return Decision("inconclusive", "none", passed + _LEAVER_ABSENT)
     if facts.weakness in ("chance", "majority"):
         return _inconclusive(f"The original has hardly learnt. {_TRAIN_BETTER}")
@@ -161,15 +161,15 @@ _LEAVER_ABSENT = (
 )
 
 
-def _trace_remains(found: Statistics) -> Decision | None:
-    beyond = [test for test in found.tests if test.outcome == "beyond"]
+def _trace_remains(statistics: Statistics) -> Decision | None:
+    beyond = [test for test in statistics.tests if test.outcome == "beyond"]
     if not beyond:
         return None
-    shown = next((test for test in beyond if test is found.headline()), beyond[0])
+    shown = next((test for test in beyond if test is statistics.headline()), beyond[0])
     return Decision("not-forgotten", "measured", _describe(shown))
 
 
-def _missing_tests(found: Statistics, facts: Facts) -> Decision | None:
+def _missing_tests(statistics: Statistics, facts: Facts) -> Decision | None:
     """Return `inconclusive` if a model that holds the leaver, or is broken, could pass too."""
     if not facts.all_leavers:
         return Decision("inconclusive", "none", _LEAVER_ABSENT)
@@ -177,17 +177,17 @@ def _missing_tests(found: Statistics, facts: Facts) -> Decision | None:
         return _inconclusive(
             f"The original passes too with the classes masked, which erases nothing. {_EXACT}"
         )
-    if found.missing:
-        statistic = STATISTICS[found.missing[0]]
+    if statistics.missing:
+        statistic = STATISTICS[statistics.missing[0]]
         return _inconclusive(f"The test “{statistic.title}” could not run. {statistic.remedy}")
-    if found.harm is None:
+    if statistics.harm is None:
         return _inconclusive(
             "No retained client's test data was scored, so a broken model would pass too. "
             "Keep some with data.test."
         )
     if facts.weakness:
         return _inconclusive(f"The original has learnt little. {_TRAIN_BETTER}")
-    if found.harm.retrained - 2 * facts.margin <= 1 / facts.classes:
+    if statistics.harm.retrained - 2 * facts.margin <= 1 / facts.classes:
         return _inconclusive(
             "The retrainings are not surely better than chance, so a broken model would pass too. "
             "Train for more rounds."
@@ -195,11 +195,11 @@ def _missing_tests(found: Statistics, facts: Facts) -> Decision | None:
     return None
 
 
-def _doubt(found: Statistics, facts: Facts) -> Decision | None:
+def _doubt(statistics: Statistics, facts: Facts) -> Decision | None:
     """Return `inconclusive` if the evidence is too noisy for a pass."""
-    if (headline := found.headline()) is None:
+    if (headline := statistics.headline()) is None:
         reason = "Nothing tells the original from retraining, so no test can show a change. "
-        is_open = found.could_tell or facts.references < 3
+        is_open = statistics.could_tell or facts.references < 3
         reason += f"{_more(facts)} " * is_open
         canaries = "Canaries (audit.canaries), planted in training, can show such a leaver's trace."
         reason += (
@@ -208,13 +208,15 @@ def _doubt(found: Statistics, facts: Facts) -> Decision | None:
             else canaries
         )
         return _inconclusive(reason, is_open)
-    if found.harm and found.harm.outcome != "within":
-        doubt = _describe_harm(found.harm)
-    elif unsure := [test for test in found.tests if test.outcome != "within"]:
+    if statistics.harm and statistics.harm.outcome != "within":
+        doubt = _describe_harm(statistics.harm)
+    elif unsure := [test for test in statistics.tests if test.outcome != "within"]:
         doubt = _describe(headline if headline in unsure else unsure[0])
-    elif found.unchanged:
-        doubt = f"In the test “{STATISTICS[found.unchanged[0]].title}” it is nearly the original."
-    elif not found.certified:
+    elif statistics.unchanged:
+        doubt = (
+            f"In the test “{STATISTICS[statistics.unchanged[0]].title}” it is nearly the original."
+        )
+    elif not statistics.certified:
         doubt = f"{_describe(headline)} The retrainings vary too much to rule out {HALF_WAY}."
     else:
         return None

@@ -79,8 +79,8 @@ def data(arguments: PresetAndPairs = None, as_json: AsJson = False) -> None:
 
     preset, values = settings.split_arguments(arguments or [])
     with display.showing_progress():
-        found = api.inspect_data(values, preset=preset)
-    show(found, overview, as_json)
+        description = api.inspect_data(values, preset=preset)
+    show(description, overview, as_json)
 
 
 @app.command()
@@ -186,8 +186,8 @@ def audit(
         row for row in content["rows"] if row["role"] == ("external" if model else "unlearned")
     )
     if require and (failed := [row for row in judged if row["verdict"] != require]):
-        found = ", ".join(f"{row['id']} is {row['verdict']}" for row in failed)
-        raise RunFailed(f"The verdict must be {require}, and {found}.")
+        verdicts = ", ".join(f"{row['id']} is {row['verdict']}" for row in failed)
+        raise RunFailed(f"The verdict must be {require}, and {verdicts}.")
 
 
 @app.command()

@@ -67,18 +67,18 @@ class Holdings:
             BadInput: An id has passed from one sample to another.
         """
         key, entries = IdKey(self.exclusions.key), self.ledger.entries
-        found = {entry.id: entry.id for entry in entries if entry.id in hashes}
+        by_hash = {entry.id: entry.id for entry in entries if entry.id in hashes}
         splits = self._whole[client].rows if hashes else {}
         for row in (row for rows in splits.values() for row in rows.tolist()):
             if (name := key.hashed("sample", self.dataset.ids[row])) in hashes:
                 first_id = entries[self.positions[row]].id
-                if found.setdefault(name, first_id) != first_id:
+                if by_hash.setdefault(name, first_id) != first_id:
                     raise BadInput(
                         f"the id {name} meant one sample in training and means another now, as "
                         "rows or files have moved. Delete the sample, and use --missing"
                     )
         kept = {entry.id for entry, _ in self.listed(DataVersion(client))}
-        return {name: first_id for name, first_id in found.items() if first_id in kept}
+        return {name: first_id for name, first_id in by_hash.items() if first_id in kept}
 
     def in_split(self, split: str) -> Dataset:
         """Return the samples of one split, whoever holds them, without all that is excluded."""

@@ -63,14 +63,14 @@ class Ledger(JsonFile):
         ]
         return self.model_copy(update={"entries": entries, "listing": None}) if gone.any() else self
 
-    def match(self, dataset: Dataset, found: Sequence[Entry]) -> list[int | None]:
-        """Return the position in the ledger of each sample that is `found`, or None for a new one.
+    def match(self, dataset: Dataset, present: Sequence[Entry]) -> list[int | None]:
+        """Return the position in the ledger of each `present` sample, or None for a new one.
 
         A sample is known by its id and content. If it was renamed, or its row's number has shifted,
         it is known by its content. If it was edited, it is known by its id.
         """
-        positions: list[int | None] = [None] * len(found)
-        everything = range(len(found))
+        positions: list[int | None] = [None] * len(present)
+        everything = range(len(present))
         named = [row for row in everything if not is_positional(dataset.ids[row])]
         passes: list[tuple[Sequence[int], Callable[[Entry], Hashable]]] = [
             # Rows of a table are often equal but for their group or their label.
@@ -86,7 +86,7 @@ class Ledger(JsonFile):
             for position in sorted(set(range(len(self.entries))).difference(positions)):
                 free[key(self.entries[position])].append(position)
             for row in (row for row in rows if positions[row] is None):
-                owner, candidates = found[row].client, free[key(found[row])]
+                owner, candidates = present[row].client, free[key(present[row])]
                 fitting = (
                     n for n in candidates if not owner or self.entries[n].client in (owner, "")
                 )

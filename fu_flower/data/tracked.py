@@ -194,12 +194,12 @@ class TrackedSource:
 
         That is -1 for a sample that was purged, or that has no place in the run.
         """
-        found = entries_of(dataset, self._key, self._owners(dataset))
-        matched, entries = ledger.match(dataset, found), list(ledger.entries)
+        present = entries_of(dataset, self._key, self._owners(dataset))
+        matched, entries = ledger.match(dataset, present), list(ledger.entries)
         is_known = (
             now.content == entries[n].content
             or (now.label == entries[n].label and not is_positional(name))
-            for now, n, name in zip(found, matched, dataset.ids, strict=True)
+            for now, n, name in zip(present, matched, dataset.ids, strict=True)
             if n is not None
         )
         if not (self._site or any(is_known)):
@@ -207,12 +207,12 @@ class TrackedSource:
                 f"The data in {dataset.location} is not what this run was trained on. Point "
                 "data.source at that data, or start a new run with --out."
             )
-        for now, position in zip(found, matched, strict=True):
+        for now, position in zip(present, matched, strict=True):
             if position is not None and (then := entries[position]).split != ERASED:
                 group = now.group or then.group
                 entries[position] = then._replace(content=now.content, label=now.label, group=group)
         new = [row for row, n in enumerate(matched) if n is None and not self._wanted.limit]
-        placed = self._place(ledger, dataset, {row: found[row] for row in new})
+        placed = self._place(ledger, dataset, {row: present[row] for row in new})
         if warns and len(placed) < len(new):
             log.warning(
                 "%d new samples are left out, as a simulation takes no new clients.",

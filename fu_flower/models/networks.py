@@ -78,16 +78,18 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
     """
     (network, backbone), named = _build(architecture, seed), architecture.pretrained
     if named and architecture.backbone:
-        own = backbones.unwrapped(backbone.inner)
-        tensors = _pretrained(named, task_of(architecture).factory_name(architecture.backbone), own)
-        tensors = _fitted(tensors, own.state_dict(), architecture)
-        if cause := missing_key(tensors, own.state_dict()):
+        inner = backbones.unwrapped(backbone.inner)
+        tensors = _pretrained(
+            named, task_of(architecture).factory_name(architecture.backbone), inner
+        )
+        tensors = _fitted(tensors, inner.state_dict(), architecture)
+        if cause := missing_key(tensors, inner.state_dict()):
             fitting = f", or set model.name={named}, which fits them" * named.startswith(HUB)
             raise BadInput(
                 f"model.weights={named} does not fit {architecture.backbone}: {cause}. Give the "
                 f"state_dict of that network{fitting}."
             )
-        own.load_state_dict({name: tensors[name] for name in own.state_dict()})
+        inner.load_state_dict({name: tensors[name] for name in inner.state_dict()})
     elif network.frozen:
         return snapshot(network) | frozen_part(architecture, snapshot(build(architecture)))
     return snapshot(network)
@@ -127,8 +129,8 @@ def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:
 
 def _renamed(tensors: Weights, backbone: _Backbone, architecture: Architecture) -> Weights:
     """Return a classifier's tensors under a `Classifier`'s names, or refuse them in their own."""
-    own, classes = backbones.unwrapped(backbone.inner), architecture.classes
-    body, tied = own.state_dict(), tied_names(own)
+    inner, classes = backbones.unwrapped(backbone.inner), architecture.classes
+    body, tied = inner.state_dict(), tied_names(inner)
     if all(name.startswith("arr_") for name in tensors):  # As Flower's examples save a round.
         if len(tensors) != len(backbone.names):
             raise _misfit(
@@ -149,7 +151,7 @@ def _renamed(tensors: Weights, backbone: _Backbone, architecture: Architecture) 
     if cause := state_dict_mismatch(tensors, body):
         raise _misfit(architecture, cause)
     head = {name: tensors.pop(f"{layer}.{name}") for name in head} if layer else head
-    prefix = backbone.prefix + "1." * (own is not backbone.inner)
+    prefix = backbone.prefix + "1." * (inner is not backbone.inner)
     return {prefix + k: v for k, v in tensors.items()} | {f"head.{k}": v for k, v in head.items()}
 
 

@@ -39,8 +39,8 @@ def fitted(sums: Tensor) -> Weights:
     mean, squares = sums[1:] / sums[0].clamp(min=1)
     spread = (squares - mean.square()).clamp(min=0).sqrt()
     factor = torch.where(spread > _LEAST_SPREAD * mean.abs() + 1e-30, 1 / spread, 0)
-    own = {"mean": mean, "factor": factor, "is_fitted": torch.ones(1)}
-    return {f"scaling.{name}": value.float() for name, value in own.items()}
+    buffers = {"mean": mean, "factor": factor, "is_fitted": torch.ones(1)}
+    return {f"scaling.{name}": value.float() for name, value in buffers.items()}
 
 
 def lacks_scaling(weights: Weights) -> bool:

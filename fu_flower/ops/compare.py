@@ -25,7 +25,7 @@ from fu_flower.ops.checks import (
 from fu_flower.ops.job import Job, Step
 from fu_flower.ops.judge import Judge, Judgement, unlearned
 from fu_flower.ops.methods import obstacle, refusal, with_fallback
-from fu_flower.ops.originals import Original, after_division
+from fu_flower.ops.originals import Original, prepare_again
 from fu_flower.ops.references import References
 from fu_flower.ops.resolve import repeated_request, request_for_clients, resolve
 from fu_flower.ops.run_method import check_data_to_forget, run_method
@@ -188,7 +188,7 @@ class _Comparison:
         MethodComparison(
             **self._judge_of_run().heading(self._judgements, self._notes),
             rows=with_distances(judged + failed),
-            layers={k: v for each in self._judgements for k, v in each.layers.items()},
+            layers={k: v for judgement in self._judgements for k, v in judgement.layers.items()},
             derives_from=self._sources,
             written=time.time(),
         ).write(self._folder / COMPARISON_FILE)
@@ -200,7 +200,7 @@ class _Comparison:
         original, request = self._original(row), self._request
         federation, method = self._federation.using(row.settings), original.method
         original.ensure(federation)
-        after_division(federation, method, request, original.architecture)
+        prepare_again(federation, method, request, original.architecture)
         settings, reason = with_fallback(method, self._run, row.settings, request.leavers)
         if reason and reason not in self._notes:
             log.warning("%s", reason)

@@ -31,20 +31,20 @@ _ONE_ROUND = {"data.limit": 60, "data.clients": 2, "data.partition": "iid", "tra
 
 def examine() -> list[Finding]:
     """Return what was found. The two slow tests are left out if an earlier one has failed."""
-    found = [_version("Flower", "flwr"), _ray(), _version("PyTorch", "torch")]
-    found += [*_gpus(), _memory()]
+    checks = [_version("Flower", "flwr"), _ray(), _version("PyTorch", "torch")]
+    checks += [*_gpus(), _memory()]
     for name, test in (("engine", _engine), ("simulation", _simulation)):
-        if any(test.passed is False and test.name != "GPU" for test in found):
-            found.append(Finding(name, None, "Not tested. Mend the failure above first."))
+        if any(test.passed is False and test.name != "GPU" for test in checks):
+            checks.append(Finding(name, None, "Not tested. Mend the failure above first."))
         else:
-            found.append(Finding(name, *test()))
-    return found
+            checks.append(Finding(name, *test()))
+    return checks
 
 
 def _version(name: str, package: str) -> Finding:
     required = map(Requirement, metadata.requires("fu-flower") or ())
     wanted, version = (
-        next(each for each in required if each.name == package),
+        next(requirement for requirement in required if requirement.name == package),
         metadata.version(package),
     )
     if wanted.specifier.contains(version, prereleases=True):
@@ -92,12 +92,14 @@ def _engine() -> tuple[bool, str]:
     start, workloads = snapshot(model), [Workload(str(seed), data, seed) for seed in range(3)]
 
     def changes(hardware: Hardware) -> torch.Tensor:
-        trainer, found = LocalTrainer(model, cross_entropy, Schedule(2, 16), hardware), {}
+        trainer, results = LocalTrainer(model, cross_entropy, Schedule(2, 16), hardware), {}
         for trained in trainer.run(start, workloads, 0.001):
             if trained.error:
                 raise trained.error
-            found[trained.workload.name] = [trained.weights[k].cpu() - v for k, v in start.items()]
-        return torch.cat([part.flatten() for name in sorted(found) for part in found[name]])
+            results[trained.workload.name] = [
+                trained.weights[k].cpu() - v for k, v in start.items()
+            ]
+        return torch.cat([part.flatten() for name in sorted(results) for part in results[name]])
 
     hardware, events = Hardware(workers=3), list[Event]()
     hardware = replace(hardware, device=torch.device("cuda")) if has_usable_gpu() else hardware

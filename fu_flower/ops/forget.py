@@ -8,7 +8,7 @@ from fu_flower.federation.protocol import Instruction
 from fu_flower.ops.checks import check_not_purged, check_open_to_request
 from fu_flower.ops.job import Job, Step
 from fu_flower.ops.methods import obstacle, refusal, with_fallback
-from fu_flower.ops.originals import Original, after_division
+from fu_flower.ops.originals import Original, prepare_again
 from fu_flower.ops.resolve import repeated_request, request_for_clients, resolve
 from fu_flower.ops.run_method import check_data_to_forget, run_method
 from fu_flower.ops.sites import refresh
@@ -175,7 +175,7 @@ def _apply(federation: Federation, request: Request, reports: bool) -> None:
     run, settings = federation.run, federation.settings
     method = registry.find(settings.forget.method)
     for prepared in dict.fromkeys([method, *map(registry.find, settings.train.prepare_for)]):
-        after_division(federation, prepared, request, run.record.architecture)
+        prepare_again(federation, prepared, request, run.record.architecture)
     settings, reason = with_fallback(method, run, settings, request.leavers)
     federation = federation.using(settings)
     if reason:

@@ -122,7 +122,9 @@ def _report_accuracy(federation: Federation) -> None:
     )
     others = _alternatives(model, run.record.classes) if accuracy < 1 - _GAIN else ()
     tried = {text: evaluate_model(federation, other, clients, split) for text, other in others}
-    scores = {text: each.accuracy or 0 for text, each in tried.items() if len(_swapped(each)) < 2}
+    scores = {
+        text: result.accuracy or 0 for text, result in tried.items() if len(_swapped(result)) < 2
+    }
     if scores and scores[best := max(scores, key=scores.__getitem__)] >= accuracy + _GAIN:
         log.warning(
             "With %s the model is right on %.1f%%, and not %.1f%%. If it was trained so, import it "

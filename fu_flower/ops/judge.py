@@ -76,7 +76,11 @@ class Judge:
 
     def remote_tasks(self, families: Mapping[Family, str], replicates: range) -> list[Work]:
         """Return the training of each of those references that is not cached, for a worker."""
-        left = (each for each in self.references.needed(families, replicates) if each.rounds_left())
+        left = (
+            reference
+            for reference in self.references.needed(families, replicates)
+            if reference.rounds_left()
+        )
         return [partial(_retrain, self._original, self._request, needed) for needed in left]
 
     def reference(self, needed: Reference) -> AuditedModel:

@@ -1,6 +1,7 @@
 """The model from which a method starts, and training one if the run's does not suit it."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,15 +14,16 @@ from fu_flower.models.extension import is_personalised
 from fu_flower.ops.sites import describe, store_label_counts
 from fu_flower.ops.user_code import model_sources
 from fu_flower.requests.request import Request
-from fu_flower.requests.versions import ErasedData
+from fu_flower.requests.versions import DataVersion, ErasedData
 from fu_flower.settings import Settings
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.lineage import Lineage
 from fu_flower.store.model import Model
-from fu_flower.store.records import Client
+from fu_flower.store.records import Client, ModelCard
 from fu_flower.store.run import Run
 from fu_flower.strategies import Method, Need, Stage, StrategyContext
 from fu_flower.strategies.retrain import Retrain
+from fu_flower.utils.errors import BadInput
 from fu_flower.utils.importing import is_ours
 
 
@@ -136,7 +138,7 @@ def after_training(
     method(replace(context, architecture=network)).after_training(federation.grid)
 
 
-def after_division(
+def prepare_again(
     federation: Federation, method: type[Method], request: Request, network: Architecture
 ) -> None:
     """Let a method that asks no client keep again what it needs of a request's holders.
@@ -162,8 +164,26 @@ def train_as(
         lineage = Lineage.afresh(run.inherited, withheld=others)
         context = replace(context, architecture=architecture).recorded_in(lineage, context.members)
         model = method(context).train_original(grid, architecture, rounds)
+        if Need.OWN_TRAINING in method.needs:
+            correct_ancestry(context.folder.parent, lineage, frozenset(run.inherited))
         lineage.note(model.ancestry)
         model = model.replace(ancestry=frozenset(lineage.sources), rounds=rounds)
         model.save(checkpoints.path(rounds), store=run.store)
         checkpoints.prune()
     return Model.load(checkpoints.path(rounds))
+
+
+def saved_models(folder: Path) -> dict[Path, ModelCard]:
+    """Return the card of each model below `folder`."""
+    cards = {}
+    for path in folder.rglob("*.safetensors"):
+        with suppress(BadInput):  # It is no model, and a purge takes it for that reason.
+            cards[path] = read_card(path)
+    return cards
+
+
+def correct_ancestry(folder: Path, lineage: Lineage, given: frozenset[DataVersion]) -> None:
+    """Put the lineage into each model that a method saved without it, or what it was `given`."""
+    for path, card in saved_models(folder).items():
+        if not lineage.known.get(card.hash, given).issubset(card.ancestry):
+            Model.load(path).replace(ancestry=lineage.ancestry_of(card.hash)).save(path)

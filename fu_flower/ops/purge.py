@@ -80,8 +80,8 @@ def carry_out(purge: Purge) -> None:
     run = purge.run
     for request in purge.requests:
         receipt, files = read_receipt(run, request), derived_from(run, request)
-        found = {_name(run, file): file.kind for file in files}
-        write_receipt(run, request, receipt | {"unfinished": found | receipt.get("unfinished", {})})
+        kinds = {_name(run, file): file.kind for file in files}
+        write_receipt(run, request, receipt | {"unfinished": kinds | receipt.get("unfinished", {})})
     for request in purge.requests:
         files = derived_from(run, request)
         failures = erase(run, request, files)

@@ -101,7 +101,11 @@ def _find(federation: Federation, targets: Targets) -> list[Target]:
     replies = outcome.by_client
     holdings = {client: replies[client].by_client.get(client, Held()) for client in asked}
     erased = (name for r in run.record.requests for target in r.targets for name in target.ids)
-    held = (n for each in holdings.values() for n in (*each.groups, *each.samples, *each.classes))
+    held = (
+        n
+        for holding in holdings.values()
+        for n in (*holding.groups, *holding.samples, *holding.classes)
+    )
     targets.check_held({*erased, *held})
     return [
         Target(client=client, scope=scope, ids=tuple(sorted(set(ids))))

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +15,11 @@ from fu_flower.data.public import load_public
 from fu_flower.federation import ClientRouter, Federation
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models.scaling import lacks_scaling
-from fu_flower.ops.originals import Original
+from fu_flower.ops.originals import Original, correct_ancestry, saved_models
 from fu_flower.ops.references import began_alike
 from fu_flower.ops.sites import describe
 from fu_flower.requests.request import Request
-from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings, validate
-from fu_flower.store.checkpoints import read_card
 from fu_flower.store.history import History
 from fu_flower.store.layout import COST_FILE, FORMAT, LINEAGE_FILE, METRICS_FILE, MODEL_FILE
 from fu_flower.store.lineage import WITHHELD, Lineage
@@ -66,6 +63,9 @@ def run_method(federation: Federation, original: Original, request: Request, fol
         of_members = replace(context, router=federation.router.restricted_to(context.members))
         given = with_members_scaling(of_members, grid, before)
         lineage = Lineage({*given.ancestry, *run.inherited}, known={given.hash: given.ancestry})
+    if context.own_training:
+        cards = saved_models(context.own_training).values()
+        lineage.known |= {card.hash: frozenset(card.ancestry) for card in cards}
     if Need.CONDITIONED_MODEL in method.uses(settings):  # It reads their label counts.
         lineage.sources.update(run.record.sources([*context.members, *context.leavers]))
     context, at_first = context.recorded_in(lineage, allowed), frozenset(lineage.sources)
@@ -73,12 +73,11 @@ def run_method(federation: Federation, original: Original, request: Request, fol
     try:
         model = _checked(method, method(context).forget(grid, given))
     finally:
-        _correct_ancestry(folder, lineage, at_first)
-    lineage.note(model.ancestry)
+        correct_ancestry(folder, lineage, at_first)
+    lineage.note(model.ancestry | lineage.known.get(model.hash, frozenset()))
     if any(map(lacks_scaling, model.networks.values())):
         model = with_members_scaling(context.recorded_in(lineage, context.members), grid, model)
-    is_untraced = model.hash not in lineage.known and not before.ancestry <= lineage.sources
-    if is_untraced and _is_made_from(model, before, shares_start=bool(context.own_training)):
+    if model.hash not in lineage.known and _is_made_from(model, before, lineage):
         lineage.sources |= before.ancestry
     unclaimed = {version.client for version in erased.among(lineage.ancestry_of(model.hash))}
     unclaimed -= {version.client for version in erased.among(model.ancestry)}
@@ -213,23 +212,13 @@ def _checked(method: type[Method], model: object) -> Model:
     return model
 
 
-def _is_made_from(model: Model, original: Model, shares_start: bool) -> bool:
-    """Return whether `model` shows that its method read the original's file, unasked.
-
-    A method that trained the original itself `shares_start` with it, so their likeness shows nothing.
-    """
+def _is_made_from(model: Model, original: Model, lineage: Lineage) -> bool:
+    """Return whether `model` shows that its method read the original's file behind `lineage`."""
+    if original.ancestry <= lineage.sources:
+        return False
     head, same = original.weights.get("head.weight"), model.weights.get("head.weight")
     is_copy = head is not None and same is not None and torch.equal(head, same.cpu())
-    return is_copy or (not shares_start and began_alike(model, original))
-
-
-def _correct_ancestry(folder: Path, lineage: Lineage, given: frozenset[DataVersion]) -> None:
-    """Put the lineage into each model that a method saved without what it was `given`."""
-    for path in folder.rglob("*.safetensors"):
-        with suppress(BadInput):  # It is no model, and a purge takes it for that reason.
-            card = read_card(path)
-            if card.hash not in lineage.known and not given.issubset(card.ancestry):
-                Model.load(path).replace(ancestry=lineage.sources).save(path)
+    return is_copy or began_alike(model, original)
 
 
 def _recover(grid: Grid, context: StrategyContext, model: Model) -> Model:

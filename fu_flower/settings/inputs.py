@@ -52,8 +52,8 @@ def gather(preset: Preset | None, values: Mapping[str, Any] | None) -> Flat:
     given = _anchor(flatten(values or {}), Path.cwd())
     if preset is None:
         return given
-    own = _keys_of(preset)
-    return {k: v for k, v in own.items() if not k.startswith((_SWEEP, _CASES))} | given
+    preset_keys = _keys_of(preset)
+    return {k: v for k, v in preset_keys.items() if not k.startswith((_SWEEP, _CASES))} | given
 
 
 def gather_sweep(
@@ -84,11 +84,11 @@ def gather_sweep(
 def _case(name: str, written: Flat, given: Flat) -> Flat:
     """Return the table `[cases.NAME]`, less the keys that arguments override."""
     prefix = f"{_CASES}{name.replace('_', '-')}."
-    own = {k.removeprefix(prefix): v for k, v in written.items() if k.startswith(prefix)}
-    if not own:
+    section = {k.removeprefix(prefix): v for k, v in written.items() if k.startswith(prefix)}
+    if not section:
         known = dict.fromkeys(key.split(".")[1] for key in written if key.startswith(_CASES))
         raise unknown("case", name, known) if known else BadInput(f"Add a table [cases.{name}].")
-    return {key: value for key, value in own.items() if key not in given} | {CASE: name}
+    return {key: value for key, value in section.items() if key not in given} | {CASE: name}
 
 
 def _keys_of(preset: Preset) -> Flat:
@@ -101,11 +101,11 @@ def _read_preset(path: Path, within: tuple[Path, ...] = ()) -> Flat:
     """Return a preset's keys, laid over those of the presets that its `base` names."""
     if path.resolve() in within:
         raise BadInput(f"The preset {path} is its own base. Remove it from `base`.")
-    own, merged = _read_toml(path), Flat()
-    bases = own.pop("base", [])
+    written, merged = _read_toml(path), Flat()
+    bases = written.pop("base", [])
     for base in bases if isinstance(bases, list) else [bases]:
         merged |= _read_preset(path.parent / str(base), (*within, path.resolve()))
-    return merged | _anchor(_anchor(own, path.parent), Path.cwd())
+    return merged | _anchor(_anchor(written, path.parent), Path.cwd())
 
 
 def _read_toml(path: Path) -> Flat:
@@ -125,7 +125,7 @@ def _anchor(flat: Flat, folder: Path) -> Flat:
     """Make the paths absolute that exist below `folder`. Other values may be names."""
 
     def anchored(value: Any) -> Any:
-        if isinstance(value, list) and all(isinstance(own, str | os.PathLike) for own in value):
+        if isinstance(value, list) and all(isinstance(item, str | os.PathLike) for item in value):
             return list(map(anchored, value))
         if not isinstance(value, str | os.PathLike) or value in ("", *SOURCE_NAMES):
             return value
@@ -133,7 +133,7 @@ def _anchor(flat: Flat, folder: Path) -> Flat:
         return os.path.abspath(path) if os.path.exists(path) else os.fspath(value)
 
     def holds_paths(key: str) -> bool:
-        own = key.split(".", 2)[-1] if key.startswith(_CASES) else key.removeprefix(_SWEEP)
-        return own.endswith(_PATH_KEYS)
+        setting = key.split(".", 2)[-1] if key.startswith(_CASES) else key.removeprefix(_SWEEP)
+        return setting.endswith(_PATH_KEYS)
 
     return {key: anchored(value) if holds_paths(key) else value for key, value in flat.items()}

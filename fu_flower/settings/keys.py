@@ -34,13 +34,13 @@ _METHOD_OPTIONS = "method-options"
 
 def fields_of(options: type[Options], prefix: str = "") -> dict[str, FieldInfo]:
     """Return each key of a class of options after `prefix`, with its declaration."""
-    found: dict[str, FieldInfo] = {}
+    fields: dict[str, FieldInfo] = {}
     for field in options.model_fields.values():
         if isinstance(field.default, Options):
-            found |= fields_of(type(field.default), f"{prefix}{field.alias}.")
+            fields |= fields_of(type(field.default), f"{prefix}{field.alias}.")
         else:
-            found[f"{prefix}{field.alias}"] = field
-    return found
+            fields[f"{prefix}{field.alias}"] = field
+    return fields
 
 
 @cache
@@ -85,8 +85,8 @@ def validate(values: Mapping[str, Any], base: Settings | None = None) -> Setting
     for key, value in flat.items():
         section, _, name = key.rpartition(".")
         if key in fields():
-            own = nested.setdefault(section, {}) if section else nested
-            own[name] = _or_none(value, fields()[key])
+            table = nested.setdefault(section, {}) if section else nested
+            table[name] = _or_none(value, fields()[key])
         elif section and section not in Settings.model_fields:
             options[key] = value
         else:
@@ -130,13 +130,13 @@ def with_extra(settings: Settings, values: Flat) -> Settings:
 def section_of(settings: Settings, name: str, kind: type[S]) -> S:
     """Return the keys that begin with a method's `name`, checked by its class of options."""
     flat, prefix = json.loads(settings.method_options) | extra_values(settings.extra), f"{name}."
-    known, own = fields_of(kind, prefix), {}
+    known, options = fields_of(kind, prefix), {}
     for key in (key for key in flat if key.startswith(prefix)):
         if key not in known:
             raise unknown("setting", key, known)
-        own[key.removeprefix(prefix)] = _or_none(flat[key], known[key])
+        options[key.removeprefix(prefix)] = _or_none(flat[key], known[key])
     try:
-        return kind.model_validate(own)
+        return kind.model_validate(options)
     except ValidationError as error:
         raise BadInput(_explain(error, flat, name)) from None
 

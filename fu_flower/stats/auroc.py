@@ -54,7 +54,7 @@ class ScoreHistogram:
         Two scores in one bin are a tie, which counts half.
         """
         ends = self.cells.searchsorted(np.arange(classes + 1) * _CELLS_A_CLASS)
-        found: list[float | None] = []
+        aurocs: list[float | None] = []
         for label in range(classes):
             span = slice(ends[label], ends[label + 1])
             dense = np.bincount(
@@ -63,8 +63,8 @@ class ScoreHistogram:
             outside, inside = dense[::2], dense[1::2]
             pairs = outside.sum() * inside.sum()
             wins = inside @ (outside.cumsum() - outside / 2)
-            found.append(float(wins / pairs) if pairs else None)
-        return found
+            aurocs.append(float(wins / pairs) if pairs else None)
+        return aurocs
 
 
 def _log_odds(logits: Floats) -> Floats:

@@ -31,6 +31,8 @@ def read_card(path: Path, whole: bool = True) -> ModelCard:
         if (card := json.loads(header.metadata["fu"]))["format"] > FORMAT:
             raise BadInput(f"{path} was written by a newer release. Upgrade fu-flower to open it.")
         return ModelCard.model_validate(migrate.upgraded(path, card))
+    except BadInput:
+        raise
     except _MALFORMED as error:
         raise BadInput(f"{path} is missing or cut short. Restore it from a backup.") from error
 
@@ -96,11 +98,11 @@ class Checkpoints:
     def latest(self) -> Path | None:
         """Return the newest checkpoint that is intact, or else the newest that is not cut short."""
         paths = self.all()[::-1]
-        found = next(filter(is_intact, paths), None) or next(filter(_has_card, paths), None)
-        for path in paths[: paths.index(found) if found else None]:
+        newest = next(filter(is_intact, paths), None) or next(filter(_has_card, paths), None)
+        for path in paths[: paths.index(newest) if newest else None]:
             if path.exists():
                 log.warning("%s is cut short or damaged, so the round before it is used.", path)
-        return found
+        return newest
 
     def prune(self) -> None:
         """Remove older rounds, and what a killed writer left."""

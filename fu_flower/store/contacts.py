@@ -23,5 +23,5 @@ def read_contacts(run: Path) -> Contacts:
 def update_contacts(run: Path, news: Contacts) -> None:
     """Replace the fields that are in `news`, and keep the others."""
     known = read_contacts(run)
-    sites = known | {site: known.get(site, {}) | own for site, own in news.items()}
+    sites = known | {site: known.get(site, {}) | fields for site, fields in news.items()}
     write_json(run / CONTACTS_FILE, {"format": FORMAT, "sites": sites})

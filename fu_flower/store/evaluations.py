@@ -94,15 +94,15 @@ def save_evaluation(run: RunFolder, purpose: Purpose, evaluation: Evaluation) ->
 def read_evaluation(run: RunFolder, purpose: Purpose, model_hash: str) -> Evaluation | None:
     """Return the stored evaluation of the model with that hash, if there is one."""
     path = _folder(run, purpose, model_hash) / _FILE
-    found = Evaluation.read(path) if path.exists() else None
-    return found if found and found.model_hash == model_hash else None
+    evaluation = Evaluation.read(path) if path.exists() else None
+    return evaluation if evaluation and evaluation.model_hash == model_hash else None
 
 
 def current_evaluation(run: RunFolder, purpose: Purpose) -> Evaluation | None:
     """Return the stored evaluation of the current model, unless a client in it has withdrawn."""
     path = run.model_path()
-    found = read_evaluation(run, purpose, read_card(path).hash) if path else None
-    return found if found and found.per_client.keys() <= run.members.keys() else None
+    evaluation = read_evaluation(run, purpose, read_card(path).hash) if path else None
+    return evaluation if evaluation and evaluation.per_client.keys() <= run.members.keys() else None
 
 
 def _folder(run: RunFolder, purpose: Purpose, model_hash: str) -> Path:

@@ -161,9 +161,13 @@ class RunFolder:
         from fu_flower.store.model import Model  # Late, as it brings in torch.
 
         model = Model.load(self.model_file(before))
-        if self._lineage:
-            self._lineage.note(model.ancestry)
+        self.note_use(model.ancestry)
         return model
+
+    def note_use(self, sources: Collection[DataVersion]) -> None:
+        """Note in a method's lineage that it reads something which derives from `sources`."""
+        if self._lineage:
+            self._lineage.note(sources)
 
     def architecture(self, before: Request | None = None) -> Architecture:
         """Return the network of the current model, or of the one before a request."""
@@ -187,7 +191,7 @@ class RunFolder:
     def label_counts(self) -> dict[str, list[int]]:
         """Return each client's count of each class. Only a conditioned model has them recorded."""
         stored, participants = self.stored_label_counts(), self.record.participants.values()
-        return {each.id: stored[each.version] for each in participants if each.version in stored}
+        return {p.id: stored[p.version] for p in participants if p.version in stored}
 
     def stored_label_counts(self) -> dict[DataVersion, list[int]]:
         """Return the label counts of every version of the data for which the run has them."""

@@ -63,6 +63,7 @@ class History:
     def __init__(
         self, run: Run, kinds: Collection[HistoryKind], rounds: int, momentum: float = 0.0
     ) -> None:
+        run.note_use([DataVersion(client.id) for client in run.record.clients])
         self._momentum = momentum
         self._run, self._kinds, self._rounds = run, kinds, rounds
         self._folder = run.path / HISTORY

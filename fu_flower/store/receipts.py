@@ -90,20 +90,22 @@ def _not_reached(run: Run, request: Request, receipt: Receipt) -> list[str]:
 
 
 def _always_left(run: Run, request: Request) -> list[str]:
-    own = [
+    sentences = [
         "The leaver's own data, and whatever else is on its own disk.",
         "The request's record: the leaver's id, number of examples and domain names.",
     ]
     if not request.leavers:
-        own = [
+        sentences = [
             "The erased data's own files, if its holders have not deleted them.",
             "The request's record: the holders' ids, the counts of samples, any class names, and "
             "keyed hashes of the ids.",
         ]
     if not (request.leavers and run.settings.is_remote):
-        own.append("A keyed hash of each erased sample's id and content, which keeps it excluded.")
+        sentences.append(
+            "A keyed hash of each erased sample's id and content, which keeps it excluded."
+        )
     return [
         "Models that were exported or copied elsewhere, and backups of the run folder.",
-        *own,
+        *sentences,
         "Blocks that the file system has freed but not yet overwritten.",
     ]

@@ -32,6 +32,8 @@ def read_json(path: Path, **fields: type) -> dict[str, Any]:
         if not all(isinstance(content[name], kind) for name, kind in fields.items()):
             raise TypeError("a field has another type")
         return migrate.upgraded(path, content)
+    except BadInput:
+        raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise BadInput(f"{path} is missing or damaged. Restore it from a backup.") from error
 

@@ -116,11 +116,11 @@ def check_through_flower(methods: Sequence[str], folder: Path, settings: Values 
         ("inline", "simulation"), _two_copies(methods, folder, settings), strict=True
     ):
         values = _targets(methods) | {"runtime": runtime}
-        found = api.compare(path, None, methods, values, progress=False)
-        for row in found["rows"]:
+        comparison = api.compare(path, None, methods, values, progress=False)
+        for row in comparison["rows"]:
             reason = row["reasons"]["verdict"]
             _require(bool(row["verdict"]), f"{row['id']} failed with runtime={runtime}: {reason}")
-        hashes.append({row["id"]: row["model_hash"] for row in found["rows"]})
+        hashes.append({row["id"]: row["model_hash"] for row in comparison["rows"]})
     differing = [name for name in hashes[0] if hashes[0][name] != hashes[1][name]]
     _require(not differing, f"Flower gives other weights than inline for {', '.join(differing)}.")
 

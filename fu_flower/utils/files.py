@@ -41,7 +41,7 @@ def decode_text(raw: bytes, encoding: str | None = None) -> str:
 def private_folder(path: Path) -> Path:
     """Make a folder unless it is there, close it to all but its owner, and return it."""
     path.mkdir(parents=True, exist_ok=True)
-    if (found := path.stat()).st_mode & 0o077 and found.st_uid == os.geteuid():
+    if (stat := path.stat()).st_mode & 0o077 and stat.st_uid == os.geteuid():
         path.chmod(0o700)
     return path
 

@@ -37,8 +37,8 @@ class FedGKT(DataFree):
             passed = gate(teacher.logits(models.general), forgotten, self.options.threshold)
             maps = zip(teacher.maps, student.maps, strict=True)
             attention = sum((t - s).square().mean(dim=1) for t, s in maps)
-            each = _disagreement(batch) + _ATTENTION * attention
-            return (passed * each).sum() / passed.sum().clamp(min=1)
+            sample_losses = _disagreement(batch) + _ATTENTION * attention
+            return (passed * sample_losses).sum() / passed.sum().clamp(min=1)
 
         def gap(batch: DistillationBatch) -> Tensor:
             return _disagreement(batch).mean()

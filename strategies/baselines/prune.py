@@ -54,14 +54,14 @@ class Prune(Method):
         means = (sums / shares.clamp(min=1e-12)).split(sizes, dim=1)
 
         erased = [classes.index(name) for name in self.request.named("class")]
-        scores = torch.cat([tf_idf(own)[erased] for own in means], dim=1)
+        scores = torch.cat([tf_idf(layer_means)[erased] for layer_means in means], dim=1)
         best = scores.topk(max(1, round(self.options.share * sum(sizes))), dim=1).indices
         is_kept = torch.ones(sum(sizes), dtype=torch.bool).index_fill(0, best.flatten(), False)
         pruned = {}
-        for layer, kept, own in zip(
+        for layer, kept, layer_scores in zip(
             layers, is_kept.split(sizes), scores.split(sizes, 1), strict=True
         ):
-            kept[own.amax(dim=0).argmin()] = True  # No layer is emptied.
+            kept[layer_scores.amax(dim=0).argmin()] = True  # No layer is emptied.
             names = (f"{name}.{leaf}" for name in layer.layers for leaf in ("weight", "bias"))
             for name in (name for name in names if name in self.vectors.shapes):
                 pruned[name] = (original.weights[name].movedim(0, -1) * kept).movedim(-1, 0)

@@ -35,11 +35,11 @@ class SCRUB(Method):
     options: SCRUBOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        own, teacher = self.options, original.weights
-        values = own.model_dump(include={"alpha", "gamma", "temperature"})
-        self._ascent = ClientConfig(scrub.ascend, own.lr, 1, teacher, values=values)
+        options, teacher = self.options, original.weights
+        values = options.model_dump(include={"alpha", "gamma", "temperature"})
+        self._ascent = ClientConfig(scrub.ascend, options.lr, 1, teacher, values=values)
         self.trainer.client_config = ClientConfig(scrub.descend, None, 1, teacher, values=values)
-        return self.train(grid, original.replace(rounds=0), until=own.rounds)
+        return self.train(grid, original.replace(rounds=0), until=options.rounds)
 
     def round(self, grid: Grid, model: Model, server_round: int) -> RoundResult:
         if server_round <= self.options.ascents:

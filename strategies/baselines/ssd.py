@@ -37,7 +37,7 @@ class SSD(Method):
     options: SSDOptions
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        own = self.options
+        options = self.options
         forgotten, retained = (
             pooled_mean(
                 self,
@@ -46,11 +46,11 @@ class SSD(Method):
                 clients,
                 original,
                 self.seed(),
-                batch_size=own.batch_size,
+                batch_size=options.batch_size,
             )
             for clients in (self.leavers, self.context.members)
         )
-        factors = dampening(forgotten, retained, own.selection, own.dampening)
+        factors = dampening(forgotten, retained, options.selection, options.dampening)
         dampened = self.vectors.flatten(original.weights) * factors
         return original.replace(weights=self.vectors.unflatten(original.weights, dampened))
 

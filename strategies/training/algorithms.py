@@ -96,13 +96,13 @@ def find_algorithm(settings: Settings) -> type[FedAvg]:
         if name.lower() not in ALGORITHMS:
             raise unknown("training algorithm", name, [*ALGORITHMS, "module:Class"])
         return ALGORITHMS[name.lower()]
-    found = importing.load(name)
-    if not (inspect.isclass(found) and issubclass(found, FedAvg)):
+    loaded = importing.load(name)
+    if not (inspect.isclass(loaded) and issubclass(loaded, FedAvg)):
         raise BadInput(
             f"train.algorithm={name} is not a subclass of fu_flower.FedAvg. Subclass that, and "
             "override `optimise`. Flower's own strategies cannot checkpoint or resume."
         )
-    return found
+    return loaded
 
 
 def make_trainer(

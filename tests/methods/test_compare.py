@@ -130,7 +130,7 @@ def test_a_plain_run_gives_the_data_free_methods_an_original_of_their_own(plain)
     refused = {name for name, row in rows.items() if row["verdict"] is None}
     assert refused == {"federaser", "fedrecovery", "fedkdu", "pga", "fedsycle", "prune"}
     assert "train.prepare-for=pga" in rows["pga"]["reasons"]["verdict"]
-    assert not (plain / "labels.json").exists()
+    assert not Run.open(plain).model().architecture.conditioned
 
 
 def test_a_client_that_has_withdrawn_trains_no_original(plain):

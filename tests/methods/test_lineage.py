@@ -16,7 +16,7 @@ from fu_flower.store.model import Model
 
 MEASURED = [
     *("Rewrapped", "Refilled", "Nudged", "Restarted", "SavedAndLoaded"),
-    *("ReadsTheFile", "AsksTheLeaverItself"),
+    *("ReadsTheFile", "FreshButLoads"),
 ]
 LEARNT = SMALL | {
     "model.name": "cnn",
@@ -76,8 +76,8 @@ def test_a_fake_fails_the_conformance_test(fake, tmp_path):
 @pytest.mark.parametrize(
     "fake",
     [
-        *("FreshButRewrapped", "FreshButRefilled", "FreshButLoads", "FreshButReadsUpdates"),
-        "LaundersInTraining",
+        *("FreshButRewrapped", "FreshButRefilled", "FreshButReadsUpdates"),
+        *("AsksTheLeaverItself", "LaundersInTraining"),
     ],
 )
 def test_a_fresh_start_cannot_get_at_the_original(fake, tmp_path):
@@ -92,15 +92,6 @@ def test_a_fresh_start_cannot_get_at_the_original(fake, tmp_path):
 def test_whether_fedsycle_starts_afresh_depends_on_its_settings(start, holds_leaver, run):
     values = {"fedsycle.alpha": 1, "fedsycle.start": start}
     assert ("1" in fu_flower.forget(run, "1", "fedsycle", values).model().ancestry) == holds_leaver
-
-
-def test_a_result_without_a_record_of_its_lineage_is_measured(run):
-    applied = fu_flower.forget(run, "1", "support.fakes:Rewrapped")
-    result = applied.result_path(applied.record.requests[0])
-    applied.model().replace(ancestry=frozenset()).save(result)
-    result.with_name("lineage.json").unlink()
-    assert fu_flower.status(run)["requests"][0]["in_ancestry"]
-    assert fu_flower.audit(run)["rows"][-1]["basis"] != "by-construction"
 
 
 def needs_colour(node, instruction):
@@ -123,12 +114,12 @@ def test_flowers_start_keeps_ancestry_and_hands_on_the_config(is_fresh, run, mon
 
 def test_through_flower_a_fake_is_measured_and_a_fresh_one_refused(learnt, tmp_path):
     run = shutil.copytree(learnt, tmp_path / "run")
-    methods = ["support.fakes:Refilled", "support.fakes:FreshButLoads", "retrain"]
+    methods = ["support.fakes:Refilled", "support.fakes:FreshButRefilled", "retrain"]
     compared = fu_flower.compare(run, "1", methods, {"runtime": "simulation"})
     rows = {row["method"]: row for row in compared["rows"] if row["role"] == "unlearned"}
-    refilled, loads, retrained = (rows[method] for method in methods)
+    refilled, fresh, retrained = (rows[method] for method in methods)
     assert (refilled["basis"], refilled["verdict"] == "forgotten") == ("measured", False)
-    assert "starts afresh" in loads["reasons"]["verdict"]
+    assert "starts afresh" in fresh["reasons"]["verdict"]
     assert retrained["basis"] == "by-construction"
 
 

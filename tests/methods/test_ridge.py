@@ -41,10 +41,10 @@ def test_cross_validation_shrinks_more_where_the_labels_are_noise():
 def test_a_request_asks_only_the_holder_and_encodes_nothing(tmp_path, monkeypatch):
     run = fu_flower.train(tmp_path / "run", VALUES)
     sample = next(name for name, place in places(run).items() if place == ("2", "train"))
-    asked, real = [], at_clients.sums
+    asked, real = [], at_clients._features
     with monkeypatch.context() as patch:
         patch.setattr(at_clients, "received_network", lambda *_: pytest.fail("it encoded"))
-        patch.setattr(at_clients, "sums", lambda n, i: asked.extend(i.clients) or real(n, i))
+        patch.setattr(at_clients, "_features", lambda n, i, c: asked.append(c) or real(n, i, c))
         fu_flower.forget(run, samples=sample)
         fu_flower.forget(run, "1")
     assert asked == ["2"]

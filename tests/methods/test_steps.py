@@ -104,7 +104,7 @@ def test_the_fisher_squares_each_samples_gradient(monkeypatch):
     query = SimpleNamespace(clients=["a"], seed=0, architecture=None)
     query.config = {"samples": 2, "examples": 2}
     total = UpdateSum({"fisher": torch.zeros(2)})
-    total.merge(*ewc_sga.fisher(node, query).tensors.values())
+    (total.total,) = ewc_sga.fisher(node, query).sums.values()
     assert_close(total.apply()["fisher"], tensor([0.625, 0.625]))
 
 

@@ -162,11 +162,11 @@ def test_an_interrupted_method_resumes_to_the_same_weights(method, prepared, mon
     rows = fu_flower.compare(prepared, "1", method, values | {"audit.retrainings": 0})["rows"]
     save, saved = Model.save, []
 
-    def interrupted(model, path):
+    def interrupted(model, path, **options):
         saved.append(path)
         if len(saved) == 2 + (method == "mode") * 2:
             raise KeyboardInterrupt
-        save(model, path)
+        save(model, path, **options)
 
     monkeypatch.setattr(Model, "save", interrupted)
     with pytest.raises(KeyboardInterrupt):

@@ -65,8 +65,8 @@ def test_images_and_video_are_told_apart_by_frames_alone():
     video = image.model_copy(update={"frames": 4})
     assert [task_of(image).name, task_of(video).name] == ["image", "video"]
     stored = ["backbone", "channels", "image_size", "classes", "conditioned", "encoder"]
-    assert list(image.model_dump()) == [*stored, "pretrained"]
-    assert list(video.model_dump()) == [*stored, "pretrained", "frames"]
+    assert list(image.model_dump()) == [*stored, "pretrained", "init"]
+    assert list(video.model_dump()) == [*stored, "pretrained", "init", "frames"]
 
 
 def test_clients_are_brought_to_the_largest_shape_unless_their_tasks_differ():

@@ -74,9 +74,9 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
         settings, rows = for_new_run(registry.resolve(values, None, methods), values, False), {}
         for name, method in methods.items():
             for choice in _places(its_axes[name]):
-                told = ", ".join(f"{key.partition('.')[2]}={v}" for key, v in choice.items())
+                described = ", ".join(f"{key.partition('.')[2]}={v}" for key, v in choice.items())
                 chosen = registry.resolve(choice, settings, methods)
-                rows[method.name + (f" ({told})" if told else "")] = (name, chosen)
+                rows[method.name + (f" ({described})" if described else "")] = (name, chosen)
                 if name in named:
                     _check(name, chosen)
         grid.append(Cell(place, values, settings, rows))

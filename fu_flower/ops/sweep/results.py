@@ -59,17 +59,17 @@ def summary(lines: Sequence[Json]) -> list[Json]:
         {
             "settings": setting,
             "model": model,
-            "role": own[0]["role"],
-            "cases": len(own),
-            "verdicts": dict(Counter(line["verdict"] or "failed" for line in own)),
+            "role": model_rows[0]["role"],
+            "cases": len(model_rows),
+            "verdicts": dict(Counter(line["verdict"] or "failed" for line in model_rows)),
             "means": {
                 name: vars(Mean.of(values))
                 for name in names
-                if (values := [line[name] for line in own if line[name] is not None])
+                if (values := [line[name] for line in model_rows if line[name] is not None])
             },
         }
         for setting, models in grouped(lines).items()
-        for model, own in models.items()
+        for model, model_rows in models.items()
     ]
 
 
