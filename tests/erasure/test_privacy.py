@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from formats.sample_data import HOSPITALS, sites, write_tables
+from support.sample_data import HOSPITALS, sites, write_tables
 
 import fu_flower
 
