@@ -136,5 +136,5 @@ def _turned_digits(folder: Path) -> Path:
         path = folder / _DOMAINS[row % 4] / str(label) / f"{row}.png"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(np.rot90(source.samples.pixels[row, ..., 0], row % 4)).save(path)
+            Image.fromarray(np.rot90(source.samples.arrays[0][row, ..., 0], row % 4)).save(path)
     return folder

@@ -108,6 +108,8 @@ def decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
         domains=source.domains and source.domains.take(rows),
         location=wanted.source,
         origins=rows,
+        contents=np.array(source.samples.contents(rows), dtype="V32"),
+        are_unique=source.samples.are_unique,
         skipped=decoded.skipped,
         metadata={role: column.take(rows) for role, column in source.metadata.items()},
         choices=wanted.choices,
@@ -237,11 +239,14 @@ def _write_cache(folder: Path, dataset: Dataset) -> None:
         header = {"descr": inputs.dtype.str, "fortran_order": False, "shape": inputs.shape}
         np.lib.format.write_array_header_1_0(file, header)
         file.writelines(sample.tobytes() for sample in inputs)
+    with replacing(folder / "contents.npy") as scratch, scratch.open("wb") as file:
+        np.save(file, dataset.contents)
     index = {
         "task": dataset.task.shape.model_dump(mode="json"),
         "columns": [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)],
         "marks": {role: [c.codes.tolist(), c.names] for role, c in dataset.metadata.items()},
         "origins": dataset.origins.tolist(),
+        "are_unique": dataset.are_unique,
         "ids": dataset.ids.tolist(),
         "skipped": dataset.skipped,
         "account": dataset.account.model_dump(mode="json"),
@@ -260,6 +265,8 @@ def _read_cache(folder: Path, wanted: Selection) -> Dataset:
         domains=domains,
         location=wanted.source,
         origins=np.array(index["origins"]),
+        contents=np.load(folder / "contents.npy"),
+        are_unique=index["are_unique"],
         skipped=index["skipped"],
         metadata={role: Column.of(*column) for role, column in index["marks"].items()},
         choices=wanted.choices,

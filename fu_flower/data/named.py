@@ -76,7 +76,7 @@ def _in_memory(
 ) -> Source:
     ids = row_ids(name, len(pixels))
     return Source(
-        Column.of(labels), ImageArray(pixels), ids, Column.of(domains) if domains else None
+        Column.of(labels), ImageArray([pixels]), ids, Column.of(domains) if domains else None
     )
 
 

@@ -6,6 +6,7 @@ file of its own has the name of its array, a colon and its row, such as `train.p
 that last kind changes when other samples go.
 """
 
+import hashlib
 import os
 import re
 from abc import ABC, abstractmethod
@@ -78,6 +79,20 @@ class Decoded(NamedTuple):
 class Samples(ABC):
     """Decodes the samples of a source. A reader returns the subclass for its kind of input."""
 
+    @property
+    def are_unique(self) -> bool:
+        """Whether equal contents mean the same sample. Two people can have equal rows or texts."""
+        return False
+
+    def contents(self, rows: Index) -> list[bytes]:
+        """Return the SHA-256 of each sample as the source stores it, or b"" if it is unreadable.
+
+        A hash depends on no other sample, and on no decision of the reading. By default it is that
+        of the sample decoded alone.
+        """
+        alone = (self.decode(row, None, 1) for row in rows[:, None])
+        return [hash_array(d.task.content(d.inputs)[0]) if len(d.rows) else b"" for d in alone]
+
     @abstractmethod
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         """Decode `rows`, in order.
@@ -120,6 +135,8 @@ class Dataset:
         inputs: One row for each sample, in the stored form of `task`.
         location: The source that they were read from, under `choices`.
         origins: Each sample's row in that source.
+        contents: Each sample's hash from `Samples.contents`, as 32 bytes.
+        are_unique: Whether equal contents mean the same sample.
         skipped: Why each unreadable sample was left out.
         metadata: What else is known of the samples, by role: their client, group or split.
     """
@@ -131,6 +148,8 @@ class Dataset:
     domains: Column | None
     location: str
     origins: Index
+    contents: NDArray[np.void]
+    are_unique: bool
     skipped: list[str] = field(default_factory=list)
     metadata: dict[str, Column] = field(default_factory=dict)
     choices: Choices = field(default_factory=Choices)
@@ -148,9 +167,15 @@ class Dataset:
             ids=self.ids[rows],
             domains=self.domains and self.domains.take(rows),
             origins=self.origins[rows],
+            contents=self.contents[rows],
             skipped=[],
             metadata={role: column.take(rows) for role, column in self.metadata.items()},
         )
+
+
+def hash_array(array: NDArray[Any]) -> bytes:
+    """Return the SHA-256 of an array's shape and bytes."""
+    return hashlib.sha256(b"%a%b" % (array.shape, array.tobytes())).digest()
 
 
 def path_id(root: Path, file: Path) -> str:

@@ -18,7 +18,7 @@ _digits = cache(digits)
 
 def some_digits(count=200):
     source = _digits()
-    pixels = source.samples.pixels
+    pixels = source.samples.arrays[0]
     return pixels[:count, :, :, 0].repeat(2, 1).repeat(2, 2), source.labels.codes[:count].copy()
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower.data.readers.columns import SPLITS, account_for_others, parse_columns, require_roles
-from fu_flower.data.readers.images import ImageArray, account_for_depth
+from fu_flower.data.readers.images import ImageArray
 from fu_flower.data.reading import Reading
 from fu_flower.data.source import Column, Source, as_id, path_id, row_ids, unique_ids
-from fu_flower.tasks.pixels import Depth, Pixels
+from fu_flower.tasks.pixels import Pixels
 from fu_flower.utils.errors import BadInput
 
 Array = NDArray[Any]
@@ -36,28 +36,28 @@ def read_numpy(root: Path, files: list[Path], reading: Reading) -> Source:
             owner = file.parent if file.suffix.lower() == ".npy" else file
             parts.setdefault((owner, part), {})[key := _PART.sub("", name)] = array
             id_prefixes[owner, part, key] = path_id(root, file) + f"/{name}" * (owner == file)
-    tables, given_ids, fallback_ids, splits, depth = [], [], [], [], reading.choices.depth()
+    tables, given_ids, fallback_ids, splits = [], [], [], []
     for (where, part), arrays in parts.items():
         names = require_roles(list(arrays), reading, where)
         account_for_others(list(arrays), names.values(), reading)
         by_role = {role: arrays[name] for role, name in names.items() if role not in ("id", "text")}
         if len({array.shape[:1] for array in by_role.values()}) > 1:
             raise BadInput(f"The arrays in {where} differ in length. Give each a row an image.")
-        tables.append(by_role | {"image": _as_pixels(by_role["image"], depth, where)})
+        tables.append(by_role | {"image": channels_last(by_role["image"], where)})
         count = len(by_role["image"])
         given_ids += _given_ids(arrays.get(names.get("id", "")), count)
         fallback_ids += row_ids(id_prefixes[where, part, names["image"]], count)
         splits += [part or "".join(_PART.findall(where.stem)).lower()] * count
     if len({(by_role["image"].shape[1:], *sorted(by_role)) for by_role in tables}) > 1:
         raise BadInput(f"The arrays beside {files[0]} differ in shape or names. Make them alike.")
-    account_for_depth(depth, reading)
+    images = [by_role.pop("image") for by_role in tables]
+    samples = ImageArray(images, reading, [where for where, _ in parts])
     pooled = {role: np.concatenate([by_role[role] for by_role in tables]) for role in tables[0]}
-    pixels = pooled.pop("image")
     cells = {role: as_names(rows, files[0]) for role, rows in pooled.items()}
     if "split" not in cells and len(set(splits)) > 1 and set(splits) <= SPLITS.keys():
         cells["split"], reading.account.origins["split"] = [*splits], "the arrays' names"
     columns = parse_columns(cells, reading, files[0], fallback_ids.__getitem__)
-    return Source.of(columns, ImageArray(pixels), unique_ids(given_ids, fallback_ids), reading)
+    return Source.of(columns, samples, unique_ids(given_ids, fallback_ids), reading)
 
 
 def read_idx(root: Path, files: list[Path]) -> Source:
@@ -73,7 +73,7 @@ def read_idx(root: Path, files: list[Path]) -> Source:
         if len(images[-1]) != len(labels[-1]):
             raise BadInput(f"{file} and {label_files[part]} differ in length. Fetch both again.")
     pixels = np.concatenate(images)[..., None]
-    return Source(Column.of(np.concatenate(labels)), ImageArray(pixels), ids)
+    return Source(Column.of(np.concatenate(labels)), ImageArray([pixels]), ids)
 
 
 def read_mat(root: Path, files: list[Path], reading: Reading) -> Source:
@@ -98,7 +98,9 @@ def read_mat(root: Path, files: list[Path], reading: Reading) -> Source:
         pooled %= 10
         reading.account.note("The label 10 is the digit 0, as SVHN writes it.")
     reading.account.origins["label"] = "the array `y`"
-    return Source.of({"label": Column.of(pooled)}, ImageArray(np.concatenate(images)), ids, reading)
+    return Source.of(
+        {"label": Column.of(pooled)}, ImageArray([np.concatenate(images)]), ids, reading
+    )
 
 
 def channels_last(images: Array, where: object) -> Array:
@@ -132,20 +134,6 @@ def as_names(values: Array, where: object) -> list[object]:
     if values.dtype.kind == "f" and (values == values.round()).all():
         values = values.astype(np.int64)
     return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.tolist()]
-
-
-def _as_pixels(images: Array, depth: Depth, where: object) -> Pixels:
-    """Return uint8 (N, H, W, 1 or 3), from either order of axes and the usual ranges of values."""
-    images = channels_last(images, where)
-    if images.dtype == np.uint8 or not images.size:
-        return images.astype(np.uint8, copy=False)
-    try:
-        return depth.to_8_bits(images, depth.range_of(float(images.min()), float(images.max())))
-    except ValueError as error:
-        raise BadInput(
-            f"The images in {where} cannot be scaled: {error}. Or give them before they are "
-            "normalised."
-        ) from None
 
 
 def _given_ids(ids: Array | None, count: int) -> list[str]:

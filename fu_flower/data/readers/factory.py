@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,18 @@ from PIL import Image
 
 from fu_flower.data.readers.arrays import as_names, channels_last
 from fu_flower.data.readers.columns import account_for_others, parse_columns, require_roles
-from fu_flower.data.readers.images import ImageFiles
+from fu_flower.data.readers.images import account_for_depth, decode_images
 from fu_flower.data.reading import Reading
-from fu_flower.data.source import Source, as_id, row_ids, unique_ids
+from fu_flower.data.source import (
+    Decoded,
+    Index,
+    Samples,
+    Source,
+    as_id,
+    hash_array,
+    row_ids,
+    unique_ids,
+)
 from fu_flower.tasks.pixels import Depth, Range, open_image, upright_8_bit
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
@@ -35,21 +45,22 @@ def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
     name, bracket, rest = reference.partition("(")
     factory, digest, depth = importing.load(name), hashlib.sha256(), reading.choices.depth()
     values: dict[str, list[Any]] = defaultdict(list)
-    least, most, is_float = math.inf, -math.inf, False
+    contents, extremes, are_floats = [], [], []
     try:
         made = factory(*[rest.removesuffix(")")] * bool(bracket)) if callable(factory) else factory
         items = _Items(made, reading, reference)
         for row in range(len(items.places)):
             sample = items.sample(row)
-            image = _open(sample.pop("image"), depth)
+            image = _open(stored := sample.pop("image"), depth)
             if row < 8 and image.tobytes() != _open(items.sample(row)["image"], depth).tobytes():
                 raise BadInput(
                     f"{reference} gives other pixels each time. Remove its random transforms."
                 )
             digest.update(image.tobytes())
-            if isinstance(image, np.ndarray) and image.dtype != np.uint8:
-                least, most = min(least, float(image.min())), max(most, float(image.max()))
-                is_float |= image.dtype.kind == "f"
+            contents.append(_hash(stored))
+            is_deep = isinstance(image, np.ndarray) and image.dtype != np.uint8
+            extremes.append((np.min(image), np.max(image)) if is_deep else (math.inf, -math.inf))
+            are_floats.append(is_deep and np.asarray(image).dtype.kind == "f")
             for role, value in sample.items():
                 values[role].append(np.asarray(value))
         given_ids = [as_id(value) for value in values.pop("id", [""] * len(items.places))]
@@ -65,16 +76,14 @@ def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
         raise BadInput(f"{reference} returns no samples. Check where it looks for them.")
     if all(isinstance(label, int) and 0 <= label < len(items.classes) for label in cells["label"]):
         cells["label"] = [items.classes[int(str(label))] for label in cells["label"]]
-    ends = _pixel_ranges(least, most, is_float, reading, reference) if least <= most else []
-    digest.update(repr((cells, given_ids, ends)).encode())
-
-    def read(row: int, depth: Depth) -> Image.Image:
-        image = _open(items.sample(row)["image"], depth)
-        return image if isinstance(image, Image.Image) else _from_array(image, ends, reference)
-
+    samples = _Images(
+        items, contents, np.array(extremes, dtype=float), np.array(are_floats), reading, reference
+    )
+    model = reading.choices.model
+    digest.update(repr((cells, given_ids, any(are_floats) and (model.mean, model.std))).encode())
     ids = unique_ids(given_ids, row_ids(name, len(given_ids)))
     columns = parse_columns(cells, reading, reference)
-    return digest.hexdigest(), Source.of(columns, ImageFiles(read, reading), ids, reading)
+    return digest.hexdigest(), Source.of(columns, samples, ids, reading)
 
 
 class _Items:
@@ -108,6 +117,58 @@ class _Items:
     def _item(self, row: int) -> Any:
         part, position = self.places[row]
         return self._parts[part][position]
+
+
+@dataclass(frozen=True)
+class _Images(Samples):
+    """Decodes the images of a data set's items.
+
+    Attributes:
+        extremes: The least and the largest value of each that is an array of other than 8 bits.
+    """
+
+    items: _Items
+    hashes: list[bytes]
+    extremes: NDArray[np.float64]
+    are_floats: NDArray[np.bool_]
+    reading: Reading
+    reference: str
+
+    are_unique = True
+
+    def contents(self, rows: Index) -> list[bytes]:
+        return [self.hashes[row] for row in rows.tolist()]
+
+    def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
+        depth, ends = self.reading.choices.depth(), self.ranges(rows)
+
+        def open_row(row: int) -> Image.Image:
+            image = _open(self.items.sample(row)["image"], depth)
+            if isinstance(image, Image.Image):
+                return image
+            return _from_array(image, ends, self.reference)
+
+        decoded = decode_images(open_row, "image {}".format, rows, size)
+        account_for_depth(depth, self.reading)
+        return decoded
+
+    def ranges(self, rows: Index) -> list[Range]:
+        """Return the values of black and white that suit `rows`, if any of them needs those."""
+        least, most = float(self.extremes[rows, 0].min()), float(self.extremes[rows, 1].max())
+        if least > most:
+            return []
+        return _pixel_ranges(
+            least, most, bool(self.are_floats[rows].any()), self.reading, self.reference
+        )
+
+
+def _hash(value: Any) -> bytes:
+    if isinstance(value, str | Path):
+        value = Path(value).read_bytes()
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).digest()
+    is_indexed = isinstance(value, Image.Image) and value.mode == "P"
+    return hash_array(np.atleast_3d(np.asarray(value.convert("RGBA") if is_indexed else value)))
 
 
 def _open(value: Any, depth: Depth) -> Image.Image | NDArray[Any]:

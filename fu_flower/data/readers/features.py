@@ -1,9 +1,10 @@
 """Reading the columns of a table that play no role as its samples' numbers and categories."""
 
+import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -44,6 +45,28 @@ class Rows(Samples):
 
     task: TableTask
     stored: Stored
+    sheets: Sequence[Sheet]
+    reading: Reading
+
+    def contents(self, rows: Index) -> list[bytes]:
+        hashes = [b""] * len(rows)
+        for places, sheet in self._parts(rows):
+            columns = [
+                _plain_cells(sheet, name, self.reading.choices)
+                for name in _spelt_as_in(sheet, self.task.columns)
+            ]
+            for place, cells in zip(places.tolist(), zip(*columns, strict=True), strict=True):
+                hashes[place] = hashlib.sha256(b"".join(cells)).digest()
+        return hashes
+
+    def _parts(self, rows: Index) -> Iterator[tuple[Index, Sheet]]:
+        """Yield each table with only those of `rows` that it has, and their places in `rows`."""
+        first = 0
+        for sheet in self.sheets:
+            places = np.flatnonzero((first <= rows) & (rows < first + len(sheet.rows)))
+            if len(places):
+                yield places, sheet.take((rows[places] - first).tolist())
+            first += len(sheet.rows)
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         return Decoded(self.task, self.stored[rows], rows, [])
@@ -104,7 +127,12 @@ def read_features(listings: Sequence[Listing], labels: Column, reading: Reading)
     for kind, columns in (("Numbers", numbers), ("Categories", categories)):
         if columns:
             account.note(f"{kind}: {list_some(columns, 40)}.")
-    return Rows(TableTask(tuple(names), tuple(categories)), stored)
+    return Rows(
+        TableTask(tuple(names), tuple(categories)),
+        stored,
+        [listing.sheet for listing in listings],
+        reading,
+    )
 
 
 def encode_features(sheet: Sheet, names: Sequence[str], reading: Reading) -> Stored:
@@ -113,12 +141,7 @@ def encode_features(sheet: Sheet, names: Sequence[str], reading: Reading) -> Sto
     Raises:
         BadInput: The table lacks one of them.
     """
-    by_plain = {plain_name(name): name for name in sheet.header}
-    if lacking := [name for name in names if plain_name(name) not in by_plain]:
-        raise BadInput(
-            f"{sheet.file} lacks the column `{lacking[0]}`, which the model takes. Add it."
-        )
-    columns = [by_plain[plain_name(name)] for name in names]
+    columns = _spelt_as_in(sheet, names)
     coded = declared_columns(reading.choices, "categorical", columns)
     signs = _decimal_signs(sheet, columns, reading)
     stored = np.empty((len(sheet.rows), len(names), 2), dtype=np.float32)
@@ -128,6 +151,35 @@ def encode_features(sheet: Sheet, names: Sequence[str], reading: Reading) -> Sto
         pairs = {cell: _encode_cell(cell, sign, is_coded, reading.choices) for cell in set(cells)}
         stored[:, place] = np.reshape([pairs[cell] for cell in cells], (-1, 2))
     return stored
+
+
+def _spelt_as_in(sheet: Sheet, names: Sequence[str]) -> list[str]:
+    by_plain = {plain_name(name): name for name in sheet.header}
+    if lacking := [name for name in names if plain_name(name) not in by_plain]:
+        raise BadInput(
+            f"{sheet.file} lacks the column `{lacking[0]}`, which the model takes. Add it."
+        )
+    return [by_plain[plain_name(name)] for name in names]
+
+
+def _plain_cells(sheet: Sheet, name: str, choices: Choices) -> list[bytes]:
+    """Return a column's cells with its name, in a form that saving them again does not change.
+
+    A number is rounded to float32, as a spreadsheet drops digits. A missing cell gives no bytes.
+    """
+    column = plain_name(name)
+
+    def plain(cell: str) -> bytes:
+        number = as_number(cell, "," if sheet.separator == ";" and "," in cell else ".")
+        if is_missing(cell, choices) or (number is not None and math.isnan(number)):
+            return b""
+        if number is None:
+            return b"%a" % ((column, standard_spelling(cell).casefold()),)
+        return b"%a" % ((column, float(np.float32(number)) + 0.0),)
+
+    cells = sheet.column(name)
+    forms = {cell: plain(cell) for cell in set(cells)}
+    return [forms[cell] for cell in cells]
 
 
 def _encode_cell(cell: str, decimal: str, is_coded: bool, choices: Choices) -> tuple[float, int]:

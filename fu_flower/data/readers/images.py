@@ -1,21 +1,24 @@
 """Finding a source's images or videos, and decoding them, of any size, into one uint8 array."""
 
+import hashlib
 import math
 import os
 import re
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Reading
-from fu_flower.data.source import Decoded, Index, Samples
+from fu_flower.data.source import Decoded, Index, Samples, hash_array
 from fu_flower.tasks.image import ImageTask
 from fu_flower.tasks.pixels import (
     DICOM_HEAD,
@@ -46,53 +49,118 @@ _MASK_ENDING = re.compile(r"(?i)[ ._-](mask|seg(mentation)?|gt|label|superpixels
 
 @dataclass(frozen=True)
 class ImageArray(Samples):
-    """Decodes images that are the rows of one uint8 array (N, H, W, C)."""
+    """Decodes images that are the rows of arrays (N, H, W, C), which may differ in their depth.
 
-    pixels: Pixels
+    Attributes:
+        names: That of each array, for messages.
+    """
+
+    arrays: Sequence[NDArray[Any]]
+    reading: Reading = field(default_factory=Reading)
+    names: Sequence[object] = ()
+
+    are_unique = True
+
+    def contents(self, rows: Index) -> list[bytes]:
+        numbers, places = (values.tolist() for values in self._places(rows))
+        return [hash_array(self.arrays[n][row]) for n, row in zip(numbers, places, strict=True)]
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
-        _, height, width, channels = self.pixels.shape
+        _, height, width, channels = self.arrays[0].shape
         task = ImageTask(channels, size or _bounded(max(height, width)))
+        pixels = self._in_8_bits(rows)
         if height == width == task.size:
-            return Decoded(task, self.pixels[rows], rows, [])
-        arrays = (self.pixels[row, :, :, 0] if channels == 1 else self.pixels[row] for row in rows)
+            return Decoded(task, pixels, rows, [])
+        arrays = pixels[..., 0] if channels == 1 else pixels
         resized = [to_pixels(Image.fromarray(array), task.size, channels) for array in arrays]
         return Decoded(task, np.stack(resized), rows, [])
 
+    def _places(self, rows: Index) -> tuple[Index, Index]:
+        """Return the number of each row's array, and its row in that."""
+        starts = np.cumsum([0, *map(len, self.arrays)])
+        numbers = starts.searchsorted(rows, side="right") - 1
+        return numbers, rows - starts[numbers]
+
+    def _in_8_bits(self, rows: Index) -> Pixels:
+        """Return `rows`, each array's scaled by the first usual range that holds them."""
+        (numbers, places), depth = self._places(rows), self.reading.choices.depth()
+        pixels = np.empty((len(rows), *self.arrays[0].shape[1:]), dtype=np.uint8)
+        for number in np.unique(numbers).tolist():
+            images = self.arrays[number][places[numbers == number]]
+            if images.dtype != np.uint8:
+                try:
+                    ends = depth.range_of(float(images.min()), float(images.max()))
+                except ValueError as error:
+                    raise BadInput(
+                        f"The images in {self.names[number]} cannot be scaled: {error}. Or give "
+                        "them before they are normalised."
+                    ) from None
+                images = depth.to_8_bits(images, ends)
+            pixels[numbers == number] = images
+        account_for_depth(depth, self.reading)
+        return pixels
+
 
 @dataclass(frozen=True)
-class ImageFiles(Samples):
-    """Decodes images that `open` returns by row. `name_of` names a row that cannot be read."""
+class _Files(Samples):
+    """Samples whose bytes `read` returns by row. `name_of` names a row that cannot be read."""
 
-    open: Callable[[int, Depth], Image.Image]
+    read: Callable[[int], bytes]
     reading: Reading
-    name_of: Callable[[int], str] = "image {}".format
+    name_of: Callable[[int], str]
+    _hashes: dict[int, bytes] = field(default_factory=dict, init=False)
+
+    are_unique = True
+
+    def contents(self, rows: Index) -> list[bytes]:
+        for row in (row for row in rows.tolist() if row not in self._hashes):
+            with suppress(*UNREADABLE):
+                self._content(row)
+        return [self._hashes.get(row, b"") for row in rows.tolist()]
+
+    def _content(self, row: int) -> bytes:
+        """Return a sample's bytes, and keep their hash so that they are read only once."""
+        if content := self.read(row):
+            self._hashes[row] = hashlib.sha256(content).digest()
+        return content
+
+
+class ImageFiles(_Files):
+    """Decodes encoded images."""
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         depth = self.reading.choices.depth()
-        task = ImageTask(3, size or _usual_size(lambda row: self.open(row, depth), rows))
-
-        def read(row: int) -> Pixels:
-            image = self.open(row, depth)
-            return to_pixels(image, task.size, len(image.getbands()))
-
-        decoded = _decode_each(read, self.name_of, rows, task)
+        decoded = decode_images(
+            lambda row: open_image(self._content(row), depth), self.name_of, rows, size
+        )
         account_for_depth(depth, self.reading)
         return decoded
 
 
-@dataclass(frozen=True)
-class VideoFiles(Samples):
-    """Decodes videos whose bytes `read` returns by row. `name_of` names a row that fails."""
-
-    read: Callable[[int], bytes]
-    name_of: Callable[[int], str]
+class VideoFiles(_Files):
+    """Decodes videos."""
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         task = VideoTask(3, size or LARGEST, frames)
         return _decode_each(
-            lambda row: read_clip(self.read(row), frames, task.size), self.name_of, rows, task
+            lambda row: read_clip(self._content(row), frames, task.size), self.name_of, rows, task
         )
+
+
+def decode_images(
+    open_row: Callable[[int], Image.Image],
+    name_of: Callable[[int], str],
+    rows: Index,
+    size: int | None,
+) -> Decoded:
+    """Decode the images that `open_row` returns. `name_of` names a row that cannot be read."""
+    task = ImageTask(3, size or _usual_size(open_row, rows))
+
+    def read(row: int) -> Pixels:
+        image = open_row(row)
+        return to_pixels(image, task.size, len(image.getbands()))
+
+    return _decode_each(read, name_of, rows, task)
 
 
 def file_samples(tree: Tree, files: list[Path], reading: Reading) -> Samples:
@@ -100,9 +168,8 @@ def file_samples(tree: Tree, files: list[Path], reading: Reading) -> Samples:
     if len(kinds := {is_video(file): file for file in files}) > 1:
         raise BadInput(f"{kinds[True]} is a video, and {kinds[False]} is not. Keep one kind.")
     names, read = [str(file) for file in files].__getitem__, tree.read
-    if True in kinds:
-        return VideoFiles(lambda row: read(files[row]), names)
-    return ImageFiles(lambda row, depth: open_image(read(files[row]), depth), reading, names)
+    kind = VideoFiles if True in kinds else ImageFiles
+    return kind(lambda row: read(files[row]), reading, names)
 
 
 @cache

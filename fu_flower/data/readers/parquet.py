@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from fu_flower.data.readers.arrays import as_names
 from fu_flower.data.readers.columns import (
@@ -21,7 +20,6 @@ from fu_flower.data.readers.columns import (
 from fu_flower.data.readers.images import ImageFiles, image_suffixes
 from fu_flower.data.reading import Choices, Reading
 from fu_flower.data.source import FOLDER_SPLIT, Column, Source, as_id, path_id, row_ids, unique_ids
-from fu_flower.tasks.pixels import Depth, open_image
 from fu_flower.utils.errors import BadInput
 
 
@@ -68,12 +66,12 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
         shard, number = groups[group]
         return shard.read_row_group(number, [image])[image]
 
-    def read(row: int, depth: Depth) -> Image.Image:
+    def read(row: int) -> bytes:
         group = int(starts.searchsorted(row, side="right")) - 1
         cell = images_of(group)[row - starts[group]].as_py()
         if isinstance(cell, dict):
             cell = cell.get("bytes") or cell.get("path")
-        return open_image(files[0].parent / cell if isinstance(cell, str) else cell or b"", depth)
+        return (files[0].parent / cell).read_bytes() if isinstance(cell, str) else cell or b""
 
     counts = [shard.metadata.num_rows for shard in shards]
     ids = list(chain(*map(row_ids, [path_id(root, file) for file in files], counts)))

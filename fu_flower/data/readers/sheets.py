@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,6 +58,10 @@ class Sheet:
         """Return the cells of the first column with this name."""
         place = self._places[name]
         return [row[place] for row in self.rows]
+
+    def take(self, rows: Sequence[int]) -> "Sheet":
+        """Return the table with only these rows."""
+        return replace(self, rows=[self.rows[n] for n in rows], lines=[self.lines[n] for n in rows])
 
     def row_name(self, row: int) -> str:
         """Return where a row is, for a message."""

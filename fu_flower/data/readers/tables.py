@@ -1,5 +1,6 @@
 """The reader for tables whose rows are the samples: numbers and categories, or a text."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ from fu_flower.tasks.table import TableTask
 from fu_flower.tasks.text import DEFAULT_ENCODER, TextTask, TokenTask, tokenise
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import HUB
-from fu_flower.utils.names import plain_name
+from fu_flower.utils.names import plain_name, standard_spelling
 
 _TEXT_NAME = re.compile(r"(.*text|sentence|review|comment|message|tweet|content|body|document)s?")
 _LEAST_WORDS, _LEAST_LETTERS = 3, 6
@@ -63,6 +64,10 @@ class Texts(Samples):
 
     texts: Sequence[str]
     reading: Reading
+
+    def contents(self, rows: Index) -> list[bytes]:
+        texts = (standard_spelling(self.texts[row]) for row in rows.tolist())
+        return [hashlib.sha256(text.encode(errors="backslashreplace")).digest() for text in texts]
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         (encoder, is_tuned), most = encoder_of(self.reading.choices), self.reading.choices.tokens
