@@ -231,6 +231,7 @@ def forget(
     samples: Ids | None = None,
     classes: Ids | None = None,
     missing: bool = False,
+    everywhere: bool = False,
     ticket: str | None = None,
     grid: "Grid | None" = None,
     progress: bool = True,
@@ -254,6 +255,7 @@ def forget(
         samples: The ids of samples to forget, likewise.
         classes: The names of classes to forget.
         missing: Whether to forget the samples that have vanished from the clients' data.
+        everywhere: Whether an id means the same person or sample at every site.
         ticket: Your own reference for the request, which is stored with it.
         grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
             runtime is started.
@@ -267,7 +269,7 @@ def forget(
             or the method needs something that the run does not have.
         RunFailed: The method could not finish. Repeat the call to resume.
     """
-    given = _with_targets(settings, clients, groups, samples, classes, missing)
+    given = _with_targets(settings, clients, groups, samples, classes, missing, everywhere)
     given |= {} if method is None else {"forget.method": method}
     check_text(ticket)
     with _drafting(run, given, progress) as draft:
@@ -347,6 +349,7 @@ def compare(
     samples: Ids | None = None,
     classes: Ids | None = None,
     missing: bool = False,
+    everywhere: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Run several methods from the same original model, and audit all their results.
@@ -366,6 +369,7 @@ def compare(
         samples: The ids of samples to forget, likewise.
         classes: The names of classes to forget.
         missing: Whether to forget the samples that have vanished from the clients' data.
+        everywhere: Whether an id means the same person or sample at every site.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -377,7 +381,7 @@ def compare(
     """
     texts = map(name_of, [methods] if isinstance(methods, str | type) else methods)
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
-    given = _with_targets(settings, clients, groups, samples, classes, missing)
+    given = _with_targets(settings, clients, groups, samples, classes, missing, everywhere)
     with _drafting(run, given, progress, methods=names) as draft:
         from fu_flower.ops.compare import Compare
 
@@ -702,9 +706,11 @@ def _with_targets(
     samples: Ids | None,
     classes: Ids | None,
     missing: bool,
+    everywhere: bool,
 ) -> Flat:
     """Return the settings with a request's targets, which never come from the run's own."""
     given = NO_TARGETS | gather(None, settings) | ({"forget.missing": True} if missing else {})
+    given |= {"forget.everywhere": True} if everywhere else {}
     for kind, named in {"group": groups, "sample": samples, "class": classes}.items():
         given |= {} if named is None else {f"forget.{kind}": _ids(named, kind)}
     given |= {} if clients is None else {"forget.client": _ids(clients)}

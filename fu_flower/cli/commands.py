@@ -13,6 +13,7 @@ from fu_flower.cli.options import (
     AsClient,
     AsJson,
     Classes,
+    Everywhere,
     Groups,
     Missing,
     Pairs,
@@ -136,6 +137,7 @@ def forget(
     samples_from: SamplesFrom = None,
     classes: Classes = None,
     missing: Missing = False,
+    everywhere: Everywhere = False,
     method: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the run's forget.method.")
     ] = None,
@@ -151,6 +153,7 @@ def forget(
         samples=samples(sample, samples_from),
         classes=classes or None,
         missing=missing,
+        everywhere=everywhere,
         ticket=ticket,
     )
     show(done.status()["requests"], tables.requests)

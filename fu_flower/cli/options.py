@@ -51,6 +51,9 @@ Classes = Annotated[
     list[str] | None, typer.Option("--class", metavar="NAME", help="A class. May be repeated.")
 ]
 Missing = Annotated[bool, typer.Option("--missing", help="The samples whose files have vanished.")]
+Everywhere = Annotated[
+    bool, typer.Option("--everywhere", help="An id means the same person at every site.")
+]
 
 
 def samples(named: list[str] | None, file: Path | None) -> list[str] | None:

@@ -10,6 +10,7 @@ from fu_flower.cli.options import (
     App,
     AsJson,
     Classes,
+    Everywhere,
     Groups,
     Missing,
     Pairs,
@@ -52,6 +53,7 @@ def compare(
     samples_from: SamplesFrom = None,
     classes: Classes = None,
     missing: Missing = False,
+    everywhere: Everywhere = False,
     as_json: AsJson = False,
 ) -> None:
     """Run several methods from one original, and judge them alike."""
@@ -64,6 +66,7 @@ def compare(
         samples=samples(sample, samples_from),
         classes=classes or None,
         missing=missing,
+        everywhere=everywhere,
     )
     show(comparison, research.comparison, as_json)
     page = api.report(folder)

@@ -17,6 +17,7 @@ class Targets(BaseModel, frozen=True):
     Attributes:
         clients: Who leaves. Beside any other field they say where to look, and nobody leaves.
         missing: Whether the samples that have vanished are meant too.
+        everywhere: Whether an id means the same person or sample at every site.
     """
 
     clients: tuple[str, ...] = ()
@@ -24,6 +25,7 @@ class Targets(BaseModel, frozen=True):
     samples: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     missing: bool = False
+    everywhere: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -35,11 +37,13 @@ class Targets(BaseModel, frozen=True):
             samples=keys.sample,
             classes=keys.class_,
             missing=keys.missing,
+            everywhere=keys.everywhere,
         )
 
     def as_flat(self) -> Flat:
         """Undo `of`."""
-        keys = (f"forget.{key}" for key in ("client", "group", "sample", "class", "missing"))
+        names = "client", "group", "sample", "class", "missing", "everywhere"
+        keys = (f"forget.{name}" for name in names)
         return dict(zip(keys, self.model_dump(mode="json").values(), strict=True))
 
     @property

@@ -257,6 +257,9 @@ class ForgetSettings(Options):
     sample: Names = Field(default=(), description="The ids of the samples to forget.")
     class_: Names = Field(default=(), description="The classes to forget.")
     missing: bool = Field(default=False, description="Forget the samples that have vanished.")
+    everywhere: bool = Field(
+        default=False, description="An id means the same person or sample at every site."
+    )
     method: str = Field(
         default="zerofu",
         description="How: a name from `fu methods`, or `module:Class`. If a command names none, "
