@@ -162,8 +162,8 @@ def import_model(
 ) -> Run:
     """Start a run from a model that was trained elsewhere.
 
-    The run's `forget.method` defaults to `retrain`. It has no stored updates and no conditioned
-    model, so methods that need those cannot run on it.
+    The run has no stored updates and no conditioned model, so methods that need those cannot run
+    on it.
 
     Args:
         model: A state dict, or a file that holds one.
@@ -185,7 +185,7 @@ def import_model(
             `out` has a model already.
         RunFailed: The import could not finish, for instance because a site did not reply.
     """
-    given: Flat = {"forget.method": "retrain", "train.prepare-for": "retrain"}
+    given: Flat = {"train.prepare-for": "retrain"}
     given |= {} if grid is None else {"runtime": "own-app", "sites.patience": 5}
     ids = tuple(dict.fromkeys(c.strip() for text in _ids(clients) for c in text.split(",")))
     given |= gather(preset, settings)
@@ -233,6 +233,7 @@ def forget(
     missing: bool = False,
     everywhere: bool = False,
     ticket: str | None = None,
+    force: bool = False,
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
@@ -240,14 +241,15 @@ def forget(
 
     The request is recorded before the method starts, so its data takes no part in later training
     even if the method fails. Repeating the latest request with another method or other options
-    redoes it, and repeating it unchanged does nothing.
+    redoes it. Repeating it unchanged does nothing, unless its retraining ran without some sites.
+    A result that is clearly worse than the current model on validation data is held back.
 
     Args:
         run: The run folder, or an open `Run`.
         clients: The id of the client that leaves, or several ids. Beside other targets they say
             where to look, and stay members.
-        method: A name from `methods()`, `module:Class`, or a class. The default is the run's
-            `forget.method`, or `retrain` if that does not serve the targets.
+        method: A name from `methods()`, `module:Class`, a class, or `auto` for the cheapest exact
+            way. The default is `auto`, unless the run's `forget.method` serves the targets.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
         groups: The ids of groups to forget, such as people. They are stored and sent as keyed
@@ -257,6 +259,7 @@ def forget(
         missing: Whether to forget the samples that have vanished from the clients' data.
         everywhere: Whether an id means the same person or sample at every site.
         ticket: Your own reference for the request, which is stored with it.
+        force: Whether to accept a clearly worse model, and a redo that drops later rounds.
         grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
             runtime is started.
         progress: Whether to show progress bars and warnings on standard error.
@@ -266,7 +269,7 @@ def forget(
 
     Raises:
         BadInput: The run has no model, a client or the method is unknown, no site holds an id,
-            or the method needs something that the run does not have.
+            the method needs something that the run does not have, or the result needs `force`.
         RunFailed: The method could not finish. Repeat the call to resume.
     """
     given = _with_targets(settings, clients, groups, samples, classes, missing, everywhere)
@@ -275,7 +278,7 @@ def forget(
     with _drafting(run, given, progress) as draft:
         from fu_flower.ops.forget import Forget
 
-        return _launch(draft.with_steps(Forget(ticket=ticket)), grid)
+        return _launch(draft.with_steps(Forget(ticket=ticket, force=force)), grid)
 
 
 def audit(

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from fu_flower.requests.request import SCOPES
 from fu_flower.settings import (
+    AUTO,
     Flat,
     Settings,
     extra_values,
@@ -70,6 +71,8 @@ def expand(names: Iterable[str]) -> list[str]:
 
 def find(name: str) -> "type[Method]":
     """Return the class of a method, given its name or its `module:Class`."""
+    if name == AUTO:
+        raise BadInput("`auto` chooses a method for a request. Here, name one from `fu methods`.")
     reference = METHODS.get(name) or installed().get(name, name)
     if not importing.is_reference(reference):
         raise unknown("method", name, installed(), most=30)
@@ -85,6 +88,11 @@ def find(name: str) -> "type[Method]":
     if not method.scopes or not set(method.scopes) <= SCOPES.keys():
         raise BadInput(f"Give {reference} its `scopes`, a set of: {', '.join(SCOPES)}.")
     return method
+
+
+def find_for(settings: Settings) -> "type[Method]":
+    """Return the class of `forget.method`. Whatever `auto` does is a retraining."""
+    return find("retrain" if settings.forget.method == AUTO else settings.forget.method)
 
 
 def all_fields(methods: Iterable[str] = METHODS) -> dict[str, FieldInfo]:

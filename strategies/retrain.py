@@ -7,7 +7,7 @@ from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
 
 
 class Retrain(Method):
-    """Train again from fresh weights, without the leaver."""
+    """Train the run's own network again from fresh weights, without the leaver."""
 
     name = "retrain"
     needs = frozenset({Need.RETAINED_DATA})
@@ -15,4 +15,4 @@ class Retrain(Method):
     starts_afresh = True
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        return self.train_original(grid, original.architecture, original.rounds)
+        return self.train_original(grid, self.context.run.record.architecture, original.rounds)

@@ -125,7 +125,7 @@ def test_afterwards_repeating_is_harmless_and_what_needs_the_old_model_is_refuse
     assert fu_flower.forget(trained, 1).record.requests[0].state == "purged"
     for impossible in (
         lambda: fu_flower.audit(trained),
-        lambda: fu_flower.forget(trained, 1, "retrain"),
+        lambda: fu_flower.forget(trained, 1, "continue"),
     ):
         with pytest.raises(BadInput, match="was purged"):
             impossible()

@@ -139,9 +139,12 @@ def forget(
     missing: Missing = False,
     everywhere: Everywhere = False,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the run's forget.method.")
+        str | None, typer.Option(metavar="NAME", help="Default: auto, or the run's forget.method.")
     ] = None,
     ticket: Annotated[str | None, typer.Option(help="Your reference for the request.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Accept a clearly worse model, or the loss of rounds.")
+    ] = False,
 ) -> None:
     """Carry out an erasure request for clients, groups, samples or classes."""
     done = api.forget(
@@ -155,6 +158,7 @@ def forget(
         missing=missing,
         everywhere=everywhere,
         ticket=ticket,
+        force=force,
     )
     show(done.status()["requests"], tables.requests)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fu_flower.ops.methods import check_training
-from fu_flower.settings import Flat, Settings, training_values, validate
+from fu_flower.settings import AUTO, Flat, Settings, training_values, validate
 from fu_flower.store.keys import HASHED, IdKey
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
@@ -22,7 +22,6 @@ _HASHED_KEYS: dict[str, Literal["group", "sample"]] = {
     "forget.group": "group",
     "forget.sample": "sample",
 }
-_WITHOUT_CONDITION: Flat = {"forget.method": "retrain"}
 _FINE_TUNING: Flat = {"train.optimiser": "adamw", "train.lr": 1e-4, "train.algorithm": "fedavg"}
 _FINE_TUNING |= {"train.rounds": 5, "train.epochs": 1}
 
@@ -101,14 +100,16 @@ def with_defaults_for_data(settings: Settings, given: Flat) -> Settings:
     if "data.concentration" in given:
         values = {}
     if layout.text and settings.model.name.startswith(HUB):
-        values |= _FINE_TUNING | _WITHOUT_CONDITION
-    values |= _WITHOUT_CONDITION if settings.model.name == "linear" else {}
+        values |= _FINE_TUNING
     return validate({key: value for key, value in values.items() if key not in given}, settings)
 
 
 def for_new_run(settings: Settings, given: Flat, checks: bool = True) -> Settings:
     """Return the settings that a new run records. If it `checks`, refuse any that cannot train."""
     settings = with_defaults_for_data(settings, given)
+    if settings.forget.method == AUTO and not settings.train.prepare_for:
+        name = "zerofu" if _suits_zerofu(settings) else "retrain"
+        settings = validate({"train.prepare-for": name}, settings)
     named = settings.train.prepare_for or [settings.forget.method]
     methods = map(registry.find, registry.expand(named))
     if any(m.stores() and m.replays == "mean" for m in methods) and "train.algorithm" not in given:
@@ -122,11 +123,21 @@ def for_new_run(settings: Settings, given: Flat, checks: bool = True) -> Setting
     return prepared(settings)
 
 
+def _suits_zerofu(settings: Settings) -> bool:
+    """Return whether the model is to be conditioned, or is a simulation's on images of nobody."""
+    if settings.model.conditioned != "auto" or settings.is_remote:
+        return settings.model.conditioned is True
+    from fu_flower.data.load import Selection, load  # Late, as it brings in NumPy.
+
+    dataset = load(Selection.of(settings))
+    return dataset.task.name == "image" and "group" not in dataset.metadata
+
+
 def prepared(settings: Settings) -> Settings:
     """Return the settings with the methods to prepare for, their network and their defaults."""
-    names = settings.train.prepare_for or (settings.forget.method,)
+    method, names = registry.find_for(settings), settings.train.prepare_for
+    names = names or (method.name if settings.forget.method == AUTO else settings.forget.method,)
     names = tuple(sorted(registry.expand(names)))
-    registry.find(settings.forget.method)
     wanting = [name for name in names if "conditioned-model" in registry.find(name).needs]
     conditioned = settings.model.conditioned
     if conditioned is False and wanting and settings.train.prepare_for:

@@ -34,18 +34,18 @@ def check_applied(run: Run) -> None:
         raise BadInput(f"Request {pending.id} is not applied yet. Repeat its `fu forget` first.")
 
 
-def check_not_purged(run: Run, request: Request, done: str) -> None:
+def check_not_purged(run: Run, request: Request, done: str, remedy: str = "") -> None:
     """Refuse what needs the model before `request`, once that is gone."""
     path = next(reversed(Checkpoints(run.training_folder(request)).all()), None)
     if path and not is_intact(path) and not run.keeps_model_before(request):
         raise BadInput(
             f"{path}, the model before request {request.id}, is damaged, so the request cannot be "
-            f"{done}. Restore it from a backup."
+            f"{done}. Restore it from a backup.{remedy}"
         )
     if request.state == "purged" or not run.keeps_model_before(request):
         raise BadInput(
             f"The model before request {request.id} was purged, so the request cannot be {done}. "
-            "`fu status` shows its verdict, if it had one."
+            f"`fu status` shows its verdict, if it had one.{remedy}"
         )
 
 

@@ -1,62 +1,79 @@
 """`fu forget`: a request is recorded first, and then applied whole or not at all."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
 from typing import ClassVar
 
 from fu_flower.federation import Federation, protocol
 from fu_flower.federation.protocol import Instruction
-from fu_flower.ops.checks import check_not_purged, check_open_to_request
+from fu_flower.ops.checks import check_open_to_request
+from fu_flower.ops.harm import check_harmless
 from fu_flower.ops.job import Job, Step
-from fu_flower.ops.methods import obstacle, refusal, with_fallback
+from fu_flower.ops.methods import obstacle, refusal, with_fallback, without_clients
 from fu_flower.ops.originals import Original, prepare_again
+from fu_flower.ops.repeats import (
+    RETRAINING,
+    changes_options,
+    is_result_lost,
+    request_to_redo,
+    values_of,
+)
 from fu_flower.ops.resolve import repeated_request, request_for_clients, resolve
-from fu_flower.ops.run_method import check_data_to_forget, run_method
+from fu_flower.ops.retraining import Retraining, cheapest_retraining, fresh_retraining
+from fu_flower.ops.run_method import absent_from, check_data_to_forget, run_method
 from fu_flower.ops.sites import refresh
 from fu_flower.ops.user_code import input_sources, method_source
-from fu_flower.requests.request import Request
-from fu_flower.requests.targets import Targets
-from fu_flower.settings import Settings, validate
+from fu_flower.requests.request import NO_METHOD, Request
+from fu_flower.settings import AUTO, Flat, Settings, validate
 from fu_flower.store.artifacts import remove
-from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.folder import locked
 from fu_flower.store.keys import IdKey
 from fu_flower.store.layout import BEST_ROUND, CONTINUED, OPTIMISER_STATE
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
+from fu_flower.store.receipts import read_receipt, write_receipt
 from fu_flower.store.records import RunRecord, now
 from fu_flower.store.run import Run
 from fu_flower.strategies import Need, registry
-from fu_flower.utils.errors import BadInput
+from fu_flower.utils.errors import BadInput, FuError
 from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.names import sort_names
 from fu_flower.utils.progress import log
 
 
 class Forget(Step):
-    """Removes the job's targets from the run's model with `forget.method`."""
+    """Removes the job's targets from the run's model with `forget.method`.
+
+    Attributes:
+        ticket: The user's reference for the request.
+        force: Whether a clearly worse result is accepted, and the loss of later rounds.
+        is_study: Whether it is a part of `fu run`. That holds nothing back, and prefers ZeroFU.
+        values: The settings that the check has chosen, where the user gave none.
+        asks_anew: Whether the check found that the user names a method, or changes an option.
+    """
 
     has_rounds: ClassVar[bool] = True
     runs_methods: ClassVar[bool] = True
 
     ticket: str | None = None
-
-    def settings_for(self, job: Job, run: Run | None) -> Settings:
-        """Without a method, a repeated request keeps its own, and a new one gets one that fits."""
-        if "forget.method" in job.given:
-            return job.settings
-        if run and (request := repeated_request(run, job.targets)) and request.folder:
-            method = request.source.rpartition("@")[0] if request.source else request.method
-            values = request.settings | {"forget.method": method} | job.given
-            return registry.resolve(values, run.settings)
-        if job.targets.scopes <= registry.find(name := job.settings.forget.method).scopes:
-            return job.settings
-        log.info(
-            "%s does not serve this request, so it uses retrain. --method names another.", name
-        )
-        return validate({"forget.method": "retrain"}, job.settings)
+    force: bool = False
+    is_study: bool = False
+    values: Flat = {}
+    asks_anew: bool = True
 
     def check(self, job: Job, run: Run | None) -> None:
-        _check(job.settings, run, job.targets, trains_first=job.steps[0] is not self)
+        """Without a method, a repeated request keeps its own, and a new one gets one that fits."""
+        if "forget.method" not in job.given:
+            request = repeated_request(run, job.targets) if run else None
+            if run and request and request.folder:
+                self.values = {k: v for k, v in values_of(request).items() if k not in job.given}
+                self.asks_anew = changes_options(run, request, job.given)
+            elif not job.targets.scopes <= (method := registry.find_for(job.settings)).scopes:
+                log.info("%s does not serve this request. --method names another.", method.name)
+                self.values = {"forget.method": AUTO}
+        self._check(job, run, trains_first=job.steps[0] is not self)
 
     def check_clients(self, job: Job, record: RunRecord, clients: list[str]) -> None:
         if not job.targets.is_partial:
@@ -65,14 +82,13 @@ class Forget(Step):
     def reads(self, job: Job, run: Run) -> Collection[str]:
         if job.targets.is_partial:
             return run.staying
-        needs, request = (
-            registry.find(job.settings.forget.method).needs,
-            repeated_request(run, job.targets),
-        )
-        if request and not _is_redone(run, request, job.settings, job.targets):
+        settings, request = self._settings(job, run), repeated_request(run, job.targets)
+        # `auto` records the request even if the data cannot be read, and may not need that.
+        if settings.forget.method == AUTO or (request and not self._to_redo(job, run, request)):
             return ()
+        needs = registry.find_for(settings).needs
         leavers = (request or request_for_clients(run, job.targets, "")).leavers
-        asks_members = job.settings.forget.recovery_rounds or Need.RETAINED_DATA in needs
+        asks_members = settings.forget.recovery_rounds or Need.RETAINED_DATA in needs
         retained = (c for c in run.members.values() if asks_members and c.id not in leavers)
         # Data that never had a ledger gets one as it is now, so that the run can still forget.
         tracked = [client.id for client in retained if client.samples is not None]
@@ -85,24 +101,72 @@ class Forget(Step):
                 self._receive_clients(run, job)
 
     def run(self, federation: Federation, job: Job) -> None:
+        federation = federation.using(self._settings(job, federation.run))
         if request := self._request_to_apply(federation, job):
-            request.ticket = self.ticket or request.ticket
-            _apply(federation, request, reports=not job.targets.missing)
+            self._apply(federation, request, reports=not job.targets.missing)
+
+    def _settings(self, job: Job, run: Run | None) -> Settings:
+        """Return the method's settings. The job's own keep the run's default method."""
+        settings = registry.resolve(self.values, job.settings)
+        is_open = self.is_study and settings.forget.method == AUTO
+        if not (is_open and "zerofu" in settings.train.prepare_for):
+            return settings
+        request = repeated_request(run, job.targets) if run else None
+        if request and request.folder:
+            serves = request.method == "zerofu"
+        else:
+            serves = not obstacle("zerofu", settings, job.targets.scopes, run, request)
+        return validate({"forget.method": "zerofu"}, settings) if serves else settings
+
+    def _check(self, job: Job, run: Run | None, trains_first: bool = False) -> None:
+        """Refuse a request that is not allowed, or a method whose needs the model does not meet."""
+        settings, request = self._settings(job, run), run and repeated_request(run, job.targets)
+        if run and not request:
+            check_open_to_request(run)
+        if run and request and not (request := self._to_redo(job, run, request)):
+            return
+        if (name := settings.forget.method) in RETRAINING:
+            return
+        is_to_be_trained = trains_first and not (run and run.record.requests)
+        scopes = request.scopes if request else job.targets.scopes
+        if reason := obstacle(name, settings, scopes, None if is_to_be_trained else run, request):
+            raise refusal(name, reason, run)
+        registry.find(name).check(settings)
+        if run and request and (later := _later_rounds(run, request)) and self._holds_back:
+            raise BadInput(
+                f"{name} starts from the model before request {request.id}, and so drops the "
+                f"{later} round{'s' * (later > 1)} trained since. Add --force to accept that, or "
+                "use --method retrain."
+            )
+
+    @property
+    def _holds_back(self) -> bool:
+        return not (self.force or self.is_study)
+
+    def _to_redo(self, job: Job, run: Run, request: Request) -> Request | None:
+        """Return the request whose method runs because the job repeats `request`, if any."""
+        settings, is_latest = self._settings(job, run), request is run.record.requests[-1]
+        is_closed = request.state == "purged" and settings.forget.method not in RETRAINING
+        if job.targets.missing and (is_closed or not is_latest):
+            return None
+        return request_to_redo(run, request, settings, self.asks_anew)
 
     def _request_to_apply(self, federation: Federation, job: Job) -> Request | None:
         """Return the request for the method, after recording it if it is new. There may be none."""
         run, targets = federation.run, job.targets
         if targets.missing:
             refresh(federation, reports=False)
-            _check(job.settings, run, targets)
+            self._check(job, run)
         if request := repeated_request(run, targets):
-            if _is_redone(run, request, job.settings, targets):
-                return request
-            log.info("Request %s did that already.", request.id)
-            if self.ticket and not request.ticket:
+            redone = self._to_redo(job, run, request)
+            if self.ticket and (redone is request or not request.ticket):
                 request.ticket = self.ticket
                 run.save()
-            return None
+            if not redone:
+                log.info("Request %s did that already.", request.id)
+            elif redone is not request:
+                log.info("The retraining replaces the result of request %s, the latest.", redone.id)
+            return redone
         if not targets.is_partial:
             return self._receive_clients(run, job)
         check_open_to_request(run)
@@ -116,7 +180,7 @@ class Forget(Step):
 
     def _receive_clients(self, run: Run, job: Job) -> Request:
         check_open_to_request(run)
-        request = request_for_clients(run, job.targets, job.settings.forget.method)
+        request = request_for_clients(run, job.targets, self._settings(job, run).forget.method)
         for client in (client for client in run.record.clients if client.id in request.leavers):
             client.state = "withdrawn"
         return self._receive(run, request)
@@ -130,87 +194,159 @@ class Forget(Step):
         run.save()
         return request
 
+    def _apply(self, federation: Federation, request: Request, reports: bool) -> None:
+        """Run the method, and make its result the run's model. `reports` is `refresh`'s."""
+        run, method = federation.run, registry.find_for(federation.settings)
+        prepare_again(federation, method, request, run.record.architecture)
+        settings, reason = with_fallback(method, run, federation.settings, request.leavers)
+        federation, retraining = federation.using(settings), _retraining(run, settings, request)
+        if reason:
+            log.warning("%s", reason)
+        if self.is_study and method.name == "zerofu":
+            log.info("This study uses zerofu, for which the run is prepared.")
+        trains = not retraining or retraining.trains or settings.forget.recovery_rounds > 0
+        silent = _record_away(federation, request, waits=trains and method.asks_members(settings))
+        is_same = method.own_settings(settings).items() <= request.settings.items()
+        if retraining and is_same and _lacks_only(run, request, silent):
+            return _warn_if_incomplete(request)
+        with _naming_alternatives(federation, request):
+            if trains and (Need.RETAINED_DATA in method.needs or settings.forget.recovery_rounds):
+                refresh(federation, redraws=True, reports=reports)
+            # The clients' answers may have changed the run's network, so this is decided again.
+            retraining = _retraining(run, settings, request)
+            if retraining and retraining.reason:
+                way = "retrain" if retraining.trains else "no training"
+                log.info("auto chooses %s. %s", way, retraining.reason)
+            check_data_to_forget(federation, method, request)
+            folder = _folder(run, settings, request, retraining, silent)
+            if request.folder and is_result_lost(run, request):
+                remove(run.result_path(request))
+            original = Original(run, settings, request, method)
+            result = Model.load(run_method(federation, original, request, folder, retraining))
+        if self._holds_back and (not retraining or absent_from(folder)):
+            check_harmless(federation, request, result, method.name)
+        if not retraining and _later_rounds(run, request):
+            log.warning("Request %s starts again, without the rounds trained since.", request.id)
+        _record_result(run, settings, request, folder, result, retraining)
 
-def _check(
-    settings: Settings, run: Run | None, targets: Targets, trains_first: bool = False
+
+def _retraining(run: Run, settings: Settings, request: Request) -> Retraining | None:
+    """Return the retraining that `forget.method` asks for, if it asks for one."""
+    if settings.forget.method == AUTO:
+        return cheapest_retraining(run, settings, request)
+    return fresh_retraining(run) if settings.forget.method in RETRAINING else None
+
+
+def _lacks_only(run: Run, request: Request, silent: set[str]) -> bool:
+    """Return whether a request's result is incomplete, and none of the sites it lacks is back."""
+    is_away = bool(request.absent) and silent >= set(request.absent)
+    return is_away and not is_result_lost(run, request)
+
+
+def _later_rounds(run: Run, request: Request) -> int:
+    """Return how many more rounds the current model has than the one before `request`."""
+    if not request.folder or is_result_lost(run, request):
+        return 0
+    return run.rounds - run.card(request).rounds
+
+
+@contextmanager
+def _naming_alternatives(federation: Federation, request: Request) -> Iterator[None]:
+    """If `auto` cannot train in the block, add to its error what else can be done."""
+    try:
+        yield
+    except FuError as error:
+        run, settings = federation.run, federation.settings
+        if settings.forget.method != AUTO or request.folder:
+            raise
+        raise type(error)(
+            f"{error}\nRequest {request.id} is recorded, so its data trains no more. Repeat it "
+            f"when the retained clients can train. {without_clients(run, settings, request)}"
+        ) from error
+
+
+def _folder(
+    run: Run,
+    settings: Settings,
+    request: Request,
+    retraining: Retraining | None,
+    silent: set[str],
+) -> Path:
+    """Return the folder of the result. One that lacks a site which is back is not used again."""
+    method = registry.find_for(settings)
+    sources = [*filter(None, [method_source(method)]), *input_sources(method, settings)]
+    key: list[object] = [method.own_settings(settings), _hash_before(run, request), *sources]
+    if retraining:
+        start, stage = retraining.start and retraining.start.hash, retraining.stage
+        key += [run.record.architecture.key, retraining.rounds, start, stage and stage.name]
+    names = (f"{method.name}-{fingerprint(*key, *range(attempt))}" for attempt in count())
+    folders = (run.path / "requests" / request.id / name for name in names)
+    return next(folder for folder in folders if silent >= set(absent_from(folder)))
+
+
+def _hash_before(run: Run, request: Request) -> str:
+    return request.hash_before or run.card(before=request).hash
+
+
+def _record_result(
+    run: Run,
+    settings: Settings,
+    request: Request,
+    folder: Path,
+    result: Model,
+    retraining: Retraining | None,
 ) -> None:
-    """Refuse a request that is not allowed, or a method whose needs the model does not meet."""
-    name, request = settings.forget.method, repeated_request(run, targets) if run else None
-    if run and not request:
-        check_open_to_request(run)
-    if run and request and not _is_redone(run, request, settings, targets):
-        return
-    is_to_be_trained = trains_first and not (run and run.record.requests)
-    scopes = request.scopes if request else targets.scopes
-    if reason := obstacle(name, settings, scopes, None if is_to_be_trained else run, request):
-        raise refusal(name, reason, run)
-    registry.find(name).check(settings)
-
-
-def _is_redone(run: Run, request: Request, settings: Settings, targets: Targets) -> bool:
-    """Return whether repeating `request` runs a method, or refuse if that is not possible."""
-    is_latest = request is run.record.requests[-1]
-    if targets.missing and (request.state == "purged" or not is_latest):
-        return False
-    method = registry.find(settings.forget.method)
-    settings, _ = with_fallback(method, run, settings, request.leavers)
-    asked = method.name, method.own_settings(settings), method_source(method)
-    is_same = (
-        request.state != "received" and (request.method, request.settings, request.source) == asked
-    )
-    if is_same and request.input_sources in (None, input_sources(method, settings)):
-        return False
-    if not is_latest:
-        raise BadInput(
-            f"Request {request.id} removed {request.subject} with {request.method}, and a later "
-            "request builds on it. Only the latest can be redone."
-        )
-    if request.state != "received":
-        check_not_purged(run, request, "redone")
-    return True
-
-
-def _apply(federation: Federation, request: Request, reports: bool) -> None:
-    """Run the method, and make its result the run's model. Unless told not to, report new data."""
-    run, settings = federation.run, federation.settings
-    method = registry.find(settings.forget.method)
-    for prepared in dict.fromkeys([method, *map(registry.find, settings.train.prepare_for)]):
-        prepare_again(federation, prepared, request, run.record.architecture)
-    settings, reason = with_fallback(method, run, settings, request.leavers)
-    federation = federation.using(settings)
-    if reason:
-        log.warning("%s", reason)
-    if settings.is_remote:
-        _record_away(federation, request, waits=method.asks_members(settings))
-    if Need.RETAINED_DATA in method.needs or settings.forget.recovery_rounds:
-        refresh(federation, redraws=True, reports=reports)
-    check_data_to_forget(federation, method, request)
-    before, values = run.card(before=request).hash, method.own_settings(settings)
-    source, inputs = method_source(method), input_sources(method, settings)
-    key = fingerprint(values, before, *filter(None, [source]), *inputs)
-    folder = run.path / "requests" / request.id / f"{method.name}-{key}"
-    if request.folder and Checkpoints(run.training_folder()).latest():
-        log.warning("Request %s starts again, without the rounds trained since.", request.id)
-    result = run_method(federation, Original(run, settings, request, method), request, folder)
+    """Make the `result` in `folder` the run's model."""
     if (continued := folder / CONTINUED).exists():  # It is from before another method took over.
         Metrics(run.path, continued).rewind(0)
         remove(continued)
-    request.method, request.settings = method.name, values
-    request.source, request.input_sources = source, inputs
-    request.state, request.applied = "applied", now()
-    request.folder = folder.relative_to(run.path).as_posix()
-    request.hash_before, request.hash_after = before, Model.load(result).hash
+    method, before = registry.find_for(settings), _hash_before(run, request)
+    request.method, request.settings = method.name, method.own_settings(settings)
+    if retraining and (retraining.start or retraining.stage):  # `retrain` would not repeat it.
+        request.method = NO_METHOD if result.hash == before else method.name
+        request.settings["forget.method"] = AUTO
+    request.source, request.input_sources = method_source(method), input_sources(method, settings)
+    request.reason, request.absent = retraining.reason if retraining else "", absent_from(folder)
+    request.folder, request.applied = folder.relative_to(run.path).as_posix(), now()
+    request.hash_before, request.hash_after = before, result.hash
+    if request.state == "purged":
+        _reopen_purge(run, request)
+    else:
+        request.state = "applied"
     run.drop_audit()
     run.save()
+    _warn_if_incomplete(request)
 
 
-def _record_away(federation: Federation, request: Request, waits: bool) -> None:
-    """Record the members that do not reply as away for `request`.
+def _reopen_purge(run: Run, request: Request) -> None:
+    """Mark a purge as unfinished, since it spared the model that has now been replaced.
+
+    The request stays `purged`, so that no site caches its data again.
+    """
+    receipt = read_receipt(run, request)
+    undone = {"purged": None, "sites": dict.fromkeys(receipt["sites"]), "database_scrubbed": None}
+    write_receipt(run, request, receipt | undone)
+    log.warning("The model that is replaced is still stored. Repeat `fu purge` to erase it.")
+
+
+def _warn_if_incomplete(request: Request) -> None:
+    if request.absent:
+        log.warning(
+            "Request %s is incomplete, as its retraining ran without %s. Repeat it when all sites "
+            "are online.",
+            *(request.id, ", ".join(request.absent)),
+        )
+
+
+def _record_away(federation: Federation, request: Request, waits: bool) -> set[str]:
+    """Record the real sites that do not reply as away for `request`, and return them.
 
     Once the request is applied, a site stays away when it is redone. Before that, a site that
     returns takes part, unless the original never was its model.
     """
     run, settings = federation.run, federation.settings
+    if not settings.is_remote:
+        return set()
     federation.wait_for(run.members if waits else ())
     # Each site is asked, since Flower lists a dead node as online for a minute.
     instruction, work = Instruction(settings=settings), dict.fromkeys(run.members, 1)
@@ -218,3 +354,4 @@ def _record_away(federation: Federation, request: Request, waits: bool) -> None:
     may_return = () if request.folder else Original(run, settings, request).retained
     request.away = sort_names({*silent, *(c for c in request.away if c not in may_return)})
     run.save()
+    return set(silent)

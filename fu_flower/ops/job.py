@@ -58,10 +58,6 @@ class Step(_Subclassed):
     runs_methods: ClassVar[bool] = False
     admits_sites: ClassVar[bool] = False
 
-    def settings_for(self, job: "Job", run: Run | None) -> Settings:
-        """Return the job's settings, with the values that this step chooses if none is given."""
-        return job.settings
-
     def check(self, job: "Job", run: Run | None) -> None:
         """Raise BadInput for what can be refused without the clients. A new `run` is None."""
 
@@ -139,8 +135,6 @@ class Job(_Subclassed):
     def with_steps(self, *steps: Step) -> Self:
         """Return the job with its steps and its final settings, once each step has checked it."""
         job, run = self.model_copy(update={"steps": steps}), Run.started(self.out)
-        for step in steps:
-            job.settings = step.settings_for(job, run)
         if run is None or any(step.has_rounds for step in steps):
             find_trackers(job.settings)
         if run is None:

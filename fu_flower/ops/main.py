@@ -8,4 +8,4 @@ from fu_flower.ops.train import Train
 
 def main_job(draft: Job) -> Job:
     """Return the job that trains, forgets and audits."""
-    return draft.with_steps(Train(), Forget(), Audit())
+    return draft.with_steps(Train(), Forget(is_study=True), Audit())

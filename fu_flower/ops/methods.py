@@ -73,9 +73,10 @@ def obstacle(
         return conflict
     if task and method.tasks is not None and task not in method.tasks:
         return f"it takes {' or '.join(sorted(method.tasks))} data, and this run has {task} data"
-    conditioned = run.architecture(request).conditioned if run else settings.model.conditioned
-    if "conditioned-model" in needs and not (conditioned or may_train):
-        return f"it needs a conditioned model, which {remedy} trained"
+    if "conditioned-model" in needs and not may_train:
+        network = run.architecture(request) if run else settings.model
+        if not network.conditioned:
+            return f"it needs a conditioned model, which {remedy} trained"
     earlier = [r for r in run.record.requests if r != request and r.folder] if run else []
     if earlier and (method.stores() or ("own-training" in needs and not may_train)):
         return "what training prepares for it serves only the first request"
@@ -107,6 +108,21 @@ def with_fallback(
     """Return the settings with which a method will run, and why, if it falls back on others."""
     fallback = method.fallback(run, settings, leavers)
     return (validate(fallback.values, settings), fallback.reason) if fallback else (settings, None)
+
+
+def without_clients(run: Run, settings: Settings, request: Request) -> str:
+    """Return a sentence that names the methods which could serve `request` with no client."""
+    names = [
+        name
+        for name, method in zip(registry.METHODS, map(registry.find, registry.METHODS), strict=True)
+        if not {"retained-data", "leaver-online"} & method.uses(settings)
+    ]
+    if possible := [n for n in names if not obstacle(n, settings, request.scopes, run, request)]:
+        return f"These methods need no client, but are not exact: {', '.join(possible)}."
+    return (
+        f"The methods that need no client are {', '.join(names)}, and none can serve it: "
+        f"`fu methods {run.path}` says why."
+    )
 
 
 def listed(name: str, run: Run | None) -> dict[str, Any]:

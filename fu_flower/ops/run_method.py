@@ -14,23 +14,28 @@ from torch import Tensor
 from fu_flower.data.public import load_public
 from fu_flower.federation import ClientRouter, Federation
 from fu_flower.federation.disclosures import Disclosure
+from fu_flower.models.architecture import Architecture
 from fu_flower.models.scaling import lacks_scaling
 from fu_flower.ops.originals import Original, correct_ancestry, saved_models
 from fu_flower.ops.references import began_alike
+from fu_flower.ops.retraining import Retraining
 from fu_flower.ops.sites import describe
 from fu_flower.requests.request import Request
 from fu_flower.settings import Settings, validate
+from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.history import History
 from fu_flower.store.layout import COST_FILE, FORMAT, LINEAGE_FILE, METRICS_FILE, MODEL_FILE
 from fu_flower.store.lineage import WITHHELD, Lineage
-from fu_flower.store.metrics import Line, read_all
+from fu_flower.store.metrics import Line, Metrics, read_all
 from fu_flower.store.model import Model
+from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.strategies import ClientConfig, Method, Need, Stage, StrategyContext, make_trainer
 from fu_flower.strategies.training.algorithms import momentum_of
 from fu_flower.strategies.training.stored_sums import with_members_scaling
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import size_of, write_json
+from fu_flower.utils.names import sort_names
 
 
 class _WithheldWeights(dict[str, Tensor]):
@@ -43,8 +48,17 @@ class _WithheldWeights(dict[str, Tensor]):
     copy = get = items = keys = values = _refuse
 
 
-def run_method(federation: Federation, original: Original, request: Request, folder: Path) -> Path:
-    """Return the file of the result of the original's method in `folder`, once it is made."""
+def run_method(
+    federation: Federation,
+    original: Original,
+    request: Request,
+    folder: Path,
+    retraining: Retraining | None = None,
+) -> Path:
+    """Return the file of the result of the original's method in `folder`, once it is made.
+
+    A `retraining` needs nothing of the original, which may be gone.
+    """
     run, settings, grid, method = (
         federation.run,
         federation.settings,
@@ -54,8 +68,11 @@ def run_method(federation: Federation, original: Original, request: Request, fol
     if (result := folder / MODEL_FILE).exists():
         return result
     check_policies(method, federation.router, run.members)
-    before, erased = Model.load(original.path), run.record.erased_by(request)
-    context, allowed = _context(federation, original, request, run.store.claim(folder))
+    blank = retraining and Model(run.record.architecture, {}, rounds=retraining.rounds)
+    before, erased = blank or Model.load(original.path), run.record.erased_by(request)
+    context, allowed = _context(federation, original, request, folder, before.architecture)
+    if retraining:
+        context = _set_up(context, retraining)
     if _starts_afresh(method, settings):
         lineage = Lineage.afresh(run.inherited, withheld=erased)
         given = Model(before.architecture, _WithheldWeights(), rounds=before.rounds)
@@ -92,10 +109,34 @@ def run_method(federation: Federation, original: Original, request: Request, fol
     }
     write_json(folder / COST_FILE, {"format": FORMAT} | cost)
     facts = {"given_original": not _starts_afresh(method, settings), "unclaimed": sorted(unclaimed)}
+    facts |= {"absent": absent} if retraining and (absent := _absent(context)) else {}
     write_json(folder / LINEAGE_FILE, {"format": FORMAT} | facts)
     seconds = time.perf_counter() - began + sum(line.get("seconds", 0) for line in earlier)
     model.replace(ancestry=lineage.sources, rounds=before.rounds, seconds=seconds).save(result)
     return result
+
+
+def absent_from(folder: Path) -> list[str]:
+    """Return the members that missed rounds of the retraining whose result is in `folder`."""
+    is_done = (folder / MODEL_FILE).exists() and (folder / LINEAGE_FILE).exists()
+    return list(read_json(folder / LINEAGE_FILE).get("absent", ())) if is_done else []
+
+
+def _absent(context: StrategyContext) -> list[str]:
+    """Return the members that were drawn for one of the context's rounds, and did not deliver."""
+    trainer, absent = make_trainer(context), set[str]()
+    for line in Metrics(context.run.path, context.folder).read():
+        delivered = {version.client for version in line["clients"]}
+        absent |= set(trainer.sample(line["round"])) - delivered
+    return sort_names(absent)
+
+
+def _set_up(context: StrategyContext, retraining: Retraining) -> StrategyContext:
+    """Make a retraining's start its first checkpoint, and return the context with its stage."""
+    checkpoints = Checkpoints(context.folder)
+    if (start := retraining.start) and not checkpoints.latest():
+        start.replace(seconds=0.0).save(checkpoints.path(start.rounds), store=context.run.store)
+    return replace(context, stage=retraining.stage or context.stage)
 
 
 def check_policies(method: type[Method], router: ClientRouter, sites: Collection[str]) -> None:
@@ -152,7 +193,11 @@ def _starts_afresh(method: type[Method], settings: Settings) -> bool:
 
 
 def _context(
-    federation: Federation, original: Original, request: Request, folder: Path
+    federation: Federation,
+    original: Original,
+    request: Request,
+    folder: Path,
+    architecture: Architecture,
 ) -> tuple[StrategyContext, list[str]]:
     """Return what the method's needs declare, and the ids of those whom it may ask."""
     run, settings, method = federation.run, federation.settings, original.method
@@ -166,18 +211,20 @@ def _context(
             f"No retained site was connected for request {request.id}. Start them, and repeat the "
             "command. If the request was applied before, choose a method that starts afresh."
         )
-    leavers, rounds = _trained_on(request), run.card(request).rounds
+    leavers, history = _trained_on(request), None
+    if method.stores():
+        history = History(run, method.stores(), run.card(request).rounds, momentum_of(settings))
     context = StrategyContext(
         run,
         settings,
         federation.router,
         Stage("forget", request.id, method=method.name),
-        folder / "rounds",
+        run.store.claim(folder) / "rounds",
         members,
         tuple(leavers),
         partial(_server_data, federation, request) if Need.SERVER_DATA in needs else None,
-        original.architecture,
-        History(run, method.stores(), rounds, momentum_of(settings)) if method.stores() else None,
+        architecture,
+        history,
         original.folder if Need.OWN_TRAINING in needs else None,
         request,
     )

@@ -7,6 +7,7 @@ from flwr.serverapp import Grid
 from rich.filesize import decimal
 
 from fu_flower.federation import ClientRouter, Federation
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models import Vectors
 from fu_flower.ops.checks import check_one_model
 from fu_flower.ops.create_run import create_run
@@ -16,8 +17,9 @@ from fu_flower.ops.methods import training_conflict
 from fu_flower.ops.originals import Original, after_training
 from fu_flower.ops.run_method import check_policies, withheld
 from fu_flower.settings import Settings, as_flat
+from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.history import History, vectors_stored
-from fu_flower.store.layout import HISTORY
+from fu_flower.store.layout import BEFORE_JOINING, HISTORY
 from fu_flower.store.model import Model
 from fu_flower.store.records import HistoryKind, RunRecord
 from fu_flower.store.run import Run
@@ -32,6 +34,7 @@ from fu_flower.strategies import (
     registry,
 )
 from fu_flower.strategies.training.algorithms import momentum_of
+from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import size_of
 from fu_flower.utils.progress import log
@@ -94,7 +97,11 @@ def _can_prepare(federation: Federation, method: type[Method]) -> bool:
         check_policies(method, *sites)
     elif refusal := withheld(method.disclosures, *sites):
         log.warning("%s will need %s.", method.name, refusal)
-    if refusal := withheld(method.prefers(settings), *sites):
+    has_moments = task_of(federation.run.record.architecture).name == "image"
+    useful = [
+        kind for kind in method.prefers(settings) if has_moments or kind != Disclosure.MOMENTS
+    ]
+    if refusal := withheld(useful, *sites):
         log.warning("%s does better with %s.", method.name, refusal)
     return True
 
@@ -125,6 +132,9 @@ def _train_model(federation: Federation, kinds: set[HistoryKind]) -> None:
         return result
 
     model = run.model() if run.model_path() else trainer.fresh(run.record.architecture)
+    if model.rounds and members.keys() - {version.client for version in model.ancestry}:
+        # If a newcomer leaves again, a retraining can go on from here.
+        model.save(Checkpoints(folder / BEFORE_JOINING).path(model.rounds), store=run.store)
     stored_round = run_round if kinds else None
     trainer.train(
         federation.grid, model, settings.train.rounds, lambda *_: history.prune(), stored_round

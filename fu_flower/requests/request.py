@@ -15,6 +15,8 @@ SCOPES: dict[Scope, str] = {
 }
 """What each scope removes."""
 ANY_CLIENT = ""
+NO_METHOD = "none"
+"""The method of a request whose data had influenced nothing, so that the model was kept."""
 
 
 class Target(BaseModel, frozen=True):
@@ -65,6 +67,7 @@ class Request(BaseModel):
     `away` lists the retained sites that were not connected for it. They are never sent a model that
     it has replaced. `source` is `module:Class@hash` for a method from another package.
     `input_sources` holds the hashes of the user's model and server data that the method met.
+    `reason` says why `auto` chose the method, and `absent` who missed rounds of a retraining.
 
     Only a request for groups, samples or classes has the last four fields. `asked` is a hash of
     what was named, by which a repetition is recognised. `tag` is in the names of its `parts`. It
@@ -84,6 +87,8 @@ class Request(BaseModel):
     hash_after: str | None = None
     away: list[str] = []
     source: str | None = None
+    reason: str = Field(default="", exclude_if=lambda reason: not reason)
+    absent: list[str] = Field(default=[], exclude_if=lambda absent: not absent)
     input_sources: list[str] | None = Field(default=None, exclude_if=lambda hashes: hashes is None)
     asked: str = Field(default="", exclude_if=lambda key: not key)
     tag: str = Field(default="", exclude_if=lambda tag: not tag)

@@ -15,9 +15,10 @@ from fu_flower.settings.keys import (
     with_extra,
 )
 from fu_flower.settings.options import Options
-from fu_flower.settings.schema import Settings
+from fu_flower.settings.schema import AUTO, Settings
 
 __all__ = [
+    "AUTO",
     "Flat",
     "Options",
     "Settings",

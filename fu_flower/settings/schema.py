@@ -9,6 +9,9 @@ from pydantic import Field
 
 from fu_flower.settings.options import MOST, Deviations, Means, Names, Numbers, Options, positive
 
+AUTO = "auto"
+"""The `forget.method` that takes the cheapest exact way."""
+
 
 class DataSettings(Options):
     """Where the samples come from, and how simulated clients share them."""
@@ -231,7 +234,9 @@ class TrainSettings(Options):
         default=3600, gt=0, description="Seconds that nodes have for each answer."
     )
     prepare_for: Names = Field(
-        default=(), description="Methods to keep possible, or `all`. Default: `forget.method`."
+        default=(),
+        description="Methods to keep possible, or `all`. Default: `forget.method`. For `auto` that "
+        "is `zerofu` in a simulation on images with no groups, and else `retrain`.",
     )
 
 
@@ -261,9 +266,10 @@ class ForgetSettings(Options):
         default=False, description="An id means the same person or sample at every site."
     )
     method: str = Field(
-        default="zerofu",
-        description="How: a name from `fu methods`, or `module:Class`. If a command names none, "
-        "and the run's does not serve its targets, `retrain` is used.",
+        default=AUTO,
+        description="How: a name from `fu methods`, or `module:Class`. `auto` takes the cheapest "
+        "exact way, but in `fu run` ZeroFU if the run is prepared for it. It also stands in for a "
+        "run's method that does not serve the targets.",
     )
     recovery_rounds: int = Field(
         default=0,

@@ -30,6 +30,8 @@ CONTINUED = "continued"
 """Beside a request's result: the checkpoints of the training that went on from it."""
 OPTIMISER_STATE = "optimiser"
 BEST_ROUND = "best"
+BEFORE_JOINING = "before-joining"
+"""Among a training's checkpoints: the rounds after which a client trained for the first time."""
 HISTORY = "history"
 SENT_ROUNDS = "trackers/sent"
 

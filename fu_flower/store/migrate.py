@@ -142,6 +142,8 @@ def _record(run: Path, record: Json) -> Json:
         client["tag"] = tags.get(client["id"], "")
     settings = _UNRECORDED | record["settings"]
     settings["data.deep-range"] = [0.0, 65535.0] if settings.pop("data.reader", 1) == 1 else []
+    if settings.get("forget.method") == "zerofu":  # It was the default, and so was no choice.
+        settings["forget.method"] = "auto"
     is_imported = record.get("imported") or _lacks_first_round(run, record)
     return record | {"settings": settings, "imported": bool(is_imported)}
 

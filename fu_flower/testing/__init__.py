@@ -81,7 +81,7 @@ def check_inline(method: str, folder: Path, settings: Values = None) -> None:
             try:
                 results.append(
                     api.forget(
-                        path, method=method, settings=_targets([method]), progress=False
+                        path, method=method, settings=_targets([method]), force=True, progress=False
                     ).model()
                 )
             except FuError as error:

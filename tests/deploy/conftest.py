@@ -43,9 +43,10 @@ def do(tmp_path):
     """Take one step with the sites of `configs`, and return what each was sent."""
 
     def step(name, configs, values=None):
-        given = (
-            SHARED | {"runtime": "link", "sites.patience": 0, "train.rounds": 1} | (values or {})
-        )
+        given = SHARED | {"runtime": "link", "sites.patience": 0, "train.rounds": 1}
+        if name != "train":
+            del given["forget.method"]
+        given |= values or {}
         grid, run = Recording(configs), tmp_path / "run"
         if name == "train":
             train_on(grid, run, given)

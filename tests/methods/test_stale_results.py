@@ -154,7 +154,7 @@ def test_edited_server_data(tmp_path):
 def test_rounds_that_a_redo_discarded_stay_discarded(run):
     result = model_hash(fu_flower.forget(run, "1", "retrain"))
     fu_flower.train(run, {"train.rounds": 3})
-    fu_flower.forget(run, "1", "continue")
+    fu_flower.forget(run, "1", "continue", force=True)
     again = fu_flower.forget(run, "1", "retrain")
     assert (model_hash(again), again.rounds, len(rounds_of(run, "train"))) == (result, 2, 2)
 

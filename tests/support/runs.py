@@ -22,6 +22,7 @@ FAST = {
     "data.concentration": 0.1,
     "train.rounds": 2,
     "train.epochs": 1,
+    "forget.method": "zerofu",
     "zerofu.rounds": 2,
     "zerofu.steps": 2,
     "zerofu.batch-size": 8,

@@ -193,7 +193,9 @@ def _request(request: Json) -> Table:
     rows["Received"] = record.received
     if record.ticket:
         rows["Ticket"] = record.ticket
-    rows["Method"] = record.method
+    rows["Method"] = f"{record.method}. {record.reason}" if record.reason else record.method
+    if record.absent:
+        rows["Incomplete"] = f"It ran without {', '.join(record.absent)}. Repeat the request."
     if record.hash_after:
         rows["Model"] = f"{_short(record.hash_before)} -> {_short(record.hash_after)}"
         rows["Verdict"] = verdict(request["verdict"] or "none yet: see `fu audit`")

@@ -9,7 +9,7 @@ from fu_flower.ops.arguments import for_new_run, with_hashed_ids, with_names
 from fu_flower.ops.methods import obstacle, refusal
 from fu_flower.ops.user_code import input_sources, model_sources
 from fu_flower.requests.targets import NO_TARGETS, Targets
-from fu_flower.settings import Flat, Settings, as_flat, training_values
+from fu_flower.settings import AUTO, Flat, Settings, as_flat, training_values
 from fu_flower.settings.inputs import CASE
 from fu_flower.store.keys import IdKey, named_key
 from fu_flower.strategies import registry
@@ -51,7 +51,8 @@ class Cell:
 def cells(given: Flat, axes: Axes) -> list[Cell]:
     """Return the grid. An axis of a method's own settings multiplies that method's rows alone."""
     axes = dict(axes)
-    named = list(map(name_of, axes.pop("forget.method", [given.get("forget.method", "zerofu")])))
+    named = list(map(name_of, axes.pop("forget.method", [given.get("forget.method", AUTO)])))
+    named = ["zerofu"] if named == [AUTO] else named
     if not named:
         raise BadInput("sweep.methods is empty. Name a method or more, or `all`.")
     methods = {name: registry.find(name) for name in registry.expand(named)}

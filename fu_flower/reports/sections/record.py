@@ -126,7 +126,8 @@ def _targets(request: Request) -> Flat:
 
 def _method(request: Request) -> str:
     """Return the name or import path that selects a request's method."""
-    return (request.source or request.method).partition("@")[0]
+    named = (request.source or request.method).partition("@")[0]
+    return str(request.settings.get("forget.method", named))
 
 
 def _pairs(settings: Flat, method: str = "") -> list[str]:
