@@ -162,8 +162,8 @@ def import_model(
 ) -> Run:
     """Start a run from a model that was trained elsewhere.
 
-    The run's `forget.method` defaults to `retrain`. It has no stored updates and no conditioned
-    model, so methods that need those cannot run on it.
+    The run has no stored updates and no conditioned model, so methods that need those cannot run
+    on it.
 
     Args:
         model: A state dict, or a file that holds one.
@@ -185,7 +185,7 @@ def import_model(
             `out` has a model already.
         RunFailed: The import could not finish, for instance because a site did not reply.
     """
-    given: Flat = {"forget.method": "retrain", "train.prepare-for": "retrain"}
+    given: Flat = {"train.prepare-for": "retrain"}
     given |= {} if grid is None else {"runtime": "own-app", "sites.patience": 5}
     ids = tuple(dict.fromkeys(c.strip() for text in _ids(clients) for c in text.split(",")))
     given |= gather(preset, settings)
@@ -231,7 +231,9 @@ def forget(
     samples: Ids | None = None,
     classes: Ids | None = None,
     missing: bool = False,
+    everywhere: bool = False,
     ticket: str | None = None,
+    force: bool = False,
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
@@ -239,14 +241,15 @@ def forget(
 
     The request is recorded before the method starts, so its data takes no part in later training
     even if the method fails. Repeating the latest request with another method or other options
-    redoes it, and repeating it unchanged does nothing.
+    redoes it. Repeating it unchanged does nothing, unless its retraining ran without some sites.
+    A result that is clearly worse than the current model on validation data is held back.
 
     Args:
         run: The run folder, or an open `Run`.
         clients: The id of the client that leaves, or several ids. Beside other targets they say
             where to look, and stay members.
-        method: A name from `methods()`, `module:Class`, or a class. The default is the run's
-            `forget.method`, or `retrain` if that does not serve the targets.
+        method: A name from `methods()`, `module:Class`, a class, or `auto` for the cheapest exact
+            way. The default is `auto`, unless the run's `forget.method` serves the targets.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
         groups: The ids of groups to forget, such as people. They are stored and sent as keyed
@@ -254,7 +257,9 @@ def forget(
         samples: The ids of samples to forget, likewise.
         classes: The names of classes to forget.
         missing: Whether to forget the samples that have vanished from the clients' data.
+        everywhere: Whether an id means the same person or sample at every site.
         ticket: Your own reference for the request, which is stored with it.
+        force: Whether to accept a clearly worse model, and a redo that drops later rounds.
         grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
             runtime is started.
         progress: Whether to show progress bars and warnings on standard error.
@@ -264,16 +269,16 @@ def forget(
 
     Raises:
         BadInput: The run has no model, a client or the method is unknown, no site holds an id,
-            or the method needs something that the run does not have.
+            the method needs something that the run does not have, or the result needs `force`.
         RunFailed: The method could not finish. Repeat the call to resume.
     """
-    given = _with_targets(settings, clients, groups, samples, classes, missing)
+    given = _with_targets(settings, clients, groups, samples, classes, missing, everywhere)
     given |= {} if method is None else {"forget.method": method}
     check_text(ticket)
     with _drafting(run, given, progress) as draft:
         from fu_flower.ops.forget import Forget
 
-        return _launch(draft.with_steps(Forget(ticket=ticket)), grid)
+        return _launch(draft.with_steps(Forget(ticket=ticket, force=force)), grid)
 
 
 def audit(
@@ -347,6 +352,7 @@ def compare(
     samples: Ids | None = None,
     classes: Ids | None = None,
     missing: bool = False,
+    everywhere: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Run several methods from the same original model, and audit all their results.
@@ -366,6 +372,7 @@ def compare(
         samples: The ids of samples to forget, likewise.
         classes: The names of classes to forget.
         missing: Whether to forget the samples that have vanished from the clients' data.
+        everywhere: Whether an id means the same person or sample at every site.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -377,7 +384,7 @@ def compare(
     """
     texts = map(name_of, [methods] if isinstance(methods, str | type) else methods)
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
-    given = _with_targets(settings, clients, groups, samples, classes, missing)
+    given = _with_targets(settings, clients, groups, samples, classes, missing, everywhere)
     with _drafting(run, given, progress, methods=names) as draft:
         from fu_flower.ops.compare import Compare
 
@@ -702,9 +709,11 @@ def _with_targets(
     samples: Ids | None,
     classes: Ids | None,
     missing: bool,
+    everywhere: bool,
 ) -> Flat:
     """Return the settings with a request's targets, which never come from the run's own."""
     given = NO_TARGETS | gather(None, settings) | ({"forget.missing": True} if missing else {})
+    given |= {"forget.everywhere": True} if everywhere else {}
     for kind, named in {"group": groups, "sample": samples, "class": classes}.items():
         given |= {} if named is None else {f"forget.{kind}": _ids(named, kind)}
     given |= {} if clients is None else {"forget.client": _ids(clients)}

@@ -13,6 +13,7 @@ from fu_flower.cli.options import (
     AsClient,
     AsJson,
     Classes,
+    Everywhere,
     Groups,
     Missing,
     Pairs,
@@ -136,10 +137,14 @@ def forget(
     samples_from: SamplesFrom = None,
     classes: Classes = None,
     missing: Missing = False,
+    everywhere: Everywhere = False,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the run's forget.method.")
+        str | None, typer.Option(metavar="NAME", help="Default: auto, or the run's forget.method.")
     ] = None,
     ticket: Annotated[str | None, typer.Option(help="Your reference for the request.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Accept a clearly worse model, or the loss of rounds.")
+    ] = False,
 ) -> None:
     """Carry out an erasure request for clients, groups, samples or classes."""
     done = api.forget(
@@ -151,7 +156,9 @@ def forget(
         samples=samples(sample, samples_from),
         classes=classes or None,
         missing=missing,
+        everywhere=everywhere,
         ticket=ticket,
+        force=force,
     )
     show(done.status()["requests"], tables.requests)
 
