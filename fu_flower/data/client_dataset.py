@@ -109,7 +109,9 @@ class ClientDataset:
             return
         samples = locate(dataset.location, dataset.choices).read().samples
         for rows in self._chunk_rows(part):
-            decoded = samples.decode(dataset.origins[rows], size, shape.frames or 1)
+            decoded = samples.decode_under(
+                dataset.deciding, dataset.origins[rows], size, shape.frames or 1
+            )
             if decoded.skipped:
                 raise BadInput(f"{decoded.skipped[0]} can no longer be read. Repeat the command.")
             inputs, task = dataset.task.conform(decoded.inputs, decoded.task, dataset.location)
@@ -172,6 +174,16 @@ def as_site_data(client: str, dataset: Dataset, input_spec: InputSpec | None) ->
 
 
 def divide_site(client: str, dataset: Dataset, settings: Settings) -> ClientDataset:
-    """Draw the splits of a site's samples."""
+    """Draw the splits of a site's samples.
+
+    Raises:
+        BadInput: None of them is left to train on.
+    """
     check_groups(dataset, settings)
-    return ClientDataset(dataset, splits_of(client, dataset, np.arange(len(dataset)), settings))
+    rows = splits_of(client, dataset, np.arange(len(dataset)), settings)
+    if not len(rows["train"]):
+        raise BadInput(
+            f"Client {client} drew no training sample, as it has too few groups or samples. Give "
+            "it more data or a column `split`, lower data.test, or change data.seed."
+        )
+    return ClientDataset(dataset, rows)

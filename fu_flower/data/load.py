@@ -4,18 +4,21 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower import __version__
 from fu_flower.data import named
+from fu_flower.data.lots import content_order, draw_lots, lot_names
+from fu_flower.data.readers.columns import respelt
 from fu_flower.data.readers.detect import Located, locate_files
 from fu_flower.data.readers.factory import read_factory
+from fu_flower.data.readers.images import allocate
 from fu_flower.data.reading import Account, Choices, Reading
-from fu_flower.data.source import Column, Dataset, Index, Source
-from fu_flower.data.splits import stratified_order
+from fu_flower.data.source import Column, Dataset, Decoded, Index, Source
+from fu_flower.data.splits import Rule, is_by_name, split_rule, stratified_order
 from fu_flower.models.architecture import InputSpec
 from fu_flower.settings import Settings
 from fu_flower.tasks import InputShape, task_of
@@ -23,7 +26,7 @@ from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import HUB, cache_folder, private_folder, replacing, write_json
 from fu_flower.utils.hashing import derive_seed, fingerprint
-from fu_flower.utils.names import in_class_order, standard_spelling
+from fu_flower.utils.names import class_key, in_class_order, sort_names, standard_spelling
 from fu_flower.utils.progress import log
 
 MAX_NAMES = 100_000
@@ -45,6 +48,7 @@ class Selection:
     part: Literal["clients", "public"] = "clients"
     choices: Choices = field(default_factory=Choices)
     frames: int = 16
+    split: Rule = "stratified"
 
     @classmethod
     def of(cls, settings: Settings) -> "Selection":
@@ -52,7 +56,8 @@ class Selection:
         data, published = settings.data, named.PUBLISHED.get(settings.data.source)
         classes = data.classes or (published.chosen_classes if published else None)
         chosen = data.limit, data.image_size, settings.data_seed, classes, data.public
-        return cls(data.source, *chosen, choices=Choices.of(settings), frames=data.frames)
+        choices, rule = Choices.of(settings), split_rule(settings)
+        return cls(data.source, *chosen, choices=choices, frames=data.frames, split=rule)
 
 
 def load(wanted: Selection, cache: Path | None = None, located: Located | None = None) -> Dataset:
@@ -80,7 +85,7 @@ def locate(source: str, choices: Choices) -> Located:
 def draw(wanted: Selection, located: Located) -> Dataset:
     """Return the wanted samples, decoded anew."""
     source = _with_chosen_classes(read_source(wanted, located), wanted)
-    rows = _choose_rows(source, wanted)
+    rows = choose_rows(source, wanted)
     if unchosen := int((source.labels.codes >= 0).sum()) - len(rows):
         source.account.note(f"data.limit and data.public leave {unchosen:,} samples out.")
     return decode(source, rows, wanted)
@@ -94,26 +99,86 @@ def read_source(wanted: Selection, located: Located) -> Source:
     return replace(source, labels=source.labels.renamed(order))
 
 
-def decode(source: Source, rows: Index, wanted: Selection) -> Dataset:
-    """Return those of a source's `rows` that can be read."""
-    decoded = source.samples.decode(rows, wanted.size, wanted.frames) if len(rows) else None
-    if decoded is None or not len(rows := decoded.rows):
-        example = f", such as {decoded.skipped[0]}" if decoded and decoded.skipped else ""
+def decode(
+    source: Source, rows: Index, wanted: Selection, deciding: Index | None = None
+) -> Dataset:
+    """Return those of a source's `rows` that can be read. By name, they are sorted by content.
+
+    The rows `deciding`, by default all, come out as if the source held no others. The rest are
+    read as well as they can be under the decisions that those give.
+    """
+    is_deciding = np.isin(rows, rows if deciding is None else deciding)
+    parts = _decode_parts(source, rows[is_deciding], rows[~is_deciding], wanted)
+    skipped, deciding = (
+        [text for part in parts for text in part.skipped],
+        parts[0].rows if parts else rows,
+    )
+    if not parts or not len(deciding):
+        example = f", such as {skipped[0]}" if skipped else ""
         raise BadInput(f"No sample in {wanted.source} can be read{example}. Check the files.")
+    rows = np.concatenate([part.rows for part in parts])
+    contents = source.samples.contents(rows)
+    if is_by_name(wanted.split, "group" in source.metadata):
+        order = content_order(source, rows, contents)
+    else:
+        order = np.argsort(rows) if len(parts) > 1 else np.arange(len(rows))
+    rows = rows[order]
     return Dataset(
-        task=decoded.task,
-        inputs=decoded.inputs,
-        labels=source.labels.take(rows),
+        task=parts[0].task,
+        inputs=_in_order([part.inputs for part in parts], order),
+        labels=_as_spelt_by(deciding, source, wanted.choices).take(rows),
         ids=np.array(source.ids, dtype=object)[rows],
         domains=source.domains and source.domains.take(rows),
         location=wanted.source,
         origins=rows,
-        contents=np.array(source.samples.contents(rows), dtype="V32"),
+        deciding=deciding,
+        given_ids=np.array(source.ids_as_given(rows), dtype=object),
+        contents=np.array(contents, dtype="V32")[order],
         are_unique=source.samples.are_unique,
-        skipped=decoded.skipped,
+        skipped=skipped,
         metadata={role: column.take(rows) for role, column in source.metadata.items()},
         choices=wanted.choices,
-        account=source.account,
+        account=source.account + parts[0].account,
+    )
+
+
+def _decode_parts(
+    source: Source, deciding: Index, others: Index, wanted: Selection
+) -> list[Decoded]:
+    """Return `deciding`, and then `others` in the same form. These decide if none of those can."""
+    samples, size, frames = source.samples, wanted.size, wanted.frames
+    first = samples.decode(deciding, size, frames) if len(deciding) else None
+    if not len(others):
+        return [first] if first else []
+    if first is None or not len(first.rows):
+        rest = samples.decode(others, size, frames)
+        return [rest._replace(skipped=(first.skipped if first else []) + rest.skipped)]
+    rest = samples.decode_under(first.rows, others, first.task.shape.image_size or size, frames)
+    if not len(rest.rows):
+        return [first._replace(skipped=first.skipped + rest.skipped)]
+    inputs, _ = first.task.conform(rest.inputs, rest.task, wanted.source)
+    return [first, rest._replace(inputs=inputs)]
+
+
+def _in_order(parts: list[NDArray[Any]], order: Index) -> NDArray[Any]:
+    """Return the rows `order` of the joined parts, which may be larger than memory."""
+    if len(parts) == 1 and (order == np.arange(len(order))).all():
+        return parts[0]
+    joined, places = allocate((len(order), *parts[0].shape[1:]), parts[0].dtype), np.argsort(order)
+    for part in parts:
+        joined[places[: len(part)]], places = part, places[len(part) :]
+    return joined
+
+
+def _as_spelt_by(deciding: Index, source: Source, choices: Choices) -> Column:
+    """Return the source's labels, with each class spelt as the rows `deciding` spell it."""
+    labels, is_listed = source.labels, choices.class_order not in ((), ("alphabetical",))
+    if source.spellings is None or is_listed:
+        return labels
+    if (names := respelt(labels, source.spellings, deciding)) == labels.names:
+        return labels
+    return Column(labels.codes, names).renamed(
+        in_class_order(sort_names(names), choices.class_order)
     )
 
 
@@ -155,8 +220,11 @@ def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     """Bring data that was read on its own to a federation's classes and form of sample."""
     inputs, task = task_of(input_spec).conform(dataset.inputs, dataset.task, dataset.location)
     by_spelling = {standard_spelling(name): name for name in input_spec.classes}
+    by_key = {class_key(name): name for name in input_spec.classes}
     names = [
-        name if name in input_spec.classes else by_spelling.get(standard_spelling(name), name)
+        name
+        if name in input_spec.classes
+        else by_spelling.get(standard_spelling(name)) or by_key.get(class_key(name), name)
         for name in dataset.labels.names
     ]
     labels = Column(dataset.labels.codes, names).renamed(input_spec.classes)
@@ -210,15 +278,28 @@ def _with_chosen_classes(source: Source, wanted: Selection) -> Source:
     return replace(source, labels=source.labels.renamed([names[code] for code in chosen]))
 
 
-def _choose_rows(source: Source, wanted: Selection) -> Index:
-    """Return the wanted rows, drawn so that each class of each domain keeps its proportion."""
-    rows = np.flatnonzero(source.labels.codes >= 0)
-    strata = source.labels.codes[rows]
-    if source.domains:
-        strata = strata * len(source.domains.names) + source.domains.codes[rows]
-    rng = np.random.default_rng(derive_seed(wanted.seed, "subset"))
-    order = rows[stratified_order(strata, rng)]
-    is_public = _set_aside(order, wanted.public, source.metadata.get("group"))
+def choose_rows(source: Source, wanted: Selection, rows: Index | None = None) -> Index:
+    """Return those of `rows`, by default all with a label, that `limit` and `public` choose.
+
+    By name the lowest lots are chosen. Otherwise each class of each domain keeps its proportion.
+    """
+    rows = np.flatnonzero(source.labels.codes >= 0) if rows is None else rows
+    if not (wanted.limit or wanted.public or wanted.part == "public"):
+        return np.sort(rows)
+    groups = source.metadata.get("group")
+    if is_by_name(wanted.split, groups is not None):
+        units = lot_names(source, rows)
+        samples = lot_names(source, rows, by_group=False) if groups else units
+        turn = rows[np.argsort(draw_lots(units, wanted.seed, "public"), kind="stable")]
+        names = [unit + sample for unit, sample in zip(units, samples, strict=True)]
+        order = rows[np.argsort(draw_lots(names, wanted.seed, "subset"), kind="stable")]
+    else:
+        strata = source.labels.codes[rows]
+        if source.domains:
+            strata = strata * len(source.domains.names) + source.domains.codes[rows]
+        rng = np.random.default_rng(derive_seed(wanted.seed, "subset"))
+        turn = order = rows[stratified_order(strata, rng)]
+    is_public = np.isin(order, turn[_set_aside(turn, wanted.public, groups)])
     if wanted.public and is_public.all():
         raise BadInput(f"data.public takes all {len(rows)} samples from the clients. Lower it.")
     chosen = order[is_public] if wanted.part == "public" else order[~is_public][: wanted.limit]
@@ -227,7 +308,7 @@ def _choose_rows(source: Source, wanted: Selection) -> Index:
 
 def _set_aside(order: Index, count: int, groups: Column | None) -> NDArray[np.bool_]:
     """Mark the first `count` rows, or the first whole groups that hold as many."""
-    units = groups.codes[order] if groups else order
+    units = groups.units()[order] if groups else order
     distinct, first, sizes = np.unique(units, return_index=True, return_counts=True)
     turn = np.argsort(first)
     return np.isin(units, distinct[turn][sizes[turn].cumsum() - sizes[turn] < count])
@@ -246,6 +327,8 @@ def _write_cache(folder: Path, dataset: Dataset) -> None:
         "columns": [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)],
         "marks": {role: [c.codes.tolist(), c.names] for role, c in dataset.metadata.items()},
         "origins": dataset.origins.tolist(),
+        "deciding": dataset.deciding.tolist(),
+        "given_ids": dataset.given_ids.tolist(),
         "are_unique": dataset.are_unique,
         "ids": dataset.ids.tolist(),
         "skipped": dataset.skipped,
@@ -265,6 +348,8 @@ def _read_cache(folder: Path, wanted: Selection) -> Dataset:
         domains=domains,
         location=wanted.source,
         origins=np.array(index["origins"]),
+        deciding=np.array(index["deciding"]),
+        given_ids=np.array(index["given_ids"], dtype=object),
         contents=np.load(folder / "contents.npy"),
         are_unique=index["are_unique"],
         skipped=index["skipped"],

@@ -1,32 +1,46 @@
-"""Partitioning samples among simulated clients. No sample is shared, and no client is empty."""
+"""Partitioning samples among simulated clients. No sample is shared."""
 
 import numpy as np
 
+from fu_flower.data.lots import draw_lots, lot_names
 from fu_flower.data.source import Column, Dataset, Index
-from fu_flower.data.splits import stratified_order
+from fu_flower.data.splits import is_by_name, stratified_order
+from fu_flower.settings import Settings
 from fu_flower.settings.schema import DataSettings
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.names import sort_names
 
 _WANTED_SIZE = 10
 _DRAWS = 100
 
 
-def partition(dataset: Dataset, data: DataSettings, rng: np.random.Generator) -> dict[str, Index]:
+def partition(dataset: Dataset, settings: Settings) -> dict[str, Index]:
     """Return the rows of each client, by the client's id.
 
     A partition that is drawn at random keeps each group whole, under its first sample's label.
+    Only `iid` can be drawn by name, and only then can a client be empty.
     """
-    groups = dataset.metadata.get("group")
+    data, groups = settings.data, dataset.metadata.get("group")
+    rng = np.random.default_rng(derive_seed(settings.data_seed, "partition"))
+    if data.partition == "iid" and is_by_name(settings, groups is not None):
+        holders = dealt_by_name(dataset, np.arange(len(dataset)), settings, data.clients)
+        order = np.argsort(holders, kind="stable")
+        return _numbered(np.split(order, holders[order].searchsorted(np.arange(1, data.clients))))
     if data.partition == "natural":
         return _natural(dataset.metadata.get("client") or dataset.domains, data)
     if groups is None or data.partition.startswith("domain"):
         return _partition_rows(dataset.labels, dataset.domains, data, rng)
-    units, first = np.unique(groups.codes, return_index=True)
+    units, first = np.unique(codes := groups.units(), return_index=True)
     if len(units) < data.clients:
         raise BadInput(f"{len(units)} groups are too few for the clients. Lower data.clients.")
     assigned = _partition_rows(dataset.labels.take(first), None, data, rng)
-    return {c: np.flatnonzero(np.isin(groups.codes, units[held])) for c, held in assigned.items()}
+    return {c: np.flatnonzero(np.isin(codes, units[held])) for c, held in assigned.items()}
+
+
+def dealt_by_name(dataset: Dataset, rows: Index, settings: Settings, clients: int) -> Index:
+    """Return the position among `clients` of the one that each row's lot gives it to."""
+    return draw_lots(lot_names(dataset, rows), settings.data_seed, "client") % clients
 
 
 def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:

@@ -9,12 +9,14 @@ import numpy as np
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.load import Selection, load
 from fu_flower.data.partition import partition
+from fu_flower.data.reading import list_some
 from fu_flower.data.source import Dataset
 from fu_flower.data.splits import PARTS, check_groups, splits_of
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.names import sort_names
+from fu_flower.utils.progress import log
 
 
 def simulate(settings: Settings) -> dict[str, ClientDataset]:
@@ -29,16 +31,18 @@ def divide(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
             f"{settings.data.source} has the one class {dataset.labels.names[0]!r}. Point "
             "data.source at the folder that holds a folder for each class, or check data.columns."
         )
-    rng = np.random.default_rng(derive_seed(settings.data_seed, "partition"))
     check_groups(dataset, settings)
-    assigned, shared = partition(dataset, settings.data, rng), []
+    assigned, shared = partition(dataset, settings), []
     if groups := dataset.metadata.get("group"):
-        holders = np.concatenate([np.unique(groups.codes[rows]) for rows in assigned.values()])
+        units = groups.units()
+        holders = np.concatenate([np.unique(units[rows]) for rows in assigned.values()])
         shared = np.flatnonzero(np.bincount(holders) > 1).tolist()
     clients = {
         client: ClientDataset(dataset, splits_of(client, dataset, rows, settings, shared))
         for client, rows in assigned.items()
+        if len(rows)
     }
+    clients = _able_to_train(clients, list(assigned))
     if settings.audit.backdoor:
         for client in settings.audit.backdoor_clients or list(clients)[:1]:
             if client not in clients:
@@ -46,6 +50,21 @@ def divide(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
             seed = derive_seed(settings.data_seed, "backdoor", client)
             clients[client] = clients[client].with_backdoor(settings.audit.backdoor_share, seed)
     return clients
+
+
+def _able_to_train(clients: dict[str, ClientDataset], ids: list[str]) -> dict[str, ClientDataset]:
+    """Return the clients that have a training sample, and warn of the others among `ids`."""
+    able = {client: held for client, held in clients.items() if len(held.rows["train"])}
+    if idle := [client for client in ids if client not in able]:
+        cause = (
+            f"{len(idle):,} of {len(ids):,} clients ({list_some(idle, 5)}) drew no training "
+            "sample, as they have too few groups or samples"
+        )
+        remedy = "Use fewer clients or more data, lower data.test, or change data.seed."
+        if len(able) < 2:
+            raise BadInput(f"{cause}. {remedy}")
+        log.warning("%s, and are left out. %s", cause, remedy)
+    return able
 
 
 def overview(settings: Settings) -> dict[str, Any]:

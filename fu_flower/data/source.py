@@ -24,7 +24,7 @@ from fu_flower.tasks import Task
 from fu_flower.utils.names import sort_names
 
 Index = NDArray[np.int64]
-FOLDER_SPLIT = "folder-split"
+FOLDER_SPLIT, SPELLING = "folder-split", "spelling"
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,12 @@ class Column:
         codes = np.array([*(positions.get(name, -1) for name in self.names), -1], dtype=np.int64)
         return Column(codes[self.codes], list(names))
 
+    def units(self) -> Index:
+        """Return a number for each sample's group. One with the name "" stands alone."""
+        blank = self.names.index("") if "" in self.names else -1
+        alone = len(self.names) + np.arange(len(self.codes))
+        return np.where(self.codes == blank, alone, self.codes)
+
     def present(self) -> list[str]:
         """Return the names that some sample has."""
         return [self.names[code] for code in np.unique(self.codes)]
@@ -68,12 +74,14 @@ class Decoded(NamedTuple):
     """Holds decoded samples in the stored form of `task`.
 
     `rows` are the samples that could be read, and `skipped` says why each other one could not.
+    `account` says what was decided from them.
     """
 
     task: Task
     inputs: NDArray[Any]
     rows: Index
     skipped: list[str]
+    account: Account = Account()
 
 
 class Samples(ABC):
@@ -95,10 +103,17 @@ class Samples(ABC):
 
     @abstractmethod
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
-        """Decode `rows`, in order.
+        """Decode `rows`, in order, as if the source held no others.
 
         `size` and `frames` are the wanted image size and clip length, which other inputs ignore.
         """
+
+    def decode_under(self, deciding: Index, rows: Index, size: int | None, frames: int) -> Decoded:
+        """Decode `rows` as well as can be, under the decisions that the rows `deciding` give.
+
+        By default there are none but the size, and those that `Task.conform` makes up for.
+        """
+        return self.decode(rows, size, frames)
 
 
 @dataclass(frozen=True)
@@ -109,6 +124,8 @@ class Source:
         ids: A unique name for each sample, as this module's docstring describes.
         metadata: What else is known of the samples, by role: their client, group or split.
         account: What the reader used and left out. A sample with the label -1 is left out.
+        given_ids: Each sample's id as the data gives it, even if that is blank or ambiguous.
+        spellings: Each sample's label as the data spells it.
     """
 
     labels: Column
@@ -117,14 +134,29 @@ class Source:
     domains: Column | None = None
     metadata: dict[str, Column] = field(default_factory=dict)
     account: Account = field(default_factory=Account)
+    given_ids: Sequence[str] = ()
+    spellings: Column | None = None
 
     @classmethod
     def of(
-        cls, columns: dict[str, Column], samples: Samples, ids: Sequence[str], reading: Reading
+        cls,
+        columns: dict[str, Column],
+        samples: Samples,
+        ids: Sequence[str],
+        reading: Reading,
+        given_ids: Sequence[str] = (),
     ) -> "Source":
         """Return the source that has `columns`, by their roles."""
-        metadata = {role: c for role, c in columns.items() if role not in ("label", "domain")}
-        return cls(columns["label"], samples, ids, columns.get("domain"), metadata, reading.account)
+        metadata = dict(columns)
+        labels, domains = metadata.pop("label"), metadata.pop("domain", None)
+        spellings = metadata.pop(SPELLING, None)
+        return cls(labels, samples, ids, domains, metadata, reading.account, given_ids, spellings)
+
+    def ids_as_given(self, rows: Index) -> list[str]:
+        """Return the id that each row has whatever the others hold, or "" for a row's number."""
+        given = self.given_ids or [""] * len(self.ids)
+        pairs = ((given[row], self.ids[row]) for row in rows.tolist())
+        return [first or ("" if is_positional(last) else last) for first, last in pairs]
 
 
 @dataclass(frozen=True)
@@ -135,10 +167,13 @@ class Dataset:
         inputs: One row for each sample, in the stored form of `task`.
         location: The source that they were read from, under `choices`.
         origins: Each sample's row in that source.
+        deciding: The rows of that source from which the reading's decisions come.
+        given_ids: Each sample's id from `Source.ids_as_given`.
         contents: Each sample's hash from `Samples.contents`, as 32 bytes.
         are_unique: Whether equal contents mean the same sample.
         skipped: Why each unreadable sample was left out.
-        metadata: What else is known of the samples, by role: their client, group or split.
+        metadata: What else is known of the samples, by role: their client, group or split. The
+            group "" is none.
     """
 
     task: Task
@@ -148,6 +183,8 @@ class Dataset:
     domains: Column | None
     location: str
     origins: Index
+    deciding: Index
+    given_ids: NDArray[np.object_]
     contents: NDArray[np.void]
     are_unique: bool
     skipped: list[str] = field(default_factory=list)
@@ -167,6 +204,7 @@ class Dataset:
             ids=self.ids[rows],
             domains=self.domains and self.domains.take(rows),
             origins=self.origins[rows],
+            given_ids=self.given_ids[rows],
             contents=self.contents[rows],
             skipped=[],
             metadata={role: column.take(rows) for role, column in self.metadata.items()},

@@ -77,9 +77,7 @@ class DataSettings(Options):
         description="For `dirichlet`: the lower, the fewer classes a client holds.",
     )
     classes_per_client: int = Field(default=2, ge=1, description="For `pathological`.")
-    limit: int | None = Field(
-        default=None, ge=1, description="Use a seeded, stratified subset this large."
-    )
+    limit: int | None = Field(default=None, ge=1, description="Use a seeded subset this large.")
     classes: int | None = Field(
         default=None,
         ge=2,
@@ -97,6 +95,11 @@ class DataSettings(Options):
         description="Pixels a side. Default: the source's, within 16 to 64.",
     )
     frames: int = Field(default=16, ge=1, le=1024, description="For videos: frames a clip.")
+    split: Literal["auto", "by-name", "stratified"] = Field(
+        default="auto",
+        description="How splits are drawn. `auto`: `by-name`, unless a simulation deals out a "
+        "named data set, or one without groups.",
+    )
     validation: float = Field(
         default=0.1, ge=0, lt=1, description="Each client's share kept for tuning."
     )

@@ -43,6 +43,7 @@ _UNRECORDED: Json = {
     "data.pixel-range": [],
     "data.masks": "skip",
     "data.class-order": [],
+    "data.split": "stratified",
     "model.init": "pytorch",
     "model.freeze": [],
     "model.mean": [],

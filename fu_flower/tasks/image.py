@@ -16,6 +16,7 @@ from fu_flower.tasks.pixels import (
     UNREADABLE,
     Depth,
     Pixels,
+    in_form,
     is_video,
     open_image,
     per_channel,
@@ -102,7 +103,8 @@ class ImageTask(Task):
         return with_channels(inputs, self.channels), replace(held, channels=self.channels)
 
     def preprocess(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return self.normalise(to_input(batch[self.key]))
+        """Scale the pixels. Those of another size or number of channels are converted too."""
+        return self.normalise(in_form(to_input(batch[self.key]), self.channels, self.size))
 
     def with_normalisation(self, mean: Sequence[float], std: Sequence[float]) -> Self:
         for key, values in (("mean", mean), ("std", std)):

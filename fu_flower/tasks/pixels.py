@@ -28,6 +28,8 @@ VIDEO_SUFFIXES = (".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpe
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 """The errors that decoding a damaged file can raise."""
 MOST_PIXELS = 100_000_000
+_LUMA = (0.299, 0.587, 0.114)
+"""The weights of red, green and blue in grey, as Pillow has them."""
 _GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L", "I;16N")
 
 
@@ -87,6 +89,18 @@ def to_input(pixels: "Tensor") -> "Tensor":
     return pixels.movedim(-1, 1).float().div_(127.5).sub_(1.0)
 
 
+def in_form(inputs: "Tensor", channels: int, size: int) -> "Tensor":
+    """Return images or clips from `to_input` in another number of channels, or at another size."""
+    from torch.nn.functional import interpolate
+
+    if inputs.shape[1] > channels:
+        inputs = (inputs * per_channel(_LUMA, inputs)).sum(1, keepdim=True)
+    if tuple(inputs.shape[-2:]) != (size, size):
+        planes = interpolate(inputs.flatten(1, -3), (size, size), mode="bilinear", antialias=True)
+        inputs = planes.unflatten(1, inputs.shape[1:-2])
+    return inputs.repeat_interleave(channels, 1) if inputs.shape[1] < channels else inputs
+
+
 def per_channel(values: Sequence[float], like: "Tensor") -> "Tensor":
     """Return `values` as a tensor that broadcasts over the channels of `like` (N, C, ...).
 
@@ -141,8 +155,8 @@ def with_channels(pixels: Pixels, channels: int) -> Pixels:
     """Turn grey images (N, H, W, C) into colour ones, or the other way round."""
     if pixels.shape[-1] == channels:
         return pixels
-    if channels == 3:
-        return pixels.repeat(3, axis=-1)
+    if channels == 3 or not len(pixels):
+        return pixels[..., :1].repeat(channels, axis=-1)
     images = pixels.reshape(-1, *pixels.shape[-3:])
     grey = np.stack([to_pixels(Image.fromarray(image), len(image), 1) for image in images])
     return grey.reshape(*pixels.shape[:-1], 1)

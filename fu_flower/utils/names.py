@@ -33,6 +33,12 @@ def standard_spelling(name: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text.replace("\u2212", "-"))
 
 
+def class_key(name: str) -> str:
+    """Return what all spellings of a class share. A single letter keeps its case."""
+    text = standard_spelling(name)
+    return text.casefold() if len(text) > 1 else text
+
+
 def plain_name(name: str) -> str:
     """Return a column's name without case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", standard_spelling(name)).casefold()

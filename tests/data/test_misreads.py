@@ -84,7 +84,7 @@ def test_missing_values_are_counted_and_named(listed):
 
 def test_a_row_without_a_group_is_one_of_its_own(listed):
     groups = read(listed(group=lambda n: "" if n < 2 else n // 2)).metadata["group"]
-    assert len(groups.names) == 13
+    assert (groups.values()[:3], len(set(groups.units()))) == (["", "", "1"], 13)
 
 
 def test_clients_are_never_merged_by_case(listed):

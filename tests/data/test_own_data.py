@@ -163,7 +163,7 @@ def test_given_splits_are_kept(rows, tmp_path):
 def test_names_that_differ_in_case_are_one(tmp_path, caplog):
     write_folders(tmp_path / "a", PIXELS[:5], ["cat", "cat", "dog", "b", "B"])
     write_folders(tmp_path / "b", PIXELS[:2], ["Cat", "dog"])
-    assert held(tmp_path)["a"].dataset.labels.names == ["B", "b", "cat", "dog"]
+    assert held(tmp_path, split="stratified")["a"].dataset.labels.names == ["B", "b", "cat", "dog"]
     assert "'Cat' is read as 'cat'" in caplog.text
 
 

@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.readers.columns import SPLITS, account_for_others, parse_columns, require_roles
+from fu_flower.data.readers.columns import (
+    SPLITS,
+    account_for_others,
+    ids_in,
+    parse_columns,
+    require_roles,
+)
 from fu_flower.data.readers.images import ImageArray
 from fu_flower.data.reading import Reading
 from fu_flower.data.source import Column, Source, as_id, path_id, row_ids, unique_ids
@@ -57,7 +63,8 @@ def read_numpy(root: Path, files: list[Path], reading: Reading) -> Source:
     if "split" not in cells and len(set(splits)) > 1 and set(splits) <= SPLITS.keys():
         cells["split"], reading.account.origins["split"] = [*splits], "the arrays' names"
     columns = parse_columns(cells, reading, files[0], fallback_ids.__getitem__)
-    return Source.of(columns, samples, unique_ids(given_ids, fallback_ids), reading)
+    ids = unique_ids(given_ids, fallback_ids)
+    return Source.of(columns, samples, ids, reading, ids_in(given_ids, reading.choices))
 
 
 def read_idx(root: Path, files: list[Path]) -> Source:
@@ -131,8 +138,8 @@ def as_names(values: Array, where: object) -> list[object]:
             "one class, so multi-label data cannot be read. Keep one of their columns."
         )
     values = values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
-    if values.dtype.kind == "f" and (values == values.round()).all():
-        values = values.astype(np.int64)
+    if values.dtype.kind == "f":
+        return [int(value) if value.is_integer() else value for value in values.tolist()]
     return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.tolist()]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fu_flower.data.reading import Choices, Reading, list_some
-from fu_flower.data.source import Column
+from fu_flower.data.source import SPELLING, Column, Index, as_id
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import decode_text
 from fu_flower.utils.names import plain_name, standard_spelling
@@ -142,11 +142,13 @@ def parse_columns(
 ) -> dict[str, Column]:
     """Return each role's column. A row that lacks a value gets the label -1, and so is left out.
 
-    A row without a group is a group of its own. A column that is empty plays no role.
+    A row without a group gets the group "". A column that is empty plays no role.
     """
     columns: dict[str, Column] = {}
+    written: list[str] = []
     for role, values in cells.items():
         texts = [_tidy(value) for value in values]
+        written = texts if role == "label" else written
         markers = {text for text in set(texts) if is_missing(text, reading.choices)}
         quoted = list_some(sorted(map(repr, markers - {""})), 5)
         lacking = [row for row, text in enumerate(texts) if text in markers]
@@ -155,9 +157,9 @@ def parse_columns(
             continue
         if role == "group":
             for row in lacking:
-                texts[row] = f"\0{row_name(row)}"
+                texts[row] = ""
             if lacking:
-                note = f"{len(lacking):,} rows have no group. Each is one of its own."
+                note = f"{len(lacking):,} rows have no group. Each stands alone."
                 reading.account.note(note)
             markers, lacking = set(), []
         reason = f"with no {role}" + f" ({quoted}; data.missing lists such markers)" * bool(quoted)
@@ -168,6 +170,7 @@ def parse_columns(
         columns[role].codes[is_there] = there.codes
         _warn_of_markers(role, there.names, reading)
     columns["label"].codes[np.min([parsed.codes for parsed in columns.values()], axis=0) < 0] = -1
+    columns[SPELLING] = spellings_of(written)
     if not (columns["label"].codes >= 0).any():
         raise BadInput(f"No row of {where} has a label and all else that it needs. Fill them in.")
     return columns
@@ -185,6 +188,27 @@ def parse_column(role: str, values: Iterable[object], reading: Reading, where: o
             "leave that column out with data.columns=ignore:NAME."
         )
     return Column.of([SPLITS[text.lower()] for text in texts])
+
+
+def spellings_of(labels: Iterable[object]) -> Column:
+    """Return the labels as they are spelt."""
+    return Column.of([_tidy(label) for label in labels])
+
+
+def respelt(labels: Column, spellings: Column, deciding: Index) -> list[str]:
+    """Return the names of the classes, each spelt as the rows `deciding` alone would have it."""
+    names = list(labels.names)
+    pairs = np.unique(labels.codes * len(spellings.names) + spellings.codes)
+    codes = pairs[pairs >= 0] // len(spellings.names)
+    for code in np.flatnonzero(np.bincount(codes) > 1):
+        if counts := Counter(spellings.take(deciding[labels.codes[deciding] == code]).values()):
+            names[code] = min(_one_spelling(counts, "label", Reading()).values())
+    return names
+
+
+def ids_in(cells: Iterable[object], choices: Choices) -> list[str]:
+    """Return the id in each cell, or "" where it has none."""
+    return ["" if is_missing(name, choices) else name for name in map(as_id, cells)]
 
 
 def read_ids(path: Path) -> list[str]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fu_flower.data.readers.arrays import as_names, channels_last
-from fu_flower.data.readers.columns import account_for_others, parse_columns, require_roles
+from fu_flower.data.readers.columns import account_for_others, ids_in, parse_columns, require_roles
 from fu_flower.data.readers.images import account_for_depth, decode_images
 from fu_flower.data.reading import Reading
 from fu_flower.data.source import (
@@ -83,7 +83,8 @@ def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
     digest.update(repr((cells, given_ids, any(are_floats) and (model.mean, model.std))).encode())
     ids = unique_ids(given_ids, row_ids(name, len(given_ids)))
     columns = parse_columns(cells, reading, reference)
-    return digest.hexdigest(), Source.of(columns, samples, ids, reading)
+    source = Source.of(columns, samples, ids, reading, ids_in(given_ids, reading.choices))
+    return digest.hexdigest(), source
 
 
 class _Items:
@@ -140,7 +141,11 @@ class _Images(Samples):
         return [self.hashes[row] for row in rows.tolist()]
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
-        depth, ends = self.reading.choices.depth(), self.ranges(rows)
+        return self.decode_under(rows, rows, size, frames)
+
+    def decode_under(self, deciding: Index, rows: Index, size: int | None, frames: int) -> Decoded:
+        reading = self.reading.anew()
+        depth, ends = reading.choices.depth(), self._ranges(deciding, reading)
 
         def open_row(row: int) -> Image.Image:
             image = _open(self.items.sample(row)["image"], depth)
@@ -149,16 +154,16 @@ class _Images(Samples):
             return _from_array(image, ends, self.reference)
 
         decoded = decode_images(open_row, "image {}".format, rows, size)
-        account_for_depth(depth, self.reading)
-        return decoded
+        account_for_depth(depth, reading)
+        return decoded._replace(account=reading.account)
 
-    def ranges(self, rows: Index) -> list[Range]:
+    def _ranges(self, rows: Index, reading: Reading) -> list[Range]:
         """Return the values of black and white that suit `rows`, if any of them needs those."""
         least, most = float(self.extremes[rows, 0].min()), float(self.extremes[rows, 1].max())
         if least > most:
             return []
         return _pixel_ranges(
-            least, most, bool(self.are_floats[rows].any()), self.reading, self.reference
+            least, most, bool(self.are_floats[rows].any()), reading, self.reference
         )
 
 

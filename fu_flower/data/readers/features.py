@@ -41,11 +41,11 @@ Stored = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Rows(Samples):
-    """The rows of tables, in the stored form of `task`."""
+    """Decodes the rows of tables. The `columns` come from the header, and never from the cells."""
 
-    task: TableTask
-    stored: Stored
     sheets: Sequence[Sheet]
+    columns: tuple[str, ...]
+    labels: Column
     reading: Reading
 
     def contents(self, rows: Index) -> list[bytes]:
@@ -53,7 +53,7 @@ class Rows(Samples):
         for places, sheet in self._parts(rows):
             columns = [
                 _plain_cells(sheet, name, self.reading.choices)
-                for name in _spelt_as_in(sheet, self.task.columns)
+                for name in _spelt_as_in(sheet, self.columns)
             ]
             for place, cells in zip(places.tolist(), zip(*columns, strict=True), strict=True):
                 hashes[place] = hashlib.sha256(b"".join(cells)).digest()
@@ -69,7 +69,34 @@ class Rows(Samples):
             first += len(sheet.rows)
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
-        return Decoded(self.task, self.stored[rows], rows, [])
+        reading = self.reading.anew()
+        stored, labels = self._encode(rows, rows, reading), self.labels.take(rows)
+        kinds = [_kind(name, stored[:, n], labels, reading) for n, name in enumerate(self.columns)]
+        numbers, categories, distinct = (
+            [name for name, kind in zip(self.columns, kinds, strict=True) if kind == wanted]
+            for wanted in ("numbers", "categories", "distinct")
+        )
+        reason = "as most rows have a text of their own (data.columns=categorical:NAME uses one)"
+        reading.account.leave_out("column", reason, distinct)
+        if not (numbers or categories):
+            raise _without_features(self.sheets[0])
+        for kind, columns in (("Numbers", numbers), ("Categories", categories)):
+            if columns:
+                reading.account.note(f"{kind}: {list_some(columns, 40)}.")
+        task = TableTask(self.columns, tuple(categories))
+        return Decoded(task, stored, rows, [], reading.account)
+
+    def decode_under(self, deciding: Index, rows: Index, size: int | None, frames: int) -> Decoded:
+        stored = self._encode(deciding, rows, self.reading.anew())
+        return Decoded(TableTask(self.columns), stored, rows, [])
+
+    def _encode(self, deciding: Index, rows: Index, reading: Reading) -> Stored:
+        """Return the stored form of `rows`, with the decimal signs of the rows `deciding`."""
+        stored = np.empty((len(rows), len(self.columns), 2), dtype=np.float32)
+        decisive = {sheet.name: sheet for _, sheet in self._parts(deciding)}
+        for places, sheet in self._parts(rows):
+            stored[places] = encode_features(sheet, self.columns, reading, decisive.get(sheet.name))
+        return stored
 
 
 def feature_columns(header: Sequence[str], used: Collection[str], choices: Choices) -> list[str]:
@@ -109,41 +136,29 @@ def read_features(listings: Sequence[Listing], labels: Column, reading: Reading)
     account.leave_out("column", "by data.columns", ignored)
     others = [n for n in first.sheet.header if n not in {*names, *first.used, *ignored}]
     account.leave_out("column", "as ids (data.columns=feature:NAME uses one)", others)
-    stored = np.concatenate(
-        [encode_features(listing.sheet, names, reading) for listing in listings]
-    )
-    kinds = {name: _kind(name, stored[:, n], labels, reading) for n, name in enumerate(names)}
-    numbers, categories, distinct = (
-        [name for name in names if kinds[name] == kind]
-        for kind in ("numbers", "categories", "distinct")
-    )
-    reason = "as most rows have a text of their own (data.columns=categorical:NAME uses one)"
-    account.leave_out("column", reason, distinct)
-    if not (numbers or categories):
-        raise BadInput(
-            f"{first.sheet.file} has no column of numbers, categories, texts or images that are "
-            "there. Check the files, or name one with data.columns=image:NAME or text:NAME."
-        )
-    for kind, columns in (("Numbers", numbers), ("Categories", categories)):
-        if columns:
-            account.note(f"{kind}: {list_some(columns, 40)}.")
-    return Rows(
-        TableTask(tuple(names), tuple(categories)),
-        stored,
-        [listing.sheet for listing in listings],
-        reading,
+    if not names:
+        raise _without_features(first.sheet)
+    return Rows([listing.sheet for listing in listings], tuple(names), labels, reading)
+
+
+def _without_features(sheet: Sheet) -> BadInput:
+    return BadInput(
+        f"{sheet.file} has no column of numbers, categories, texts or images that are there. "
+        "Check the files, or name one with data.columns=image:NAME or text:NAME."
     )
 
 
-def encode_features(sheet: Sheet, names: Sequence[str], reading: Reading) -> Stored:
-    """Return the stored form of a table's columns `names`.
+def encode_features(
+    sheet: Sheet, names: Sequence[str], reading: Reading, deciding: Sheet | None = None
+) -> Stored:
+    """Return the stored form of a table's columns `names`. `deciding` gives the decimal signs.
 
     Raises:
         BadInput: The table lacks one of them.
     """
     columns = _spelt_as_in(sheet, names)
     coded = declared_columns(reading.choices, "categorical", columns)
-    signs = _decimal_signs(sheet, columns, reading)
+    signs = _decimal_signs(deciding or sheet, columns, reading)
     stored = np.empty((len(sheet.rows), len(names), 2), dtype=np.float32)
     for place, name in enumerate(columns):
         cells = sheet.column(name)
@@ -197,7 +212,7 @@ def _kind(name: str, column: Stored, labels: Column, reading: Reading) -> str:
         reading.account.note(f"`{name}` has no value in {missing:,} rows.")
     values = np.nan_to_num(column[:, 0]) + column[:, 1]
     pairs = len(np.unique(values + 1j * labels.codes))
-    is_leak = 1 < pairs == len(np.unique(values)) == len(labels.names) < len(column) / 10
+    is_leak = 1 < pairs == len(np.unique(values)) == len(labels.present()) < len(column) / 10
     is_count = len(numbers) >= 2 * _LEAST_DISTINCT and (np.diff(numbers) == 1).mean() > 0.9
     if (is_leak or is_count) and not declared_columns(reading.choices, "feature", [name]):
         reading.account.warn(

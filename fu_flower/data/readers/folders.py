@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from fu_flower.data.readers.columns import SPLITS, parse_column
+from fu_flower.data.readers.columns import SPLITS, parse_column, spellings_of
 from fu_flower.data.readers.images import IMAGE_FOLDERS, file_samples
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Reading, list_some
-from fu_flower.data.source import FOLDER_SPLIT, Source, path_id
+from fu_flower.data.source import FOLDER_SPLIT, SPELLING, Source, path_id
 from fu_flower.tasks.pixels import is_video
 from fu_flower.utils.errors import BadInput, unknown
 
@@ -45,6 +45,7 @@ def read_folders(tree: Tree, files: list[Path], reading: Reading) -> Source:
     columns = {}
     for role, depth in _level_roles(levels, tree, reading).items():
         columns[role] = parse_column(role, levels[depth], reading, tree.root)
+        columns |= {SPELLING: spellings_of(levels[depth])} if role == "label" else {}
         names = "" if role == "group" else f" ({list_some(columns[role].names, 3)})"
         reading.account.origins[role] = f"the folders of level {depth + 1}{names}"
     splits = [[part for part in path if part.lower() in SPLITS] for path in above]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from PIL import Image
 
 from fu_flower.data.readers.tree import Tree
@@ -26,6 +26,7 @@ from fu_flower.tasks.pixels import (
     UNREADABLE,
     Depth,
     Pixels,
+    Range,
     is_dicom,
     is_video,
     open_image,
@@ -66,14 +67,17 @@ class ImageArray(Samples):
         return [hash_array(self.arrays[n][row]) for n, row in zip(numbers, places, strict=True)]
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
+        return self.decode_under(rows, rows, size, frames)
+
+    def decode_under(self, deciding: Index, rows: Index, size: int | None, frames: int) -> Decoded:
         _, height, width, channels = self.arrays[0].shape
         task = ImageTask(channels, size or _bounded(max(height, width)))
-        pixels = self._in_8_bits(rows)
+        pixels = self._in_8_bits(deciding, rows, reading := self.reading.anew())
         if height == width == task.size:
-            return Decoded(task, pixels, rows, [])
+            return Decoded(task, pixels, rows, [], reading.account)
         arrays = pixels[..., 0] if channels == 1 else pixels
         resized = [to_pixels(Image.fromarray(array), task.size, channels) for array in arrays]
-        return Decoded(task, np.stack(resized), rows, [])
+        return Decoded(task, np.stack(resized), rows, [], reading.account)
 
     def _places(self, rows: Index) -> tuple[Index, Index]:
         """Return the number of each row's array, and its row in that."""
@@ -81,24 +85,36 @@ class ImageArray(Samples):
         numbers = starts.searchsorted(rows, side="right") - 1
         return numbers, rows - starts[numbers]
 
-    def _in_8_bits(self, rows: Index) -> Pixels:
-        """Return `rows`, each array's scaled by the first usual range that holds them."""
-        (numbers, places), depth = self._places(rows), self.reading.choices.depth()
+    def _in_8_bits(self, deciding: Index, rows: Index, reading: Reading) -> Pixels:
+        """Return `rows`. An array takes the first usual range that holds its rows in `deciding`."""
+        (numbers, places), depth = self._places(rows), reading.choices.depth()
+        if len(self.arrays) == 1 and self.arrays[0].dtype == np.uint8:
+            return np.asarray(self.arrays[0][rows])
         pixels = np.empty((len(rows), *self.arrays[0].shape[1:]), dtype=np.uint8)
+        deciding_numbers, deciding_places = self._places(deciding)
         for number in np.unique(numbers).tolist():
-            images = self.arrays[number][places[numbers == number]]
-            if images.dtype != np.uint8:
-                try:
-                    ends = depth.range_of(float(images.min()), float(images.max()))
-                except ValueError as error:
-                    raise BadInput(
-                        f"The images in {self.names[number]} cannot be scaled: {error}. Or give "
-                        "them before they are normalised."
-                    ) from None
-                images = depth.to_8_bits(images, ends)
+            array = self.arrays[number]
+            images = array[places[numbers == number]]
+            if array.dtype != np.uint8:
+                values = array[deciding_places[deciding_numbers == number]]
+                images = depth.to_8_bits(np.nan_to_num(images), self._range(number, values, images))
             pixels[numbers == number] = images
-        account_for_depth(depth, self.reading)
+        account_for_depth(depth, reading)
         return pixels
+
+    def _range(self, number: int, deciding: NDArray[Any], images: NDArray[Any]) -> Range:
+        """Return the range for an array. Where no row of it decides, its `images` do."""
+        values = deciding if len(deciding) else images
+        least, most = float(values.min()), float(values.max())
+        try:
+            return self.reading.choices.depth().range_of(least, most)
+        except ValueError as error:
+            if not len(deciding):
+                return least, max(most, least + 1)
+            raise BadInput(
+                f"The images in {self.names[number]} cannot be scaled: {error}. Or give them "
+                "before they are normalised."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -129,12 +145,12 @@ class ImageFiles(_Files):
     """Decodes encoded images."""
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
-        depth = self.reading.choices.depth()
+        reading, depth = self.reading.anew(), self.reading.choices.depth()
         decoded = decode_images(
             lambda row: open_image(self._content(row), depth), self.name_of, rows, size
         )
-        account_for_depth(depth, self.reading)
-        return decoded
+        account_for_depth(depth, reading)
+        return decoded._replace(account=reading.account)
 
 
 class VideoFiles(_Files):
@@ -235,7 +251,7 @@ def _decode_each(
     read: Callable[[int], Pixels], name_of: Callable[[int], str], rows: Index, task: ImageTask
 ) -> Decoded:
     """Decode `rows` for a `task` in colour. If every sample is grey, the result is grey too."""
-    pixels, channels = _allocate((len(rows), *task.blank_samples(0).shape[1:])), 1
+    pixels, channels = allocate((len(rows), *task.blank_samples(0).shape[1:]), np.uint8), 1
     kept: list[int] = []
     skipped = []
     for row in track("Reading files", rows.tolist()):
@@ -250,14 +266,14 @@ def _decode_each(
     return Decoded(replace(task, channels=channels), inputs, decoded_rows, skipped)
 
 
-def _allocate(shape: tuple[int, ...]) -> Pixels:
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Return an empty array, which lies in a file without a name if memory is short."""
-    if fits_in_memory(math.prod(shape)):
-        return np.empty(shape, dtype=np.uint8)
+    if fits_in_memory(size := math.prod(shape) * np.dtype(dtype).itemsize):
+        return np.empty(shape, dtype=dtype)
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_folder()) as file:
-        os.posix_fallocate(file.fileno(), 0, math.prod(shape))
-        return np.memmap(file, np.uint8, "r+", shape=shape)
+        os.posix_fallocate(file.fileno(), 0, size)
+        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def _usual_size(read: Callable[[int], Image.Image], rows: Index) -> int:

@@ -8,6 +8,7 @@ from fu_flower.data.readers.columns import (
     declared_columns,
     find_roles,
     has_coordinates,
+    ids_in,
     is_missing,
     parse_columns,
 )
@@ -94,7 +95,8 @@ def read_manifest(
     by_role = {role: [rows[image][role] for image in images] for role in rows[images[0]]}
     columns = parse_columns(by_role, reading, first, places.__getitem__)
     samples = file_samples(tree, images, reading)
-    return images, Source.of(columns, samples, unique_ids(given_ids, paths), reading)
+    ids = unique_ids(given_ids, paths)
+    return images, Source.of(columns, samples, ids, reading, ids_in(given_ids, choices))
 
 
 def _cells(sheet: Sheet, image: str, reading: Reading) -> dict[str, list[str]]:
@@ -106,7 +108,7 @@ def _cells(sheet: Sheet, image: str, reading: Reading) -> dict[str, list[str]]:
     return {
         role: cells
         for role, cells in listing.cells.items()
-        if any(cells) or role in ("image", "label")
+        if any(cells) or role in ("image", "label", "group")
     }
 
 

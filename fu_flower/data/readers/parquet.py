@@ -13,6 +13,7 @@ from fu_flower.data.readers.columns import (
     SPLITS,
     account_for_others,
     find_roles,
+    ids_in,
     parse_column,
     parse_columns,
     require_roles,
@@ -86,12 +87,15 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
         numbers = np.array([*map(int, columns[role].names), -1])
         columns[role] = Column(numbers[columns[role].codes], declared[role])
     columns |= _splits_in_names(files, counts, reading) if "split" not in columns else {}
+    given_ids = [""] * len(ids)
     kind = shards[0].schema_arrow.field(image).type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        ids = unique_ids([as_id(path) for path in pooled(image)], ids)
+        ids = unique_ids(given_ids := [as_id(path) for path in pooled(image)], ids)
     if id_name:
-        ids = unique_ids([as_id(value) for value in pooled(id_name)], ids)
-    return Source.of(columns, ImageFiles(read, reading, "row {}".format), ids, reading)
+        ids = unique_ids(written := [as_id(value) for value in pooled(id_name)], ids)
+        pairs = zip(ids_in(written, reading.choices), given_ids, strict=True)
+        given_ids = [name or path for name, path in pairs]
+    return Source.of(columns, ImageFiles(read, reading, "row {}".format), ids, reading, given_ids)
 
 
 def values_of(table: Any, name: str, as_numbers: bool = False) -> list[Any]:

@@ -13,6 +13,7 @@ from fu_flower.data.readers.columns import (
     account_for_others,
     declared_columns,
     find_roles,
+    ids_in,
     is_missing,
     parse_columns,
 )
@@ -25,7 +26,7 @@ from fu_flower.data.readers.features import (
 from fu_flower.data.readers.listing import Listing, one_hot_columns, roles_in_names
 from fu_flower.data.readers.sheets import Sheet, decode_file, longest, read_sheets
 from fu_flower.data.readers.tree import Tree
-from fu_flower.data.reading import Choices, Reading, list_some
+from fu_flower.data.reading import Account, Choices, Reading, list_some
 from fu_flower.data.source import (
     Column,
     Decoded,
@@ -73,11 +74,11 @@ class Texts(Samples):
         (encoder, is_tuned), most = encoder_of(self.reading.choices), self.reading.choices.tokens
         tokens = tokenise([self.texts[row] for row in rows.tolist()], encoder, most)
         task = TokenTask(encoder, most) if is_tuned else TextTask.of(encoder, most)
-        account = self.reading.account
+        account = Account()
         account.note(f"The encoder is {encoder}, and is {'fine-tuned' if is_tuned else 'frozen'}.")
         if cut := sum(len(text) >= most for text in tokens):
             account.note(f"{cut:,} texts reach data.tokens={most}, and are cut there.")
-        return Decoded(task, task.store(tokens), rows, [])
+        return Decoded(task, task.store(tokens), rows, [], account)
 
 
 def layout_of(sheets: Sequence[Sheet], reading: Reading) -> Layout:
@@ -111,7 +112,8 @@ def read_tables(sheets: Sequence[Sheet], layout: Layout, reading: Reading) -> So
             )
     cells = {role: [c for part in listings for c in part.cells[role]] for role in listings[0].cells}
     ids = [row_id for sheet in sheets for row_id in row_ids(sheet.name, len(sheet.rows))]
-    ids = unique_ids([as_id(cell) for cell in cells.pop("id")], ids) if "id" in cells else ids
+    given_ids = [as_id(cell) for cell in cells.pop("id", ())]
+    ids = unique_ids(given_ids, ids) if given_ids else ids
     places = [(sheet, row) for sheet in sheets for row in range(len(sheet.rows))]
 
     def row_name(row: int) -> str:
@@ -130,7 +132,7 @@ def read_tables(sheets: Sequence[Sheet], layout: Layout, reading: Reading) -> So
         account_for_others(sheets[0].header, listings[0].used, reading)
         reading.account.note(f"Texts: the column `{layout.text}`.")
         samples = Texts(written, reading)
-    return Source.of(columns, samples, ids, reading)
+    return Source.of(columns, samples, ids, reading, ids_in(given_ids, reading.choices))
 
 
 def read_rows(file: Path, task: RowTask, reading: Reading) -> tuple[list[str], NDArray[Any]]:
