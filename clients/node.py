@@ -12,7 +12,6 @@ from fu_flower.clients.policy import Policy
 from fu_flower.data.client_dataset import ClientDataset, mapped_inputs
 from fu_flower.data.holdings import Holdings
 from fu_flower.data.load import decoded_folder
-from fu_flower.data.simulated import simulate
 from fu_flower.data.tracked import Site, TrackedSource
 from fu_flower.engine import Batch, Hardware, LocalTrainer, Weights
 from fu_flower.engine.configuration import hardware_for
@@ -64,6 +63,7 @@ class Node:
         self._input_spec = input_spec
         self._cache: dict[Hashable, Any] = {}
         self._trainers: dict[Hashable, LocalTrainer] = {}
+        self._tracked: dict[str, str] = {}
         self.disclosed: set[Disclosure] = set()
 
     @property
@@ -109,14 +109,16 @@ class Node:
     @cached_property
     def client_datasets(self) -> dict[str, ClientDataset]:
         """The data of each client that this node can serve."""
-        if self.site is None and self._exclusions is None:
-            return simulate(self.settings)
+        if self.site is not None:
+            self.cache(self.site, "decoded")
+        if self._exclusions is None or self._input_spec is None:
+            return self.source.drawn()
         return self.holdings.clients
 
     @cached_property
     def source(self) -> TrackedSource:
         """Where this node's data lies, with its ledger."""
-        client, exclusions = self.site, self._exclusions or Exclusions(key="")
+        client, exclusions = self.site, self._exclusions or Exclusions()
         site = Site(client, str(self.config["data"]), self.state(client)) if client else None
         return TrackedSource(self.settings, self._input_spec, exclusions, site)
 
@@ -126,6 +128,10 @@ class Node:
         if self.site is not None:
             self.cache(self.site, "decoded")
         return self.source.open()
+
+    def expect(self, digests: Mapping[str, str]) -> None:
+        """Note which clients have had a ledger, with the hash of each one's training split."""
+        self._tracked = dict(digests)
 
     def version(self, client: str) -> DataVersion:
         """Return which data an id means: a part that a request takes, or else a client's."""
@@ -148,8 +154,14 @@ class Node:
         """Return one client's data, or a part of it that a request names.
 
         Raises:
+            BadInput: If the node has lost its ledger, and the data is not what the run last saw.
             RunFailed: If this node has no data for `client`.
         """
+        if client in self._tracked and not self.holdings.is_recorded:
+            data = self.client_datasets.get(client)
+            digest = self.cached(("digest", client), lambda: data and data.digest())
+            if digest != self._tracked[client]:
+                raise self.source.lost_ledger()
         if client in self.client_datasets:
             return self.client_datasets[client]
         if part := self.cached(("part", client), lambda: self.holdings.part(self.version(client))):

@@ -1,24 +1,26 @@
-"""Telling the server which clients a node hosts, what data they hold, and what a request names."""
+"""Telling the server which clients a node hosts, and what data they hold."""
 
 from collections import Counter
 
+import numpy as np
+
 from fu_flower.clients.node import Node
 from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.data.ledger import PUBLIC
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import (
     Describe,
-    Held,
     Instruction,
     LedgerCounts,
     Profile,
     Profiles,
     Resolve,
-    Resolved,
     Roster,
 )
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.cluster import workers
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import write_json
 from fu_flower.utils.progress import log
 
 
@@ -37,6 +39,8 @@ def roster(node: Node, instruction: Instruction) -> Roster:
 
 def describe(node: Node, instruction: Describe) -> Profiles:
     """Return the profile of each client's data. A part's labels include its deleted samples'."""
+    if instruction.afresh:
+        return _describe_afresh(node, instruction)
     if instruction.with_labels:
         if Disclosure.LABEL_COUNTS not in node.policy.allowed:
             raise BadInput(
@@ -44,14 +48,19 @@ def describe(node: Node, instruction: Describe) -> Profiles:
                 f"with forget.method=retrain, or ask it to set `{Disclosure.LABEL_COUNTS} = true`"
             )
         node.disclose(Disclosure.LABEL_COUNTS)
-    reply, has_ledger = Profiles(), _ensure_ledger(node, instruction)
+    reply, has_ledger = Profiles(), ensure_ledger(node, instruction)
     for client in instruction.clients:
         described = profile(node.client_data(client), instruction.with_labels)
         if has_ledger:
             listed = node.holdings.listed(version := node.version(client))
             trained = [entry.label for entry, _ in listed if entry.split == "train"]
             missing = sum(not is_there for _, is_there in listed)
-            counts = LedgerCounts(samples=len(listed), trained=len(trained), missing=missing)
+            counts = LedgerCounts(
+                samples=len(listed),
+                trained=len(trained) + sum(e.split == PUBLIC for e, _ in listed) * version.is_part,
+                missing=missing,
+                held_out=0 if version.is_part else _list_held_out(node, client),
+            )
             labels = (
                 Counter(trained)
                 if instruction.with_labels and version.is_part
@@ -62,41 +71,45 @@ def describe(node: Node, instruction: Describe) -> Profiles:
     return reply
 
 
-def resolve(node: Node, instruction: Resolve) -> Resolved:
-    """Return which of a request's targets each client holds, or held until they were deleted."""
-    if not _ensure_ledger(node, instruction):
-        raise BadInput(
-            "its data has changed, and the run has no ledger of samples, so it is unknown what was "
-            "trained on. Forget the whole client instead"
-        )
-    asked, reply = instruction.targets, Resolved()
+def _describe_afresh(node: Node, instruction: Describe) -> Profiles:
+    if (left := node.source.remaining(node.holdings)) is None:
+        return Profiles()
+    shape, classes = shape_fields(left.task.shape), left.labels.present()
+    described = Profile(examples=0, digest="", classes=classes, **shape)
+    return Profiles(profiles=dict.fromkeys(instruction.clients, described))
+
+
+def _list_held_out(node: Node, client: str) -> int:
+    """Write the ids of a client's held-out samples to a file of its own, and return their count."""
+    rows = sorted(entry.row for entry in node.holdings.held_out(client) if entry.row >= 0)
+    path = node.state(client) / "decoded" / "held-out.json"
+    if not rows:
+        path.unlink(missing_ok=True)
+        return 0
+    source, node_cache = node.source.source, node.cache(client, "decoded")
+    groups = source.metadata.get("group")
+    names = groups.take(np.array(rows)).values() if groups else [""] * len(rows)
+    listed = [{"sample": source.ids[r], "group": name} for r, name in zip(rows, names, strict=True)]
+    write_json(node_cache / path.name, listed)
+    log.warning(
+        "Client %s holds out %d sample%s that look%s like erased data. %s lists the ids. If that "
+        "is someone else's, `fu readmit RUN --client ID` with --group or --sample lets it train.",
+        *(client, len(rows), *(("s", "") if len(rows) > 1 else ("", "s")), path),
+    )
+    return len(rows)
+
+
+def ensure_ledger(node: Node, instruction: Describe | Resolve) -> bool:
+    """Save the ledger that the node has just drawn, and return whether it has one that holds."""
+    if instruction.exclusions is None or instruction.input_spec is None:
+        return False
     for client in instruction.clients:
         node.client_data(client)
-        listed = node.holdings.listed(node.version(client))
-        reply.by_client[client] = Held(
-            groups=sorted({entry.group for entry, _ in listed}.intersection(asked.groups)),
-            samples=node.holdings.samples_named(client, set(asked.samples)),
-            classes=sorted({entry.label for entry, _ in listed}.intersection(asked.classes)),
-            missing=[entry.id for entry, is_there in listed if asked.missing and not is_there],
-        )
-    if asked.groups and not any(entry.group for entry in node.holdings.ledger.entries):
-        log.warning(
-            "The data%s has no groups. A run gets them from the column that "
-            "data.columns=group:NAME names at its start.",
-            f" of {node.site}" if node.site else "",
-        )
-    return reply
-
-
-def _ensure_ledger(node: Node, instruction: Describe | Resolve) -> bool:
-    """Save the ledger that the node has just drawn, and return whether it has one that holds."""
-    if instruction.exclusions is None:
-        return False
     if node.holdings.is_recorded:
         return True
     recorded = {c: d for c, d in instruction.digests.items() if node.site in (None, c)}
     is_changed = any(
-        client not in node.client_datasets or node.client_data(client).digest() != digest
+        client not in node.client_datasets or node.client_datasets[client].digest() != digest
         for client, digest in recorded.items()
     )
     if is_changed and node.site is None:

@@ -109,6 +109,7 @@ services:
     restart: on-failure:3
     environment:
       FLWR_HOME: federation/connection
+      FU_ID_KEY: federation/authority/ids.key
       FU_SETTINGS: ${FU_SETTINGS:-}
     depends_on:
       site-1: {condition: service_healthy}

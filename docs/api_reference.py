@@ -59,8 +59,26 @@ SHOWN_MEMBERS = {
     "ZeroFU": set[str](),
 }
 HIDDEN_MEMBERS = {
-    *("model_config", "pack", "unpack", "has_tensors_of", "bases", "lacks", "with_subkeys"),
-    *("lineage", "recorded_in", "note", "traced", "keep_base", "restore_bases", "networks"),
+    *(
+        "model_config",
+        "pack",
+        "unpack",
+        "has_tensors_of",
+        "bases",
+        "tracked",
+        "lacks",
+        "with_subkeys",
+    ),
+    *(
+        "lineage",
+        "recorded_in",
+        "note",
+        "traced",
+        "expect",
+        "keep_base",
+        "restore_bases",
+        "networks",
+    ),
 }
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):\n((?: +.*\n?)+)", re.MULTILINE)
 _WIDTH = 100

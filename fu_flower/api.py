@@ -25,7 +25,7 @@ from fu_flower.settings import Flat, gather, gather_sweep, validate
 from fu_flower.settings.inputs import Preset
 from fu_flower.store.evaluations import current_evaluation
 from fu_flower.store.folder import locked
-from fu_flower.store.keys import IdKey
+from fu_flower.store.keys import IdKey, SealedKey
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
@@ -281,6 +281,41 @@ def forget(
         return _launch(draft.with_steps(Forget(ticket=ticket, force=force)), grid)
 
 
+def readmit(
+    run: Location,
+    client: str | int,
+    *,
+    groups: Ids | None = None,
+    samples: Ids | None = None,
+    grid: "Grid | None" = None,
+    progress: bool = True,
+) -> Run:
+    """Say that data which a client holds out for its likeness to erased data is someone else's.
+
+    It trains from then on. What a request has erased stays erased.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        client: The client that holds the data out.
+        groups: The ids of people, as that client's list of held-out samples spells them.
+        samples: The same for single samples.
+        grid: Inside your own ServerApp, its grid.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The run.
+
+    Raises:
+        BadInput: The client holds out nothing with one of those ids.
+        RunFailed: The client did not answer.
+    """
+    given = _with_targets(None, [client], groups, samples, None, False, False)
+    with _drafting(run, given, progress) as draft:
+        from fu_flower.ops.readmit import Readmit
+
+        return _launch(draft.with_steps(Readmit()), grid)
+
+
 def audit(
     run: Location,
     settings: Values = None,
@@ -416,8 +451,8 @@ def sweep(
     """
     from fu_flower.ops.sweep.grid import cells, with_hashed_axes
 
-    key = IdKey.read(folder := Path(out).expanduser().absolute()) or IdKey()
-    given, axes, names = with_hashed_axes(*gather_sweep(preset, settings), key)
+    key = SealedKey.of(folder := Path(out).expanduser().absolute()) or SealedKey.sealing(IdKey())
+    given, axes, names = with_hashed_axes(*gather_sweep(preset, settings), key.opened())
     grid = cells(given, axes)
     from fu_flower.ops.sweep.results import summary
     from fu_flower.ops.sweep.work import work_through

@@ -14,7 +14,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
 from fu_flower import __version__
-from fu_flower.clients import erase, evaluation, roster, score, training
+from fu_flower.clients import erase, evaluation, roster, score, search, training
 from fu_flower.clients.audit import leaver, member
 from fu_flower.clients.node import Node
 from fu_flower.clients.policy import log_reply
@@ -29,6 +29,7 @@ from fu_flower.federation.protocol import (
     ReplyT,
 )
 from fu_flower.runtime.inline import InlineGrid, simulated_nodes
+from fu_flower.store.keys import IdKey, KeyMissing
 from fu_flower.utils.errors import BadInput, FuError, RunFailed, describe
 from fu_flower.utils.files import cache_folder
 from fu_flower.utils.hashing import fingerprint
@@ -83,8 +84,11 @@ def _call_named_handler(node: Node, instruction: protocol.Train | protocol.Query
     return handler(node, instruction)
 
 
-def _keep_base(node: Node, instruction: Instruction) -> Reply:
-    node.keep_base(instruction.tensors)
+def _keep_what_it_lacked(node: Node, instruction: Instruction) -> Reply:
+    if instruction.tensors:
+        node.keep_base(instruction.tensors)
+    if node.site is not None and instruction.exclusions and instruction.exclusions.key:
+        IdKey(instruction.exclusions.key).keep_at(node.state(node.site))
     return Reply()
 
 
@@ -115,6 +119,7 @@ def _handle(
             holders = {node.version(client).client for client in instruction.clients}
             if node.site is not None and holders - {node.site}:
                 raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
+            node.expect(instruction.tracked)
             lacks = node.restore_bases(instruction)
             reply = spec.reply(lacks=lacks) if lacks else handler(node, instruction)
     except Exception as error:
@@ -123,6 +128,8 @@ def _handle(
         node.disclosed.clear()
         failures = dict.fromkeys(instruction.clients or [""], describe(error))
         reply = spec.reply(failures=failures, bad_input=isinstance(error, BadInput))
+        if isinstance(error, KeyMissing) and instruction.exclusions:
+            reply = spec.reply(lacks=[instruction.exclusions.key_id])
     reply.warnings = list({event.text: 0 for event in events if event.level >= logging.WARNING})
     return reply.model_copy(update=about)
 
@@ -162,8 +169,8 @@ def _on_message(
 _HANDLERS: dict[MessageSpec[Any, Any], Callable[[Node, Any], Any]] = {
     protocol.ROSTER: roster.roster,
     protocol.DESCRIBE: roster.describe,
-    protocol.RESOLVE: roster.resolve,
-    protocol.BASE: _keep_base,
+    protocol.RESOLVE: search.resolve,
+    protocol.BASE: _keep_what_it_lacked,
     protocol.SCORE: score.score,
     protocol.COUNT: evaluation.count,
     protocol.EVALUATE_MEMBER: member.evaluate,

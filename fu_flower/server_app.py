@@ -1,6 +1,7 @@
 """Flower's ServerApp: does the job that `fu` sent, or under plain `flwr run` the main job."""
 
 import logging
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,8 +18,10 @@ from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, writing_events
 from fu_flower.runtime.remote import exit_with_parent, record_active_job
 from fu_flower.settings import gather
 from fu_flower.store.folder import locked
+from fu_flower.store.keys import HASHED, OPERATOR_KEY
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
+from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import Event, listening
 from fu_flower.utils.terminal import as_message, escaped, one_line
 
@@ -39,6 +42,7 @@ def main(grid: Grid, context: Context) -> None:
                 job_folder.events
             ):  # It writes the outcome while the lock is still held.
                 job = Job.model_validate_json(text)
+                os.environ[OPERATOR_KEY] = str(job.operator_key)
                 held.enter_context(locked(job.out))
                 record_active_job(job.out, text, job_folder, context.run_id)
                 job.execute(grid)
@@ -56,7 +60,13 @@ def _main_job(config: Mapping[str, Any]) -> Job:
 
     given = {key: value for key, value in config.items() if value != ""}
     preset, out = given.pop("preset", None), given.pop("out", None)
-    return main_job(Job.draft(out or default_folder(), gather(preset, given), is_new=True))
+    job = Job.draft(out or default_folder(), gather(preset, given), is_new=True)
+    if job.settings.is_remote and not all(map(HASHED.fullmatch, job.id_names.values())):
+        raise BadInput(
+            "`flwr run` stores an id as it is, and sends it to every site. Name a person or a "
+            "sample with `fu forget`, which hashes the id first."
+        )
+    return main_job(job)
 
 
 def _report(run: Path) -> Path:

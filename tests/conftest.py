@@ -23,6 +23,7 @@ torch.set_num_threads(1)
 def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FU_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FU_ID_KEY", str(tmp_path_factory.mktemp("keys") / "ids.key"))
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
         for name, value in QUIET.items():
             patch.setenv(name, value)

@@ -63,6 +63,7 @@ class AuditedModel:
         generated: The file of the generated images that it was trained on, if there are any.
         cost: The cost metrics that were counted while its method ran.
         family: The references that it is judged against, or that it is one of.
+        stored_hash: That of its file, if it is scored with classes that the file lacks.
         relearned: The model after more training on retained data.
         relearning_failed: Whether too few clients could do that training.
         measurements: What has been measured of it.
@@ -76,6 +77,7 @@ class AuditedModel:
     generated: Path | None = None
     cost: dict[str, float] | None = None
     family: Family | None = None
+    stored_hash: str | None = None
     relearned: Model | None = None
     relearning_failed: bool = False
     measurements: Measurements = field(default_factory=Measurements)
@@ -86,7 +88,7 @@ class ModelSet:
 
     def __init__(self, models: Sequence[AuditedModel]) -> None:
         self.models = list(models)
-        self.hashes = [audited.model.hash for audited in models]
+        self.hashes = [audited.stored_hash or audited.model.hash for audited in models]
 
     def references(self, position: int) -> list[int]:
         """Return the positions of the references of that model's family, but not itself."""

@@ -164,6 +164,21 @@ def forget(
 
 
 @app.command()
+def readmit(
+    folder: RunFolder,
+    client: Annotated[str, typer.Option(metavar="ID", help="The client that holds the data out.")],
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A person. May be repeated.")
+    ] = None,
+    sample: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A single sample. May be repeated.")
+    ] = None,
+) -> None:
+    """Let data train that looks like erased data, and is someone else's."""
+    api.readmit(folder, client, groups=group, samples=sample)
+
+
+@app.command()
 def audit(
     folder: RunFolder,
     arguments: Pairs = None,

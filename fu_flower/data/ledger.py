@@ -1,36 +1,98 @@
-"""The ledger of a run's samples, by which each keeps its client and its split.
+"""The ledger of a run's samples, by which each keeps its client, its split and its erasure.
 
-It lists every sample that the run has met, also after its file is deleted. It holds keyed hashes,
-and no id. A real site keeps its own in its state folder, and a simulation one in the run folder.
+It lists every sample that the run has met, with all that the sample has ever been called or held.
+A real site keeps its own in its state folder, and a simulation one in the run folder.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fu_flower.data.source import Dataset, is_positional
-from fu_flower.models.architecture import InputSpec
-from fu_flower.requests.request import ANY_CLIENT, Exclusion, Exclusions
+from fu_flower.data.source import Dataset, Index, Source, is_positional
+from fu_flower.requests.request import ALIKE
+from fu_flower.settings import Settings
 from fu_flower.store.keys import IdKey
 from fu_flower.store.records import JsonFile
+from fu_flower.tasks import InputShape
 
 PUBLIC, ERASED = "public", "erased"
 """Beside the three splits: the server's own samples, and what a purge leaves of an entry."""
+FIRST = 1
+"""The ledger tells time by the number that the run's next request will have."""
+
+Since = dict[str, int]
+"""Holds names, each with the time at which a sample first had it."""
+
+
+class Sample(NamedTuple):
+    """A row of a source as it is now. All but its `label` and `client` are keyed hashes.
+
+    A hash whose name begins with `like` is shared by what only looks the same: another spelling of
+    an id, or other bytes with the same pixels. A sample whose id is its row's number has no
+    `like_id`, and `client` is empty if the samples are dealt out at random.
+    """
+
+    row: int
+    id: str
+    like_id: str
+    group: str
+    like_group: str
+    content: str
+    label: str
+    client: str
+    like_content: str = ""
 
 
 class Entry(NamedTuple):
-    """One sample. `id`, `content` and `group` are keyed hashes, and `id` never changes."""
+    """What the ledger knows of one sample.
+
+    Attributes:
+        id: The name by which a request takes it. That is the hash of its first id, if it was free.
+        ids, groups, contents: Every hash of that kind which it has had, the `like` ones too.
+        labels: Every class that it has had, the present one last.
+        born: When it was first met.
+        row: Its row in the source, or -1 if it is not there.
+        request: The number of the request whose purge has erased it, if that took a part.
+    """
 
     id: str
-    content: str
-    group: str = ""
-    label: str = ""
-    client: str = ""
-    split: str = ""
+    client: str
+    split: str
+    ids: Since
+    groups: Since
+    contents: Since
+    labels: Since
+    born: int = FIRST
+    row: int = -1
+    request: int = 0
     is_poisoned: bool = False
+
+    @classmethod
+    def of(cls, sample: Sample, client: str, split: str, now: int = FIRST) -> "Entry":
+        """Return the entry of a sample that is met for the first time."""
+        return cls(sample.id, client, split, {}, {}, {}, {}, now).seen_as(sample, now)
+
+    @property
+    def label(self) -> str:
+        """Its present class, or "" once it is purged."""
+        return next(reversed(self.labels), "")
+
+    def seen_as(self, sample: Sample, now: int) -> "Entry":
+        """Return the entry with all that `sample` is now added to what it has been."""
+
+        def added(known: Since, name: str, like: str, since: int = now) -> Since:
+            since = known.get(name, since)
+            return {hashed: since for hashed in (name, like) if hashed} | known
+
+        labels = {name: since for name, since in self.labels.items() if name != sample.label}
+        labels[sample.label] = self.labels.get(sample.label, now)
+        looked_so = self.contents.get(sample.like_content, now)
+        return self._replace(
+            ids=added(self.ids, sample.id, sample.like_id) if sample.like_id else self.ids,
+            groups=added(self.groups, sample.group, sample.like_group),
+            contents=added(self.contents, sample.content, sample.like_content, looked_so),
+            labels={} if self.split == ERASED else labels,
+            row=sample.row,
+        )
 
 
 class Ledger(JsonFile):
@@ -38,97 +100,73 @@ class Ledger(JsonFile):
 
     Attributes:
         key_id: The name of the key of its hashes.
-        input_spec: The form in which the samples were hashed.
-        listing: A hash of the files and ids from which it was drawn. While those stay, its entries
-            are the selection's rows in order.
+        shape: The form in which samples are decoded for their `like_content`.
+        listing: A hash of the files in which the entries' rows were found.
+        is_as_drawn: Whether those files are the first ones, and nothing has been purged.
+        are_unique: Whether samples with the same content are the same sample, as files are.
         clients: The clients, in order.
         backdoors: The target class of each client with a backdoor.
     """
 
     key_id: str
-    input_spec: InputSpec
-    listing: tuple[str, str] | None
+    shape: InputShape
+    listing: str
+    is_as_drawn: bool
+    are_unique: bool
     clients: list[str]
     backdoors: dict[str, int]
     entries: list[Entry]
 
     REMEDY: ClassVar[str] = "Restore it, or if the data is unchanged delete it"
 
-    def purged(self, exclusions: Exclusions) -> "Ledger":
-        """Return the ledger with nothing but hashes of the id and content of what was purged."""
-        gone = is_purged(self.entries, exclusions)
-        entries = [
-            Entry(entry.id, entry.content, client=entry.client, split=ERASED) if erased else entry
-            for entry, erased in zip(self.entries, gone.tolist(), strict=True)
-        ]
-        return self.model_copy(update={"entries": entries, "listing": None}) if gone.any() else self
 
-    def match(self, dataset: Dataset, present: Sequence[Entry]) -> list[int | None]:
-        """Return the position in the ledger of each `present` sample, or None for a new one.
-
-        A sample is known by its id and content. If it was renamed, or its row's number has shifted,
-        it is known by its content. If it was edited, it is known by its id.
-        """
-        positions: list[int | None] = [None] * len(present)
-        everything = range(len(present))
-        named = [row for row in everything if not is_positional(dataset.ids[row])]
-        passes: list[tuple[Sequence[int], Callable[[Entry], Hashable]]] = [
-            # Rows of a table are often equal but for their group or their label.
-            (everything, lambda entry: (entry.id, entry.content, entry.group, entry.label)),
-            (named, lambda entry: (entry.id, entry.content)),
-            (everything, lambda entry: (entry.content, entry.group, entry.label)),
-            (everything, lambda entry: (entry.id, entry.content)),
-            (everything, lambda entry: entry.content),
-            (named, lambda entry: entry.id),
-        ]
-        for rows, key in passes:
-            free: dict[Hashable, deque[int]] = defaultdict(deque)
-            for position in sorted(set(range(len(self.entries))).difference(positions)):
-                free[key(self.entries[position])].append(position)
-            for row in (row for row in rows if positions[row] is None):
-                owner, candidates = present[row].client, free[key(present[row])]
-                fitting = (
-                    n for n in candidates if not owner or self.entries[n].client in (owner, "")
-                )
-                if (chosen := next(fitting, None)) is not None:
-                    candidates.remove(chosen)
-                    positions[row] = chosen
-        return positions
+def owners_of(data: Source | Dataset, settings: Settings, site: str | None) -> list[str] | None:
+    """Return each sample's client, if that is not drawn at random."""
+    if site:
+        return [site] * len(data.ids)
+    natural = data.metadata.get("client") or data.domains
+    owners = {"natural": natural, "domain": data.domains}.get(settings.data.partition)
+    return owners.values() if owners else None
 
 
-def entries_of(dataset: Dataset, key: IdKey, owners: Sequence[str] | None = None) -> list[Entry]:
-    """Return an entry without a split for each sample. `owners` are their clients, if known."""
-    groups, blank = dataset.metadata.get("group"), [""] * len(dataset)
-    hashed = {name: key.hashed("group", name) for name in (groups.present() if groups else ())}
-    columns = (
-        [key.hashed("sample", name) for name in dataset.ids.tolist()],
-        [
-            key.digest(sample.tobytes())
-            for sample in dataset.task.content(np.asarray(dataset.inputs))
-        ],
-        [hashed[name] for name in groups.values()] if groups else blank,
-        dataset.labels.values(),
-        owners or blank,
-    )
-    return [Entry(*values) for values in zip(*columns, strict=True)]
+def samples_of(
+    data: Source | Dataset,
+    rows: Index,
+    contents: Sequence[bytes],
+    key: IdKey,
+    owners: Sequence[str] | None,
+) -> list[Sample]:
+    """Return the samples at `rows`, given their `contents`. `owners` has each row's client."""
+    groups, labels = data.metadata.get("group"), data.labels.take(rows).values()
+    names = groups.take(rows).values() if groups else [""] * len(rows)
+    hashed = {name: key.spellings("group", name) if name else ("", "") for name in set(names)}
+    origins = data.origins[rows] if isinstance(data, Dataset) else rows
 
-
-def is_excluded(entries: Sequence[Entry], exclusion: Exclusion) -> NDArray[np.bool_]:
-    """Return whether each entry is in one of a request's targets."""
-    named = {(t.client, t.scope, name) for t in exclusion.targets for name in t.ids}
-
-    def is_named(entry: Entry) -> bool:
-        names = ("group", entry.group), ("sample", entry.id), ("class", entry.label)
-        return any(
-            (client, *pair) in named for client in (entry.client, ANY_CLIENT) for pair in names
+    def ids(name: str) -> tuple[str, str]:
+        return (
+            (key.hashed("sample", name), "")
+            if is_positional(name)
+            else key.spellings("sample", name)
         )
 
-    return np.array([is_named(entry) for entry in entries], dtype=bool)
+    return [
+        Sample(
+            origin,
+            *ids(data.ids[row]),
+            *hashed[group],
+            key.digest(content) if content else "",
+            label,
+            owners[row] if owners else "",
+        )
+        for row, origin, group, content, label in zip(
+            rows.tolist(), origins.tolist(), names, contents, labels, strict=True
+        )
+    ]
 
 
-def is_purged(entries: Sequence[Entry], exclusions: Exclusions) -> NDArray[np.bool_]:
-    """Return whether each entry is of a sample that may not be kept any more."""
-    gone = np.array([e.split == ERASED or e.client in exclusions.purged for e in entries], bool)
-    for exclusion in (request for request in exclusions.requests if request.is_purged):
-        gone |= is_excluded(entries, exclusion)
-    return gone
+def like_contents(dataset: Dataset, key: IdKey) -> dict[int, str]:
+    """Return the hash of each decoded sample, by its row in the source."""
+    return {
+        row: ALIKE + key.digest(dataset.task.content(dataset.inputs[n : n + 1]).tobytes())
+        for n, row in enumerate(dataset.origins.tolist())
+    }

@@ -1,7 +1,7 @@
 """Loading the wanted part of a source as decoded samples, which are cached and memory-mapped."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -219,15 +219,8 @@ def decoded_folder(source: str, cache: Path | None = None) -> Path:
 def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     """Bring data that was read on its own to a federation's classes and form of sample."""
     inputs, task = task_of(input_spec).conform(dataset.inputs, dataset.task, dataset.location)
-    by_spelling = {standard_spelling(name): name for name in input_spec.classes}
-    by_key = {class_key(name): name for name in input_spec.classes}
-    names = [
-        name
-        if name in input_spec.classes
-        else by_spelling.get(standard_spelling(name)) or by_key.get(class_key(name), name)
-        for name in dataset.labels.names
-    ]
-    labels = Column(dataset.labels.codes, names).renamed(input_spec.classes)
+    spelt = spelt_as(dataset.labels, input_spec.classes)
+    names, labels = spelt.names, spelt.renamed(input_spec.classes)
     fitted = replace(dataset, task=task, inputs=inputs, labels=labels)
     if not (strange := [name for name in names if name not in input_spec.classes]):
         return fitted
@@ -240,6 +233,19 @@ def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
         "Left out of %s, as the model has no such class: %s", dataset.location, ", ".join(strange)
     )
     return fitted.take(np.flatnonzero(labels.codes >= 0))
+
+
+def spelt_as(labels: Column, classes: Sequence[str]) -> Column:
+    """Return `labels` with each name that means one of `classes` spelt as that is."""
+    by_spelling = {standard_spelling(name): name for name in classes}
+    by_key, known = {class_key(name): name for name in classes}, set(classes)
+    names = [
+        name
+        if name in known
+        else by_spelling.get(standard_spelling(name)) or by_key.get(class_key(name), name)
+        for name in labels.names
+    ]
+    return Column(labels.codes, names)
 
 
 def _with_known_classes(source: Source, location: str) -> Source:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fu_flower.data.ledger import PUBLIC
 from fu_flower.data.load import Selection, conform, load
 from fu_flower.data.reading import Choices
 from fu_flower.data.source import Dataset
@@ -32,9 +31,10 @@ def load_public(
     else:
         wanted = replace(Selection.of(settings), part="public")
     size = input_spec.image_size if input_spec else wanted.size
-    tracked = TrackedSource(settings, input_spec, exclusions) if exclusions and not source else None
-    dataset = tracked.open().in_split(PUBLIC) if tracked else None
-    if not dataset:  # The source is unchanged, and its clients' part is cached apart from this.
+    if exclusions and input_spec and not source:
+        if not (dataset := TrackedSource(settings, input_spec, exclusions).public()):
+            raise BadInput("None of the samples of data.public is left. Give some in server.data.")
+    else:
         dataset = load(replace(wanted, size=size, frames=settings.data.frames))
     if input_spec:
         dataset = conform(dataset, input_spec)

@@ -1,28 +1,47 @@
 """Opening a source with its ledger, so that samples keep their places when others come or go."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fu_flower import __version__
 from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
 from fu_flower.data.holdings import Holdings
-from fu_flower.data.ledger import ERASED, PUBLIC, Entry, Ledger, entries_of, is_purged
-from fu_flower.data.load import Selection, cached, conform, decode, draw, load, locate, read_source
+from fu_flower.data.ledger import PUBLIC, Entry, Ledger, like_contents, owners_of, samples_of
+from fu_flower.data.load import (
+    Selection,
+    cached,
+    conform,
+    decode,
+    draw,
+    load,
+    locate,
+    read_source,
+    spelt_as,
+)
 from fu_flower.data.readers.detect import Located
+from fu_flower.data.reconcile import Reconciliation
 from fu_flower.data.simulated import divide
-from fu_flower.data.source import Column, Dataset, Index, Source, is_positional
-from fu_flower.data.splits import PARTS, drawn_shares, given_splits, split_by_name
+from fu_flower.data.source import Column, Dataset, Index, Source
+from fu_flower.data.splits import PARTS, is_by_name
+from fu_flower.data.standing import Standing
 from fu_flower.models.architecture import InputSpec
 from fu_flower.requests.request import Exclusions
 from fu_flower.settings import Settings
-from fu_flower.store.keys import IdKey
+from fu_flower.store.keys import IdKey, KeyMissing
 from fu_flower.store.layout import LEDGER_FILE
+from fu_flower.tasks import InputShape
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.hashing import derive_seed, fingerprint
-from fu_flower.utils.progress import log
+from fu_flower.utils.hashing import fingerprint
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,23 +64,33 @@ class TrackedSource:
         site: Site | None = None,
     ) -> None:
         self._settings, self._input_spec, self._site = settings, input_spec, site
-        self._exclusions, self._key = exclusions, IdKey(exclusions.key)
-        self._cache = site.state if site else None
+        self._exclusions, self._cache = exclusions, site.state if site else None
+        self._client = site.client if site else None
         self._wanted = (
             site_selection(site.source, settings, input_spec) if site else Selection.of(settings)
         )
 
     @cached_property
+    def key(self) -> IdKey:
+        """The run's key for ids. A site keeps it, and a simulated node is sent it.
+
+        Raises:
+            KeyMissing: This node does not have it.
+        """
+        key_id, secret = self._exclusions.key_id, self._exclusions.key
+        if key := IdKey.kept_at(self._site.state, key_id) if self._site else None:
+            return key
+        if key_id and not secret:
+            raise KeyMissing
+        return IdKey(secret)
+
+    @cached_property
     def ledger_path(self) -> Path | None:
         """The file of the ledger. A worker on another machine may not see the run folder."""
         if self._site:
-            data, seed = (
-                self._settings.data,
-                self._settings.data_seed,
-            )  # A sweep's runs share a key.
-            name = fingerprint(
-                self._key.id, seed, data.limit, data.validation, data.test, data.columns
-            )
+            data, seed = self._settings.data, self._settings.data_seed
+            drawn_by = seed, data.limit, data.validation, data.test, data.columns
+            name = fingerprint(self._exclusions.key_id, *drawn_by)  # A sweep's runs share a key.
             return self._site.state / "ledgers" / f"{name}.json"
         folder = self._exclusions.folder
         return Path(folder, LEDGER_FILE) if folder and Path(folder).is_dir() else None
@@ -70,211 +99,226 @@ class TrackedSource:
         """Return the run's ledger, if it has one. What was purged is first erased from its file."""
         if not (self._input_spec and self.ledger_path and self.ledger_path.exists()):
             return None
-        stored = Ledger.read(self.ledger_path)
-        if (stored.key_id, stored.input_spec) != (self._key.id, self._input_spec):
+        if (stored := Ledger.read(self.ledger_path)).key_id != self._exclusions.key_id:
             return None
-        return self._updated(stored, stored.purged(self._exclusions))
+        ledger = self._purged(stored)
+        return stored if ledger is stored else self.save(ledger)
 
-    def save(self, ledger: Ledger) -> None:
-        """Replace the file of the ledger."""
-        if self.ledger_path:
+    def save(self, ledger: Ledger) -> Ledger:
+        """Replace the file of the ledger, unless that was drawn without the run's key."""
+        if self.ledger_path and ledger.key_id == self._exclusions.key_id:
             ledger.write(self.ledger_path)
+        return ledger
+
+    def lost_ledger(self) -> BadInput:
+        """Return the error for data that has changed while its ledger cannot be used."""
+        if not (self._site or self._exclusions.key):
+            return KeyMissing()
+        return BadInput(
+            f"The ledger {self.ledger_path or LEDGER_FILE} is lost, and the data is not what the "
+            "run last saw, so what was erased cannot be told from the rest. Restore that file from "
+            "a backup, or put the data back as it was. Otherwise forget the client."
+        )
+
+    def drawn(self) -> dict[str, ClientDataset]:
+        """Return each client's data as a new run would place it."""
+        dataset = self._as_site(lambda: self._selection)
+        if site := self._site:
+            return {site.client: divide_site(site.client, dataset, self._settings)}
+        return divide(dataset, self._settings)
 
     def open(self) -> Holdings:
         """Return the samples that are there now. Without a ledger, their places are drawn."""
+        return self._as_site(self._open)
+
+    def public(self) -> Dataset | None:
+        """Return the samples that `data.public` set aside and that no request excludes, if any."""
+        ledger, _ = self._current()
+        standing = Standing(ledger, self._exclusions)
+        rows = _rows(ledger, standing.is_used & ~standing.is_withdrawn, is_public=True)
+        return self._decoded(rows, rows) if len(rows) else None
+
+    def remaining(self, holdings: Holdings) -> Dataset | None:
+        """Return what no request excludes, read as if the source had never held anything else.
+
+        It is None for data that a simulation deals out, whose first reading stands.
+        """
+        if not self._is_by_name(holdings.ledger):
+            return None
+        wanted = replace(self._wanted, size=self._settings.data.image_size)
+        return decode(self.source, self._remaining(holdings.ledger, holdings.standing), wanted)
+
+    @cached_property
+    def source(self) -> Source:
+        """All that the files hold, undecoded, with the run's spelling of its classes."""
+        source, classes = read_source(self._wanted, self._located), self._spec.classes
+        if self._wanted.classes:
+            return replace(source, labels=source.labels.renamed(classes))
+        return replace(source, labels=spelt_as(source.labels, classes))
+
+    @property
+    def _spec(self) -> InputSpec:
+        assert self._input_spec, "a run has a ledger only once its input is decided"
+        return self._input_spec
+
+    def _as_site(self, read: Callable[[], T]) -> T:
+        """Return what `read` gives. At a site, its errors name the node config."""
         try:
-            ledger = self.read_ledger()
-            return self._follow(ledger) if ledger else self._draw()
+            return read()
         except BadInput as error:
-            if not self._site:
+            if not self._site or isinstance(error, KeyMissing):
                 raise
             text = str(error).replace("data.source", "`data` in the node config")
             raise BadInput(text) from error
+
+    def _open(self) -> Holdings:
+        ledger, is_recorded = self._current()
+        standing = Standing(ledger, self._exclusions)
+        kept = _rows(
+            ledger, (standing.taken_by >= 0) & ~standing.is_held, classes=self._spec.classes
+        )
+        # How a file is decoded hardly depends on the others, but a table's rows are read together.
+        deciding = kept if ledger.are_unique else self._remaining(ledger, standing)
+        is_as_drawn = ledger.is_as_drawn and ledger.shape == InputShape(**shape_fields(self._spec))
+        if is_as_drawn and np.array_equal(deciding, _rows(ledger)):
+            dataset = self._selection
+        else:
+            dataset = self._decoded(kept, deciding)
+        return Holdings(dataset, ledger, standing, self._exclusions, is_recorded)
+
+    def _remaining(self, ledger: Ledger, standing: Standing) -> Index:
+        """Return the rows from which the reading is decided. Data that is dealt out stays one."""
+        has_left = standing.is_withdrawn & self._is_by_name(ledger)
+        return _rows(ledger, standing.is_used & ~has_left, classes=self._spec.classes)
+
+    def _is_by_name(self, ledger: Ledger) -> bool:
+        return is_by_name(self._settings, any(entry.groups for entry in ledger.entries))
+
+    def _current(self) -> tuple[Ledger, bool]:
+        """Return the ledger of the files as they are, and whether the run had recorded it."""
+        if (ledger := self.read_ledger()) and ledger.listing == self._listing:
+            return ledger, True
+        try:
+            key = self.key
+        except KeyMissing:
+            if self._site or self._exclusions.requests:
+                raise
+            return self._draw(IdKey()), False  # The run's digests tell whether that is its data.
+        if ledger is None:
+            return self._draw(key), False
+        followed = Reconciliation(
+            ledger,
+            self.source,
+            self._wanted,
+            self._spec,
+            self._exclusions,
+            self._settings,
+            key,
+            self._client,
+        ).ledger()
+        return self.save(self._purged(followed.model_copy(update={"listing": self._listing}))), True
 
     @cached_property
     def _located(self) -> Located:
         return locate(self._wanted.source, self._wanted.choices)
 
-    def _selection(self, wanted: Selection) -> Dataset:
+    @cached_property
+    def _listing(self) -> str:
+        return fingerprint(
+            __version__, self._wanted.choices.key, self._spec.classes, self._located.stamps
+        )
+
+    @cached_property
+    def _selection(self) -> Dataset:
+        return self._selected(self._wanted)
+
+    def _selected(self, wanted: Selection) -> Dataset:
         """Return the samples that the settings select. They are cached unless some were purged."""
         if self._exclusions.has_purged:
-            dataset = draw(wanted, self._located)
-        else:
-            dataset = load(wanted, self._cache, self._located)
+            return self._conformed(draw(wanted, self._located))
+        return self._conformed(load(wanted, self._cache, self._located))
+
+    def _conformed(self, dataset: Dataset) -> Dataset:
         if self._site:
             return as_site_data(self._site.client, dataset, self._input_spec)
         return conform(dataset, self._input_spec) if self._input_spec else dataset
 
-    def _listing(self, dataset: Dataset) -> tuple[str, str]:
-        return fingerprint(self._located.stamps), fingerprint(dataset.ids.tolist())
-
-    def _draw(self) -> Holdings:
-        dataset, settings = self._selection(self._wanted), self._settings
-        if site := self._site:
-            clients = {site.client: divide_site(site.client, dataset, settings)}
-        else:
-            clients = divide(dataset, settings)
-        spec = InputSpec(classes=tuple(dataset.labels.names), **shape_fields(dataset.task.shape))
-        entries = _placed(entries_of(dataset, self._key), clients)
+    def _draw(self, key: IdKey) -> Ledger:
+        dataset, clients = self._selection, self.drawn()
+        entries = self._entries(dataset, key)
+        for client, held in clients.items():
+            poisoned = set(held.backdoor.rows.tolist()) if held.backdoor else set()
+            for split in PARTS:
+                for row in held.rows[split].tolist():
+                    entries[row] = entries[row]._replace(
+                        client=client, split=split, is_poisoned=row in poisoned
+                    )
         if self._wanted.public:
-            wanted = replace(self._wanted, part="public", size=spec.image_size)
-            public = entries_of(conform(self._selection(wanted), spec), self._key)
-            entries += [entry._replace(split=PUBLIC) for entry in public]
+            wanted = replace(self._wanted, part="public", size=self._spec.image_size)
+            for entry in self._entries(self._selected(wanted), key):
+                # A person's samples need a client, at which a request finds them.
+                host = next(iter(clients)) if entry.groups or entry.client else ""
+                entries.append(
+                    entry._replace(client=entry.client if entry.client in clients else host)
+                )
         ledger = Ledger(
-            key_id=self._key.id,
-            input_spec=spec,
-            listing=self._listing(dataset),
+            key_id=key.id,
+            shape=dataset.task.shape,
+            listing=self._listing,
+            is_as_drawn=True,
+            are_unique=dataset.are_unique,
             clients=list(clients),
             backdoors={c: held.backdoor.target for c, held in clients.items() if held.backdoor},
             entries=entries,
         )
-        ledger, positions = ledger.purged(self._exclusions), np.arange(len(dataset))
-        return Holdings(dataset, ledger, positions, self._exclusions, is_recorded=False)
+        return self._purged(ledger)
 
-    def _follow(self, ledger: Ledger) -> Holdings:
-        is_same = ledger.listing and ledger.listing[0] == fingerprint(self._located.stamps)
-        if is_same and not self._exclusions.has_purged:
-            dataset = self._selection(self._wanted)
-            if self._listing(dataset) == ledger.listing:
-                return Holdings(dataset, ledger, np.arange(len(dataset)), self._exclusions)
-        purged = [request.tag for request in self._exclusions.requests if request.is_purged]
-        erased = [entry.id for entry in ledger.entries if entry.split == ERASED]
-        spec = ledger.input_spec.model_dump(mode="json")
-        key: list[object] = [self._key.id, spec, purged, self._exclusions.purged, erased]
-        dataset = cached(
-            self._wanted, self._cache, self._located, key, lambda: self._decode(ledger)
+    def _entries(self, dataset: Dataset, key: IdKey) -> list[Entry]:
+        """Return an entry for each sample, as one of the server's until it gets a split."""
+        owners = owners_of(dataset, self._settings, self._client)
+        samples = samples_of(
+            dataset, np.arange(len(dataset)), dataset.contents.tolist(), key, owners
         )
-        if self._site:
-            dataset = as_site_data(self._site.client, dataset, None)
-        updated, positions = self._reconcile(ledger, dataset)
-        return Holdings(dataset, self._updated(ledger, updated), positions, self._exclusions)
+        pixels = like_contents(dataset, key) if dataset.are_unique else {}
+        seen = (sample._replace(like_content=pixels.get(sample.row, "")) for sample in samples)
+        return [Entry.of(sample, sample.client, PUBLIC) for sample in seen]
 
-    def _updated(self, stored: Ledger, ledger: Ledger) -> Ledger:
-        if ledger.entries == stored.entries:
-            return stored
-        self.save(ledger)
-        return ledger
-
-    def _decode(self, ledger: Ledger) -> Dataset:
-        """Decode the samples that the run uses now, without those that were purged."""
-        source, spec = read_source(self._wanted, self._located), ledger.input_spec
-        if self._wanted.classes:
-            source = replace(source, labels=source.labels.renamed(spec.classes))
-        rows = np.flatnonzero(source.labels.codes >= 0)
-        ids = {entry.id for entry in ledger.entries}
-        listed = rows[[self._key.hashed("sample", source.ids[row]) in ids for row in rows.tolist()]]
-        if self._wanted.limit and len(listed):  # Usually this spares decoding the others.
-            dataset = self._usable(ledger, source, listed, listed)
-            if len(dataset) == sum(entry.split != ERASED for entry in ledger.entries):
-                return dataset
-        return self._usable(ledger, source, rows, listed)
-
-    def _usable(self, ledger: Ledger, source: Source, rows: Index, listed: Index) -> Dataset:
-        """Return those of `rows` that have a place in the run. Those `listed` had one before.
-
-        A listed file that is gone counts as missing, and is not named, as its name may be an id.
-        """
-        spec = ledger.input_spec
-        decoded = decode(source, rows, replace(self._wanted, size=spec.image_size))
-        unread = np.setdiff1d(rows, decoded.origins)
-        is_new = ~np.isin(unread, listed)
-        dataset = conform(decoded, spec)
-        _, positions = self._reconcile(ledger, dataset, warns=True)
-        usable = dataset.take(np.flatnonzero(positions >= 0))
-        return replace(
-            usable,
-            skipped=[text for text, new in zip(decoded.skipped, is_new, strict=True) if new],
-            metadata={role: Column.of(column.values()) for role, column in usable.metadata.items()},
+    def _purged(self, ledger: Ledger) -> Ledger:
+        return (
+            Standing(ledger, self._exclusions).purged() if self._exclusions.has_purged else ledger
         )
 
-    def _reconcile(
-        self, ledger: Ledger, dataset: Dataset, warns: bool = False
-    ) -> tuple[Ledger, Index]:
-        """Return the ledger with the samples as they are now, and each one's position in it.
+    def _decoded(self, rows: Index, deciding: Index) -> Dataset:
+        """Return `rows` in the run's form, from a cache that holds no name of any other row."""
+        wanted = replace(self._wanted, size=self._spec.image_size)
 
-        That is -1 for a sample that was purged, or that has no place in the run.
-        """
-        present = entries_of(dataset, self._key, self._owners(dataset))
-        matched, entries = ledger.match(dataset, present), list(ledger.entries)
-        is_known = (
-            now.content == entries[n].content
-            or (now.label == entries[n].label and not is_positional(name))
-            for now, n, name in zip(present, matched, dataset.ids, strict=True)
-            if n is not None
-        )
-        if not (self._site or any(is_known)):
-            raise BadInput(
-                f"The data in {dataset.location} is not what this run was trained on. Point "
-                "data.source at that data, or start a new run with --out."
-            )
-        for now, position in zip(present, matched, strict=True):
-            if position is not None and (then := entries[position]).split != ERASED:
-                group = now.group or then.group
-                entries[position] = then._replace(content=now.content, label=now.label, group=group)
-        new = [row for row, n in enumerate(matched) if n is None and not self._wanted.limit]
-        placed = self._place(ledger, dataset, {row: present[row] for row in new})
-        if warns and len(placed) < len(new):
-            log.warning(
-                "%d new samples are left out, as a simulation takes no new clients.",
-                len(new) - len(placed),
-            )
-        gone = is_purged(list(placed.values()), self._exclusions)
-        for row in (row for row, erased in zip(placed, gone, strict=True) if not erased):
-            matched[row] = len(entries)
-            entries.append(placed[row])
-        updated = ledger.model_copy(update={"entries": entries, "listing": None})
-        updated = updated.purged(self._exclusions)
-        kept = [-1 if n is None or updated.entries[n].split == ERASED else n for n in matched]
-        return updated, np.array(kept, dtype=np.int64)
-
-    def _owners(self, dataset: Dataset) -> list[str] | None:
-        """Return each sample's client, if that is not drawn at random."""
-        if self._site:
-            return [self._site.client] * len(dataset)
-        natural = dataset.metadata.get("client") or dataset.domains
-        owners = {"natural": natural, "domain": dataset.domains}.get(self._settings.data.partition)
-        return owners.values() if owners else None
-
-    def _place(self, ledger: Ledger, dataset: Dataset, new: dict[int, Entry]) -> dict[int, Entry]:
-        """Give a client and a split to the `new` samples, by their rows.
-
-        One of a known group joins that group. Any other is placed by its name, so its place does
-        not depend on what else arrives.
-        """
-        settings, groups = self._settings, dataset.metadata.get("group")
-        given, taken = given_splits(dataset, settings), {entry.id for entry in ledger.entries}
-        by_group = {entry.group: entry for entry in ledger.entries if entry.group}
-        members = [client for client in ledger.clients if client not in self._exclusions.withdrawn]
-        shares, placed = drawn_shares(given, settings), {}
-        for row, entry in new.items():
-            name = (
-                ("group", groups.names[groups.codes[row]])
-                if groups
-                else ("sample", dataset.ids[row])
-            )
-            client = (
-                entry.client
-                or members[derive_seed(settings.data_seed, name, "client") % len(members)]
-            )
-            split = PARTS[given.codes[row]] if given else "train"
-            split = split_by_name(name, settings, *shares) if split == "train" else split
-            if other := by_group.get(entry.group):
-                split = other.split
-                client = "" if split == PUBLIC else entry.client or other.client
-            if entry.id in taken:
-                entry = entry._replace(id=self._key.hashed("sample", f"{entry} {len(taken)}"))
-            if split == PUBLIC or client in ledger.clients:
-                placed[row] = entry._replace(client=client, split=split)
-        return placed
-
-
-def _placed(entries: list[Entry], clients: dict[str, ClientDataset]) -> list[Entry]:
-    """Return the entries of a data set's rows, with the client and split that each has."""
-    for client, held in clients.items():
-        poisoned = set(held.backdoor.rows.tolist()) if held.backdoor else set()
-        for split in PARTS:
-            for row in held.rows[split].tolist():
-                entries[row] = entries[row]._replace(
-                    client=client, split=split, is_poisoned=row in poisoned
+        def make() -> Dataset:
+            if not len(rows):
+                raise BadInput(
+                    f"{wanted.source} holds none of the run's samples. Check data.source."
                 )
-    return entries
+            dataset = decode(self.source, rows, wanted, deciding if len(deciding) else None)
+            metadata = {role: Column.of(c.values()) for role, c in dataset.metadata.items()}
+            return replace(dataset, labels=Column.of(dataset.labels.values()), metadata=metadata)
+
+        key: list[object] = [rows.tolist(), deciding.tolist(), self._spec.classes]
+        return self._conformed(cached(wanted, self._cache, self._located, key, make))
+
+
+def _rows(
+    ledger: Ledger,
+    chosen: NDArray[np.bool_] | None = None,
+    is_public: bool = False,
+    classes: tuple[str, ...] | None = None,
+) -> Index:
+    """Return the rows of the clients' entries, or the server's, that are `chosen` and are there."""
+    entries = ledger.entries if chosen is None else compress(ledger.entries, chosen.tolist())
+    known = None if classes is None else set(classes)
+    rows = [
+        entry.row
+        for entry in entries
+        if entry.row >= 0
+        and (entry.split == PUBLIC) == is_public
+        and (known is None or entry.label in known)
+    ]
+    return np.sort(np.array(rows, dtype=np.int64))

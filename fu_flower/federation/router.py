@@ -25,13 +25,14 @@ from fu_flower.federation.transport import (
     copy_of,
     read_reply,
     stream_replies,
+    supply_messages,
 )
 from fu_flower.requests.request import Exclusions
 from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
 from fu_flower.store.contacts import Contacts, update_contacts
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.keys import checked_key, key_of
+from fu_flower.store.keys import KeyMissing, key_of, run_key
 from fu_flower.store.lineage import Lineage
 from fu_flower.store.records import now
 from fu_flower.utils.errors import BadInput, RunFailed
@@ -126,18 +127,20 @@ class ClientRouter:
         self.traffic = 0
         self.withheld: dict[str, list[str]] = {}
         self._settings, self._folder, self._run = settings, folder, run
-        self._key = folder and checked_key(folder, run.record.id_key_id if run else None)
+        needed = run.record.id_key_id if run else None
+        self._key_id, self._key = run_key(folder, needed) if folder else ("", None)
         self._allowed: Collection[str] | None = None
         self._lineage = Lineage()
 
     @property
     def exclusions(self) -> Exclusions | None:
         """What the nodes must leave out, by the run's record as it is now."""
-        if not self._key:
+        if not self._key_id:
             return None
+        secret, folder = self._key.secret if self._key else "", str(self._folder)
         if self._run:
-            return self._run.record.exclusions(self._key.secret, str(self._folder))
-        return Exclusions(key=self._key.secret, folder=str(self._folder))
+            return self._run.record.exclusions(self._key_id, secret, folder)
+        return Exclusions(key_id=self._key_id, key=secret, folder=folder)
 
     def for_run(self, run: RunFolder) -> Self:
         """Return a router to the same nodes, for another state of the run."""
@@ -203,11 +206,14 @@ class ClientRouter:
             if first < len(clients)
         ]
         input_spec = self._run.record.input_spec if self._run else None
+        known = self._run.record.clients if self._run else ()
+        tracked = {c.id: c.digest for c in known if c.digest and c.samples is not None}
         exclusions, bases, addressed = self.exclusions, SharedBases(), []
         for node, clients in recipients:
             whole = instruction(clients) if callable(instruction) else instruction
             sent = bases.taken_from(whole)
             sent.clients, sent.input_spec, sent.exclusions = clients, input_spec, exclusions
+            sent.tracked = {client: tracked[client] for client in clients if client in tracked}
             if exclusions and self._settings.is_remote:
                 sent.exclusions = exclusions.for_site(versions[clients[0]].client)
             self.traffic += len(clients) * (_size(sent.tensors) + _size(sent.extras))
@@ -292,7 +298,7 @@ class ClientRouter:
     ) -> Iterator[tuple[int, ReplyT | str]]:
         """Yield each message's position with its reply, or why it has none.
 
-        A node that lacks a base is sent that, and then its message again.
+        A node that lacks a base or the key for ids is sent that, and then its message again.
         """
         awaited: Collection[int] = range(len(dispatch.messages))
         for _ in range(_BASE_ATTEMPTS):
@@ -302,13 +308,16 @@ class ClientRouter:
                 if isinstance(reply, str) or not reply.lacks:
                     yield number, reply
                     continue
+                if self._key_id in reply.lacks and not self._key:
+                    raise KeyMissing
                 again[number] = sent = copy_of(dispatch.messages[number])
                 lacking |= {(base, sent.metadata.dst_node_id): sent for base in reply.lacks}
             if not (awaited := again):
                 return
-            list(self.send(dispatch.grid, dispatch.bases.messages(lacking), dispatch.settings))
+            supplies = supply_messages(lacking, dispatch.bases, self._key)
+            list(self.send(dispatch.grid, supplies, dispatch.settings))
             messages = self.send(dispatch.grid, again.values(), dispatch.settings)
-        yield from ((number, "it cannot keep the frozen layers") for number in awaited)
+        yield from ((number, "it cannot write to its state folder") for number in awaited)
 
     def _reply_in(
         self, dispatch: Dispatch[InstructionT, ReplyT], number: int, message: Message | None

@@ -17,6 +17,7 @@ from fu_flower.federation.protocol import (
     ReplyT,
 )
 from fu_flower.models.networks import frozen_names
+from fu_flower.store.keys import IdKey
 from fu_flower.utils.errors import RunFailed, describe
 from fu_flower.utils.progress import log
 
@@ -143,7 +144,7 @@ class SharedBases:
     """The bases that the instructions of one dispatch name by their hashes."""
 
     def __init__(self) -> None:
-        self._by_hash: dict[str, Weights] = {}
+        self.by_hash: dict[str, Weights] = {}
         self._hashed: dict[tuple[int, ...], tuple[str, Weights]] = {}
 
     def taken_from(self, instruction: InstructionT) -> InstructionT:
@@ -157,19 +158,26 @@ class SharedBases:
                 references.append(BaseReference(group=group, prefix=prefix, hash=self._keep(base)))
         return instruction.model_copy(update={**groups, "bases": references})
 
-    def messages(self, lacking: Mapping[tuple[str, int], Message]) -> list[Message]:
-        """Return a message for each hash and node, given the one for which it lacks the base."""
-        messages = []
-        for (base_hash, node), message in lacking.items():
-            if base_hash in self._by_hash:
-                asked = Instruction.unpack(RecordDict(dict(message.content.config_records)))
-                sent = asked.model_copy(update={"tensors": self._by_hash[base_hash], "bases": []})
-                messages += build_messages(BASE, [(sent, node)], message.metadata.ttl)
-        return messages
-
     def _keep(self, base: Weights) -> str:
         """Return the hash of `base`. The same tensors are hashed once, for all nodes."""
         if (identity := tuple(map(id, base.values()))) not in self._hashed:
             self._hashed[identity] = hash_of(base), base
-        self._by_hash.setdefault(base_hash := self._hashed[identity][0], base)
+        self.by_hash.setdefault(base_hash := self._hashed[identity][0], base)
         return base_hash
+
+
+def supply_messages(
+    lacking: Mapping[tuple[str, int], Message], bases: SharedBases, key: IdKey | None
+) -> list[Message]:
+    """Return a message with the base or the key of each name, for the node that lacks it.
+
+    Each is given with the message for which the node needs it.
+    """
+    messages = []
+    for (name, node), message in lacking.items():
+        sent = Instruction.unpack(RecordDict(dict(message.content.config_records)))
+        sent.tensors, sent.bases = bases.by_hash.get(name, {}), []
+        if key and name == key.id and sent.exclusions:
+            sent.exclusions = sent.exclusions.model_copy(update={"key": key.secret})
+        messages += build_messages(BASE, [(sent, node)], message.metadata.ttl)
+    return messages

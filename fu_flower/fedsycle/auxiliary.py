@@ -144,7 +144,10 @@ class AuxiliaryData:
     def generate(self, generator: ImageGenerator, centroids: Tensor) -> Auxiliary:
         """Return every class that is not erased in each of these styles."""
         counts = len(self.classes), self.options.images
-        left_out = {*generator.missing_labels, *map(self.classes.index, self.erased_classes)}
+        left_out = {
+            *generator.missing_labels,
+            *(n for n, name in enumerate(self.classes) if name in self.erased_classes),
+        }
         return generate(generator, centroids, *counts, self.folder, self._seed, left_out)
 
     def remote_task(self, centroids: Tensor, grid: Grid) -> None:

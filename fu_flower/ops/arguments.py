@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from fu_flower.ops.methods import check_training
 from fu_flower.settings import AUTO, Flat, Settings, training_values, validate
-from fu_flower.store.keys import HASHED, IdKey
+from fu_flower.store.keys import HASHED, IdKey, KeyMissing
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils import importing
@@ -58,7 +58,7 @@ def _name(value: object) -> object:
     return importing.name_of(value) if is_object else value
 
 
-def with_hashed_ids(given: Mapping[str, Any], key: IdKey) -> tuple[Flat, dict[str, str]]:
+def with_hashed_ids(given: Mapping[str, Any], key: IdKey | None) -> tuple[Flat, dict[str, str]]:
     """Return `given` with keyed hashes for the ids of groups and samples, and each hash's id."""
     hashed, names = dict(given), dict[str, str]()
     for setting, scope in _HASHED_KEYS.items():
@@ -66,9 +66,17 @@ def with_hashed_ids(given: Mapping[str, Any], key: IdKey) -> tuple[Flat, dict[st
             ids = getattr(validate({setting: given[setting]}).forget, scope)
             if not all(map(str.strip, ids)):
                 raise BadInput(f"The id of a {scope} is empty. Name the {scope} to forget.")
-            by_hash = {n if HASHED.fullmatch(n) else key.hashed(scope, n): n for n in ids}
+            by_hash = {_hashed(scope, name, key): name for name in ids}
             hashed[setting], names = list(by_hash), names | by_hash
     return hashed, names
+
+
+def _hashed(scope: Literal["group", "sample"], name: str, key: IdKey | None) -> str:
+    if HASHED.fullmatch(name):
+        return name
+    if key is None:
+        raise KeyMissing
+    return "".join(key.spellings(scope, name))
 
 
 @contextmanager

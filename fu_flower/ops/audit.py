@@ -16,6 +16,7 @@ from fu_flower.models import from_classifier
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.checkpoint_io import read_weights, state_dict_mismatch
 from fu_flower.models.extension import is_plain
+from fu_flower.ops import inputs
 from fu_flower.ops.checks import check_applied, check_not_purged
 from fu_flower.ops.job import Job, Step
 from fu_flower.ops.judge import Judge, unlearned
@@ -24,6 +25,7 @@ from fu_flower.ops.references import References
 from fu_flower.requests.request import Request
 from fu_flower.settings import Settings
 from fu_flower.store import audit_schema
+from fu_flower.store.inputs import DecidedInput
 from fu_flower.store.layout import AUDIT_FILE, FORMAT, METRICS_FILE
 from fu_flower.store.metrics import read_all
 from fu_flower.store.model import Model
@@ -52,13 +54,20 @@ class Audit(Step):
         return [client.id for client in run.record.clients]
 
     def run(self, federation: Federation, job: Job) -> None:
-        run, request = federation.run, _latest_request(federation.run)
+        request, classes = _latest_request(federation.run), federation.run.record.classes
+        federation = inputs.before(federation, request)
+        run, stored = federation.run, Model.load(federation.run.result_path(request))
+        result = inputs.widened(stored, classes, run.record.classes)
         judge = Judge(federation, Original(run, job.settings, request), request)
         began, folder = time.perf_counter(), run.result_path(request).parent
         external = {path: _read_external(run, request, path) for path in self.models}
+        for path, model in external.items():
+            if model.architecture == stored.architecture:
+                external[path] = inputs.widened(model, classes, run.record.classes)
         networks = [model.architecture for model in external.values()]
-        families, before, after = _families(judge.references, networks)
+        families, before, after = _families(judge.references, result, networks)
         judged = [unlearned(request.method, request.method, run.result_path(request), after)]
+        judged[0].model, judged[0].stored_hash = result, stored.hash
         replicates = range(1, job.settings.max_retrainings + 1)
         taken = {
             "original",
@@ -104,8 +113,9 @@ def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
     """
     request = _latest_request(run)
     references = References(original := Original(run, settings, request), request)
-    network = Model.load(run.result_path(request)).architecture
-    families, *_ = _families(references, [network] * external)
+    earlier = DecidedInput.before(run, request).classes
+    result = inputs.widened(Model.load(run.result_path(request)), run.record.classes, earlier)
+    families, *_ = _families(references, result, [result.architecture] * external)
     first = references.needed(families, references.first_replicates)
     added = references.needed(
         families, range(settings.retrainings + 1, settings.max_retrainings + 1)
@@ -144,11 +154,10 @@ def _latest_request(run: Run) -> Request:
 
 
 def _families(
-    references: References, external: Sequence[Architecture]
+    references: References, model: Model, external: Sequence[Architecture]
 ) -> tuple[dict[Family, str], Family, Family]:
     """Return the families of an audit with their names, the original's family and the result's."""
-    path = references.original.run.result_path(references.request)
-    result = references.family_of(Model.load(path))
+    result = references.family_of(model)
     original = references.family_of_original([result])
     names = {original: "plain-reference"} | {result: "reference"}
     for architecture in external:

@@ -16,6 +16,7 @@ from fu_flower.audits.model_set import Family, Measurements
 from fu_flower.audits.rows import failed_row, with_distances
 from fu_flower.federation import Federation
 from fu_flower.federation.workers import Work
+from fu_flower.ops import inputs
 from fu_flower.ops.checks import (
     check_applied,
     check_not_purged,
@@ -93,7 +94,7 @@ class Compare(Step):
             if (divided := resolve(federation, job.targets)) is None:
                 raise BadInput("Nothing is left to forget of that data. Name other data.")
             federation, request = federation.in_state(divided), divided.record.requests[-1]
-        _Comparison(federation, request).write(self.rows)
+        _Comparison(inputs.before(federation, request), request).write(self.rows)
 
 
 def method_runs(

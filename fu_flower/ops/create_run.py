@@ -8,7 +8,7 @@ from fu_flower import __version__
 from fu_flower.federation import ClientRouter, Federation
 from fu_flower.federation.protocol import Profile
 from fu_flower.models import build, initial_weights
-from fu_flower.models.architecture import CENTRED, Architecture, InputSpec
+from fu_flower.models.architecture import CENTRED, Architecture
 from fu_flower.models.extension import is_personalised
 from fu_flower.models.losses import named_class_weights
 from fu_flower.ops.job import Job
@@ -39,14 +39,13 @@ def create_run(
             f"({', '.join(hosts) or 'none'}). Start the others, or lower sites.expected."
         )
     with_labels = bool(settings.model.conditioned)
-    profiles = ask_profiles(router, grid, settings, hosts, with_labels).require_all()
+    profiles = ask_profiles(router, grid, settings, hosts, False).require_all()
     run = Run(job.out, first_record(job, profiles))
     federation = Federation(run, settings, grid, router.for_run(run))
     for client, profile in profiles.items() if settings.is_remote else ():
         account = " ".join(profile.account)
         log.info("%s holds %d samples for training. %s", client, profile.examples, account)
-    if any(_input_spec_of(profile) != run.record.input_spec for profile in profiles.values()):
-        profiles = ask_profiles(federation.router, grid, settings, hosts, with_labels).require_all()
+    profiles = ask_profiles(federation.router, grid, settings, hosts, with_labels).require_all()
     if is_personalised(run.record.architecture):
         run.save_label_counts({})
     admit(run, profiles)
@@ -137,7 +136,3 @@ def _warn_of_random_frozen_layers(architecture: Architecture) -> None:
             "Training from the start leaves the layers in model.freeze at random values. Give "
             "pretrained ones in model.weights."
         )
-
-
-def _input_spec_of(profile: Profile) -> InputSpec:
-    return InputSpec(**profile.model_dump(include=set(InputSpec.model_fields)))

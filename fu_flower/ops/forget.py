@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from fu_flower.federation import Federation, protocol
 from fu_flower.federation.protocol import Instruction
+from fu_flower.ops import inputs
 from fu_flower.ops.checks import check_open_to_request
 from fu_flower.ops.harm import check_harmless
 from fu_flower.ops.job import Job, Step
@@ -29,7 +30,6 @@ from fu_flower.requests.request import NO_METHOD, Request
 from fu_flower.settings import AUTO, Flat, Settings, validate
 from fu_flower.store.artifacts import remove
 from fu_flower.store.folder import locked
-from fu_flower.store.keys import IdKey
 from fu_flower.store.layout import BEST_ROUND, CONTINUED, OPTIMISER_STATE
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
@@ -173,8 +173,9 @@ class Forget(Step):
         if (divided := resolve(federation, targets)) is None:
             log.info("No sample is missing." if targets.missing else "That is erased already.")
             return None
-        key, request = IdKey.read(run.path), divided.record.requests[-1]
-        run.record.clients, run.record.id_key_id = divided.record.clients, key.id if key else None
+        request = divided.record.requests[-1]
+        run.record.clients = divided.record.clients
+        run.record.id_key_id = job.sealed_key.key_id if job.sealed_key else run.record.id_key_id
         log.info("Request %s is for %s.", request.id, request.subject)
         return self._receive(run, request)
 
@@ -197,8 +198,9 @@ class Forget(Step):
     def _apply(self, federation: Federation, request: Request, reports: bool) -> None:
         """Run the method, and make its result the run's model. `reports` is `refresh`'s."""
         run, method = federation.run, registry.find_for(federation.settings)
-        prepare_again(federation, method, request, run.record.architecture)
-        settings, reason = with_fallback(method, run, federation.settings, request.leavers)
+        earlier = inputs.before(federation, request)
+        prepare_again(earlier, method, request, earlier.run.record.architecture)
+        settings, reason = with_fallback(method, earlier.run, federation.settings, request.leavers)
         federation, retraining = federation.using(settings), _retraining(run, settings, request)
         if reason:
             log.warning("%s", reason)
@@ -212,22 +214,29 @@ class Forget(Step):
         with _naming_alternatives(federation, request):
             if trains and (Need.RETAINED_DATA in method.needs or settings.forget.recovery_rounds):
                 refresh(federation, redraws=True, reports=reports)
-            # The clients' answers may have changed the run's network, so this is decided again.
-            retraining = _retraining(run, settings, request)
+            if retraining:
+                federation = inputs.with_input(federation, inputs.decided_again(federation))
+            else:
+                federation = inputs.before(federation, request)
+            state = federation.run
+            retraining = _retraining(state, settings, request)
             if retraining and retraining.reason:
                 way = "retrain" if retraining.trains else "no training"
                 log.info("auto chooses %s. %s", way, retraining.reason)
             check_data_to_forget(federation, method, request)
-            folder = _folder(run, settings, request, retraining, silent)
+            folder = _folder(state, settings, request, retraining, silent)
             if request.folder and is_result_lost(run, request):
                 remove(run.result_path(request))
-            original = Original(run, settings, request, method)
+            original = Original(state, settings, request, method)
             result = Model.load(run_method(federation, original, request, folder, retraining))
         if self._holds_back and (not retraining or absent_from(folder)):
             check_harmless(federation, request, result, method.name)
         if not retraining and _later_rounds(run, request):
             log.warning("Request %s starts again, without the rounds trained since.", request.id)
+        inputs.adopt(run, state, request)
         _record_result(run, settings, request, folder, result, retraining)
+        if state is not run and request.parts and "class" not in request.scopes:
+            inputs.rewrite_label_counts(run)
 
 
 def _retraining(run: Run, settings: Settings, request: Request) -> Retraining | None:

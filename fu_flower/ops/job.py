@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, SerializeAsAny, computed_field, model_val
 from fu_flower.ops import arguments
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.settings import Flat, Settings, validate
-from fu_flower.store.keys import IdKey, checked_key
+from fu_flower.store.keys import IdKey, SealedKey, operator_key_path
 from fu_flower.store.layout import ID_KEY_FILE, LABELS_FILE, LEDGER_FILE, RUN_FILE
 from fu_flower.store.records import RunRecord
 from fu_flower.store.run import Run
@@ -85,7 +85,8 @@ class Job(_Subclassed):
     Attributes:
         settings: Those that the clients are sent. They name no targets.
         targets: What the command asks to forget.
-        id_key: The secret with which the targets' ids were hashed, for a run that has no key yet.
+        sealed_key: The run's key for ids, unless that is lost.
+        operator_key: The file of the key that opens it, since a ServerApp may have another home.
         given: The settings that the user gave. They stay in the `fu` process.
         id_names: The id behind each hash, for errors. They stay there too.
     """
@@ -94,7 +95,8 @@ class Job(_Subclassed):
     settings: Settings
     targets: Targets = Targets()
     steps: tuple[SerializeAsAny[Step], ...] = ()
-    id_key: str | None = Field(default=None, repr=False)
+    sealed_key: SealedKey | None = None
+    operator_key: Path = Field(default_factory=operator_key_path)
     given: Flat = Field(default={}, exclude=True, repr=False)
     id_names: dict[str, str] = Field(default={}, exclude=True, repr=False)
 
@@ -117,9 +119,9 @@ class Job(_Subclassed):
             arguments.check_out(path, "run", RUN_FILE, ours)
         else:
             run.model_file()
-        key = checked_key(path, run.record.id_key_id if run else None) or IdKey()
+        sealed = _key_for(path, run)
         given = NO_TARGETS | given if given.keys() & NO_TARGETS else given
-        given, id_names = arguments.with_hashed_ids(given, key)
+        given, id_names = arguments.with_hashed_ids(given, sealed.opened() if sealed else None)
         settings = registry.resolve(given, run.settings if run else None, methods)
         if run and not given.keys() & arguments.PREPARATION:
             arguments.check_unchanged(run, settings)
@@ -127,7 +129,7 @@ class Job(_Subclassed):
             out=path,
             settings=settings,
             targets=Targets.of(settings),
-            id_key=key.secret if id_names else None,
+            sealed_key=sealed,
             given=given,
             id_names=id_names,
         )
@@ -170,15 +172,23 @@ class Job(_Subclassed):
 
         frozen_names.cache_clear()  # A user's factory may have been edited since the last job.
         run = Run.started(self.out)
-        key = checked_key(self.out, run.record.id_key_id if run else None)
-        if key is None or (self.id_key and not run):
-            (IdKey(self.id_key) if self.id_key else IdKey()).save(self.out)
+        if self.sealed_key:
+            self.sealed_key.save(self.out)
         if run is None:
+            (self.out / LEDGER_FILE).unlink(missing_ok=True)
             return self.steps[0].create_run(self, grid, ClientRouter(self.settings, self.out))
         note_source(federation := Federation.of(run, self.settings, grid))
         if self.steps[0].admits_sites:
             refresh(federation, admits=self.settings.is_remote)
         return federation
+
+
+def _key_for(path: Path, run: Run | None) -> SealedKey | None:
+    """Return the key in a run folder, or else a new one, unless the run's requests need theirs."""
+    sealed, needed = SealedKey.of(path), run.record.id_key_id if run else None
+    if needed:
+        return sealed if sealed and sealed.key_id == needed else None
+    return sealed if sealed and (run or sealed.opened()) else SealedKey.sealing(IdKey())
 
 
 def default_folder() -> Path:

@@ -29,9 +29,11 @@ from fu_flower.requests.request import Request
 from fu_flower.settings import as_flat
 from fu_flower.store.audit_schema import LayerDistances, Row
 from fu_flower.store.evaluations import Weakness, read_evaluation
+from fu_flower.store.inputs import DecidedInput
 from fu_flower.store.layout import COST_FILE, GENERATED_IMAGES
 from fu_flower.store.model import Model
 from fu_flower.store.records import read_json
+from fu_flower.store.run import Run
 from fu_flower.strategies import Stage, StrategyContext, make_trainer
 from fu_flower.strategies.retrain import Retrain
 from fu_flower.utils.errors import RunFailed
@@ -87,9 +89,10 @@ class Judge:
         """Train a reference, unless it is cached."""
         run, family, members = self._run, needed.family, self._context.members
         if needed.rounds_left():
-            run.store.record(
-                needed.folder, "references", run.inherited.union(run.record.sources(members))
-            )
+            sources = run.inherited.union(run.record.sources(members))
+            if DecidedInput.of(Run.open(run.path)) != DecidedInput.of(run):
+                sources = sources.union(self._request.to_forget)  # Its classes or its input are.
+            run.store.record(needed.folder, "references", sources)
         stage = Stage("reference", None, needed.replicate, needed.name, family.start)
         context = replace(self._context, stage=stage, folder=needed.checkpoints)
         method = self._original.method if needed.has_own_training else Retrain

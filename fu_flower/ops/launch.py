@@ -88,28 +88,39 @@ def _check_new_data(job: Job) -> int:
     for line in account_lines(clients, job.settings):
         log.info("%s", line)
     record = first_record(job, {name: profile(data, False) for name, data in clients.items()})
-    if job.id_key:
+    if (
+        job.id_names
+        and (key := job.sealed_key and job.sealed_key.opened())
+        and not job.settings.data.public
+    ):
         searched = (clients[name] for name in job.targets.clients or clients)
-        held = (name for data in searched for name in _hashed_ids(data, IdKey(job.id_key)))
+        held = (name for data in searched for name in _hashed_ids(data, key))
         job.targets.check_held({*held, *record.classes})
     return len(clients)
 
 
 def _hashed_ids(data: ClientDataset, key: IdKey) -> list[str]:
-    rows, groups = np.concatenate(list(data.rows.values())), data.dataset.metadata.get("group")
-    people = groups.take(rows).present() if groups else ()
-    samples = [key.hashed("sample", name) for name in data.dataset.ids[rows]]
-    return samples + [key.hashed("group", name) for name in people]
+    rows, column = np.concatenate(list(data.rows.values())), data.dataset.metadata.get("group")
+    people = column.take(rows).present() if column else ()
+    samples = (key.spellings("sample", name) for name in data.dataset.ids[rows])
+    groups = (key.spellings("group", name) for name in people)
+    return [name for spellings in (*samples, *groups) for name in spellings]
 
 
 def _check_data(run: Run, job: Job, read: set[str]) -> None:
     """Refuse data that is not the run's. A run without a ledger cannot follow any change."""
-    key = IdKey.read(run.path)
-    exclusions = run.record.exclusions(key.secret if key else "", str(run.path) if key else None)
+    key = job.sealed_key and job.sealed_key.opened()
+    key_id = job.sealed_key.key_id if job.sealed_key else run.record.id_key_id or ""
+    exclusions = run.record.exclusions(key_id, key.secret if key else "", str(run.path))
     with locked(job.out):
-        holdings = TrackedSource(job.settings, run.record.input_spec, exclusions).open()
+        holdings = (source := TrackedSource(job.settings, run.record.input_spec, exclusions)).open()
     for client in () if holdings.is_recorded else run.record.clients:
         data = holdings.clients.get(client.id)
         is_expected = client.id in read and client.digest and (data or client.state == "member")
         if is_expected and (data and data.digest()) != client.digest:
-            raise changed_without_ledger(client.id, job.settings)
+            never_had = client.samples is None
+            raise (
+                changed_without_ledger(client.id, job.settings)
+                if never_had
+                else source.lost_ledger()
+            )

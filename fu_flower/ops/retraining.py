@@ -57,16 +57,17 @@ def cheapest_retraining(run: Run, settings: Settings, request: Request) -> Retra
     if settings.train.keep == "best" or is_reference(settings.train.algorithm):
         return Retraining(rounds, reason="Training may have chosen weights on this data.")
     before, stage = run.model_path(request), None
+    is_reread = any(part.has_shaped for part in request.parts)
     for path in filter(is_intact, _stored_models(run, request)):
         card = read_card(path)
         if (ancestry := _without_request(run, request, card.ancestry)) is None or card.students:
             continue
         if path == before and card.rounds == rounds:
-            if _reads_alike(card.architecture, network):
+            if _reads_alike(card.architecture, network) and not is_reread:
                 start = Model.load(path).replace(ancestry=ancestry)
                 return Retraining(rounds, start, reason=_UNUSED)
             stage = _stage_of_model(run, request)
-        if card.architecture == network and not _holds_erased_data(run, ancestry):
+        if card.architecture == network and not is_reread and not _holds_erased_data(run, ancestry):
             reason = f"The stored model of round {card.rounds} owes nothing to this data."
             return Retraining(rounds, Model.load(path).replace(ancestry=ancestry), None, reason)
     return Retraining(rounds, None, stage, "Every stored model may owe something to this data.")

@@ -116,6 +116,7 @@ def take_profiles(run: Run, profiles: Mapping[str, Profile]) -> None:
         client.is_empty = not profile.examples
         if profile.ledger:
             client.samples, client.missing = profile.ledger.samples, profile.ledger.missing
+            client.held_out = profile.ledger.held_out
         if profile.examples or not client.missing:
             client.examples, client.digest = profile.examples, profile.digest
             client.domains, current[name] = profile.domains, profile

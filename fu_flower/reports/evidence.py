@@ -21,6 +21,7 @@ from fu_flower.store.audit_schema import (
 )
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.evaluations import Evaluation, current_evaluation
+from fu_flower.store.inputs import DecidedInput
 from fu_flower.store.layout import AUDIT_FILE
 from fu_flower.store.metrics import Line, Metrics
 from fu_flower.store.receipts import read_receipt
@@ -147,11 +148,12 @@ def read_facts(run: Run) -> RunFacts:
     if run.model_path() is None:
         raise BadInput(f"{run.path} has no model yet. Train it with `fu train --out`.")
     check = current_evaluation(run, "check")
+    audited = [r for r in run.record.requests if r.folder and (run.path / AUDIT_FILE).exists()]
     return RunFacts(
         name=run.path.name,
         rounds=run.rounds,
         clients=len(run.record.clients),
-        classes=run.record.classes,
+        classes=DecidedInput.before(run, audited[-1]).classes if audited else run.record.classes,
         network=run.architecture().title,
         is_conditioned=run.record.architecture.conditioned,
         is_remote=run.settings.is_remote,

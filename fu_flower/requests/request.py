@@ -17,6 +17,13 @@ SCOPES: dict[Scope, str] = {
 ANY_CLIENT = ""
 NO_METHOD = "none"
 """The method of a request whose data had influenced nothing, so that the model was kept."""
+ALIKE = "~"
+"""Begins a hash that look-alikes share. After an id's own hash it means: in any spelling."""
+
+
+def exact(hashed: str) -> str:
+    """Return the hash of an id as it is spelt, without that of its look-alikes."""
+    return hashed.partition(ALIKE)[0] if hashed.startswith("hmac:") else hashed
 
 
 class Target(BaseModel, frozen=True):
@@ -38,6 +45,24 @@ class Target(BaseModel, frozen=True):
             raise ValueError("a target has ids unless its scope is `all`")
         return self
 
+    @property
+    def spellings(self) -> list[str]:
+        """Its ids, with the hash of each one's look-alikes apart, where it has that."""
+        pairs = ((exact(name), name.removeprefix(exact(name))) for name in self.ids)
+        return [name for pair in pairs for name in pair if name]
+
+
+class Readmission(BaseModel, frozen=True):
+    """Says that the group or sample `id` at a client is not what the requests `after` erased.
+
+    `after` is the number of the run's latest request at that `time`.
+    """
+
+    client: str
+    id: str
+    after: int
+    time: str
+
 
 class Part(BaseModel):
     """What a request for groups, samples or classes takes from one client.
@@ -47,12 +72,15 @@ class Part(BaseModel):
         samples: Its size, in all splits.
         examples: How many of those were in the training split.
         deleted: How many were already gone when the request came.
+        has_shaped: Whether the holder's training data reads differently without it, though it has
+            no part in that.
     """
 
     version: DataVersion
     samples: int = 0
     examples: int = 0
     deleted: int = 0
+    has_shaped: bool = Field(default=False, exclude_if=lambda has_shaped: not has_shaped)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -69,9 +97,15 @@ class Request(BaseModel):
     `input_sources` holds the hashes of the user's model and server data that the method met.
     `reason` says why `auto` chose the method, and `absent` who missed rounds of a retraining.
 
-    Only a request for groups, samples or classes has the last four fields. `asked` is a hash of
-    what was named, by which a repetition is recognised. `tag` is in the names of its `parts`. It
-    holds `anywhere` if no client was named, and its groups and classes are then left out by all.
+    Only a request for groups, samples or classes has these:
+
+    Attributes:
+        asked: A hash of what was named, by which a repetition is recognised.
+        tag: It is in the names of the `parts`.
+        anywhere: Whether no client was named. Its classes are then left out by all.
+        everywhere: Whether an id means the same person at every site. All leave its groups out.
+        lookalikes: The ids that were named, in any spelling, and where they raise a doubt later.
+        files: The keyed hashes of the files that it takes. A copy is left out at any site.
     """
 
     id: str
@@ -94,6 +128,9 @@ class Request(BaseModel):
     tag: str = Field(default="", exclude_if=lambda tag: not tag)
     parts: list[Part] = Field(default=[], exclude_if=lambda parts: not parts)
     anywhere: bool = Field(default=False, exclude_if=lambda anywhere: not anywhere)
+    everywhere: bool = Field(default=False, exclude_if=lambda everywhere: not everywhere)
+    lookalikes: list[Target] = Field(default=[], exclude_if=lambda targets: not targets)
+    files: list[str] = Field(default=[], exclude_if=lambda files: not files)
 
     @model_validator(mode="after")
     def _has_tag_unless_for_clients(self) -> Self:
@@ -143,43 +180,62 @@ class Request(BaseModel):
 
     def named(self, scope: Scope) -> list[str]:
         """Return the ids of its targets in one scope."""
-        return sorted({name for t in self.targets if t.scope == scope for name in t.ids})
+        return sorted({exact(name) for t in self.targets if t.scope == scope for name in t.ids})
 
 
 class Exclusion(BaseModel, frozen=True):
     """The groups, samples and classes of one request. Once it `is_purged`, none may be cached."""
 
+    number: int
     tag: str
     targets: tuple[Target, ...]
+    lookalikes: tuple[Target, ...]
+    files: tuple[str, ...]
     parts: tuple[DataVersion, ...]
     is_purged: bool
 
     @classmethod
     def of(cls, request: Request) -> Self:
         """Return the exclusion of a request. Its groups and classes may be for `ANY_CLIENT`."""
-        shared = sorted(request.scopes - {"sample"}) if request.anywhere else []
-        targets = [target for target in request.targets if target.scope not in shared]
-        targets += [Target(client=ANY_CLIENT, scope=s, ids=tuple(request.named(s))) for s in shared]
-        parts, is_purged = tuple(request.to_forget), request.state == "purged"
-        return cls(tag=request.tag, targets=tuple(targets), parts=parts, is_purged=is_purged)
+        asked = (name for t in request.lookalikes if t.scope == "group" for name in t.ids)
+        shared: dict[Scope, list[str]] = {
+            "class": request.named("class") * request.anywhere,
+            "group": sorted({*request.named("group"), *map(exact, asked)}) * request.everywhere,
+        }
+        targets = (Target(client=ANY_CLIENT, scope=s, ids=tuple(n)) for s, n in shared.items() if n)
+        return cls(
+            number=int(request.id),
+            tag=request.tag,
+            targets=(*request.targets, *targets),
+            lookalikes=tuple(request.lookalikes),
+            files=tuple(request.files),
+            parts=tuple(request.to_forget),
+            is_purged=request.state == "purged",
+        )
 
 
 class Exclusions(BaseModel, frozen=True):
     """All that a run's requests exclude, with what a node needs to recognise it.
 
     Attributes:
-        key: The secret of the run's `IdKey`.
+        key_id: The name of the run's `IdKey`.
+        key: Its secret. A real site is sent that only when it lacks it.
         folder: In a simulation, the run folder, where the clients' ledger is kept.
         requests: The requests for groups, samples and classes, in order.
         withdrawn: The clients that have left.
         purged: Those of them whose data may not be cached any more.
+        readmitted: What the operator has said to be someone else's.
+        next_number: The number that the run's next request will have.
     """
 
-    key: str = Field(repr=False)
+    key_id: str = ""
+    key: str = Field(default="", repr=False)
     folder: str | None = None
     requests: tuple[Exclusion, ...] = ()
     withdrawn: tuple[str, ...] = ()
     purged: tuple[str, ...] = ()
+    readmitted: tuple[Readmission, ...] = ()
+    next_number: int = 1
 
     def version_of(self, name: str) -> DataVersion:
         """Return the part with this id, or else the whole data of the client with this id."""
@@ -189,13 +245,21 @@ class Exclusions(BaseModel, frozen=True):
     def for_site(self, site: str) -> Self:
         """Return what concerns one real site, which learns nothing of the others."""
 
-        def at_site(request: Exclusion) -> Exclusion:
-            targets = tuple(t for t in request.targets if t.client in (site, ANY_CLIENT))
-            parts = tuple(part for part in request.parts if part.client == site)
-            return request.model_copy(update={"targets": targets, "parts": parts})
+        def here(targets: tuple[Target, ...]) -> tuple[Target, ...]:
+            return tuple(target for target in targets if target.client in (site, ANY_CLIENT))
 
-        purged = (site,) if site in self.purged else ()
-        return type(self)(key=self.key, requests=tuple(map(at_site, self.requests)), purged=purged)
+        def at_site(request: Exclusion) -> Exclusion:
+            parts = tuple(part for part in request.parts if part.client == site)
+            named = {"targets": here(request.targets), "lookalikes": here(request.lookalikes)}
+            return request.model_copy(update=named | {"parts": parts})
+
+        return type(self)(
+            key_id=self.key_id,
+            requests=tuple(map(at_site, self.requests)),
+            purged=(site,) if site in self.purged else (),
+            readmitted=tuple(entry for entry in self.readmitted if entry.client == site),
+            next_number=self.next_number,
+        )
 
     @property
     def classes(self) -> list[str]:

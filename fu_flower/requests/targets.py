@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from fu_flower.requests.request import Scope
+from fu_flower.requests.request import Scope, exact
 from fu_flower.settings import Flat, Settings
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.hashing import fingerprint
@@ -67,8 +67,8 @@ class Targets(BaseModel, frozen=True):
     @property
     def key(self) -> str:
         """A hash that is the same for two commands which ask for the same data."""
-        ids = {scope: sorted(set(ids)) for scope, ids in self.ids.items()}
-        return fingerprint(ids, sorted(set(self.clients)), self.missing)
+        ids = {scope: sorted(set(map(exact, ids))) for scope, ids in self.ids.items()}
+        return fingerprint(ids, sorted(set(self.clients)), self.missing, *[True] * self.everywhere)
 
     def leavers(self, clients: Collection[str], members: Collection[str]) -> list[str]:
         """Return the clients that are named, or else the first, in the order of `clients`.
@@ -89,7 +89,12 @@ class Targets(BaseModel, frozen=True):
         self, clients: Collection[str], classes: Collection[str], erased: Collection[str] = ()
     ) -> None:
         """Refuse a client or a class that the run lacks, or a request for nearly all classes."""
-        pairs = ("client", self.clients, clients), ("class", self.classes, classes)
+        if self.everywhere and (self.clients or not (self.groups or self.samples)):
+            raise BadInput(
+                "--everywhere says that a --group or a --sample is the same at every site. Name "
+                "one of those, and leave out --client."
+            )
+        pairs = ("client", self.clients, clients), ("class", self.classes, [*classes, *erased])
         for kind, named, known in pairs:
             for name in (name for name in named if name not in known):
                 raise unknown(kind, name, known)
@@ -98,13 +103,13 @@ class Targets(BaseModel, frozen=True):
                 "That would leave fewer than two classes. Name fewer, or delete the run."
             )
 
-    def check_held(self, held: Collection[str]) -> None:
-        """Refuse the ids that are not among those which the clients hold."""
+    def check_held(self, held: set[str]) -> None:
+        """Refuse the ids that the clients do not hold, in any spelling."""
         where = ", ".join(self.clients)
         who = f"Client {where} does not hold" if where else "No site holds"
         hint = " A sample's id is its `id` column, or its path as the manifest or folder gives it."
         for scope, ids in self.ids.items():
-            if strange := [name for name in ids if name not in held]:
+            if strange := [n for n in ids if {exact(n), n.removeprefix(exact(n))}.isdisjoint(held)]:
                 listed = ", ".join(repr(n) if scope == "class" else n for n in strange[:10])
                 more = f" and {len(strange) - 10:,} more" * (len(strange) > 10)
                 raise BadInput(

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 class _LabelCounts(JsonFile, HasSources):
     derives_from: list[DataVersion]
     counts: dict[str, list[int]]
+    classes: list[str] = []
 
 
 class RunFolder:
@@ -199,12 +200,18 @@ class RunFolder:
         if not (self.record.architecture.conditioned or path.exists()):
             return {}
         stored = _LabelCounts.read(path)
-        return {v: stored.counts[v] for v in stored.derives_from if v in stored.counts}
+        counts = {v: stored.counts[v] for v in stored.derives_from if v in stored.counts}
+        if stored.classes in ([], classes := self.record.classes):
+            return counts
+        by_name = {v: dict(zip(stored.classes, row, strict=True)) for v, row in counts.items()}
+        return {v: [row.get(name, 0) for name in classes] for v, row in by_name.items()}
 
     def save_label_counts(self, counts: Mapping[DataVersion, list[int]]) -> None:
         """Replace the stored label counts."""
         by_name = {str(version): row for version, row in counts.items()}
-        _LabelCounts(derives_from=list(counts), counts=by_name).write(self.path / LABELS_FILE)
+        _LabelCounts(derives_from=list(counts), counts=by_name, classes=self.record.classes).write(
+            self.path / LABELS_FILE
+        )
 
     def derived_folder(self, kind: str, clients: Collection[str]) -> Path:
         """Return the folder for files of one `kind` that derive from `clients`. It records that."""

@@ -3,24 +3,112 @@
 The canaries' key is read each time that it is used, so no object that a method is given holds it.
 """
 
+import base64
 import hashlib
 import hmac
+import os
 import re
 import secrets
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+from cryptography.fernet import Fernet, InvalidToken
+from filelock import FileLock
+from platformdirs import user_config_path
+
+from fu_flower.requests.request import ALIKE
+from fu_flower.store import migrate
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.layout import CANARY_KEY_FILE, ID_KEY_FILE
+from fu_flower.store.records import JsonFile
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_bytes
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.names import loose_spelling
+from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
     from fu_flower.settings import Settings
 
-HASHED = re.compile(r"hmac:[0-9a-f]{24}")
+HASHED = re.compile(r"hmac:[0-9a-f]{24}(~[0-9a-f]{24})?")
+OPERATOR_KEY = "FU_ID_KEY"
+"""The environment variable that names the file of the operator's key."""
+
+
+def operator_key_path() -> Path:
+    """Return the file of the operator's key, which opens the `IdKey` of each of their runs."""
+    chosen = os.environ.get(OPERATOR_KEY)
+    return (
+        Path(chosen).expanduser().absolute()
+        if chosen
+        else user_config_path("fu-flower") / "ids.key"
+    )
+
+
+class KeyMissing(BadInput):
+    """The work needs the run's key for ids, which cannot be opened here."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            f"That needs the run's key for ids, and {operator_key_path()} does not open it. "
+            "Without it no person or sample can be named, and no new site or changed data of a "
+            f"simulation can be read. Restore that file and the run's {ID_KEY_FILE}, or set "
+            f"{OPERATOR_KEY} to the file with which the run began. `fu` and the ServerApp must "
+            "both be able to read it."
+        )
+
+
+class SealedKey(JsonFile):
+    """A run's `IdKey`, encrypted with the operator's key, so the folder alone tests no guess."""
+
+    key_id: str
+    token: str
+
+    @classmethod
+    def of(cls, folder: Path) -> Self | None:
+        """Return the key of a run or a sweep, if it has one."""
+        if secret := migrate.unsealed_key(folder):
+            return cls.sealing(IdKey(secret))
+        return cls.read(folder / ID_KEY_FILE) if (folder / ID_KEY_FILE).exists() else None
+
+    @classmethod
+    def sealing(cls, key: "IdKey") -> Self:
+        """Return `key` sealed. The operator's key is made on first use."""
+        if not (path := operator_key_path()).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{path}.lock"):
+                if not path.exists():
+                    write_bytes(path, secrets.token_hex().encode())
+                    log.info("Your new key for people's ids is %s. Back it up.", path)
+        return cls(key_id=key.id, token=_cipher().encrypt(key.secret.encode()).decode())
+
+    def opened(self) -> "IdKey | None":
+        """Return the key, or None if the operator's key is missing or is another one."""
+        with suppress(OSError, InvalidToken):
+            return IdKey(_cipher().decrypt(self.token).decode())
+        return None
+
+    def save(self, folder: Path) -> None:
+        """Make it the key of a run or a sweep."""
+        if not (path := folder / ID_KEY_FILE).exists() or self.read(path) != self:
+            self.write(path)
+        migrate.drop_unsealed_key(folder)
+
+
+def _cipher() -> Fernet:
+    digest = hashlib.sha256(operator_key_path().read_bytes().strip()).digest()
+    return Fernet(base64.urlsafe_b64encode(digest))
+
+
+def run_key(folder: Path, key_id: str | None = None) -> tuple[str, "IdKey | None"]:
+    """Return the name of a run's key, and the key if it opens. Its requests may need `key_id`."""
+    sealed = SealedKey.of(folder)
+    if sealed is None or key_id not in (None, sealed.key_id):
+        return key_id or "", None
+    return sealed.key_id, sealed.opened()
 
 
 @dataclass(frozen=True)
@@ -30,14 +118,20 @@ class IdKey:
     secret: str = field(default_factory=secrets.token_hex, repr=False)
 
     @classmethod
-    def read(cls, folder: Path) -> Self | None:
-        """Return the key of a run or a sweep, if it has one."""
-        path = folder / ID_KEY_FILE
-        return cls(path.read_text("ascii", "replace").strip()) if path.is_file() else None
+    def kept_at(cls, state: Path, key_id: str) -> Self | None:
+        """Return the key of that name, if a site has it in its `state` folder."""
+        path = cls.path_at(state, key_id)
+        key = cls(path.read_text("ascii", "replace")) if path.is_file() else None
+        return key if key and key.id == key_id else None
 
-    def save(self, folder: Path) -> None:
-        """Write the key into a file that only its owner can read."""
-        write_bytes(folder / ID_KEY_FILE, self.secret.encode())
+    @staticmethod
+    def path_at(state: Path, key_id: str) -> Path:
+        """Return the file in which a site keeps the key of that name."""
+        return state / "keys" / f"{fingerprint(key_id)}.key"
+
+    def keep_at(self, state: Path) -> None:
+        """Write the key into a site's `state` folder."""
+        write_bytes(self.path_at(state, self.id), self.secret.encode())
 
     @property
     def id(self) -> str:
@@ -55,20 +149,10 @@ class IdKey:
             text = text.replace("\\", "/").removeprefix("./")
         return "hmac:" + self.digest(f"{scope} {text}".encode(errors="backslashreplace"))
 
-
-def checked_key(folder: Path, key_id: str | None) -> IdKey | None:
-    """Return a run's key, if it has one. `key_id` names the key that its requests need.
-
-    Raises:
-        BadInput: That key is gone, so the erased data could no longer be left out.
-    """
-    key = IdKey.read(folder)
-    if key_id and not (key and key.id == key_id):
-        raise BadInput(
-            f"{folder / ID_KEY_FILE} is missing or has changed. Without it the sites cannot tell "
-            "which data to leave out. Restore it from a backup."
-        )
-    return key
+    def spellings(self, scope: Literal["group", "sample"], name: str) -> tuple[str, str]:
+        """Return the keyed hash of an id, and the one that it shares with its look-alikes."""
+        loose = f"{scope} like {loose_spelling(name)}".encode(errors="backslashreplace")
+        return self.hashed(scope, name), ALIKE + self.digest(loose)
 
 
 _FOR_NEW_RUN = (

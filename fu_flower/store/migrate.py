@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fu_flower.requests.request import ALIKE
 from fu_flower.requests.versions import DataVersion, dump_versions
 from fu_flower.store.layout import (
     AUDIT_FILE,
@@ -69,6 +70,7 @@ _UNRECORDED: Json = {
 }
 """The settings that release 0.1.0 did not record, with the values that it worked by."""
 _STAND_IN_SAMPLES = 4000
+_UNSEALED_KEY = "ids.key"
 _FOLDERS = {"checkpoints", "requests", "references", "history", "comparisons", "originals"}
 _FOLDERS |= {"auxiliary", "moments", "ridge", "scaling", "evaluations", "trackers"}
 _DIVIDED = re.compile(r"(.*) (part|without) ([0-9a-f]{8})", re.DOTALL)
@@ -85,6 +87,8 @@ def upgraded(path: Path, content: Json) -> Json:
         content["architecture"] = _architecture(content["architecture"])
     if path.name == RUN_FILE:
         return _record(path.parent, content)
+    if "entries" in content:
+        return _ledger(content)
     if "ancestry" in content:
         return _model(path, content)
     if "derives_from" in content:
@@ -130,6 +134,17 @@ def convert_site(state: Path, client: str) -> None:
             _claim(state, [name])
 
 
+def unsealed_key(folder: Path) -> str:
+    """Return the key for ids of a run or a sweep that still has it in clear, or else ""."""
+    path = folder / _UNSEALED_KEY
+    return path.read_text("ascii", "replace").strip() if path.is_file() else ""
+
+
+def drop_unsealed_key(folder: Path) -> None:
+    """Delete that key, once it is sealed."""
+    (folder / _UNSEALED_KEY).unlink(missing_ok=True)
+
+
 def _record(run: Path, record: Json) -> Json:
     tags = {}
     for request in record.get("requests", []):
@@ -137,6 +152,7 @@ def _record(run: Path, record: Json) -> Json:
             client = part["id"].removesuffix(f" part {request['tag']}")
             tags[client] = request["tag"]
             part["version"] = vars(DataVersion(client, request["tag"], is_part=True))
+        request["everywhere"] = request.get("anywhere", False)
         if "zerofu.recipe" in request["settings"]:  # It was recorded only where it took effect.
             request["settings"].setdefault("zerofu.stand-in-samples", _STAND_IN_SAMPLES)
     for client in record["clients"]:
@@ -147,6 +163,19 @@ def _record(run: Path, record: Json) -> Json:
         settings["forget.method"] = "auto"
     is_imported = record.get("imported") or _lacks_first_round(run, record)
     return record | {"settings": settings, "imported": bool(is_imported)}
+
+
+def _ledger(ledger: Json) -> Json:
+    """Return a ledger whose entries knew their first id, present group and decoded content."""
+    entries = []
+    for name, content, group, label, client, split, is_poisoned in ledger["entries"]:
+        history = ({name: 1}, {group: 1}, {ALIKE + content: 1}, {label: 1})
+        known = ({key: since for key, since in names.items() if key} for names in history)
+        entries.append([name, client, split, *known, 1, 0, 0, is_poisoned])
+    shape = {key: value for key, value in ledger["input_spec"].items() if key != "classes"}
+    unknown = {"listing": "", "is_as_drawn": False, "are_unique": bool(shape["channels"])}
+    kept = {key: ledger[key] for key in ("format", "key_id", "clients", "backdoors")}
+    return kept | unknown | {"shape": shape, "entries": entries}
 
 
 def _lacks_first_round(run: Path, record: Json) -> bool:

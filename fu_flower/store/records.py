@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from fu_flower.models.architecture import Architecture, InputSpec
-from fu_flower.requests.request import Exclusion, Exclusions, Part, Request
+from fu_flower.requests.request import Exclusion, Exclusions, Part, Readmission, Request
 from fu_flower.requests.versions import DataVersion, ErasedData, HasSources
 from fu_flower.store import migrate
 from fu_flower.store.layout import FORMAT
@@ -92,6 +92,7 @@ class Client(BaseModel):
     Attributes:
         samples: How many samples its ledger lists, in all splits. None if it has no ledger.
         missing: How many of those it no longer finds.
+        held_out: How many more it holds out, as they look like erased data.
         tag: That of the latest request to take a part of its data.
         is_empty: Whether it is a member with nothing left to train on.
     """
@@ -103,6 +104,7 @@ class Client(BaseModel):
     state: Literal["member", "withdrawn"] = "member"
     samples: int | None = Field(default=None, exclude_if=lambda count: count is None)
     missing: int = Field(default=0, exclude_if=lambda count: not count)
+    held_out: int = Field(default=0, exclude_if=lambda count: not count)
     tag: str = Field(default="", exclude_if=lambda tag: not tag)
     is_empty: bool = Field(default=False, exclude_if=lambda is_empty: not is_empty)
 
@@ -139,6 +141,7 @@ class RunRecord(JsonFile):
     classes: list[str]
     clients: list[Client]
     requests: list[Request] = []
+    readmitted: list[Readmission] = Field(default=[], exclude_if=lambda entries: not entries)
     imported: bool = Field(default=False, exclude_if=lambda imported: not imported)
     redealt: bool = Field(default=False, exclude_if=lambda redealt: not redealt)
     canary_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
@@ -173,14 +176,17 @@ class RunRecord(JsonFile):
         clean = (DataVersion(part.version.client, r.tag) for r in since for part in r.parts)
         return ErasedData(clients=frozenset(request.holders), clean=frozenset(clean))
 
-    def exclusions(self, key: str, folder: str | None) -> Exclusions:
+    def exclusions(self, key_id: str, key: str, folder: str | None) -> Exclusions:
         """Return what the nodes must leave out. The arguments are fields of the result."""
         return Exclusions(
+            key_id=key_id,
             key=key,
             folder=folder,
             requests=tuple(Exclusion.of(request) for request in self.requests if request.parts),
             withdrawn=tuple(client.id for client in self.clients if client.state == "withdrawn"),
             purged=tuple(c for r in self.requests if r.state == "purged" for c in r.leavers),
+            readmitted=tuple(self.readmitted),
+            next_number=len(self.requests) + 1,
         )
 
 

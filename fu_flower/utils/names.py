@@ -39,6 +39,12 @@ def class_key(name: str) -> str:
     return text.casefold() if len(text) > 1 else text
 
 
+def loose_spelling(name: str) -> str:
+    """Return what ids have in common that differ in case, separators or leading zeros."""
+    pieces = re.findall(r"\d+|[^\W\d_]+", standard_spelling(name).casefold())
+    return " ".join(piece.lstrip("0") or "0" for piece in pieces) or name
+
+
 def plain_name(name: str) -> str:
     """Return a column's name without case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", standard_spelling(name)).casefold()

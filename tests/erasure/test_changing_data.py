@@ -88,7 +88,7 @@ def test_a_run_without_a_ledger_says_why_it_cannot_follow_a_change(clinic, run):
     for client in record["clients"]:
         del client["samples"]
     (run / "run.json").write_text(json.dumps(record))
-    for name in ("samples.json", "ids.key"):
+    for name in ("samples.json", "sealed-key.json"):
         (run / name).unlink()
     clinic.delete(clinic.paths("Jane-Roe-000"))
     with pytest.raises(BadInput, match="no ledger of its samples"):
@@ -110,7 +110,7 @@ def test_real_sites_keep_their_ledgers_and_are_purged_through_a_grid(clinic, tmp
 
     def splits():
         (path,) = (tmp_path / "east").glob("ledgers/*.json")
-        return {entry[0]: entry[5] for entry in json.loads(path.read_text())["entries"]}
+        return {entry[0]: entry[2] for entry in json.loads(path.read_text())["entries"]}
 
     values = {key: value for key, value in clinic.settings.items() if not key.startswith("data.")}
     first = fu_flower.train(tmp_path / "first", clinic.settings).model().weights

@@ -48,6 +48,13 @@ def node_of(run):
     return Node({"num-partitions": 1}, run.settings, run.record.input_spec, _exclusions(run))
 
 
+def site_node(run, config):
+    """Return the node of the real site with that node config."""
+    run = Run.open(run)
+    exclusions = _exclusions(run).for_site(config["client"])
+    return Node(config, run.settings, run.record.input_spec, exclusions)
+
+
 def public_samples(run):
     """Return the inputs that the run sets aside for the server now."""
     run = Run.open(run)

@@ -146,6 +146,7 @@ def status(content: Json) -> RenderableType:
     clients = table("Client", right("Examples"), "State")
     for client in content["clients"][:_MOST_CLIENTS]:
         missing = f", {client['missing']:,} samples missing" if client.get("missing") else ""
+        missing += f", {client['held_out']:,} held out" if client.get("held_out") else ""
         clients.add_row(client["id"], str(client["examples"]), client["state"] + missing)
     if (more := len(content["clients"]) - _MOST_CLIENTS) > 0:
         clients.caption = f"and {more} more: see --json"

@@ -82,13 +82,15 @@ class BaseReference(BaseModel):
 class Instruction(Payload):
     """What the server asks of a node, for the `clients` that it hosts.
 
-    Its `bases` are left out while it travels. A handler finds them in place.
+    Its `bases` are left out while it travels. A handler finds them in place. `tracked` has the
+    hash of the training split of each of the clients that must have a ledger.
     """
 
     settings: Settings
     clients: list[str] = []
     input_spec: InputSpec | None = None
     exclusions: Exclusions | None = None
+    tracked: dict[str, str] = {}
     bases: list[BaseReference] = []
 
     def networks(self) -> list[tuple[Group, str, Architecture]]:
@@ -100,7 +102,7 @@ class Reply(Payload):
     """A node's reply. `failures` says why a client has no part in it.
 
     `sums` are its clients' terms of a sum, in whole numbers, which the server only adds up. A node
-    that `lacks` some of the instruction's bases names those and does nothing. A site adds its
+    that `lacks` a base, or the key for ids, names that and does nothing. A site adds its
     `version` of fu-flower, and the keys of the disclosures that it `withholds`.
     """
 
@@ -129,19 +131,25 @@ class Describe(Instruction):
     """Asks for each client's profile.
 
     A node without a ledger begins one. A simulated node does so only if its clients' training
-    splits still have the `digests` that the run recorded.
+    splits still have the `digests` that the run recorded. `afresh` asks only for the classes and
+    the shape that a first reading of the remaining data gives. Data that is dealt out has none.
     """
 
     with_labels: bool
+    afresh: bool = False
     digests: dict[str, str] = {}
 
 
 class LedgerCounts(BaseModel):
-    """How many `samples` a ledger lists, how many are `trained` on, and how many are `missing`."""
+    """How many `samples` a ledger lists, and how many of those are `trained` on, and `missing`.
+
+    More are `held_out` for their likeness to erased data.
+    """
 
     samples: NonNegativeInt
     trained: NonNegativeInt
     missing: NonNegativeInt
+    held_out: NonNegativeInt = 0
 
 
 class Profile(InputShape):
@@ -169,24 +177,35 @@ class Profiles(Reply):
 
 
 class Resolve(Instruction):
-    """Asks each client which of the `targets` it holds. `digests` are as in `Describe`."""
+    """Asks each client which of the `targets` it holds, and which of the `files` by their hashes.
+
+    `digests` are as in `Describe`. With `held_out_only`, it looks among its held-out samples.
+    """
 
     targets: Targets
+    files: list[str] = []
+    held_out_only: bool = False
     digests: dict[str, str] = {}
 
 
 class Held(BaseModel):
-    """The targets that a client holds or has held. The ids are keyed hashes.
+    """The targets that a client holds or has held, as keyed hashes.
+
+    An id keeps the hash of its look-alikes only if the client has it in another spelling.
 
     Attributes:
-        samples: For each id that was asked for, the one under which its ledger lists the sample.
+        samples: For each id that was asked for, those under which its ledger lists the samples.
         missing: The samples that have vanished, if those were asked for.
+        files: The hashes of the bytes of each of those samples and the groups', if they are files.
+        copies: The samples that have the bytes of a file that was asked for.
     """
 
     groups: list[str] = []
-    samples: dict[str, str] = {}
+    samples: dict[str, list[str]] = {}
     classes: list[str] = []
     missing: list[str] = []
+    files: dict[str, list[str]] = {}
+    copies: list[str] = []
 
 
 class Resolved(Reply):

@@ -56,8 +56,9 @@ RESOLVE = MessageSpec(
     "query.resolve",
     Resolve,
     Resolved,
-    "To a site: the keyed hashes of a request's ids, and its classes. To the server: which of them "
-    "the site holds, and for `--missing` the keyed hashes of the samples that have vanished.",
+    "To a site: the keyed hashes of a request's ids and files, and its classes. To the server: "
+    "which of them the site holds, the keyed hashes of those samples' bytes if they are files, and "
+    "for `--missing` the keyed hashes of the samples that have vanished.",
 )
 TRAIN = MessageSpec(
     "train.round",
@@ -68,7 +69,10 @@ TRAIN = MessageSpec(
     "A method's own handler sends what that method declares.",
 )
 BASE = MessageSpec(
-    "query.base", Instruction, Reply, "To a node that lacks them: a network's frozen tensors."
+    "query.base",
+    Instruction,
+    Reply,
+    "To a node that lacks them: a network's frozen tensors, or the run's key for ids.",
 )
 QUERY = MessageSpec("query.method", Query, QueryReply, "What the method declares.")
 SCORE = MessageSpec(

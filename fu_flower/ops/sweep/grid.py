@@ -84,7 +84,9 @@ def cells(given: Flat, axes: Axes) -> list[Cell]:
     return list({cell.key: cell for cell in grid}.values())
 
 
-def with_hashed_axes(given: Flat, axes: Axes, key: IdKey) -> tuple[Flat, Axes, dict[str, str]]:
+def with_hashed_axes(
+    given: Flat, axes: Axes, key: IdKey | None
+) -> tuple[Flat, Axes, dict[str, str]]:
     """Return a sweep with keyed hashes for the ids of groups and samples, and each hash's id."""
     given, names = with_hashed_ids(given, key)
     hashed: Axes = {}

@@ -20,7 +20,7 @@ from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.settings import Settings, validate
 from fu_flower.store.audit_schema import CellComparison, MethodComparison
 from fu_flower.store.folder import locked
-from fu_flower.store.keys import IdKey
+from fu_flower.store.keys import SealedKey
 from fu_flower.store.layout import ID_KEY_FILE
 from fu_flower.store.run import Run
 from fu_flower.store.sweep_results import RESULTS_FILE
@@ -68,12 +68,11 @@ class SweepJob(Job):
         _in_turn(self.cells, grid)
 
 
-def work_through(grid: list[Cell], out: Path, key: IdKey | None = None) -> list[Json]:
+def work_through(grid: list[Cell], out: Path, key: SealedKey) -> list[Json]:
     """Run every cell, write `results.csv` with those that are done, and return its lines.
 
     `key` is the one with which the cells' ids were hashed. All the sweep's runs get it.
     """
-    key = key or IdKey.read(out) or IdKey()
     check_text(out)
     check_out(out, "sweep", "cells", ("runs", "logs", RESULTS_FILE, ID_KEY_FILE))
     left = [
@@ -82,7 +81,7 @@ def work_through(grid: list[Cell], out: Path, key: IdKey | None = None) -> list[
         if not _is_complete(result_of(cell, out))
     ]
     for job in left:
-        job.training.id_key = key.secret
+        job.training.sealed_key = key
     clients = max((preflight(job.training) for job in left), default=0)
     with locked(out):
         key.save(out)

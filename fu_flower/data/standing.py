@@ -1,0 +1,165 @@
+"""Which of a ledger's samples the requests have erased, and which only look like erased ones.
+
+A sample is erased if a request names what it was called then, or from its first day. So is a later
+copy of an erased file. Any other likeness that turns up after the request is a doubt, and the
+sample is held out until the operator says whose it is.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from fu_flower.data.ledger import ERASED, FIRST, Entry, Ledger
+from fu_flower.requests.request import ALIKE, ANY_CLIENT, Exclusions
+
+_ALWAYS = 0
+"""As the time after which a likeness is a doubt."""
+
+
+class Standing:
+    """The standing of each entry of a ledger under a run's exclusions.
+
+    Attributes:
+        taken_by: The position of the first request to take it, or else the count of requests. It
+            is -1 once that is purged.
+        is_held: Whether it is held out.
+        is_withdrawn: Whether its client has left.
+        is_used: Whether it is neither taken nor held out.
+    """
+
+    def __init__(self, ledger: Ledger, exclusions: Exclusions) -> None:
+        self._ledger, self._exclusions, entries = ledger, exclusions, ledger.entries
+        self._numbers = [request.number for request in exclusions.requests]
+        self._readmitted = {(r.client, r.id): r.after for r in exclusions.readmitted}
+        self._named: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+        for position, request in enumerate(exclusions.requests):
+            for target in request.targets:
+                for name in target.spellings:
+                    self._named[target.client, target.scope, name].append(position)
+        none, withdrawn = len(self._numbers), set(exclusions.withdrawn)
+        self.taken_by = np.full(len(entries), none)
+        if none:
+            self.taken_by[:] = [min(self._naming(entry), default=none) for entry in entries]
+            self._take_copies()
+        self.taken_by[[entry.split == ERASED for entry in entries]] = -1
+        self.is_withdrawn = np.array([entry.client in withdrawn for entry in entries], dtype=bool)
+        self.is_held = np.zeros(len(entries), dtype=bool)
+        self.is_held[self._in_doubt()] = True
+        self.is_used = (self.taken_by == none) & ~self.is_held
+
+    def purged(self) -> Ledger:
+        """Return the ledger with nothing but hashes of what was purged, which keep it out."""
+        ledger, requests, gone = self._ledger, self._exclusions.requests, {}
+        for position in self._erased() if self._exclusions.has_purged else ():
+            entry, by = ledger.entries[position], self.taken_by[position]
+            is_part = 0 <= by < len(requests) and requests[by].is_purged
+            if is_part or (by >= 0 and entry.client in self._exclusions.purged):
+                number = requests[by].number if is_part else 0
+                gone[position] = entry._replace(
+                    split=ERASED, labels={}, is_poisoned=False, request=number
+                )
+        if not gone:
+            return ledger
+        entries = [gone.get(position, entry) for position, entry in enumerate(ledger.entries)]
+        return ledger.model_copy(update={"entries": entries, "is_as_drawn": False})
+
+    def _naming(self, entry: Entry) -> Iterator[int]:
+        """Yield the position of each request that names an entry."""
+        for client in (entry.client, ANY_CLIENT):
+            yield from self._named.get((client, "sample", entry.id), ())
+            for label, since in entry.labels.items():
+                naming = self._named.get((client, "class", label), ())
+                yield from (n for n in naming if since <= self._numbers[n] or label == entry.label)
+            for group, since in entry.groups.items():
+                for n in self._named.get((client, "group", group), ()):
+                    is_theirs = since == entry.born and self._cleared(entry) < self._numbers[n]
+                    if since <= self._numbers[n] or is_theirs:
+                        yield n
+
+    def _take_copies(self) -> None:
+        """Take the files that a request knows by their bytes, and later copies of erased ones."""
+        entries, none = self._ledger.entries, len(self._numbers)
+        if not self._ledger.are_unique:
+            return
+        places = {number: place for place, number in enumerate(self._numbers)}
+        erased: dict[str, tuple[int, int]] = {}
+        for entry, by in zip(entries, self.taken_by.tolist(), strict=True):
+            if (by := places.get(entry.request, by)) < none:
+                erased |= dict.fromkeys(entry.contents, (by, self._numbers[by]))
+        for by, request in enumerate(self._exclusions.requests):
+            erased |= dict.fromkeys(request.files, (by, _ALWAYS))
+        for position in np.flatnonzero(self.taken_by == none):
+            for content, since in entries[position].contents.items():
+                if (
+                    content in erased
+                    and not content.startswith(ALIKE)
+                    and since > erased[content][1]
+                ):
+                    self.taken_by[position] = erased[content][0]
+
+    def _erased(self) -> list[int]:
+        is_erased = (self.taken_by < len(self._numbers)) | self.is_withdrawn
+        positions: list[int] = np.flatnonzero(is_erased).tolist()
+        return positions
+
+    def _in_doubt(self) -> list[int]:
+        """Return the entries that look like erased data, and the rest of a new group of those."""
+        entries, suspect = self._ledger.entries, self._suspect()
+        if not suspect:
+            return []
+        free = np.flatnonzero((self.taken_by == len(self._numbers)) & ~self.is_withdrawn).tolist()
+
+        def is_alike(entry: Entry) -> bool:
+            return any(
+                since > after and self._cleared(entry) < number
+                for name, since in (entry.ids | entry.groups | entry.contents).items()
+                for client in (entry.client, ANY_CLIENT)
+                for after, number in suspect.get((client, name), ())
+            )
+
+        alike = {position for position in free if is_alike(entries[position])}
+        if not alike:
+            return []
+        first: dict[tuple[str, str], int] = {}
+        for entry in entries:
+            for group in entry.groups:
+                first[entry.client, group] = min(
+                    entry.born, first.get((entry.client, group), entry.born)
+                )
+        new_groups = {
+            (entry.client, group)
+            for entry in map(entries.__getitem__, alike)
+            for group in entry.groups
+            if first[entry.client, group] == entry.born > FIRST
+        }
+        return [
+            position
+            for position, entry in ((position, entries[position]) for position in free)
+            if position in alike
+            or any((entry.client, group) in new_groups for group in entry.groups)
+        ]
+
+    def _suspect(self) -> dict[tuple[str, str], set[tuple[int, int]]]:
+        """Return the hashes that raise a doubt at a client: after which time, for which request."""
+        suspect: dict[tuple[str, str], set[tuple[int, int]]] = defaultdict(set)
+        for request in self._exclusions.requests:
+            for after, targets in (
+                (_ALWAYS, request.lookalikes),
+                (request.number, request.targets),
+            ):
+                for target in targets:
+                    for name in target.spellings:
+                        suspect[target.client, name].add((after, request.number))
+        for position in self._erased():
+            entry, by = self._ledger.entries[position], self.taken_by[position]
+            number = self._numbers[by] if 0 <= by < len(self._numbers) else entry.request or FIRST
+            for client, names in ((entry.client, entry.ids), (ANY_CLIENT, entry.contents)):
+                for name in names:
+                    suspect[client, name].add((number, number))
+        return suspect
+
+    def _cleared(self, entry: Entry) -> int:
+        """Return the number of the last request whose subject an entry is known not to be."""
+        names = (entry.id, *entry.groups)
+        return max(self._readmitted.get((entry.client, name), 0) for name in names)

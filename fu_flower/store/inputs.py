@@ -1,0 +1,35 @@
+"""What the data had decided about a run's network before a request, until that is purged."""
+
+from pathlib import Path
+
+from fu_flower.models.architecture import Architecture
+from fu_flower.requests.request import Request
+from fu_flower.store.folder import RunFolder
+from fu_flower.store.records import JsonFile
+
+
+class DecidedInput(JsonFile):
+    """A run's `classes`, and its network with the shape of its input."""
+
+    classes: list[str]
+    architecture: Architecture
+
+    @classmethod
+    def of(cls, run: RunFolder) -> "DecidedInput":
+        """Return the run's as they are now."""
+        return cls(classes=run.record.classes, architecture=run.record.architecture)
+
+    @classmethod
+    def before(cls, run: RunFolder, request: Request) -> "DecidedInput":
+        """Return those of the model before the run's latest `request`."""
+        return cls.read(path) if (path := _path(run, request)).exists() else cls.of(run)
+
+    def keep(self, run: RunFolder, request: Request) -> None:
+        """Store these as the ones before `request`."""
+        path = _path(run, request)
+        run.store.record(path.parent, "earlier classes and columns", request.to_forget)
+        self.write(path)
+
+
+def _path(run: RunFolder, request: Request) -> Path:
+    return run.path / "requests" / request.id / "before" / "input.json"
