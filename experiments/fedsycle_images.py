@@ -70,7 +70,7 @@ def measure(folder: Path, seed: int) -> Iterator[Row]:
         out = folder / f"run-{filling}"
         run = fu_flower.Run.find(out) or fu_flower.train(out, values, progress=False)
         own = VARIANTS[variant] | {"fedsycle.rounds": rounds, "fedsycle.content": encoder}
-        run = fu_flower.forget(run, LEAVER, "fedsycle", own, progress=False)
+        run = fu_flower.forget(run, LEAVER, "fedsycle", own, force=True, progress=False)
         case = {"filling": filling, "rounds": rounds, "encoder": encoder, "variant": variant}
         yield case | {"seed": seed} | accuracies(run, folder / "test")
 

@@ -120,7 +120,9 @@ def measure(pacs: Path, folder: Path, seed: int) -> Iterator[Row]:
     run = fu_flower.Run.find(out) or fu_flower.train(out, _PRESET | common | own, progress=False)
     for name, variant in VARIANTS.items():
         began = time.perf_counter()
-        yield row(name, fu_flower.forget(run, LEAVER, settings=variant, progress=False), began)
+        yield row(
+            name, fu_flower.forget(run, LEAVER, settings=variant, force=True, progress=False), began
+        )
 
 
 def print_tables(results: list[Row]) -> None:

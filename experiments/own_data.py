@@ -72,11 +72,12 @@ def accuracies(out: Path, values: Flat) -> Iterator[Row]:
                 ONE_CORE | {"data.source": out / data, "model.name": network, "seed": seed} | values
             )
             given |= {"data.seed": 0} if data == "sentences" else {}  # They are then encoded once.
+            given |= {"forget.method": "zerofu" if network == "mlp" else "retrain"}
             run = fu_flower.train(out / f"{data}-{network}-{seed}", given)
             found = fu_flower.evaluate(run)
-            original, *_, result = fu_flower.audit(fu_flower.forget(run, next(iter(run.members))))[
-                "rows"
-            ]
+            original, *_, result = fu_flower.audit(
+                fu_flower.forget(run, next(iter(run.members)), force=True)
+            )["rows"]
             row = {"data": data, "network": network, "method": run.settings.forget.method}
             row |= {name: found[name] for name in ("accuracy", "general_accuracy")}
             yield row | {"original": original["verdict"], "result": result["verdict"]}

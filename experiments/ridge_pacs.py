@@ -70,7 +70,7 @@ def measure(out: Path, values: Flat) -> Iterator[Row]:
     for number, (request, method, targets) in enumerate(requests):
         copy = shutil.copytree(trained, out / str(number), dirs_exist_ok=True)
         began = time.perf_counter()
-        run = fu_flower.forget(copy, method=method, **targets)
+        run = fu_flower.forget(copy, method=method, force=True, **targets)
         row = {"request": request, "method": method, "seconds": time.perf_counter() - began}
         row["accuracy"] = fu_flower.evaluate(run)["accuracy"]
         yield row | {

@@ -15,6 +15,7 @@ import argparse
 import csv
 import hashlib
 import io
+import inspect
 import json
 import logging
 import math
@@ -355,7 +356,9 @@ def run_case(name: str, folder: Path) -> Values:
     run = shutil.copytree(start(training, folder), folder / "cases" / name)
     found = {"start/model_hash": fu_flower.status(run)["model_hash"]}
     for n, (function, arguments) in enumerate(steps, 1):
-        result = getattr(fu_flower, function)(run, **arguments, progress=False)
+        call = getattr(fu_flower, function)
+        forced = {"force": True} if "force" in inspect.signature(call).parameters else {}
+        result = call(run, **arguments, **forced, progress=False)
         if function in ("audit", "compare"):
             if lacking := [row["reasons"] for row in result["rows"] if not row["model_hash"]]:
                 raise RuntimeError(f"A method gave no model: {lacking[0]['verdict']}")

@@ -37,7 +37,7 @@ def audited(
     copy = trained.with_name(f"{trained.name}-without-{leaver}")
     if not copy.exists():
         shutil.copytree(trained, copy)
-    run = fu_flower.forget(copy, leaver, settings=variant)
+    run = fu_flower.forget(copy, leaver, settings=variant, force=True)
     return run, fu_flower.audit(run, variant)["rows"]
 
 

@@ -45,15 +45,19 @@ def normed(channels: int, size: int) -> nn.Module:
 
 def measure(folder: Path, case: str, seed: int) -> Iterator[Row]:
     """Yield the outcome of forgetting the client whose samples make up most of their classes."""
-    values = ONE_CORE | CASES[case][1] | {"seed": seed}
+    values = ONE_CORE | CASES[case][1] | {"seed": seed, "forget.method": "zerofu"}
     settings = validate(values | {"audit.backdoor": False})
     leaver = dominant_client(settings)
     run = fu_flower.train(folder, values | {"forget.client": leaver}, progress=False)
     if case == SECOND:
         if len(run.record.requests) < 2:
-            fu_flower.purge(fu_flower.forget(run, leaver, progress=False), progress=False)
+            fu_flower.purge(
+                fu_flower.forget(run, leaver, force=True, progress=False), progress=False
+            )
         leaver = dominant_client(settings, [leaver])
-    rows = fu_flower.audit(fu_flower.forget(run, leaver, progress=False), progress=False)["rows"]
+    rows = fu_flower.audit(
+        fu_flower.forget(run, leaver, force=True, progress=False), progress=False
+    )["rows"]
     yield {"case": case, "seed": seed, "leaver": leaver} | outcome(rows)
 
 

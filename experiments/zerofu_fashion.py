@@ -45,7 +45,7 @@ def measure(folder: Path, case: str) -> Iterator[Row]:
             yield row | outcome(audited(run.path, leaver, {})[1])
             continue
         for kind, method in (("student", "zerofu"), ("retrained", "retrain")):
-            seconds = fu_flower.forget(run, leaver, method).model().seconds
+            seconds = fu_flower.forget(run, leaver, method, force=True).model().seconds
             row[kind] = {"retained_acc": fu_flower.evaluate(run)["accuracy"], "seconds": seconds}
         yield row
 

@@ -33,6 +33,6 @@ def main(grid: Grid, context: Context) -> None:
     settings = {"model.name": "task:Net", "train.rounds": 3, "train.epochs": 3}
     settings |= {"train.algorithm": "fedavg", "train.optimiser": "adam", "train.lr": 0.003}
     run = fu_flower.import_model(weights, range(CLIENTS), out, settings, grid=grid)
-    fu_flower.forget(run, "2", "retrain", grid=grid)
+    fu_flower.forget(run, "2", grid=grid)
     fu_flower.audit(run, grid=grid)
     print("The report is", fu_flower.report(run))

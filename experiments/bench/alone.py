@@ -68,7 +68,9 @@ def request(values: dict[str, object], folder: Path) -> None:
     run = fu_flower.train(folder / "run", work, progress=False)
     original, rows = run.model().weights, []
     for method, *own in map(str.split, REQUESTS):
-        run = fu_flower.forget(run, "0", method, dict(v.split("=") for v in own), progress=False)
+        run = fu_flower.forget(
+            run, "0", method, dict(v.split("=") for v in own), force=True, progress=False
+        )
         seconds = read_card(run.model_path()).seconds
         rows.append(
             [" ".join([method, *own]), seconds, f"{accuracy(run, run.model().weights):.1%}"]

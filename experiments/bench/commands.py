@@ -36,7 +36,7 @@ def verdict(values: dict[str, object], folder: Path) -> None:
     """Time `fu forget` and `fu audit` on a trained run."""
     run = folder / "run"
     seconds("train", "--out", run, *words(TRAINED | values))
-    forget = seconds("forget", run, "--client=0")
+    forget = seconds("forget", run, "--client=0", "--method=zerofu", "--force")
     audit = seconds("audit", run, "audit.retrainings=3")
     found = json.loads((run / "audit.json").read_text("utf-8"))["rows"]
     accuracies = (f"{found[row]['metrics']['retained_acc']:.1%}" for row in (1, -1))
@@ -51,7 +51,7 @@ def busy(values: dict[str, object], folder: Path) -> None:
     def commands_on(run: Path) -> dict[str, float]:
         return {
             "train": seconds("train", "--out", run, *words(values)),
-            "forget": seconds("forget", run, "--client=0"),
+            "forget": seconds("forget", run, "--client=0", "--method=zerofu", "--force"),
             "audit": seconds("audit", run),
         }
 

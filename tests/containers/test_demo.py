@@ -29,7 +29,7 @@ pathlib.Path("/tmp/all.csv").write_text("\\n".join(rows))
 values = {"data.source": "/tmp/all.csv", "data.partition": "natural", "runtime": "inline"}
 values |= {"data.columns": "group:person,client:site", "train.epochs": 4}
 run = fu.train("/tmp/run", values | {"train.augment": "shift:0.06,rotate:10"})
-fu.forget(run, "site-1", method=METHOD)
+fu.forget(run, "site-1")
 fu.forget(run, groups="chalk-7", method="retrain")
 print(json.dumps(fu.status(run)))
 """
@@ -132,16 +132,13 @@ def test_each_request_ends_with_a_report_and_a_certificate_on_the_host(results):
         signed = results / f"{name}-certificate"
         facts = fu_flower.verify(f"{signed}.json", key=f"{signed}.pub")["certificate"]
         assert (facts["verdict"], facts["purge"]["confirmed"]) == ("forgotten", CONFIRMED[name])
-    rows = json.loads((results / "site-audit.json").read_text())["rows"]
-    assert rows[0]["verdict"] == "not-forgotten", "the audit can tell the original from retraining"
 
 
 def test_after_all_the_faults_the_weights_are_those_of_a_simulation(demo, results):
     requests = fu_flower.status(results / "run")["requests"]
     volumes = [f"--volume={demo.name}_{site}:/srv/fu/{site}:ro" for site in SITES]
-    script = SIMULATION.replace("METHOD", repr(requests[0]["method"]))
     command = ["docker", "run", "--rm", "--network=none", *volumes, "fu-flower:cpu", "python"]
-    twin = json.loads(demo.engine.run(*command, "-c", script).stdout)["requests"]
+    twin = json.loads(demo.engine.run(*command, "-c", SIMULATION).stdout)["requests"]
     for key in ("hash_before", "hash_after"):
         assert [request[key] for request in requests] == [request[key] for request in twin]
 

@@ -49,7 +49,7 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
         write_tables()
 
         assert "group 'Nobody'" in deployment.fu("forget", run, "--group=Nobody", status=2)[1]
-        deployment.fu("forget", run, f"--group={PATIENT}", "--ticket=T-1")
+        deployment.fu("forget", run, f"--group={PATIENT}", "--ticket=T-1", "--force")
         deployment.fu("audit", run, "--require=forgotten")
         assert PATIENT.encode() not in everything_below(run, deployment.federation.server)
         deployment.fu("purge", run, "--yes")
@@ -64,4 +64,4 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
         "forgotten",
         2,
     )
-    assert facts["hash_after"] == model_hash(fu_flower.forget(twin, groups=PATIENT))
+    assert facts["hash_after"] == model_hash(fu_flower.forget(twin, groups=PATIENT, force=True))

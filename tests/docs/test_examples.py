@@ -24,6 +24,7 @@ from fu_flower.strategies import registry
 from fu_flower.utils import importing
 
 LESS = FAST | QUICK | {"data.clients": 5, "data.frames": 2, "fedsycle.min-cluster": 2}
+del LESS["forget.method"]
 
 
 def sites(*names):

@@ -91,11 +91,14 @@ def test_from_a_request_to_a_report_predictions_and_an_export(prepared, tmp_path
 )
 def test_nothing_of_a_leavers_scale_or_categories_remains(method, targets, is_erased, tmp_path):
     other = [[*r[:3], r[3] * 50, -r[4], r[5], "secret", r[7]] if is_erased(r) else r for r in ROWS]
-    runs = [table_run(tmp_path / name, rows, **BRIEF) for name, rows in (("a", ROWS), ("b", other))]
+    values = BRIEF | {"forget.method": method}
+    runs = [
+        table_run(tmp_path / name, rows, **values) for name, rows in (("a", ROWS), ("b", other))
+    ]
     assert (
         not runs[0].model().weights["scaling.mean"].equal(runs[1].model().weights["scaling.mean"])
     )
-    one, two = (fu_flower.forget(run, method=method, **targets).model() for run in runs)
+    one, two = (fu_flower.forget(run, force=True, **targets).model() for run in runs)
     compared = [name for name in one.weights if method != "zerofu" or name.startswith("scaling")]
     assert all(one.weights[name].equal(two.weights[name]) for name in compared)
     receipt = fu_flower.purge(runs[1])[0]
@@ -124,7 +127,7 @@ def test_an_encoder_is_fine_tuned(encoder, tmp_path):
     run = fu_flower.run(
         tmp_path / "run", SETTINGS | values | {"train.lr": 0.01, "audit.canaries": 2}
     )
-    assert (run.settings.forget.method, fu_flower.evaluate(run)["accuracy"] > 0.9) == (
+    assert (run.record.requests[0].method, fu_flower.evaluate(run)["accuracy"] > 0.9) == (
         "retrain",
         True,
     )
