@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from fu_flower.clients.coarse_counts import coarse_label_counts, has_lost_people, is_of_people
 from fu_flower.clients.node import Node
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.federation.disclosures import Disclosure
@@ -36,7 +37,10 @@ def roster(node: Node, instruction: Instruction) -> Roster:
 
 
 def describe(node: Node, instruction: Describe) -> Profiles:
-    """Return the profile of each client's data. A part's labels include its deleted samples'."""
+    """Return the profile of each client's data. A part's labels include its deleted samples'.
+
+    The label counts of erased people stay here, and those of the data that they left are rounded.
+    """
     if instruction.with_labels:
         if Disclosure.LABEL_COUNTS not in node.policy.allowed:
             raise BadInput(
@@ -52,11 +56,11 @@ def describe(node: Node, instruction: Describe) -> Profiles:
             trained = [entry.label for entry, _ in listed if entry.split == "train"]
             missing = sum(not is_there for _, is_there in listed)
             counts = LedgerCounts(samples=len(listed), trained=len(trained), missing=missing)
-            labels = (
-                Counter(trained)
-                if instruction.with_labels and version.is_part
-                else described.labels
-            )
+            labels = described.labels
+            if labels is not None and version.is_part:
+                labels = None if is_of_people(node, version.tag) else Counter(trained)
+            elif labels is not None and has_lost_people(node, client):
+                labels = coarse_label_counts(node, labels, described.classes)
             described = described.model_copy(update={"ledger": counts, "labels": labels})
         reply.profiles[client] = described
     return reply

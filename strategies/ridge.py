@@ -1,19 +1,24 @@
 """Exact forgetting with a closed-form head: the server's side. The clients' is `clients.ridge`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.clients import ridge
 from fu_flower.engine import threads
-from fu_flower.engine.sums import FixedPoint
+from fu_flower.engine.weights import Weights
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models import initial_weights
 from fu_flower.settings.options import Options, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
-from fu_flower.strategies.training.stored_sums import StoredSums, with_members_scaling
+from fu_flower.strategies.training.stored_sums import with_members_scaling
+from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput, RunFailed
+from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
 _MOST_FEATURES = 4096
@@ -46,41 +51,49 @@ class Ridge(Method):
         "ICML 2024"
     )
     discloses = (
-        "To the server, which stores them: each client's sums of the products of its samples' "
-        "features and labels. They give **its label counts and each class's mean features**. Their "
-        "change in a request gives the same of the erased data, and so all features of one sample."
+        "To the server, in a request: each client's sums of the products of its samples' features "
+        "and labels. They give **its label counts and each class's mean features**. The server "
+        "adds them up, and stores neither them nor their total."
     )
     disclosures = frozenset({Disclosure.RIDGE})
     options: RidgeOptions
 
     def after_training(self, grid: Grid) -> None:
-        """Keep each member's sums, so that a request asks only the holders of its data."""
-        if failures := self._sums(grid).collect(grid):
-            log.warning("No sums for ridge came from %s. A request asks again.", failures)
+        """Have the members cache their features, so that a request need not wait for that."""
+        if task_of(self.architecture).scaled_width:
+            return
+        frozen = self._frozen()
+        outcome = self.query(grid, ridge.encode, self.context.members, frozen, 0, _config(frozen))
+        if outcome.failures:
+            log.warning("A first request with ridge will be slower for %s.", outcome.explain())
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        sums = self._sums(grid)
-        shape, frozen = sums.model.architecture, sums.model
+        frozen = with_members_scaling(self.context, grid, self._frozen())
+        shape = frozen.architecture
         if not (shape.pretrained or shape.backbone == "linear" or ":" in str(shape.backbone)):
             log.warning("ridge freezes a network with random weights. Train with model.weights.")
-        if failures := sums.collect(grid):
-            raise RunFailed(f"ridge cannot go on without {failures}. Repeat the request.")
-        total = sums.total()
+        total = self._total(grid, frozen)
         with threads(1):
             weight, bias = solve(total["gram"], total["labels"], self.options.penalty)
         head = {"head.weight": weight.T, "head.bias": bias}
         head = {name: (self.options.scale * value).float() for name, value in head.items()}
         return frozen.updated(head)
 
-    def _sums(self, grid: Grid) -> StoredSums:
-        """Return the members' ΦᵀΦ, as its upper triangle, and ΦᵀY, where Φ ends in ones."""
-        frozen = with_members_scaling(self.context, grid, self._frozen())
+    def _total(self, grid: Grid, frozen: Model) -> Weights:
+        """Return the members' ΦᵀΦ, as its upper triangle, and ΦᵀY, where Φ ends in ones.
+
+        No sum is stored, since its change in a request would be the erased data's own.
+        """
         classes, width = frozen.weights["head.weight"].shape
-        shapes: dict[str, tuple[int, ...]] = {
-            "gram": ((width + 1) * (width + 2) // 2,),
-            "labels": (width + 1, classes),
+        zeros = {
+            "gram": ridge.SUMS.zeros((width + 1) * (width + 2) // 2),
+            "labels": ridge.SUMS.zeros(width + 1, classes),
         }
-        return StoredSums(self.context, "ridge", ridge.sums, frozen, shapes, FixedPoint(4))
+        members = self.context.members
+        outcome = self.query(grid, ridge.sums, members, frozen, 0, _config(frozen), zeros)
+        if outcome.failures:
+            raise RunFailed(f"ridge cannot go on without {outcome.explain()}. Repeat the request.")
+        return {name: ridge.SUMS.decode(outcome.total[name]) for name in zeros}
 
     def _frozen(self) -> Model:
         """Return the network of `model.name` and `model.weights`, which owes nothing to any client.
@@ -98,6 +111,12 @@ class Ridge(Method):
             )
         has_weights = any(name.startswith("backbone.") for name in weights)
         return Model(plain.model_copy(update={"freeze": ("backbone",) * has_weights}), weights)
+
+
+def _config(frozen: Model) -> Callable[[list[str]], dict[str, Any]]:
+    """Return a query's config, with the key under which a client caches this network's features."""
+    key = fingerprint(frozen.architecture.key, frozen.hash)
+    return lambda clients: {"key": key}
 
 
 def solve(triangle: Tensor, labels: Tensor, penalty: float | None) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from fu_flower.federation.disclosures import Disclosure
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
-from fu_flower.store.statistics import ClientStatistics
+from fu_flower.store.statistics import ClientStatistics, class_moments
 from fu_flower.strategies.context import Stage
 from fu_flower.strategies.method import CLIENTS_AND_CLASSES, Fallback, Method, Need
 from fu_flower.strategies.training.algorithms import make_trainer
@@ -80,7 +80,12 @@ class ZeroFU(Method):
         if not (lacking and is_wanted and task_of(shape).name == "image"):
             return
         handler, features = zerofu.class_moments, FixedFeatures(shape)
-        outcome = self.query(grid, handler, lacking, Model(shape, {}), self.seed())
+        repeats = {name for name, client in lacking.items() if stored.path(client).parent.exists()}
+
+        def config(clients: list[str]) -> dict[str, Any]:
+            return {"repeats": sorted(repeats.intersection(clients))}
+
+        outcome = self.query(grid, handler, lacking, Model(shape, {}), self.seed(), config)
         for clients, reply in outcome.replies:
             for client, parts in ungroup(reply.tensors, clients).items() if reply.tensors else ():
                 is_whole = parts.keys() == set(Moments._fields)
@@ -151,7 +156,7 @@ class ZeroFU(Method):
 
 
 def _moments(run: Run) -> ClientStatistics:
-    return ClientStatistics(run.store, "moments", "class moments")
+    return class_moments(run.store)
 
 
 def _load_moments(run: Run, client: str) -> Moments | None:
@@ -173,9 +178,10 @@ def _why_no_rehearsal(run: Run, options: ZeroFUOptions, leavers: Collection[str]
     if task_of(run.record.architecture).name != "image":
         return "only still images have class moments"
     retained = [client for client in run.members.values() if client.id not in leavers]
-    counts = run.label_counts()
-    reported = (counts[client.id] for client in retained if _moments(run).path(client).exists())
-    covered = sum(count for row in reported for count in row if count >= LEAST_SAMPLES)
+    counts, covered = run.label_counts(), 0
+    for client in (client for client in retained if _moments(run).path(client).exists()):
+        row, classes = counts[client.id], _moments(run).load(client).get("classes")
+        covered += sum(row) if classes is None else sum(row[n] for n in classes)  # None: damaged.
     if 2 * covered >= sum(client.examples for client in retained):
         return None
     return (

@@ -86,11 +86,14 @@ def record_distance(model_set: ModelSet, position: int) -> dict[str, float]:
 
 
 def distances(weights: Weights, reference: Weights) -> dict[str, float]:
-    """Return the L2 distance over the reference's norm, for each layer and for the whole."""
+    """Return the L2 distance over the reference's norm, for each layer and for the whole.
+
+    Statistics of the data, such as its scales, are left out, as they would tell of the leaver.
+    """
     squared_distance: dict[str, float] = defaultdict(float)
     size: dict[str, float] = defaultdict(float)
     for name, value in reference.items():
-        if value.is_floating_point() and "running_" not in name:
+        if value.is_floating_point() and "running_" not in name and not name.startswith("scaling."):
             squares = (weights[name].double() - value).square().sum(), value.double().square().sum()
             for layer in (_WHOLE, name.rpartition(".")[0] or name):
                 squared_distance[layer] += float(squares[0])

@@ -141,8 +141,12 @@ share-scores = false
 # ZeroFU's default recipe needs them, but they show what a typical image of a class looks like.
 share-moments = {str(shares_moments).lower()}
 
-# May the server keep sums of this site's features by class? The method ridge needs them.
+# May the server have sums of this site's features by class? The method ridge needs them.
 share-ridge = true
+
+# For tables and text, may the server keep a rough centre and spread of each column?
+# If not, this site's numbers are scaled as the other sites' are.
+share-scales = true
 
 # May the server have a few mean styles of this site's images? FedSycle needs them.
 share-styles = true

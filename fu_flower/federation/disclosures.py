@@ -9,6 +9,7 @@ class Disclosure(StrEnum):
     LABEL_COUNTS = "share-label-counts"
     MOMENTS = "share-moments"
     RIDGE = "share-ridge"
+    SCALES = "share-scales"
     SCORES = "share-scores"
     STYLES = "share-styles"
 
@@ -22,6 +23,7 @@ _WORDS = {
     Disclosure.LABEL_COUNTS: "label counts",
     Disclosure.MOMENTS: "class moments",
     Disclosure.RIDGE: "ridge statistics",
+    Disclosure.SCALES: "columns' scales",
     Disclosure.SCORES: "scores of single samples",
     Disclosure.STYLES: "styles",
 }

@@ -25,6 +25,7 @@ from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
 from fu_flower.store.records import RunRecord, now
 from fu_flower.store.run import Run
+from fu_flower.store.statistics import drop_superseded
 from fu_flower.strategies import Need, registry
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import fingerprint
@@ -174,8 +175,8 @@ def _apply(federation: Federation, request: Request, reports: bool) -> None:
     """Run the method, and make its result the run's model. Unless told not to, report new data."""
     run, settings = federation.run, federation.settings
     method = registry.find(settings.forget.method)
-    for prepared in dict.fromkeys([method, *map(registry.find, settings.train.prepare_for)]):
-        prepare_again(federation, prepared, request, run.record.architecture)
+    drop_superseded(run)
+    prepare_again(federation, method, request, run.record.architecture)
     settings, reason = with_fallback(method, run, settings, request.leavers)
     federation = federation.using(settings)
     if reason:

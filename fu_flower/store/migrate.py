@@ -70,6 +70,8 @@ _UNRECORDED: Json = {
 _STAND_IN_SAMPLES = 4000
 _FOLDERS = {"checkpoints", "requests", "references", "history", "comparisons", "originals"}
 _FOLDERS |= {"auxiliary", "moments", "ridge", "scaling", "evaluations", "trackers"}
+_EXACT_SUMS = ("ridge", "scaling")
+"""Two versions of a client's sums in these folders give the erased record. Nothing reads them."""
 _DIVIDED = re.compile(r"(.*) (part|without) ([0-9a-f]{8})", re.DOTALL)
 _NAMES_CLIENTS = ("No answer from", "Not scored, as they were away")
 _DAMAGED = (ValueError, LookupError, TypeError, AttributeError)
@@ -91,6 +93,9 @@ def upgraded(path: Path, content: Json) -> Json:
     if "rows" in content:
         absences = [text for text in content["limits"] if text.startswith(_NAMES_CLIENTS)]
         content = {"rule": 1} | content | {"absences": absences}
+        task = _enclosing_run(path)[1].get("architecture", {}).get("task") or {}
+        if task.get("name") in ("table", "text"):
+            content["rows"] = [_without_distance(row) for row in content["rows"]]
     return content
 
 
@@ -108,6 +113,8 @@ def convert_run(run: Path) -> None:
         return
     for original in sorted(run.glob(f"originals/*/{RUN_FILE}")):
         _dissolve(original.parent, run)
+    for path in [path for name in _EXACT_SUMS for path in run.glob(f"{name}/*/*.safetensors")]:
+        path.unlink()
     folders = [run / name for name in sorted(_FOLDERS) if (run / name).is_dir()]
     _claim(run, (folder.name for folder in folders))
     if (run / SENT_ROUNDS).is_dir():
@@ -123,10 +130,23 @@ def convert_run(run: Path) -> None:
 
 def convert_site(state: Path, client: str) -> None:
     """Convert a client's state folder on disk, unless it is in today's format."""
+    for path in state.glob("features/ridge-*"):  # They show the exact means of all clients' rows.
+        path.unlink()
     for name in ("decoded", "features"):
         if (state / name).is_dir() and not (state / CLAIMS / name).exists():
             _mark(state / name, f"cached {name}", [client])
             _claim(state, [name])
+
+
+def _without_distance(row: Json) -> Json:
+    """Return an audit's row without its weight distance, which took in the columns' exact means."""
+    if row["metrics"].get(name := "weight_distance") is None:
+        return row
+    return row | {
+        "metrics": row["metrics"] | {name: None},
+        "intervals": {metric: ends for metric, ends in row["intervals"].items() if metric != name},
+        "reasons": row["reasons"] | {name: "It was dropped, as it showed the leaver's numbers."},
+    }
 
 
 def _record(run: Path, record: Json) -> Json:
@@ -177,7 +197,9 @@ def _model(path: Path, card: Json) -> Json:
                 start = trained
             elif request["method"] == "retrain" or lineage.get("given_original") is False:
                 start, believed = _first_seed(record, "forget", request["id"]), []
-            if request["source"] and not lineage:  # 0.1.0 believed other packages' methods.
+            # 0.1.0 believed other packages' methods. The leaver helped to choose KNOT's clusters.
+            is_clustered = request["settings"].get("knot.clusters", 1) > 1
+            if is_clustered or (request["source"] and not lineage):
                 believed += [target["client"] for target in request["targets"]]
         ancestry.update(map(DataVersion, believed))
     return card | dump_versions("ancestry", sorted(ancestry)) | {"start": start}

@@ -1,6 +1,7 @@
-"""KNOT: training in clusters that share no weights, so that a request retrains only one."""
+"""KNOT: training in clusters that share no weights, so that a request may retrain only one."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ class KnotOptions(Options):
 
 
 class Knot(Method):
-    """Train clusters apart, roll the leaver's back and retrain it, and serve the best."""
+    """Train clusters apart, draw them again without the leaver, and retrain those that change."""
 
     name = "knot"
     needs = frozenset({Need.OWN_TRAINING, Need.RETAINED_DATA})
@@ -52,11 +53,17 @@ class Knot(Method):
         return self._best(grid, models).replace(seconds=sum(model.seconds for model in models))
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        folder, models = Path(str(self.context.own_training)), []
-        for n, clients in _clusters_in(folder):
-            if self.context.members.keys().isdisjoint(clients):
-                continue
-            model = self.rollback(folder, n)
+        """Cluster the members again, since the leaver's first update helped to place them all.
+
+        A cluster that comes out as it was goes on from its last model without the leaver. The
+        seeds are those of training, so the result does not tell which clusters were kept.
+        """
+        context, folder, models = self.context, Path(str(self.context.own_training)), []
+        self.context = replace(context, stage=replace(context.stage, name="train", request=None))
+        start = Model.load(folder / "start.safetensors")
+        before = {n: context.members.keys() & clients for n, clients in _clusters_in(folder)}
+        for n, clients in enumerate(self._assign(grid, start), start=1):
+            model = self.rollback(folder, n) if before.get(n) == set(clients) else start
             models.append(self._cluster(n, clients).train(grid, model, until=original.rounds))
         return self._best(grid, models)
 

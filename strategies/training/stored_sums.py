@@ -1,116 +1,76 @@
-"""Sums over each member's training data, which the run keeps, and the scaling that they give."""
-
-from dataclasses import dataclass
-from functools import cached_property
+"""Scaling a network's numbers by its members' coarse scales, which the run keeps."""
 
 import torch
 from flwr.serverapp import Grid
+from torch import Tensor
 
 from fu_flower.clients import scaling
-from fu_flower.engine import Weights
-from fu_flower.engine.sums import FixedPoint, Sum
 from fu_flower.engine.weights import ungroup
-from fu_flower.models.scaling import fitted
+from fu_flower.models.rescaling import rescaled
+from fu_flower.models.scaling import LEAST_VALUES, fitted, lacks_scaling
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client
-from fu_flower.store.statistics import ClientStatistics
-from fu_flower.strategies.context import Handler, StrategyContext
+from fu_flower.store.statistics import column_scales
+from fu_flower.strategies.context import StrategyContext
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import RunFailed
-from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.progress import log
 
-_BYTES_A_QUERY = 64e6
-_SQUARES_OF_FLOAT32 = FixedPoint(15)
-
-
-@dataclass(frozen=True)
-class StoredSums:
-    """The sums of one kind.
-
-    Attributes:
-        context: Its members give them.
-        name: What they are for, and their folder in the run.
-        handler: The clients' function that computes them.
-        model: What that function is sent.
-        shapes: The shape of each sum.
-        fixed_point: The whole numbers in which they are added up.
-    """
-
-    context: StrategyContext
-    name: str
-    handler: Handler
-    model: Model
-    shapes: dict[str, tuple[int, ...]]
-    fixed_point: FixedPoint
-
-    def collect(self, grid: Grid) -> str:
-        """Store the sums that the run lacks, and return which clients sent none, and why."""
-        lacking = [client for client in self._members if not self._fits(self._stored.load(client))]
-        size = 8 * max(torch.Size(shape).numel() for shape in self.shapes.values())
-        at_once = len(self._members) if self.context.settings.is_remote else _BYTES_A_QUERY // size
-        at_once, failures = max(1, int(at_once)), []
-        for first in range(0, len(lacking), at_once):
-            asked = {client.id: client for client in lacking[first : first + at_once]}
-            outcome = self.context.query(
-                grid, self.handler, asked, self.model, 0, lambda _: {"key": self._key}
-            )
-            for clients, reply in outcome.replies:
-                for client, sums in ungroup(reply.tensors, clients).items():
-                    if self._fits(sums):
-                        self._stored.save(asked[client], sums)
-                    else:
-                        outcome.failures[client] = "its sums are not finite, or not this network's"
-            failures.append(outcome.explain())
-        return "; ".join(filter(None, failures))
-
-    def total(self) -> Weights:
-        """Return the float64 sums over all members that have given theirs."""
-        total = Sum({name: self.fixed_point.zeros(*shape) for name, shape in self.shapes.items()})
-        for client in self._members:
-            if self._fits(sums := self._stored.load(client)):
-                total.add({name: self.fixed_point.encode(value) for name, value in sums.items()})
-        if self.context.lineage:
-            self.context.lineage.note([client.version for client in self._members])
-        return {name: self.fixed_point.decode(total[name]) for name in self.shapes}
-
-    @cached_property
-    def _members(self) -> list[Client]:
-        """Those of the context's members that are clients. A part keeps no sums."""
-        return [member for member in self.context.members.values() if isinstance(member, Client)]
-
-    @cached_property
-    def _key(self) -> str:
-        return fingerprint(self.model.architecture.key, self.model.hash)
-
-    @cached_property
-    def _stored(self) -> ClientStatistics:
-        store, kind = self.context.run.store, f"sums for {self.name}"
-        return ClientStatistics(store, self.name, kind, (self._key,))
-
-    def _fits(self, sums: Weights) -> bool:
-        shapes = {name: tuple(value.shape) for name, value in sums.items()}
-        return shapes == self.shapes and all(map(self.fixed_point.holds, sums.values()))
+_LARGEST = 1e40
+"""No float32 column has a larger centre or spread."""
 
 
 def with_members_scaling(context: StrategyContext, grid: Grid, model: Model) -> Model:
-    """Return `model` with the means and spreads of the members' data, if its task has any.
-
-    So a network is never scaled by a leaver's data.
-    """
-    architecture = context.run.record.architecture
-    if not (width := task_of(architecture).scaled_width):
+    """Return `model` with the centres and spreads of the members' data, if its task has any."""
+    if not (width := task_of(context.run.record.architecture).scaled_width):
         return model
-    blank, shapes = Model(architecture, {}), {"sums": (3, width)}
-    sums = StoredSums(context, "scaling", scaling.sums, blank, dict(shapes), _SQUARES_OF_FLOAT32)
-    if failures := sums.collect(grid):
+    scales, failures = _members_scales(context, grid, width)
+    if failures and not any(map(lacks_scaling, model.networks.values())):
+        log.warning("The model keeps its scales, as there are none from %s.", failures)
+        return model
+    if failures and not scales:
+        raise RunFailed(f"No client gave its columns' scales ({failures}). Repeat the command.")
+    if failures:
         log.warning("The numbers are scaled without %s.", failures)
-    if not (total := sums.total()["sums"]).any() and failures:
-        raise RunFailed(
-            "No client gave the sums by which its numbers are scaled. Repeat the command."
+    stacked = torch.stack([torch.zeros(3, width, dtype=torch.float64), *scales])
+    if not stacked.any():
+        log.warning(
+            "The numbers get a logarithmic scale, which may cost accuracy. A client gives scales "
+            "if it has %d training rows, and its node config does not say `share-scales = false`.",
+            LEAST_VALUES,
         )
+    networks = {
+        client: rescaled(model.architecture, weights, fitted(stacked))
+        for client, weights in model.networks.items()
+    }
     sources = context.run.record.sources(context.members)
-    scaled = model.updated(fitted(total)).replace(ancestry=model.ancestry.union(sources))
+    scaled = model.replace(
+        weights=networks.pop(None, {}), students=networks, ancestry=model.ancestry.union(sources)
+    )
     if lineage := context.lineage:
+        lineage.note(sources)
         lineage.known[scaled.hash] = lineage.ancestry_of(model.hash).union(sources)
     return scaled
+
+
+def _members_scales(context: StrategyContext, grid: Grid, width: int) -> tuple[list[Tensor], str]:
+    """Return the scales that the members give, and who failed to answer, and why.
+
+    Only those are asked whose scales the run lacks. A request's part has none.
+    """
+    stored, architecture = column_scales(context.run.store, width), context.run.record.architecture
+    members = {name: c for name, c in context.members.items() if isinstance(c, Client)}
+    scales = {name: stored.load(client).get("scales") for name, client in members.items()}
+    lacking = {name: client for name, client in members.items() if scales[name] is None}
+    if not lacking:
+        return [given for given in scales.values() if given is not None], ""
+    outcome = context.query(grid, scaling.scales, lacking, Model(architecture, {}), 0, lambda _: {})
+    for clients, reply in outcome.replies:
+        for client, tensors in ungroup(reply.tensors, clients).items() if reply.tensors else ():
+            given = tensors.get("scales", torch.empty(0)).double()
+            if given.shape == (3, width) and given.abs().max() < _LARGEST and given[0].min() >= 0:
+                stored.save(members[client], {"scales": given})
+                scales[client] = given
+            else:
+                outcome.failures[client] = "its scales are not finite, or not this network's"
+    return [given for given in scales.values() if given is not None], outcome.explain()

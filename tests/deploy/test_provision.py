@@ -67,6 +67,7 @@ def test_a_sites_folder_stands_alone(folder):
         "share-scores": False,
         "share-moments": False,
         "share-ridge": True,
+        "share-scales": True,
         "share-styles": True,
     }
     assert "fl.example.org:8443" in (site / "start").read_text()

@@ -3,7 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.linear_model import Ridge
-from support.runs import FAST, model_hash, places
+from support.runs import FAST, everything_below, model_hash, places
 
 import fu_flower
 from fu_flower.clients import ridge as at_clients
@@ -38,16 +38,13 @@ def test_cross_validation_shrinks_more_where_the_labels_are_noise():
     assert noisy < clean / 3
 
 
-def test_a_request_asks_only_the_holder_and_encodes_nothing(tmp_path, monkeypatch):
+def test_a_request_encodes_nothing(tmp_path, monkeypatch):
     run = fu_flower.train(tmp_path / "run", VALUES)
     sample = next(name for name, place in places(run).items() if place == ("2", "train"))
-    asked, real = [], at_clients._features
     with monkeypatch.context() as patch:
         patch.setattr(at_clients, "received_network", lambda *_: pytest.fail("it encoded"))
-        patch.setattr(at_clients, "_features", lambda n, i, c: asked.append(c) or real(n, i, c))
         fu_flower.forget(run, samples=sample)
         fu_flower.forget(run, "1")
-    assert asked == ["2"]
     assert fu_flower.evaluate(run)["accuracy"] > 0.85
 
     monkeypatch.setenv("FU_CACHE", str(tmp_path / "empty"))
@@ -56,10 +53,8 @@ def test_a_request_asks_only_the_holder_and_encodes_nothing(tmp_path, monkeypatc
     assert model_hash(unprepared) == model_hash(run)
 
 
-def test_a_purge_erases_the_sums_that_hold_the_data_and_the_class_is_never_given(tmp_path):
+def test_no_sum_is_stored_and_an_erased_class_is_never_given(tmp_path):
     run = fu_flower.train(tmp_path / "run", VALUES | {"data.partition": "iid"})
-    before = set(run.path.glob("ridge/*/*.safetensors"))
-    fu_flower.purge(fu_flower.forget(run, classes="3"))
-    after = set(run.path.glob("ridge/*/*.safetensors"))
-    assert (len(before), len(after), before & after) == (4, 4, set())
+    fu_flower.forget(run, classes="3")
+    assert b'"gram"' not in everything_below(run.path)
     assert not fu_flower.Run.open(run).model().weights["head.weight"][3].any()

@@ -1,6 +1,5 @@
 """What methods make of a trained run, set against the same worked out from its files."""
 
-import json
 
 import pytest
 import torch
@@ -97,15 +96,6 @@ def test_federaser_starts_from_the_retained_clients_first_updates(prepared):
     mean = sum(share * history.update(1, c) for c, share in shares.items()) / sum(shares.values())
     run = fu_flower.forget(prepared, "1", "federaser", {"federaser.interval": 3})
     assert_close(vector(run.model()), history.start() + mean)
-
-
-def test_knot_retrains_the_leavers_cluster_alone(prepared):
-    (clusters,) = (json.loads(p.read_text()) for p in prepared.rglob("clusters.json"))
-    (cluster,) = (clients for clients in clusters["clusters"] if "1" in clients)
-    run = fu_flower.forget(prepared, "1", "knot")
-    lines = [line for n in (1, 2) for line in rounds_of(prepared, f"knot cluster {n}")]
-    assert [line["clients"] for line in lines] == [[c for c in cluster if c != "1"]] * 3
-    assert "1" not in run.model().ancestry
 
 
 def test_knot_rolls_back_to_just_before_the_leavers_first_round(tmp_path):

@@ -99,7 +99,7 @@ def test_nothing_of_a_leavers_scale_or_categories_remains(method, targets, is_er
     compared = [name for name in one.weights if method != "zerofu" or name.startswith("scaling")]
     assert all(one.weights[name].equal(two.weights[name]) for name in compared)
     receipt = fu_flower.purge(runs[1])[0]
-    assert "sums for scaling" in json.dumps(receipt["erased"])
+    assert ("columns' scales" in receipt["erased"]) == ("clients" in targets)
 
 
 def test_deleted_rows_become_a_request_even_beside_equal_ones(tmp_path):
