@@ -151,6 +151,5 @@ def test_sites_tables_differ_in_order_spelling_and_kinds(do, tmp_path, caplog):
         ["ward"],
     )
     assert "Groups: the column `PATIENT`" in caplog.text
-    before = run.model().weights["scaling.mean"]
     do("forget", configs, values | {"forget.client": "south"})
-    assert not Run.open(run).model().weights["scaling.mean"].equal(before)
+    assert Run.open(run).model().ancestry == {"north"}
