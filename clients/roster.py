@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from fu_flower.clients.coarse_counts import coarse_label_counts, has_lost_people, is_of_people
 from fu_flower.clients.node import Node
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.ledger import PUBLIC
@@ -38,7 +39,10 @@ def roster(node: Node, instruction: Instruction) -> Roster:
 
 
 def describe(node: Node, instruction: Describe) -> Profiles:
-    """Return the profile of each client's data. A part's labels include its deleted samples'."""
+    """Return the profile of each client's data. A part's labels include its deleted samples'.
+
+    The label counts of erased people stay here, and those of the data that they left are rounded.
+    """
     if instruction.afresh:
         return _describe_afresh(node, instruction)
     if instruction.with_labels:
@@ -61,11 +65,11 @@ def describe(node: Node, instruction: Describe) -> Profiles:
                 missing=missing,
                 held_out=0 if version.is_part else _list_held_out(node, client),
             )
-            labels = (
-                Counter(trained)
-                if instruction.with_labels and version.is_part
-                else described.labels
-            )
+            labels = described.labels
+            if labels is not None and version.is_part:
+                labels = None if is_of_people(node, version.tag) else Counter(trained)
+            elif labels is not None and has_lost_people(node, client):
+                labels = coarse_label_counts(node, labels, described.classes)
             described = described.model_copy(update={"ledger": counts, "labels": labels})
         reply.profiles[client] = described
     return reply

@@ -36,6 +36,7 @@ from fu_flower.store.model import Model
 from fu_flower.store.receipts import read_receipt, write_receipt
 from fu_flower.store.records import RunRecord, now
 from fu_flower.store.run import Run
+from fu_flower.store.statistics import drop_superseded
 from fu_flower.strategies import Need, registry
 from fu_flower.utils.errors import BadInput, FuError
 from fu_flower.utils.hashing import fingerprint
@@ -198,6 +199,7 @@ class Forget(Step):
     def _apply(self, federation: Federation, request: Request, reports: bool) -> None:
         """Run the method, and make its result the run's model. `reports` is `refresh`'s."""
         run, method = federation.run, registry.find_for(federation.settings)
+        drop_superseded(run)
         earlier = inputs.before(federation, request)
         prepare_again(earlier, method, request, earlier.run.record.architecture)
         settings, reason = with_fallback(method, earlier.run, federation.settings, request.leavers)
