@@ -1,19 +1,24 @@
 """`fu purge`: erasing what derives from an applied request's data, and leaving a receipt."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fu_flower.ops.job import Job, Step
 from fu_flower.requests.request import Request
-from fu_flower.store.artifacts import Artifact, Inventory
+from fu_flower.store.artifacts import Artifact
+from fu_flower.store.audit_schema import Verdict
 from fu_flower.store.checkpoints import Checkpoints, is_intact
-from fu_flower.store.erasure import derived_from, erase
-from fu_flower.store.receipts import read_receipt, write_receipt
+from fu_flower.store.erasure import count_derived, derived_from, erase
+from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
+from fu_flower.store.receipts import read_receipt, write_receipts
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
-from fu_flower.utils.errors import BadInput, RunFailed, unknown
+from fu_flower.utils.errors import BadInput, RunFailed, describe, unknown
+from fu_flower.utils.files import cache_folder
+from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
     from fu_flower.federation import Federation
@@ -21,13 +26,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Purge:
-    """What a purge will erase, and what that will make impossible."""
+    """What a purge will erase, and what that will make impossible.
+
+    `failed` holds the verdict of each of its requests whose audit the current model did not pass.
+    """
 
     run: Run
     requests: list[Request]
     traces: list[Artifact]
     consequences: list[str]
     unaudited: list[str]
+    failed: dict[str, Verdict]
+
+    @property
+    def question(self) -> str:
+        """What to ask the user before it is carried out."""
+        if not self.failed:
+            return "Erase this for good?"
+        verdicts = ", ".join(dict.fromkeys(self.failed.values()))
+        return f"The model did not pass its audit ({verdicts}). Erase this for good all the same?"
 
 
 def plan_purge(run: Run, request_id: str | None) -> Purge:
@@ -41,19 +58,27 @@ def plan_purge(run: Run, request_id: str | None) -> Purge:
             "Only an applied request can be purged. Carry it out with `fu forget` first."
         )
     _check_current_model(run)
-    inventory = Inventory(run.store)
-    traces = list(dict.fromkeys(f for r in chosen for f in derived_from(run, r, inventory)))
+    traces, ids = derived_from(run, *chosen), {request.id for request in chosen}
     going, consequences, unaudited = {trace.path for trace in traces}, [], []
     for request in (r for r in by_id.values() if r.state == "applied"):
-        needed = {run.model_path(before=request), run.result_path(request)}
-        if request in chosen or needed & going:
+        if request.id in ids or going & {run.model_path(before=request), run.result_path(request)}:
             consequences.append(
-                f"Request {request.id} can no longer be audited, or redone by another method."
+                f"Request {request.id} can no longer be audited, or redone except by retrain."
             )
             unaudited += [] if run.verdict(request) else [request.id]
     if {"stored updates", "methods' own originals"} & {trace.kind for trace in traces}:
         consequences.append("Methods that need stored updates or their own training cannot run.")
-    return Purge(run, chosen, traces, consequences, unaudited)
+    consequences.append(
+        f"The decoded data and features in {cache_folder()} are deleted, as any of them may hold a "
+        "copy. Other runs then compute theirs again."
+    )
+    failed = {name: verdict for name, verdict in failed_audits(run).items() if name in ids}
+    return Purge(run, chosen, traces, consequences + _failures(failed), unaudited, failed)
+
+
+def _failures(failed: dict[str, Verdict]) -> list[str]:
+    sentences = [failure_sentence(name, verdict) for name, verdict in failed.items()]
+    return sentences + [f"A purge does not change the model. {REMEDY}"] * bool(failed)
 
 
 def _check_current_model(run: Run) -> None:
@@ -71,42 +96,57 @@ def _check_current_model(run: Run) -> None:
 def carry_out(purge: Purge) -> None:
     """Erase, as the holder of the run's lock.
 
-    Each receipt first lists its files as `unfinished`, and counts them once they are gone. So it is
+    Each receipt first counts its files as `pending`, and as erased once they are gone. So it is
     true at every moment, and a purge that is repeated after an interruption counts them all.
 
     Raises:
         RunFailed: A file could not be erased. The receipt names it.
     """
-    run = purge.run
-    for request in purge.requests:
-        receipt, files = read_receipt(run, request), derived_from(run, request)
-        kinds = {_name(run, file): file.kind for file in files}
-        write_receipt(run, request, receipt | {"unfinished": kinds | receipt.get("unfinished", {})})
-    for request in purge.requests:
-        files = derived_from(run, request)
-        failures = erase(run, request, files)
-        receipt = read_receipt(run, request)
-        left = {_name(run, file): file.kind for file in files if file.path in failures}
-        gone = Counter(k for name, k in receipt.pop("unfinished").items() if name not in left)
+    run, receipts = purge.run, [read_receipt(purge.run, request) for request in purge.requests]
+    if purge.failed:
+        log.warning("%s", " ".join(_failures(purge.failed)))
+    derived = count_derived(run)
+    for receipt in receipts:
+        receipt["pending"] = derived[receipt["request"]] | Counter(receipt.get("pending"))
+        receipt.pop("unfinished", None)
+    write_receipts(run, receipts)
+    failures = erase(run, purge.requests, derived_from(run, *purge.requests)) | _empty_cache(run)
+    left = count_derived(run) if failures else {}
+    for request, receipt in zip(purge.requests, receipts, strict=True):
+        gone = receipt.pop("pending") - left.get(request.id, Counter())
         receipt["erased"] = Counter(receipt["erased"]) + gone
         if failures:
-            write_receipt(run, request, receipt | {"unfinished": left})
-            path, cause = next(iter(failures.items()))
-            raise RunFailed(f"Cannot erase {path}: {cause}. Mend that, and repeat `fu purge`.")
-        write_receipt(run, request, receipt | {"purged": receipt["purged"] or now()})
-        request.state = "purged"
-        run.save()
+            receipt["unfinished"] = [_name(run, path) for path in failures]
+        else:
+            receipt |= {step: receipt[step] or now() for step in ("purged", "cache_emptied")}
+            request.state = "purged"
+    write_receipts(run, receipts)
+    if failures:
+        path, cause = next(iter(failures.items()))
+        raise RunFailed(f"Cannot erase {path}: {cause}. Mend that, and repeat `fu purge`.")
+    run.save()
 
 
-def _name(run: Run, file: Artifact) -> str:
-    return str(file.path.relative_to(run.path)).encode(errors="backslashreplace").decode()
+def _empty_cache(run: Run) -> dict[Path, str]:
+    """Delete what this user's cache may hold of the run's data. Return why that failed, if so."""
+    from fu_flower.data.cache import erase_cached_copies  # Late, as it brings in torch.
+
+    try:
+        erase_cached_copies(run.record.settings["data.source"])
+    except OSError as error:
+        return {cache_folder(): describe(error)}
+    return {}
+
+
+def _name(run: Run, path: Path) -> str:
+    shown = path.relative_to(run.path) if path.is_relative_to(run.path) else path
+    return str(shown).encode(errors="backslashreplace").decode()
 
 
 def note_scrubbed(purge: Purge) -> None:
     """Add to the receipts that the SuperLink's database was scrubbed."""
-    for request in purge.requests:
-        receipt = read_receipt(purge.run, request)
-        write_receipt(purge.run, request, receipt | {"database_scrubbed": now()})
+    receipts = (read_receipt(purge.run, request) for request in purge.requests)
+    write_receipts(purge.run, [receipt | {"database_scrubbed": now()} for receipt in receipts])
 
 
 class EraseAtSites(Step):
@@ -116,27 +156,34 @@ class EraseAtSites(Step):
         return ()
 
     def run(self, federation: "Federation", job: Job) -> None:
-        from fu_flower.federation.protocol import ERASE, Erase  # Late, as it brings in torch.
-
-        run, settings = federation.run, federation.settings
-        # An imported model may have clients that were never there.
-        absent = {c.id for c in run.record.clients if not c.examples and c.samples is None}
+        run, by_sites = federation.run, defaultdict(list)
         for request in (request for request in run.record.requests if request.state == "purged"):
-            receipt = read_receipt(run, request)
-            silent = [client for client, confirmed in receipt["sites"].items() if not confirmed]
-            asked = {client: 1 for client in silent if settings.is_remote or client not in absent}
-            federation.wait_for([client for client in asked if client in run.members])
-            instruction = Erase(
-                settings=settings,
-                erased=run.record.erased_by(request),
-                leavers=request.leavers,
-                current_hash=run.card().hash,
-                other_sources=run.record.other_sources,
-            )
-            outcome = federation.router.map(federation.grid, ERASE, instruction, asked)
-            for client, reply in outcome.by_client.items():
-                receipt["sites"][client] = {
-                    "confirmed": now(),
-                    "erased": reply.erased.get(client, 0),
-                }
-            write_receipt(run, request, receipt)
+            sites = read_receipt(run, request)["sites"]
+            by_sites[tuple(site for site in sites if not sites[site])].append(request)
+        for silent, requests in by_sites.items():
+            if silent:
+                _erase_at(federation, silent, requests)
+
+
+def _erase_at(federation: "Federation", sites: Collection[str], requests: list[Request]) -> None:
+    """Ask `sites` in one message to erase their copies for all of `requests`."""
+    from fu_flower.federation.protocol import ERASE, Erase  # Late, as it brings in torch.
+
+    run, settings = federation.run, federation.settings
+    # An imported model may have clients that were never there.
+    absent = {c.id for c in run.record.clients if not c.examples and c.samples is None}
+    asked = {client: 1 for client in sites if settings.is_remote or client not in absent}
+    federation.wait_for([client for client in asked if client in run.members])
+    instruction = Erase(
+        settings=settings,
+        erased=run.record.erased_by(*requests),
+        leavers=[client for request in requests for client in request.leavers],
+        current_hash=run.card().hash,
+    )
+    outcome = federation.router.map(federation.grid, ERASE, instruction, asked)
+    confirmed = {
+        client: {"confirmed": now(), "erased": reply.erased.get(client, 0)}
+        for client, reply in outcome.by_client.items()
+    }
+    receipts = (read_receipt(run, request) for request in requests)
+    write_receipts(run, [receipt | {"sites": receipt["sites"] | confirmed} for receipt in receipts])

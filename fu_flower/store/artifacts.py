@@ -7,7 +7,7 @@ derive from anyone. All other files are the user's own.
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +26,7 @@ from fu_flower.store.layout import (
     ORIGIN_FILE,
     RECEIPT_FILE,
 )
+from fu_flower.store.reach import union
 from fu_flower.store.records import JsonFile, read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import private_file
@@ -140,18 +141,25 @@ class Inventory:
 
         The model with `keep_hash` is left out, and so is the base of any model that stays.
         """
-        going: dict[Path, Artifact] = {}
-        for artifact in self._artifacts:
-            is_derived = artifact.sources is None or erased.among(artifact.sources)
-            is_kept = keep_hash and artifact.model_hash == keep_hash
-            if is_derived and not is_kept and going.keys().isdisjoint(artifact.path.parents):
-                going[artifact.path] = artifact
-        needed = {
-            base
-            for model, base in self._bases.items()
-            if going.keys().isdisjoint([model, *model.parents])
-        }
-        return [artifact for path, artifact in going.items() if path not in needed]
+        return list(self.reached(lambda sources: bool(erased.among(sources)), 1, keep_hash))
+
+    def reached(
+        self, reach: Callable[[Iterable[DataVersion]], int], everyone: int, keep_hash: str | None
+    ) -> dict[Artifact, int]:
+        """Return `derived` for many requests at once: each artifact, with the set that erases it.
+
+        `reach` gives the set of the requests that erase some sources, and `everyone` holds all.
+        """
+        artifacts = {artifact.path: artifact for artifact in self._artifacts}
+        going: dict[Path, int] = {}
+        for path, artifact in artifacts.items():
+            if not (keep_hash and artifact.model_hash == keep_hash):
+                requests = everyone if artifact.sources is None else reach(artifact.sources)
+                going[path] = requests & ~union(going.get(folder, 0) for folder in path.parents)
+        for model, base in self._bases.items():
+            if base in going:
+                going[base] &= union(going.get(path, 0) for path in (model, *model.parents))
+        return {artifacts[path]: requests for path, requests in going.items() if requests}
 
     def foreign(self) -> list[Path]:
         """Return the user's links and files of weights, whose sources are unknown."""

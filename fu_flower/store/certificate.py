@@ -1,6 +1,6 @@
 """What a certificate says of a request. It names no client, group, sample or class."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -9,12 +9,15 @@ from fu_flower.requests.request import Request, Scope
 from fu_flower.store.audit_schema import Audit, Basis, Verdict
 from fu_flower.store.checkpoints import is_intact, read_card
 from fu_flower.store.erasure import derived_from
+from fu_flower.store.failed_audits import failed_audits
 from fu_flower.store.layout import AUDIT_FILE
 from fu_flower.store.receipts import read_receipt, unsearched
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
 from fu_flower.store.tracking import trackers_outside
 from fu_flower.utils.errors import BadInput
+
+Unchecked = Literal["pretrained", "server-data", "own-code", "other-ids", "other-holders", "copies"]
 
 
 class PurgeFacts(BaseModel):
@@ -25,6 +28,7 @@ class PurgeFacts(BaseModel):
         erased: The count of each kind of file that it erased from the run folder.
         left: How many files in the run folder derive from the data now.
         sites: How many sites had to erase their copies, and `confirmed` how many did.
+        cache_emptied: Whether the cache of the user who purged was emptied.
         database_scrubbed: Whether the SuperLink's messages were. None for a simulation.
         trackers: How many experiment trackers outside the run folder hold figures of its rounds.
         unsearched: How many of the user's own files and links in the run it could not judge.
@@ -35,6 +39,7 @@ class PurgeFacts(BaseModel):
     left: int
     sites: int
     confirmed: int
+    cache_emptied: bool = False
     database_scrubbed: bool | None
     trackers: int
     unsearched: int
@@ -50,6 +55,9 @@ class Certificate(BaseModel):
         limits: What the audit could not measure, and its warnings.
         hash_current: The hash of the run's model now, which may have been trained on.
         in_ancestry: Whether that model descends from one that the data trained.
+        failed_audits: The verdict of each request whose audit that model has not passed.
+        away: How many retained sites were not connected for the method.
+        unchecked: The ways in which the data could be in a model without fu-flower's knowledge.
     """
 
     issued: str
@@ -70,6 +78,9 @@ class Certificate(BaseModel):
     hash_after: str | None
     hash_current: str
     in_ancestry: bool
+    failed_audits: dict[str, Verdict] = {}
+    away: int = 0
+    unchecked: list[Unchecked] = []
     purge: PurgeFacts
 
     @classmethod
@@ -91,6 +102,9 @@ class Certificate(BaseModel):
             is_built_in=not request.source,
             hash_current=read_card(model).hash,
             in_ancestry=run.is_in_ancestry(request),
+            failed_audits=failed_audits(run),
+            away=len(request.away),
+            unchecked=_unchecked(run, request),
             purge=_purge_facts(run, request),
             **request.model_dump(include=_FROM_REQUEST),
         )
@@ -112,6 +126,23 @@ class Certificate(BaseModel):
 _FROM_REQUEST = {"ticket", "received", "applied", "method", "hash_before", "hash_after"}
 
 
+def _unchecked(run: Run, request: Request) -> list[Unchecked]:
+    """Return what fu-flower cannot tell of the request's result or of the current model."""
+    requests, network = run.record.requests, run.architecture()
+    networks = (run.record.architecture, network)
+    is_text = bool(network.task and network.task.values.get("encoder"))
+    applies: dict[Unchecked, bool] = {
+        "pretrained": is_text
+        or any(net.pretrained or (net.encoder and net.encoder.weights) for net in networks),
+        "server-data": any("server.data" in other.settings for other in requests),
+        "own-code": any(other.source for other in requests),
+        "other-ids": bool(request.parts),
+        "other-holders": bool(request.parts) and not request.anywhere,
+        "copies": bool(request.leavers),
+    }
+    return [name for name in applies if applies[name]]
+
+
 def _purge_facts(run: Run, request: Request) -> PurgeFacts:
     receipt = read_receipt(run, request)
     return PurgeFacts(
@@ -120,7 +151,8 @@ def _purge_facts(run: Run, request: Request) -> PurgeFacts:
         left=len(derived_from(run, request)),
         sites=len(receipt["sites"]),
         confirmed=sum(map(bool, receipt["sites"].values())),
+        cache_emptied=bool(receipt["cache_emptied"]),
         database_scrubbed=bool(receipt["database_scrubbed"]) if run.settings.is_remote else None,
-        trackers=len(trackers_outside(run, run.record.erased_by(request))),
+        trackers=len(trackers_outside(run)[request.id]),
         unsearched=len(unsearched(run)),
     )

@@ -1,5 +1,6 @@
 """Lists all that a run folder holds of a request's data, and erases it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container
 from contextlib import suppress
 from pathlib import Path
@@ -23,48 +24,68 @@ from fu_flower.store.layout import (
     RUN_FILE,
 )
 from fu_flower.store.metrics import has_damaged_line, read_all, without_erased, write_all
+from fu_flower.store.reach import Reach, Tally, union
+from fu_flower.store.records import Client
 
 _VERDICT_ERASED = "Its figures were erased by `fu purge`."
 _REPORTED = ("comparisons", EVALUATIONS, "metrics of rounds")
 """The kinds of file, beside the run's audit, whose figures a report may show."""
 
 
-def derived_from(
-    run: RunFolder, request: Request, inventory: Inventory | None = None
-) -> list[Artifact]:
-    """Return the files that derive from a request's data, except the current model, which stays.
+def derived_from(run: RunFolder, *requests: Request) -> list[Artifact]:
+    """Return the files that derive from the requests' data, except the current model, which stays.
 
     They come in the order in which to erase them. Whatever shows that a report or a log is
     affected comes after it, so that a purge which is interrupted finds the rest.
     """
-    erased, inventory = run.record.erased_by(request), inventory or Inventory(run.store)
-    derived = inventory.derived(erased, run.card().hash if run.model_path() else None)
-    if erased.among(run.stored_label_counts()):
-        derived.append(Artifact("label counts", run.path / LABELS_FILE, partly=True))
-    metrics = run.path / METRICS_FILE
-    if has_damaged_line(metrics) or any(erased.among(x["clients"]) for x in read_all(metrics)):
-        derived.append(Artifact("metrics of rounds", metrics, partly=True))
+    return list(_reached(run, Reach(run.record, together=requests)))
+
+
+def count_derived(run: RunFolder) -> dict[str, Counter[str]]:
+    """Return how many files of each kind derive from each request's data, by the request's id."""
+    reach, tallies = Reach(run.record), defaultdict[str, Tally](Tally)
+    for file, requests in _reached(run, reach).items() if run.record.requests else ():
+        tallies[file.kind].add(requests)
+    return {
+        request.id: +Counter({kind: t.count(reach.bits([request])) for kind, t in tallies.items()})
+        for request in run.record.requests
+    }
+
+
+def _reached(run: RunFolder, reach: Reach) -> dict[Artifact, int]:
+    """Return the derived files in order, each with the set of the requests that erase it."""
+    requests, keep_hash = run.record.requests, run.card().hash if run.model_path() else None
+    files = Inventory(run.store).reached(reach.of, everyone := reach.bits(requests), keep_hash)
+    labels, metrics = run.path / LABELS_FILE, run.path / METRICS_FILE
+    files[Artifact("label counts", labels, partly=True)] = reach.of(run.stored_label_counts())
+    in_rounds = reach.of(version for line in read_all(metrics) for version in line["clients"])
+    in_rounds |= everyone if has_damaged_line(metrics) else 0
+    files[Artifact("metrics of rounds", metrics, partly=True)] = in_rounds
     for path in sorted([*run.path.glob(AUDIT_FILE), *run.path.glob(f"requests/*/*/{AUDIT_FILE}")]):
-        if erased.among(Audit.read(path).derives_from):
-            derived.append(Artifact("figures in audits", path, partly=True))
-    if any(file.path == run.path / AUDIT_FILE or file.kind in _REPORTED for file in derived):
-        reports = (run.path / name for name in REPORT_FILES)
-        derived[:0] = [Artifact("reports", path) for path in reports if path.exists()]
-    if request.state != "purged":
-        logs = [*run.path.glob("logs/*.log"), *run.path.glob(CONTACTS_FILE)]
-        derived += [Artifact("logs", path) for path in sorted(logs)]
-    if any(client.digest for client in run.record.clients if client.id in request.leavers):
-        derived.append(Artifact("hash of its data", run.path / RUN_FILE, partly=True))
-    return derived
+        in_audit = reach.of(Audit.read(path).derives_from)
+        files[Artifact("figures in audits", path, partly=True)] = in_audit
+    audit = run.path / AUDIT_FILE
+    shown = union(files[file] for file in files if file.path == audit or file.kind in _REPORTED)
+    reports = (run.path / name for name in REPORT_FILES)
+    files = {Artifact("reports", path): shown for path in reports if path.exists()} | files
+    unpurged = reach.bits(request for request in requests if request.state != "purged")
+    for path in sorted([*run.path.glob("logs/*.log"), *run.path.glob(CONTACTS_FILE)]):
+        files[Artifact("logs", path)] = unpurged
+    hashed = {client.id for client in run.record.clients if client.digest}
+    with_hash = reach.bits(request for request in requests if hashed.intersection(request.leavers))
+    files[Artifact("hash of its data", run.path / RUN_FILE, partly=True)] = with_hash
+    return {file: erasing for file, erasing in files.items() if erasing}
 
 
-def erase(run: RunFolder, request: Request, files: list[Artifact]) -> dict[Path, str]:
-    """Delete `files`, or the request's part of them. Return why any could not be erased."""
+def erase(run: RunFolder, requests: list[Request], files: list[Artifact]) -> dict[Path, str]:
+    """Delete `files`, or the requests' part of them. Return why any could not be erased."""
+    erased, named = run.record.erased_by(*requests), {c for r in requests for c in r.leavers}
+    leavers = [client for client in run.record.clients if client.id in named]
     failures = {}
     for file in files:
         try:
             if file.partly:
-                _erase_part(run, request, file.path)
+                _erase_part(run, erased, leavers, file.path)
             else:
                 run.store.erase(file.path)
         except OSError as error:
@@ -75,17 +96,16 @@ def erase(run: RunFolder, request: Request, files: list[Artifact]) -> dict[Path,
     return failures
 
 
-def _erase_part(run: RunFolder, request: Request, path: Path) -> None:
-    erased = run.record.erased_by(request)
-    leavers = [client for client in run.record.clients if client.id in request.leavers]
+def _erase_part(run: RunFolder, erased: ErasedData, leavers: list[Client], path: Path) -> None:
     if path.name == LABELS_FILE:
         counts = run.stored_label_counts().items()
         run.save_label_counts({version: row for version, row in counts if version not in erased})
     elif path.name == METRICS_FILE:
         write_all(path, without_erased(read_all(path), erased))
     elif path.name == AUDIT_FILE:
-        domains = {domain for client in leavers for domain in client.domains}
-        redact(Audit.read(path), erased, domains).write(path)
+        audit = Audit.read(path)
+        retained = (client for client in leavers if client.id not in audit.leavers)
+        redact(audit, erased, {name for client in retained for name in client.domains}).write(path)
     else:
         for client in leavers:
             client.digest = ""
@@ -93,14 +113,15 @@ def _erase_part(run: RunFolder, request: Request, path: Path) -> None:
 
 
 def redact(audit: Audit, erased: ErasedData, domains: Collection[str]) -> Audit:
-    """Return `audit` without the metrics of the `erased` data, whose holders have `domains`.
+    """Return `audit` without the metrics of the `erased` data, and of the retained `domains`.
 
     Each field of a row is treated as the schema declares. The verdicts stay, as the evidence.
     """
-    rows = list(audit.rows)
-    if any(version in audit.leavers for version in erased.among(audit.derives_from)):
-        rows, domains = [_without_leaver(row) for row in rows], ()
-    rows = [_without_retained(row, erased.clients, domains) for row in rows]
+    rows, described = list(audit.rows), erased.among(audit.derives_from)
+    if any(version in audit.leavers for version in described):
+        rows = [_without_leaver(row) for row in rows]
+    clients = {version.client for version in described}
+    rows = [_without_retained(row, clients, domains) for row in rows]
     derives_from = [version for version in audit.derives_from if version not in erased]
     return audit.model_copy(update={"rows": rows, "derives_from": derives_from})
 

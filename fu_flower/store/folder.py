@@ -1,6 +1,7 @@
 """A run folder: its settings, clients and requests, and where its models lie."""
 
 import copy
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,7 @@ from fu_flower.store.layout import (
     RUN_FILE,
 )
 from fu_flower.store.lineage import Lineage
+from fu_flower.store.reach import Reach
 from fu_flower.store.records import Client, JsonFile, ModelCard, RunRecord, read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import private_folder
@@ -183,6 +185,12 @@ class RunFolder:
         ancestry = read_card(path).ancestry if (path := self.model_path()) else []
         return bool(self.record.erased_by(request).among(ancestry))
 
+    def in_ancestry(self) -> set[str]:
+        """Return the ids of all recorded requests for which `is_in_ancestry` holds, in one pass."""
+        reach = Reach(self.record)
+        erasing = reach.of(read_card(path).ancestry if (path := self.model_path()) else [])
+        return {request.id for request in self.record.requests if reach.includes(erasing, request)}
+
     def keeps_model_before(self, request: Request) -> bool:
         """Return whether the model that `request` was applied to has not been purged."""
         path = self.model_path(before=request)
@@ -222,9 +230,10 @@ class RunFolder:
         return max(paths, key=lambda path: read_json(path, written=float)["written"], default=None)
 
     def _applied_folder(self, before: Request | None) -> Path | None:
-        earlier = [r for r in self.record.requests if before is None or int(r.id) < int(before.id)]
-        folders = [request.folder for request in earlier if request.folder]
-        return self.path / folders[-1] if folders else None
+        requests = self.record.requests
+        end = bisect_left(requests, int(before.id), key=lambda r: int(r.id)) if before else None
+        folders = (request.folder for request in reversed(requests[:end]))
+        return next((self.path / folder for folder in folders if folder), None)
 
 
 @contextmanager

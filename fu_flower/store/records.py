@@ -167,11 +167,13 @@ class RunRecord(JsonFile):
         known = self.participants
         return [known[name].version if name in known else DataVersion(name) for name in ids]
 
-    def erased_by(self, request: Request) -> ErasedData:
-        """Return every version that includes what `request` erases."""
-        since = (r for r in self.requests if request.parts and int(r.id) >= int(request.id))
-        clean = (DataVersion(part.version.client, r.tag) for r in since for part in r.parts)
-        return ErasedData(clients=frozenset(request.holders), clean=frozenset(clean))
+    def erased_by(self, *requests: Request) -> ErasedData:
+        """Return every version that includes what any of `requests` erases."""
+        in_order = sorted(requests, key=lambda request: int(request.id))
+        latest = {client: int(request.id) for request in in_order for client in request.holders}
+        rests = ((part.version.client, r) for r in self.requests for part in r.parts)
+        clean = (DataVersion(c, r.tag) for c, r in rests if c in latest and int(r.id) >= latest[c])
+        return ErasedData(clients=frozenset(latest), clean=frozenset(clean))
 
     def exclusions(self, key: str, folder: str | None) -> Exclusions:
         """Return what the nodes must leave out. The arguments are fields of the result."""

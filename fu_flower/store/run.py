@@ -1,13 +1,11 @@
 """The run that the public functions take and return, and its state as `fu status` prints it."""
 
-from collections import Counter
 from typing import Any
 
 from fu_flower.requests.request import Request
-from fu_flower.store.artifacts import Inventory
 from fu_flower.store.audit_schema import Audit, Verdict
 from fu_flower.store.contacts import read_contacts
-from fu_flower.store.erasure import derived_from
+from fu_flower.store.erasure import count_derived
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.layout import AUDIT_FILE, FORMAT
 
@@ -24,7 +22,8 @@ class Run(RunFolder):
         Raises:
             BadInput: A file of the run is damaged, or a newer release wrote it.
         """
-        card, inventory = self.card() if self.model_path() else None, Inventory(self.store)
+        card = self.card() if self.model_path() else None
+        derived, in_ancestry = count_derived(self), self.in_ancestry()
         return {
             "format": FORMAT,
             "rounds": card.rounds if card else 0,
@@ -39,8 +38,8 @@ class Run(RunFolder):
                 request.model_dump(mode="json")
                 | {
                     "verdict": self.verdict(request),
-                    "in_ancestry": self.is_in_ancestry(request),
-                    "derived": Counter(f.kind for f in derived_from(self, request, inventory)),
+                    "in_ancestry": request.id in in_ancestry,
+                    "derived": derived[request.id],
                 }
                 for request in self.record.requests
             ],

@@ -1,14 +1,16 @@
 """`trackers/` in the run folder: the trackers' files, and which rounds each has been sent."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from urllib.parse import quote
 
 from filelock import FileLock
 
-from fu_flower.requests.versions import DataVersion, ErasedData, HasSources
+from fu_flower.requests.versions import DataVersion, HasSources
 from fu_flower.store.artifacts import Origin
 from fu_flower.store.folder import RunFolder
 from fu_flower.store.layout import LOCK_FILE, ORIGIN_FILE, SENT_ROUNDS
+from fu_flower.store.reach import Reach
 from fu_flower.store.records import JsonFile
 
 
@@ -58,7 +60,12 @@ class SentRounds:
         self._sent.write(self._path)
 
 
-def trackers_outside(run: RunFolder, erased: ErasedData) -> list[str]:
-    """Return the trackers that may hold rounds of the `erased` data beyond the run folder."""
-    records = map(_Sent.read, (run.path / SENT_ROUNDS).glob("*/*.json"))
-    return sorted({sent.tracker for sent in records if erased.among(sent.derives_from)})
+def trackers_outside(run: RunFolder) -> dict[str, list[str]]:
+    """Return the trackers that may hold rounds of each request's data beyond the run folder."""
+    reach, holding = Reach(run.record), defaultdict[str, int](int)
+    for sent in map(_Sent.read, (run.path / SENT_ROUNDS).glob("*/*.json")):
+        holding[sent.tracker] |= reach.of(sent.derives_from)
+    return {
+        request.id: sorted(name for name in holding if reach.includes(holding[name], request))
+        for request in run.record.requests
+    }

@@ -64,7 +64,7 @@ def test_a_fake_is_judged_by_measurement(fake, learnt, tmp_path, fu):
 def test_a_fakes_receipt_says_that_the_leaver_remains(run):
     fu_flower.forget(run, "1", "support.fakes:Rewrapped")
     (receipt,) = fu_flower.purge(run)
-    assert "descend from one that the leaver trained" in receipt["remains"][0]
+    assert "descend from one that the leaver trained" in " ".join(receipt["remains"])
 
 
 @pytest.mark.parametrize("fake", MEASURED)

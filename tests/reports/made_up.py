@@ -16,7 +16,7 @@ from fu_flower.requests.request import Request, Target
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.audit_metrics import METRICS
 from fu_flower.store.erasure import derived_from, erase
-from fu_flower.store.receipts import read_receipt, write_receipt
+from fu_flower.store.receipts import read_receipt, write_receipts
 from fu_flower.store.records import Client, ModelCard, RunRecord
 from fu_flower.utils.files import write_json
 
@@ -121,12 +121,12 @@ def set_trace(row, value, outcome, half_width=0.15):
 def purge(run):
     """Erase the leaver's files and figures as `fu purge` does. The last site does not confirm."""
     (request,) = run.record.requests
-    erase(run, request, derived_from(run, request))
+    erase(run, [request], derived_from(run, request))
     request.state = "purged"
     run.save()
     receipt = read_receipt(run, request) | {"purged": "2026-01-07T09:30:00+00:00"}
     receipt["sites"] |= {client.id: {"erased": 0} for client in run.record.clients[:-1]}
-    write_receipt(run, request, receipt)
+    write_receipts(run, [receipt | {"cache_emptied": receipt["purged"]}])
 
 
 def first_screen(run):
