@@ -9,6 +9,7 @@ from fu_flower.models.extension import extension_of
 from fu_flower.models.program import program
 from fu_flower.ops.checks import check_member
 from fu_flower.requests.versions import dump_versions
+from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
 from fu_flower.store.layout import (
     EXPORTED_CLASSIFIER,
     EXPORTED_DESCRIPTION,
@@ -22,20 +23,27 @@ from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import SHARED, write_bytes, write_json
 from fu_flower.utils.progress import log
 
+_UNAPPLIED = "Request {} is not applied yet, so this model still holds {}."
+
 
 def export(run: Run, to: Path, client: str | None) -> Path:
     """Write the weights, a program for plain PyTorch, and the class names and preprocessing."""
     model, label_distribution = as_used_by(run, client)
     architecture, extension = model.architecture, extension_of(model.architecture)
+    failed = failed_audits(run)
+    failures = [failure_sentence(name, verdict) for name, verdict in failed.items()]
+    unapplied = [_UNAPPLIED.format(run.pending.id, "its data")] if run.pending else []
     description = {
         "format": FORMAT,
         "architecture": architecture.model_dump(mode="json"),
-        "classes": run.record.classes,
+        "classes": _class_names(run),
         **task_of(architecture).describe(extension.extra_tasks()),
         "encoder_size": None,
         "client": client,
         "shares": label_distribution,
         "model_hash": model.hash,
+        "failed_audits": failed,
+        "warnings": [*failures, *unapplied],
         **dump_versions("ancestry", sorted(model.ancestry)),
     } | extension.describe()
     if to.resolve().is_relative_to(run.path.resolve() / "requests"):
@@ -50,7 +58,17 @@ def export(run: Run, to: Path, client: str | None) -> Path:
         write_json(to / EXPORTED_DESCRIPTION, description, SHARED)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error
+    if failures:
+        log.warning("%s", " ".join([*failures, REMEDY]))
     return to / "model.safetensors"
+
+
+def _class_names(run: Run) -> list[str]:
+    """Return a name for each logit. An erased class that still has one is known by its place."""
+    pending = run.pending.named("class") if run.pending else []
+    erased = set(run.record.erased_classes).difference(pending)
+    classes = enumerate(run.record.classes)
+    return [f"(erased class {place})" if name in erased else name for place, name in classes]
 
 
 def _program(model: Model, label_distribution: list[float] | None) -> bytes | None:
@@ -76,11 +94,7 @@ def as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]
         check_member(run, client)
     model = run.model().used_by(client)
     if pending := run.pending:
-        log.warning(
-            "Request %s is not applied yet, so this model still holds %s.",
-            pending.id,
-            pending.subject,
-        )
+        log.warning("%s", _UNAPPLIED.format(pending.id, pending.subject))
     if not extension_of(model.architecture).is_personalised:
         return model, None
     if client is None:

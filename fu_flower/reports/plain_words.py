@@ -17,9 +17,8 @@ BASES = {"measured": "judged by tests", "by-construction": "judged by how it was
 _TRAINED_ON = "then trained further on the remaining data."
 _ON_MADE_UP = "A new model was taught to imitate the old one on artificial examples"
 METHOD_SENTENCES = {
-    "retrain": "A new model was trained from the start, without this data.",
-    "ridge": "A new model was calculated from the remaining data, on top of a fixed network "
-    "that this federation did not train.",
+    "retrain": "A new model was trained without this data.",
+    "ridge": "A new model was calculated from the remaining data, on top of a fixed network.",
     "ssd": "The parts of the model that mattered most to this data were weakened.",
     "prune": f"The model lost the parts that responded most to this data, and was {_TRAINED_ON}",
     "fedsycle": "A new model was trained by a shortcut on the remaining data.",

@@ -3,8 +3,8 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -74,10 +74,21 @@ def write_bytes(path: Path, content: bytes, mode: int = PRIVATE) -> None:
         scratch.write_bytes(content)
 
 
+def write_together(contents: Mapping[Path, bytes], mode: int = PRIVATE) -> None:
+    """Replace several files in order, once all are written. A full disk thus replaces none."""
+    with ExitStack() as stack:
+        for path, content in reversed([*contents.items()]):
+            stack.enter_context(replacing(path, mode)).write_bytes(content)
+
+
 def write_json(path: Path, value: object, mode: int = PRIVATE) -> None:
-    """Replace `path` atomically with strict JSON, which never holds NaN."""
-    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
-    write_bytes(path, f"{text}\n".encode(), mode)
+    """Replace `path` atomically with `json_bytes`."""
+    write_bytes(path, json_bytes(value), mode)
+
+
+def json_bytes(value: object) -> bytes:
+    """Return a value as a file of strict JSON, which never holds NaN."""
+    return f"{json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)}\n".encode()
 
 
 def size_of(folder: Path) -> int:

@@ -8,8 +8,10 @@ from pathlib import Path
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from filelock import FileLock
 
-from fu_flower.utils.errors import BadInput
+from fu_flower.utils.errors import BadInput, is_disk_full
+from fu_flower.utils.files import private_file, write_bytes
 from fu_flower.utils.progress import log
 
 _PEM = serialization.Encoding.PEM
@@ -17,16 +19,14 @@ _UNREADABLE = (OSError, ValueError, TypeError, UnsupportedAlgorithm)
 
 
 def private_key(path: Path) -> Ed25519PrivateKey:
-    """Return the key in `path`. If there is no such file, make one that only its owner can read."""
+    """Return the key in `path`. If that is absent or empty, make one that only its owner reads."""
     try:
-        if not path.exists():
-            form, plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(Ed25519PrivateKey.generate().private_bytes(_PEM, form, plain))
-            log.info("Made the private key %s. Keep it secret, and back it up.", path)
+        if _holds_nothing(path):
+            _make_key(path)
         key = serialization.load_pem_private_key(path.read_bytes(), None)
-    except _UNREADABLE:
+    except _UNREADABLE as error:
+        if is_disk_full(error):
+            raise
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise BadInput(
@@ -34,6 +34,21 @@ def private_key(path: Path) -> Ed25519PrivateKey:
             "password, or a new file that can be written."
         )
     return key
+
+
+def _holds_nothing(path: Path) -> bool:
+    return not os.path.lexists(path) or (path.is_file() and not path.stat().st_size)
+
+
+def _make_key(path: Path) -> None:
+    """Write a new key whole or not at all, unless another process has just done so."""
+    form, plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    with FileLock(private_file(path.with_name(f".{path.name}.lock"))):
+        if _holds_nothing(path):
+            write_bytes(
+                path.resolve(), Ed25519PrivateKey.generate().private_bytes(_PEM, form, plain)
+            )
+            log.info("Made the private key %s. Keep it secret, and back it up.", path)
 
 
 def public_key(path: Path) -> Ed25519PublicKey:
