@@ -20,6 +20,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 import alone
 import commands
+import growth
 import rivals
 import shares
 import sites
@@ -40,6 +41,7 @@ PARTS = {
     "commands": commands.commands,
     "verdict": commands.verdict,
     "busy": commands.busy,
+    "growth": growth.growth,
     "sites": sites.sites,
     "profile": shares.profile,
 }
