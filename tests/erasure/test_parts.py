@@ -192,10 +192,11 @@ def test_a_run_for_zerofu_retrains_for_a_sample(trained):
     assert fu_flower.forget(trained, 2).record.requests[1].settings["zerofu.recipe"] == "rehearsal"
 
 
-def test_a_lost_key_stops_training_before_erased_data_returns(run, patients):
+def test_a_lost_key_stops_training_before_erased_data_returns(clinic, run, patients):
     fu_flower.forget(run, groups=patients["train"][0])
-    (run / "ids.key").unlink()
-    with pytest.raises(BadInput, match=r"ids\.key is missing"):
+    (run / "sealed-key.json").unlink()
+    clinic.admit()
+    with pytest.raises(BadInput, match="needs the run's key for ids"):
         fu_flower.train(run, {"train.rounds": 3})
 
 
