@@ -257,7 +257,7 @@ def purge(
             for trace in planned.traces
         ]
         tables.console().print(tables.purge_plan(erased, planned.consequences, planned.unaudited))
-        return yes or typer.confirm("Erase this for good?", abort=True)
+        return yes or typer.confirm(planned.question, abort=True)
 
     show(api.purge(folder, request, database=database, confirm=confirm), tables.receipts)
 

@@ -30,10 +30,10 @@ from fu_flower.requests.request import NO_METHOD, Request
 from fu_flower.settings import AUTO, Flat, Settings, validate
 from fu_flower.store.artifacts import remove
 from fu_flower.store.folder import locked
+from fu_flower.store.inputs import DecidedInput
 from fu_flower.store.layout import BEST_ROUND, CONTINUED, OPTIMISER_STATE
 from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
-from fu_flower.store.receipts import read_receipt, write_receipt
 from fu_flower.store.records import RunRecord, now
 from fu_flower.store.run import Run
 from fu_flower.store.statistics import drop_superseded
@@ -216,8 +216,9 @@ class Forget(Step):
         with _naming_alternatives(federation, request):
             if trains and (Need.RETAINED_DATA in method.needs or settings.forget.recovery_rounds):
                 refresh(federation, redraws=True, reports=reports)
+            decided = inputs.decided_again(federation) if retraining else None
             if retraining:
-                federation = inputs.with_input(federation, inputs.decided_again(federation))
+                federation = inputs.with_input(federation, decided or DecidedInput.of(run))
             else:
                 federation = inputs.before(federation, request)
             state = federation.run
@@ -236,6 +237,7 @@ class Forget(Step):
         if not retraining and _later_rounds(run, request):
             log.warning("Request %s starts again, without the rounds trained since.", request.id)
         inputs.adopt(run, state, request)
+        request.is_decided_again = decided is not None
         _record_result(run, settings, request, folder, result, retraining)
         if state is not run and request.parts and "class" not in request.scopes:
             inputs.rewrite_label_counts(run)
@@ -321,23 +323,12 @@ def _record_result(
     request.folder, request.applied = folder.relative_to(run.path).as_posix(), now()
     request.hash_before, request.hash_after = before, result.hash
     if request.state == "purged":
-        _reopen_purge(run, request)
+        log.warning("The model that is replaced is still stored. Repeat `fu purge` to erase it.")
     else:
         request.state = "applied"
     run.drop_audit()
     run.save()
     _warn_if_incomplete(request)
-
-
-def _reopen_purge(run: Run, request: Request) -> None:
-    """Mark a purge as unfinished, since it spared the model that has now been replaced.
-
-    The request stays `purged`, so that no site caches its data again.
-    """
-    receipt = read_receipt(run, request)
-    undone = {"purged": None, "sites": dict.fromkeys(receipt["sites"]), "database_scrubbed": None}
-    write_receipt(run, request, receipt | undone)
-    log.warning("The model that is replaced is still stored. Repeat `fu purge` to erase it.")
 
 
 def _warn_if_incomplete(request: Request) -> None:

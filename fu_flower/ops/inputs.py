@@ -19,20 +19,21 @@ _NEVER = -100.0
 """The logit of a class that a model does not have."""
 
 
-def decided_again(federation: Federation) -> DecidedInput:
+def decided_again(federation: Federation) -> DecidedInput | None:
     """Return the classes and the network of a run that had never held the erased data.
 
-    What the user has chosen stays, and so does all while a member does not answer.
+    What the user has chosen stays. It is None if a member does not answer, for an imported model,
+    and for data whose splits depend on all of it.
     """
     run, settings, decided = federation.run, federation.settings, DecidedInput.of(federation.run)
     if run.record.imported:
-        return decided
+        return None
     asked = dict.fromkeys(list(run.members)[: None if settings.is_remote else 1], 1)
     instruction = Describe(settings=settings, with_labels=False, afresh=True)
     outcome = federation.router.map(federation.grid, protocol.DESCRIBE, instruction, asked)
     profiles = [profile for _, reply in outcome.replies for profile in reply.profiles.values()]
     if outcome.failures or not profiles:
-        return decided
+        return None
     present = {name for profile in profiles for name in profile.classes}
     classes = [name for name in decided.classes if name in present]
     is_chosen = settings.sites.classes or settings.data.class_order not in ((), ("alphabetical",))
@@ -43,7 +44,7 @@ def decided_again(federation: Federation) -> DecidedInput:
             initial_weights(architecture, 0)
         except BadInput as error:
             log.warning("The network keeps its classes and its input. %s", error)
-            return decided
+            return None
     return DecidedInput(classes=classes, architecture=architecture)
 
 

@@ -168,7 +168,7 @@ class Job(_Subclassed):
         """Return the run with its clients, after making it or bringing its record up to date."""
         from fu_flower.federation import ClientRouter, Federation
         from fu_flower.models.networks import frozen_names
-        from fu_flower.ops.sites import note_source, refresh
+        from fu_flower.ops.sites import refresh
 
         frozen_names.cache_clear()  # A user's factory may have been edited since the last job.
         run = Run.started(self.out)
@@ -177,7 +177,7 @@ class Job(_Subclassed):
         if run is None:
             (self.out / LEDGER_FILE).unlink(missing_ok=True)
             return self.steps[0].create_run(self, grid, ClientRouter(self.settings, self.out))
-        note_source(federation := Federation.of(run, self.settings, grid))
+        federation = Federation.of(run, self.settings, grid)
         if self.steps[0].admits_sites:
             refresh(federation, admits=self.settings.is_remote)
         return federation

@@ -176,12 +176,3 @@ def changed_without_ledger(client: str, settings: Settings) -> BadInput:
         "and the run has no ledger of its samples, so their splits are lost. Point data.source at "
         "that data, or forget the client, or start a new run with --out."
     )
-
-
-def note_source(federation: Federation) -> None:
-    """Record that a simulation's data has another path now, since it is cached under both."""
-    record = federation.run.record
-    paths = {record.settings["data.source"], federation.settings.data.source}
-    if len(paths) > 1 and not (federation.settings.is_remote or paths <= set(record.other_sources)):
-        record.other_sources = sorted(paths.union(record.other_sources))
-        federation.run.save()

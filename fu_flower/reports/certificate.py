@@ -26,6 +26,7 @@ _GENERAL_CAVEATS = (
     "coded fingerprints that keep the data out of use.",
 )
 _UNCHECKED: dict[Unchecked, str] = {
+    "choices": "whether the data had a part in choosing the classes, the input and the test data",
     "pretrained": "whether the data had a part in the pretrained weights that the model builds on",
     "server-data": "whether the server's own examples, which a method used, include this data",
     "own-code": "whether a method from another package obtained the data by its own means",

@@ -96,6 +96,7 @@ class Request(BaseModel):
     it has replaced. `source` is `module:Class@hash` for a method from another package.
     `input_sources` holds the hashes of the user's model and server data that the method met.
     `reason` says why `auto` chose the method, and `absent` who missed rounds of a retraining.
+    If it `is_decided_again`, its result's classes and input are those of the remaining data.
 
     Only a request for groups, samples or classes has these:
 
@@ -121,6 +122,7 @@ class Request(BaseModel):
     hash_after: str | None = None
     away: list[str] = []
     source: str | None = None
+    is_decided_again: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
     reason: str = Field(default="", exclude_if=lambda reason: not reason)
     absent: list[str] = Field(default=[], exclude_if=lambda absent: not absent)
     input_sources: list[str] | None = Field(default=None, exclude_if=lambda hashes: hashes is None)

@@ -17,7 +17,9 @@ from fu_flower.store.run import Run
 from fu_flower.store.tracking import trackers_outside
 from fu_flower.utils.errors import BadInput
 
-Unchecked = Literal["pretrained", "server-data", "own-code", "other-ids", "other-holders", "copies"]
+Unchecked = Literal[
+    "choices", "pretrained", "server-data", "own-code", "other-ids", "other-holders", "copies"
+]
 
 
 class PurgeFacts(BaseModel):
@@ -103,7 +105,7 @@ class Certificate(BaseModel):
             hash_current=read_card(model).hash,
             in_ancestry=run.is_in_ancestry(request),
             failed_audits=failed_audits(run),
-            away=len(request.away),
+            away=len({*request.away, *request.absent}),
             unchecked=_unchecked(run, request),
             purge=_purge_facts(run, request),
             **request.model_dump(include=_FROM_REQUEST),
@@ -132,6 +134,7 @@ def _unchecked(run: Run, request: Request) -> list[Unchecked]:
     networks = (run.record.architecture, network)
     is_text = bool(network.task and network.task.values.get("encoder"))
     applies: dict[Unchecked, bool] = {
+        "choices": not request.is_decided_again,
         "pretrained": is_text
         or any(net.pretrained or (net.encoder and net.encoder.weights) for net in networks),
         "server-data": any("server.data" in other.settings for other in requests),

@@ -132,7 +132,6 @@ class RunRecord(JsonFile):
         redealt: Whether a simulation's samples were dealt out to its clients a second time.
         canary_key_id: A hash by which the key of the run's canaries is recognised.
         id_key_id: The same for the key of the ids in its requests.
-        other_sources: Each `data.source` that a command has named, so that a purge finds its cache.
     """
 
     version: str
@@ -146,7 +145,6 @@ class RunRecord(JsonFile):
     redealt: bool = Field(default=False, exclude_if=lambda redealt: not redealt)
     canary_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
     id_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
-    other_sources: list[str] = Field(default=[], exclude_if=lambda sources: not sources)
 
     @property
     def input_spec(self) -> InputSpec:

@@ -351,14 +351,12 @@ class MetricsReply(Reply):
 class Erase(Instruction):
     """Asks clients to erase what they keep of the `erased` data, apart from the current model.
 
-    `leavers` have left with all their data. A simulation's caches may also lie under
-    `other_sources`.
+    `leavers` have left with all their data.
     """
 
     erased: ErasedData
     leavers: list[str]
     current_hash: str
-    other_sources: list[str] = []
 
 
 class Erased(Reply):
