@@ -31,9 +31,12 @@ def audit():
 
 def canonical(path):
     """Return the fields that format 1 had, as JSON. Unlike equal values, this tells 1 from 1.0."""
-    added = ("format", "absences", "divided", "rule")
-    content = json.loads(path.read_bytes())
-    return json.dumps({key: content[key] for key in content.keys() - added}, sort_keys=True)
+    added = ("format", "absences", "divided", "rule", "statistics", "same_start")
+
+    def without_added(fields):
+        return {name: value for name, value in fields.items() if name not in added}
+
+    return json.dumps(json.loads(path.read_bytes(), object_hook=without_added), sort_keys=True)
 
 
 @pytest.mark.parametrize(

@@ -134,4 +134,5 @@ def test_a_run_without_a_ledger_whose_data_has_changed_says_so_and_can_still_for
     (run / "run.json").write_text(json.dumps(record))
     with pytest.raises(BadInput, match="Client 0's data in digits is not what"):
         fu_flower.train(run, {"train.rounds": 4})
-    assert fu_flower.forget(run, "2", "retrain").model().ancestry == {"0"}
+    assert fu_flower.forget(run, "2", "retrain").members.keys() == {"0"}
+    assert last_request(run)["in_ancestry"]  # Dealt out again, its samples may be client 0's.
