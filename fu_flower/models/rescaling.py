@@ -7,6 +7,7 @@ from fu_flower.engine import Weights
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.networks import restore
 from fu_flower.models.scaling import lacks_scaling
+from fu_flower.tasks.base import VectorTask
 
 
 @torch.no_grad()
@@ -23,18 +24,20 @@ def rescaled(architecture: Architecture, weights: Weights, scaling: Weights) -> 
     name, layer = next(layers)
     old, new = weights["scaling.factor"], scaling["scaling.factor"]
     is_linear, width = (old >= 0) & (new > 0), len(old)
-    if layer.in_features < width or layer.bias is None or f"{name}.weight" in network.frozen:
+    is_trainable = layer.bias is not None and f"{name}.weight" not in network.frozen
+    task = network.task
+    if not (is_trainable and isinstance(task, VectorTask) and layer.in_features == task.features):
         return weights
     ratio = torch.where(is_linear, old / new, (old != 0).float())
     shift = torch.where(is_linear, (scaling["scaling.mean"] - weights["scaling.mean"]) * old, 0)
 
-    inputs = torch.randn(8, network.task.features, generator=torch.Generator().manual_seed(0))
+    inputs = torch.randn(8, task.features, generator=torch.Generator().manual_seed(0))
     as_before = torch.cat([inputs[:, :width] * ratio + shift, inputs[:, width:]], dim=1)
     expected, offsets = network(as_before), layer.weight[:, :width] * shift
     layer.weight[:, :width] *= ratio
     layer.bias += offsets.sum(1)
     if (network(inputs) - expected).norm() > 0.01 * expected.norm():
         return weights
-    if network.task.name == "table":  # A missing number is not shifted. Its flag takes that back.
+    if task.name == "table":  # A missing number is not shifted. Its flag takes that back.
         layer.weight[:, width : 2 * width] -= offsets
     return weights | scaling | layer.state_dict(prefix=f"{name}.")

@@ -1,6 +1,5 @@
 """No cached result outlives what it was made from."""
 
-import json
 import shutil
 import sys
 import types
@@ -14,6 +13,7 @@ from support.runs import model_hash, rounds_of
 import fu_flower
 from fu_flower import RunFailed, testing
 from fu_flower.store.model import Model
+from fu_flower.strategies.baselines import knot
 
 PLAIN = SMALL | {"forget.method": "retrain", "train.rounds": 2}
 CELL = """
@@ -181,14 +181,11 @@ def test_a_gap_in_the_stored_updates_is_told_beforehand(trained_on_after_a_failu
     assert (listed["fedrecovery"]["possible"], listed["pga"]["possible"]) == (False, True)
 
 
-def test_knot_without_validation_data_says_how_it_chooses(tmp_path, caplog):
+def test_knot_without_validation_data_says_how_it_chooses(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(knot, "assign", lambda points, _: [0, 0, 1, 1, 1][: len(points)])
     values = PLAIN | {"data.validation": 0, "forget.method": "knot"}
     run = fu_flower.forget(fu_flower.train(tmp_path, values), "1")
     assert "serves the one with the most training samples" in caplog.text
-    (clusters,) = run.path.rglob("clusters.json")
-    sizes = [
-        sum(run.members[client].examples for client in clients if client != "1")
-        for clients in json.loads(clusters.read_text())["clusters"]
-    ]
+    sizes = [sum(run.members[client].examples for client in clients) for clients in ("02", "34")]
     candidates = run.path.glob(f"**/cluster-{np.argmax(sizes) + 1}/round-000002.safetensors")
     assert run.model().hash in {Model.load(path).hash for path in candidates}

@@ -1,6 +1,5 @@
 """What methods make of a trained run, set against the same worked out from its files."""
 
-
 import pytest
 import torch
 from support.internals import context_of, history_of
