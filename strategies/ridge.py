@@ -15,7 +15,7 @@ from fu_flower.models import initial_weights
 from fu_flower.settings.options import Options, positive
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
-from fu_flower.strategies.training.stored_sums import with_members_scaling
+from fu_flower.strategies.training.scaling import with_members_scaling
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.hashing import fingerprint

@@ -39,7 +39,7 @@ from fu_flower.store.layout import LEDGER_FILE
 from fu_flower.tasks import InputShape
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.hashing import derive_seed, fingerprint
 
 T = TypeVar("T")
 
@@ -255,12 +255,13 @@ class TrackedSource:
                     )
         if self._wanted.public:
             wanted = replace(self._wanted, part="public", size=self._spec.image_size)
-            for entry in self._entries(self._selected(wanted), key):
-                # A person's samples need a client, at which a request finds them.
-                host = next(iter(clients)) if entry.groups or entry.client else ""
-                entries.append(
-                    entry._replace(client=entry.client if entry.client in clients else host)
-                )
+            public, names = self._selected(wanted), list(clients)
+            groups = column.values() if (column := public.metadata.get("group")) else None
+            for row, entry in enumerate(self._entries(public, key)):
+                if entry.client not in clients:  # A request finds a person only at a client.
+                    host = names[derive_seed(0, groups[row]) % len(names)] if groups else ""
+                    entry = entry._replace(client=host)
+                entries.append(entry)
         ledger = Ledger(
             key_id=key.id,
             shape=dataset.task.shape,

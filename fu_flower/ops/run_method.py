@@ -32,7 +32,7 @@ from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.strategies import ClientConfig, Method, Need, Stage, StrategyContext, make_trainer
 from fu_flower.strategies.training.algorithms import momentum_of
-from fu_flower.strategies.training.stored_sums import with_members_scaling
+from fu_flower.strategies.training.scaling import with_members_scaling
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import size_of, write_json
 from fu_flower.utils.names import sort_names
@@ -238,6 +238,9 @@ def _server_data(federation: Federation, request: Request) -> tuple[Tensor, Tens
     teach them back.
     """
     run, exclusions = federation.run, federation.router.exclusions
+    if exclusions:  # A comparison's leavers have not withdrawn.
+        withdrawn = (*exclusions.withdrawn, *request.leavers)
+        exclusions = exclusions.model_copy(update={"withdrawn": withdrawn})
     retained = (client for client in run.members.values() if client.id not in request.leavers)
     had = {domain for client in run.record.clients for domain in client.domains}
     have = {domain for client in retained for domain in client.domains}

@@ -25,7 +25,7 @@ from fu_flower.store.model import Model
 from fu_flower.strategies.context import ClientConfig, StrategyContext, handler_name
 from fu_flower.strategies.training.learning_rates import rate_factor
 from fu_flower.strategies.training.loop import RoundLoop, RoundResult
-from fu_flower.strategies.training.stored_sums import with_members_scaling
+from fu_flower.strategies.training.scaling import with_members_scaling
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.importing import is_ours
 from fu_flower.utils.progress import log
