@@ -10,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
+import fu_flower
 from fu_flower import BadInput
 from fu_flower.data.client_dataset import divide_site
 from fu_flower.data.load import Selection, choose_rows, conform, decode, load, locate, read_source
@@ -227,6 +228,14 @@ def test_a_client_that_draws_no_training_sample_is_named(tmp_path, caplog):
     assert "drew no training sample" in caplog.text
     with pytest.raises(BadInput, match="Client north drew no training sample"):
         divide_site("north", dataset.take(np.flatnonzero(splits == "test")), settings)
+
+
+def test_a_run_whose_samples_all_draw_the_train_split_goes_through(tmp_path):
+    path = save(tmp_path / "a.csv", people(12))
+    values = {"data.source": str(path), "data.validation": 1e-6, "data.test": 1e-6}
+    values |= {"runtime": "inline", "train.rounds": 1, "train.keep": "best"}
+    run = fu_flower.train(tmp_path / "run", values | {"forget.method": "retrain"}, progress=False)
+    assert fu_flower.forget(run, groups="400", progress=False).model().is_finite()
 
 
 @pytest.mark.parametrize(

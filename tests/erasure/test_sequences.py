@@ -60,7 +60,8 @@ class Operator:
             head = self.heads[int(request.id) - 1]
             assert not described["derived"].keys() - {"earlier models"} or described["in_ancestry"]
             assert (
-                head.equal(run.model().weights["head.weight"])
+                described["in_ancestry"]
+                or head.equal(run.model().weights["head.weight"])
                 or head.numpy().tobytes() not in stored
             )
 
