@@ -58,9 +58,10 @@ def read_factory(reference: str, reading: Reading) -> tuple[str, Source]:
                 )
             digest.update(image.tobytes())
             contents.append(_hash(stored))
-            is_deep = isinstance(image, np.ndarray) and image.dtype != np.uint8
-            extremes.append((np.min(image), np.max(image)) if is_deep else (math.inf, -math.inf))
-            are_floats.append(is_deep and np.asarray(image).dtype.kind == "f")
+            pixels = np.asarray(image)
+            is_deep = pixels.dtype != np.uint8
+            extremes.append((pixels.min(), pixels.max()) if is_deep else (math.inf, -math.inf))
+            are_floats.append(pixels.dtype.kind == "f")
             for role, value in sample.items():
                 values[role].append(np.asarray(value))
         given_ids = [as_id(value) for value in values.pop("id", [""] * len(items.places))]
