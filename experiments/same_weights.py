@@ -14,8 +14,8 @@ side.
 import argparse
 import csv
 import hashlib
-import io
 import inspect
+import io
 import json
 import logging
 import math

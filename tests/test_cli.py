@@ -103,7 +103,7 @@ def test_bad_input_exits_2_and_leaves_the_run_as_it_was(fu, trained, command, me
         ("model.name=cnm", "Did you mean 'cnn'"),
         ("model.name=nowhere:net", "Cannot import"),
         ("model.name=torch.nn:Identity", "features of shape"),
-        ("model.conditioned=false", "conditioned model"),
+        ("model.conditioned=false forget.method=zerofu", "conditioned model"),
         ("missing.toml", "Cannot read the preset"),
         ("rounds", "KEY=VALUE"),
     ],
@@ -111,7 +111,7 @@ def test_bad_input_exits_2_and_leaves_the_run_as_it_was(fu, trained, command, me
 def test_bad_input_to_a_new_run_makes_no_folder(fu, tmp_path, monkeypatch, argument, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
-    status, _, err = fu("run", argument, "--out", "new")
+    status, _, err = fu("run", *argument.split(), "--out", "new")
     assert (status, message in err, (tmp_path / "new").exists()) == (2, True, False)
 
 

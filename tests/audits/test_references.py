@@ -113,7 +113,7 @@ def test_the_budget(given, first, most):
 
 @pytest.mark.parametrize("retrainings", [0, 2])
 def test_a_fresh_start_that_has_learnt_nothing_is_damaged(learnt, retrainings):
-    run = fu_flower.forget(learnt, 0, "support.fakes:Untrained", force=True)
+    run = fu_flower.forget(learnt, 0, "support.fakes:Untrained")
     row = fu_flower.audit(run, {"audit.retrainings": retrainings})["rows"][-1]
     assert (row["verdict"], row["basis"]) == ("damaged", "measured")
 

@@ -10,6 +10,7 @@ from support.tables import patients as rows_of_patients
 
 import fu_flower
 from fu_flower import BadInput, Run, RunFailed, client_app
+from fu_flower.ops.harm import is_clearly_worse
 from fu_flower.runtime.inline import InlineGrid
 
 DEFAULTS = {key: value for key, value in LIGHT.items() if key != "forget.method"}
@@ -78,7 +79,7 @@ def test_a_person_who_was_held_out_needs_no_training(fu, clinic, patients, split
 def test_data_on_which_a_round_or_a_cluster_was_chosen_is_retrained(clinic, patients, tmp_path):
     best = trained(clinic, tmp_path / "best", {"train.keep": "best"})
     clustered = trained(clinic, tmp_path / "knot", {"train.prepare-for": "knot"})
-    fu_flower.forget(clustered, groups=patients["train"][0], method="knot", force=True)
+    fu_flower.forget(clustered, groups=patients["train"][0], method="knot")
     for run in (best, clustered):
         fu_flower.forget(run, groups=patients["validation"][0])
         assert (latest(run).method, len(rounds_of(run, "retrain"))) == ("retrain", 2)
@@ -88,7 +89,7 @@ def test_keeping_a_model_never_hides_what_an_earlier_request_left(clinic, patien
     run, at = trained(clinic, tmp_path / "auto"), {row[3]: row[2] for row in clinic.rows}
     held_out = patients["test"][0]
     neighbour = next(name for name in patients["train"] if at[name] == at[held_out])
-    fu_flower.forget(run, groups=neighbour, method="continue", force=True)
+    fu_flower.forget(run, groups=neighbour, method="continue")
     fu_flower.forget(run, groups=held_out)
     assert latest(run).method == "retrain"
 
@@ -133,6 +134,7 @@ def test_a_study_takes_zerofu_and_a_later_request_retrains(tmp_path):
     assert latest(fu_flower.forget(run, "1")).method == "retrain"
 
 
+@pytest.mark.holds_back
 def test_a_clearly_worse_result_needs_force(fu, table):
     before = model_hash(table)
     status, _, errors = fu("forget", table, "--client", "Köln", "--method", RUIN)
@@ -142,17 +144,40 @@ def test_a_clearly_worse_result_needs_force(fu, table):
     assert model_hash(table) != before
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "count", "is_worse"),
+    [(1, 0.5, 20, True), (1, 0.8, 5, False), (0.9, 0.86, 100_000, False), (0.5, 1, 100, False)],
+)
+def test_a_fall_must_exceed_both_the_sampling_error_and_the_margin(old, new, count, is_worse):
+    assert is_clearly_worse(old, new, count, 0.05) == is_worse
+
+
+def test_a_retraining_by_all_members_is_never_held_back(table, monkeypatch):
+    monkeypatch.setattr("fu_flower.ops.harm.is_clearly_worse", lambda *figures: True)
+    assert fu_flower.forget(table, "Köln").pending is None
+
+
+def test_held_out_data_that_shaped_only_the_network_gives_the_model_of_a_run_without_it(
+    clinic, patients, tmp_path
+):
+    wanted = model_hash(trained(clinic, tmp_path / "wanted", {"model.mean": "0.25"}))
+    run = Run.open(trained(clinic, tmp_path / "auto"))
+    run.record.architecture = run.record.architecture.model_copy(update={"mean": (0.25,)})
+    run.save()
+    assert model_hash(fu_flower.forget(run, groups=patients["test"][0])) == wanted
+
+
 def test_the_runs_own_network_comes_back_after_ridge(table):
     network = Run.open(table).architecture()
-    assert fu_flower.forget(table, "Köln", "ridge", force=True).architecture() != network
+    assert fu_flower.forget(table, "Köln", "ridge").architecture() != network
     assert fu_flower.forget(table, "Zürich").architecture() == network
 
 
 @pytest.mark.parametrize("later", [False, True], ids=["the latest request", "an earlier one"])
 def test_a_purged_request_can_be_retrained(run, patients, later):
-    fu_flower.forget(run, groups=(person := patients["train"][0]), method="continue", force=True)
+    fu_flower.forget(run, groups=(person := patients["train"][0]), method="continue")
     if later:
-        fu_flower.forget(run, "east", "continue", force=True)
+        fu_flower.forget(run, "east", "continue")
     fu_flower.purge(fu_flower.train(run, {"train.rounds": 3}))
     status = fu_flower.forget(run, groups=person, method="retrain").status()
     assert (status["rounds"], any(r["in_ancestry"] for r in status["requests"])) == (3, False)
@@ -181,7 +206,7 @@ def test_a_retraining_without_some_sites_is_completed_by_a_repeat(online, tmp_pa
     run = train_sites(online(*SITES), tmp_path / "run")
     with pytest.raises(RunFailed, match=r"is recorded.* need no client"):
         fu_flower.forget(run, "east", grid=online("north"))
-    partial = model_hash(fu_flower.forget(run, "east", force=True, grid=online("north", "south")))
+    partial = model_hash(fu_flower.forget(run, "east", grid=online("north", "south")))
     assert latest(run).absent == ["west"]
     assert model_hash(fu_flower.forget(run, "east", grid=online("north", "south"))) == partial
     whole = fu_flower.forget(run, "east", grid=online(*SITES))

@@ -43,7 +43,7 @@ class Operator:
             self.asked = rng.choice(options)
             self.heads[len(run.record.requests)] = run.model().weights["head.weight"]
         method = rng.choice(["retrain", "ridge", "continue"])
-        fu_flower.forget(run, method=method, force=True, progress=False, **self.asked)
+        fu_flower.forget(run, method=method, progress=False, **self.asked)
 
     def purge(self):
         if any(request.state != "received" for request in Run.open(self.run).record.requests):

@@ -33,9 +33,7 @@ def test_a_method_gives_the_weights_that_it_gives_on_a_cpu(method, prepared, gpu
     def weights(device):
         run = shutil.copytree(prepared, tmp_path / device)
         targets = {"clients": "1"} if method in FOR_CLIENTS else {"classes": "3"}
-        run = fu_flower.forget(
-            run, method=method, settings={"device": device}, force=True, **targets
-        )
+        run = fu_flower.forget(run, method=method, settings={"device": device}, **targets)
         return run.model().weights
 
     on_gpu = weights("cuda")
