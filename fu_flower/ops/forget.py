@@ -120,7 +120,8 @@ class Forget(Step):
 
     def _check(self, job: Job, run: Run | None, trains_first: bool = False) -> None:
         """Refuse a request that is not allowed, or a method whose needs the model does not meet."""
-        settings, request = self._settings(job, run), run and repeated_request(run, job.targets)
+        settings = self._settings(job, run)
+        request = repeated_request(run, job.targets) if run else None
         if run and not request:
             check_open_to_request(run)
         if run and request and not (request := self._to_redo(job, run, request)):

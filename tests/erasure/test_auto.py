@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support.internals import train_on
-from support.runs import LIGHT, contents, model_hash, rounds_of
+from support.runs import LIGHT, ROOT, contents, model_hash, rounds_of
 from support.tables import HEADER, SETTINGS, save_csv
 from support.tables import patients as rows_of_patients
 
@@ -132,6 +132,11 @@ def test_a_study_takes_zerofu_and_a_later_request_retrains(tmp_path):
     run = fu_flower.run(tmp_path, DEFAULTS | {"audit.retrainings": 0})
     assert latest(run).method == "zerofu"
     assert latest(fu_flower.forget(run, "1")).method == "retrain"
+
+
+def test_a_run_from_before_auto_gets_it_as_its_default(tmp_path):
+    run = shutil.copytree(ROOT / "tests/formats/1/purged", tmp_path / "old")
+    assert latest(fu_flower.forget(run, "2")).method == "retrain"
 
 
 @pytest.mark.holds_back
