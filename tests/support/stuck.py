@@ -10,5 +10,5 @@ class Stuck(Method):
     needs = frozenset()
 
     def forget(self, grid, original):
-        (self.setup.run.path / "logs" / "stuck").touch()
+        (self.context.run.path / "logs" / "stuck").touch()
         threading.Event().wait()
