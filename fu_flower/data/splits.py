@@ -85,11 +85,6 @@ def drawn_shares(given: Column | None, settings: Settings) -> tuple[float, float
     return data.validation * ("validation" not in has), data.test * ("test" not in has)
 
 
-def split_by_name(name: Name, settings: Settings, validation: float, test: float) -> str:
-    """Return the split that one name draws."""
-    return PARTS[int(_draw_places([name], settings, validation, test)[0])]
-
-
 def _places_by_name(dataset: Dataset, rows: Index, settings: Settings) -> Index:
     given = given_splits(dataset, settings)
     drawn = _draw_places(lot_names(dataset, rows), settings, *drawn_shares(given, settings))

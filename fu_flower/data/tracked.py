@@ -253,6 +253,7 @@ class TrackedSource:
                     entries[row] = entries[row]._replace(
                         client=client, split=split, is_poisoned=row in poisoned
                     )
+        entries = [entry for entry in entries if entry.split != PUBLIC]  # Their client is left out.
         if self._wanted.public:
             wanted = replace(self._wanted, part="public", size=self._spec.image_size)
             public, names = self._selected(wanted), list(clients)
