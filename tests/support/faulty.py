@@ -45,7 +45,7 @@ def _mark(bias):
 def _pack_wrongly_once(update):
     del Update.pack
     return update.model_copy(
-        update={"tensors": dict.fromkeys(update.tensors, torch.ones(3))}
+        update={"sums": dict.fromkeys(update.sums, torch.ones(3, dtype=torch.int64))}
     ).pack()
 
 
