@@ -132,6 +132,8 @@ def test_each_request_ends_with_a_report_and_a_certificate_on_the_host(results):
         signed = results / f"{name}-certificate"
         facts = fu_flower.verify(f"{signed}.json", key=f"{signed}.pub")["certificate"]
         assert (facts["verdict"], facts["purge"]["confirmed"]) == ("forgotten", CONFIRMED[name])
+    rows = json.loads((results / "site-audit.json").read_text())["rows"]
+    assert rows[0]["verdict"] == "not-forgotten", "the audit can tell the original from retraining"
 
 
 def test_after_all_the_faults_the_weights_are_those_of_a_simulation(demo, results):
