@@ -238,7 +238,10 @@ class Forget(Step):
         if not retraining and _later_rounds(run, request):
             log.warning("Request %s starts again, without the rounds trained since.", request.id)
         inputs.adopt(run, state, request)
-        request.is_decided_again = decided is not None
+        # A count of samples to draw leaves fewer places for the others.
+        request.is_decided_again = bool(decided) and not (
+            settings.data.limit or settings.data.public
+        )
         _record_result(run, settings, request, folder, result, retraining)
         if state is not run and request.parts and "class" not in request.scopes:
             inputs.rewrite_label_counts(run)

@@ -20,6 +20,7 @@ from fu_flower.ops.originals import Original, correct_ancestry, saved_models
 from fu_flower.ops.references import began_alike
 from fu_flower.ops.retraining import Retraining
 from fu_flower.ops.sites import describe
+from fu_flower.ops.user_code import method_source
 from fu_flower.requests.request import Request
 from fu_flower.settings import Settings, validate
 from fu_flower.store.checkpoints import Checkpoints
@@ -94,7 +95,8 @@ def run_method(
     lineage.note(model.ancestry | lineage.known.get(model.hash, frozenset()))
     if any(map(lacks_scaling, model.networks.values())):
         model = with_members_scaling(context.recorded_in(lineage, context.members), grid, model)
-    if model.hash not in lineage.known and _is_made_from(model, before, lineage):
+    is_untraced = bool(method_source(method)) and model.hash not in lineage.known
+    if is_untraced and _is_made_from(model, before, lineage):
         lineage.sources |= before.ancestry
     unclaimed = {version.client for version in erased.among(lineage.ancestry_of(model.hash))}
     unclaimed -= {version.client for version in erased.among(model.ancestry)}
@@ -263,7 +265,7 @@ def _checked(method: type[Method], model: object) -> Model:
 
 
 def _is_made_from(model: Model, original: Model, lineage: Lineage) -> bool:
-    """Return whether `model` shows that its method read the original's file behind `lineage`."""
+    """Return whether `model` shows that a user's method read the original behind `lineage`."""
     if original.ancestry <= lineage.sources:
         return False
     head, same = original.weights.get("head.weight"), model.weights.get("head.weight")

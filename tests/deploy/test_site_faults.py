@@ -44,7 +44,7 @@ def test_rounds_go_on_without_faulty_sites_which_then_come_back(rig, tmp_path):
     assert delivered == [SITES, ["paper"], ["brick"], ["brick", "paper"], SITES]
     for cause in (
         "brick: its update is not finite",
-        "chalk: its update does not fit this model",
+        "chalk: its reply does not fit this model",
         "chalk: it went offline",
         "paper: no answer came within train.deadline",
         "chalk: its node is not connected",

@@ -60,8 +60,7 @@ class Operator:
             head = self.heads[int(request.id) - 1]
             assert not described["derived"].keys() - {"earlier models"} or described["in_ancestry"]
             assert (
-                described["in_ancestry"]
-                or head.equal(run.model().weights["head.weight"])
+                head.equal(run.model().weights["head.weight"])
                 or head.numpy().tobytes() not in stored
             )
 
