@@ -1,6 +1,7 @@
 """Looking in a client's ledger for the people, samples, classes and files that a command names."""
 
 from collections import defaultdict
+from itertools import compress
 
 from fu_flower.clients.node import Node
 from fu_flower.clients.roster import ensure_ledger
@@ -36,7 +37,7 @@ def _search(node: Node, instruction: Resolve, client: str) -> Held:
     for entry in entries:
         for name in {entry.id, *entry.ids, *entry.groups}:
             by_name[name].append(entry)
-    by_name |= _by_row_number(node, entries, by_name, asked.samples)
+    by_name |= _by_row_number(node, entries, asked.samples)
     is_loose = not instruction.held_out_only
     groups, samples = (_named(by_name, n, is_loose) for n in (asked.groups, asked.samples))
     for name, named in samples.items():
@@ -73,7 +74,7 @@ def _named(
 
 
 def _by_row_number(
-    node: Node, entries: list[Entry], by_name: dict[str, list[Entry]], samples: tuple[str, ...]
+    node: Node, entries: list[Entry], samples: tuple[str, ...]
 ) -> dict[str, list[Entry]]:
     """Return the entry that now stands in each row whose number is among the `samples`.
 
@@ -83,9 +84,11 @@ def _by_row_number(
     if not samples:
         return {}
     asked, ids, now = {exact(name): name for name in samples}, node.source.source.ids, {}
+    used = compress(node.holdings.ledger.entries, node.holdings.standing.is_used.tolist())
+    first = {entry.id: entry for entry in used if entry.id in asked}
     for entry in (entry for entry in entries if entry.row >= 0 and is_positional(ids[entry.row])):
         if (name := node.source.key.hashed("sample", ids[entry.row])) in asked:
-            _check_one_sample(asked[name], [entry, *by_name.get(name, ())])
+            _check_one_sample(asked[name], [entry, first.get(name, entry)])
             now[name] = [entry]
     return now
 

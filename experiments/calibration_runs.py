@@ -14,7 +14,8 @@ from torch import nn
 import fu_flower
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.named import digits
-from fu_flower.data.simulated import simulate
+from fu_flower.data.simulated import divide
+from fu_flower.data.source import Dataset
 from fu_flower.settings import Flat, Settings, validate
 
 COMMON: Flat = {
@@ -119,13 +120,13 @@ def half_kept(out: Path, values: Flat) -> fu_flower.Run:
 def _halved(leaver: str) -> Iterator[None]:
     """Give the leaver only every other sample of its training split, within the block."""
 
-    def less(settings: Settings) -> dict[str, ClientDataset]:
-        client_datasets = simulate(settings)
+    def less(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
+        client_datasets = divide(dataset, settings)
         held = client_datasets[leaver]
         rows = held.rows | {"train": held.rows["train"][::2]}
         return client_datasets | {leaver: replace(held, rows=rows)}
 
-    with patch("fu_flower.clients.node.simulate", less):
+    with patch("fu_flower.data.tracked.divide", less):
         yield
 
 

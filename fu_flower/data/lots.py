@@ -13,10 +13,15 @@ Name = tuple[str, ...]
 
 
 def lot_names(data: Source | Dataset, rows: Index, by_group: bool = True) -> list[Name]:
-    """Return the name of each row's group, or else its own id, or else its content and label."""
+    """Return the name of each row's group, or else its own id, or else its content and label.
+
+    A file that is decoded goes by its content, as its path depends on where its site's data lies.
+    """
     groups = data.metadata.get("group") if by_group else None
     in_groups = _spelt(groups, rows) if groups else [""] * len(rows)
     given = data.ids_as_given(rows) if isinstance(data, Source) else data.given_ids[rows].tolist()
+    if isinstance(data, Dataset) and data.are_unique:
+        given = [""] * len(rows)
     names: list[Name] = [
         ("group", group) if group else ("sample", standard_spelling(sample_id))
         for group, sample_id in zip(in_groups, given, strict=True)

@@ -224,9 +224,8 @@ class TrackedSource:
 
     @cached_property
     def _listing(self) -> str:
-        return fingerprint(
-            __version__, self._wanted.choices.key, self._spec.classes, self._located.stamps
-        )
+        reading = __version__, self._wanted.source, self._wanted.choices.key, self._spec.classes
+        return fingerprint(*reading, self._located.stamps)
 
     @cached_property
     def _selection(self) -> Dataset:

@@ -127,7 +127,8 @@ def erase_one_row(folder, dose, method):
             writer.writeheader()
             writer.writerows(rows)
     grid, run = Overheard(site_configs(tables, folder / "states")), folder / "run"
-    train_on(grid, run, TABLE | {"forget.method": method})
+    # By name, the row's place in the order would follow its value, and so would the weights.
+    train_on(grid, run, TABLE | {"forget.method": method, "data.split": "stratified"})
     seen = tensors_below(folder)
     fu_flower.export(run, folder / "before")
     fu_flower.forget(run, groups="P20", grid=grid)

@@ -35,7 +35,7 @@ def test_a_persons_pixels_leave_no_bit_in_the_model(method, clinic, patients, tm
 def test_the_site_stays_and_the_person_is_left_out_for_good(fu, clinic, run, patients, cache):
     person, before = patients["train"][0], places(run)
     paths, pixels = clinic.paths(person), clinic.pixels(clinic.paths(person))
-    status, out, errors = fu("forget", run, "--group", person, "--ticket", "T-1")
+    status, out, errors = fu("forget", run, "--group", person, "--everywhere", "--ticket", "T-1")
     assert (status, "1 group (4 samples)" in out) == (0, True)
     assert places(run) == {name: place for name, place in before.items() if name not in paths}
     described = fu_flower.status(run)
