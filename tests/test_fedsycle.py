@@ -73,7 +73,7 @@ def test_its_messages_hold_no_image_label_or_content_feature(styled, monkeypatch
     monkeypatch.setattr(
         protocol.Payload, "pack", lambda payload: sent.append(payload) or pack(payload)
     )
-    model = fu_flower.forget(styled, "sky").model()
+    model = fu_flower.forget(styled, "sky", force=True).model()
     answers = [payload for payload in sent if isinstance(payload, protocol.Reply)]
     assert {type(a) for a in answers} == {
         protocol.Roster,
@@ -238,6 +238,7 @@ def test_a_client_smaller_than_a_batch_trains_and_weighs_its_real_count(tmp_path
         write_folders(tmp_path / "data" / domain, pixels[rows], labels[rows])
     values = {
         "data.source": tmp_path / "data",
+        "data.split": "stratified",
         "server.data": "styled-digits-public",
         "fedsycle.compact-encoder": "fixed",
     }

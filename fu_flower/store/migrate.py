@@ -172,7 +172,8 @@ def _record(run: Path, record: Json) -> Json:
             client = part["id"].removesuffix(f" part {request['tag']}")
             tags[client] = request["tag"]
             part["version"] = vars(DataVersion(client, request["tag"], is_part=True))
-        request["everywhere"] = request.get("anywhere", False)
+        has_ids = any(target["scope"] in ("group", "sample") for target in request["targets"])
+        request["everywhere"] = has_ids and request.get("anywhere", False)
         if "zerofu.recipe" in request["settings"]:  # It was recorded only where it took effect.
             request["settings"].setdefault("zerofu.stand-in-samples", _STAND_IN_SAMPLES)
     for client in record["clients"]:

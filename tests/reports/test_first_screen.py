@@ -50,7 +50,7 @@ def test_it_says_what_was_asked_and_done(run):
 
 
 def test_only_built_in_methods_are_described(run):
-    assert METHOD_SENTENCES.keys() <= METHODS.keys()
+    assert METHOD_SENTENCES.keys() <= {*METHODS, "none"}
     run.record.requests[0].source = "theirs:ZeroFU@1"
     assert "changed or replaced" in blocks_of(run, "verdict", Facts)[1].items[0][1]
 

@@ -54,7 +54,7 @@ def test_after_a_purge_it_shows_the_receipt_and_nothing_of_the_leaver(
     page = html.unescape(write_report(Run.open(path)).read_text("utf-8"))
     receipt = read_json(path / "requests" / "1" / "receipt.json")
     assert receipt["purged"] in page
-    assert receipt["remains"][0] in page
+    assert all(text.partition("`")[0] in page for text in receipt["remains"])
     exports = {file.stem for file in path.glob("report/*")}
     assert {"receipt", "measures-retained"} <= exports
     assert not {"labels", "roc", "tsne-1", "measures-leaver", "measures-membership"} & exports

@@ -108,7 +108,7 @@ def test_a_shell_takes_the_command_word_for_word(tmp_path):
     (command,) = blocks_of(made_up_run(tmp_path, (name, "other")), "repeat", Command)
     script = f"fu() {{ printf '%s\\n' \"$@\"; }}\n{command.text}"
     words = subprocess.check_output(["sh", "-c", script], text=True).splitlines()
-    assert words == ["run", "--out", "again", f"forget.client={name}"]
+    assert words == ["run", "--out", "again", f"forget.client={name}", "forget.method=zerofu"]
 
 
 def test_a_later_request_is_repeated_step_by_step(run):

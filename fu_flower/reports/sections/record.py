@@ -107,8 +107,8 @@ def _commands(requests: list[Request], settings: Flat, first_rounds: int | None)
         flags = [
             f"--{key.partition('.')[2]}={name}"
             for key, names in _targets(request).items()
-            for name in names or ()
-        ]
+            for name in (names if isinstance(names, list) else ())
+        ] + ["--everywhere"] * request.everywhere
         pairs = [f"{key}={_as_argument(value)}" for key, value in request.settings.items()]
         lines.append(_command("fu forget again", [*flags, f"--method={_method(request)}", *pairs]))
     return "\n".join([*lines, "fu audit again"])
@@ -121,7 +121,7 @@ def _targets(request: Request) -> Flat:
     }
     clients = [] if request.anywhere else request.holders
     named = {"forget.client": clients, "forget.class": request.named("class")}
-    return named | hidden | {"forget.missing": False}
+    return named | hidden | {"forget.missing": False, "forget.everywhere": request.everywhere}
 
 
 def _method(request: Request) -> str:
