@@ -177,19 +177,21 @@ class TrackedSource:
         kept = _rows(
             ledger, (standing.taken_by >= 0) & ~standing.is_held, classes=self._spec.classes
         )
-        # How a file is decoded hardly depends on the others, but a table's rows are read together.
-        deciding = kept if ledger.are_unique else self._remaining(ledger, standing)
+        deciding = self._remaining(ledger, standing) if self._is_by_name(ledger) else kept
         is_as_drawn = ledger.is_as_drawn and ledger.shape == InputShape(**shape_fields(self._spec))
-        if is_as_drawn and np.array_equal(deciding, _rows(ledger)):
+        if (
+            is_as_drawn
+            and not self._exclusions.has_purged
+            and np.array_equal(deciding, _rows(ledger))
+        ):
             dataset = self._selection
         else:
             dataset = self._decoded(kept, deciding)
         return Holdings(dataset, ledger, standing, self._exclusions, is_recorded)
 
     def _remaining(self, ledger: Ledger, standing: Standing) -> Index:
-        """Return the rows from which the reading is decided. Data that is dealt out stays one."""
-        has_left = standing.is_withdrawn & self._is_by_name(ledger)
-        return _rows(ledger, standing.is_used & ~has_left, classes=self._spec.classes)
+        """Return the rows from which the reading is decided."""
+        return _rows(ledger, standing.is_used & ~standing.is_withdrawn, classes=self._spec.classes)
 
     def _is_by_name(self, ledger: Ledger) -> bool:
         return is_by_name(self._settings, any(entry.groups for entry in ledger.entries))

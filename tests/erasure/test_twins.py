@@ -75,6 +75,25 @@ def test_images(tmp_path):
     assert results[0] == results[1]
 
 
+def test_an_array_whose_range_the_person_decided(tmp_path):
+    hashes = set()
+    for peak in (4000, 60000):
+        images = np.random.default_rng(0).integers(4000, size=(60, 16, 16)).astype(np.uint16)
+        images[0, 0, 0], numbers = peak, np.arange(60)
+        columns = {"labels": numbers % 2, "group": numbers // 2, "client": numbers // 20}
+        np.savez(source := tmp_path / f"{peak}.npz", images=images, **columns)
+        values = SETTINGS | {
+            "data.source": source,
+            "data.partition": "natural",
+            "runtime": "inline",
+        }
+        run = fu_flower.train(
+            tmp_path / str(peak), values | {"model.name": "support.backbones:small"}
+        )
+        hashes.add(fu_flower.forget(run, groups="0").model().hash)
+    assert len(hashes) == 1
+
+
 def test_texts(tmp_path):
     results, encoder = [], save_encoder(tmp_path / "encoder")
     for name in ("plain", "odd"):
