@@ -44,9 +44,8 @@ def _mark(bias):
 
 def _pack_wrongly_once(update):
     del Update.pack
-    return update.model_copy(
-        update={"sums": dict.fromkeys(update.sums, torch.ones(3, dtype=torch.int64))}
-    ).pack()
+    sums = {name: torch.ones(3, dtype=torch.int64) for name in update.sums}
+    return update.model_copy(update={"sums": sums}).pack()
 
 
 def _next_fault():
