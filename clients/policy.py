@@ -15,7 +15,7 @@ from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import private_file, private_folder
 from fu_flower.utils.importing import is_reference
 
-_UNLESS_REFUSED = {Disclosure.LABEL_COUNTS, Disclosure.RIDGE, Disclosure.SCALES, Disclosure.STYLES}
+_UNLESS_REFUSED = {Disclosure.LABEL_COUNTS, Disclosure.SCALES, Disclosure.STYLES}
 _WITH_LABEL_COUNTS = {Disclosure.MOMENTS, Disclosure.RIDGE, Disclosure.SCORES}
 
 

@@ -1,73 +1,137 @@
-"""Ridge at the clients: sums over the features of their training samples."""
+"""Closed-form training at the clients: sums over the features of their samples."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from filelock import FileLock
 from torch import Tensor
 
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received_network
+from fu_flower.data.source import Index
 from fu_flower.engine import infer
-from fu_flower.engine.sums import FixedPoint, Sum
+from fu_flower.engine.sums import Sum
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
-from fu_flower.utils.files import write_bytes
-from fu_flower.utils.hashing import fingerprint
+from fu_flower.requests.versions import DataVersion
+from fu_flower.ridge.calibration import Candidates
+from fu_flower.ridge.kept import KeptFeatures, Sample
+from fu_flower.ridge.network import ClosedFormClassifier
+from fu_flower.ridge.sums import LEVELS, FeatureSums, rounded, zeros
+from fu_flower.store.artifacts import Store, remove
+from fu_flower.store.layout import KEPT_SUMS, LOCK_FILE, ORIGIN_FILE
+from fu_flower.utils.errors import RunFailed
+from fu_flower.utils.files import private_file
 
-_BATCH = 16
-SUMS = FixedPoint(3)
-"""The whole numbers in which the clients' sums are added up."""
+_BATCH = 32
+_KIND = "features and their sums"
 
 
-def encode(node: Node, instruction: Query) -> QueryReply:
-    """Cache the features of each client's training samples. Nothing leaves the site."""
+def prepare(node: Node, instruction: Query) -> QueryReply:
+    """Have each client keep the features and sums of its training samples. Nothing leaves."""
     for client in instruction.clients:
-        _features(node, instruction, client)
+        with _kept(node, instruction, client, "train"):
+            pass
     return QueryReply()
 
 
 def sums(node: Node, instruction: Query) -> QueryReply:
-    """Return the clients' ΦᵀΦ, as its upper triangle, and ΦᵀY. Φ ends in a column of ones."""
+    """Return the clients' ΦᵀΦ and ΦᵀY, for the features Φ and the labels Y that they train on."""
     node.disclose(Disclosure.RIDGE)
-    total = Sum()
+    classes, width = instruction.tensors["head.weight"].shape
+    total = FeatureSums(zeros(width, classes), node.hardware.device)
     for client in instruction.clients:
-        features = F.pad(_features(node, instruction, client).double(), (0, 1), value=1)
-        labels = F.one_hot(node.samples(client, "train")["label"], instruction.architecture.classes)
-        rows, columns = torch.triu_indices(features.shape[1], features.shape[1])
-        gram = (features.T @ features)[rows, columns]
-        total.add({"gram": SUMS.encode(gram), "labels": SUMS.encode(features.T @ labels.double())})
+        with _kept(node, instruction, client, "train") as kept:
+            kept.add_to(total)
+    return QueryReply(sums=total.total())
+
+
+def calibrate(node: Node, instruction: Query) -> QueryReply:
+    """Return how each scale and adaptation does on some of the clients' validation samples."""
+    candidates = Candidates(**instruction.config["candidates"])
+    total, classes = Sum(), instruction.architecture.classes
+    total.add(candidates.zeros())
+    for client in instruction.clients:
+        with _kept(node, instruction, client, "validation", instruction.config["most"]) as kept:
+            scored = sorted(
+                (item for shard in kept.rows() for item in zip(*shard, strict=True)),
+                key=lambda item: item[0],  # A sum of real numbers depends on their order.
+            )
+        if scored:
+            _, rows, labels = zip(*scored, strict=True)
+            features, shares = torch.stack(rows) / LEVELS, node.label_distribution(client, classes)
+            total.add(candidates.terms(instruction.tensors, features, torch.stack(labels), shares))
     return QueryReply(sums=total.totals)
 
 
-def _features(node: Node, instruction: Query, client: str) -> Tensor:
-    """Return the features of a client's training samples. Each is cached by its content.
+@contextmanager
+def _kept(
+    node: Node, instruction: Query, client: str, split: str, most: int | None = None
+) -> Iterator[KeptFeatures]:
+    """Yield the features of a client's split as it is now, or of the `most` with the lowest keys.
 
-    Scaled numbers are not cached, as their scales derive from the other clients' data.
+    Their folder names the version of the data that it holds, so a purge spares it if that is clean.
     """
-    task = node.client_data(client).dataset.task
-    key, samples = task.key, node.samples(client, "train")[task.key]
-    hashes = [hashlib.sha256(sample.tobytes()).digest() for sample in samples.numpy()]
-    name = f"embeddings-{fingerprint(instruction.config['key'])}.safetensors"
-    path = node.cache(client, "features") / name
-    try:
-        cached = load_file(path)
-        known = dict(zip(map(bytes, cached["hashes"].numpy()), cached["features"], strict=True))
-    except (FileNotFoundError, SafetensorError):
-        known = {}
-    if new := [row for row, digest in enumerate(hashes) if digest not in known]:
-        network, device = received_network(node, instruction), node.hardware.device
-        for rows in torch.tensor(new).split(_BATCH):
-            # Every batch is filled up, so that no sample's rounding depends on how many there are.
-            batch = {key: samples[F.pad(rows, (0, _BATCH - len(rows)))]}
-            features = infer(network.embed, batch, device)
-            known |= {
-                hashes[row]: vector for row, vector in zip(rows.tolist(), features, strict=False)
-            }
-    features = torch.stack([known[digest] for digest in hashes])
-    if new and not task.scaled_width:
-        stored = torch.frombuffer(bytearray().join(hashes), dtype=torch.uint8).view(len(hashes), -1)
-        write_bytes(path, save({"hashes": stored, "features": features}))
-    return features
+    data, (samples, rows) = node.client_data(client), _samples(node, client, split, most)
+    exclusions, input_spec = instruction.exclusions, instruction.input_spec
+    if not (exclusions and input_spec):
+        raise RunFailed("it was asked for sums outside a run")
+    store, task = Store(node.state(client)), data.dataset.task
+    folder = store.root / KEPT_SUMS / f"{exclusions.key_id}-{split}"
+
+    def encode(positions: list[int]) -> Tensor:
+        chosen = replace(data, rows={split: rows[positions]})
+        network, size = _network(node, instruction), max(1, _BATCH // task.sample_cost)
+        return torch.cat(
+            [
+                _encoded(network, batch, size, node.hardware.device)
+                for chunk in chosen.chunks(split)
+                for batch in torch.from_numpy(chunk.inputs).split(size)
+            ]
+        )
+
+    with FileLock(private_file(store.root / LOCK_FILE)):  # Workers train references side by side.
+        width = instruction.tensors["head.weight"].shape[1]
+        kept = KeptFeatures(
+            folder, instruction.config["network"], width, input_spec.classes, node.hardware.device
+        )
+        if not kept.holds(samples):
+            store.record(folder, _KIND, [DataVersion(client)])
+            kept.follow(samples, encode, with_total=split == "train")
+        store.record(folder, _KIND, [exclusions.rest_of(client)])
+        # Scales derive from every client. In other runs no request need ever renew these rows.
+        if "scaling.mean" in instruction.tensors and not node.settings.is_closed_form:
+            remove(folder / ORIGIN_FILE)
+        yield kept
+
+
+def _samples(node: Node, client: str, split: str, most: int | None) -> tuple[list[Sample], Index]:
+    """Return a split's samples, each named by its content, and their rows in the data set."""
+    data, samples, seen = node.client_data(client), [], Counter[Sample]()
+    for chunk in data.chunks(split):
+        contents = np.ascontiguousarray(chunk.task.content(chunk.inputs))
+        for content, label in zip(contents, chunk.labels.values(), strict=True):
+            seen[sample := Sample(hashlib.sha256(content).hexdigest()[:32], label)] += 1
+            samples.append(Sample(f"{sample.key}-{seen[sample]}", label))
+    order = sorted(range(len(samples)), key=samples.__getitem__)[:most]
+    return [samples[position] for position in order], data.rows[split][order]
+
+
+def _network(node: Node, instruction: Query) -> ClosedFormClassifier:
+    network = received_network(node, instruction)
+    assert isinstance(network, ClosedFormClassifier)
+    return network
+
+
+def _encoded(
+    network: ClosedFormClassifier, inputs: Tensor, size: int, device: torch.device
+) -> Tensor:
+    """Return rounded features. The batch is filled up, as its size would change their rounding."""
+    batch = {network.task.key: inputs[torch.arange(size) % len(inputs)]}
+    features = infer(lambda batch: network.features(network.prepare(batch)), batch, device)
+    return rounded(features[: len(inputs)])

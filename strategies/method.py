@@ -109,7 +109,8 @@ class Method(ABC):
 
     def train_original(self, grid: Grid, architecture: Architecture, rounds: int) -> Model:
         """Train from fresh weights. A method with `Need.OWN_TRAINING` overrides this."""
-        return make_trainer(self.context).train(grid, self.fresh(architecture), until=rounds)
+        trainer = make_trainer(replace(self.context, architecture=architecture))
+        return trainer.train(grid, self.fresh(architecture), until=rounds)
 
     def after_training(self, grid: Grid) -> None:  # noqa: B027
         """Keep what a later request will need. Each `fu train` that prepares for it ends so."""

@@ -91,8 +91,10 @@ def find(name: str) -> "type[Method]":
 
 
 def find_for(settings: Settings) -> "type[Method]":
-    """Return the class of `forget.method`. Whatever `auto` does is a retraining."""
-    return find("retrain" if settings.forget.method == AUTO else settings.forget.method)
+    """Return the class of `forget.method`. Whatever `auto` does is the run's own training."""
+    if settings.forget.method == AUTO:
+        return find("ridge" if settings.is_closed_form else "retrain")
+    return find(settings.forget.method)
 
 
 def all_fields(methods: Iterable[str] = METHODS) -> dict[str, FieldInfo]:

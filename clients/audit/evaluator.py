@@ -11,7 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import inputs, is_correct, run_as_client, scored_network
+from fu_flower.clients.score import (
+    client_constants,
+    inputs,
+    is_correct,
+    run_as_client,
+    scored_network,
+)
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, Weights, infer
 from fu_flower.engine.sums import FIGURES, HEADS, Sum
@@ -30,11 +36,15 @@ Scores = dict[str, Floats]
 
 
 class Outputs(NamedTuple):
-    """Holds a network's outputs for some samples. `features` are its head's input."""
+    """Holds a network's outputs for some samples.
+
+    `features` are its head's input, and `offsets` are what it adds to its head's output.
+    """
 
     features: Tensor
     logits: Tensor
     labels: Tensor
+    offsets: Tensor | None = None
 
     def correct(self) -> Floats:
         """Return 1 for each correct prediction, and 0 for each wrong one."""
@@ -42,7 +52,7 @@ class Outputs(NamedTuple):
 
     def with_head(self, head: Weights) -> "Outputs":
         """Return the outputs that the same features give with another last layer."""
-        return _apply_head(self.features, head, self.labels)
+        return _apply_head(self.features, head, self.labels, self.offsets)
 
 
 @dataclass
@@ -118,7 +128,10 @@ class Evaluator:
     def run(self, network: Classifier, samples: Batch) -> Outputs:
         """Return the outputs of `network` as this client gets them."""
         features = run_as_client(self.node, network, self.client, samples, network.embed)
-        return _apply_head(features, network.head.state_dict(), samples["label"])
+        constants = client_constants(self.node, self.client, network.architecture).items()
+        device = self.node.hardware.device
+        offsets = network.logit_offsets({name: value.to(device) for name, value in constants})
+        return _apply_head(features, network.head.state_dict(), samples["label"], offsets)
 
     def run_general(self, network: Classifier, samples: Batch) -> Outputs:
         """Return the outputs of `network` under no client's condition."""
@@ -144,8 +157,8 @@ class Evaluator:
         shared = {}
         for position, candidate in enumerate(self.instruction.candidates):
             network = self.load(candidate, self.own_network(candidate))
-            features, _, shared["labels"] = self.run(network, self.samples(candidate, rows))
-            personal = network.personal_features(features)
+            outputs = self.run(network, self.samples(candidate, rows))
+            personal, shared["labels"] = network.personal_features(outputs.features), outputs.labels
             shared[str(position)] = personal.nan_to_num(0, 0, 0).clone()
         return shared
 
@@ -183,5 +196,8 @@ def estimates(scores: Sequence[Scores]) -> dict[str, Estimate]:
     }
 
 
-def _apply_head(features: Tensor, head: Weights, labels: Tensor) -> Outputs:
-    return Outputs(features, F.linear(features, head["weight"].cpu(), head["bias"].cpu()), labels)
+def _apply_head(
+    features: Tensor, head: Weights, labels: Tensor, offsets: Tensor | None = None
+) -> Outputs:
+    logits = F.linear(features, head["weight"].cpu(), head["bias"].cpu())
+    return Outputs(features, logits if offsets is None else logits + offsets.cpu(), labels, offsets)

@@ -91,13 +91,17 @@ class ModelSet:
         self.hashes = [audited.stored_hash or audited.model.hash for audited in models]
 
     def references(self, position: int) -> list[int]:
-        """Return the positions of the references of that model's family, but not itself."""
+        """Return the positions of the references of that model's family, but not itself.
+
+        Closed-form training repeats exactly, so its references may well be equal.
+        """
+        may_be_equal = self.models[position].model.architecture.features
         return [
             other
             for other, audited in enumerate(self.models)
             if audited.role == "reference"
             and audited.family == self.models[position].family
-            and self.hashes[other] != self.hashes[position]
+            and (other != position if may_be_equal else self.hashes[other] != self.hashes[position])
         ]
 
     def controls(self, position: int) -> list[int]:

@@ -141,8 +141,9 @@ share-scores = false
 # ZeroFU's default recipe needs them, but they show what a typical image of a class looks like.
 share-moments = {str(shares_moments).lower()}
 
-# May the server have sums of this site's features by class? The method ridge needs them.
-share-ridge = true
+# May the server have sums of this site's features by class? Closed-form training and the method
+# ridge need them. A server that kept the sums from before and after a request could subtract them.
+share-ridge = false
 
 # For tables and text, may the server keep a rough centre and spread of each column?
 # If not, this site's numbers are scaled as the other sites' are.

@@ -8,6 +8,7 @@ from fu_flower.tasks.base import InputShape, TaskSpec
 from fu_flower.utils.hashing import fingerprint
 
 EncoderKind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]
+FeatureKind = Literal["patches", "stages", "fourier", "last"]
 CENTRED = (0.5,)
 """As the mean and the std, it lets pixels run from -1 to 1."""
 
@@ -40,17 +41,31 @@ class EncoderSpec(BaseModel):
         return f"{self.kind}-{fingerprint(self.model_dump(exclude={'weights'}))}"
 
 
+class FeatureSpec(BaseModel):
+    """Names the fixed features of a closed-form network, and the most that it has.
+
+    If it `is_adapted`, its logits take account of each client's label distribution.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: FeatureKind
+    width: int
+    is_adapted: bool = True
+
+
 class Architecture(BaseModel):
     """Describes a network. Its JSON form is stored with every model.
 
     `channels`, `image_size`, `frames` and `task` are an `InputShape`, which `task_of` reads.
-    `conditioned` and `encoder` choose what a method adds, and `extension_of` reads them.
+    `conditioned`, `encoder` and `features` choose what a method adds. `extension_of` reads them.
 
     Attributes:
-        backbone: The value of `model.name`. With an encoder there may be no backbone.
+        backbone: The value of `model.name`. With an encoder or features there may be none.
         classes: The number of classes.
         conditioned: Whether the network takes each client's label distribution.
         encoder: The frozen encoder whose features the network takes beside each sample.
+        features: The fixed features, if the head is solved for in closed form.
         pretrained: The weights from which the backbone's training starts.
         init: The value of `model.init`.
         freeze: The value of `model.freeze`.
@@ -66,6 +81,7 @@ class Architecture(BaseModel):
     classes: int
     conditioned: bool = False
     encoder: EncoderSpec | None = None
+    features: FeatureSpec | None = Field(default=None, exclude_if=lambda spec: spec is None)
     pretrained: str | None = None
     init: Literal["he", "pytorch"] = "pytorch"
     frames: int | None = Field(default=None, exclude_if=lambda frames: frames is None)
@@ -84,5 +100,7 @@ class Architecture(BaseModel):
     @property
     def title(self) -> str:
         """The network's name in a few words."""
+        if self.features:
+            return f"closed-form model ({self.backbone or self.features.kind})"
         name = ("conditioned " if self.conditioned else "") + (self.backbone or "linear classifier")
         return f"{name} with the {self.encoder.kind} encoder" if self.encoder else name

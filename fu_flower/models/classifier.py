@@ -55,7 +55,12 @@ class Classifier(nn.Module):
 
     def logits(self, batch: Mapping[str, Tensor]) -> Tensor:
         """Return the logits (N, classes) of a batch of client data."""
-        return self.head(self.embed(batch))
+        logits, offsets = self.head(self.embed(batch)), self.logit_offsets(batch)
+        return logits if offsets is None else logits + offsets
+
+    def logit_offsets(self, batch: Mapping[str, Tensor]) -> Tensor | None:
+        """Return what is added to the head's output, given the client's constants in `batch`."""
+        return None
 
     def logits_under_each(
         self, batch: Mapping[str, Tensor], label_distributions: Tensor

@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from fu_flower.settings import Settings
 from fu_flower.tasks import Task
 
 EXTENSIONS = {
+    "features": "fu_flower.ridge.network:FeatureExtension",
     "encoder": "fu_flower.fedsycle.network:ContentExtension",
     "conditioned": "fu_flower.zerofu.network:ConditionExtension",
 }
@@ -48,7 +49,7 @@ class Extension:
         is_personalised: Whether the network's output depends on the client that uses it.
     """
 
-    is_personalised: ClassVar[bool] = False
+    is_personalised: bool = False
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from fu_flower.utils.files import HUB
 TORCHVISION = "torchvision.models:"
 TIMM = "timm:"
 TIMM_ON_THE_HUB = f"{HUB}timm/"
+Triple = tuple[float, ...]
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def is_named(name: str) -> bool:
@@ -51,6 +54,28 @@ def transformers_weights(name: str, is_text: bool) -> Weights:
     with loading(name) as library, seeded(0):
         kind = library.AutoModelForImageClassification
         return dict(kind.from_pretrained(name.removeprefix(HUB), dtype=torch.float32).state_dict())
+
+
+def normalisation(name: str, weights: str | None) -> tuple[Triple, Triple] | None:
+    """Return the mean and std of pixels with which pretrained weights were published, if known."""
+    if not weights:
+        return None
+    if weights.startswith(TIMM_ON_THE_HUB):
+        import timm
+
+        tag = weights.removeprefix(TIMM_ON_THE_HUB)
+        with suppress(RuntimeError):  # This release of timm does not know those weights.
+            if published := timm.get_pretrained_cfg(tag):
+                return tuple(published.mean), tuple(published.std)
+    elif weights.startswith(HUB) and name.startswith(HUB):
+        with suppress(BadInput), loading(weights) as library:  # It may have no such file.
+            file, _ = library.ImageProcessingMixin.get_image_processor_dict(weights[len(HUB) :])
+            if file.get("do_normalize", True):
+                return tuple(file["image_mean"]), tuple(file["image_std"])
+            return (0, 0, 0), (1, 1, 1)
+    # These two are built without the layer that turns ImageNet's values into a range of -1 to 1.
+    is_centred = _torchvision_spelling(name) in ("googlenet", "inception_v3")
+    return _IMAGENET if is_torchvision(name) and not is_centred else None
 
 
 def _timm(name: str, classes: int) -> nn.Module:

@@ -102,8 +102,8 @@ def frozen_part(architecture: Architecture, weights: Weights) -> Weights:
 
 @cache
 def frozen_names(architecture: Architecture) -> tuple[str, ...]:
-    """Return the names of the tensors that `model.freeze` holds fixed."""
-    return build(architecture).frozen if architecture.freeze else ()
+    """Return the names of the tensors that `model.freeze` holds fixed, or of fixed features."""
+    return build(architecture).frozen if architecture.freeze or architecture.features else ()
 
 
 def from_classifier(architecture: Architecture, tensors: Weights) -> Weights:

@@ -7,7 +7,7 @@ from fu_flower.engine import Weights
 
 LEAST_VALUES = 5
 """A client gives no scale for a column in which it has fewer numbers."""
-_MOST_DEVIATIONS = 5.0
+MOST_DEVIATIONS = 5.0
 _TAIL = 0.05
 _LEAST_SPREAD = 1e-6
 """A column counts as constant if its spread is below this share of its centre."""
@@ -33,7 +33,7 @@ class Scaling(nn.Module):
         numbers, others = inputs.tensor_split([self.mean.shape[0]], dim=1)
         centred = numbers - self.mean
         scaled = torch.where(self.factor < 0, centred.asinh() / 2, centred * self.factor)
-        clipped = scaled.nan_to_num(0.0).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        clipped = scaled.nan_to_num(0.0).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)
         return torch.cat([clipped, others], dim=1)
 
 

@@ -71,7 +71,7 @@ def apply_request(
         state = federation.run
         retraining = _retraining(state, settings, request)
         if retraining and retraining.reason:
-            way = "retrain" if retraining.trains else "no training"
+            way = method.name if retraining.trains else "no training"
             log.info("auto chooses %s. %s", way, retraining.reason)
         check_data_to_forget(federation, method, request)
         folder = _folder(state, settings, request, retraining, silent)

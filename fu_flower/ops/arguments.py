@@ -22,6 +22,7 @@ _HASHED_KEYS: dict[str, Literal["group", "sample"]] = {
     "forget.group": "group",
     "forget.sample": "sample",
 }
+_PRETRAINED_SIZE = 112
 _FINE_TUNING: Flat = {"train.optimiser": "adamw", "train.lr": 1e-4, "train.algorithm": "fedavg"}
 _FINE_TUNING |= {"train.rounds": 5, "train.epochs": 1}
 
@@ -107,7 +108,7 @@ def with_defaults_for_data(settings: Settings, given: Flat) -> Settings:
     values: Flat = {"data.partition": "natural" if is_natural else "iid"}
     if "data.concentration" in given:
         values = {}
-    if layout.text and settings.model.name.startswith(HUB):
+    if layout.text and settings.model.name.startswith(HUB) and not settings.is_closed_form:
         values |= _FINE_TUNING
     return validate({key: value for key, value in values.items() if key not in given}, settings)
 
@@ -115,8 +116,10 @@ def with_defaults_for_data(settings: Settings, given: Flat) -> Settings:
 def for_new_run(settings: Settings, given: Flat, checks: bool = True) -> Settings:
     """Return the settings that a new run records. If it `checks`, refuse any that cannot train."""
     settings = with_defaults_for_data(settings, given)
+    if settings.is_closed_form:
+        settings = validate(_closed_form_defaults(settings), settings)
     if settings.forget.method == AUTO and not settings.train.prepare_for:
-        name = "zerofu" if _suits_zerofu(settings) else "retrain"
+        name = "zerofu" if _suits_zerofu(settings) else registry.find_for(settings).name
         settings = validate({"train.prepare-for": name}, settings)
     named = settings.train.prepare_for or [settings.forget.method]
     methods = map(registry.find, registry.expand(named))
@@ -131,8 +134,17 @@ def for_new_run(settings: Settings, given: Flat, checks: bool = True) -> Setting
     return prepared(settings)
 
 
+def _closed_form_defaults(settings: Settings) -> Flat:
+    """Return one round, and for a pretrained network images that are large enough for it."""
+    is_pretrained = settings.model.weights or settings.model.name.startswith(HUB)
+    size = settings.data.image_size or (_PRETRAINED_SIZE if is_pretrained else None)
+    return {"train.rounds": 1, "train.schedule": "constant", "data.image-size": size}
+
+
 def _suits_zerofu(settings: Settings) -> bool:
     """Return whether the model is to be conditioned, or is a simulation's on images of nobody."""
+    if settings.is_closed_form:
+        return False
     if settings.model.conditioned != "auto" or settings.is_remote:
         return settings.model.conditioned is True
     from fu_flower.data.load import Selection, load  # Late, as it brings in NumPy.

@@ -12,11 +12,14 @@ from fu_flower.models.architecture import CENTRED, Architecture
 from fu_flower.models.extension import is_personalised
 from fu_flower.models.losses import named_class_weights
 from fu_flower.ops.job import Job
+from fu_flower.ops.run_method import check_policies
 from fu_flower.ops.sites import admit, ask_profiles
+from fu_flower.ridge.choice import closed_form
 from fu_flower.settings import Settings, as_flat
 from fu_flower.store.keys import create_key, named_key
 from fu_flower.store.records import RunRecord
 from fu_flower.store.run import Run
+from fu_flower.strategies.ridge import Ridge
 from fu_flower.tasks import merged_task, task_of
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput, RunFailed
@@ -38,15 +41,17 @@ def create_run(
             f"{len(hosts)} of {expected} sites connected within sites.patience "
             f"({', '.join(hosts) or 'none'}). Start the others, or lower sites.expected."
         )
-    with_labels = bool(settings.model.conditioned)
     profiles = ask_profiles(router, grid, settings, hosts, False).require_all()
     run = Run(job.out, first_record(job, profiles))
     federation = Federation(run, settings, grid, router.for_run(run))
     for client, profile in profiles.items() if settings.is_remote else ():
         account = " ".join(profile.account)
         log.info("%s holds %d samples for training. %s", client, profile.examples, account)
+    if settings.is_closed_form:
+        check_policies(Ridge, router, hosts)
+    with_labels = is_personalised(run.record.architecture)
     profiles = ask_profiles(federation.router, grid, settings, hosts, with_labels).require_all()
-    if is_personalised(run.record.architecture):
+    if with_labels:
         run.save_label_counts({})
     admit(run, profiles)
     if settings.audit.canaries:
@@ -79,6 +84,8 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         mean=mean or unless_given,
         std=std or unless_given,
     )
+    if settings.is_closed_form:
+        architecture = closed_form(architecture, settings, is_adapted=True)
     initial_weights(architecture, 0)
     named_class_weights(settings.train.class_weights, classes)
     if settings.train.augment:

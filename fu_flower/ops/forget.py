@@ -94,6 +94,8 @@ class Forget(Step):
     def _settings(self, job: Job, run: Run | None) -> Settings:
         """Return the method's settings. The job's own keep the run's default method."""
         settings = registry.resolve(self.values, job.settings)
+        if settings.is_closed_form and settings.forget.method in ("ridge", "retrain"):
+            return validate({"forget.method": AUTO}, settings)  # All three are the same here.
         is_open = self.is_study and settings.forget.method == AUTO
         if not (is_open and "zerofu" in settings.train.prepare_for):
             return settings

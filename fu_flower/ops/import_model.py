@@ -48,6 +48,11 @@ class Import(Step):
     def check(self, job: Job, run: Run | None) -> None:
         if run:
             raise BadInput(f"{run.path} has a model already. Import into another --out.")
+        if job.settings.is_closed_form:
+            raise BadInput(
+                "train.algorithm=ridge solves for a model of its own. Leave that out, or give the "
+                "file to `fu train` as model.weights."
+            )
         if job.settings.model.conditioned or job.settings.train.prepare_for != ("retrain",):
             raise BadInput(
                 "An imported model is trained, so nothing can be prepared for it. Leave out "

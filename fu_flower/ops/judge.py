@@ -207,10 +207,8 @@ class Judge:
         left = [e for e in entries if not e.relearned and not e.relearning_failed]
         trainer = make_trainer(context)
         for entry in track("relearning", left, metrics=lambda: trainer.last_metrics):  # noqa: B023
-            model, trainer = (
-                entry.model.used_by(next(iter(entry.model.networks))),
-                make_trainer(context),
-            )
+            model = entry.model.used_by(next(iter(entry.model.networks)))
+            trainer = make_trainer(replace(context, architecture=model.architecture))
             try:
                 entry.relearned = trainer.train_unsaved(self._grid, model, rounds)
             except RunFailed as error:

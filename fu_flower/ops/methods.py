@@ -4,23 +4,29 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from fu_flower.requests.request import SCOPES, Request, Scope
-from fu_flower.settings import Settings, validate
+from fu_flower.settings import Settings, as_flat, validate
 from fu_flower.store.layout import HISTORY
 from fu_flower.store.records import HistoryKind
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
     from fu_flower.strategies import FedAvg, Method
 
 _EVERY_ROUND = {HistoryKind.UPDATES, HistoryKind.FIRST_ROUND}
 """The methods that store these replay training, round by round."""
+_OF_CLOSED_FORM = ("retrain", "ridge")
+_NOT_CLOSED_FORM = "it needs a model that trains in rounds, and this one is solved in closed form"
+_ONLY_IN_ROUNDS = ("model.conditioned", "audit.canaries", "train.class-weights")
 
 
 def training_conflict(method: "type[Method]", settings: Settings) -> str | None:
     """Return why a method cannot work with the way in which the run trains, if it cannot."""
+    if settings.is_closed_form and method.name not in _OF_CLOSED_FORM:
+        return _NOT_CLOSED_FORM
     if not method.stores():
         return None
     step, name = _algorithm(settings).linear_form(settings), settings.train.algorithm
@@ -44,11 +50,25 @@ def training_conflict(method: "type[Method]", settings: Settings) -> str | None:
 def check_training(settings: Settings, named: Iterable[str] = ()) -> None:
     """Refuse settings that cannot train, or that would make a `named` method impossible."""
     _algorithm(settings)
+    if settings.is_closed_form:
+        _check_closed_form(settings)
     if settings.train.keep == "best" and not settings.data.validation:
         raise BadInput("train.keep=best needs a validation split. Set data.validation above 0.")
     for name in named:
         if name != "all" and (reason := training_conflict(registry.find(name), settings)):
             raise BadInput(f"{name} cannot be prepared for: {reason}. Change one of the two.")
+
+
+def _check_closed_form(settings: Settings) -> None:
+    registry.find("ridge").check(settings)
+    values = as_flat(settings)
+    for key in (key for key in _ONLY_IN_ROUNDS if values[key] and values[key] != "auto"):
+        raise BadInput(
+            f"{key} needs training in rounds, which train.algorithm=ridge has none of. Leave out "
+            "one of the two."
+        )
+    if settings.train.augment:
+        log.warning("Closed-form training takes each sample as it is, without train.augment.")
 
 
 def obstacle(
@@ -71,6 +91,8 @@ def obstacle(
         return f"it forgets {served}, and not {SCOPES[min(unserved)]}"
     if conflict := training_conflict(method, settings):
         return conflict
+    if run and run.architecture(request).features and method.name not in _OF_CLOSED_FORM:
+        return _NOT_CLOSED_FORM
     if task and method.tasks is not None and task not in method.tasks:
         return f"it takes {' or '.join(sorted(method.tasks))} data, and this run has {task} data"
     if "conditioned-model" in needs and not may_train:

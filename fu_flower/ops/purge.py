@@ -13,6 +13,7 @@ from fu_flower.store.audit_schema import Verdict
 from fu_flower.store.checkpoints import Checkpoints, is_intact
 from fu_flower.store.erasure import count_derived, derived_from, erase
 from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
+from fu_flower.store.keys import SealedKey
 from fu_flower.store.receipts import read_receipt, write_receipts
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
@@ -110,7 +111,7 @@ def carry_out(purge: Purge) -> None:
         receipt["pending"] = derived[receipt["request"]] | Counter(receipt.get("pending"))
         receipt.pop("unfinished", None)
     write_receipts(run, receipts)
-    failures = erase(run, purge.requests, derived_from(run, *purge.requests)) | _empty_cache(run)
+    failures = erase(run, purge.requests, derived_from(run, *purge.requests)) | _empty_cache(purge)
     left = count_derived(run) if failures else {}
     for request, receipt in zip(purge.requests, receipts, strict=True):
         gone = receipt.pop("pending") - left.get(request.id, Counter())
@@ -127,12 +128,14 @@ def carry_out(purge: Purge) -> None:
     run.save()
 
 
-def _empty_cache(run: Run) -> dict[Path, str]:
+def _empty_cache(purge: Purge) -> dict[Path, str]:
     """Delete what this user's cache may hold of the run's data. Return why that failed, if so."""
-    from fu_flower.data.cache import erase_cached_copies  # Late, as it brings in torch.
+    from fu_flower.data.cache import clean_sums, erase_cached_copies  # Late, for torch.
 
+    record, key = purge.run.record, SealedKey.of(purge.run.path)
     try:
-        erase_cached_copies(run.record.settings["data.source"])
+        spared = clean_sums(key.key_id, record.erased_by(*purge.requests)) if key else ()
+        erase_cached_copies(record.settings["data.source"], spared)
     except OSError as error:
         return {cache_folder(): describe(error)}
     return {}

@@ -16,6 +16,7 @@ from fu_flower.models import initial_weights
 from fu_flower.ops.originals import Original
 from fu_flower.ops.user_code import model_sources
 from fu_flower.requests.request import Request
+from fu_flower.ridge.options import ridge_options
 from fu_flower.settings import training_values
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.model import Model
@@ -92,7 +93,9 @@ class References:
         key = _TRAINING, *shared, model_sources(original.settings)
 
         def folder(family: Family, replicate: int) -> Path:
-            network = family.architecture.key, family.start
+            network: list[object] = [family.architecture.key, family.start]
+            if family.architecture.features:
+                network.append(ridge_options(original.settings).model_dump())
             return original.run.store.path("references", *key, *network, replicate)
 
         return [

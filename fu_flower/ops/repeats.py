@@ -79,6 +79,8 @@ def _asks_for_other_result(run: Run, request: Request, settings: Settings) -> bo
     method, recovery = registry.find_for(settings), "forget.recovery-rounds"
     if settings.forget.method == AUTO:  # Any exact result will do.
         has_options = request.settings.get(recovery, 0) == settings.forget.recovery_rounds
+        if settings.is_closed_form:
+            has_options = method.own_settings(settings) == request.settings
         return not has_options or (not is_result_lost(run, request) and run.is_in_ancestry(request))
     settings, _ = with_fallback(method, run, settings, request.leavers)
     asked = method.name, method.own_settings(settings), method_source(method)

@@ -54,6 +54,8 @@ def fresh_retraining(run: Run) -> Retraining:
 def cheapest_retraining(run: Run, settings: Settings, request: Request) -> Retraining:
     """Return the retraining from the newest stored model that owes nothing to a request's data."""
     rounds, network = fresh_retraining(run).rounds, run.record.architecture
+    if settings.is_closed_form:
+        return Retraining(rounds, reason="The model is only sums, so the data is subtracted.")
     if settings.train.keep == "best" or is_reference(settings.train.algorithm):
         return Retraining(rounds, reason="Training may have chosen weights on this data.")
     before, stage = run.model_path(request), None

@@ -280,9 +280,8 @@ def _recover(grid: Grid, context: StrategyContext, model: Model) -> Model:
     if not forget.recovery_rounds:
         return model
     config = ClientConfig(epochs=forget.recovery_epochs)
-    trainer = make_trainer(
-        replace(context, stage=stage, folder=folder), config, forget.recovery_rounds
-    )
+    context = replace(context, stage=stage, folder=folder, architecture=model.architecture)
+    trainer = make_trainer(context, config, forget.recovery_rounds)
     return trainer.train(grid, model.replace(rounds=0), until=forget.recovery_rounds)
 
 

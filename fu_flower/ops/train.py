@@ -1,6 +1,7 @@
 """`fu train`: training the run's model, and preparing for the methods in `train.prepare-for`."""
 
 import shutil
+from dataclasses import replace
 from typing import ClassVar
 
 from flwr.serverapp import Grid
@@ -33,6 +34,7 @@ from fu_flower.strategies import (
     make_trainer,
     registry,
 )
+from fu_flower.strategies.ridge import Ridge
 from fu_flower.strategies.training.algorithms import momentum_of
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
@@ -72,7 +74,9 @@ class Train(Step):
         prepared = [
             method for method in named if not is_applied and _can_prepare(federation, method)
         ]
-        if (done := run.rounds) >= settings.train.rounds:
+        if run.architecture().features:
+            _solve(federation, job)
+        elif (done := run.rounds) >= settings.train.rounds:
             log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
         else:
             _report_cost(run, settings, prepared)
@@ -85,6 +89,32 @@ class Train(Step):
                 Original(run, settings, None, method).ensure(federation)
         for method in named:
             after_training(federation, method, run.members, run.record.architecture)
+
+
+def _solve(federation: Federation, job: Job) -> None:
+    """Bring a closed-form model up to date with the data. Each change counts as a round."""
+    run, settings, number = federation.run, federation.settings, federation.run.rounds + 1
+    check_policies(Ridge, federation.router, run.members)
+    trainer = make_trainer(_context(federation))
+    model = run.model() if run.model_path() else trainer.fresh(run.record.architecture)
+    result = trainer.round(federation.grid, model, number)
+    if (result.model.hash, result.model.ancestry) == (model.hash, model.ancestry):
+        return log.info("The model is up to date with the data.")
+    run.record.settings = as_flat(settings) | job.targets.as_flat()
+    if settings.is_closed_form:
+        run.record.settings["train.rounds"] = number
+    run.save()
+    trainer.train(federation.grid, model, number, run_round=lambda *_: result)
+    warn_if_weak(federation)
+
+
+def _context(federation: Federation) -> StrategyContext:
+    """Return the context in which the members train the run's current model."""
+    run, allowed = federation.run, set(recipients(federation.run))
+    members = {name: client for name, client in run.members.items() if name in allowed}
+    stage, folder = Stage("train"), run.training_folder()
+    context = StrategyContext(run, federation.settings, federation.router, stage, folder, members)
+    return replace(context, architecture=run.architecture())
 
 
 def _can_prepare(federation: Federation, method: type[Method]) -> bool:
@@ -119,9 +149,8 @@ def _train_model(federation: Federation, kinds: set[HistoryKind]) -> None:
             "For a longer schedule, train into another folder.",
             length,
         )
-    allowed, folder = set(recipients(run)), run.training_folder()
-    members = {name: client for name, client in run.members.items() if name in allowed}
-    context = StrategyContext(run, settings, federation.router, Stage("train"), folder, members)
+    context = _context(federation)
+    members, folder = context.members, context.folder
     history = History(run, kinds, run.rounds, momentum_of(settings))
     trainer = make_trainer(context, ClientConfig(return_models=bool(kinds)))
 

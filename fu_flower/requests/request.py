@@ -244,6 +244,11 @@ class Exclusions(BaseModel, frozen=True):
         parts = (part for request in self.requests for part in request.parts)
         return next((part for part in parts if part == name), DataVersion(name))
 
+    def rest_of(self, client: str) -> DataVersion:
+        """Return the version of a client's data that the requests leave."""
+        tags = (p.tag for r in reversed(self.requests) for p in r.parts if p.client == client)
+        return DataVersion(client, next(tags, ""))
+
     def for_site(self, site: str) -> Self:
         """Return what concerns one real site, which learns nothing of the others."""
 

@@ -26,6 +26,7 @@ _SHAPE_TRAINING = (
     "zerofu.l2",
     "zerofu.embedding-loss",
 )
+_FEATURES = ("ridge.features", "ridge.width")
 _FREE = ("data.source", "train.rounds", "train.quorum", "train.deadline")
 
 
@@ -71,7 +72,9 @@ def shapes_training(key: str) -> bool:
 
 def training_values(settings: Settings) -> Flat:
     """Return the settings that shape each round. They are fixed for a run and its references."""
-    return {key: value for key, value in as_flat(settings).items() if shapes_training(key)}
+    features = _FEATURES if settings.is_closed_form else ()
+    values = as_flat(settings).items()
+    return {key: value for key, value in values if shapes_training(key) or key in features}
 
 
 def validate(values: Mapping[str, Any], base: Settings | None = None) -> Settings:

@@ -164,7 +164,8 @@ class TrainSettings(Options):
     rounds: int = Field(default=20, ge=1, le=MOST, description="Federated rounds.")
     algorithm: str = Field(
         default="fedavgm",
-        description="`fedavg`, `fedavgm`, `fedprox`, `fedadam`, `fedyogi`, or `module:Class`.",
+        description="`fedavg`, `fedavgm`, `fedprox`, `fedadam`, `fedyogi`, or `module:Class`. "
+        "`ridge` trains in closed form, with no rounds.",
     )
     server_learning_rate: float = positive(1.0, "For `fedavgm`: the factor on the server's step.")
     server_momentum: float = Field(default=0.8, ge=0, lt=1, description="For `fedavgm`.")
@@ -418,6 +419,11 @@ class Settings(Options):
     def is_remote(self) -> bool:
         """Whether the clients are real sites, which name their own data."""
         return self.runtime not in ("simulation", "inline")
+
+    @property
+    def is_closed_form(self) -> bool:
+        """Whether the whole training is a sum over clients and one solve."""
+        return self.train.algorithm.lower() == "ridge"
 
     @property
     def simulated_source(self) -> str:

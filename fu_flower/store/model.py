@@ -36,6 +36,7 @@ class Model:
         seconds: The time that it took to make them.
         students: A state dict for each client, in the place of one for all.
         start: The seed of the random weights from which its training began, if that is known.
+        solved_for: For a closed-form model, a keyed hash of the sums that its head was solved for.
     """
 
     architecture: Architecture
@@ -45,6 +46,7 @@ class Model:
     seconds: float = 0.0
     students: dict[str, Weights] = field(default_factory=dict)
     start: int | None = None
+    solved_for: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ancestry", frozenset(map(DataVersion.of, self.ancestry)))
@@ -111,6 +113,7 @@ class Model:
             seconds=self.seconds,
             students=list(self.students),
             start=self.start,
+            solved_for=self.solved_for,
             hash=self.hash,
         )
         metadata, base = {"fu": card.model_dump_json()}, self.base if store else {}
@@ -136,9 +139,8 @@ class Model:
             raise BadInput(f"{path} does not match its hash. Restore it from a backup.")
         students = ungroup(tensors, card.students)
         shared, ancestry = {} if students else tensors, frozenset(card.ancestry)
-        return cls(
-            card.architecture, shared, ancestry, card.rounds, card.seconds, students, card.start
-        )
+        training = card.rounds, card.seconds, students, card.start, card.solved_for
+        return cls(card.architecture, shared, ancestry, *training)
 
     def _tensors(self) -> Weights:
         return self.weights | group(list(self.students.values()))

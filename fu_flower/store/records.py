@@ -83,6 +83,7 @@ class ModelCard(HasSources):
     seconds: float = 0.0
     students: list[str] = []
     start: int | None = None
+    solved_for: str = Field(default="", exclude_if=lambda name: not name)
     hash: str = ""
 
 

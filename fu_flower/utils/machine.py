@@ -26,6 +26,14 @@ def free_memory() -> int:
     return max(free, 0)
 
 
+def total_memory() -> int:
+    """Return this machine's memory in bytes, or the container's limit if that is lower."""
+    total = int(psutil.virtual_memory().total)
+    with suppress(OSError, ValueError):
+        return min(total, int((_CGROUP / "memory.max").read_text()))
+    return total
+
+
 def fits_in_memory(size: int) -> bool:
     """Return whether a copy of `size` bytes for each core takes under half the free memory."""
     return size * (os.cpu_count() or 1) < free_memory() // 2

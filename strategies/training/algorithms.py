@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fu_flower.settings import Settings
 from fu_flower.strategies.context import ClientConfig, StrategyContext
+from fu_flower.strategies.training.closed_form import ClosedForm
 from fu_flower.strategies.training.fedavg import FedAvg, Linear
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
@@ -82,6 +83,7 @@ ALGORITHMS: dict[str, type[FedAvg]] = {
     "fedprox": FedProx,
     "fedadam": FedAdam,
     "fedyogi": FedYogi,
+    "ridge": ClosedForm,
 }
 
 
@@ -111,14 +113,16 @@ def make_trainer(
     """Return the trainer for one stage of a run.
 
     The original, the references, every method, recovery and relearning all get theirs here, so
-    they cannot differ in how they train.
+    they cannot differ in how they train. A network of fixed features is always solved for.
 
     Args:
         context: The stage that it trains.
         client_config: What the clients do in each round. By default they train as usual.
         rounds: The rounds over which the learning rate's schedule runs. Default: the run's.
     """
-    trainer = find_algorithm(context.settings)(context, client_config)
+    is_closed_form = (context.architecture or context.run.record.architecture).features
+    algorithm = ClosedForm if is_closed_form else find_algorithm(context.settings)
+    trainer = algorithm(context, client_config)
     trainer.schedule_rounds = rounds or trainer.schedule_rounds
     return trainer
 

@@ -21,9 +21,10 @@ _LARGEST = 1e40
 
 
 def with_members_scaling(context: StrategyContext, grid: Grid, model: Model) -> Model:
-    """Return `model` with the centres and spreads of the members' data, if its task has any."""
-    if not (width := task_of(context.run.record.architecture).scaled_width):
+    """Return `model` with the centres and spreads of the members' data, if it scales any."""
+    if not any("scaling.mean" in weights for weights in model.networks.values()):
         return model
+    width = task_of(context.run.record.architecture).scaled_width
     scales, failures = _members_scales(context, grid, width)
     if failures and not any(map(lacks_scaling, model.networks.values())):
         log.warning("The model keeps its scales, as there are none from %s.", failures)

@@ -1,0 +1,1 @@
+"""Closed-form training: fixed features, sums of their products, and one solve."""

@@ -1,0 +1,123 @@
+"""Ridge regression from sums, and the noise that hides what two of its solutions differ by."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from fu_flower.engine import Weights
+from fu_flower.ridge.sums import LEVELS, strips
+from fu_flower.stats.estimate import Floats
+
+_STEPS = range(-8, 9)
+"""The penalties that are tried are √10 to these powers, relative to the features' mean variance."""
+_PROBES = 32
+_MOST_FREEDOM = 0.95
+"""Cross-validation cannot judge a fit that uses a larger share of the samples' freedom."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The centred moments of `count` samples' features and one-hot labels.
+
+    Attributes:
+        mean: That of each feature.
+        shares: That of each label.
+        covariance: That of the features. Only its upper triangle is meant.
+        cross: That of each feature with each label.
+    """
+
+    count: int
+    mean: Floats
+    shares: Floats
+    covariance: Floats
+    cross: Floats
+
+    @classmethod
+    def of(cls, sums: Weights) -> "Moments":
+        """Return the moments for sums whose last feature is the constant 1."""
+        labels = sums["labels"].numpy() / LEVELS
+        count, width = round(labels[-1].sum()), len(labels)
+        products = np.zeros((width, width))
+        for down, across, strip in strips(sums["gram"], width):
+            np.divide(strip.numpy(), count * LEVELS**2, out=products[down, across])
+        mean, shares = products[:, -1].copy(), labels[-1] / count
+        for down, across, _ in strips(sums["gram"], width):
+            products[down, across] -= np.outer(mean[down], mean[across])
+        cross = labels[:-1] / count - np.outer(mean[:-1], shares)
+        return cls(count, mean[:-1], shares, products[:-1, :-1], cross)
+
+
+class Fit:
+    """The ridge regression with one `penalty`, relative to the features' mean variance.
+
+    Attributes:
+        weight: Its weights (features, classes).
+        freedom: Its degrees of freedom, by Hutchinson's estimate of the trace.
+        error: Its squared error in generalised cross-validation (Golub et al., 1979).
+    """
+
+    def __init__(self, moments: Moments, penalty: float) -> None:
+        self.moments, self.penalty = moments, penalty
+        matrix, width = moments.covariance.copy(), len(moments.mean)
+        # No feature is finer than its rounding, so constant ones have a sound penalty too.
+        absolute = max(penalty * max(matrix.trace() / width, LEVELS**-2), 1e-12)
+        matrix.flat[:: width + 1] += absolute
+        self._root, _ = linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)
+        self.weight = linalg.cho_solve((self._root, True), moments.cross, check_finite=False)
+        probes = np.random.RandomState(0).choice([-1.0, 1.0], (width, _PROBES))
+        inverse = linalg.solve_triangular(self._root, probes, lower=True, check_finite=False)
+        self.freedom = float(max(0, width - absolute * np.square(inverse).sum() / _PROBES))
+        spread = 1 - np.square(moments.shares).sum()
+        self._unexplained = max(0.0, spread - (self.weight * moments.cross).sum())
+        left = 1 - (self.freedom + 1) / moments.count
+        residual = self._unexplained - absolute * np.square(self.weight).sum()
+        self.error = residual / left**2 if left > 1 - _MOST_FREEDOM else math.inf
+
+    def head(self, noise: float) -> tuple[Floats, Floats]:
+        """Return the weights with the intercept as their last row, and the classes' shares.
+
+        Both have `noise` times a draw from their Bayesian posterior added, which nobody can repeat.
+        """
+        moments, weight, shares = self.moments, self.weight, self.moments.shares
+        if noise:
+            is_present = shares > 0
+            deviation = noise * math.sqrt(self._unexplained / is_present.sum() / moments.count)
+            draws = deviation * is_present * _secret_normals(len(weight) + 1, len(shares))
+            weight = weight + linalg.solve_triangular(
+                self._root, draws[:-1], trans="T", lower=True, check_finite=False
+            )
+            shares = shares + draws[-1]
+        return np.vstack([weight, shares - moments.mean @ weight]), shares
+
+    @property
+    def default_noise(self) -> float:
+        """The noise for this amount of data. The fewer samples, the more each one shows."""
+        return min(1.0, _NOISE * (500 / self.moments.count) ** 0.25)
+
+
+_NOISE = 0.5
+
+
+def fit(moments: Moments, penalty: float | None) -> Fit:
+    """Return the fit with `penalty`. Without one, go from a guess to where the error is least."""
+    if penalty:
+        return Fit(moments, penalty)
+    guess = round(2 * math.log10(0.1 * len(moments.mean) / moments.count))
+    first = step = min(max(guess, _STEPS[0]), _STEPS[-1])
+    best = Fit(moments, 10 ** (step / 2))
+    for direction in (1, -1):
+        while step + direction in _STEPS and direction * (step - first) >= 0:
+            other = Fit(moments, 10 ** ((step + direction) / 2))
+            if other.error >= best.error and math.isfinite(best.error):
+                break
+            step, best = step + direction, other
+    return best
+
+
+def _secret_normals(*shape: int) -> Floats:
+    """Return standard normal numbers from the system's secure generator. They have no seed."""
+    bits = np.frombuffer(os.urandom(8 * math.prod(shape)), np.uint64).reshape(shape)
+    return np.asarray(special.ndtri(((bits >> 12) + 0.5) / 2**52))
