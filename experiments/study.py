@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 import fu_flower
+from fu_flower.clients.node import Node
 from fu_flower.data.simulated import simulate
+from fu_flower.federation import ClientRouter
 from fu_flower.ops.sweep.grid import Cell, cells
 from fu_flower.settings import Flat, Settings, gather, gather_sweep, split_arguments
 from fu_flower.settings.inputs import CASE
@@ -39,6 +41,12 @@ def audited(
         shutil.copytree(trained, copy)
     run = fu_flower.forget(copy, leaver, settings=variant, force=True)
     return run, fu_flower.audit(run, variant)["rows"]
+
+
+def node_of(run: fu_flower.Run) -> Node:
+    """Return a simulated node with the run's data, less what its requests exclude."""
+    exclusions = ClientRouter(run.settings, run.path, run).exclusions
+    return Node({"num-partitions": 1}, run.settings, run.record.input_spec, exclusions)
 
 
 def dominant_client(settings: Settings, gone: Collection[str] = ()) -> str:
