@@ -1,5 +1,8 @@
 """The layer that standardises a network's numbers, and the coarse scales that it is given."""
 
+import hashlib
+from collections import Counter
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +10,10 @@ from fu_flower.engine import Weights
 
 LEAST_VALUES = 5
 """A client gives no scale for a column in which it has fewer numbers."""
+_SAMPLED_SHARE, _MOST_VALUES = 1 / 32, 32
+"""A scale comes from this share of a client's rows, but from `LEAST_VALUES` to this many."""
+_FLAG = 0.5
+"""The centre and spread of a yes-or-no column, which no row can change."""
 _MOST_DEVIATIONS = 5.0
 _TAIL = 0.05
 _LEAST_SPREAD = 1e-6
@@ -40,24 +47,34 @@ class Scaling(nn.Module):
 def coarse_scales(numbers: Tensor) -> Tensor:
     """Return a client's weight, centre and spread for each column, as three float64 rows.
 
-    They are the mean and deviation of the winsorised column, rounded, so no extreme value shows.
-    The weight is the number of rows as a power of four. A column of too few numbers has zeros.
+    They are the rounded mean and deviation of a few rows, winsorised so that no extreme value
+    shows. The weight is the number of those rows. A column of too few numbers has zeros, and one
+    of only 0 and 1 has a negative spread.
     """
     counts = (~numbers.isnan()).sum(0)
     if len(numbers) < LEAST_VALUES:
         return torch.zeros(3, len(counts), dtype=torch.float64)
-    ordered, last = numbers.double().sort(dim=0).values, (counts - 1).clamp(min=0).double()
-    tail = torch.maximum(_TAIL * last, (last / 4).clamp(max=2))
-    values = ordered.clamp(_at_rank(ordered, tail), _at_rank(ordered, last - tail))
+    ordered = _sampled(numbers).double().sort(dim=0).values
+    sizes = (~ordered.isnan()).sum(0).clamp(min=1).double()
+    tail = (_TAIL * (sizes - 1)).clamp(min=1).minimum((sizes - 1) / 2)
+    values = ordered.clamp(_at_rank(ordered, tail), _at_rank(ordered, sizes - 1 - tail))
     mean = values.nanmean(0)
-    centre, spread = _rounded(mean, (values - mean).square().nanmean(0).sqrt())
-    weight = _power_of_four(torch.full_like(centre, len(numbers)))
-    return torch.where(counts >= LEAST_VALUES, torch.stack([weight, centre, spread]), 0)
+    # The fewer the values, the more of their deviation is lost with the outer ones.
+    deviation = (values - mean).square().nanmean(0).sqrt() * (1 + 4 / sizes)
+    centre, spread = _rounded(mean, deviation)
+    is_flag = ((numbers == 0) | (numbers == 1) | numbers.isnan()).all(0)
+    scales = [sizes, centre.where(~is_flag, _FLAG), spread.where(~is_flag, -_FLAG)]
+    return torch.where(counts >= LEAST_VALUES, torch.stack(scales), 0)
 
 
 def fitted(scales: Tensor) -> Weights:
-    """Return the layer's weights, named as in a network, for the clients' stacked scales."""
+    """Return the layer's weights, named as in a network, for the clients' stacked scales.
+
+    A client that has only 0 and 1 in a column does not count there if another has other numbers.
+    """
     weights, centres, spreads = scales.unbind(1)
+    has_numbers = ((weights > 0) & (spreads >= 0)).any(0)
+    weights = weights.where((spreads >= 0) | ~has_numbers, 0)
     shares = weights / weights.sum(0).clamp(min=1)
     mean = (shares * centres).sum(0)
     variance = (shares * (spreads.square() + (centres - mean).square())).sum(0)
@@ -72,6 +89,31 @@ def lacks_scaling(weights: Weights) -> bool:
     return "scaling.is_fitted" in weights and not weights["scaling.is_fitted"].item()
 
 
+def _sampled(numbers: Tensor) -> Tensor:
+    """Return the rows that draw the lowest lots. In each column, all but the first few become NaN.
+
+    Rounding alone would not do: of many columns, some always lie near a step, where most rows
+    change them. But a row that is not drawn changes nothing, however wide the table is.
+    """
+    lots, order = _lots(numbers).sort()
+    size = int((lots < _SAMPLED_SHARE).sum().clamp(LEAST_VALUES, _MOST_VALUES))
+    rows = numbers[order]
+    is_drawn = ~rows.isnan() & ((~rows.isnan()).cumsum(0, dtype=torch.int32) <= size)
+    is_needed = is_drawn.any(1)
+    is_needed[0] = True  # A table may have no number at all.
+    return rows.where(is_drawn, torch.nan)[is_needed]
+
+
+def _lots(numbers: Tensor) -> Tensor:
+    """Return a number from 0 to 1 for each row, by its own cells. Equal rows get different ones."""
+    seen, lots = Counter[bytes](), []
+    for row in numbers.cpu().numpy():
+        cells = hashlib.sha256(row.tobytes()).digest()
+        seen[cells] += 1
+        lots.append(int.from_bytes(hashlib.sha256(b"%b%d" % (cells, seen[cells])).digest()[:6]))
+    return torch.tensor(lots, dtype=torch.float64, device=numbers.device) / 2**48
+
+
 def _at_rank(ordered: Tensor, ranks: Tensor) -> Tensor:
     """Return each sorted column's value at its rank, which may lie between two rows."""
     below, above = (ordered.gather(0, rows.long()[None])[0] for rows in (ranks, ranks.ceil()))
@@ -79,18 +121,17 @@ def _at_rank(ordered: Tensor, ranks: Tensor) -> Tensor:
 
 
 def _rounded(mean: Tensor, deviation: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the deviation as a power of four, after the mean as a whole multiple of that.
+    """Return the deviation as a power of two, after the mean as a whole multiple of that.
 
     A constant column has the spread 0, and its mean keeps about four bits.
     """
     is_constant = deviation <= _LEAST_SPREAD * mean.abs() + 1e-30
-    step = _power_of_four(torch.where(is_constant, mean.abs() / 32 + 1e-30, deviation))
+    step = _power_of_two(torch.where(is_constant, mean.abs() / 24 + 1e-30, deviation))
     # Tables are full of halves, so each boundary lies just beside one. Adding 0 turns -0 to 0.
     centre = (mean / step + 0.49).floor() * step + 0.0
     return centre, torch.where(is_constant, 0, step)
 
 
-def _power_of_four(values: Tensor) -> Tensor:
-    """Return the power of four of which each value is 0.35 to 1.4 times, without a logarithm."""
-    exponent = torch.frexp(values / 1.4).exponent
-    return torch.ldexp(torch.ones_like(values), exponent + exponent % 2)
+def _power_of_two(values: Tensor) -> Tensor:
+    """Return the power of two of which each value is 0.7 to 1.4 times, without a logarithm."""
+    return torch.ldexp(torch.ones_like(values), torch.frexp(values / 1.4).exponent)

@@ -10,6 +10,8 @@ from fu_flower.models.rescaling import rescaled
 from fu_flower.models.scaling import Scaling, coarse_scales, fitted
 
 NOISE = torch.randn(200, 1, generator=torch.Generator().manual_seed(0))
+CANCER = torch.tensor(load_breast_cancer().data).float()
+WIDE = torch.randn(600, 300, generator=torch.Generator().manual_seed(1)) * torch.arange(1, 301) + 40
 
 
 def layer_for(*clients):
@@ -26,7 +28,7 @@ def test_any_unit_comes_out_near_the_standard_one(centre, spread):
     numbers = centre + spread * NOISE
     scaled = layer_for(*numbers.chunk(4))(numbers)
     assert abs(scaled.mean()) < 1
-    assert 0.3 < scaled.std() < 2
+    assert 0.4 < scaled.std() < 2
 
 
 def test_a_rare_flag_and_a_column_that_is_constant_at_each_client_stay_in():
@@ -41,17 +43,34 @@ def test_a_column_of_four_numbers_gives_nothing():
     assert not coarse_scales(NOISE[:0]).any()
 
 
-def test_one_row_seldom_changes_a_columns_scale():
-    first, *others = torch.tensor(load_breast_cancer().data).float().chunk(4)
-    rest = [*map(coarse_scales, others)]
+def test_no_row_changes_the_scale_of_a_yes_or_no_column():
+    flags = (torch.tensor([-9, -2, 0, 2.5, 9]) < NOISE).float()
+    layer = layer_for(*flags.chunk(4))
+    assert layer(flags).equal(2 * flags - 1)
 
-    def scales(rows):
-        weights = fitted(torch.stack([coarse_scales(rows), *rest]))
-        return torch.stack([weights["scaling.mean"], weights["scaling.factor"]])
 
-    whole, rows = scales(first), torch.arange(len(first))
-    changes = torch.stack([(scales(first[rows != row]) != whole).any(0) for row in rows])
-    assert changes.float().mean() < 0.02
+def test_a_client_that_fills_a_column_with_zeros_does_not_set_its_scale():
+    numbers = 1e-3 * NOISE
+    assert 0.5 < layer_for(*numbers.chunk(3), torch.zeros(200, 1))(numbers).std() < 2
+
+
+def test_a_scale_depends_on_the_rows_and_not_on_their_order():
+    numbers = torch.cat([NOISE.round(), 3 * NOISE.flip(0).round()], dim=1)
+    numbers[::3, 1] = torch.nan
+    assert coarse_scales(numbers).equal(coarse_scales(numbers[NOISE[:, 0].argsort()]))
+    assert (coarse_scales(numbers)[2] > 0).all()
+
+
+@pytest.mark.parametrize("table", [CANCER, WIDE], ids=["breast cancer", "300 columns"])
+def test_few_rows_change_any_scale_and_the_columns_still_come_out_standard(table):
+    changes = []
+    for rows in table.chunk(4):
+        whole, places = coarse_scales(rows), torch.arange(len(rows))
+        changes += [not coarse_scales(rows[places != row]).equal(whole) for row in places]
+    assert sum(changes) / len(table) < 0.05
+    scaled = layer_for(*table.chunk(4))(table)
+    assert (scaled.std(0).log2().abs() < 1).float().mean() >= 0.9
+    assert scaled.mean(0).abs().max() < 1.5
 
 
 @pytest.mark.parametrize(("backbone", "conditioned"), [("linear", False), ("mlp", True)])
@@ -60,7 +79,8 @@ def test_a_trained_network_answers_the_same_with_new_scales(backbone, conditione
     shape = {"channels": 0, "image_size": 0, "classes": 2, "task": task}
     architecture = Architecture(backbone=backbone, conditioned=conditioned, **shape)
     numbers = NOISE.view(100, 2).clamp(-1.5, 1.5)
-    old, new = (fitted(coarse_scales(rows)[None]) for rows in (numbers, 4 * numbers + 4))
+    scales = torch.tensor([[5.0, 0, 1], [5, 4, 4]]).double()[:, None, :, None].expand(2, 1, 3, 2)
+    old, new = map(fitted, scales)
     before = initial_weights(architecture, 0) | old
     after = rescaled(architecture, before, new)
     assert all(after[name].equal(new[name]) for name in new)
