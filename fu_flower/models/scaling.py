@@ -15,7 +15,8 @@ _SAMPLED_SHARE, _MOST_VALUES = 1 / 32, 32
 _FLAG = 0.5
 """The centre and spread of a yes-or-no column, which no row can change."""
 _MOST_DEVIATIONS = 5.0
-_TAIL = 0.05
+_TAIL = 0.1
+"""The share of the values, furthest from the median, that are drawn in to the next one."""
 _LEAST_SPREAD = 1e-6
 """A column counts as constant if its spread is below this share of its centre."""
 _LOGARITHMIC = -1.0
@@ -56,11 +57,12 @@ def coarse_scales(numbers: Tensor) -> Tensor:
         return torch.zeros(3, len(counts), dtype=torch.float64)
     ordered = _sampled(numbers).double().sort(dim=0).values
     sizes = (~ordered.isnan()).sum(0).clamp(min=1).double()
-    tail = (_TAIL * (sizes - 1)).clamp(min=1).minimum((sizes - 1) / 2)
-    values = ordered.clamp(_at_rank(ordered, tail), _at_rank(ordered, sizes - 1 - tail))
+    median, inner = _at_rank(ordered, (sizes - 1) / 2), sizes - (_TAIL * sizes).ceil()
+    reach = _at_rank((ordered - median).abs().sort(dim=0).values, (inner - 1).clamp(min=0))
+    values = ordered.clamp(median - reach, median + reach)
     mean = values.nanmean(0)
     # The fewer the values, the more of their deviation is lost with the outer ones.
-    deviation = (values - mean).square().nanmean(0).sqrt() * (1 + 4 / sizes)
+    deviation = (values - mean).square().nanmean(0).sqrt() * (1 + 2 / sizes)
     centre, spread = _rounded(mean, deviation)
     is_flag = ((numbers == 0) | (numbers == 1) | numbers.isnan()).all(0)
     scales = [sizes, centre.where(~is_flag, _FLAG), spread.where(~is_flag, -_FLAG)]
