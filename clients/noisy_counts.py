@@ -1,10 +1,16 @@
-"""Rounding a client's counts once people have left its data, so that no two versions show them."""
+"""Blurring a client's label counts once people have left, so that no two versions show a label."""
 
-from collections.abc import Mapping
+import hashlib
+
+import numpy as np
 
 from fu_flower.clients.node import Node
+from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.utils.hashing import derive_seed
 
-_LEAST_COUNT = 3
+_NOISE_PER_SAMPLE = 3
+"""At this scale, noisy counts beside the exact earlier ones at most double a label's odds."""
+_PEOPLE_COVERED = 0.9
 
 
 def is_of_people(node: Node, tag: str) -> bool:
@@ -21,17 +27,39 @@ def has_lost_people(node: Node, client: str) -> bool:
     return not all(is_there for _, is_there in node.holdings.listed(node.version(client)))
 
 
-def coarse_count(count: int) -> int:
-    """Return the nearest power of two, by ratio. One or two samples count as none."""
-    return 1 << (count * count).bit_length() // 2 if count >= _LEAST_COUNT else 0
+def secret_seed(data: ClientDataset) -> int:
+    """Return a seed that follows from the training samples, and from nothing that is sent."""
+    content = hashlib.sha256(b"secret seed")
+    for chunk in data.chunks("train"):
+        content.update(chunk.task.content(chunk.inputs).tobytes())
+    return int.from_bytes(content.digest())
 
 
-def coarse_label_counts(
-    node: Node, counts: Mapping[str, int], classes: list[str]
-) -> dict[str, int]:
-    """Return each count rounded. If none is then left, each of `classes` counts once."""
-    rounded = {name: coarse_count(count) for name, count in sorted(counts.items())}
-    kept = {name: count for name, count in rounded.items() if count}
-    if kept or not counts:
-        return kept
-    return {name: 1 for name in classes if name not in node.erased_classes}
+def noisy_counts(data: ClientDataset) -> list[int]:
+    """Return the training samples in each class, with Laplace noise. A count within that is 0.
+
+    Rounding would show a label whenever its count crossed a step. The noise grows with the samples
+    that a person has, and is the same for the same data, so that asking again averages nothing.
+    """
+    names, seed = data.dataset.labels.names, secret_seed(data)
+    scale = _NOISE_PER_SAMPLE * _samples_per_person(data)
+    noise = [np.random.default_rng(derive_seed(seed, name)).laplace(0, scale) for name in names]
+    counts = (np.bincount(data.labels("train"), minlength=len(names)) + noise).round()
+    return [int(count) if count >= scale else 0 for count in counts]
+
+
+def noisy_label_counts(node: Node, client: str) -> dict[str, int]:
+    """Return `noisy_counts` by name. If all are 0, each class counts once."""
+    if not len((data := node.client_data(client)).labels("train")):
+        return {}
+    named = zip(data.dataset.labels.names, noisy_counts(data), strict=True)
+    counts = {name: count for name, count in named if name not in node.erased_classes}
+    return {name: count for name, count in counts.items() if count} or dict.fromkeys(counts, 1)
+
+
+def _samples_per_person(data: ClientDataset) -> int:
+    """Return a number of training samples that few of the client's groups exceed."""
+    groups = data.dataset.metadata.get("group")
+    codes = groups.codes[data.rows["train"]] if groups else np.empty(0)
+    _, sizes = np.unique(codes[codes >= 0], return_counts=True)
+    return int(np.quantile(sizes, _PEOPLE_COVERED, method="higher")) if len(sizes) else 1

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from fu_flower.clients.coarse_counts import coarse_label_counts, has_lost_people, is_of_people
 from fu_flower.clients.node import Node
+from fu_flower.clients.noisy_counts import has_lost_people, is_of_people, noisy_label_counts
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.ledger import PUBLIC
 from fu_flower.federation.disclosures import Disclosure
@@ -41,10 +41,12 @@ def roster(node: Node, instruction: Instruction) -> Roster:
 def describe(node: Node, instruction: Describe) -> Profiles:
     """Return the profile of each client's data. A part's labels include its deleted samples'.
 
-    The label counts of erased people stay here, and those of the data that they left are rounded.
+    The label counts of erased people stay here, and those of the data that they left get noise.
     """
     if instruction.afresh:
         return _describe_afresh(node, instruction)
+    if instruction.classes_only:
+        return Profiles(profiles={c: _classes_of(node.client_data(c)) for c in instruction.clients})
     if instruction.with_labels:
         if Disclosure.LABEL_COUNTS not in node.policy.allowed:
             raise BadInput(
@@ -62,6 +64,7 @@ def describe(node: Node, instruction: Describe) -> Profiles:
             counts = LedgerCounts(
                 samples=len(listed),
                 trained=len(trained) + sum(e.split == PUBLIC for e, _ in listed) * version.is_part,
+                tested=sum(entry.split == "test" for entry, _ in listed) * version.is_part,
                 missing=missing,
                 held_out=0 if version.is_part else _list_held_out(node, client),
             )
@@ -69,7 +72,7 @@ def describe(node: Node, instruction: Describe) -> Profiles:
             if labels is not None and version.is_part:
                 labels = None if is_of_people(node, version.tag) else Counter(trained)
             elif labels is not None and has_lost_people(node, client):
-                labels = coarse_label_counts(node, labels, described.classes)
+                labels = noisy_label_counts(node, client)
             described = described.model_copy(update={"ledger": counts, "labels": labels})
         reply.profiles[client] = described
     return reply
@@ -81,6 +84,11 @@ def _describe_afresh(node: Node, instruction: Describe) -> Profiles:
     shape, classes = shape_fields(left.task.shape), left.labels.present()
     described = Profile(examples=0, digest="", classes=classes, **shape)
     return Profiles(profiles=dict.fromkeys(instruction.clients, described))
+
+
+def _classes_of(data: ClientDataset) -> Profile:
+    classes = data.dataset.labels.take(np.concatenate(list(data.rows.values()))).present()
+    return Profile(examples=0, digest="", classes=classes, **shape_fields(data.dataset.task.shape))
 
 
 def _list_held_out(node: Node, client: str) -> int:

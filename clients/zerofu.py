@@ -2,15 +2,17 @@
 
 import torch
 
-from fu_flower.clients.coarse_counts import coarse_count, has_lost_people
 from fu_flower.clients.node import Node
+from fu_flower.clients.noisy_counts import has_lost_people, noisy_counts, secret_seed
+from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.engine import Batch
 from fu_flower.engine.weights import group
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.settings import section_of
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation import distil
-from fu_flower.zerofu.moments import FixedFeatures, measure
+from fu_flower.zerofu.moments import FixedFeatures, Moments, measure
 from fu_flower.zerofu.options import ZeroFUOptions
 
 
@@ -23,21 +25,26 @@ def class_moments(node: Node, instruction: Query) -> QueryReply:
     moments = []
     for client in instruction.clients:
         samples = node.samples(client, "train")
-        is_repeat = client in instruction.config["repeats"] or has_lost_people(node, client)
-        rows = _drawn(samples["label"], node.client_data(client).digest()) if is_repeat else ...
-        moments.append(measure(features, samples["image"][rows], samples["label"][rows])._asdict())
-    return QueryReply(tensors=group(moments))
+        if client in instruction.config["repeats"] or has_lost_people(node, client):
+            moments.append(_of_half(features, samples, node.client_data(client)))
+        else:
+            moments.append(measure(features, samples["image"], samples["label"]))
+    return QueryReply(tensors=group([each._asdict() for each in moments]))
 
 
-def _drawn(labels: torch.Tensor, digest: str) -> torch.Tensor:
-    """Return about half the rows of each class, drawn anew for each version of the data.
+def _of_half(features: FixedFeatures, samples: Batch, data: ClientDataset) -> Moments:
+    """Return the moments of about half of each class, drawn anew for each version of the data.
 
-    The moments of two versions then differ by many images, and not by the erased ones alone.
+    Two versions then differ by many images, and not by the erased ones alone. The sizes that go
+    with them follow the noisy label counts.
     """
-    random = torch.Generator().manual_seed(derive_seed(0, "moments", digest))
+    labels, sizes = samples["label"], torch.tensor(noisy_counts(data)) // 2
+    random = torch.Generator().manual_seed(derive_seed(secret_seed(data), "moments"))
     order = torch.randperm(len(labels), generator=random)
-    by_class = (order[labels[order] == label] for label in labels.unique())
-    return torch.cat([order[:0], *(rows[: coarse_count(len(rows)) // 2] for rows in by_class)])
+    by_class = ((order[labels[order] == label], int(size)) for label, size in enumerate(sizes))
+    rows = torch.cat([rows[: min(size, len(rows) * 3 // 4)] for rows, size in by_class])
+    moments = measure(features, samples["image"][rows], labels[rows])
+    return moments._replace(counts=sizes[moments.classes].to(moments.counts.dtype))
 
 
 def own_student(node: Node, instruction: Query) -> QueryReply:

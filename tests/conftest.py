@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from support.runs import FAST, LIGHT
 
 import fu_flower
 from fu_flower.cli import main
+from fu_flower.ops.harm import check_harmless
 from fu_flower.runtime.environment import QUIET
 from fu_flower.utils.progress import log
 
@@ -103,15 +105,21 @@ def pytest_collection_finish():
 def pytest_runtest_protocol(item):
     """Leave out a report's charts, which take two seconds, unless the test is about them.
 
-    Likewise accept every result: on a few validation samples, rounding decides which is worse.
+    Likewise accept the result of any method that must be named: on a few validation samples,
+    rounding decides which is worse. The default method is held back as it is for a user.
     """
     with pytest.MonkeyPatch.context() as patch:
         if item.path.parent.name != "reports" and not item.get_closest_marker("charts"):
             patch.setattr("fu_flower.reports.write.as_pdf", lambda chart: b"")
             patch.setattr("fu_flower.reports.page.as_svg", lambda chart: "")
         if not item.get_closest_marker("holds_back"):
-            patch.setattr("fu_flower.ops.harm.is_clearly_worse", lambda *figures: False)
+            patch.setattr("fu_flower.ops.apply_request.check_harmless", check_only_retraining)
         return (yield)
+
+
+def check_only_retraining(federation, request, result, method):
+    with nullcontext() if method == "retrain" else suppress(fu_flower.BadInput):
+        check_harmless(federation, request, result, method)
 
 
 def pytest_runtest_setup(item):

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fu_flower.clients.node import Node
+from fu_flower.clients.noisy_counts import has_lost_people, noisy_counts
 from fu_flower.clients.score import inputs, is_correct, run_as_client, scored_network
 from fu_flower.data.source import Index
 from fu_flower.engine import Batch, Weights, infer
@@ -134,6 +135,15 @@ class Evaluator:
         original = self.instruction.candidates[0].networks[0]
         return strip_prefix(self.instruction.tensors, original.key, "head.")
 
+    def label_counts(self) -> list[int]:
+        """Return the training samples in each class: none for a part, and noisy ones for a rest."""
+        if self.node.version(self.client).is_part:
+            return []
+        if has_lost_people(self.node, self.client):
+            return noisy_counts(self.client_data)
+        labels = torch.from_numpy(self.client_data.labels("train"))
+        return labels.bincount(minlength=self.classes).tolist()
+
     def shared_features(self) -> Weights:
         """Return each candidate's personal features of as many training as test samples."""
         splits = {"train": self.clean_train_rows(), "test": self.all_rows("test")}
@@ -167,8 +177,7 @@ def collect_metrics(
         reply.by_client[client] = ClientSummary(accuracy=metrics.estimates.get("retained_acc"))
         if node.shares_scores:
             node.disclosed |= {Disclosure.SCORES, Disclosure.LABEL_COUNTS}
-            labels = node.samples(client, "train")["label"]
-            reply.by_client[client].labels = labels.bincount(minlength=evaluator.classes).tolist()
+            reply.by_client[client].labels = evaluator.label_counts()
             reply.tensors |= {f"{place}/{k}": v for k, v in evaluator.shared_features().items()}
     reply.sums = total.totals
     return reply

@@ -95,7 +95,4 @@ def _figures(evaluation: Evaluation, classes: int) -> str:
     text = f"On {evaluation.examples:,} {data} samples its accuracy is {evaluation.accuracy:.1%}"
     if evaluation.personalised:
         text += f", and {evaluation.general_accuracy:.1%} with no client's condition"
-    text += f". Chance is {1 / classes:.1%}"
-    if evaluation.general_majority_rate is not None:
-        text += f", and the commonest class makes up {evaluation.general_majority_rate:.1%}"
-    return f"{text}."
+    return f"{text}. Chance is {1 / classes:.1%}."

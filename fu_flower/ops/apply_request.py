@@ -25,7 +25,7 @@ from fu_flower.store.metrics import Metrics
 from fu_flower.store.model import Model
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
-from fu_flower.store.statistics import drop_superseded
+from fu_flower.store.superseded import drop_superseded
 from fu_flower.strategies import Need, registry
 from fu_flower.utils.errors import FuError
 from fu_flower.utils.hashing import fingerprint

@@ -9,6 +9,7 @@ from fu_flower.ops.sites import refresh
 from fu_flower.store.evaluations import Evaluation, current_evaluation, save_evaluation
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
+from fu_flower.store.superseded import drop_superseded
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.progress import log
 
@@ -23,6 +24,7 @@ class Evaluate(Step):
             check_member(run, self.client)
 
     def run(self, federation: Federation, job: Job) -> None:
+        drop_superseded(federation.run)  # A request may be recorded, and not applied yet.
         refresh(federation)
         run, model, allowed = federation.run, federation.run.model(), recipients(federation.run)
         meant = list(run.members) if self.client is None else [self.client]

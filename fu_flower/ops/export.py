@@ -36,7 +36,7 @@ def export(run: Run, to: Path, client: str | None) -> Path:
     description = {
         "format": FORMAT,
         "architecture": architecture.model_dump(mode="json"),
-        "classes": _class_names(run),
+        "classes": class_names(run),
         **task_of(architecture).describe(extension.extra_tasks()),
         "encoder_size": None,
         "client": client,
@@ -63,10 +63,10 @@ def export(run: Run, to: Path, client: str | None) -> Path:
     return to / "model.safetensors"
 
 
-def _class_names(run: Run) -> list[str]:
+def class_names(run: Run) -> list[str]:
     """Return a name for each logit. An erased class that still has one is known by its place."""
     pending = run.pending.named("class") if run.pending else []
-    erased = set(run.record.erased_classes).difference(pending)
+    erased = set(run.record.erased_classes).difference(pending).union(run.record.vacant_classes)
     classes = enumerate(run.record.classes)
     return [f"(erased class {place})" if name in erased else name for place, name in classes]
 

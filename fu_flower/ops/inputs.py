@@ -36,8 +36,7 @@ def decided_again(federation: Federation) -> DecidedInput | None:
         return None
     present = {name for profile in profiles for name in profile.classes}
     classes = [name for name in decided.classes if name in present]
-    is_chosen = settings.sites.classes or settings.data.class_order not in ((), ("alphabetical",))
-    classes = decided.classes if is_chosen or len(classes) < 2 else classes
+    classes = decided.classes if settings.has_chosen_classes or len(classes) < 2 else classes
     changes = shape_fields(merged_task(profiles).shape) | {"classes": len(classes)}
     if (architecture := decided.architecture.model_copy(update=changes)) != decided.architecture:
         try:

@@ -223,7 +223,10 @@ class Judge:
             fewer = (
                 "With one retraining" if self._settings.max_retrainings else "Without retrainings"
             )
-            limits.append(f"{fewer} to compare with, nothing can be measured as forgotten.")
+            limits.append(
+                f"{fewer} to compare with, the audit's tests cannot pass a model. It passes only "
+                "if the records show that it was made without the data."
+            )
         elif not audit.relearning_rounds:
             limits.append("Whether more training brings the data back was not tested.")
         if self._request.parts and not any(part.examples for part in self._request.parts):

@@ -16,7 +16,7 @@ from fu_flower.data.reading import Choices, Reading
 from fu_flower.engine import Hardware, choose_device, infer
 from fu_flower.models import restore
 from fu_flower.models.extension import SampleSet, extension_of
-from fu_flower.ops.export import as_used_by
+from fu_flower.ops.export import as_used_by, class_names
 from fu_flower.reports.text import counted, printable
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
@@ -45,13 +45,13 @@ def predict(
     files, named = [file for path in paths for file in _files_at(path, csv)], set(paths)
     task, predictions = task_of(model.architecture), []
     device = choose_device("cpu" if run.settings.device == "cpu" else "auto")
-    choices = Choices.of(run.settings)
+    choices, classes = Choices.of(run.settings), class_names(run)
     classify = _classifier(model, label_distribution, device, choices)
 
     def label(key: str, names: Sequence[object], logits: Tensor) -> list[Prediction]:
         probabilities, labels = (column.tolist() for column in logits.softmax(dim=1).max(dim=1))
         return [
-            {key: str(name), "label": run.record.classes[code], "probability": probability}
+            {key: str(name), "label": classes[code], "probability": probability}
             for name, code, probability in zip(names, labels, probabilities, strict=True)
         ]
 

@@ -156,6 +156,8 @@ class EraseAtSites(Step):
         return ()
 
     def run(self, federation: "Federation", job: Job) -> None:
+        from fu_flower.ops.vacant_classes import note_vacant_classes  # Late, as it brings in torch.
+
         run, by_sites = federation.run, defaultdict(list)
         for request in (request for request in run.record.requests if request.state == "purged"):
             sites = read_receipt(run, request)["sites"]
@@ -163,6 +165,7 @@ class EraseAtSites(Step):
         for silent, requests in by_sites.items():
             if silent:
                 _erase_at(federation, silent, requests)
+        note_vacant_classes(federation)
 
 
 def _erase_at(federation: "Federation", sites: Collection[str], requests: list[Request]) -> None:

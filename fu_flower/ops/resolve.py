@@ -210,6 +210,7 @@ def _count_parts(federation: Federation, request: Request, reports: bool) -> Non
         if counts is None:
             raise RunFailed(f"Client {holder.id} has lost its ledger. Repeat the request.")
         part.samples, part.examples, part.deleted = counts.samples, counts.trained, counts.missing
+        part.tested = counts.tested
         if reports:
             report_change(
                 before[holder.id], profiles[holder.id], federation.settings, taken=part.samples

@@ -17,7 +17,8 @@ from fu_flower.strategies import Need, Stage, registry
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.importing import is_reference
 
-_MAY_READ_HELD_OUT = {Need.OWN_TRAINING, Need.LEAVER_ONLINE, Need.SERVER_DATA}
+_MAY_READ_TEST_DATA = {Need.LEAVER_ONLINE, Need.SERVER_DATA}
+_MAY_READ_HELD_OUT = {*_MAY_READ_TEST_DATA, Need.OWN_TRAINING}
 _CHOSEN_BY_METHODS = ("backbone", "conditioned", "encoder", "freeze")
 _UNUSED = "This data has influenced no weight and no choice."
 
@@ -54,7 +55,8 @@ def fresh_retraining(run: Run) -> Retraining:
 def cheapest_retraining(run: Run, settings: Settings, request: Request) -> Retraining:
     """Return the retraining from the newest stored model that owes nothing to a request's data."""
     rounds, network = fresh_retraining(run).rounds, run.record.architecture
-    if settings.train.keep == "best" or is_reference(settings.train.algorithm):
+    has_chosen_round = settings.train.keep == "best" and not _is_test_data(request)
+    if has_chosen_round or is_reference(settings.train.algorithm):
         return Retraining(rounds, reason="Training may have chosen weights on this data.")
     before, stage = run.model_path(request), None
     is_reread = any(part.has_shaped for part in request.parts)
@@ -73,19 +75,25 @@ def cheapest_retraining(run: Run, settings: Settings, request: Request) -> Retra
     return Retraining(rounds, None, stage, "Every stored model may owe something to this data.")
 
 
+def _is_test_data(request: Request) -> bool:
+    """Return whether all that a request takes was in test splits, on which nothing is chosen."""
+    return not request.leavers and all(part.tested == part.samples for part in request.parts)
+
+
 def _stored_models(run: Run, request: Request) -> Iterator[Path]:
     """Yield the models that led to `request`, newest first, if their lineage tells everything."""
     earlier = run.record.requests[: run.record.requests.index(request) + 1]
+    readers = _MAY_READ_TEST_DATA if _is_test_data(request) else _MAY_READ_HELD_OUT
     for number in reversed(range(len(earlier))):
-        if _used_training_splits_only(run, earlier[:number]):
+        if _is_made_without(run, earlier[:number], readers):
             folder = run.training_folder(earlier[number])
             rounds = [*Checkpoints(folder).all(), *Checkpoints(folder / BEFORE_JOINING).all()]
             yield from sorted(rounds, key=lambda path: path.name, reverse=True)
             yield from map(run.result_path, earlier[:number][-1:])
 
 
-def _used_training_splits_only(run: Run, requests: list[Request]) -> bool:
-    """Return whether the model after `requests` surely owes nothing to held-out data.
+def _is_made_without(run: Run, requests: list[Request], needs: set[Need]) -> bool:
+    """Return whether the model after `requests` surely owes nothing to a method with `needs`.
 
     KNOT, for one, chooses a cluster on validation data, and an imported model's splits are unknown.
     """
@@ -95,7 +103,7 @@ def _used_training_splits_only(run: Run, requests: list[Request]) -> bool:
         if request.source:
             return False
         method, settings = registry.find(request.method), registry.resolve(request.settings)
-        if method.uses(settings) & _MAY_READ_HELD_OUT:
+        if method.uses(settings) & needs:
             return False
         if method.is_fresh_start(settings) and not method.stores():
             return True

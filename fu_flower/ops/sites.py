@@ -8,6 +8,7 @@ from flwr.serverapp import Grid
 from fu_flower.federation import ClientRouter, Federation, Outcome, protocol
 from fu_flower.federation.protocol import Describe, Profile, Profiles
 from fu_flower.models.extension import is_personalised
+from fu_flower.ops.vacant_classes import note_vacant_classes
 from fu_flower.settings import Settings
 from fu_flower.store.records import Client
 from fu_flower.store.run import Run
@@ -94,6 +95,8 @@ def refresh(
         is_dealt = not settings.is_remote and settings.data.partition not in ("natural", "domain")
         run.record.redealt |= is_redrawn and is_dealt
     admit(run, profiles)
+    if run.record.vacant_classes:  # New data may have one of them.
+        note_vacant_classes(federation)
 
 
 def admit(run: Run, profiles: Mapping[str, Profile]) -> None:

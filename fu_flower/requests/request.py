@@ -71,6 +71,7 @@ class Part(BaseModel):
         version: Which data it is. Messages address it by `id`, which is that version's name.
         samples: Its size, in all splits.
         examples: How many of those were in the training split.
+        tested: How many were in the test split.
         deleted: How many were already gone when the request came.
         has_shaped: Whether the holder's training data reads differently without it, though it has
             no part in that.
@@ -79,6 +80,7 @@ class Part(BaseModel):
     version: DataVersion
     samples: int = 0
     examples: int = 0
+    tested: int = Field(default=0, exclude_if=lambda tested: not tested)
     deleted: int = 0
     has_shaped: bool = Field(default=False, exclude_if=lambda has_shaped: not has_shaped)
 

@@ -415,6 +415,11 @@ class Settings(Options):
         return self.seed if self.data.seed is None else self.data.seed
 
     @property
+    def has_chosen_classes(self) -> bool:
+        """Whether the user has listed the classes, so that they owe nothing to the data."""
+        return bool(self.sites.classes) or self.data.class_order not in ((), ("alphabetical",))
+
+    @property
     def is_remote(self) -> bool:
         """Whether the clients are real sites, which name their own data."""
         return self.runtime not in ("simulation", "inline")

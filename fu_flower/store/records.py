@@ -130,6 +130,7 @@ class RunRecord(JsonFile):
     Attributes:
         imported: Whether the first model was trained elsewhere.
         redealt: Whether a simulation's samples were dealt out to its clients a second time.
+        vacant_classes: The classes that only purged data had, though the model still has them.
         canary_key_id: A hash by which the key of the run's canaries is recognised.
         id_key_id: The same for the key of the ids in its requests.
     """
@@ -143,6 +144,7 @@ class RunRecord(JsonFile):
     readmitted: list[Readmission] = Field(default=[], exclude_if=lambda entries: not entries)
     imported: bool = Field(default=False, exclude_if=lambda imported: not imported)
     redealt: bool = Field(default=False, exclude_if=lambda redealt: not redealt)
+    vacant_classes: list[str] = Field(default=[], exclude_if=lambda names: not names)
     canary_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
     id_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
 

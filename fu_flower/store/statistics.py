@@ -7,14 +7,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from fu_flower.engine.weights import Weights
-from fu_flower.requests.versions import DataVersion
 from fu_flower.store.artifacts import Store, remove
-from fu_flower.store.folder import RunFolder
 from fu_flower.store.records import Client
 from fu_flower.utils.files import write_bytes
 from fu_flower.utils.hashing import fingerprint
 
-_MOMENTS, _SCALES = "moments", "scaling"
+MOMENTS, SCALES = "moments", "scaling"
 
 
 @dataclass(frozen=True)
@@ -57,24 +55,9 @@ class ClientStatistics:
 
 def class_moments(store: Store) -> ClientStatistics:
     """Return the clients' class moments."""
-    return ClientStatistics(store, _MOMENTS, "class moments")
+    return ClientStatistics(store, MOMENTS, "class moments")
 
 
 def column_scales(store: Store, width: int) -> ClientStatistics:
     """Return the clients' coarse scales of `width` columns."""
-    return ClientStatistics(store, _SCALES, "columns' scales", (width,))
-
-
-def drop_superseded(run: RunFolder) -> None:
-    """Delete the statistics and label counts of all data that a request has since divided.
-
-    Beside those of the rest, they would show what the request took.
-    """
-    record = run.record
-    parts = [part.version for request in record.requests for part in request.parts]
-    earlier = {DataVersion(part.client, tag) for part in parts for tag in ("", part.tag)}
-    superseded = earlier - {client.version for client in record.clients}
-    for folder in (run.store.path(n, v) for n in (_MOMENTS, _SCALES) for v in superseded):
-        run.store.erase(folder)
-    if superseded & (counts := run.stored_label_counts()).keys():
-        run.save_label_counts({v: row for v, row in counts.items() if v not in superseded})
+    return ClientStatistics(store, SCALES, "columns' scales", (width,))

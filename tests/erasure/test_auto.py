@@ -85,6 +85,16 @@ def test_data_on_which_a_round_or_a_cluster_was_chosen_is_retrained(clinic, pati
         assert (latest(run).method, len(rounds_of(run, "retrain"))) == ("retrain", 2)
 
 
+def test_no_round_and_no_cluster_was_chosen_on_test_data(clinic, patients, tmp_path):
+    best = trained(clinic, tmp_path / "best", {"train.keep": "best"})
+    clustered = trained(clinic, tmp_path / "knot", {"train.prepare-for": "knot"})
+    fu_flower.forget(clustered, groups=patients["train"][0], method="knot")
+    for run in (best, clustered):
+        before = model_hash(run)
+        fu_flower.forget(run, groups=patients["test"][0])
+        assert (latest(run).method, model_hash(run)) == ("none", before)
+
+
 def test_keeping_a_model_never_hides_what_an_earlier_request_left(clinic, patients, tmp_path):
     run, at = trained(clinic, tmp_path / "auto"), {row[3]: row[2] for row in clinic.rows}
     held_out = patients["test"][0]

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -15,19 +16,26 @@ from support.sample_data import HOSPITALS, write_scans, write_tables
 
 import fu_flower
 from fu_flower import Run, client_app
-from fu_flower.federation.protocol import Profiles, QueryReply
+from fu_flower.clients.noisy_counts import noisy_counts
+from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.data.source import Column
+from fu_flower.federation import protocol
+from fu_flower.federation.protocol import MetricsReply, Profiles, QueryReply
 from fu_flower.runtime.inline import InlineGrid
+from fu_flower.store.layout import OPTIMISER_STATE
 from fu_flower.zerofu.moments import FixedFeatures, measure
 
+AUDITS = protocol.EVALUATE_MEMBER.name, protocol.EVALUATE_LEAVER.name
 STORED = ROOT / "tests/formats/2"
-TABLE = {"data.columns": "group:patient", "model.name": "linear", "forget.method": "retrain"}
-TABLE |= {"runtime": "link", "sites.patience": 0, "train.rounds": 1, "audit.retrainings": 1}
+DEFAULTS = {"data.columns": "group:patient", "runtime": "link", "sites.patience": 0}
+DEFAULTS |= {"train.rounds": 1}
+TABLE = DEFAULTS | {"model.name": "linear", "forget.method": "retrain", "audit.retrainings": 1}
 SCANS = LIGHT | {"data.columns": "client:hospital,group:patient", "data.partition": "natural"}
 SCANS |= {"forget.method": "zerofu", "train.rounds": 1}
 
 
 class Overheard(InlineGrid):
-    """Keeps the tensors of each reply to a query, and each reply's label counts."""
+    """Keeps the tensors of each reply to a query, and the label counts in any reply."""
 
     def __init__(self, configs):
         super().__init__(client_app.app, configs)
@@ -41,6 +49,9 @@ class Overheard(InlineGrid):
             if reply.metadata.message_type == "query.describe":
                 profiles = Profiles.unpack(reply.content).profiles
                 self.labels += [(name, profile.labels) for name, profile in profiles.items()]
+            if reply.metadata.message_type in AUDITS:
+                summaries = MetricsReply.unpack(reply.content).by_client
+                self.labels += [(name, summary.labels) for name, summary in summaries.items()]
         return replies
 
 
@@ -114,7 +125,7 @@ def site_configs(tables, states, **policy):
     ]
 
 
-def erase_one_row(folder, dose, method):
+def erase_one_row(folder, dose, values):
     """Train at three sites and erase the one row of P20. Return all that is seen on the way."""
     tables = write_tables(folder / "tables")
     for name in HOSPITALS:
@@ -127,9 +138,10 @@ def erase_one_row(folder, dose, method):
             writer.writeheader()
             writer.writerows(rows)
     grid, run = Overheard(site_configs(tables, folder / "states")), folder / "run"
-    # By name, the row's place in the order would follow its value, and so would the weights.
-    train_on(grid, run, TABLE | {"forget.method": method, "data.split": "stratified"})
-    seen = tensors_below(folder)
+    train_on(grid, run, values)
+    # The server's momentum is a difference of trained weights. The request deletes it.
+    momentum = {t.numpy().tobytes() for t in tensors_below(run / "checkpoints" / OPTIMISER_STATE)}
+    seen = [t for t in tensors_below(folder) if t.numpy().tobytes() not in momentum]
     fu_flower.export(run, folder / "before")
     fu_flower.forget(run, groups="P20", grid=grid)
     fu_flower.export(run, folder / "after")
@@ -138,12 +150,16 @@ def erase_one_row(folder, dose, method):
     return [*seen, *tensors_below(folder), *grid.tensors]
 
 
-@pytest.mark.parametrize("method", ["retrain", "ridge"])
-def test_no_sum_scale_export_cache_or_reply_gives_an_erased_row(method, tmp_path):
-    seen = {dose: erase_one_row(tmp_path / str(dose), dose, method) for dose in (12.345, 2.5e5)}
+@pytest.mark.parametrize(
+    "values",
+    [DEFAULTS, TABLE | {"data.split": "stratified"}, TABLE | {"forget.method": "ridge"}],
+    ids=["defaults", "stratified", "ridge"],
+)
+def test_no_sum_scale_export_cache_or_reply_gives_an_erased_row(values, tmp_path):
+    seen = {dose: erase_one_row(tmp_path / str(dose), dose, values) for dose in (12.345, 2.5e5)}
     assert not is_in_a_difference(seen[12.345], 12.345)
     assert not is_in_two_means(seen[12.345], 12.345, 1)
-    # No other attack can work either, since all of it is the same for another value.
+    # Like most rows, neither is drawn for the scales. So all is the same, and no attack can work.
     one, other = ({value.numpy().tobytes() for value in tensors} for tensors in seen.values())
     assert one == other
     log = (tmp_path / "12.345/states/north/sent.jsonl").read_text()
@@ -197,18 +213,67 @@ def test_a_request_asks_for_no_moments_and_later_ones_do_not_give_the_image(scan
     of_all_the_rest = measure(features, samples["image"][rest], samples["label"][rest])._asdict()
     assert error(of_all_the_rest) < 3
     assert error(new) > 60
+    noisy = torch.tensor(Run.open(run).label_counts()["east"])
+    assert new["counts"].tolist() == (noisy[new["classes"]] // 2).tolist()
 
 
-def test_label_counts_do_not_give_the_erased_label(scans):
+def test_all_label_counts_after_a_request_are_one_noisy_row(scans):
     run, scan = scans
     before = Run.open(run).label_counts()
     grid = Overheard([{"partition-id": 0, "num-partitions": 1}])
     fu_flower.forget(run, samples=scan, method="retrain", grid=grid)
+    audit = fu_flower.audit(run, {"audit.retrainings": 0}, grid=grid)
     after = Run.open(run).stored_label_counts()
-    assert len(after) == len(before)
+    (stored,) = (row for version, row in after.items() if version.client == "east")
+    assert np.abs(np.subtract(before["east"], stored)).sum() > 1
     sent = [labels for name, labels in grid.labels if name != "north" and labels]
-    stored = [row for version, row in after.items() if version.client == "east"]
-    assert sent
-    for counts in [*stored, *(list(labels.values()) for labels in sent)]:
-        assert set(counts) <= {16, 32}
-        assert np.abs(np.subtract(before["east"], counts)).sum() > 1
+    assert {type(labels) for labels in sent} == {dict, list}  # From the request, and the audit.
+    assert all([*(c.values() if isinstance(c, dict) else c)] == stored for c in sent)
+    details = json.loads((run / audit["details"] / "details.json").read_text())
+    assert details["labels"]["east"] == stored
+
+
+@pytest.mark.parametrize("is_grouped", [False, True], ids=["one sample", "a person of four"])
+def test_noisy_counts_beside_the_exact_ones_hardly_tell_a_label(is_grouped, clinic, run):
+    """Each class has 24 samples, at which a power of two would step down for a person."""
+    data, size = node_of(run).client_data("east"), 4 if is_grouped else 1
+    rng, rows, right = np.random.default_rng(0), np.arange(48), 0
+    labels, people = Column.of(rows // 24), Column.of(rows // size)
+    for _ in range(400):
+        pixels = rng.integers(0, 255, (48, *data.dataset.inputs.shape[1:]), np.uint8)
+        dataset = replace(data.dataset, inputs=pixels, labels=labels, metadata={"group": people})
+        gone = people.codes == rng.integers(48 // size)
+        counts = noisy_counts(ClientDataset(dataset, {"train": rows[~gone]}))
+        right += np.argmin(counts) == labels.codes[gone][0]
+    assert 0.45 < right / 400 < 0.67
+
+
+def figures_by_class(run):
+    """Return each stored count of held-out samples by class, and each stored majority rate."""
+    evaluations = [json.loads(path.read_text()) for path in run.rglob("evaluation.json")]
+    audits = [json.loads(path.read_text()) for path in run.rglob("audit.json")]
+    tested = [figures for figures in evaluations if figures["split"] == "test"]
+    counts = {tuple(at["examples"] for at in figures["per_class"].values()) for figures in tested}
+    rates = [figures["majority_rate"] for figures in tested]
+    rates += [row["metrics"]["majority_rate"] for audit in audits for row in audit["rows"]]
+    return counts, {round(rate, 4) for rate in rates if rate is not None}
+
+
+@pytest.mark.parametrize("is_applied", [True, False], ids=["applied", "only recorded"])
+def test_no_two_evaluations_or_audits_count_a_held_out_person(
+    is_applied, run, patients, monkeypatch
+):
+    fu_flower.evaluate(fu_flower.forget(run, groups=patients["train"][0]))
+    fu_flower.audit(run)
+    before = figures_by_class(run)
+    if is_applied:
+        fu_flower.audit(fu_flower.forget(run, groups=patients["test"][0]))
+    else:
+        monkeypatch.setattr("fu_flower.ops.forget.apply_request", lambda *_, **__: None)
+        fu_flower.forget(run, groups=patients["test"][0])
+    fu_flower.evaluate(run)
+    after = figures_by_class(run)
+    assert all([*before, *after])
+    assert not before[0] & after[0]
+    assert not before[1] & after[1]
+    assert len(list(run.rglob("details.json"))) == is_applied

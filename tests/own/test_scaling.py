@@ -43,6 +43,11 @@ def test_a_column_of_four_numbers_gives_nothing():
     assert not coarse_scales(NOISE[:0]).any()
 
 
+def test_a_drawn_row_does_not_show_how_extreme_it_is():
+    one, other = (torch.cat([NOISE[:4], torch.tensor([[far]])]) for far in (10.0, 1e9))
+    assert coarse_scales(one).equal(coarse_scales(other))
+
+
 def test_no_row_changes_the_scale_of_a_yes_or_no_column():
     flags = (torch.tensor([-9, -2, 0, 2.5, 9]) < NOISE).float()
     layer = layer_for(*flags.chunk(4))

@@ -133,21 +133,24 @@ class Describe(Instruction):
     A node without a ledger begins one. A simulated node does so only if its clients' training
     splits still have the `digests` that the run recorded. `afresh` asks only for the classes and
     the shape that a first reading of the remaining data gives. Data that is dealt out has none.
+    `classes_only` asks only for the classes of which a client has a sample, in any split.
     """
 
     with_labels: bool
     afresh: bool = False
+    classes_only: bool = False
     digests: dict[str, str] = {}
 
 
 class LedgerCounts(BaseModel):
     """How many `samples` a ledger lists, and how many of those are `trained` on, and `missing`.
 
-    More are `held_out` for their likeness to erased data.
+    More are `held_out` for their likeness to erased data. Of a part's, `tested` are test samples.
     """
 
     samples: NonNegativeInt
     trained: NonNegativeInt
+    tested: NonNegativeInt = 0
     missing: NonNegativeInt
     held_out: NonNegativeInt = 0
 
