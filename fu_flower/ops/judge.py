@@ -195,7 +195,9 @@ class Judge:
         absences = [f"No answer from {absent}." for absent in sides if absent]
         if away := self._request.away:
             absences.append(f"Not scored, as they were away for the request: {', '.join(away)}.")
-        return Judgement(findings.rows(), absences, self._limits(findings), findings, layers)
+        rows = findings.rows()
+        is_exact = all(row.basis == "by-construction" for row in rows if row.is_judged)
+        return Judgement(rows, absences, self._limits(findings, is_exact), findings, layers)
 
     def _relearn(self, entries: list[AuditedModel]) -> None:
         """Give every model the same rounds, with the same batches, on retained data alone.
@@ -217,16 +219,16 @@ class Judge:
                 log.warning("%s could not train on for the relearning test. %s", entry.id, error)
                 entry.relearning_failed = True
 
-    def _limits(self, findings: Findings) -> list[str]:
+    def _limits(self, findings: Findings, is_exact: bool) -> list[str]:
+        """Return what was not measured. If every result `is_exact`, no verdict needs a test."""
         limits, audit = [], self._settings.audit
-        if self._settings.max_retrainings < 2:
+        if is_exact:
+            limits.append("The verdict rests on how the model was made, and not on tests of it.")
+        elif self._settings.max_retrainings < 2:
             fewer = (
                 "With one retraining" if self._settings.max_retrainings else "Without retrainings"
             )
-            limits.append(
-                f"{fewer} to compare with, the audit's tests cannot pass a model. It passes only "
-                "if the records show that it was made without the data."
-            )
+            limits.append(f"{fewer} to compare with, no test can show that the data is forgotten.")
         elif not audit.relearning_rounds:
             limits.append("Whether more training brings the data back was not tested.")
         if self._request.parts and not any(part.examples for part in self._request.parts):

@@ -9,10 +9,11 @@ from fu_flower.reports.plain_words import (
     HEADLINES,
     method_sentence,
     terms_in,
+    unchecked_sentence,
     verdict_sentence,
 )
 from fu_flower.reports.text import counted, moment, tally
-from fu_flower.store.certificate import Certificate, PurgeFacts, Unchecked
+from fu_flower.store.certificate import Certificate, PurgeFacts
 from fu_flower.store.failed_audits import failure_sentence
 
 _NOT_AUDITED = "No audit was made, so nothing here shows that the model has forgotten the data."
@@ -25,15 +26,6 @@ _GENERAL_CAVEATS = (
     "A record of the request is kept. It names the data holders and any erased class, and has "
     "coded fingerprints that keep the data out of use.",
 )
-_UNCHECKED: dict[Unchecked, str] = {
-    "choices": "whether the data had a part in choosing the classes, the input and the test data",
-    "pretrained": "whether the data had a part in the pretrained weights that the model builds on",
-    "server-data": "whether the server's own examples, which a method used, include this data",
-    "own-code": "whether a method from another package obtained the data by its own means",
-    "other-ids": "whether other data on the same subject is held under an unrelated id",
-    "other-holders": "whether data holders that the request did not name hold data on the subject",
-    "copies": "whether those that stay hold the same data",
-}
 _SIGNATURE = (
     "The JSON file beside this page is signed, and `fu verify` checks it and this page. A "
     "signature shows who made it only when it is checked against a key that you know to be theirs."
@@ -72,12 +64,12 @@ def _method_facts(facts: Certificate) -> Facts:
     if facts.in_ancestry:
         descent = "The model in use derives from one that this data trained."
     items = [
-        ("Method", f"“{facts.method}”. {method_sentence(facts.method, facts.is_built_in)}"),
+        ("Method", method_sentence(facts.method, facts.is_built_in)),
         ("Applied", moment(facts.applied or "The time was not recorded.")),
         ("Since then", f"This federation leaves the data out of its training. {descent}"),
     ]
-    if unchecked := "; ".join(_UNCHECKED[name] for name in facts.unchecked):
-        items.append(("Not checked", f"W{unchecked[1:]}."))
+    if facts.unchecked:
+        items.append(("Not checked", unchecked_sentence(facts.unchecked)))
     return Facts("What was done", items)
 
 

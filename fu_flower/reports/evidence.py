@@ -1,5 +1,6 @@
 """Reads all that a report is made from. No other module of the reports opens the run folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -19,6 +20,7 @@ from fu_flower.store.audit_schema import (
     MethodComparison,
     Row,
 )
+from fu_flower.store.certificate import Unchecked, unchecked_of
 from fu_flower.store.checkpoints import read_card
 from fu_flower.store.evaluations import Evaluation, current_evaluation
 from fu_flower.store.inputs import DecidedInput
@@ -61,6 +63,7 @@ class Evidence:
         receipt: The receipt of the request's purge, if there is one.
         contact_sheet: The file with a sample of the images that the method generated.
         first_rounds: How many rounds came before the first request, if that model is kept.
+        unchecked: What the request's certificate calls so.
     """
 
     run: RunFacts
@@ -71,6 +74,7 @@ class Evidence:
     receipt: Json | None
     contact_sheet: bytes | None
     first_rounds: int | None
+    unchecked: Sequence[Unchecked] = ()
 
     @property
     def request(self) -> Json:
@@ -185,6 +189,7 @@ def read_evidence(run: Run) -> Evidence | None:
         receipt=read_receipt(run, request) if has_receipt else None,
         contact_sheet=sheet.read_bytes() if sheet else None,
         first_rounds=read_card(first_model).rounds if first_model else None,
+        unchecked=unchecked_of(run, request),
     )
 
 

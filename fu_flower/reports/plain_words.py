@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from fu_flower.requests.request import NO_METHOD
 from fu_flower.store.audit_metrics import CANARY_LEVEL
 from fu_flower.store.audit_schema import Basis, Verdict
+from fu_flower.store.certificate import Unchecked
 
 HEADLINES = {
     "forgotten": "Forgotten",
@@ -17,7 +19,7 @@ BASES = {"measured": "judged by tests", "by-construction": "judged by how it was
 _TRAINED_ON = "then trained further on the remaining data."
 _ON_MADE_UP = "A new model was taught to imitate the old one on artificial examples"
 METHOD_SENTENCES = {
-    "none": "The model was kept, as this data had no part in it.",
+    "none": "None was needed. The model was kept, as this data had no part in it.",
     "retrain": "A new model was trained without this data.",
     "ridge": "A new model was calculated from the remaining data, on top of a fixed network.",
     "ssd": "The parts of the model that mattered most to this data were weakened.",
@@ -60,6 +62,15 @@ _UNTESTED = (
     "The audit lacked what it needs to tell whether the data is forgotten. Do not treat it as "
     "removed on this evidence."
 )
+_UNCHECKED: dict[Unchecked, str] = {
+    "choices": "whether the data had a part in choosing the classes, the input and the test data",
+    "pretrained": "whether the data had a part in the pretrained weights that the model builds on",
+    "server-data": "whether the server's own examples, which a method used, include this data",
+    "own-code": "whether a method from another package obtained the data by its own means",
+    "other-ids": "whether other data on the same subject is held under an unrelated id",
+    "other-holders": "whether data holders that the request did not name hold data on the subject",
+    "copies": "whether those that stay hold the same data",
+}
 _CANARIES = "Secret artificial examples were planted in the data before training."
 _TERMS = {
     "leaver": "The leaver stands for the data that is removed.",
@@ -72,8 +83,14 @@ _TERMS = {
 
 
 def method_sentence(name: str, is_built_in: bool) -> str:
-    """Return what a method does to the model."""
-    return METHOD_SENTENCES.get(name, _OTHER_METHOD) if is_built_in else _OTHER_METHOD
+    """Return a method's name, and what it does to the model."""
+    how = METHOD_SENTENCES.get(name, _OTHER_METHOD) if is_built_in else _OTHER_METHOD
+    return how if name == NO_METHOD and is_built_in else f"“{name}”. {how}"
+
+
+def unchecked_sentence(names: Iterable[Unchecked]) -> str:
+    """Return what fu-flower cannot tell, in one sentence."""
+    return f"W{'; '.join(_UNCHECKED[name] for name in names)[1:]}."
 
 
 def verdict_sentence(verdict: Verdict | None, basis: Basis) -> str:

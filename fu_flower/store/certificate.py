@@ -106,7 +106,7 @@ class Certificate(BaseModel):
             in_ancestry=run.is_in_ancestry(request),
             failed_audits=failed_audits(run),
             away=len({*request.away, *request.absent}),
-            unchecked=_unchecked(run, request),
+            unchecked=unchecked_of(run, request),
             purge=_purge_facts(run, request),
             **request.model_dump(include=_FROM_REQUEST),
         )
@@ -128,7 +128,7 @@ class Certificate(BaseModel):
 _FROM_REQUEST = {"ticket", "received", "applied", "method", "hash_before", "hash_after"}
 
 
-def _unchecked(run: Run, request: Request) -> list[Unchecked]:
+def unchecked_of(run: Run, request: Request) -> list[Unchecked]:
     """Return what fu-flower cannot tell of the request's result or of the current model."""
     requests, network = run.record.requests, run.architecture()
     networks = (run.record.architecture, network)

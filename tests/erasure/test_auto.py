@@ -1,5 +1,6 @@
 """The default method, what a run collects for it, results that are held back, and repeats."""
 
+import html
 import shutil
 
 import pytest
@@ -218,7 +219,7 @@ def test_a_lost_result_is_made_again(run):
 
 
 def test_a_retraining_without_some_sites_is_completed_by_a_repeat(online, tmp_path):
-    run = train_sites(online(*SITES), tmp_path / "run")
+    run = train_sites(online(*SITES), tmp_path / "run", rounds=6)
     with pytest.raises(RunFailed, match=r"is recorded.* need no client"):
         fu_flower.forget(run, "east", grid=online("north"))
     partial = model_hash(fu_flower.forget(run, "east", grid=online("north", "south")))
@@ -227,3 +228,18 @@ def test_a_retraining_without_some_sites_is_completed_by_a_repeat(online, tmp_pa
     whole = fu_flower.forget(run, "east", grid=online(*SITES))
     assert (whole.model().ancestry, latest(run).absent) == ({"north", "south", "west"}, [])
     assert model_hash(fu_flower.forget(run, "east", grid=online(*SITES))) == model_hash(whole)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_the_pages_say_what_auto_did_and_what_the_verdict_rests_on(
+    clinic, patients, split, tmp_path
+):
+    run = fu_flower.forget(trained(clinic, tmp_path / "auto"), groups=patients[split][0])
+    fu_flower.audit(run)
+    pages = fu_flower.report(run), fu_flower.certify(run, tmp_path / "certificate.html")
+    report, certificate = (html.unescape(page.read_text("utf-8")) for page in pages)
+    assert latest(run).reason in report
+    for page in (report, certificate):
+        assert "The verdict rests on how the model was made" in page
+        assert "held under an unrelated id" in page
+        assert not any(text in page for text in ("Without retrainings", "“none”", "as a whole"))

@@ -34,7 +34,10 @@ def test_each_model_is_set_against_its_own_references(tmp_path):
         ("retrained", "2.0%", "1.0% to 3.0%", (0.01, 0.03)),
     ]
     (verdict,) = blocks_of(run, "reasons", VerdictReason)
-    assert verdict.figures[1][1:] == ("50.0%", "retrained 1.0% to 3.0%\noriginal 90.0%")
+    assert verdict.figures[1][1:] == (
+        "50.0%",
+        "likely 45.0% to 55.0%\nretrained 1.0% to 3.0%\noriginal 90.0%",
+    )
 
 
 def test_a_missing_figure_gives_its_reason(run):

@@ -50,7 +50,8 @@ DESCRIBE = MessageSpec(
     Profiles,
     "To the server: class and domain names, the samples' shape or columns, counts of what it "
     "leaves out, and the size and a hash of the training split; how many samples it has and "
-    "misses; for a conditioned model also the label counts.",
+    "misses; for a conditioned model also the label counts, with noise once it has lost people. "
+    "After a purge, the classes that it still has.",
 )
 RESOLVE = MessageSpec(
     "query.resolve",

@@ -63,7 +63,7 @@ def labels(evidence: Evidence) -> Section:
         f"{max(max(row) for row in grid.values()):,}. "
     )
     lead += (
-        "The erased data is left out."
+        "The erased data is left out, and the counts of a client that has lost people are noisy."
         if evidence.audit.subject
         else "The leaver's are squares. Where other clients hold the same classes, a retrained "
         "model still does well on the leaver's data."

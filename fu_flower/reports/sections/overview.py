@@ -19,6 +19,7 @@ from fu_flower.reports.plain_words import (
     canary_sentences,
     method_sentence,
     terms_in,
+    unchecked_sentence,
     verdict_sentence,
 )
 from fu_flower.reports.text import (
@@ -41,9 +42,9 @@ _ABSENT = "There is no figure for how much of the data's influence is left (the 
 _GENERAL_CAVEATS = (
     "A verdict is evidence, not a proof or a legal finding. Another test could find more.",
     "It covers neither exported copies of the model, nor backups, nor the data itself.",
-    "It is about the data as a whole, and not about any one sample or person within it.",
-    "The model keeps what it learnt from other clients, even if they hold the same data.",
+    "The model keeps what it learnt from the data that stays, even where that is alike.",
 )
+_AS_A_WHOLE = "The tests are about the data as a whole, and not about any one sample within it."
 
 
 def overview(evidence: Evidence) -> Section:
@@ -52,13 +53,15 @@ def overview(evidence: Evidence) -> Section:
     warnings, picture = evidence.run.warnings_of(audit), _trace_picture(evidence)
     notes = [picture.text] if isinstance(picture, Note) else []
     terms = terms_in([*notes, *warnings, *audit.limits])
+    is_tested = any(row.basis != "by-construction" for row in evidence.judged)
+    general = (*_GENERAL_CAVEATS, *[_AS_A_WHOLE] * is_tested)
     blocks: list[Block] = [
         *(Note(text, "warning") for text in _stale_warnings(evidence)),
         _request_facts(evidence),
         _method_facts(evidence),
         *(_card(evidence, row) for row in evidence.judged),
         picture,
-        Caveats("What the evidence cannot show", warnings, audit.limits, _GENERAL_CAVEATS, terms),
+        Caveats("What the evidence cannot show", warnings, audit.limits, general, terms),
     ]
     return Section("verdict", "Summary", blocks)
 
@@ -91,7 +94,7 @@ def _request_facts(evidence: Evidence) -> Facts:
         wish = f"Remove from the model {evidence.audit.subject}, and keep all other data."
     items = [
         ("Request", wish),
-        ("Received", moment(request["received"])),
+        ("Recorded", moment(request["received"])),
         ("Ticket", request["ticket"] or "None was given."),
     ]
     return Facts("What was asked", items)
@@ -99,13 +102,14 @@ def _request_facts(evidence: Evidence) -> Facts:
 
 def _method_facts(evidence: Evidence) -> Facts:
     request = evidence.request
-    how = method_sentence(request["method"], is_built_in=not request["source"])
     items = [
-        ("Method", f"“{request['method']}”. {how}"),
+        ("Method", method_sentence(request["method"], is_built_in=not request["source"])),
+        ("Why", request.get("reason")),
         ("Applied", moment(request["applied"] or "The time was not recorded.")),
         ("Old copies", _purge_state(evidence)),
+        ("Not checked", evidence.unchecked and unchecked_sentence(evidence.unchecked)),
     ]
-    return Facts("What was done", items)
+    return Facts("What was done", [(name, text) for name, text in items if text])
 
 
 def _purge_state(evidence: Evidence) -> str:
@@ -198,6 +202,8 @@ def _why_no_trace(evidence: Evidence) -> str:
         is_latest = evidence.run.requests[-1].id == evidence.audit.request
         remedy = " Repeating `fu audit` gives a trace, and a verdict under the present rule."
         return f"{why} Its verdict is shown as given.{remedy * is_latest}"
+    if (parts := evidence.request.get("parts")) and not any(part["examples"] for part in parts):
+        return "None of the data was trained on, so there is nothing to measure."
     if evidence.is_purged:
         return "The purge erased all figures that were measured on the data. The verdict was kept."
     if not any(row.references for row in evidence.judged):

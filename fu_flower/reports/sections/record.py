@@ -23,7 +23,7 @@ def record(evidence: Evidence) -> Section:
         "What was erased": evidence.audit.subject,
         "Their domains": listing(list(dict.fromkeys(d for c in leavers for d in c["domains"]))),
         "State": request["state"],
-        "Received": request["received"],
+        "Recorded": request["received"],
         "Applied": request["applied"],
         "Method": request["method"],
         "Sites that were away": listing(request["away"]),

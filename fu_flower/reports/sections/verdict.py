@@ -109,6 +109,7 @@ def _reason(evidence: Evidence, row: Row, mark: Mark) -> VerdictReason:
         if (value := row.metrics.get(name)) is not None:
             metric, before = describe_metric(name), evidence.subjects[0].metrics.get(name)
             others = {
+                "likely": band_text(row.intervals.get(name, ()), metric.unit),
                 "retrained": band_text(evidence.retrained_values(row, name), metric.unit),
                 "original": amount(before, metric.unit),
             }
