@@ -58,6 +58,7 @@ CASES: dict[str, tuple[str, Flat]] = {
 WAYS = {"ridge": "closed form", "sgd": "SGD"}
 _WITHOUT_SGD = ("dino",)
 """Fine-tuning this takes hours on a CPU."""
+_SLOW_TO_RETRAIN = ("all", "resnet")
 _BINS = 10
 
 
@@ -100,7 +101,7 @@ def calibration_error(run: fu_flower.Run) -> float:
     return float(gaps.abs().sum() / len(confidence))
 
 
-def measure(folder: Path, given: Flat, with_request: bool) -> Iterator[Row]:
+def measure(folder: Path, given: Flat, calibrates: bool, asks: bool) -> Iterator[Row]:
     """Yield a run's figures. Times are CPU seconds, once the data is decoded."""
     fu_flower.inspect_data(given)
     began = time.process_time()
@@ -108,8 +109,9 @@ def measure(folder: Path, given: Flat, with_request: bool) -> Iterator[Row]:
     row: Row = {"training": time.process_time() - began}
     found = fu_flower.evaluate(run, progress=False)
     row |= {"general": found["general_accuracy"], "adapted": found["accuracy"]}
-    if with_request:
+    if calibrates:
         row["calibration_error"] = calibration_error(run)
+    if asks:
         holder = max(run.members, key=lambda client: run.members[client].examples)
         samples, began = node_of(run).client_data(holder).ids("train")[:10], time.process_time()
         fu_flower.forget(run, holder, samples=samples, progress=False)
@@ -125,7 +127,8 @@ def measure_all(out: Path, data: Path, only: list[str], values: Flat) -> list[Ro
         if is_wanted and not (way == "sgd" and case in _WITHOUT_SGD):
             given = ONE_CORE | settings_of(out, data, case, way, seed) | values
             folder = out / f"{case}-{way}-{seed}"
-            (row,) = kept(folder, measure(folder, given, with_request=seed == SEEDS[0]))
+            asks = seed == SEEDS[0] and not (way == "sgd" and case in _SLOW_TO_RETRAIN)
+            (row,) = kept(folder, measure(folder, given, seed == SEEDS[0], asks))
             rows.append({"case": case, "way": way, "seed": seed} | row)
             print(rows[-1], flush=True)
     return rows
@@ -183,7 +186,10 @@ def main(words: list[str], values: Flat) -> None:
                     for name in ("general", "adapted")
                 ),
                 f"{100 * fmean(figures(case, way, 'calibration_error')):.1f}",
-                *(f"{fmean(figures(case, way, name)):.1f}" for name in ("training", "request")),
+                *(
+                    f"{fmean(own):.1f}" if (own := figures(case, way, name)) else ""
+                    for name in ("training", "request")
+                ),
             ]
             for case, (title, _) in CASES.items()
             for way in WAYS
