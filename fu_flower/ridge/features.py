@@ -20,8 +20,8 @@ _FLAT = 0.02
 _OPPONENT_COLOURS = ((1.0, 1, 1), (1, 0, -1), (1, -2, 1))
 
 _BANDWIDTHS = (0.5, 1.0, 2.0)
-_SLOPES = (1.0, 2.0, 4.0)
-_STEP_SPREAD = 0.5
+_SLOPES = (2.0, 4.0)
+_STEP_SPREAD = 0.4
 _WAVE_HEIGHT = 0.5
 
 

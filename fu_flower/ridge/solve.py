@@ -14,6 +14,7 @@ from fu_flower.stats.estimate import Floats
 _STEPS = range(-8, 9)
 """The penalties that are tried are √10 to these powers, relative to the features' mean variance."""
 _PROBES = 32
+_NOISE_SHARE, _LEAST_NOISE, _MOST_NOISE = 0.04, 0.2, 1.0
 _MOST_FREEDOM = 0.95
 """Cross-validation cannot judge a fit that uses a larger share of the samples' freedom."""
 
@@ -55,6 +56,7 @@ class Fit:
 
     Attributes:
         weight: Its weights (features, classes).
+        root: In its lower triangle, the Cholesky factor of the covariance with the penalty.
         freedom: Its degrees of freedom, by Hutchinson's estimate of the trace.
         error: Its squared error in generalised cross-validation (Golub et al., 1979).
     """
@@ -65,10 +67,10 @@ class Fit:
         # No feature is finer than its rounding, so constant ones have a sound penalty too.
         absolute = max(penalty * max(matrix.trace() / width, LEVELS**-2), 1e-12)
         matrix.flat[:: width + 1] += absolute
-        self._root, _ = linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)
-        self.weight = linalg.cho_solve((self._root, True), moments.cross, check_finite=False)
+        self.root, _ = linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)
+        self.weight = linalg.cho_solve((self.root, True), moments.cross, check_finite=False)
         probes = np.random.RandomState(0).choice([-1.0, 1.0], (width, _PROBES))
-        inverse = linalg.solve_triangular(self._root, probes, lower=True, check_finite=False)
+        inverse = linalg.solve_triangular(self.root, probes, lower=True, check_finite=False)
         self.freedom = float(max(0, width - absolute * np.square(inverse).sum() / _PROBES))
         spread = 1 - np.square(moments.shares).sum()
         self._unexplained = max(0.0, spread - (self.weight * moments.cross).sum())
@@ -87,18 +89,22 @@ class Fit:
             deviation = noise * math.sqrt(self._unexplained / is_present.sum() / moments.count)
             draws = deviation * is_present * _secret_normals(len(weight) + 1, len(shares))
             weight = weight + linalg.solve_triangular(
-                self._root, draws[:-1], trans="T", lower=True, check_finite=False
+                self.root, draws[:-1], trans="T", lower=True, check_finite=False
             )
             shares = shares + draws[-1]
         return np.vstack([weight, shares - moments.mean @ weight]), shares
 
     @property
     def default_noise(self) -> float:
-        """The noise for this amount of data. The fewer samples, the more each one shows."""
-        return min(1.0, _NOISE * (500 / self.moments.count) ** 0.25)
+        """The most noise that this amount of data affords, but no less than hides a sample.
 
-
-_NOISE = 0.5
+        Noise adds to a new sample's scores in proportion to its leverage, which falls as samples
+        are added. That is held to a small share of the variance that the fit explains.
+        """
+        leverage = self.freedom / max(1.0, self.moments.count - self.freedom)
+        explained = max(0.0, 1 - np.square(self.moments.shares).sum() - self.error)
+        affordable = math.sqrt(_NOISE_SHARE * explained / max(self._unexplained * leverage, 1e-12))
+        return min(max(affordable, _LEAST_NOISE), _MOST_NOISE)
 
 
 def fit(moments: Moments, penalty: float | None) -> Fit:
