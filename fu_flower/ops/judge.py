@@ -196,7 +196,8 @@ class Judge:
         if away := self._request.away:
             absences.append(f"Not scored, as they were away for the request: {', '.join(away)}.")
         rows = findings.rows()
-        is_exact = all(row.basis == "by-construction" for row in rows if row.is_judged)
+        verdicts = {(row.verdict, row.basis) for row in rows if row.is_judged}
+        is_exact = verdicts == {("forgotten", "by-construction")}
         return Judgement(rows, absences, self._limits(findings, is_exact), findings, layers)
 
     def _relearn(self, entries: list[AuditedModel]) -> None:

@@ -166,6 +166,8 @@ class EraseAtSites(Step):
             if silent:
                 _erase_at(federation, silent, requests)
         note_vacant_classes(federation)
+        if not federation.settings.is_remote:  # Simulated clients may have read their data for it.
+            _empty_cache(run)
 
 
 def _erase_at(federation: "Federation", sites: Collection[str], requests: list[Request]) -> None:

@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+from support.internals import train_on
+from support.sample_data import sites, write_tables
 
 import fu_flower
 
@@ -58,3 +60,14 @@ def test_a_purge_that_cannot_tell_says_so(clinic, patient, tmp_path, caplog):
     fu_flower.purge(run)
     assert "may name a class that only erased data had" in caplog.text
     assert "digit 0" in exported_classes(run, tmp_path / "export")
+
+
+def test_real_sites_are_asked(tmp_path):
+    table = write_tables(tmp_path / "tables") / "north.csv"
+    table.write_text(f"{table.read_text()}P900,30,0.5,A,{RARE}\n")
+    grid = sites(table.parent, tmp_path / "states")
+    values = {"runtime": "link", "sites.patience": 0, "data.columns": "group:patient"}
+    run = train_on(grid, tmp_path / "run", values | {"train.rounds": 1}).path
+    fu_flower.forget(run, groups="P900", method="continue", grid=grid)
+    fu_flower.purge(run, grid=grid)
+    assert exported_classes(run, tmp_path / "export") == ["ill", "(erased class 1)", "well"]

@@ -83,8 +83,8 @@ def test_from_a_request_to_a_report_predictions_and_an_export(prepared, tmp_path
         ("retrain", {"clients": "St Mary"}, lambda row: row[0] == "St Mary"),
         (
             "ridge",
-            {"groups": [f"P{n}-1" for n in range(20)]},
-            lambda row: row[1] in [f"P{n}-1" for n in range(20)],
+            {"groups": [f"P{n}-1" for n in range(30)]},
+            lambda row: row[1] in [f"P{n}-1" for n in range(30)],
         ),
         ("zerofu", {"clients": "St Mary"}, lambda row: row[0] == "St Mary"),
     ],
