@@ -57,6 +57,7 @@ def read_numpy(root: Path, files: list[Path], reading: Reading) -> Source:
     if len({(by_role["image"].shape[1:], *sorted(by_role)) for by_role in tables}) > 1:
         raise BadInput(f"The arrays beside {files[0]} differ in shape or names. Make them alike.")
     images = [by_role.pop("image") for by_role in tables]
+    _check_shapes(tables, [where for where, _ in parts])
     samples = ImageArray(images, reading, [where for where, _ in parts])
     pooled = {role: np.concatenate([by_role[role] for by_role in tables]) for role in tables[0]}
     cells = {role: as_names(rows, files[0]) for role, rows in pooled.items()}
@@ -141,6 +142,17 @@ def as_names(values: Array, where: object) -> list[object]:
     if values.dtype.kind == "f":
         return [int(value) if value.is_integer() else value for value in values.tolist()]
     return [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.tolist()]
+
+
+def _check_shapes(tables: list[dict[str, Array]], places: list[Path]) -> None:
+    """Refuse arrays of one role that cannot be joined, as one has more values for a sample."""
+    for by_role, where in zip(tables, places, strict=True):
+        for role, array in by_role.items():
+            if array.shape[1:] != (first := tables[0][role]).shape[1:]:
+                raise BadInput(
+                    f"The {role}s have the shape {first.shape} in {places[0]}, and {array.shape} "
+                    f"in {where}. Save them in one form, such as one {role} for each image."
+                )
 
 
 def _given_ids(ids: Array | None, count: int) -> list[str]:
