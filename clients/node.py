@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 from fu_flower.clients.policy import Policy
+from fu_flower.data.cache import decoded_folder
 from fu_flower.data.client_dataset import ClientDataset, mapped_inputs
 from fu_flower.data.holdings import Holdings
-from fu_flower.data.load import decoded_folder
 from fu_flower.data.tracked import Site, TrackedSource
 from fu_flower.engine import Batch, Hardware, LocalTrainer, Weights
 from fu_flower.engine.configuration import hardware_for

@@ -1,21 +1,67 @@
-"""Finding all that the user's cache may hold of erased data.
+"""The cache of decoded samples, which are memory-mapped, and what it may hold of erased data.
 
 The cache outlives runs and serves many, and data can be moved, linked, copied or dealt out anew.
 So a path tells nothing of whose data an entry holds. As in a store, what is not known to be clean
 counts as derived, and only the published data sets are known.
 """
 
+import json
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from fu_flower import __version__
 from fu_flower.data import named
-from fu_flower.data.load import decoded_folder
+from fu_flower.data.readers.detect import Located
+from fu_flower.data.reading import Account
+from fu_flower.data.selection import Selection
+from fu_flower.data.source import Column, Dataset
 from fu_flower.store.artifacts import remove
-from fu_flower.utils.files import cache_folder
+from fu_flower.tasks import InputShape, task_of
+from fu_flower.utils.files import cache_folder, private_folder, replacing, write_json
+from fu_flower.utils.hashing import fingerprint
+from fu_flower.utils.progress import log
 
 _COPIES = ("decoded/*", "clients/*/features", "style/compact/*.safetensors")
 _KEY = re.compile(r"[0-9a-f]{16}|compact")
 """The names of fu-flower's own entries, as `$FU_CACHE` may be a folder with other files."""
+
+
+def cached(
+    wanted: Selection,
+    cache: Path | None,
+    located: Located,
+    key: list[object],
+    make: Callable[[], Dataset],
+) -> Dataset:
+    """Return what `make` gives, from the cache under `wanted`, the files' stamps and `key`.
+
+    A cache that is damaged or lacks a field is made again.
+    """
+    selection = vars(wanted) | {"choices": wanted.choices.key}
+    name = fingerprint(__version__, selection, located.stamps, *key)
+    folder = decoded_folder(wanted.source, cache) / name
+    try:
+        dataset = _read_cache(folder, wanted)
+    except (OSError, ValueError, EOFError, KeyError):
+        _write_cache(folder, make())
+        dataset = _read_cache(folder, wanted)
+    dataset = replace(dataset, account=located.account + dataset.account)
+    for text in dict.fromkeys(dataset.account.warnings):
+        log.warning("%s", text)
+    if skipped := dataset.skipped:
+        more = f"\n  and {len(skipped) - 20} more, in {folder / 'index.json'}" * (len(skipped) > 20)
+        listed = "\n  ".join(skipped[:20])
+        log.warning("Skipped %d unreadable files:\n  %s%s", len(skipped), listed, more)
+    return dataset
+
+
+def decoded_folder(source: str, cache: Path | None = None) -> Path:
+    """Return the folder that holds every decoded copy of a source."""
+    return private_folder((cache or cache_folder()) / "decoded") / fingerprint(source)
 
 
 def cached_copies(source: str) -> list[Path]:
@@ -33,3 +79,48 @@ def erase_cached_copies(source: str) -> int:
         remove(path.resolve())
         remove(path)
     return len(copies)
+
+
+def _write_cache(folder: Path, dataset: Dataset) -> None:
+    inputs = dataset.inputs
+    with replacing(folder / "pixels.npy") as scratch, scratch.open("wb") as file:
+        header = {"descr": inputs.dtype.str, "fortran_order": False, "shape": inputs.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(sample.tobytes() for sample in inputs)
+    with replacing(folder / "contents.npy") as scratch, scratch.open("wb") as file:
+        np.save(file, dataset.contents)
+    index = {
+        "task": dataset.task.shape.model_dump(mode="json"),
+        "columns": [c and [c.codes.tolist(), c.names] for c in (dataset.labels, dataset.domains)],
+        "marks": {role: [c.codes.tolist(), c.names] for role, c in dataset.metadata.items()},
+        "origins": dataset.origins.tolist(),
+        "deciding": dataset.deciding.tolist(),
+        "given_ids": dataset.given_ids.tolist(),
+        "are_unique": dataset.are_unique,
+        "ids": dataset.ids.tolist(),
+        "skipped": dataset.skipped,
+        "account": dataset.account.model_dump(mode="json"),
+    }
+    write_json(folder / "index.json", index)
+
+
+def _read_cache(folder: Path, wanted: Selection) -> Dataset:
+    index = json.loads((folder / "index.json").read_bytes())
+    labels, domains = (column and Column.of(*column) for column in index["columns"])
+    return Dataset(
+        task=task_of(InputShape.model_validate(index["task"])),
+        inputs=np.load(folder / "pixels.npy", mmap_mode="r"),
+        labels=labels,
+        ids=np.array(index["ids"], dtype=object),
+        domains=domains,
+        location=wanted.source,
+        origins=np.array(index["origins"]),
+        deciding=np.array(index["deciding"]),
+        given_ids=np.array(index["given_ids"], dtype=object),
+        contents=np.load(folder / "contents.npy"),
+        are_unique=index["are_unique"],
+        skipped=index["skipped"],
+        metadata={role: Column.of(*column) for role, column in index["marks"].items()},
+        choices=wanted.choices,
+        account=Account.model_validate(index["account"]),
+    )

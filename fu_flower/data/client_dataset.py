@@ -10,19 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.load import locate
+from fu_flower.data.load import conform, locate
+from fu_flower.data.selection import Selection
 from fu_flower.data.source import Column, Dataset, Index
+from fu_flower.data.splits import check_groups, splits_of
+from fu_flower.models.architecture import InputSpec
+from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import replacing
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-from fu_flower.data.load import Selection, conform
-from fu_flower.data.splits import check_groups, splits_of
-from fu_flower.models.architecture import InputSpec
-from fu_flower.settings import Settings
 
 _CHUNK = 1024
 

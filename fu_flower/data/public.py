@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fu_flower.data.load import Selection, conform, load
+from fu_flower.data.load import conform, load
 from fu_flower.data.reading import Choices
+from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
 from fu_flower.data.tracked import TrackedSource
 from fu_flower.models.architecture import InputSpec

@@ -18,8 +18,9 @@ from fu_flower.data.ledger import (
     owners_of,
     samples_of,
 )
-from fu_flower.data.load import Selection, decode
+from fu_flower.data.load import decode
 from fu_flower.data.matching import Matching
+from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset, Source
 from fu_flower.data.splits import splits_by_name
 from fu_flower.data.standing import Standing

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fu_flower.data.client_dataset import ClientDataset
-from fu_flower.data.load import Selection, load
+from fu_flower.data.load import load
 from fu_flower.data.partition import partition
 from fu_flower.data.reading import list_some
+from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset
 from fu_flower.data.splits import PARTS, check_groups, splits_of
 from fu_flower.settings import Settings

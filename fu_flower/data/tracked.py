@@ -11,22 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower import __version__
+from fu_flower.data.cache import cached
 from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
 from fu_flower.data.holdings import Holdings
 from fu_flower.data.ledger import PUBLIC, Entry, Ledger, like_contents, owners_of, samples_of
-from fu_flower.data.load import (
-    Selection,
-    cached,
-    conform,
-    decode,
-    draw,
-    load,
-    locate,
-    read_source,
-    spelt_as,
-)
+from fu_flower.data.load import conform, decode, draw, load, locate, read_source, spelt_as
 from fu_flower.data.readers.detect import Located
 from fu_flower.data.reconcile import Reconciliation
+from fu_flower.data.selection import Selection
 from fu_flower.data.simulated import divide
 from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.data.splits import PARTS, is_by_name

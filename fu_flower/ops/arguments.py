@@ -135,7 +135,8 @@ def _suits_zerofu(settings: Settings) -> bool:
     """Return whether the model is to be conditioned, or is a simulation's on images of nobody."""
     if settings.model.conditioned != "auto" or settings.is_remote:
         return settings.model.conditioned is True
-    from fu_flower.data.load import Selection, load  # Late, as it brings in NumPy.
+    from fu_flower.data.load import load  # Late, as it brings in NumPy.
+    from fu_flower.data.selection import Selection
 
     dataset = load(Selection.of(settings))
     return dataset.task.name == "image" and "group" not in dataset.metadata

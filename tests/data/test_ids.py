@@ -9,8 +9,10 @@ import pytest
 from support.files import some_digits, write_folders, write_idx, write_mat, write_parquet
 
 from fu_flower.data import load as loading
-from fu_flower.data.load import Selection, decoded_folder, load
+from fu_flower.data.cache import decoded_folder
+from fu_flower.data.load import load
 from fu_flower.data.reading import Choices
+from fu_flower.data.selection import Selection
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
 

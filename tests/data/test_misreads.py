@@ -12,9 +12,10 @@ from support.tables import save_csv, save_workbook
 
 import fu_flower
 from fu_flower import BadInput
-from fu_flower.data.load import Selection, load
+from fu_flower.data.load import load
 from fu_flower.data.named import PUBLISHED
 from fu_flower.data.reading import Choices
+from fu_flower.data.selection import Selection
 from fu_flower.utils.importing import name_of
 
 PIXELS, _ = some_digits(24)

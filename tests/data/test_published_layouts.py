@@ -7,7 +7,8 @@ from support.files import some_digits, write_parquet
 from support.videos import counting, write_video
 
 from fu_flower import BadInput
-from fu_flower.data.load import Selection, load
+from fu_flower.data.load import load
+from fu_flower.data.selection import Selection
 
 
 def named(dataset):

@@ -9,7 +9,8 @@ from support.files import some_digits, write_folders, write_idx, write_mat, writ
 
 from fu_flower import BadInput
 from fu_flower.data import named
-from fu_flower.data.load import Selection, load
+from fu_flower.data.load import load
+from fu_flower.data.selection import Selection
 from fu_flower.settings.inputs import SOURCE_NAMES
 from fu_flower.tasks.pixels import open_image
 
@@ -161,3 +162,11 @@ def test_fashion_mnist_from_the_system_package():
     dataset = read("fashion-mnist", limit=1000)
     assert np.bincount(dataset.labels.codes).tolist() == [100] * 10
     assert dataset.labels.names[9] == "Ankle boot"
+
+
+def test_arrays_whose_labels_differ_in_shape_are_refused(tmp_path):
+    images, labels = np.zeros((4, 16, 16), np.uint8), np.arange(4) % 2
+    np.savez(tmp_path / "a.npz", x=images, y=labels)
+    np.savez(tmp_path / "b.npz", x=images, y=np.eye(2)[labels])
+    with pytest.raises(BadInput, match=r"\(4,\) in .*a.npz, and \(4, 2\) in .*b.npz. Save them"):
+        load(Selection(str(tmp_path)))

@@ -16,10 +16,11 @@ from support.tables import (
 
 import fu_flower
 from fu_flower import BadInput
-from fu_flower.data.load import Selection, load, locate
+from fu_flower.data.load import load, locate
 from fu_flower.data.readers import sheets
 from fu_flower.data.readers.features import as_number
 from fu_flower.data.reading import Choices
+from fu_flower.data.selection import Selection
 
 ROWS = patients(60)
 ROLES = ("client:hospital", "group:patient")

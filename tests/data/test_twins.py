@@ -13,7 +13,8 @@ from PIL import Image
 import fu_flower
 from fu_flower import BadInput
 from fu_flower.data.client_dataset import divide_site
-from fu_flower.data.load import Selection, choose_rows, conform, decode, load, locate, read_source
+from fu_flower.data.load import conform, decode, load, locate, read_source
+from fu_flower.data.selection import Selection, choose_rows
 from fu_flower.data.simulated import divide, simulate
 from fu_flower.data.splits import PARTS, is_by_name, splits_by_name
 from fu_flower.models.architecture import InputSpec

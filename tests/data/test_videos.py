@@ -12,7 +12,8 @@ from support.videos import counting, write_moving_digits, write_video
 import fu_flower
 from fu_flower import BadInput
 from fu_flower.data import named
-from fu_flower.data.load import Selection, load
+from fu_flower.data.load import load
+from fu_flower.data.selection import Selection
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
 from fu_flower.tasks.video import read_clip
