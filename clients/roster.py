@@ -78,9 +78,9 @@ def describe(node: Node, instruction: Describe) -> Profiles:
 def _describe_afresh(node: Node, instruction: Describe) -> Profiles:
     if (left := node.source.remaining(node.holdings)) is None:
         return Profiles()
-    shape, classes = shape_fields(left.task.shape), left.labels.present()
-    described = Profile(examples=0, digest="", classes=classes, **shape)
-    return Profiles(profiles=dict.fromkeys(instruction.clients, described))
+    described = Profile(examples=0, digest="", classes=left.classes, **shape_fields(left.shape))
+    profiles = dict.fromkeys(instruction.clients, described)
+    return Profiles(profiles=profiles, has_moved=left.has_moved, is_read_alike=left.is_read_alike)
 
 
 def _list_held_out(node: Node, client: str) -> int:

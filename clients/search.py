@@ -1,11 +1,12 @@
 """Looking in a client's ledger for the people, samples, classes and files that a command names."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import compress
 
 from fu_flower.clients.node import Node
 from fu_flower.clients.roster import ensure_ledger
-from fu_flower.data.ledger import Entry
+from fu_flower.data.ledger import Entry, Since
 from fu_flower.data.source import is_positional
 from fu_flower.federation.protocol import Held, Resolve, Resolved
 from fu_flower.requests.request import ALIKE, exact
@@ -31,18 +32,30 @@ def resolve(node: Node, instruction: Resolve) -> Resolved:
 
 def _search(node: Node, instruction: Resolve, client: str) -> Held:
     asked, holdings = instruction.targets, node.holdings
-    listed = [] if instruction.held_out_only else holdings.listed(node.version(client))
-    entries = [*(entry for entry, _ in listed), *holdings.held_out(client)]
+    version, entries = node.version(client), holdings.held_out(client)
+    if not instruction.held_out_only:
+        entries = [*holdings.known(version), *entries]
     by_name = defaultdict(list)
     for entry in entries:
         for name in {entry.id, *entry.ids, *entry.groups}:
             by_name[name].append(entry)
     by_name |= _by_row_number(node, entries, asked.samples)
-    is_loose = not instruction.held_out_only
-    groups, samples = (_named(by_name, n, is_loose) for n in (asked.groups, asked.samples))
+    ever = {n for e in holdings.ledger.entries if e.client == client for n in (*e.ids, *e.groups)}
+
+    def alike(name: str) -> list[Entry]:
+        """Return the entries that spell an id in another way, if the command means those."""
+        if instruction.held_out_only or (asked.clients and exact(name) in ever):
+            return []  # The request has its look-alikes held out, until the operator says more.
+        others = by_name.get(name.removeprefix(exact(name)), [])
+        if asked.clients:
+            _check_one_spelling(name, [e.groups if name in asked.groups else e.ids for e in others])
+        return others
+
+    groups, samples = (_named(by_name, n, alike) for n in (asked.groups, asked.samples))
     for name, named in samples.items():
         _check_one_sample(name, [e for e in named if exact(name) in (e.id, *e.ids)])
-    missing = [entry for entry, is_there in listed if asked.missing and not is_there]
+    listed = holdings.listed(version) if asked.missing else []
+    missing = [entry for entry, is_there in listed if not is_there]
     taken = [*missing, *(e for named in (*groups.values(), *samples.values()) for e in named)]
     copies = set(instruction.files)
     return Held(
@@ -56,17 +69,17 @@ def _search(node: Node, instruction: Resolve, client: str) -> Held:
 
 
 def _named(
-    by_name: dict[str, list[Entry]], names: tuple[str, ...], is_loose: bool
+    by_name: dict[str, list[Entry]], names: tuple[str, ...], alike: Callable[[str], list[Entry]]
 ) -> dict[str, list[Entry]]:
-    """Return the entries with each id, and if it `is_loose` those that spell it in another way.
+    """Return the entries with each id, and those that are `alike`.
 
     Only an id that has such keeps the hash of its look-alikes.
     """
     named = {}
     for name in names:
-        same, alike = (by_name.get(h, []) for h in (exact(name), name.removeprefix(exact(name))))
+        same = by_name.get(exact(name), [])
         known = {entry.id for entry in same}
-        if others := [entry for entry in alike if is_loose and entry.id not in known]:
+        if others := [entry for entry in alike(name) if entry.id not in known]:
             named[name] = same + others
         elif same:
             named[exact(name)] = same
@@ -98,6 +111,16 @@ def _check_one_sample(name: str, entries: list[Entry]) -> None:
         raise BadInput(
             f"the id {name} meant one sample in training and means another now, as rows or files "
             "have moved. Delete the sample, and use --missing"
+        )
+
+
+def _check_one_spelling(name: str, spellings: list[Since]) -> None:
+    """Refuse an id whose look-alikes, each with all that it was called, share no spelling."""
+    exacts = [{hashed for hashed in had if not hashed.startswith(ALIKE)} for had in spellings]
+    if exacts and not set.intersection(*exacts):
+        raise BadInput(
+            f"it has no id {name}, but several that look like it and may be different people's. "
+            "Name each one that is meant, spelt as the site spells it"
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower.data.client_dataset import Backdoor, ClientDataset
-from fu_flower.data.ledger import PUBLIC, Entry, Ledger
+from fu_flower.data.ledger import PUBLIC, SPARE, Entry, Ledger
 from fu_flower.data.source import Dataset, Index
 from fu_flower.data.splits import PARTS
 from fu_flower.data.standing import Standing
@@ -50,10 +50,30 @@ class Holdings:
         return replace(part, rows=rows | {"unseen": np.union1d(rest["validation"], rest["test"])})
 
     def listed(self, version: DataVersion) -> list[tuple[Entry, bool]]:
-        """Return the entries of a client or a part, each with whether its sample is there."""
+        """Return the entries that a client or a part uses, each with whether its sample is there.
+
+        Their `split` is their present place.
+        """
+        places = self.standing.places
+        return [
+            (self.ledger.entries[n]._replace(split=places[n]), bool(self._is_there[n]))
+            for n in self._of(version)
+            if places[n] != SPARE and not self._is_unreadable(n)
+        ]
+
+    def known(self, version: DataVersion) -> list[Entry]:
+        """Return the entries of a client or a part, whether they are used or spare."""
+        return [self.ledger.entries[n] for n in self._of(version)]
+
+    def _of(self, version: DataVersion) -> list[int]:
         is_its = (self.standing.taken_by == self._number(version)) & ~self.standing.is_held
-        places = (n for n in self._by_client[version.client] if is_its[n])
-        return [(self.ledger.entries[n], bool(self._is_there[n])) for n in places]
+        return [n for n in self._by_client[version.client] if is_its[n]]
+
+    def _is_unreadable(self, position: int) -> bool:
+        """Return whether an entry only holds its turn, as its sample could never be used."""
+        entry = self.ledger.entries[position]
+        is_as_ever = entry.row >= 0 or not entry.contents
+        return entry.turn >= 0 and is_as_ever and not self._is_there[position]
 
     def held_out(self, client: str) -> list[Entry]:
         """Return the entries of a client that are held out for their likeness to erased data."""
@@ -76,7 +96,8 @@ class Holdings:
 
     @cached_property
     def _is_there(self) -> NDArray[np.bool_]:
-        is_public = [entry.split == PUBLIC and entry.row >= 0 for entry in self.ledger.entries]
+        pairs = zip(self.ledger.entries, self.standing.places, strict=True)
+        is_public = [place == PUBLIC and entry.row >= 0 for entry, place in pairs]
         return np.isin(np.arange(len(is_public)), self._positions) | np.array(is_public)
 
     @cached_property
@@ -93,7 +114,7 @@ class Holdings:
         for row, position in enumerate(self._positions.tolist()):
             if position >= 0:
                 entry = self.ledger.entries[position]
-                rows[entry.client, entry.split].append(row)
+                rows[entry.client, self.standing.places[position]].append(row)
                 rows[entry.client, "poisoned"] += [row] * entry.is_poisoned
         whole = {}
         for client in self.ledger.clients:

@@ -14,8 +14,8 @@ from fu_flower.store.keys import IdKey
 from fu_flower.store.records import JsonFile
 from fu_flower.tasks import InputShape
 
-PUBLIC, ERASED = "public", "erased"
-"""Beside the three splits: the server's own samples, and what a purge leaves of an entry."""
+PUBLIC, SPARE, ERASED = "public", "spare", "erased"
+"""Beside the three splits: the server's samples, those beyond `data.limit`, and purged ones."""
 FIRST = 1
 """The ledger tells time by the number that the run's next request will have."""
 
@@ -47,11 +47,15 @@ class Entry(NamedTuple):
 
     Attributes:
         id: The name by which a request takes it. That is the hash of its first id, if it was free.
+        split: As it was first drawn. `Standing.places` says where the sample lies now.
         ids, groups, contents: Every hash of that kind which it has had, the `like` ones too.
         labels: Every class that it has had, the present one last.
         born: When it was first met.
         row: Its row in the source, or -1 if it is not there.
         request: The number of the request whose purge has erased it, if that took a part.
+        given, lot: What `split_lots` gives it, if the data supplies some splits.
+        unit, turn: Its group's place and its own in the order of `turns`, under `data.limit` or
+            `data.public`. A later sample has no turn.
     """
 
     id: str
@@ -65,6 +69,10 @@ class Entry(NamedTuple):
     row: int = -1
     request: int = 0
     is_poisoned: bool = False
+    given: str = ""
+    lot: float = 1.0
+    unit: int = -1
+    turn: int = -1
 
     @classmethod
     def of(cls, sample: Sample, client: str, split: str, now: int = FIRST) -> "Entry":
@@ -106,6 +114,8 @@ class Ledger(JsonFile):
         are_unique: Whether samples with the same content are the same sample, as files are.
         clients: The clients, in order.
         backdoors: The target class of each client with a backdoor.
+        limit, public, shares: The settings from which `places_of` places samples by name.
+        supplied: Those of validation and test that the data gave at first, if it goes by name.
     """
 
     key_id: str
@@ -116,6 +126,10 @@ class Ledger(JsonFile):
     clients: list[str]
     backdoors: dict[str, int]
     entries: list[Entry]
+    limit: int | None = None
+    public: int = 0
+    shares: tuple[float, float] = (0, 0)
+    supplied: list[str] = []
 
     REMEDY: ClassVar[str] = "Restore it, or if the data is unchanged delete it"
 

@@ -18,7 +18,6 @@ from fu_flower.data.readers.images import allocate
 from fu_flower.data.reading import Choices, Reading
 from fu_flower.data.selection import Selection, choose_rows, with_chosen_classes
 from fu_flower.data.source import Column, Dataset, Decoded, Index, Source
-from fu_flower.data.splits import is_by_name
 from fu_flower.models.architecture import InputSpec
 from fu_flower.tasks import task_of
 from fu_flower.utils import importing
@@ -66,7 +65,8 @@ def read_source(wanted: Selection, located: Located) -> Source:
     source = _with_known_classes(located.read(), wanted.source)
     _check_counts(source, wanted.source)
     order = in_class_order(source.labels.names, wanted.choices.class_order)
-    return replace(source, labels=source.labels.renamed(order))
+    source = replace(source, labels=source.labels.renamed(order))
+    return _with_standard_owners(source) if wanted.is_by_name(source) else source
 
 
 def decode(
@@ -88,7 +88,7 @@ def decode(
         raise BadInput(f"No sample in {wanted.source} can be read{example}. Check the files.")
     rows = np.concatenate([part.rows for part in parts])
     contents = source.samples.contents(rows)
-    if is_by_name(wanted.split, "group" in source.metadata):
+    if wanted.is_by_name(source):
         order = content_order(source, rows, contents)
     else:
         order = np.argsort(rows) if len(parts) > 1 else np.arange(len(rows))
@@ -197,6 +197,17 @@ def _with_known_classes(source: Source, location: str) -> Source:
         if is_numbered or names == [name.replace(" ", "") for name in classes]:
             return replace(source, labels=Column(source.labels.codes, classes))
     return source
+
+
+def _with_standard_owners(source: Source) -> Source:
+    """Give each client and domain its standard spelling, whichever ones its rows have."""
+
+    def standard(column: Column) -> Column:
+        names = list(map(standard_spelling, column.names))
+        return Column(column.codes, names).renamed(sort_names(set(names)))
+
+    metadata = {role: standard(c) if role == "client" else c for role, c in source.metadata.items()}
+    return replace(source, domains=source.domains and standard(source.domains), metadata=metadata)
 
 
 def _check_counts(source: Source, location: str) -> None:

@@ -15,12 +15,12 @@ Name = tuple[str, ...]
 def lot_names(data: Source | Dataset, rows: Index, by_group: bool = True) -> list[Name]:
     """Return the name of each row's group, or else its own id, or else its content and label.
 
-    A file that is decoded goes by its content, as its path depends on where its site's data lies.
+    A file goes by its content, as its path depends on where its site's data lies.
     """
     groups = data.metadata.get("group") if by_group else None
     in_groups = _spelt(groups, rows) if groups else [""] * len(rows)
     given = data.ids_as_given(rows) if isinstance(data, Source) else data.given_ids[rows].tolist()
-    if isinstance(data, Dataset) and data.are_unique:
+    if (data.samples if isinstance(data, Source) else data).are_unique:
         given = [""] * len(rows)
     names: list[Name] = [
         ("group", group) if group else ("sample", standard_spelling(sample_id))
@@ -40,6 +40,21 @@ def draw_lots(names: Sequence[Name], seed: int, *purpose: str) -> Index:
     """Return a large random number for each name. Those of two purposes are independent."""
     lots = {name: derive_seed(seed, *name, *purpose) for name in set(names)}
     return np.array([lots[name] for name in names], dtype=np.int64)
+
+
+def turns(data: Source | Dataset, rows: Index, seed: int) -> tuple[Index, Index]:
+    """Return `rows` in the order of their lots, a group at a time, with a number for each group.
+
+    A sample without a group has a number of its own.
+    """
+    groups, owners = data.metadata.get("group"), data.metadata.get("client") or data.domains
+    units = groups.take(rows).units() if groups else np.arange(len(rows))
+    group_lots, sample_lots = (
+        draw_lots(lot_names(data, rows, by_group), seed, "turn") for by_group in (True, False)
+    )
+    ties = [column.codes[rows] for column in (data.metadata.get("split"), owners) if column]
+    order = np.lexsort((*ties, sample_lots, group_lots))
+    return rows[order], np.cumsum(np.diff(units[order], prepend=-1) != 0)
 
 
 def content_order(source: Source, rows: Index, contents: Sequence[bytes]) -> Index:

@@ -1,35 +1,39 @@
 """Partitioning samples among simulated clients. No sample is shared."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fu_flower.data.lots import draw_lots, lot_names
-from fu_flower.data.source import Column, Dataset, Index
+from fu_flower.data.lots import draw_lots, lot_names, turns
+from fu_flower.data.source import Column, Dataset, Index, Source
 from fu_flower.data.splits import is_by_name, stratified_order
 from fu_flower.settings import Settings
 from fu_flower.settings.schema import DataSettings
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import derive_seed
-from fu_flower.utils.names import sort_names
+from fu_flower.utils.names import class_key, sort_names
 
 _WANTED_SIZE = 10
 _DRAWS = 100
+_EVEN_SHARE = 0.1
+"""By name, `dirichlet` deals this share of the groups evenly, so that few clients stay empty."""
 
 
 def partition(dataset: Dataset, settings: Settings) -> dict[str, Index]:
     """Return the rows of each client, by the client's id.
 
-    A partition that is drawn at random keeps each group whole, under its first sample's label.
-    Only `iid` can be drawn by name, and only then can a client be empty.
+    A partition that is drawn at random keeps each group whole, under one of its samples' labels.
+    Only by name can a client be empty.
     """
     data, groups = settings.data, dataset.metadata.get("group")
-    rng = np.random.default_rng(derive_seed(settings.data_seed, "partition"))
-    if data.partition == "iid" and is_by_name(settings, groups is not None):
-        holders = dealt_by_name(dataset, np.arange(len(dataset)), settings, data.clients)
-        order = np.argsort(holders, kind="stable")
-        return _numbered(np.split(order, holders[order].searchsorted(np.arange(1, data.clients))))
+    is_named = is_by_name(settings, groups is not None)
     if data.partition == "natural":
-        return _natural(dataset.metadata.get("client") or dataset.domains, data)
-    if groups is None or data.partition.startswith("domain"):
+        return _natural(dataset.metadata.get("client") or dataset.domains, data, is_named)
+    if data.partition == "domain":
+        return _by_domain(dataset.domains, data, is_named)
+    if is_named:
+        return _rows_by_name(dealt_by_name(dataset, np.arange(len(dataset)), settings))
+    rng = np.random.default_rng(derive_seed(settings.data_seed, "partition"))
+    if groups is None or data.partition == "domain-shards":
         return _partition_rows(dataset.labels, dataset.domains, data, rng)
     units, first = np.unique(codes := groups.units(), return_index=True)
     if len(units) < data.clients:
@@ -38,12 +42,52 @@ def partition(dataset: Dataset, settings: Settings) -> dict[str, Index]:
     return {c: np.flatnonzero(np.isin(codes, units[held])) for c, held in assigned.items()}
 
 
-def dealt_by_name(dataset: Dataset, rows: Index, settings: Settings, clients: int) -> Index:
-    """Return the position among `clients` of the one that each row's lot gives it to."""
-    return draw_lots(lot_names(dataset, rows), settings.data_seed, "client") % clients
+def dealt_by_name(data: Source | Dataset, rows: Index, settings: Settings) -> Column:
+    """Return each row's client, which depends on its own group's name and labels alone.
+
+    Raises:
+        BadInput: The partition cannot be drawn in that way.
+    """
+    kind, count, seed = settings.data.partition, settings.data.clients, settings.data_seed
+    if kind in ("pathological", "domain-shards"):
+        raise BadInput(
+            f"data.partition={kind} deals by all the classes and domains there are, so one "
+            "person's data can move another's. Use iid, dirichlet or disjoint. For a study, set "
+            "data.split=stratified."
+        )
+    names = lot_names(data, rows)
+    holders = draw_lots(names, seed, "client") % count
+    if kind != "iid":
+        labels, lots = _labels_of_groups(data, rows, seed), draw_lots(names, seed, "share") / 2**63
+        for label in np.unique(labels):
+            key, its = class_key(data.labels.names[label]), labels == label
+            rng = np.random.default_rng(derive_seed(seed, "partition", key))
+            if kind == "disjoint":
+                holders[its] = rng.integers(count)
+                continue
+            logs = _log_weights(count, settings.data.concentration, rng)
+            weights = np.exp(logs - logs.max())
+            shares = (1 - _EVEN_SHARE) * weights / weights.sum() + _EVEN_SHARE / count
+            holders[its] = shares.cumsum()[:-1].searchsorted(lots[its])
+    return Column(holders, [str(client) for client in range(count)])
 
 
-def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:
+def _labels_of_groups(data: Source | Dataset, rows: Index, seed: int) -> Index:
+    """Return for each row the label of the sample that has the first turn in its group."""
+    order, units = turns(data, rows, seed)
+    labels = data.labels.codes.copy()
+    labels[order] = labels[order[units.searchsorted(units)]]
+    return labels[rows]
+
+
+def _rows_by_name(owners: Column, keeps_empty: bool = True) -> dict[str, Index]:
+    order = np.argsort(owners.codes, kind="stable")
+    starts = owners.codes[order].searchsorted(np.arange(1, len(owners.names)))
+    rows = dict(zip(owners.names, np.split(order, starts), strict=True))
+    return {client: rows[client] for client in sort_names(rows) if keeps_empty or len(rows[client])}
+
+
+def _natural(owners: Column | None, data: DataSettings, keeps_empty: bool) -> dict[str, Index]:
     if owners is None or len(owners.present()) < 2:
         raise BadInput(
             f"data.partition=natural needs two clients or more in {data.source}. Lay the images "
@@ -51,20 +95,15 @@ def _natural(owners: Column | None, data: DataSettings) -> dict[str, Index]:
         )
     if listed := [name for name in owners.present() if "," in name]:
         raise BadInput(f"A comma parts clients' ids, so {listed[0]!r} cannot be one. Rename it.")
-    order = np.argsort(owners.codes, kind="stable")
-    codes, starts = np.unique(owners.codes[order], return_index=True)
-    rows = dict(zip([owners.names[c] for c in codes], np.split(order, starts[1:]), strict=True))
-    return {client: rows[client] for client in sort_names(rows)}
+    return _rows_by_name(owners, keeps_empty)
 
 
 def _partition_rows(
     labels: Column, domains: Column | None, data: DataSettings, rng: np.random.Generator
 ) -> dict[str, Index]:
     """Return the rows of each client under `data.partition`, without regard to groups."""
-    if data.partition in ("domain", "domain-shards"):
-        by_domain = _by_domain(domains, data)
-        if data.partition == "domain":
-            return by_domain
+    if data.partition == "domain-shards":
+        by_domain = _by_domain(domains, data, keeps_empty=False)
         return _numbered(domain_shards(labels.codes, list(by_domain.values()), rng))
     if len(labels.codes) < data.clients:
         raise BadInput(
@@ -86,14 +125,13 @@ def _numbered(parts: list[Index]) -> dict[str, Index]:
     return {str(client): np.sort(rows) for client, rows in enumerate(parts)}
 
 
-def _by_domain(domains: Column | None, data: DataSettings) -> dict[str, Index]:
-    names = sort_names(domains.present()) if domains else []
-    if domains is None or len(names) < 2:
+def _by_domain(domains: Column | None, data: DataSettings, keeps_empty: bool) -> dict[str, Index]:
+    if domains is None or len(domains.present()) < 2:
         raise BadInput(
             f"data.partition={data.partition} needs two domains or more, and {data.source} does "
             "not have them. Lay the images out as <domain>/<class>/, or choose another partition."
         )
-    return {name: np.flatnonzero(domains.codes == domains.names.index(name)) for name in names}
+    return _rows_by_name(domains, keeps_empty)
 
 
 def domain_shards(labels: Index, domains: list[Index], rng: np.random.Generator) -> list[Index]:
@@ -127,11 +165,16 @@ def dirichlet(labels: Index, clients: int, alpha: float, rng: np.random.Generato
 def _draw_counts(totals: list[int], clients: int, alpha: float, rng: np.random.Generator) -> Index:
     counts = np.zeros((len(totals), clients), dtype=np.int64)
     for label, total in enumerate(totals):
-        # Gamma(a) is Gamma(a + 1) * U ** (1 / a). In logarithms a small `a` does not underflow.
-        logs = np.log(rng.gamma(alpha + 1, size=clients)) + np.log1p(-rng.random(clients)) / alpha
+        logs = _log_weights(clients, alpha, rng)
         logs[counts.sum(axis=0) >= sum(totals) / clients] = -np.inf
         counts[label] = _apportion(total, np.exp(logs - logs.max()))
     return counts
+
+
+def _log_weights(clients: int, alpha: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Return the logarithms of a Dirichlet draw, up to a constant."""
+    # Gamma(a) is Gamma(a + 1) * U ** (1 / a). In logarithms a small `a` does not underflow.
+    return np.log(rng.gamma(alpha + 1, size=clients)) + np.log1p(-rng.random(clients)) / alpha
 
 
 def pathological(
@@ -173,7 +216,7 @@ def _shuffle_classes(labels: Index, rng: np.random.Generator) -> list[Index]:
     return [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
 
 
-def _apportion(total: int, weights: np.typing.NDArray[np.float64]) -> Index:
+def _apportion(total: int, weights: NDArray[np.float64]) -> Index:
     edges = (np.cumsum(weights) / weights.sum() * total).round().astype(np.int64)
     return np.diff(edges, prepend=0)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +20,16 @@ from fu_flower.data.ledger import (
     samples_of,
 )
 from fu_flower.data.load import decode
+from fu_flower.data.lots import draw_lots, lot_names
 from fu_flower.data.matching import Matching
 from fu_flower.data.selection import Selection
 from fu_flower.data.source import Dataset, Source
-from fu_flower.data.splits import splits_by_name
+from fu_flower.data.splits import (
+    split_lots,
+    split_of_lot,
+    splits_by_name,
+    stated_splits,
+)
 from fu_flower.data.standing import Standing
 from fu_flower.models.architecture import InputSpec
 from fu_flower.requests.request import Exclusions
@@ -30,10 +37,19 @@ from fu_flower.settings import Settings
 from fu_flower.store.keys import IdKey
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.hashing import derive_seed
 from fu_flower.utils.progress import log
 
 _LISTED = 20
+
+
+class _Place(NamedTuple):
+    """The fields of an entry that a new sample shares with its group."""
+
+    client: str
+    split: str
+    given: str = ""
+    lot: float = 1.0
+    unit: int = -1
 
 
 @dataclass(frozen=True)
@@ -130,30 +146,21 @@ class Reconciliation:
         One of a known group joins that group. Any other is placed by its name, so its place does
         not depend on what else arrives.
         """
-        settings, now = self.settings, self.exclusions.next_number
+        now = self.exclusions.next_number
         taken, by_group = {entry.id for entry in entries}, defaultdict(list)
         for entry in entries:
             for group in entry.groups:
                 by_group[group].append(entry)
-        members = [c for c in self.stored.clients if c not in self.exclusions.withdrawn]
-        splits, placed = splits_by_name(dataset, np.arange(len(dataset)), settings), []
-        groups, unplaced, strange = dataset.metadata.get("group"), 0, set()
+        drawn, placed, unplaced, strange = self._drawn(dataset), [], 0, set()
         for n, sample in ((n, new[r]) for n, r in enumerate(dataset.origins.tolist()) if r in new):
-            name = (
-                ("group", groups.names[groups.codes[n]])
-                if groups and sample.group
-                else ("sample", dataset.ids[n])
-            )
-            client = (
-                sample.client
-                or members[derive_seed(settings.data_seed, name, "client") % len(members)]
-            )
-            split, kin = splits[n], by_group.get(sample.group, [])
+            place, kin = drawn[n], by_group.get(sample.group, [])
             if other := next((entry for entry in kin if entry.split != ERASED), None):
-                client, split = sample.client or other.client, other.split
-            elif kin and not sample.client:
-                client = kin[0].client
+                place = _Place(*(getattr(other, name) for name in _Place._fields))
+            elif kin:
+                place = place._replace(client=kin[0].client)
+            client, split = sample.client or place.client, place.split
             entry = Entry.of(sample, client, split, now)
+            entry = entry._replace(given=place.given, lot=place.lot, unit=place.unit)
             if entry.id in taken:
                 entry = entry._replace(id=self.key.hashed("sample", f"{sample} {len(entries)}"))
             if sample.label not in self.input_spec.classes:
@@ -173,6 +180,20 @@ class Reconciliation:
                 "%d new samples are left out, as a simulation takes no new clients.", unplaced
             )
         return placed
+
+    def _drawn(self, dataset: Dataset) -> list[_Place]:
+        """Return the place that each of the new samples draws."""
+        settings, stored, rows = self.settings, self.stored, np.arange(len(dataset))
+        members = [c for c in stored.clients if c not in dict(self.exclusions.withdrawn)]
+        holders = draw_lots(lot_names(dataset, rows), settings.data_seed, "client") % len(members)
+        clients = [members[holder] for holder in holders]
+        if not stored.supplied:
+            return list(map(_Place, clients, splits_by_name(dataset, rows, settings)))
+        lots = split_lots(dataset, rows, settings, stated_splits(dataset, settings))
+        return [
+            _Place(client, given or split_of_lot(lot, stored.shares, stored.supplied), given, lot)
+            for client, (given, lot) in zip(clients, lots, strict=True)
+        ]
 
 
 def _earlier_names(group: list[Entry], in_use: set[tuple[str, str]], now: int) -> Since:

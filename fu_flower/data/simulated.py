@@ -41,11 +41,10 @@ def divide(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
     clients = {
         client: ClientDataset(dataset, splits_of(client, dataset, rows, settings, shared))
         for client, rows in assigned.items()
-        if len(rows)
     }
-    clients = _able_to_train(clients, list(assigned))
+    able = _able_to_train(clients)
     if settings.audit.backdoor:
-        for client in settings.audit.backdoor_clients or list(clients)[:1]:
+        for client in settings.audit.backdoor_clients or able[:1]:
             if client not in clients:
                 raise unknown("client", client, clients)
             seed = derive_seed(settings.data_seed, "backdoor", client)
@@ -53,18 +52,18 @@ def divide(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
     return clients
 
 
-def _able_to_train(clients: dict[str, ClientDataset], ids: list[str]) -> dict[str, ClientDataset]:
-    """Return the clients that have a training sample, and warn of the others among `ids`."""
-    able = {client: held for client, held in clients.items() if len(held.rows["train"])}
-    if idle := [client for client in ids if client not in able]:
+def _able_to_train(clients: dict[str, ClientDataset]) -> list[str]:
+    """Return the clients that have a training sample, and warn of the others."""
+    able = [client for client, held in clients.items() if len(held.rows["train"])]
+    if idle := [client for client, held in clients.items() if not len(held.rows["train"])]:
         cause = (
-            f"{len(idle):,} of {len(ids):,} clients ({list_some(idle, 5)}) drew no training "
+            f"{len(idle):,} of {len(clients):,} clients ({list_some(idle, 5)}) drew no training "
             "sample, as they have too few groups or samples"
         )
         remedy = "Use fewer clients or more data, lower data.test, or change data.seed."
         if len(able) < 2:
             raise BadInput(f"{cause}. {remedy}")
-        log.warning("%s, and are left out. %s", cause, remedy)
+        log.warning("%s, and rest. %s", cause, remedy)
     return able
 
 

@@ -11,7 +11,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,6 +126,7 @@ class Source:
         account: What the reader used and left out. A sample with the label -1 is left out.
         given_ids: Each sample's id as the data gives it, even if that is blank or ambiguous.
         spellings: Each sample's label as the data spells it.
+        is_read_alike: Says whether some rows alone would get the same labels and kind of sample.
     """
 
     labels: Column
@@ -136,6 +137,7 @@ class Source:
     account: Account = field(default_factory=Account)
     given_ids: Sequence[str] = ()
     spellings: Column | None = None
+    is_read_alike: Callable[[Index], bool] = field(default=lambda rows: True)
 
     @classmethod
     def of(

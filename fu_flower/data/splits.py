@@ -4,10 +4,11 @@ from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fu_flower.data import named
 from fu_flower.data.lots import Name, draw_lots, lot_names
-from fu_flower.data.source import FOLDER_SPLIT, Column, Dataset, Index
+from fu_flower.data.source import FOLDER_SPLIT, Column, Dataset, Index, Source
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import derive_seed
@@ -39,7 +40,36 @@ def is_by_name(settings: Settings | Rule, has_groups: bool) -> bool:
 
 def splits_by_name(dataset: Dataset, rows: Index, settings: Settings) -> list[str]:
     """Return each row's split: the one that the data gives it, or else that of its lot."""
-    return [PARTS[code] for code in _places_by_name(dataset, rows, settings).tolist()]
+    given, supplied = given_splits(dataset, settings), supplied_splits(dataset, settings)
+    return [
+        name or split_of_lot(lot, shares_of(settings), supplied)
+        for name, lot in split_lots(dataset, rows, settings, given)
+    ]
+
+
+def split_lots(
+    data: Source | Dataset, rows: Index, settings: Settings, given: Column | None
+) -> list[tuple[str, float]]:
+    """Return for each row the held-out split that is `given` to it, if any, and its lot.
+
+    A lot is rounded down to the last value at which a split can begin, so it gives away no name.
+    """
+    validation, test = shares_of(settings)
+    steps = np.sort([0, validation, test, test + validation])
+    lots = steps[steps.searchsorted(_lots(lot_names(data, rows), settings), "right") - 1]
+    codes = given.codes[rows].tolist() if given else [0] * len(rows)
+    return [(PARTS[code] * (code > 0), lot) for code, lot in zip(codes, lots.tolist(), strict=True)]
+
+
+def split_of_lot(lot: float, shares: tuple[float, float], supplied: Collection[str]) -> str:
+    """Return the split that a lot draws, if the data itself has the `supplied` ones."""
+    validation, test = _drawn_shares(shares, supplied)
+    return "test" if lot < test else "validation" if lot < test + validation else "train"
+
+
+def shares_of(settings: Settings) -> tuple[float, float]:
+    """Return the shares of validation and test."""
+    return settings.data.validation, settings.data.test
 
 
 def splits_of(
@@ -51,14 +81,14 @@ def splits_of(
     name, so that it is in the same split everywhere. By name, any split can come out empty.
     """
     groups = dataset.metadata.get("group")
-    given = given_splits(dataset, settings)
+    if is_by_name(settings, groups is not None):
+        splits = np.array(splits_by_name(dataset, rows, settings), dtype=object)
+        return {name: rows[splits == name] for name in PARTS}
+    given, supplied = given_splits(dataset, settings), supplied_splits(dataset, settings)
     place = given.codes[rows] if given else np.zeros(len(rows), dtype=np.int64)
-    validation, test = drawn_shares(given, settings)
+    validation, test = _drawn_shares(shares_of(settings), supplied)
     if not len(free := np.flatnonzero(place == 0)):
         raise BadInput(f"Client {client} has no sample in the train split. Give it some.")
-    if is_by_name(settings, groups is not None):
-        place = _places_by_name(dataset, rows, settings)
-        return {name: rows[place == code] for code, name in enumerate(PARTS)}
     codes = groups.take(rows[free]).units() if groups else free
     units, first, unit_of = np.unique(codes, return_index=True, return_inverse=True)
     drawn, is_shared = np.zeros(len(units), dtype=np.int64), np.isin(units, list(shared))
@@ -69,7 +99,10 @@ def splits_of(
             drawn[unshared[part]] = code
     if groups:
         names: list[Name] = [("group", groups.names[unit]) for unit in units[is_shared]]
-        drawn[is_shared] = _draw_places(names, settings, validation, test)
+        drawn[is_shared] = [
+            PARTS.index(split_of_lot(lot, shares_of(settings), supplied))
+            for lot in _lots(names, settings)
+        ]
     if drawn.all():
         raise BadInput(
             f"All groups of client {client} fall outside the train split. Change data.seed, or "
@@ -79,22 +112,13 @@ def splits_of(
     return {name: rows[place == code] for code, name in enumerate(PARTS)}
 
 
-def drawn_shares(given: Column | None, settings: Settings) -> tuple[float, float]:
+def _drawn_shares(shares: tuple[float, float], supplied: Collection[str]) -> tuple[float, float]:
     """Return the shares of validation and test that are drawn, as the data lacks them."""
-    data, has = settings.data, given.present() if given else []
-    return data.validation * ("validation" not in has), data.test * ("test" not in has)
+    return shares[0] * ("validation" not in supplied), shares[1] * ("test" not in supplied)
 
 
-def _places_by_name(dataset: Dataset, rows: Index, settings: Settings) -> Index:
-    given = given_splits(dataset, settings)
-    drawn = _draw_places(lot_names(dataset, rows), settings, *drawn_shares(given, settings))
-    return np.where(given.codes[rows] > 0, given.codes[rows], drawn) if given else drawn
-
-
-def _draw_places(names: list[Name], settings: Settings, validation: float, test: float) -> Index:
-    """Return the position in PARTS of the split that each name draws."""
-    lots = draw_lots(names, settings.data_seed) % _STEPS / _STEPS
-    return np.select([lots < test, lots < test + validation], [2, 1], 0)
+def _lots(names: list[Name], settings: Settings) -> NDArray[np.float64]:
+    return draw_lots(names, settings.data_seed) % _STEPS / _STEPS
 
 
 def check_groups(dataset: Dataset, settings: Settings) -> None:
@@ -108,16 +132,30 @@ def check_groups(dataset: Dataset, settings: Settings) -> None:
             )
 
 
-def given_splits(dataset: Dataset, settings: Settings) -> Column | None:
-    """Return the splits that the data gives, if any.
+def stated_splits(data: Source | Dataset, settings: Settings) -> Column | None:
+    """Return the split that the data states for each sample, if it does.
 
     Folders of splits count where the clients are the data's own, and are pooled otherwise.
     """
     is_natural = settings.data.partition == "natural" or settings.is_remote
-    given = dataset.metadata.get("split") or (
-        dataset.metadata.get(FOLDER_SPLIT) if is_natural else None
-    )
-    return given.renamed(PARTS) if given and len(given.present()) > 1 else None
+    stated = data.metadata.get("split") or (data.metadata.get(FOLDER_SPLIT) if is_natural else None)
+    return stated and stated.renamed(PARTS)
+
+
+def given_splits(data: Source | Dataset, settings: Settings) -> Column | None:
+    """Return the `stated_splits`, unless all samples are in one."""
+    stated = stated_splits(data, settings)
+    return stated if stated and len(_present(stated, data)) > 1 else None
+
+
+def supplied_splits(data: Source | Dataset, settings: Settings) -> list[str]:
+    """Return those of validation and test that the data gives."""
+    given = given_splits(data, settings)
+    return [name for name in _present(given, data) if name != "train"] if given else []
+
+
+def _present(splits: Column, data: Source | Dataset) -> list[str]:
+    return splits.take(np.flatnonzero(data.labels.codes >= 0)).present()
 
 
 def split(

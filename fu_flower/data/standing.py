@@ -7,10 +7,12 @@ sample is held out until the operator says whose it is.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from fu_flower.data.ledger import ERASED, FIRST, Entry, Ledger
+from fu_flower.data.places import places_of
 from fu_flower.requests.request import ALIKE, ANY_CLIENT, Exclusions
 
 _ALWAYS = 0
@@ -37,7 +39,7 @@ class Standing:
             for target in request.targets:
                 for name in target.spellings:
                     self._named[target.client, target.scope, name].append(position)
-        none, withdrawn = len(self._numbers), set(exclusions.withdrawn)
+        none, withdrawn = len(self._numbers), dict(exclusions.withdrawn)
         self.taken_by = np.full(len(entries), none)
         if none:
             self.taken_by[:] = [min(self._naming(entry), default=none) for entry in entries]
@@ -48,6 +50,16 @@ class Standing:
         self.is_held[self._in_doubt()] = True
         self.is_used = (self.taken_by == none) & ~self.is_held
 
+    @cached_property
+    def places(self) -> list[str]:
+        """Each entry's split, or PUBLIC, SPARE or ERASED."""
+        numbers, withdrawn = [*self._numbers, np.inf], dict(self._exclusions.withdrawn)
+        left = [
+            min(numbers[by] if by >= 0 else e.request or np.inf, withdrawn.get(e.client, np.inf))
+            for e, by in zip(self._ledger.entries, self.taken_by.tolist(), strict=True)
+        ]
+        return places_of(self._ledger, np.array(left, dtype=float), self._exclusions.redrawn)
+
     def purged(self) -> Ledger:
         """Return the ledger with nothing but hashes of what was purged, which keep it out."""
         ledger, requests, gone = self._ledger, self._exclusions.requests, {}
@@ -57,7 +69,7 @@ class Standing:
             if is_part or (by >= 0 and entry.client in self._exclusions.purged):
                 number = requests[by].number if is_part else 0
                 gone[position] = entry._replace(
-                    split=ERASED, labels={}, is_poisoned=False, request=number
+                    split=ERASED, labels={}, is_poisoned=False, lot=1.0, request=number
                 )
         if not gone:
             return ledger

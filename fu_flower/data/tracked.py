@@ -1,11 +1,11 @@
 """Opening a source with its ledger, so that samples keep their places when others come or go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,15 @@ from fu_flower import __version__
 from fu_flower.data.cache import cached
 from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
 from fu_flower.data.holdings import Holdings
-from fu_flower.data.ledger import PUBLIC, Entry, Ledger, like_contents, owners_of, samples_of
+from fu_flower.data.ledger import PUBLIC, SPARE, Entry, Ledger, like_contents, owners_of, samples_of
 from fu_flower.data.load import conform, decode, draw, load, locate, read_source, spelt_as
+from fu_flower.data.places import with_lots
 from fu_flower.data.readers.detect import Located
 from fu_flower.data.reconcile import Reconciliation
 from fu_flower.data.selection import Selection
 from fu_flower.data.simulated import divide
 from fu_flower.data.source import Column, Dataset, Index, Source
-from fu_flower.data.splits import PARTS, is_by_name
+from fu_flower.data.splits import PARTS, is_by_name, stated_splits
 from fu_flower.data.standing import Standing
 from fu_flower.models.architecture import InputSpec
 from fu_flower.requests.request import Exclusions
@@ -32,6 +33,7 @@ from fu_flower.tasks import InputShape
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.hashing import derive_seed, fingerprint
+from fu_flower.utils.names import class_key
 
 T = TypeVar("T")
 
@@ -43,6 +45,20 @@ class Site:
     client: str
     source: str
     state: Path
+
+
+class Remaining(NamedTuple):
+    """What a first reading of the data that no request excludes would decide.
+
+    Attributes:
+        has_moved: Whether it would put a sample in another place than the run has.
+        is_read_alike: Whether it would find the same labels and the same kind of sample.
+    """
+
+    shape: InputShape
+    classes: list[str]
+    has_moved: bool
+    is_read_alike: bool
 
 
 class TrackedSource:
@@ -127,26 +143,39 @@ class TrackedSource:
         """Return the samples that `data.public` set aside and that no request excludes, if any."""
         ledger, _ = self._current()
         standing = Standing(ledger, self._exclusions)
-        rows = _rows(ledger, standing.is_used & ~standing.is_withdrawn, is_public=True)
+        rows = _rows(ledger, standing, standing.is_used & ~standing.is_withdrawn, [PUBLIC])
         return self._decoded(rows, rows) if len(rows) else None
 
-    def remaining(self, holdings: Holdings) -> Dataset | None:
+    def remaining(self, holdings: Holdings) -> Remaining | None:
         """Return what no request excludes, read as if the source had never held anything else.
 
-        It is None for data that a simulation deals out, whose first reading stands.
+        It is None for data that does not go by name, whose first reading stands.
         """
-        if not self._is_by_name(holdings.ledger):
+        ledger, exclusions = holdings.ledger, self._exclusions
+        if not self._is_by_name(ledger):
             return None
+        redrawn = (*exclusions.redrawn, exclusions.next_number)
+        standing = Standing(ledger, exclusions.model_copy(update={"redrawn": redrawn}))
+        stays = standing.is_used & ~standing.is_withdrawn
         wanted = replace(self._wanted, size=self._settings.data.image_size)
-        return decode(self.source, self._remaining(holdings.ledger, holdings.standing), wanted)
+        dataset = decode(self.source, self._remaining(ledger, standing), wanted)
+        unused = _rows(ledger, standing, stays, [PUBLIC, SPARE], self._spec.classes)
+        moves = np.array(standing.places) != np.array(holdings.standing.places)
+        classes = {class_key(name): name for name in self.source.labels.take(unused).present()}
+        classes |= {class_key(name): name for name in dataset.labels.present()}
+        return Remaining(
+            shape=dataset.task.shape,
+            classes=sorted(classes.values()),
+            has_moved=bool(moves[stays].any()),
+            is_read_alike=self.source.is_read_alike(np.union1d(dataset.origins, unused)),
+        )
 
     @cached_property
     def source(self) -> Source:
         """All that the files hold, undecoded, with the run's spelling of its classes."""
         source, classes = read_source(self._wanted, self._located), self._spec.classes
-        if self._wanted.classes:
-            return replace(source, labels=source.labels.renamed(classes))
-        return replace(source, labels=spelt_as(source.labels, classes))
+        labels = spelt_as(source.labels, classes)
+        return replace(source, labels=labels.renamed(classes) if self._wanted.classes else labels)
 
     @property
     def _spec(self) -> InputSpec:
@@ -166,15 +195,14 @@ class TrackedSource:
     def _open(self) -> Holdings:
         ledger, is_recorded = self._current()
         standing = Standing(ledger, self._exclusions)
-        kept = _rows(
-            ledger, (standing.taken_by >= 0) & ~standing.is_held, classes=self._spec.classes
-        )
+        is_kept = (standing.taken_by >= 0) & ~standing.is_held
+        kept = _rows(ledger, standing, is_kept, PARTS, self._spec.classes)
         deciding = self._remaining(ledger, standing) if self._is_by_name(ledger) else kept
         is_as_drawn = ledger.is_as_drawn and ledger.shape == InputShape(**shape_fields(self._spec))
         if (
             is_as_drawn
-            and not self._exclusions.has_purged
-            and np.array_equal(deciding, _rows(ledger))
+            and not (self._exclusions.has_purged or self._exclusions.redrawn)
+            and np.array_equal(deciding, _rows(ledger, standing, np.ones_like(is_kept), PARTS))
         ):
             dataset = self._selection
         else:
@@ -183,7 +211,8 @@ class TrackedSource:
 
     def _remaining(self, ledger: Ledger, standing: Standing) -> Index:
         """Return the rows from which the reading is decided."""
-        return _rows(ledger, standing.is_used & ~standing.is_withdrawn, classes=self._spec.classes)
+        stays = standing.is_used & ~standing.is_withdrawn
+        return _rows(ledger, standing, stays, PARTS, self._spec.classes)
 
     def _is_by_name(self, ledger: Ledger) -> bool:
         return is_by_name(self._settings, any(entry.groups for entry in ledger.entries))
@@ -246,7 +275,6 @@ class TrackedSource:
                     entries[row] = entries[row]._replace(
                         client=client, split=split, is_poisoned=row in poisoned
                     )
-        entries = [entry for entry in entries if entry.split != PUBLIC]  # Their client is left out.
         if self._wanted.public:
             wanted = replace(self._wanted, part="public", size=self._spec.image_size)
             public, names = self._selected(wanted), list(clients)
@@ -266,6 +294,10 @@ class TrackedSource:
             backdoors={c: held.backdoor.target for c, held in clients.items() if held.backdoor},
             entries=entries,
         )
+        wanted, settings = self._wanted, self._settings
+        has_rivals = wanted.limit or wanted.public or stated_splits(dataset, settings)
+        if has_rivals and is_by_name(settings, "group" in dataset.metadata):
+            ledger = with_lots(ledger, self.source, wanted, settings, key, self._client)
         return self._purged(ledger)
 
     def _entries(self, dataset: Dataset, key: IdKey) -> list[Entry]:
@@ -302,18 +334,13 @@ class TrackedSource:
 
 def _rows(
     ledger: Ledger,
-    chosen: NDArray[np.bool_] | None = None,
-    is_public: bool = False,
+    standing: Standing,
+    chosen: NDArray[np.bool_],
+    places: Collection[str],
     classes: tuple[str, ...] | None = None,
 ) -> Index:
-    """Return the rows of the clients' entries, or the server's, that are `chosen` and are there."""
-    entries = ledger.entries if chosen is None else compress(ledger.entries, chosen.tolist())
+    """Return the rows of the `chosen` entries that are there, and in one of the `places`."""
     known = None if classes is None else set(classes)
-    rows = [
-        entry.row
-        for entry in entries
-        if entry.row >= 0
-        and (entry.split == PUBLIC) == is_public
-        and (known is None or entry.label in known)
-    ]
+    entries = compress(ledger.entries, chosen & np.isin(standing.places, list(places)))
+    rows = [e.row for e in entries if e.row >= 0 and (known is None or e.label in known)]
     return np.sort(np.array(rows, dtype=np.int64))

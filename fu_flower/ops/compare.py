@@ -28,7 +28,7 @@ from fu_flower.ops.judge import Judge, Judgement, unlearned
 from fu_flower.ops.methods import obstacle, refusal, with_fallback
 from fu_flower.ops.originals import Original, prepare_again
 from fu_flower.ops.references import References
-from fu_flower.ops.resolve import repeated_request, request_for_clients, resolve
+from fu_flower.ops.resolve import named_leavers, repeated_request, request_for_clients, resolve
 from fu_flower.ops.run_method import check_data_to_forget, run_method
 from fu_flower.ops.sites import refresh
 from fu_flower.ops.user_code import input_sources
@@ -139,7 +139,7 @@ def _request_for(run: Run, targets: Targets) -> Request | None:
                 f"Request {request.id} has erased that data. Only the latest can be compared."
             )
     else:
-        named = targets.leavers([client.id for client in run.record.clients], run.members)
+        named = named_leavers(run, targets)
         if not (gone := [client for client in named if client not in run.staying]):
             check_applied(run)
             check_one_model(run)

@@ -217,11 +217,11 @@ class Forget(Step):
         with _naming_alternatives(federation, request):
             if trains and (Need.RETAINED_DATA in method.needs or settings.forget.recovery_rounds):
                 refresh(federation, redraws=True, reports=reports)
-            decided = inputs.decided_again(federation) if retraining else None
             if retraining:
-                federation = inputs.with_input(federation, decided or DecidedInput.of(run))
+                decided, is_decided = inputs.decided_again(federation, request)
             else:
-                federation = inputs.before(federation, request)
+                decided, is_decided = DecidedInput.before(run, request), False
+            federation = inputs.with_input(federation, decided)
             state = federation.run
             retraining = _retraining(state, settings, request)
             if retraining and retraining.reason:
@@ -237,12 +237,13 @@ class Forget(Step):
             check_harmless(federation, request, result, method.name)
         if not retraining and _later_rounds(run, request):
             log.warning("Request %s starts again, without the rounds trained since.", request.id)
+        is_respelt = not set(decided.classes) <= set(run.record.classes)
+        has_moved = run.record.redrawn != decided.redrawn
         inputs.adopt(run, state, request)
-        # A count of samples to draw leaves fewer places for the others.
-        request.is_decided_again = bool(decided) and not (
-            settings.data.limit or settings.data.public
-        )
+        request.is_decided_again = is_decided
         _record_result(run, settings, request, folder, result, retraining)
+        if has_moved or is_respelt:  # Any label counts are still of the earlier samples and names.
+            refresh(federation.in_state(run), reports=False)
         if state is not run and request.parts and "class" not in request.scopes:
             inputs.rewrite_label_counts(run)
 

@@ -5,7 +5,7 @@ import torch
 from fu_flower.federation import Federation, protocol
 from fu_flower.federation.protocol import Describe
 from fu_flower.models import initial_weights
-from fu_flower.ops.sites import describe
+from fu_flower.ops.sites import describe, take_profile
 from fu_flower.requests.request import Request
 from fu_flower.store.inputs import DecidedInput
 from fu_flower.store.model import Model
@@ -13,29 +13,38 @@ from fu_flower.store.run import Run
 from fu_flower.tasks import merged_task
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.names import class_key, sort_names
 from fu_flower.utils.progress import log
 
 _NEVER = -100.0
 """The logit of a class that a model does not have."""
 
 
-def decided_again(federation: Federation) -> DecidedInput | None:
-    """Return the classes and the network of a run that had never held the erased data.
+def decided_again(federation: Federation, request: Request) -> tuple[DecidedInput, bool]:
+    """Return the classes, network and samples of a run that had never held the erased data.
 
-    What the user has chosen stays. It is None if a member does not answer, for an imported model,
-    and for data whose splits depend on all of it.
+    What the user has chosen stays. So does all if a member does not answer, for an imported model,
+    and for data whose splits depend on all of it. The flag says whether no choice is left in which
+    the erased data may have had a part.
     """
     run, settings, decided = federation.run, federation.settings, DecidedInput.of(federation.run)
     if run.record.imported:
-        return None
+        return decided, False
     asked = dict.fromkeys(list(run.members)[: None if settings.is_remote else 1], 1)
     instruction = Describe(settings=settings, with_labels=False, afresh=True)
     outcome = federation.router.map(federation.grid, protocol.DESCRIBE, instruction, asked)
-    profiles = [profile for _, reply in outcome.replies for profile in reply.profiles.values()]
+    replies = [reply for _, reply in outcome.replies]
+    profiles = [profile for reply in replies for profile in reply.profiles.values()]
     if outcome.failures or not profiles:
-        return None
+        return decided, False
+    if any(reply.has_moved for reply in replies):
+        decided.redrawn = sorted({*decided.redrawn, int(request.id)})
     present = {name for profile in profiles for name in profile.classes}
     classes = [name for name in decided.classes if name in present]
+    lost = set(map(class_key, decided.classes)) - set(map(class_key, classes))
+    if respelt := {class_key(n): n for n in sorted(present) if class_key(n) in lost}:
+        names = sort_names([*classes, *respelt.values()])
+        classes = names if settings.data.class_order == () else sorted(names)
     is_chosen = settings.sites.classes or settings.data.class_order not in ((), ("alphabetical",))
     classes = decided.classes if is_chosen or len(classes) < 2 else classes
     changes = shape_fields(merged_task(profiles).shape) | {"classes": len(classes)}
@@ -44,23 +53,36 @@ def decided_again(federation: Federation) -> DecidedInput | None:
             initial_weights(architecture, 0)
         except BadInput as error:
             log.warning("The network keeps its classes and its input. %s", error)
-            return None
-    return DecidedInput(classes=classes, architecture=architecture)
+            return decided, False
+    if not (is_read_alike := all(reply.is_read_alike for reply in replies)):
+        log.warning(
+            "Without the erased data, a new run would find other texts or labels in the table. "
+            "This one keeps its reading. In a new run, data.task and data.columns fix it."
+        )
+    # The samples of a backdoor and the choice of data.classes are not drawn again.
+    has_rivals = settings.audit.backdoor or (
+        settings.data.classes and len(classes) < len(decided.classes)
+    )
+    changed = decided.model_copy(update={"classes": classes, "architecture": architecture})
+    return changed, is_read_alike and not has_rivals
 
 
 def with_input(federation: Federation, decided: DecidedInput) -> Federation:
-    """Return the federation with those classes and that network. Nothing records that."""
+    """Return the federation with those classes, network and samples. Nothing records that."""
     if decided == DecidedInput.of(federation.run):
         return federation
     run = Run(federation.run.path, federation.run.record.model_copy())
     run.record.classes, run.record.architecture = decided.classes, decided.architecture
-    # The hash of a client's data is of the form in which it is read.
+    run.record.redrawn = decided.redrawn
     run.record.clients = [client.model_copy() for client in run.record.clients]
-    for client in (members := run.members).values():
-        client.digest = ""
+    # A simulated client that rests may get samples.
+    asked = run.members if federation.settings.is_remote else run.staying
+    clients = {client.id: client for client in run.record.clients if client.id in asked}
+    for client in clients.values():
+        client.digest = ""  # It is of the form in which the data is read.
     federation = federation.in_state(run)
-    for name, profile in describe(federation, members).profiles.items():
-        members[name].digest = profile.digest
+    for name, profile in describe(federation, clients).profiles.items():
+        take_profile(clients[name], profile)
     return federation
 
 
@@ -91,7 +113,11 @@ def widened(model: Model, classes: list[str], earlier: list[str]) -> Model:
     if classes == earlier:
         return model
     architecture = model.architecture.model_copy(update={"classes": len(earlier)})
-    places, weights = torch.tensor(list(map(earlier.index, classes))), {}
+    numbers = {key: n for spell in (class_key, str) for n, key in enumerate(map(spell, earlier))}
+    places, weights = (
+        torch.tensor([numbers.get(name, numbers[class_key(name)]) for name in classes]),
+        {},
+    )
     for name, like in initial_weights(architecture, 0).items():
         weights[name] = value = model.weights[name]
         for axis in (n for n in range(value.dim()) if value.shape[n] != like.shape[n]):

@@ -34,7 +34,7 @@ def repeated_request(run: Run, targets: Targets) -> Request | None:
     record, newest_first = run.record, run.record.requests[::-1]
     clients = [client.id for client in record.clients]
     if not targets.is_partial:
-        named = set(targets.leavers(clients, run.members))
+        named = set(named_leavers(run, targets))
         repeated = (request for request in newest_first if named & set(request.leavers))
         return None if named & set(run.staying) else next(repeated)
     targets.check_names(clients, record.classes, record.erased_classes)
@@ -48,9 +48,15 @@ def repeated_request(run: Run, targets: Targets) -> Request | None:
     return request
 
 
+def named_leavers(run: Run, targets: Targets) -> list[str]:
+    """Return the clients that are named, or else the first one that does not rest."""
+    clients = sorted(run.record.clients, key=lambda client: client.is_empty)
+    return targets.leavers([client.id for client in clients], run.members)
+
+
 def request_for_clients(run: Run, targets: Targets, method: str) -> Request:
     """Return the next request, for those of the named clients that have not left yet."""
-    named = targets.leavers([client.id for client in run.record.clients], run.members)
+    named = named_leavers(run, targets)
     leavers = [Target(client=client) for client in named if client in run.staying]
     return Request(id=_next_id(run), received=now(), method=method, targets=leavers)
 
@@ -178,8 +184,8 @@ def _check_beyond_doubt(targets: Targets, holdings: Mapping[str, Held]) -> None:
         if len(holders := sites[exact(name)]) > 1 or exact(name) in is_respelt:
             raise BadInput(
                 f"The id {name} is held by {', '.join(holders)}, so nothing was changed. If it "
-                "means the same at every site, add --everywhere. Otherwise name the site with "
-                "--client. Either takes every spelling of it there."
+                "means the same at every site and in every spelling, add --everywhere. Otherwise "
+                "name the site with --client."
             )
 
 
@@ -204,7 +210,9 @@ def _count_parts(federation: Federation, request: Request, reports: bool) -> Non
     before = {holder: clients[holder].model_copy() for holder in request.holders}
     for name in request.holders:
         clients[name].digest = ""  # It is about to change.
-    profiles = describe(federation, [*request.holders, *request.to_forget]).require_all()
+    others = {} if federation.settings.is_remote else recorded_digests(run)  # They share a reading.
+    profiles = describe(federation, [*request.holders, *request.to_forget, *others]).require_all()
+    is_reread = any(profiles[name].digest != digest for name, digest in others.items())
     for part in request.parts:
         holder, counts = clients[part.version.client], profiles[part.id].ledger
         if counts is None:
@@ -215,7 +223,8 @@ def _count_parts(federation: Federation, request: Request, reports: bool) -> Non
                 before[holder.id], profiles[holder.id], federation.settings, taken=part.samples
             )
         holder.digest = profiles[holder.id].digest
-        part.has_shaped = not part.examples and holder.digest != before[holder.id].digest
+        is_changed = is_reread or holder.digest != before[holder.id].digest
+        part.has_shaped = not part.examples and is_changed
     take_profiles(run, {holder: profiles[holder] for holder in request.holders})
     if request.scopes == {"class"}:
         store_label_counts(run, {part.id: profiles[part.id] for part in request.parts})

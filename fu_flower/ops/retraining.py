@@ -57,7 +57,7 @@ def cheapest_retraining(run: Run, settings: Settings, request: Request) -> Retra
     if settings.train.keep == "best" or is_reference(settings.train.algorithm):
         return Retraining(rounds, reason="Training may have chosen weights on this data.")
     before, stage = run.model_path(request), None
-    is_reread = any(part.has_shaped for part in request.parts)
+    is_reread = _has_shaped(run, request)
     for path in filter(is_intact, _stored_models(run, request)):
         card = read_card(path)
         if (ancestry := _without_request(run, request, card.ancestry)) is None or card.students:
@@ -73,10 +73,23 @@ def cheapest_retraining(run: Run, settings: Settings, request: Request) -> Retra
     return Retraining(rounds, None, stage, "Every stored model may owe something to this data.")
 
 
+def _has_shaped(run: Run, request: Request) -> bool:
+    """Return whether a request's data decided what others trained on, which no lineage shows."""
+    if any(part.has_shaped for part in request.parts):
+        return True
+    has_moved = int(request.id) in run.record.redrawn
+    if run.settings.is_remote:  # A site's data takes places only at that site.
+        return has_moved and not all(part.examples for part in request.parts)
+    # Simulated clients share one reading, even with a leaver that had nothing to train on.
+    return has_moved or any(c.is_empty for c in run.record.clients if c.id in request.leavers)
+
+
 def _stored_models(run: Run, request: Request) -> Iterator[Path]:
     """Yield the models that led to `request`, newest first, if their lineage tells everything."""
     earlier = run.record.requests[: run.record.requests.index(request) + 1]
-    for number in reversed(range(len(earlier))):
+    # Before samples were placed again, a model may have trained on what is now held out.
+    first = max((n for n in run.record.redrawn if n < len(earlier)), default=0)
+    for number in reversed(range(first, len(earlier))):
         if _used_training_splits_only(run, earlier[:number]):
             folder = run.training_folder(earlier[number])
             rounds = [*Checkpoints(folder).all(), *Checkpoints(folder / BEFORE_JOINING).all()]

@@ -241,7 +241,7 @@ def _server_data(federation: Federation, request: Request) -> tuple[Tensor, Tens
     """
     run, exclusions = federation.run, federation.router.exclusions
     if exclusions:  # A comparison's leavers have not withdrawn.
-        withdrawn = (*exclusions.withdrawn, *request.leavers)
+        withdrawn = (*exclusions.withdrawn, *((c, int(request.id)) for c in request.leavers))
         exclusions = exclusions.model_copy(update={"withdrawn": withdrawn})
     retained = (client for client in run.members.values() if client.id not in request.leavers)
     had = {domain for client in run.record.clients for domain in client.domains}

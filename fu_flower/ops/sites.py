@@ -112,16 +112,22 @@ def take_profiles(run: Run, profiles: Mapping[str, Profile]) -> None:
     """
     clients, current = {client.id: client for client in run.record.clients}, {}
     for name, profile in profiles.items():
-        client = clients.setdefault(name, Client(id=name))
-        client.is_empty = not profile.examples
-        if profile.ledger:
-            client.samples, client.missing = profile.ledger.samples, profile.ledger.missing
-            client.held_out = profile.ledger.held_out
-        if profile.examples or not client.missing:
-            client.examples, client.digest = profile.examples, profile.digest
-            client.domains, current[name] = profile.domains, profile
+        if take_profile(clients.setdefault(name, Client(id=name)), profile):
+            current[name] = profile
     run.record.clients = [clients[client] for client in sort_names(clients)]
     store_label_counts(run, current)
+
+
+def take_profile(client: Client, profile: Profile) -> bool:
+    """Put what a client holds into its record, and return whether its data has not vanished."""
+    client.is_empty = not profile.examples
+    if profile.ledger:
+        client.samples, client.missing = profile.ledger.samples, profile.ledger.missing
+        client.held_out = profile.ledger.held_out
+    if is_there := bool(profile.examples or not client.missing):
+        client.examples, client.digest = profile.examples, profile.digest
+        client.domains = profile.domains
+    return is_there
 
 
 def store_label_counts(run: Run, profiles: Mapping[str, Profile]) -> None:

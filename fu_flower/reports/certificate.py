@@ -31,6 +31,7 @@ _UNCHECKED: dict[Unchecked, str] = {
     "server-data": "whether the server's own examples, which a method used, include this data",
     "own-code": "whether a method from another package obtained the data by its own means",
     "other-ids": "whether other data on the same subject is held under an unrelated id",
+    "lookalikes": "whether data that is held out of training for its likeness is the subject's",
     "other-holders": "whether data holders that the request did not name hold data on the subject",
     "copies": "whether those that stay hold the same data",
 }

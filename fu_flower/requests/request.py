@@ -72,8 +72,8 @@ class Part(BaseModel):
         samples: Its size, in all splits.
         examples: How many of those were in the training split.
         deleted: How many were already gone when the request came.
-        has_shaped: Whether the holder's training data reads differently without it, though it has
-            no part in that.
+        has_shaped: Whether the training data reads differently without it, though it has no part
+            in that.
     """
 
     version: DataVersion
@@ -224,9 +224,10 @@ class Exclusions(BaseModel, frozen=True):
         key: Its secret. A real site is sent that only when it lacks it.
         folder: In a simulation, the run folder, where the clients' ledger is kept.
         requests: The requests for groups, samples and classes, in order.
-        withdrawn: The clients that have left.
+        withdrawn: The clients that have left, each with the number of its request.
         purged: Those of them whose data may not be cached any more.
         readmitted: What the operator has said to be someone else's.
+        redrawn: The numbers of the requests whose retrainings have placed the samples again.
         next_number: The number that the run's next request will have.
     """
 
@@ -234,9 +235,10 @@ class Exclusions(BaseModel, frozen=True):
     key: str = Field(default="", repr=False)
     folder: str | None = None
     requests: tuple[Exclusion, ...] = ()
-    withdrawn: tuple[str, ...] = ()
+    withdrawn: tuple[tuple[str, int], ...] = ()
     purged: tuple[str, ...] = ()
     readmitted: tuple[Readmission, ...] = ()
+    redrawn: tuple[int, ...] = ()
     next_number: int = 1
 
     def version_of(self, name: str) -> DataVersion:
@@ -260,6 +262,7 @@ class Exclusions(BaseModel, frozen=True):
             requests=tuple(map(at_site, self.requests)),
             purged=(site,) if site in self.purged else (),
             readmitted=tuple(entry for entry in self.readmitted if entry.client == site),
+            redrawn=self.redrawn,
             next_number=self.next_number,
         )
 

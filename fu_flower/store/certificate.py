@@ -18,7 +18,14 @@ from fu_flower.store.tracking import trackers_outside
 from fu_flower.utils.errors import BadInput
 
 Unchecked = Literal[
-    "choices", "pretrained", "server-data", "own-code", "other-ids", "other-holders", "copies"
+    "choices",
+    "pretrained",
+    "server-data",
+    "own-code",
+    "other-ids",
+    "lookalikes",
+    "other-holders",
+    "copies",
 ]
 
 
@@ -140,6 +147,7 @@ def _unchecked(run: Run, request: Request) -> list[Unchecked]:
         "server-data": any("server.data" in other.settings for other in requests),
         "own-code": any(other.source for other in requests),
         "other-ids": bool(request.parts),
+        "lookalikes": any(c.held_out for c in run.record.clients if c.id in run.staying),
         "other-holders": bool(request.parts) and not request.anywhere,
         "copies": bool(request.leavers),
     }

@@ -9,15 +9,20 @@ from fu_flower.store.records import JsonFile
 
 
 class DecidedInput(JsonFile):
-    """A run's `classes`, and its network with the shape of its input."""
+    """A run's `classes`, and its network with the shape of its input.
+
+    `redrawn` is as in the run's record, and so says which samples are used.
+    """
 
     classes: list[str]
     architecture: Architecture
+    redrawn: list[int] = []
 
     @classmethod
     def of(cls, run: RunFolder) -> "DecidedInput":
         """Return the run's as they are now."""
-        return cls(classes=run.record.classes, architecture=run.record.architecture)
+        record = run.record
+        return cls(classes=record.classes, architecture=record.architecture, redrawn=record.redrawn)
 
     @classmethod
     def before(cls, run: RunFolder, request: Request) -> "DecidedInput":

@@ -130,6 +130,7 @@ class RunRecord(JsonFile):
     Attributes:
         imported: Whether the first model was trained elsewhere.
         redealt: Whether a simulation's samples were dealt out to its clients a second time.
+        redrawn: The requests whose retrainings gave erased samples' places to others, by number.
         canary_key_id: A hash by which the key of the run's canaries is recognised.
         id_key_id: The same for the key of the ids in its requests.
     """
@@ -143,6 +144,7 @@ class RunRecord(JsonFile):
     readmitted: list[Readmission] = Field(default=[], exclude_if=lambda entries: not entries)
     imported: bool = Field(default=False, exclude_if=lambda imported: not imported)
     redealt: bool = Field(default=False, exclude_if=lambda redealt: not redealt)
+    redrawn: list[int] = Field(default=[], exclude_if=lambda numbers: not numbers)
     canary_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
     id_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
 
@@ -183,9 +185,10 @@ class RunRecord(JsonFile):
             key=key,
             folder=folder,
             requests=tuple(Exclusion.of(request) for request in self.requests if request.parts),
-            withdrawn=tuple(client.id for client in self.clients if client.state == "withdrawn"),
+            withdrawn=tuple((client, int(r.id)) for r in self.requests for client in r.leavers),
             purged=tuple(c for r in self.requests if r.state == "purged" for c in r.leavers),
             readmitted=tuple(self.readmitted),
+            redrawn=tuple(self.redrawn),
             next_number=len(self.requests) + 1,
         )
 

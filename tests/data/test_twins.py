@@ -91,7 +91,8 @@ def spec_of(dataset):
 
 @pytest.mark.parametrize(
     ("dropped", "values"),
-    [("", {}), ("group", {}), ("client", {"partition": "iid", "clients": 3})],
+    [("", {}), ("group", {})]
+    + [("client", {"partition": kind, "clients": 3}) for kind in ("iid", "dirichlet", "disjoint")],
 )
 def test_a_person_changes_no_other_row(tmp_path, dropped, values):
     twin = stranger() + people()[::-1]
@@ -118,6 +119,51 @@ def test_a_person_changes_no_other_row(tmp_path, dropped, values):
     for held, other in ((before, dataset), (dataset, before)):
         fitted = conform(held, spec_of(other))
         assert (fitted.task, len(fitted)) == (other.task, len(twin))
+
+
+@pytest.mark.parametrize("kind", ["pathological", "domain-shards"])
+def test_a_partition_that_deals_by_everyone_is_for_studies(tmp_path, kind):
+    path = save(tmp_path / "a.csv", [row | {"domain": row["client"]} for row in people()])
+    with pytest.raises(BadInput, match=r"data\.split=stratified"):
+        simulate(settings_for(path, partition=kind))
+    assert simulate(settings_for(path, partition=kind, split="stratified"))
+
+
+def test_by_name_a_lower_concentration_still_gives_purer_clients(tmp_path):
+    rows = [{"group": n, "age": n % 7, "label": n % 10} for n in range(2000)]
+
+    def purity(alpha):
+        path = save(tmp_path / "a.csv", rows)
+        clients = simulate(settings_for(path, partition="dirichlet", concentration=alpha))
+        counts = [np.bincount(held.labels("train")) for held in clients.values()]
+        assert min(map(sum, counts)) > 0
+        return sum(map(max, counts)) / sum(map(sum, counts))
+
+    assert purity(0.01) > 0.5 > purity(1) > 0.2 > purity(100)
+
+
+def test_one_persons_rows_choose_neither_the_separator_nor_the_task(tmp_path):
+    rows = [row | {"dose": "1", "note": ""} for row in without("age", people())]
+    notes = (f"a long story; on day; {n}; of; my; stay; here" for n in range(300))
+    talker = [rows[0] | {"group": PERSON, "note": note} for note in notes]
+    for n, row in enumerate(rows):
+        row["note"] = "ab"[n % 2]
+    path = save(tmp_path / "a.csv", talker + rows)
+    dataset, kept = decoded(path, range(300))
+    assert bits(dataset, kept) == bits(*decoded(save(tmp_path / "b.csv", rows)))
+
+
+def test_one_persons_row_does_not_choose_the_one_hot_columns(tmp_path):
+    paths = sorted(write_folders(tmp_path / "scans", PIXELS, LABELS).rglob("*.png"))
+    rows = [
+        {"path": path.relative_to(tmp_path), "f": n % 2, "m": 1 - n % 2, "age": 50}
+        | {name: int(n % 3 == place) for place, name in enumerate("abc")}
+        for n, path in enumerate(paths)
+    ]
+    assert opened(save(tmp_path / "list.csv", rows))[0].labels.names == ["a", "b", "c"]
+    rows[0]["b"] = 1
+    with pytest.raises(BadInput, match="line 2 does not have a single 1"):
+        opened(save(tmp_path / "list.csv", rows))
 
 
 def test_a_table_with_other_columns_is_refused(tmp_path):
@@ -211,10 +257,10 @@ def test_samples_without_a_group_stand_alone(tmp_path, split):
 
 def test_a_subset_does_not_depend_on_the_order_of_rows(tmp_path):
     seen = []
-    for name, table in (("a.csv", people()), ("b.csv", people()[::-1] + stranger())):
+    for name, table in (("a.csv", people()), ("b.csv", people()[::-1])):
         source, wanted = opened(save(tmp_path / name, table), limit=20, public=5)
         parts = (replace(wanted, part=part) for part in ("clients", "public"))
-        chosen = (choose_rows(source, part, np.arange(len(people()))) for part in parts)
+        chosen = (choose_rows(source, part) for part in parts)
         seen.append([set(source.metadata["group"].take(rows).values()) for rows in chosen])
     assert seen[0] == seen[1]
     assert (*map(len, seen[0]), len(set.union(*seen[0]))) == (20, 5, 25)
@@ -225,7 +271,8 @@ def test_a_client_that_draws_no_training_sample_is_named(tmp_path, caplog):
     settings = settings_for(path)
     dataset = load(Selection.of(settings))
     splits = np.array(splits_by_name(dataset, np.arange(len(dataset)), settings))
-    assert len(simulate(settings)) == (splits == "train").sum() < len(dataset)
+    sizes = [len(held.rows["train"]) for held in simulate(settings).values()]
+    assert sum(sizes) == (splits == "train").sum() < len(sizes) == len(dataset)
     assert "drew no training sample" in caplog.text
     with pytest.raises(BadInput, match="Client north drew no training sample"):
         divide_site("north", dataset.take(np.flatnonzero(splits == "test")), settings)

@@ -7,12 +7,13 @@ import shutil
 import pytest
 from PIL import Image
 from support.internals import public_samples
-from support.registry import SITES, Registry, marks
+from support.registry import SITES, Registry, Scans, marks
 from support.runs import contents, everything_below, places
 
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.federation.protocol import Payload, Reply
+from fu_flower.store.certificate import Certificate
 from fu_flower.store.keys import SealedKey
 from fu_flower.utils.errors import FuError
 
@@ -81,6 +82,25 @@ def test_an_id_at_several_sites_or_in_another_spelling_is_put_to_the_operator(re
         {"east": 2, "west": 2},
         others(registry, erased + alike),
     )
+
+
+def test_two_spellings_at_one_site_may_be_two_people(registry, caplog):
+    other, third = registry.admit("north", "0407"), registry.admit("north", "00407")
+    registry.train()
+    with pytest.raises(BadInput, match=r"no id '407\.0', but several .* as the site spells it"):
+        registry.do("forget", "north", groups="407.0")
+    erased = registry.of("407")
+    registry.do("forget", "north", groups="407")
+    assert (taken(registry.run), "fu readmit" in caplog.text) == ({"north": 2}, True)
+    assert registry.used() == others(registry, erased + other + third)
+    assert {group for _, group in registry.held_out()} == {"0407", "00407"}
+    run = Run.open(registry.run)
+    assert "lookalikes" in Certificate.of(run, run.record.requests[0]).unchecked
+    registry.do("purge")
+    registry.do("forget", "north", groups="00407")
+    assert taken(registry.run) == {"north": 2}
+    registry.do("readmit", "north", groups="0407")
+    assert (registry.used(), registry.held_out()) == (others(registry, erased + third), [])
 
 
 def test_a_wider_request_for_an_erased_person_is_recorded_and_holds(registry):
@@ -169,9 +189,10 @@ def test_a_person_in_the_servers_share_can_be_named(tmp_path):
     registry.train(**{"data.public": 10})
     used = {marker for _, marker in registry.used()}
     patient = next(row["patient"] for row in registry.rows if row["marker"] not in used)
-    before = len(public_samples(registry.run))
+    markers = {row["marker"] for row in registry.of(patient)}
+    assert markers <= set(public_samples(registry.run)[:, 1, 0].tolist())
     registry.do("forget", groups=patient)
-    assert len(public_samples(registry.run)) == before - 2
+    assert markers.isdisjoint(public_samples(registry.run)[:, 1, 0].tolist())
 
 
 def test_the_folder_holds_no_key_and_works_without_one(registry, tmp_path, monkeypatch):
@@ -269,8 +290,14 @@ class Chaos:
         path.write_bytes(backup)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_no_erased_row_ever_trains_again_and_no_other_goes_in_silence(registry, seed):
+@pytest.mark.parametrize("is_real", [False, True], ids=["simulated", "sites"])
+@pytest.mark.parametrize(
+    ("kind", "seed"), [(Registry, 0), (Registry, 1), (Registry, 2), (Scans, 3)]
+)
+def test_no_erased_row_ever_trains_again_and_no_other_goes_in_silence(
+    kind, seed, is_real, tmp_path
+):
+    registry = kind(tmp_path, is_real)
     chaos = Chaos(registry, rng := random.Random(seed))
     steps = ["forget", "purge", "respell", "blank", "resort", "copy", "move", "add", "lose_state"]
     registry.train(**{"train.quorum": 1})

@@ -18,4 +18,5 @@ def test_what_was_set_aside_of_a_client_leaves_with_it(tmp_path):
     scans = (n for n in range(120) if HOSPITALS[n // 4 % 3] == "north")
     of_north = {Image.open(tmp_path / f"scans/scans/{n}.png").tobytes() for n in scans}
     assert before & of_north
-    assert after == before - of_north
+    assert after >= before - of_north
+    assert (len(after), after & of_north) == (48, set())

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file
 from support.clinic import Clinic
-from support.registry import SETTINGS, Registry
+from support.internals import public_samples
+from support.registry import SETTINGS, SITES, Registry
 from support.tables import save_encoder
 
 import fu_flower
@@ -53,6 +54,145 @@ def test_tables(is_real, split, tmp_path):
     assert results[0] == results[1]
     assert not [p for p in odd.run.rglob("*") if p.is_file() and b"rare-disease" in p.read_bytes()]
     assert odd.train().rounds == 2
+
+
+def twin_registries(tmp_path, is_real=False):
+    for name in ("plain", "odd"):
+        (tmp_path / name).mkdir()
+    return [Registry(tmp_path / name, is_real) for name in ("plain", "odd")]
+
+
+def places_of(registry):
+    """Return the place of each patient, or at real sites of north's. Few are wholly spare."""
+    holdings = (node := registry.nodes()[registry.is_real]).holdings
+    groups = node.source.source.metadata["group"].values()
+    pairs = zip(holdings.ledger.entries, holdings.standing.places, strict=True)
+    return {groups[e.row]: place for e, place in sorted(pairs, key=lambda p: p[1] != "spare")}
+
+
+def assert_end_alike(twins, patient):
+    results = []
+    for twin in twins:
+        twin.do("forget", groups=patient)
+        twin.do("purge")
+        results.append((exported(twin.run, twin.folder / "export"), twin.used()))
+        assert "choices" not in unchecked(twin)
+    assert results[0] == results[1]
+
+
+def unchecked(registry):
+    fu_flower.certify(registry.run, page := registry.folder / "certificate.html")
+    return json.loads(page.with_suffix(".json").read_text())["certificate"]["unchecked"]
+
+
+@pytest.mark.parametrize(
+    ("is_real", "values", "place"),
+    [
+        (False, {"data.limit": 60}, "train"),
+        (False, {"data.limit": 60}, "test"),
+        (False, {"data.limit": 30}, "spare"),
+        (False, {"data.limit": 50, "data.public": 12}, "public"),
+        (True, {"data.limit": 20}, "test"),
+    ],
+)
+def test_a_person_takes_no_place_from_others(is_real, values, place, tmp_path):
+    plain, odd = twin_registries(tmp_path, is_real)
+    plain.train(**values)
+    patient = next(name for name, its in places_of(plain).items() if its == place)
+    site = plain.of(patient)[0]["site"]
+    odd.rows = [row for row in odd.rows if row["patient"] != patient]
+    odd.admit(site, patient, visits=9)
+    odd.rows.reverse()
+    odd.train(**values)
+    assert_end_alike([plain, odd], patient)
+    assert len(plain.used()) == values["data.limit"] * (3 if is_real else 1)
+    if "data.public" in values:
+        assert public_samples(plain.run).tobytes() == public_samples(odd.run).tobytes()
+        assert len(public_samples(plain.run)) == 12
+
+
+def test_only_a_retraining_gives_places_away_and_nobody_escapes_by_moving(tmp_path):
+    registry = Registry(tmp_path, is_real=False)
+    registry.train(**{"data.limit": 50, "data.public": 12})
+    first, used = places_of(registry), registry.used()
+    patient = next(name for name, place in first.items() if place == "public")
+    registry.do("forget", groups=patient, method="retrain")
+    (moved,) = (n for n, place in places_of(registry).items() if place == "public" != first[n])
+    registry.do("forget", groups=patient, method="continue", force=True)
+    assert (registry.used(), len(public_samples(registry.run))) == (used, 10)
+    before = registry.do("forget", groups=patient, method="retrain").model().hash
+    assert registry.do("forget", groups=moved).model().hash != before
+
+
+def test_a_leaver_takes_no_place_from_others(tmp_path):
+    plain, odd = twin_registries(tmp_path)
+    odd.admit("west", "999", visits=9)
+    hashes = set()
+    for twin in (plain, odd):
+        twin.train(**{"data.limit": 50})
+        hashes.add(twin.do("forget", "west").model().hash)
+    assert len(hashes) == 1
+
+
+def test_a_person_does_not_deal_others_to_their_clients(tmp_path):
+    plain, odd = twin_registries(tmp_path)
+    for row in odd.of("407") + odd.admit("north", "407", visits=9):
+        row["label"] = "a rare disease"
+    odd.rows.reverse()
+    for twin in (plain, odd):
+        twin.train(**{"data.partition": "dirichlet", "data.clients": 4})
+    assert_end_alike([plain, odd], "407")
+
+
+@pytest.mark.parametrize("is_real", [False, True], ids=["simulated", "sites"])
+def test_a_split_that_only_the_person_had_is_drawn(is_real, tmp_path):
+    twins = twin_registries(tmp_path, is_real)
+    for twin, split in zip(twins, ("test", "validation"), strict=True):
+        for row in twin.rows:
+            row["split"] = "test" if int(row["patient"]) % 5 == 0 else "train"
+            row["split"] = split if row["patient"] == "407" else row["split"]
+        twin.train()
+    assert "validation" not in (places_of(twins[1]) | {"407": ""}).values()
+    assert_end_alike(twins, "407")
+    assert "validation" in (places_of(twins[1]) | {"407": ""}).values()
+
+
+def test_a_person_spells_no_client_and_no_class(tmp_path):
+    plain, odd = twin_registries(tmp_path)
+    for twin in (plain, odd):
+        for n, row in enumerate(twin.rows):
+            row["site"] = f"{SITES.index(row['site'])}.0"
+            row["label"] = ("no", "yes", "perhaps")[n % 3]
+    for row in odd.admit("1", "407", visits=40):
+        row["label"] = "Yes"
+    for twin in (plain, odd):
+        twin.train()
+    assert_end_alike([plain, odd], "407")
+
+
+def test_a_person_at_a_client_with_no_training_sample_is_named(tmp_path):
+    (tmp_path / "probe").mkdir()
+    patient = person_in(Registry(tmp_path / "probe", is_real=False), "test")
+    plain, odd = twin_registries(tmp_path)
+    for row in plain.of(patient) + odd.of(patient):
+        row["site"] = "annex"
+    for twin in (plain, odd):
+        for row in twin.rows:
+            row["dose"] = f"1,{row['marker']:03d}"
+    odd.of(patient)[0]["dose"] = "2,5"
+    assert list(plain.train().members) == list(odd.train().members) == list(SITES)
+    assert_end_alike([plain, odd], patient)
+    study = fu_flower.run(tmp_path / "study", plain.train().record.settings, progress=False)
+    assert study.record.requests[-1].leavers == ["east"]
+
+
+def test_a_person_who_tipped_the_reading_is_left_unchecked(tmp_path):
+    registry = Registry(tmp_path, is_real=False)
+    for row in registry.rows:
+        row["note"] = f"seen on day {row['marker']}" if int(row["patient"]) <= 422 else "fine"
+    registry.train(**{"model.weights": save_encoder(tmp_path / "encoder")})
+    registry.do("forget", groups="400")
+    assert "choices" in unchecked(registry)
 
 
 def test_images(tmp_path):

@@ -4,6 +4,8 @@ import csv
 import json
 import random
 
+from PIL import Image
+
 import fu_flower
 from fu_flower import Run, client_app
 from fu_flower.runtime.inline import InlineGrid
@@ -44,12 +46,16 @@ class Registry:
     def of(self, patient):
         return [row for row in self.rows if row["patient"] == patient]
 
+    def lines(self):
+        return self.rows
+
     def save(self):
+        lines = self.lines()
         for name in SITES if self.is_real else ["all"]:
             with (self.folder / f"{name}.csv").open("w", newline="") as file:
-                writer = csv.DictWriter(file, list(self.rows[0]))
+                writer = csv.DictWriter(file, list(lines[0]))
                 writer.writeheader()
-                writer.writerows(row for row in self.rows if name in ("all", row["site"]))
+                writer.writerows(row for row in lines if name in ("all", row["site"]))
 
     @property
     def configs(self):
@@ -83,10 +89,12 @@ class Registry:
         """Return the site and the marker of each row that the run uses now, in any split."""
         pairs = []
         for site, data in (item for node in self.nodes() for item in node.client_datasets.items()):
-            column = data.dataset.task.columns.index("marker")
             for split in ("train", "validation", "test"):
-                pairs += [(site, int(n)) for n in data.read(split).inputs[:, column, 0]]
+                pairs += [(site, int(n)) for n in self.markers(data.read(split))]
         return sorted(pairs)
+
+    def markers(self, dataset):
+        return dataset.inputs[:, dataset.task.columns.index("marker"), 0]
 
     def held_out(self):
         """Return the site and the group of each row that the sites list as held out."""
@@ -98,6 +106,32 @@ class Registry:
             if path.exists()
             for entry in json.loads(path.read_text())
         )
+
+
+class Scans(Registry):
+    """The same visits as image files, which lie in a folder for each site and patient."""
+
+    def lines(self):
+        """Write each file whose path is new, delete the others, and return the manifest's lines."""
+        paths = [f"scans/{r['site']}/p{r['patient']}/{r['marker']}.png" for r in self.rows]
+        stale = set(self.folder.glob("scans/*/*/*")) - {self.folder / path for path in paths}
+        for file in stale:
+            file.unlink()
+        for path, row in zip(paths, self.rows, strict=True):
+            if not (file := self.folder / path).exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                Image.new("L", (16, 16), row["marker"]).save(file)
+        return [
+            {"path": path} | {name: row[name] for name in ("site", "patient", "label")}
+            for path, row in zip(paths, self.rows, strict=True)
+        ]
+
+    def train(self, **more):
+        values = {"model.name": "fu_flower.testing:backbone", "data.partition": "natural"}
+        return super().train(**values | more)
+
+    def markers(self, dataset):
+        return dataset.inputs[:, 0, 0, 0]
 
 
 def marks(rows):

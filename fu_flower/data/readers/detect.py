@@ -25,6 +25,8 @@ _NOTES |= {".py", ".db", ".ini"}
 """Files with these endings are counted, but cause no warning."""
 _LONE_TABLES = (".txt", ".data", ".dat", ".tab")
 """A file with such an ending is a table if it is the whole source."""
+_FEW_PEOPLE = 20
+"""If a table's first rows are those of fewer people, its layout is not decided from them alone."""
 
 
 class Located(NamedTuple):
@@ -121,7 +123,10 @@ class _Folder:
         if self._choices.task in ("image", "video") or not (peeks := self._labelled_tables()):
             return None
         files, names = list(dict.fromkeys(s.file for s in peeks)), {sheet.name for sheet in peeks}
-        layout = tables.layout_of(peeks, self._reading)
+        first = peeks[0]
+        if len(first.people(self._choices)) < min(_FEW_PEOPLE, len(first.rows)):
+            (first,) = self._whole([first.file], {first.name}, self._reading.anew())
+        layout = tables.layout_of([first, *peeks[1:]], self._reading)
         self._reasons |= dict.fromkeys(self._tables, "with no column of labels")
 
         def read(reading: Reading) -> Source:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fu_flower.data.readers.columns import SPLITS, declared_columns, require_roles
 from fu_flower.data.readers.sheets import SUFFIXES, Sheet
@@ -17,6 +18,7 @@ from fu_flower.utils.names import standard_spelling
 _SHARD = re.compile(r"-\d+-of-\d+.*|^part[-_]\d+.*")
 
 _BITS = {"0": 0, "1": 1, "false": 0, "true": 1, "": 0}
+_FEW_PEOPLE = 3
 
 
 @dataclass(frozen=True)
@@ -63,19 +65,27 @@ def one_hot_columns(sheet: Sheet, choices: Choices, may_find: bool) -> list[str]
     """Return the columns that `data.columns` names as labels, if it names several.
 
     With `may_find`, and none named, return the longest run of columns with a single 1 in each row.
+    One person's rows may fail that. They are refused later, and so cannot make another run win.
     """
     if given := declared_columns(choices, "label"):
         return declared_columns(choices, "label", sheet.header) if len(given) > 1 else []
-    bits = [_bits(sheet.column(name)) if may_find else None for name in sheet.header]
-    best: list[str] = []
+    if not may_find:
+        return []
+    people = sheet.people(choices)
+    person = np.empty(len(sheet.rows), dtype=np.int64)
+    for number, rows in enumerate(people):
+        person[rows] = number
+
+    def is_common(is_wrong: NDArray[np.bool_]) -> bool:
+        return len(np.unique(person[is_wrong])) > (len(people) > _FEW_PEOPLE)
+
+    bits, best = [_bits(sheet.column(name)) for name in sheet.header], list[str]()
     for first in range(len(bits)):
         total = np.zeros(len(sheet.rows), dtype=np.int64)
         for last in range(first, len(bits)):
-            if (column_bits := bits[last]) is None or (total := total + column_bits).max(
-                initial=0
-            ) > 1:
+            if is_common((total := total + bits[last]) > 1):
                 break
-            if total.all() and last - first >= max(1, len(best)):
+            if not is_common(total != 1) and last - first >= max(1, len(best)):
                 best = sheet.header[first : last + 1]
     return best
 
@@ -86,13 +96,7 @@ def _one_hot_labels(sheet: Sheet, columns: list[str]) -> list[str]:
     Raises:
         BadInput: A row has none or several.
     """
-    bits = [_bits(sheet.column(name)) for name in columns]
-    hot = np.array(
-        [
-            np.full(len(sheet.rows), 2) if column_bits is None else column_bits
-            for column_bits in bits
-        ]
-    )
+    hot = np.array([_bits(sheet.column(name)) for name in columns])
     if len(wrong := np.flatnonzero(hot.sum(axis=0) != 1)):
         raise BadInput(
             f"{sheet.row_name(wrong[0])} does not have a single 1 among zeros in "
@@ -102,9 +106,10 @@ def _one_hot_labels(sheet: Sheet, columns: list[str]) -> list[str]:
     return [columns[place] for place in hot.argmax(axis=0)]
 
 
-def _bits(cells: list[str]) -> np.typing.NDArray[np.int64] | None:
-    values = {cell: _BITS.get(standard_spelling(cell).lower(), -1) for cell in set(cells)}
-    return None if -1 in values.values() else np.array([values[cell] for cell in cells], np.int64)
+def _bits(cells: list[str]) -> NDArray[np.int64]:
+    """Return each cell's 0 or 1, or 2 if it is neither."""
+    values = {cell: _BITS.get(standard_spelling(cell).lower(), 2) for cell in set(cells)}
+    return np.array([values[cell] for cell in cells], np.int64)
 
 
 def _stem(part: str) -> str:

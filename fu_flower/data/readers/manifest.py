@@ -1,5 +1,6 @@
 """The reader for tables of image paths, as spreadsheets and scripts save them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from fu_flower.data.readers.columns import (
@@ -17,7 +18,7 @@ from fu_flower.data.readers.listing import Listing, one_hot_columns
 from fu_flower.data.readers.sheets import Sheet
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Choices, Reading
-from fu_flower.data.source import Source, path_id, unique_ids
+from fu_flower.data.source import Index, Source, path_id, unique_ids
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.names import plain_name
 
@@ -96,13 +97,28 @@ def read_manifest(
     columns = parse_columns(by_role, reading, first, places.__getitem__)
     samples = file_samples(tree, images, reading)
     ids = unique_ids(given_ids, paths)
-    return images, Source.of(columns, samples, ids, reading, ids_in(given_ids, choices))
+    source = Source.of(columns, samples, ids, reading, ids_in(given_ids, choices))
+
+    def is_read_alike(kept: Index) -> bool:
+        named = {places[row] for row in kept.tolist()}
+        for sheet, image in sheets:
+            left = sheet.take([n for n in range(len(sheet.rows)) if sheet.row_name(n) in named])
+            if left.rows and _one_hot(left, image, choices) != _one_hot(sheet, image, choices):
+                return False
+        return True
+
+    return images, replace(source, is_read_alike=is_read_alike)
+
+
+def _one_hot(sheet: Sheet, image: str, choices: Choices) -> list[str]:
+    is_named = find_roles(sheet.header, choices).get("label") not in (None, image)
+    return one_hot_columns(sheet, choices, may_find=not is_named)
 
 
 def _cells(sheet: Sheet, image: str, reading: Reading) -> dict[str, list[str]]:
     by_role = find_roles(sheet.header, reading.choices)
     by_role = {role: name for role, name in by_role.items() if name != image and role != "text"}
-    one_hot = one_hot_columns(sheet, reading.choices, may_find="label" not in by_role)
+    one_hot = _one_hot(sheet, image, reading.choices)
     listing = Listing.of(sheet, by_role | {"image": image}, one_hot, reading)
     account_for_others(sheet.header, listing.used, reading)
     return {

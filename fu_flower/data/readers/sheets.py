@@ -2,20 +2,21 @@
 
 import csv
 import io
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fu_flower.data.readers.columns import find_roles
+from fu_flower.data.readers.columns import find_roles, is_missing
 from fu_flower.data.readers.parquet import values_of
 from fu_flower.data.readers.tree import Tree
-from fu_flower.data.reading import Reading, list_some
+from fu_flower.data.reading import Choices, Reading, list_some
 from fu_flower.data.source import path_id
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import decode_text, encoding_of
+from fu_flower.utils.names import standard_spelling
 
 _SEPARATORS = ",;\t|"
 _SAMPLE = 200
@@ -62,6 +63,14 @@ class Sheet:
     def take(self, rows: Sequence[int]) -> "Sheet":
         """Return the table with only these rows."""
         return replace(self, rows=[self.rows[n] for n in rows], lines=[self.lines[n] for n in rows])
+
+    def people(self, choices: Choices) -> list[list[int]]:
+        """Return the rows of each group. A row without one stands alone."""
+        name = find_roles(self.header, choices).get("group")
+        by_group = defaultdict(list)
+        for row, cell in enumerate(self.column(name) if name else [""] * len(self.rows)):
+            by_group[row if is_missing(cell, choices) else standard_spelling(cell)].append(row)
+        return list(by_group.values())
 
     def row_name(self, row: int) -> str:
         """Return where a row is, for a message."""
@@ -116,7 +125,7 @@ def decode_file(raw: bytes, name: str, reading: Reading) -> str:
 
 
 def _delimited(lines: list[str], file: Path, name: str, reading: Reading, is_peek: bool) -> Sheet:
-    separator = _guess_separator(lines)
+    separator = _separator_of_header(lines, reading) or _guess_separator(lines)
     header = _header(list(_plain_records(lines[:_HEAD_ROWS], separator)), reading)
     for other in _SEPARATORS:  # A manifest's rows may be too ragged to show their form.
         head = _plain_records(lines[:_LINES_TO_THE_HEADER], other)
@@ -229,6 +238,19 @@ def _check_size(file: Path, rows: int, columns: int) -> None:
             f"{file} has {rows:,} rows and {columns:,} columns. The limits are {MOST_COLUMNS:,} "
             f"columns and {MOST_CELLS:,} cells. Keep only those that you need."
         )
+
+
+def _separator_of_header(lines: Sequence[str], reading: Reading) -> str | None:
+    """Return the separator of the first line to name labels or images, which no row can sway."""
+    found = []
+    for separator in _SEPARATORS:
+        records = list(_plain_records(lines[:_SAMPLE], separator))
+        for place, (line, cells) in enumerate(records[:_LINES_TO_THE_HEADER]):
+            if len(cells) > 1 and find_roles(cells, reading.choices).keys() & {"label", "image"}:
+                if any(len(row.cells) == len(cells) for row in records[place + 1 :]):
+                    found.append((line, -len(cells), separator))
+                break
+    return min(found)[2] if found else None
 
 
 def _guess_separator(lines: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,8 @@ from fu_flower.utils.names import plain_name, standard_spelling
 _TEXT_NAME = re.compile(r"(.*text|sentence|review|comment|message|tweet|content|body|document)s?")
 _LEAST_WORDS, _LEAST_LETTERS = 3, 6
 _MANY_FEATURES = 3
+_VOTERS = 200
+"""Whether a column holds sentences is decided by one cell from each of this many people."""
 _MOST_NUMERIC_CLASSES = 100
 
 RowTask = TableTask | TextTask | TokenTask
@@ -82,7 +84,7 @@ class Texts(Samples):
 
 
 def layout_of(sheets: Sequence[Sheet], reading: Reading) -> Layout:
-    """Return the layout of tables, from their first rows."""
+    """Return the layout of tables, from the first one's first people."""
     in_names = roles_in_names([sheet.name for sheet in sheets])
     in_columns = _roles(sheets[0], reading.choices).keys() & {"client", "domain"}
     return Layout(text_column(sheets[0], reading), "client" in in_names or bool(in_columns))
@@ -132,7 +134,18 @@ def read_tables(sheets: Sequence[Sheet], layout: Layout, reading: Reading) -> So
         account_for_others(sheets[0].header, listings[0].used, reading)
         reading.account.note(f"Texts: the column `{layout.text}`.")
         samples = Texts(written, reading)
-    return Source.of(columns, samples, ids, reading, ids_in(given_ids, reading.choices))
+    source = Source.of(columns, samples, ids, reading, ids_in(given_ids, reading.choices))
+
+    def is_read_alike(rows: Index) -> bool:
+        sheet = places[rows[0]][0]
+        left = sheet.take([places[row][1] for row in rows.tolist() if places[row][0] is sheet])
+        try:
+            text = text_column(left, reading.anew())
+        except BadInput:
+            return False
+        return plain_name(text or "") == plain_name(layout.text or "")
+
+    return replace(source, is_read_alike=is_read_alike)
 
 
 def read_rows(file: Path, task: RowTask, reading: Reading) -> tuple[list[str], NDArray[Any]]:
@@ -178,7 +191,8 @@ def text_column(sheet: Sheet, reading: Reading) -> str | None:
         return None if choices.task == "table" else declared_columns(choices, "text")[-1]
     free = feature_columns(sheet.header, by_role.values(), choices)
     free = [name for name in free if name not in declared_columns(choices, "categorical", free)]
-    worded = [name for name in free if _holds_sentences(sheet.column(name))]
+    people = sheet.people(choices)[:_VOTERS]
+    worded = [name for name in free if _holds_sentences(sheet.column(name), people)]
     called = [name for name in free if _TEXT_NAME.fullmatch(plain_name(name))]
     fitting = [name for name in worded if name in called] or worded
     if not fitting and (choices.task == "text" or len(free) == 1):
@@ -219,9 +233,12 @@ def _listing(sheet: Sheet, layout: Layout, reading: Reading) -> Listing:
     return Listing.of(sheet, by_role, one_hot, reading)
 
 
-def _holds_sentences(cells: list[str]) -> bool:
-    """Return whether most cells have several words, or many letters of a script without spaces."""
-    filled = [cell for cell in cells if cell]
+def _holds_sentences(cells: list[str], people: list[list[int]]) -> bool:
+    """Return whether most people write several words, or many letters of a script without spaces.
+
+    Each person counts once, with their longest cell.
+    """
+    filled = list(filter(None, (max((cells[row] for row in rows), key=len) for rows in people)))
 
     def is_sentence(cell: str) -> bool:
         words = sum(any(map(str.isalpha, word)) for word in cell.split())

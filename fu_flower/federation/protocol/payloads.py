@@ -171,9 +171,16 @@ class Profile(InputShape):
 
 
 class Profiles(Reply):
-    """Each client's profile."""
+    """Each client's profile. The other fields answer `afresh`.
+
+    Attributes:
+        has_moved: Whether the remaining samples alone would be chosen or split in another way.
+        is_read_alike: Whether they would get the same labels and kind of sample.
+    """
 
     profiles: dict[str, Profile] = {}
+    has_moved: bool = False
+    is_read_alike: bool = True
 
 
 class Resolve(Instruction):
