@@ -11,7 +11,7 @@ from fu_flower.store.keys import IdKey
 def erase(node: Node, instruction: Erase) -> Erased:
     """Erase what derives from the erased data in each client's state, and its ledger's entries."""
     reply, erased = Erased(), instruction.erased
-    node.source.read_ledger()
+    ledger = node.source.read_ledger()
     for client in instruction.clients:
         store = Store(node.state(client))
         migrate.convert_site(store.root, client)
@@ -22,6 +22,8 @@ def erase(node: Node, instruction: Erase) -> Erased:
         if node.site in erased.clients:  # `fu data` caches outside the site's state.
             reply.erased[client] += erase_cached_copies(str(node.config["data"]))
         if node.site in instruction.leavers and node.source.ledger_path and instruction.exclusions:
+            entries = ledger.entries if ledger and ledger.are_unique else ()
+            reply.files = sorted({name for entry in entries for name in entry.files})
             remove(node.source.ledger_path)
             remove(IdKey.path_at(node.state(node.site), instruction.exclusions.key_id))
     return reply

@@ -63,7 +63,7 @@ def _search(node: Node, instruction: Resolve, client: str) -> Held:
         samples={name: [entry.id for entry in named] for name, named in samples.items()},
         classes=sorted({label for e in entries for label in e.labels}.intersection(asked.classes)),
         missing=[entry.id for entry in missing],
-        files={e.id: _files(e) for e in taken if holdings.ledger.are_unique},
+        files={e.id: e.files for e in taken if holdings.ledger.are_unique},
         copies=[entry.id for entry in entries if not copies.isdisjoint(entry.contents)],
     )
 
@@ -122,7 +122,3 @@ def _check_one_spelling(name: str, spellings: list[Since]) -> None:
             f"it has no id {name}, but several that look like it and may be different people's. "
             "Name each one that is meant, spelt as the site spells it"
         )
-
-
-def _files(entry: Entry) -> list[str]:
-    return [content for content in entry.contents if not content.startswith(ALIKE)]

@@ -84,6 +84,11 @@ class Entry(NamedTuple):
         """Its present class, or "" once it is purged."""
         return next(reversed(self.labels), "")
 
+    @property
+    def files(self) -> list[str]:
+        """The hashes of the bytes that it has had. Only a file's may leave its site."""
+        return [content for content in self.contents if not content.startswith(ALIKE)]
+
     def seen_as(self, sample: Sample, now: int) -> "Entry":
         """Return the entry with all that `sample` is now added to what it has been."""
 

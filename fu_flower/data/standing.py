@@ -163,6 +163,9 @@ class Standing:
                 for target in targets:
                     for name in target.spellings:
                         suspect[target.client, name].add((after, request.number))
+        for number, files in self._exclusions.departed:
+            for name in files:
+                suspect[ANY_CLIENT, name].add((number, number))
         for position in self._erased():
             entry, by = self._ledger.entries[position], self.taken_by[position]
             number = self._numbers[by] if 0 <= by < len(self._numbers) else entry.request or FIRST

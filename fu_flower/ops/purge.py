@@ -181,6 +181,11 @@ def _erase_at(federation: "Federation", sites: Collection[str], requests: list[R
         current_hash=run.card().hash,
     )
     outcome = federation.router.map(federation.grid, ERASE, instruction, asked)
+    for request in requests:
+        replies = (reply for site, reply in outcome.by_client.items() if site in request.leavers)
+        if files := {name for reply in replies for name in reply.files}:
+            request.files = sorted(files.union(request.files))
+            run.save()
     confirmed = {
         client: {"confirmed": now(), "erased": reply.erased.get(client, 0)}
         for client, reply in outcome.by_client.items()

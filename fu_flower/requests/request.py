@@ -97,6 +97,7 @@ class Request(BaseModel):
     `input_sources` holds the hashes of the user's model and server data that the method met.
     `reason` says why `auto` chose the method, and `absent` who missed rounds of a retraining.
     If it `is_decided_again`, its result's classes and input are those of the remaining data.
+    `files` are the keyed hashes of the files that it takes, by which any site knows a copy.
 
     Only a request for groups, samples or classes has these:
 
@@ -106,7 +107,6 @@ class Request(BaseModel):
         anywhere: Whether no client was named. Its classes are then left out by all.
         everywhere: Whether an id means the same person at every site. All leave its groups out.
         lookalikes: The ids that were named, in any spelling, and where they raise a doubt later.
-        files: The keyed hashes of the files that it takes. A copy is left out at any site.
     """
 
     id: str
@@ -226,6 +226,7 @@ class Exclusions(BaseModel, frozen=True):
         requests: The requests for groups, samples and classes, in order.
         withdrawn: The clients that have left, each with the number of its request.
         purged: Those of them whose data may not be cached any more.
+        departed: The hashes of real leavers' files, by the number of their request.
         readmitted: What the operator has said to be someone else's.
         redrawn: The numbers of the requests whose retrainings have placed the samples again.
         next_number: The number that the run's next request will have.
@@ -237,6 +238,7 @@ class Exclusions(BaseModel, frozen=True):
     requests: tuple[Exclusion, ...] = ()
     withdrawn: tuple[tuple[str, int], ...] = ()
     purged: tuple[str, ...] = ()
+    departed: tuple[tuple[int, tuple[str, ...]], ...] = ()
     readmitted: tuple[Readmission, ...] = ()
     redrawn: tuple[int, ...] = ()
     next_number: int = 1
@@ -262,6 +264,7 @@ class Exclusions(BaseModel, frozen=True):
             requests=tuple(map(at_site, self.requests)),
             purged=(site,) if site in self.purged else (),
             readmitted=tuple(entry for entry in self.readmitted if entry.client == site),
+            departed=self.departed,
             redrawn=self.redrawn,
             next_number=self.next_number,
         )

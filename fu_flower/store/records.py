@@ -180,14 +180,16 @@ class RunRecord(JsonFile):
 
     def exclusions(self, key_id: str, key: str, folder: str | None) -> Exclusions:
         """Return what the nodes must leave out. The arguments are fields of the result."""
+        leaving = [request for request in self.requests if request.leavers]
         return Exclusions(
             key_id=key_id,
             key=key,
             folder=folder,
             requests=tuple(Exclusion.of(request) for request in self.requests if request.parts),
-            withdrawn=tuple((client, int(r.id)) for r in self.requests for client in r.leavers),
+            withdrawn=tuple((client, int(r.id)) for r in leaving for client in r.leavers),
             purged=tuple(c for r in self.requests if r.state == "purged" for c in r.leavers),
             readmitted=tuple(self.readmitted),
+            departed=tuple((int(r.id), tuple(r.files)) for r in leaving if r.files),
             redrawn=tuple(self.redrawn),
             next_number=len(self.requests) + 1,
         )

@@ -184,6 +184,19 @@ def test_the_same_bytes_are_the_same_sample_at_any_site(clinic, tmp_path):
     assert [path in places(run) for path in later] == [False, True, True, True]
 
 
+@pytest.mark.parametrize("kind", [Scans, Registry])
+def test_a_leavers_files_are_known_at_another_site_and_its_rows_are_not(kind, tmp_path):
+    registry = kind(tmp_path, is_real=True)
+    registry.train()
+    registry.do("forget", "west")
+    registry.do("purge")
+    assert len(Run.open(registry.run).record.requests[0].files) == 30 * (kind is Scans)
+    for row in registry.of("402"):
+        row["site"] = "east"
+    registry.train()
+    assert registry.held_out() == [("east", "402")] * 2 * (kind is Scans)
+
+
 def test_a_person_in_the_servers_share_can_be_named(tmp_path):
     registry = Registry(tmp_path, is_real=False)
     registry.train(**{"data.public": 10})

@@ -82,7 +82,8 @@ class Registry:
 
     def nodes(self):
         if self.is_real:
-            return [site_node(self.run, config) for config in self.configs]
+            staying = Run.open(self.run).staying
+            return [site_node(self.run, c) for c in self.configs if c["client"] in staying]
         return [node_of(self.run)]
 
     def used(self):

@@ -367,9 +367,13 @@ class Erase(Instruction):
 
 
 class Erased(Reply):
-    """How many files and folders each client erased."""
+    """How many files and folders each client erased.
+
+    A real site that leaves also gives the keyed hashes of its samples, if those are `files`.
+    """
 
     erased: dict[str, int] = {}
+    files: list[str] = []
 
 
 class RemoteTask(Instruction):
