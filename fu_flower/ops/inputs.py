@@ -56,8 +56,9 @@ def decided_again(federation: Federation, request: Request) -> tuple[DecidedInpu
             return decided, False
     if not (is_read_alike := all(reply.is_read_alike for reply in replies)):
         log.warning(
-            "Without the erased data, a new run would find other texts or labels in the table. "
-            "This one keeps its reading. In a new run, data.task and data.columns fix it."
+            "Without the erased data, a new run would find other texts or labels in the table, or "
+            "another encoding. This run keeps its reading, and the certificate says so. In a new "
+            "run, data.task, data.columns and data.encoding choose."
         )
     # The samples of a backdoor and the choice of data.classes are not drawn again.
     has_rivals = settings.audit.backdoor or (

@@ -166,6 +166,14 @@ def test_one_persons_row_does_not_choose_the_one_hot_columns(tmp_path):
         opened(save(tmp_path / "list.csv", rows))
 
 
+def test_the_rows_that_stay_may_not_bear_out_a_guessed_encoding(tmp_path):
+    path = save(tmp_path / "a.csv", [row | {"age": "cafe"} for row in people()])
+    first, rest = path.read_bytes().split(b"cafe", 1)
+    path.write_bytes(first + "café".encode("cp1252") + rest.replace(b"cafe", "café".encode()))
+    source, rows = opened(path)[0], np.arange(len(people()))
+    assert (source.is_read_alike(rows), source.is_read_alike(rows[1:])) == (True, False)
+
+
 def test_a_table_with_other_columns_is_refused(tmp_path):
     whole, _ = decoded(save(tmp_path / "a.csv", people()))
     narrow, _ = decoded(save(tmp_path / "b.csv", without("age", people())))

@@ -195,7 +195,10 @@ def test_a_person_who_tipped_the_reading_is_left_unchecked(tmp_path):
     assert "choices" in unchecked(registry)
 
 
-def test_images(tmp_path):
+@pytest.mark.parametrize(
+    "more", [{}, {"data.partition": "dirichlet", "data.limit": 100}], ids=["natural", "dealt"]
+)
+def test_images(more, tmp_path):
     results = []
     for name in ("plain", "odd"):
         clinic = Clinic(tmp_path / name / "data")
@@ -206,7 +209,7 @@ def test_images(tmp_path):
                 row[1] = "a rare digit"
         clinic.admit("Jane-Roe-001", "north") if name == "odd" else clinic.save()
         values = {k: v for k, v in clinic.settings.items() if k != "forget.method"}
-        run = fu_flower.train(tmp_path / name / "run", values | {"audit.retrainings": 1})
+        run = fu_flower.train(tmp_path / name / "run", values | more | {"audit.retrainings": 1})
         assert run.record.architecture.channels == (3 if name == "odd" else 1)
         fu_flower.audit(fu_flower.forget(run, groups="Jane-Roe-001"))
         assert "Jane-Roe" not in fu_flower.report(run).read_text()

@@ -103,7 +103,8 @@ def read_manifest(
         named = {places[row] for row in kept.tolist()}
         for sheet, image in sheets:
             left = sheet.take([n for n in range(len(sheet.rows)) if sheet.row_name(n) in named])
-            if left.rows and _one_hot(left, image, choices) != _one_hot(sheet, image, choices):
+            is_same = _one_hot(left, image, choices) == _one_hot(sheet, image, choices)
+            if left.rows and not (is_same and left.bears_out_guess()):
                 return False
         return True
 

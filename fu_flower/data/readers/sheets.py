@@ -42,6 +42,7 @@ class Sheet:
         name: The file's path below the source, and a workbook's sheet if it has several.
         lines: The number of each row, as an editor or a spreadsheet shows it.
         separator: That of delimited text. Other files have typed cells.
+        guess: The encoding of delimited text, if that was guessed.
     """
 
     file: Path
@@ -50,6 +51,7 @@ class Sheet:
     rows: list[list[str]]
     lines: Sequence[int]
     separator: str | None = None
+    guess: str | None = None
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -63,6 +65,12 @@ class Sheet:
     def take(self, rows: Sequence[int]) -> "Sheet":
         """Return the table with only these rows."""
         return replace(self, rows=[self.rows[n] for n in rows], lines=[self.lines[n] for n in rows])
+
+    def bears_out_guess(self) -> bool:
+        """Return whether these rows alone would be decoded as they are."""
+        text = "\n".join(map(" ".join, [self.header, *self.rows])) if self.guess else ""
+        raw = text.encode(self.guess or "ascii", "replace")
+        return text.isascii() or encoding_of(raw) == self.guess
 
     def people(self, choices: Choices) -> list[list[int]]:
         """Return the rows of each group. A row without one stands alone."""
@@ -99,7 +107,9 @@ def read_sheets(tree: Tree, file: Path, reading: Reading, is_peek: bool = False)
     except Exception as error:
         raise BadInput(f"Cannot read {file} ({describe(error)}). Save it again.") from error
     lines = decode_file(raw, name, reading).split("\n")
-    return [_delimited(lines[:_HEAD_ROWS] if is_peek else lines, file, name, reading, is_peek)]
+    sheet = _delimited(lines[:_HEAD_ROWS] if is_peek else lines, file, name, reading, is_peek)
+    encoding = "utf" if is_peek or reading.choices.encoding else encoding_of(raw)
+    return [replace(sheet, guess=None if encoding.startswith("utf") else encoding)]
 
 
 def longest(sheets: Sequence[Sheet]) -> Sheet:

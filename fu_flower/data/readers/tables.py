@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -137,13 +138,16 @@ def read_tables(sheets: Sequence[Sheet], layout: Layout, reading: Reading) -> So
     source = Source.of(columns, samples, ids, reading, ids_in(given_ids, reading.choices))
 
     def is_read_alike(rows: Index) -> bool:
-        sheet = places[rows[0]][0]
-        left = sheet.take([places[row][1] for row in rows.tolist() if places[row][0] is sheet])
+        kept = defaultdict(list)
+        for sheet, row in (places[n] for n in rows.tolist()):
+            kept[sheet.name].append(row)
+        left = [sheet.take(kept[sheet.name]) for sheet in sheets if sheet.name in kept]
         try:
-            text = text_column(left, reading.anew())
+            text = text_column(left[0], reading.anew())
         except BadInput:
             return False
-        return plain_name(text or "") == plain_name(layout.text or "")
+        is_same_text = plain_name(text or "") == plain_name(layout.text or "")
+        return is_same_text and all(sheet.bears_out_guess() for sheet in left)
 
     return replace(source, is_read_alike=is_read_alike)
 
