@@ -149,6 +149,7 @@ def test_one_persons_rows_choose_neither_the_separator_nor_the_task(tmp_path):
     for n, row in enumerate(rows):
         row["note"] = "ab"[n % 2]
     path = save(tmp_path / "a.csv", talker + rows)
+    path.write_text(path.read_text().replace("here", "here,", 5))
     dataset, kept = decoded(path, range(300))
     assert bits(dataset, kept) == bits(*decoded(save(tmp_path / "b.csv", rows)))
 
