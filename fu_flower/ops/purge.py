@@ -111,7 +111,9 @@ def carry_out(purge: Purge) -> None:
         receipt["pending"] = derived[receipt["request"]] | Counter(receipt.get("pending"))
         receipt.pop("unfinished", None)
     write_receipts(run, receipts)
-    failures = erase(run, purge.requests, derived_from(run, *purge.requests)) | _empty_cache(purge)
+    failures = erase(run, purge.requests, derived_from(run, *purge.requests)) | _empty_cache(
+        run, purge.requests
+    )
     left = count_derived(run) if failures else {}
     for request, receipt in zip(purge.requests, receipts, strict=True):
         gone = receipt.pop("pending") - left.get(request.id, Counter())
@@ -128,13 +130,13 @@ def carry_out(purge: Purge) -> None:
     run.save()
 
 
-def _empty_cache(purge: Purge) -> dict[Path, str]:
+def _empty_cache(run: Run, requests: list[Request]) -> dict[Path, str]:
     """Delete what this user's cache may hold of the run's data. Return why that failed, if so."""
     from fu_flower.data.cache import clean_sums, erase_cached_copies  # Late, for torch.
 
-    record, key = purge.run.record, SealedKey.of(purge.run.path)
+    record, key = run.record, SealedKey.of(run.path)
     try:
-        spared = clean_sums(key.key_id, record.erased_by(*purge.requests)) if key else ()
+        spared = clean_sums(key.key_id, record.erased_by(*requests)) if key else ()
         erase_cached_copies(record.settings["data.source"], spared)
     except OSError as error:
         return {cache_folder(): describe(error)}
@@ -170,7 +172,7 @@ class EraseAtSites(Step):
                 _erase_at(federation, silent, requests)
         note_vacant_classes(federation)
         if not federation.settings.is_remote:  # Simulated clients may have read their data for it.
-            _empty_cache(run)
+            _empty_cache(run, [r for r in run.record.requests if r.state == "purged"])
 
 
 def _erase_at(federation: "Federation", sites: Collection[str], requests: list[Request]) -> None:
@@ -189,6 +191,11 @@ def _erase_at(federation: "Federation", sites: Collection[str], requests: list[R
         current_hash=run.card().hash,
     )
     outcome = federation.router.map(federation.grid, ERASE, instruction, asked)
+    for request in requests:
+        replies = (reply for site, reply in outcome.by_client.items() if site in request.leavers)
+        if files := {name for reply in replies for name in reply.files}:
+            request.files = sorted(files.union(request.files))
+            run.save()
     confirmed = {
         client: {"confirmed": now(), "erased": reply.erased.get(client, 0)}
         for client, reply in outcome.by_client.items()

@@ -132,6 +132,7 @@ class RunRecord(JsonFile):
         imported: Whether the first model was trained elsewhere.
         redealt: Whether a simulation's samples were dealt out to its clients a second time.
         vacant_classes: The classes that only purged data had, though the model still has them.
+        redrawn: The requests whose retrainings gave erased samples' places to others, by number.
         canary_key_id: A hash by which the key of the run's canaries is recognised.
         id_key_id: The same for the key of the ids in its requests.
     """
@@ -146,6 +147,7 @@ class RunRecord(JsonFile):
     imported: bool = Field(default=False, exclude_if=lambda imported: not imported)
     redealt: bool = Field(default=False, exclude_if=lambda redealt: not redealt)
     vacant_classes: list[str] = Field(default=[], exclude_if=lambda names: not names)
+    redrawn: list[int] = Field(default=[], exclude_if=lambda numbers: not numbers)
     canary_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
     id_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
 
@@ -181,14 +183,17 @@ class RunRecord(JsonFile):
 
     def exclusions(self, key_id: str, key: str, folder: str | None) -> Exclusions:
         """Return what the nodes must leave out. The arguments are fields of the result."""
+        leaving = [request for request in self.requests if request.leavers]
         return Exclusions(
             key_id=key_id,
             key=key,
             folder=folder,
             requests=tuple(Exclusion.of(request) for request in self.requests if request.parts),
-            withdrawn=tuple(client.id for client in self.clients if client.state == "withdrawn"),
+            withdrawn=tuple((client, int(r.id)) for r in leaving for client in r.leavers),
             purged=tuple(c for r in self.requests if r.state == "purged" for c in r.leavers),
             readmitted=tuple(self.readmitted),
+            departed=tuple((int(r.id), tuple(r.files)) for r in leaving if r.files),
+            redrawn=tuple(self.redrawn),
             next_number=len(self.requests) + 1,
         )
 

@@ -2,20 +2,21 @@
 
 import csv
 import io
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fu_flower.data.readers.columns import find_roles
+from fu_flower.data.readers.columns import find_roles, is_missing
 from fu_flower.data.readers.parquet import values_of
 from fu_flower.data.readers.tree import Tree
-from fu_flower.data.reading import Reading, list_some
+from fu_flower.data.reading import Choices, Reading, list_some
 from fu_flower.data.source import path_id
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import decode_text, encoding_of
+from fu_flower.utils.names import standard_spelling
 
 _SEPARATORS = ",;\t|"
 _SAMPLE = 200
@@ -41,6 +42,7 @@ class Sheet:
         name: The file's path below the source, and a workbook's sheet if it has several.
         lines: The number of each row, as an editor or a spreadsheet shows it.
         separator: That of delimited text. Other files have typed cells.
+        guess: The encoding of delimited text, if that was guessed.
     """
 
     file: Path
@@ -49,6 +51,7 @@ class Sheet:
     rows: list[list[str]]
     lines: Sequence[int]
     separator: str | None = None
+    guess: str | None = None
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -62,6 +65,20 @@ class Sheet:
     def take(self, rows: Sequence[int]) -> "Sheet":
         """Return the table with only these rows."""
         return replace(self, rows=[self.rows[n] for n in rows], lines=[self.lines[n] for n in rows])
+
+    def bears_out_guess(self) -> bool:
+        """Return whether these rows alone would be decoded as they are."""
+        text = "\n".join(map(" ".join, [self.header, *self.rows])) if self.guess else ""
+        raw = text.encode(self.guess or "ascii", "replace")
+        return text.isascii() or encoding_of(raw) == self.guess
+
+    def people(self, choices: Choices) -> list[list[int]]:
+        """Return the rows of each group. A row without one stands alone."""
+        name = find_roles(self.header, choices).get("group")
+        by_group = defaultdict(list)
+        for row, cell in enumerate(self.column(name) if name else [""] * len(self.rows)):
+            by_group[row if is_missing(cell, choices) else standard_spelling(cell)].append(row)
+        return list(by_group.values())
 
     def row_name(self, row: int) -> str:
         """Return where a row is, for a message."""
@@ -90,7 +107,9 @@ def read_sheets(tree: Tree, file: Path, reading: Reading, is_peek: bool = False)
     except Exception as error:
         raise BadInput(f"Cannot read {file} ({describe(error)}). Save it again.") from error
     lines = decode_file(raw, name, reading).split("\n")
-    return [_delimited(lines[:_HEAD_ROWS] if is_peek else lines, file, name, reading, is_peek)]
+    sheet = _delimited(lines[:_HEAD_ROWS] if is_peek else lines, file, name, reading, is_peek)
+    encoding = "utf" if is_peek or reading.choices.encoding else encoding_of(raw)
+    return [replace(sheet, guess=None if encoding.startswith("utf") else encoding)]
 
 
 def longest(sheets: Sequence[Sheet]) -> Sheet:
@@ -116,7 +135,7 @@ def decode_file(raw: bytes, name: str, reading: Reading) -> str:
 
 
 def _delimited(lines: list[str], file: Path, name: str, reading: Reading, is_peek: bool) -> Sheet:
-    separator = _guess_separator(lines)
+    separator = _separator_of_header(lines, reading) or _guess_separator(lines)
     header = _header(list(_plain_records(lines[:_HEAD_ROWS], separator)), reading)
     for other in _SEPARATORS:  # A manifest's rows may be too ragged to show their form.
         head = _plain_records(lines[:_LINES_TO_THE_HEADER], other)
@@ -229,6 +248,19 @@ def _check_size(file: Path, rows: int, columns: int) -> None:
             f"{file} has {rows:,} rows and {columns:,} columns. The limits are {MOST_COLUMNS:,} "
             f"columns and {MOST_CELLS:,} cells. Keep only those that you need."
         )
+
+
+def _separator_of_header(lines: Sequence[str], reading: Reading) -> str | None:
+    """Return the separator of the first line to name labels or images, which no row can sway."""
+    found = []
+    for separator in _SEPARATORS:
+        records = list(_plain_records(lines[:_SAMPLE], separator))
+        for place, (line, cells) in enumerate(records[:_LINES_TO_THE_HEADER]):
+            if len(cells) > 1 and find_roles(cells, reading.choices).keys() & {"label", "image"}:
+                if any(len(row.cells) == len(cells) for row in records[place + 1 :]):
+                    found.append((line, -len(cells), separator))
+                break
+    return min(found)[2] if found else None
 
 
 def _guess_separator(lines: Sequence[str]) -> str:

@@ -174,9 +174,16 @@ class Profile(InputShape):
 
 
 class Profiles(Reply):
-    """Each client's profile."""
+    """Each client's profile. The other fields answer `afresh`.
+
+    Attributes:
+        has_moved: Whether the remaining samples alone would be chosen or split in another way.
+        is_read_alike: Whether they would get the same labels and kind of sample.
+    """
 
     profiles: dict[str, Profile] = {}
+    has_moved: bool = False
+    is_read_alike: bool = True
 
 
 class Resolve(Instruction):
@@ -363,9 +370,13 @@ class Erase(Instruction):
 
 
 class Erased(Reply):
-    """How many files and folders each client erased."""
+    """How many files and folders each client erased.
+
+    A real site that leaves also gives the keyed hashes of its samples, if those are `files`.
+    """
 
     erased: dict[str, int] = {}
+    files: list[str] = []
 
 
 class RemoteTask(Instruction):
