@@ -126,6 +126,7 @@ def test_a_plain_model_whose_clients_hold_one_class_or_no_test_data(fu, tmp_path
     write_folders(tmp_path / "data/b", pixels[20:40], ["y"] * 20)
     write_folders(tmp_path / "data/c", pixels[40:], ["y"])
     given = {"data.source": tmp_path / "data", "data.partition": "natural", "data.limit": None}
+    given["data.split"] = "stratified"  # So that the one sample of c is trained on.
     run = fu_flower.train(tmp_path / "run", FAST | given | {"model.conditioned": False})
     evaluation = fu_flower.evaluate(run)
     assert evaluation["accuracy"] == evaluation["general_accuracy"]
