@@ -24,6 +24,7 @@ import growth
 import rivals
 import shares
 import sites
+import sums
 from study import run_command
 
 from fu_flower.settings import Flat
@@ -42,6 +43,7 @@ PARTS = {
     "verdict": commands.verdict,
     "busy": commands.busy,
     "growth": growth.growth,
+    "ridge": sums.closed_form,
     "sites": sites.sites,
     "profile": shares.profile,
 }
