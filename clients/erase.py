@@ -1,17 +1,23 @@
 """A site's part in a purge."""
 
+from contextlib import suppress
+
 from fu_flower.clients.node import Node
 from fu_flower.data.cache import erase_cached_copies
 from fu_flower.federation.protocol import Erase, Erased
 from fu_flower.store import migrate
 from fu_flower.store.artifacts import Inventory, Store, remove
 from fu_flower.store.keys import IdKey
+from fu_flower.utils.errors import BadInput
 
 
 def erase(node: Node, instruction: Erase) -> Erased:
     """Erase what derives from the erased data in each client's state, and its ledger's entries."""
     reply, erased = Erased(), instruction.erased
     ledger = node.source.read_ledger()
+    if node.site and node.site not in instruction.leavers:
+        with suppress(BadInput, OSError):  # That would only have saved time.
+            node.source.keep_remaining()
     for client in instruction.clients:
         store = Store(node.state(client))
         migrate.convert_site(store.root, client)

@@ -24,7 +24,7 @@ def has_lost_people(node: Node, client: str) -> bool:
     parts = (part for request in node.holdings.exclusions.requests for part in request.parts)
     if any(is_of_people(node, part.tag) for part in parts if part.client == client):
         return True
-    return not all(is_there for _, is_there in node.holdings.listed(node.version(client)))
+    return bool(node.holdings.missing(node.version(client)))
 
 
 def secret_seed(data: ClientDataset) -> int:

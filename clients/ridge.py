@@ -24,7 +24,7 @@ from fu_flower.ridge.kept import KeptFeatures, Sample
 from fu_flower.ridge.network import ClosedFormClassifier
 from fu_flower.ridge.sums import LEVELS, FeatureSums, rounded, zeros
 from fu_flower.store.artifacts import Store, remove
-from fu_flower.store.layout import KEPT_SUMS, LOCK_FILE, ORIGIN_FILE
+from fu_flower.store.layout import KEPT, LOCK_FILE, ORIGIN_FILE
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.files import private_file
 
@@ -82,7 +82,7 @@ def _kept(
     if not (exclusions and input_spec):
         raise RunFailed("it was asked for sums outside a run")
     store, task = Store(node.state(client)), data.dataset.task
-    folder = store.root / KEPT_SUMS / f"{exclusions.key_id}-{split}"
+    folder = store.root / KEPT / f"{exclusions.key_id}-{split}"
 
     def encode(positions: list[int]) -> Tensor:
         chosen = replace(data, rows={split: rows[positions]})

@@ -8,6 +8,7 @@ from fu_flower.clients.node import Node
 from fu_flower.clients.noisy_counts import has_lost_people, is_of_people, noisy_label_counts
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.ledger import PUBLIC
+from fu_flower.data.source import Column
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import (
     Describe,
@@ -59,18 +60,19 @@ def describe(node: Node, instruction: Describe) -> Profiles:
         described = profile(node.client_data(client), instruction.with_labels)
         if has_ledger:
             listed = node.holdings.listed(version := node.version(client))
-            trained = [entry.label for entry, _ in listed if entry.split == "train"]
-            missing = sum(not is_there for _, is_there in listed)
+            places = node.holdings.standing.places.take(listed)
+            trained = listed[places.isin(["train"])]
             counts = LedgerCounts(
                 samples=len(listed),
-                trained=len(trained) + sum(e.split == PUBLIC for e, _ in listed) * version.is_part,
-                tested=sum(entry.split == "test" for entry, _ in listed) * version.is_part,
-                missing=missing,
+                trained=len(trained) + int(places.isin([PUBLIC]).sum()) * version.is_part,
+                tested=int(places.isin(["test"]).sum()) * version.is_part,
+                missing=len(node.holdings.missing(version)),
                 held_out=0 if version.is_part else _list_held_out(node, client),
             )
             labels = described.labels
             if labels is not None and version.is_part:
-                labels = None if is_of_people(node, version.tag) else Counter(trained)
+                names = node.holdings.ledger.columns.labels.take(trained).values()
+                labels = None if is_of_people(node, version.tag) else Counter(names)
             elif labels is not None and has_lost_people(node, client):
                 labels = noisy_label_counts(node, client)
             described = described.model_copy(update={"ledger": counts, "labels": labels})
@@ -148,7 +150,7 @@ def profile(client_data: ClientDataset, with_labels: bool) -> Profile:
         domains=dataset.domains.take(client_data.rows["train"]).present()
         if dataset.domains
         else [],
-        labels=Counter(labels.names[code] for code in codes) if with_labels else None,
+        labels=Counter(Column(codes, labels.names).values()) if with_labels else None,
         account=dataset.account.lines(is_named=False),
         normalisation=dataset.account.normalisation,
     )

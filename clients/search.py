@@ -21,7 +21,7 @@ def resolve(node: Node, instruction: Resolve) -> Resolved:
             "its data has changed, and the run has no ledger of samples, so it is unknown what was "
             "trained on. Forget the whole client instead"
         )
-    if instruction.targets.groups and not any(e.groups for e in node.holdings.ledger.entries):
+    if instruction.targets.groups and not node.holdings.ledger.columns.has_groups:
         log.warning(
             "The data%s has no groups. A run gets them from the column that "
             "data.columns=group:NAME names at its start.",
@@ -34,13 +34,15 @@ def _search(node: Node, instruction: Resolve, client: str) -> Held:
     asked, holdings = instruction.targets, node.holdings
     version, entries = node.version(client), holdings.held_out(client)
     if not instruction.held_out_only:
-        entries = [*holdings.known(version), *entries]
+        entries = [*holdings.entries(holdings.known(version)), *entries]
     by_name = defaultdict(list)
-    for entry in entries:
+    sought = {s for name in (*asked.groups, *asked.samples) for s in _spellings(name)}
+    for entry in _with_any(entries, sought):
         for name in {entry.id, *entry.ids, *entry.groups}:
             by_name[name].append(entry)
     by_name |= _by_row_number(node, entries, asked.samples)
-    ever = {n for e in holdings.ledger.entries if e.client == client for n in (*e.ids, *e.groups)}
+    had = _with_any(holdings.ever(client), sought) if asked.clients else []
+    ever = {name for entry in had for name in (*entry.ids, *entry.groups)}
 
     def alike(name: str) -> list[Entry]:
         """Return the entries that spell an id in another way, if the command means those."""
@@ -54,18 +56,27 @@ def _search(node: Node, instruction: Resolve, client: str) -> Held:
     groups, samples = (_named(by_name, n, alike) for n in (asked.groups, asked.samples))
     for name, named in samples.items():
         _check_one_sample(name, [e for e in named if exact(name) in (e.id, *e.ids)])
-    listed = holdings.listed(version) if asked.missing else []
-    missing = [entry for entry, is_there in listed if not is_there]
+    missing = holdings.missing(version) if asked.missing else []
     taken = [*missing, *(e for named in (*groups.values(), *samples.values()) for e in named)]
     copies = set(instruction.files)
     return Held(
         groups=list(groups),
         samples={name: [entry.id for entry in named] for name, named in samples.items()},
-        classes=sorted({label for e in entries for label in e.labels}.intersection(asked.classes)),
+        classes=sorted({name for name in asked.classes if any(name in e.labels for e in entries)}),
         missing=[entry.id for entry in missing],
         files={e.id: e.files for e in taken if holdings.ledger.are_unique},
         copies=[entry.id for entry in entries if not copies.isdisjoint(entry.contents)],
     )
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    return exact(name), name.removeprefix(exact(name))
+
+
+def _with_any(entries: list[Entry], names: set[str]) -> list[Entry]:
+    """Return the entries that have had one of `names` as their id or their group."""
+    lacks = names.isdisjoint
+    return [e for e in entries if e.id in names or not (lacks(e.ids) and lacks(e.groups))]
 
 
 def _named(

@@ -57,7 +57,7 @@ def measure(folder: Path, given: Flat, sizes: tuple[int, ...]) -> Iterator[Row]:
         sums = FeatureSums(zeros(rows.shape[1], len(run.record.classes)))
         sums.add(rows[:size], labels[:size])
         fit = solve.fit(moments := solve.Moments.of(sums.total()), None)
-        before, noise = fit.head(0)[0], fit.default_noise if chosen is None else chosen
+        before, noise = fit.head(0), fit.default_noise if chosen is None else chosen
         centred = rows[:size, :-1].double().numpy() / LEVELS - moments.mean
         white = linalg.solve_triangular(fit.root, centred.T, lower=True)
         white /= np.linalg.norm(white, axis=0)
@@ -67,9 +67,9 @@ def measure(folder: Path, given: Flat, sizes: tuple[int, ...]) -> Iterator[Row]:
             sums.add(rows[erased, None], labels[erased, None], -1)
             after = solve.Fit(solve.Moments.of(sums.total()), fit.penalty)
             sums.add(rows[erased, None], labels[erased, None])
-            heads = [after.head(noise)[0] for _ in range(LATER)]
+            heads = [after.head(noise) for _ in range(LATER)]
             accuracies.append(accuracy(heads[0]))
-            seen = {"exact": after.head(0)[0], "one": heads[0], "many": np.mean(heads, axis=0)}
+            seen = {"exact": after.head(0), "one": heads[0], "many": np.mean(heads, axis=0)}
             for name, head in seen.items():
                 change = np.tril(fit.root).T @ (before - head)[:-1]
                 likeness = np.abs(np.linalg.svd(change, full_matrices=False).U[:, 0] @ white)

@@ -18,6 +18,7 @@ from fu_flower.clients import erase, evaluation, roster, score, search, training
 from fu_flower.clients.audit import leaver, member
 from fu_flower.clients.node import Node
 from fu_flower.clients.policy import log_reply
+from fu_flower.data.ledger import release_ledger
 from fu_flower.engine import deterministic, threads
 from fu_flower.federation import protocol
 from fu_flower.federation.protocol import (
@@ -76,6 +77,7 @@ def inline_grid() -> Iterator[Grid]:
         yield InlineGrid(app, simulated_nodes(1))
     finally:
         release()
+        release_ledger()
 
 
 def _call_named_handler(node: Node, instruction: protocol.Train | protocol.Query) -> Any:

@@ -1,4 +1,4 @@
-"""Closed-form training, and one person's request, beside the default SGD on all of Fashion-MNIST."""
+"""Closed-form training, and a person's request, beside the default SGD on all of Fashion-MNIST."""
 
 import os
 import time
@@ -29,7 +29,9 @@ def closed_form(values: Flat, folder: Path) -> None:
         for share in (1, 10):
             rows, sources[share] = order[: len(order) // share], folder / f"{share}.npz"
             people = np.arange(len(rows)) // _IMAGES_A_PERSON
-            np.savez(sources[share], x=images.inputs[rows], y=images.labels.codes[rows], group=people)
+            np.savez(
+                sources[share], x=images.inputs[rows], y=images.labels.codes[rows], group=people
+            )
         ridge = values | {"train.algorithm": "ridge"}
         tenth, whole, sgd = (
             measure(folder / name, given | {"data.source": sources[share]}, requests)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fu_flower.data.client_dataset import Backdoor, ClientDataset
 from fu_flower.data.ledger import PUBLIC, SPARE, Entry, Ledger
-from fu_flower.data.source import Dataset, Index
+from fu_flower.data.source import Column, Dataset, Index
 from fu_flower.data.splits import PARTS
 from fu_flower.data.standing import Standing
 from fu_flower.requests.request import Exclusions
@@ -49,35 +49,40 @@ class Holdings:
         rows = {"train": part.rows["train"], "validation": none, "test": none}
         return replace(part, rows=rows | {"unseen": np.union1d(rest["validation"], rest["test"])})
 
-    def listed(self, version: DataVersion) -> list[tuple[Entry, bool]]:
-        """Return the entries that a client or a part uses, each with whether its sample is there.
-
-        Their `split` is their present place.
-        """
-        places = self.standing.places
-        return [
-            (self.ledger.entries[n]._replace(split=places[n]), bool(self._is_there[n]))
-            for n in self._of(version)
-            if places[n] != SPARE and not self._is_unreadable(n)
+    def listed(self, version: DataVersion) -> Index:
+        """Return the positions in the ledger of the entries that a client or a part uses."""
+        known, columns = self.known(version), self.ledger.columns
+        positions = known[~self.standing.places.take(known).isin([SPARE])]
+        # An entry whose sample could never be used only holds its turn.
+        waiting = positions[columns.has_turn[positions] & ~self._is_there[positions]].tolist()
+        unreadable = [
+            n for n in waiting if columns.rows[n] >= 0 or not self.ledger.entries[n].contents
         ]
+        return np.setdiff1d(positions, unreadable, assume_unique=True)
 
-    def known(self, version: DataVersion) -> list[Entry]:
-        """Return the entries of a client or a part, whether they are used or spare."""
-        return [self.ledger.entries[n] for n in self._of(version)]
+    def missing(self, version: DataVersion) -> list[Entry]:
+        """Return those of the `listed` entries whose samples are not there."""
+        listed = self.listed(version)
+        return self.entries(listed[~self._is_there[listed]])
 
-    def _of(self, version: DataVersion) -> list[int]:
-        is_its = (self.standing.taken_by == self._number(version)) & ~self.standing.is_held
-        return [n for n in self._by_client[version.client] if is_its[n]]
-
-    def _is_unreadable(self, position: int) -> bool:
-        """Return whether an entry only holds its turn, as its sample could never be used."""
-        entry = self.ledger.entries[position]
-        is_as_ever = entry.row >= 0 or not entry.contents
-        return entry.turn >= 0 and is_as_ever and not self._is_there[position]
+    def known(self, version: DataVersion) -> Index:
+        """Return the positions of the entries of a client or a part, whether used or spare."""
+        own = self._by_client[version.client]
+        is_its = self.standing.taken_by[own] == self._number(version)
+        return own[is_its & ~self.standing.is_held[own]]
 
     def held_out(self, client: str) -> list[Entry]:
         """Return the entries of a client that are held out for their likeness to erased data."""
-        return [self.ledger.entries[n] for n in self._by_client[client] if self.standing.is_held[n]]
+        own = self._by_client[client]
+        return self.entries(own[self.standing.is_held[own]])
+
+    def ever(self, client: str) -> list[Entry]:
+        """Return all of a client's entries, the erased ones too."""
+        return self.entries(self._by_client[client])
+
+    def entries(self, positions: Index) -> list[Entry]:
+        """Return the entries at `positions`."""
+        return list(map(self.ledger.entries.__getitem__, positions.tolist()))
 
     def _number(self, version: DataVersion) -> int:
         """Return the position of the request that a part is of, or else the count of requests."""
@@ -91,36 +96,38 @@ class Holdings:
     @cached_property
     def _positions(self) -> Index:
         """Each sample's position in the ledger, or -1 if it has none."""
-        by_row = {entry.row: position for position, entry in enumerate(self.ledger.entries)}
-        return np.array([by_row.get(row, -1) for row in self.dataset.origins.tolist()], np.int64)
+        rows, origins = self.ledger.columns.rows, self.dataset.origins
+        by_row = np.full(max(rows.max(initial=0), origins.max(initial=0)) + 2, -1)
+        by_row[rows] = np.arange(len(rows))
+        return by_row[origins]
 
     @cached_property
     def _is_there(self) -> NDArray[np.bool_]:
-        pairs = zip(self.ledger.entries, self.standing.places, strict=True)
-        is_public = [place == PUBLIC and entry.row >= 0 for entry, place in pairs]
-        return np.isin(np.arange(len(is_public)), self._positions) | np.array(is_public)
+        is_there = self.standing.places.isin([PUBLIC]) & (self.ledger.columns.rows >= 0)
+        is_there[self._positions[self._positions >= 0]] = True
+        return is_there
 
     @cached_property
-    def _by_client(self) -> dict[str, list[int]]:
-        positions = defaultdict(list)
-        for position, entry in enumerate(self.ledger.entries):
-            positions[entry.client].append(position)
-        return positions
+    def _by_client(self) -> dict[str, Index]:
+        return _grouped(self.ledger.columns.clients, np.arange(len(self.ledger.entries)))
 
     @cached_property
     def _whole(self) -> dict[str, ClientDataset]:
         """Each client's samples that are there, whether excluded or not."""
-        rows: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for row, position in enumerate(self._positions.tolist()):
-            if position >= 0:
-                entry = self.ledger.entries[position]
-                rows[entry.client, self.standing.places[position]].append(row)
-                rows[entry.client, "poisoned"] += [row] * entry.is_poisoned
-        whole = {}
+        columns, listed = self.ledger.columns, np.flatnonzero(self._positions >= 0)
+        by_client, whole = _grouped(columns.clients.take(self._positions[listed]), listed), {}
         for client in self.ledger.clients:
-            splits = {part: np.array(rows[client, part], dtype=np.int64) for part in PARTS}
-            whole[client] = ClientDataset(self.dataset, splits)
+            positions = self._positions[rows := by_client[client]]
+            places = self.standing.places.take(positions)
+            whole[client] = ClientDataset(self.dataset, {p: rows[places.isin([p])] for p in PARTS})
             if (target := self.ledger.backdoors.get(client)) is not None:
-                poisoned = np.array(rows[client, "poisoned"], dtype=np.int64)
+                poisoned = rows[columns.is_poisoned[positions]]
                 whole[client] = whole[client].with_planted(Backdoor(target, poisoned))
         return whole
+
+
+def _grouped(column: Column, values: Index) -> dict[str, Index]:
+    """Return the `values` that have each name in `column`, in order. Any other name has none."""
+    ends = np.bincount(column.codes, minlength=len(column.names)).cumsum()
+    groups = np.split(values[np.argsort(column.codes, kind="stable")], ends)
+    return defaultdict(lambda: values[:0], zip(column.names, groups, strict=False))

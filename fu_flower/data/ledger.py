@@ -5,14 +5,20 @@ A real site keeps its own in its state folder, and a simulation one in the run f
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from fu_flower.data.source import Dataset, Index, Source, is_positional
+import numpy as np
+from pydantic import PrivateAttr
+
+from fu_flower.data.source import Column, Dataset, Index, Source, is_positional
 from fu_flower.requests.request import ALIKE
 from fu_flower.settings import Settings
 from fu_flower.store.keys import IdKey
 from fu_flower.store.records import JsonFile
 from fu_flower.tasks import InputShape
+from fu_flower.utils.files import write_bytes
+from fu_flower.utils.machine import without_collection
 
 PUBLIC, SPARE, ERASED = "public", "spare", "erased"
 """Beside the three splits: the server's samples, those beyond `data.limit`, and purged ones."""
@@ -117,6 +123,7 @@ class Ledger(JsonFile):
         listing: A hash of the files in which the entries' rows were found.
         is_as_drawn: Whether those files are the first ones, and nothing has been purged.
         are_unique: Whether samples with the same content are the same sample, as files are.
+        are_independent: Whether no sample has a part in how another is decoded.
         clients: The clients, in order.
         backdoors: The target class of each client with a backdoor.
         limit, public, shares: The settings from which `places_of` places samples by name.
@@ -128,6 +135,7 @@ class Ledger(JsonFile):
     listing: str
     is_as_drawn: bool
     are_unique: bool
+    are_independent: bool = False
     clients: list[str]
     backdoors: dict[str, int]
     entries: list[Entry]
@@ -137,6 +145,56 @@ class Ledger(JsonFile):
     supplied: list[str] = []
 
     REMEDY: ClassVar[str] = "Restore it, or if the data is unchanged delete it"
+
+    _columns: "Columns | None" = PrivateAttr(default=None)
+
+    @property
+    def columns(self) -> "Columns":
+        """Some fields of the entries, as arrays. A copy with other entries has its own."""
+        if self._columns is None or self._columns.entries is not self.entries:
+            self._columns = Columns(self.entries)
+        return self._columns
+
+    def write(self, path: Path) -> None:
+        """Replace the file at `path` atomically. It is large, so it has no indentation."""
+        write_bytes(path, self.model_dump_json().encode())
+
+
+class Columns:
+    """Fields of a ledger's `entries` as arrays, so that no step need visit each entry."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries = entries
+        self.rows = np.array([entry.row for entry in entries], dtype=np.int64)
+        self.clients = _column([entry.client for entry in entries])
+        self.splits = _column([entry.split for entry in entries])
+        self.labels = _column([entry.label for entry in entries])
+        self.has_turn = np.array([entry.turn >= 0 for entry in entries], dtype=bool)
+        self.is_poisoned = np.array([entry.is_poisoned for entry in entries], dtype=bool)
+        self.has_groups = any(entry.groups for entry in entries)
+
+
+def _column(values: list[str]) -> Column:
+    codes = {name: code for code, name in enumerate(dict.fromkeys(values))}
+    return Column.of([codes[name] for name in values], list(codes))
+
+
+_parsed: dict[tuple[object, ...], Ledger] = {}
+
+
+def read_ledger(path: Path) -> Ledger:
+    """Return the ledger at `path`. A command opens it often, so the last one is kept in memory."""
+    stat = path.stat()
+    if (key := (path, stat.st_ino, stat.st_size, stat.st_ctime_ns)) not in _parsed:
+        release_ledger()
+        with without_collection():
+            _parsed[key] = Ledger.read(path)
+    return _parsed[key]
+
+
+def release_ledger() -> None:
+    """Free the ledger that is kept in memory."""
+    _parsed.clear()
 
 
 def owners_of(data: Source | Dataset, settings: Settings, site: str | None) -> list[str] | None:

@@ -96,7 +96,7 @@ def decode(
     return Dataset(
         task=parts[0].task,
         inputs=_in_order([part.inputs for part in parts], order),
-        labels=_as_spelt_by(deciding, source, wanted.choices).take(rows),
+        labels=as_spelt_by(deciding, source, wanted.choices).take(rows),
         ids=np.array(source.ids, dtype=object)[rows],
         domains=source.domains and source.domains.take(rows),
         location=wanted.source,
@@ -105,6 +105,7 @@ def decode(
         given_ids=np.array(source.ids_as_given(rows), dtype=object),
         contents=np.array(contents, dtype="V32")[order],
         are_unique=source.samples.are_unique,
+        are_independent=source.samples.are_independent,
         skipped=skipped,
         metadata={role: column.take(rows) for role, column in source.metadata.items()},
         choices=wanted.choices,
@@ -140,7 +141,7 @@ def _in_order(parts: list[NDArray[Any]], order: Index) -> NDArray[Any]:
     return joined
 
 
-def _as_spelt_by(deciding: Index, source: Source, choices: Choices) -> Column:
+def as_spelt_by(deciding: Index, source: Source, choices: Choices) -> Column:
     """Return the source's labels, with each class spelt as the rows `deciding` spell it."""
     labels, is_listed = source.labels, choices.class_order not in ((), ("alphabetical",))
     if source.spellings is None or is_listed:

@@ -71,4 +71,4 @@ def content_order(source: Source, rows: Index, contents: Sequence[bytes]) -> Ind
 
 
 def _spelt(column: Column, rows: Index) -> list[str]:
-    return [standard_spelling(name) for name in column.take(rows).values()]
+    return Column(column.codes[rows], list(map(standard_spelling, column.names))).values()

@@ -15,7 +15,7 @@ from fu_flower.data.ledger import ERASED, PUBLIC, SPARE, Entry, Ledger, owners_o
 from fu_flower.data.lots import turns
 from fu_flower.data.partition import dealt_by_name
 from fu_flower.data.selection import Selection, choose_by_turn
-from fu_flower.data.source import Source
+from fu_flower.data.source import Column, Source
 from fu_flower.data.splits import given_splits, shares_of, split_lots, split_of_lot, supplied_splits
 from fu_flower.settings import Settings
 from fu_flower.store.keys import IdKey
@@ -54,7 +54,7 @@ def with_lots(
     return ledger.model_copy(update=drawn_by | {"supplied": supplied, "entries": entries})
 
 
-def places_of(ledger: Ledger, left: Times, redrawn: Sequence[int]) -> list[str]:
+def places_of(ledger: Ledger, left: Times, redrawn: Sequence[int]) -> Column:
     """Return each entry's split, or PUBLIC, SPARE or ERASED. What has left keeps its last place.
 
     Args:
@@ -62,13 +62,14 @@ def places_of(ledger: Ledger, left: Times, redrawn: Sequence[int]) -> list[str]:
         left: For each, the number of the request that excludes it, or infinity.
         redrawn: The numbers of the requests whose retrainings have placed the samples again.
     """
-    places = np.array([entry.split for entry in ledger.entries], dtype=object)
-    if ledger.limit or ledger.public or ledger.supplied:
-        is_listed = places != ERASED
-        for since, until in pairwise([0, *redrawn, np.inf]):
-            if (is_then := is_listed & (since < left) & (left <= until)).any():
-                places[is_then] = _places(ledger, left > since)[is_then]
-    return list(places)
+    if not (ledger.limit or ledger.public or ledger.supplied):
+        return ledger.columns.splits
+    places = np.array(ledger.columns.splits.values(), dtype=object)
+    is_listed = places != ERASED
+    for since, until in pairwise([0, *redrawn, np.inf]):
+        if (is_then := is_listed & (since < left) & (left <= until)).any():
+            places[is_then] = _places(ledger, left > since)[is_then]
+    return Column.of(places.tolist())
 
 
 def _places(ledger: Ledger, counts: NDArray[np.bool_]) -> NDArray[np.object_]:

@@ -11,7 +11,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,6 +61,10 @@ class Column:
         alone = len(self.names) + np.arange(len(self.codes))
         return np.where(self.codes == blank, alone, self.codes)
 
+    def isin(self, names: Collection[str]) -> NDArray[np.bool_]:
+        """Return whether each sample has one of `names`."""
+        return np.array([*(name in names for name in self.names), False])[self.codes]
+
     def present(self) -> list[str]:
         """Return the names that some sample has."""
         return [self.names[code] for code in np.unique(self.codes)]
@@ -84,6 +88,13 @@ class Decoded(NamedTuple):
     account: Account = Account()
 
 
+class Reusable(NamedTuple):
+    """Holds samples that were decoded before, as `inputs`, with the hashes of their `contents`."""
+
+    inputs: NDArray[Any]
+    contents: NDArray[np.void]
+
+
 class Samples(ABC):
     """Decodes the samples of a source. A reader returns the subclass for its kind of input."""
 
@@ -91,6 +102,19 @@ class Samples(ABC):
     def are_unique(self) -> bool:
         """Whether equal contents mean the same sample. Two people can have equal rows or texts."""
         return False
+
+    @property
+    def are_independent(self) -> bool:
+        """Whether a sample decodes alike among any others, once its size and channels are given."""
+        return False
+
+    def task_for(self, rows: Index, size: int | None, frames: int) -> Task:
+        """Return the task that `decode` gives for readable `rows`. It may need no decoding."""
+        return self.decode(rows, size, frames).task
+
+    def reusing(self, earlier: Reusable) -> "Samples":
+        """Return the same samples, which take `earlier` results if that saves slow work."""
+        return self
 
     def contents(self, rows: Index) -> list[bytes]:
         """Return the SHA-256 of each sample as the source stores it, or b"" if it is unreadable.
@@ -173,6 +197,7 @@ class Dataset:
         given_ids: Each sample's id from `Source.ids_as_given`.
         contents: Each sample's hash from `Samples.contents`, as 32 bytes.
         are_unique: Whether equal contents mean the same sample.
+        are_independent: Whether no sample has a part in how another is decoded.
         skipped: Why each unreadable sample was left out.
         metadata: What else is known of the samples, by role: their client, group or split. The
             group "" is none.
@@ -189,6 +214,7 @@ class Dataset:
     given_ids: NDArray[np.object_]
     contents: NDArray[np.void]
     are_unique: bool
+    are_independent: bool = False
     skipped: list[str] = field(default_factory=list)
     metadata: dict[str, Column] = field(default_factory=dict)
     choices: Choices = field(default_factory=Choices)

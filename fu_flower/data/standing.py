@@ -13,6 +13,7 @@ import numpy as np
 
 from fu_flower.data.ledger import ERASED, FIRST, Entry, Ledger
 from fu_flower.data.places import places_of
+from fu_flower.data.source import Column
 from fu_flower.requests.request import ALIKE, ANY_CLIENT, Exclusions
 
 _ALWAYS = 0
@@ -42,23 +43,27 @@ class Standing:
         none, withdrawn = len(self._numbers), dict(exclusions.withdrawn)
         self.taken_by = np.full(len(entries), none)
         if none:
-            self.taken_by[:] = [min(self._naming(entry), default=none) for entry in entries]
+            names = {name for _, _, name in self._named}
+            for n, e in enumerate(entries):
+                if e.id in names or not (names.isdisjoint(e.groups) and names.isdisjoint(e.labels)):
+                    self.taken_by[n] = min(self._naming(e), default=none)
             self._take_copies()
-        self.taken_by[[entry.split == ERASED for entry in entries]] = -1
-        self.is_withdrawn = np.array([entry.client in withdrawn for entry in entries], dtype=bool)
+        self.taken_by[ledger.columns.splits.isin([ERASED])] = -1
+        self.is_withdrawn = ledger.columns.clients.isin(withdrawn)
         self.is_held = np.zeros(len(entries), dtype=bool)
         self.is_held[self._in_doubt()] = True
         self.is_used = (self.taken_by == none) & ~self.is_held
 
     @cached_property
-    def places(self) -> list[str]:
+    def places(self) -> Column:
         """Each entry's split, or PUBLIC, SPARE or ERASED."""
         numbers, withdrawn = [*self._numbers, np.inf], dict(self._exclusions.withdrawn)
-        left = [
-            min(numbers[by] if by >= 0 else e.request or np.inf, withdrawn.get(e.client, np.inf))
-            for e, by in zip(self._ledger.entries, self.taken_by.tolist(), strict=True)
-        ]
-        return places_of(self._ledger, np.array(left, dtype=float), self._exclusions.redrawn)
+        left = np.full(len(self.taken_by), np.inf)
+        for position in self._erased():
+            entry, by = self._ledger.entries[position], self.taken_by[position]
+            taken = numbers[by] if by >= 0 else entry.request or np.inf
+            left[position] = min(taken, withdrawn.get(entry.client, np.inf))
+        return places_of(self._ledger, left, self._exclusions.redrawn)
 
     def purged(self) -> Ledger:
         """Return the ledger with nothing but hashes of what was purged, which keep it out."""
@@ -96,12 +101,15 @@ class Standing:
             return
         places = {number: place for place, number in enumerate(self._numbers)}
         erased: dict[str, tuple[int, int]] = {}
-        for entry, by in zip(entries, self.taken_by.tolist(), strict=True):
-            if (by := places.get(entry.request, by)) < none:
+        is_gone = (self.taken_by < none) | self._ledger.columns.splits.isin([ERASED])
+        for position in np.flatnonzero(is_gone).tolist():
+            entry = entries[position]
+            if (by := places.get(entry.request, int(self.taken_by[position]))) < none:
                 erased |= dict.fromkeys(entry.contents, (by, self._numbers[by]))
         for by, request in enumerate(self._exclusions.requests):
             erased |= dict.fromkeys(request.files, (by, _ALWAYS))
-        for position in np.flatnonzero(self.taken_by == none):
+        contents, free = set(erased), np.flatnonzero(self.taken_by == none).tolist()
+        for position in (n for n in free if not contents.isdisjoint(entries[n].contents)):
             for content, since in entries[position].contents.items():
                 if (
                     content in erased
@@ -130,7 +138,17 @@ class Standing:
                 for after, number in suspect.get((client, name), ())
             )
 
-        alike = {position for position in free if is_alike(entries[position])}
+        is_free_of = {name for _, name in suspect}.isdisjoint
+        alike = {
+            position
+            for position in free
+            if not (
+                is_free_of((e := entries[position]).ids)
+                and is_free_of(e.groups)
+                and is_free_of(e.contents)
+            )
+            and is_alike(e)
+        }
         if not alike:
             return []
         first: dict[tuple[str, str], int] = {}

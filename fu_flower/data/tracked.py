@@ -11,31 +11,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower import __version__
-from fu_flower.data.cache import cached
+from fu_flower.data.cache import cached, decoded_folder, keep_reusable, reusable
 from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
 from fu_flower.data.holdings import Holdings
-from fu_flower.data.ledger import PUBLIC, SPARE, Entry, Ledger, like_contents, owners_of, samples_of
-from fu_flower.data.load import conform, decode, draw, load, locate, read_source, spelt_as
+from fu_flower.data.ledger import (
+    PUBLIC,
+    SPARE,
+    Entry,
+    Ledger,
+    like_contents,
+    owners_of,
+    read_ledger,
+    samples_of,
+)
+from fu_flower.data.load import (
+    as_spelt_by,
+    conform,
+    decode,
+    draw,
+    load,
+    locate,
+    read_source,
+    spelt_as,
+)
 from fu_flower.data.places import with_lots
 from fu_flower.data.readers.detect import Located
 from fu_flower.data.reconcile import Reconciliation
 from fu_flower.data.selection import Selection
 from fu_flower.data.simulated import divide
-from fu_flower.data.source import Column, Dataset, Index, Source
+from fu_flower.data.source import Column, Dataset, Index, Reusable, Source, hash_array
 from fu_flower.data.splits import PARTS, is_by_name, stated_splits
 from fu_flower.data.standing import Standing
 from fu_flower.models.architecture import InputSpec
 from fu_flower.requests.request import Exclusions
+from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
+from fu_flower.store.artifacts import Store
 from fu_flower.store.keys import IdKey, KeyMissing
-from fu_flower.store.layout import LEDGER_FILE
+from fu_flower.store.layout import KEPT, LEDGER_FILE
 from fu_flower.tasks import InputShape
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
+from fu_flower.utils.files import cache_folder, private_folder
 from fu_flower.utils.hashing import derive_seed, fingerprint
 from fu_flower.utils.names import class_key
 
 T = TypeVar("T")
+_PLACES = (*PARTS, PUBLIC, SPARE)
 
 
 @dataclass(frozen=True)
@@ -107,7 +129,7 @@ class TrackedSource:
         """Return the run's ledger, if it has one. What was purged is first erased from its file."""
         if not (self._input_spec and self.ledger_path and self.ledger_path.exists()):
             return None
-        if (stored := Ledger.read(self.ledger_path)).key_id != self._exclusions.key_id:
+        if (stored := read_ledger(self.ledger_path)).key_id != self._exclusions.key_id:
             return None
         ledger = self._purged(stored)
         return stored if ledger is stored else self.save(ledger)
@@ -157,17 +179,30 @@ class TrackedSource:
         redrawn = (*exclusions.redrawn, exclusions.next_number)
         standing = Standing(ledger, exclusions.model_copy(update={"redrawn": redrawn}))
         stays = standing.is_used & ~standing.is_withdrawn
-        wanted = replace(self._wanted, size=self._settings.data.image_size)
-        dataset = decode(self.source, self._remaining(ledger, standing), wanted)
+        wanted, source = replace(self._wanted, size=self._settings.data.image_size), self.source
+        rows = self._remaining(ledger, standing)
+        if source.samples.are_independent:  # Only those that move into use may be unreadable.
+            new = np.setdiff1d(rows, there := holdings.dataset.origins)
+            readable = (
+                source.samples.decode(new, wanted.size, wanted.frames).rows if len(new) else new
+            )
+            rows = np.union1d(np.intersect1d(rows, there), readable)
+            task = self._reusing().samples.task_for(rows, wanted.size, wanted.frames)
+        else:
+            task, rows = (dataset := decode(source, rows, wanted)).task, dataset.origins
         unused = _rows(ledger, standing, stays, [PUBLIC, SPARE], self._spec.classes)
-        moves = np.array(standing.places) != np.array(holdings.standing.places)
+        moves = (
+            standing.places.renamed(_PLACES).codes
+            != holdings.standing.places.renamed(_PLACES).codes
+        )
         classes = {class_key(name): name for name in self.source.labels.take(unused).present()}
-        classes |= {class_key(name): name for name in dataset.labels.present()}
+        labels = as_spelt_by(rows, source, wanted.choices).take(rows)
+        classes |= {class_key(name): name for name in labels.present()}
         return Remaining(
-            shape=dataset.task.shape,
+            shape=task.shape,
             classes=sorted(classes.values()),
             has_moved=bool(moves[stays].any()),
-            is_read_alike=self.source.is_read_alike(np.union1d(dataset.origins, unused)),
+            is_read_alike=self.source.is_read_alike(np.union1d(rows, unused)),
         )
 
     @cached_property
@@ -197,7 +232,8 @@ class TrackedSource:
         standing = Standing(ledger, self._exclusions)
         is_kept = (standing.taken_by >= 0) & ~standing.is_held
         kept = _rows(ledger, standing, is_kept, PARTS, self._spec.classes)
-        deciding = self._remaining(ledger, standing) if self._is_by_name(ledger) else kept
+        is_decided = self._is_by_name(ledger) and not ledger.are_independent
+        deciding = self._remaining(ledger, standing) if is_decided else kept
         is_as_drawn = ledger.is_as_drawn and ledger.shape == InputShape(**shape_fields(self._spec))
         if (
             is_as_drawn
@@ -215,7 +251,7 @@ class TrackedSource:
         return _rows(ledger, standing, stays, PARTS, self._spec.classes)
 
     def _is_by_name(self, ledger: Ledger) -> bool:
-        return is_by_name(self._settings, any(entry.groups for entry in ledger.entries))
+        return is_by_name(self._settings, ledger.columns.has_groups)
 
     def _current(self) -> tuple[Ledger, bool]:
         """Return the ledger of the files as they are, and whether the run had recorded it."""
@@ -239,7 +275,8 @@ class TrackedSource:
             key,
             self._client,
         ).ledger()
-        return self.save(self._purged(followed.model_copy(update={"listing": self._listing}))), True
+        now = {"listing": self._listing, "are_independent": self.source.samples.are_independent}
+        return self.save(self._purged(followed.model_copy(update=now))), True
 
     @cached_property
     def _located(self) -> Located:
@@ -290,6 +327,7 @@ class TrackedSource:
             listing=self._listing,
             is_as_drawn=True,
             are_unique=dataset.are_unique,
+            are_independent=dataset.are_independent,
             clients=list(clients),
             backdoors={c: held.backdoor.target for c, held in clients.items() if held.backdoor},
             entries=entries,
@@ -315,6 +353,45 @@ class TrackedSource:
             Standing(ledger, self._exclusions).purged() if self._exclusions.has_purged else ledger
         )
 
+    def keep_remaining(self) -> None:
+        """Keep the decoded form of the samples that stay where a purge spares it.
+
+        So the next command need not decode or encode them all again. Any other sample is left out.
+        """
+        ledger, (store, folder) = self.read_ledger(), self._kept
+        if not (ledger and ledger.are_independent and (earlier := self._reusable())):
+            return
+        if self.source.samples.reusing(earlier) is self.source.samples:
+            return
+        standing, key = Standing(ledger, self._exclusions), self.key
+        stays = compress(ledger.entries, standing.is_used & ~standing.is_withdrawn)
+        known = {content for entry in stays if entry.row >= 0 for content in entry.contents}
+        rows = np.flatnonzero(
+            [key.digest(content) in known for content in earlier.contents.tolist()]
+        )
+        store.record(folder, "decoded samples", map(DataVersion, ledger.clients))
+        keep_reusable(folder, self._wanted, self._spec.image_size, earlier, rows)
+        staying = set(ledger.clients) - dict(self._exclusions.withdrawn).keys()
+        store.record(folder, "decoded samples", map(self._exclusions.rest_of, staying))
+
+    @property
+    def _kept(self) -> tuple[Store, Path]:
+        """The store and the folder that `keep_remaining` writes to."""
+        root = self._cache or private_folder(cache_folder() / "clients") / fingerprint(
+            self._wanted.source
+        )
+        return Store(root), root / KEPT / f"{self._exclusions.key_id}-decoded"
+
+    def _reusable(self) -> Reusable | None:
+        folders = [*decoded_folder(self._wanted.source, self._cache).glob("*"), self._kept[1]]
+        return reusable(self._wanted, self._spec.image_size, folders)
+
+    def _reusing(self) -> Source:
+        """Return the source, whose samples take the run's form from a cache wherever they can."""
+        samples = self.source.samples
+        earlier = self._reusable() if samples.are_independent else None
+        return replace(self.source, samples=samples.reusing(earlier)) if earlier else self.source
+
     def _decoded(self, rows: Index, deciding: Index) -> Dataset:
         """Return `rows` in the run's form, from a cache that holds no name of any other row."""
         wanted = replace(self._wanted, size=self._spec.image_size)
@@ -324,11 +401,11 @@ class TrackedSource:
                 raise BadInput(
                     f"{wanted.source} holds none of the run's samples. Check data.source."
                 )
-            dataset = decode(self.source, rows, wanted, deciding if len(deciding) else None)
+            dataset = decode(self._reusing(), rows, wanted, deciding if len(deciding) else None)
             metadata = {role: Column.of(c.values()) for role, c in dataset.metadata.items()}
             return replace(dataset, labels=Column.of(dataset.labels.values()), metadata=metadata)
 
-        key: list[object] = [rows.tolist(), deciding.tolist(), self._spec.classes]
+        key: list[object] = [hash_array(rows).hex(), hash_array(deciding).hex(), self._spec.classes]
         return self._conformed(cached(wanted, self._cache, self._located, key, make))
 
 
@@ -340,7 +417,7 @@ def _rows(
     classes: tuple[str, ...] | None = None,
 ) -> Index:
     """Return the rows of the `chosen` entries that are there, and in one of the `places`."""
-    known = None if classes is None else set(classes)
-    entries = compress(ledger.entries, chosen & np.isin(standing.places, list(places)))
-    rows = [e.row for e in entries if e.row >= 0 and (known is None or e.label in known)]
-    return np.sort(np.array(rows, dtype=np.int64))
+    columns = ledger.columns
+    is_known = columns.labels.isin(columns.labels.names if classes is None else set(classes))
+    rows = columns.rows[chosen & standing.places.isin(places) & is_known]
+    return np.sort(rows[rows >= 0])

@@ -47,9 +47,11 @@ class Extension:
 
     Attributes:
         is_personalised: Whether the network's output depends on the client that uses it.
+        needs_distribution: Whether such a network takes a uniform one for no client in particular.
     """
 
     is_personalised: bool = False
+    needs_distribution: bool = False
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture

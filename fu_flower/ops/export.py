@@ -95,7 +95,8 @@ def as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]
     model = run.model().used_by(client)
     if pending := run.pending:
         log.warning("%s", _UNAPPLIED.format(pending.id, pending.subject))
-    if not extension_of(model.architecture).is_personalised:
+    extension = extension_of(model.architecture)
+    if not extension.is_personalised or (client is None and not extension.needs_distribution):
         return model, None
     if client is None:
         log.info(

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -132,11 +133,16 @@ def carry_out(purge: Purge) -> None:
 
 def _empty_cache(run: Run, requests: list[Request]) -> dict[Path, str]:
     """Delete what this user's cache may hold of the run's data. Return why that failed, if so."""
-    from fu_flower.data.cache import clean_sums, erase_cached_copies  # Late, for torch.
+    from fu_flower.data.cache import clean_kept, erase_cached_copies  # Late, for torch.
+    from fu_flower.data.tracked import TrackedSource
 
     record, key = run.record, SealedKey.of(run.path)
+    if key and (opened := key.opened()) and not run.settings.is_remote:
+        exclusions = record.exclusions(key.key_id, opened.secret, str(run.path))
+        with suppress(BadInput, OSError):  # That would only have saved time.
+            TrackedSource(run.settings, record.input_spec, exclusions).keep_remaining()
     try:
-        spared = clean_sums(key.key_id, record.erased_by(*requests)) if key else ()
+        spared = clean_kept(key.key_id, record.erased_by(*requests)) if key else ()
         erase_cached_copies(record.settings["data.source"], spared)
     except OSError as error:
         return {cache_folder(): describe(error)}

@@ -14,6 +14,7 @@ from fu_flower.stats.estimate import Floats
 _STEPS = range(-8, 9)
 """The penalties that are tried are √10 to these powers, relative to the features' mean variance."""
 _PROBES = 32
+_COUNT_NOISE = 6.0
 _NOISE_SHARE, _LEAST_NOISE, _MOST_NOISE = 0.04, 0.2, 1.0
 _MOST_FREEDOM = 0.95
 """Cross-validation cannot judge a fit that uses a larger share of the samples' freedom."""
@@ -78,10 +79,10 @@ class Fit:
         residual = self._unexplained - absolute * np.square(self.weight).sum()
         self.error = residual / left**2 if left > 1 - _MOST_FREEDOM else math.inf
 
-    def head(self, noise: float) -> tuple[Floats, Floats]:
-        """Return the weights with the intercept as their last row, and the classes' shares.
+    def head(self, noise: float) -> Floats:
+        """Return the weights, with the intercept as their last row.
 
-        Both have `noise` times a draw from their Bayesian posterior added, which nobody can repeat.
+        They have `noise` times a draw from their Bayesian posterior added, which nobody can repeat.
         """
         moments, weight, shares = self.moments, self.weight, self.moments.shares
         if noise:
@@ -92,7 +93,15 @@ class Fit:
                 self.root, draws[:-1], trans="T", lower=True, check_finite=False
             )
             shares = shares + draws[-1]
-        return np.vstack([weight, shares - moments.mean @ weight]), shares
+        return np.vstack([weight, shares - moments.mean @ weight])
+
+    def prior(self, is_noisy: bool) -> Floats:
+        """Return each class's share. Noise of a few samples hides the label of one that has gone."""
+        count, shares = self.moments.count, self.moments.shares
+        if not is_noisy:
+            return shares
+        blurred = shares + _COUNT_NOISE / count * _secret_normals(len(shares))
+        return np.where(shares > 0, np.maximum(blurred, _COUNT_NOISE / 2 / count), 0)
 
     @property
     def default_noise(self) -> float:

@@ -75,18 +75,24 @@ class TextTask(VectorTask):
     def scaled_width(self) -> int:
         return self.width
 
-    def store(self, tokens: Tokens) -> NDArray[np.float32]:
-        """Return the stored form of tokenised texts."""
+    def store(self, tokens: Tokens, earlier: NDArray[Any] | None = None) -> NDArray[np.float32]:
+        """Return the stored form of tokenised texts. Any in `earlier` are not encoded again."""
         import torch
 
         from fu_flower.engine import threads
         from fu_flower.tasks.transformer import MeanOfTokens
 
         stored, by_length = self.blank_samples(len(tokens)), defaultdict(list)
+        known = {row[self.width :].tobytes(): row for row in (() if earlier is None else earlier)}
         for row, text in enumerate(tokens):
-            by_length[min(self.tokens, len(text) + -len(text) % _STEP)].append(row)
             digest = hashlib.sha256(repr(list(text)).encode()).digest()
             stored[row, self.width :] = np.frombuffer(digest, "<u2", _DIGEST)
+            if (same := known.get(stored[row, self.width :].tobytes())) is not None:
+                stored[row] = same
+            else:
+                by_length[min(self.tokens, len(text) + -len(text) % _STEP)].append(row)
+        if not by_length:
+            return stored
         batches = [
             (n, rows[at : at + _BATCH])
             for n, rows in by_length.items()

@@ -1,11 +1,12 @@
 """Using this machine: how much memory is free, and spreading work over its cores in forks."""
 
+import gc
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,6 +38,18 @@ def total_memory() -> int:
 def fits_in_memory(size: int) -> bool:
     """Return whether a copy of `size` bytes for each core takes under half the free memory."""
     return size * (os.cpu_count() or 1) < free_memory() // 2
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the collection of cycles, which would walk a growing heap again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def call_in_forks(calls: Sequence[Callable[[], T]]) -> list[T]:

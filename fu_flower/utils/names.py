@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from fu_flower.utils.errors import BadInput
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 
 def sort_names(names: Iterable[str]) -> list[str]:
@@ -30,7 +31,8 @@ def in_class_order(names: Sequence[str], order: Sequence[str]) -> list[str]:
 def standard_spelling(name: str) -> str:
     """Return a name with ordinary letters and single spaces, and `1` for the number `1.0`."""
     text = " ".join(unicodedata.normalize("NFKC", name).translate(_INVISIBLE).split())
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text.replace("\u2212", "-"))
+    text = text.replace("\u2212", "-")
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
 def class_key(name: str) -> str:

@@ -134,7 +134,7 @@ class PersonalisedLoss:
 class ConditionExtension(Extension):
     """Adds ZeroFU's condition to a classifier, and trains it by Eq. 14."""
 
-    is_personalised = True
+    is_personalised = needs_distribution = True
 
     def build(self, backbone: nn.Module, width: int) -> Classifier:
         return Conditioned(self.architecture, backbone, width)

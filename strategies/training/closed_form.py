@@ -144,14 +144,14 @@ class ClosedForm(FedAvg):
         is_first = not (run.model_path() and (run.path / HAS_HEAD).exists())
         private_file(run.path / HAS_HEAD)
         with threadpool_limits(self.settings.engine.server_threads):
-            fit = solve.fit(moments := solve.Moments.of(total), options.penalty)
+            fit = solve.fit(solve.Moments.of(total), options.penalty)
             noise = fit.default_noise if options.noise is None else options.noise
-            weight, shares = fit.head(0 if is_first else noise)
-        is_present = torch.from_numpy(moments.shares > 0)
+            weight = fit.head(0 if is_first else noise)
+        prior = torch.from_numpy(fit.prior(is_noisy=bool(noise) and not is_first)).float()
         return {
             "head.weight": torch.from_numpy(weight.T).float().contiguous(),
-            "head.bias": torch.where(is_present, 0, _NEVER),
-            "prior": torch.from_numpy(shares).clamp(min=0.5 / moments.count).float() * is_present,
+            "head.bias": torch.where(prior > 0, 0, _NEVER),
+            "prior": prior,
         }
 
 

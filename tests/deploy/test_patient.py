@@ -40,6 +40,8 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
                 table.write_text("\n".join(["path,label,patient", *lines]))
 
         write_tables()
+        for site in sites:
+            deployment.configure(site, "share-ridge = false", "share-ridge = true")
         deployment.start_server()
         deployment.start_sites()
         deployment.fu("train", *pairs(deployment.settings | values), "--out", run)
@@ -65,3 +67,33 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
         2,
     )
     assert facts["hash_after"] == model_hash(fu_flower.forget(twin, groups=PATIENT, force=True))
+
+
+def test_closed_form_sites_forget_a_patient_as_if_they_had_never_come(tmp_path):
+    run, clinic = tmp_path / "run", Clinic(tmp_path / "clinic", patients=90)
+    values = {"train.algorithm": "ridge", "ridge.noise": 0, "forget.method": "auto"}
+    sites = {"brick": "east", "chalk": "west"}
+    for row in clinic.rows:
+        row[2] = {hospital: site for site, hospital in sites.items()}.get(row[2])
+    clinic.rows = [row for row in clinic.rows if row[2]]
+
+    with Deployment(tmp_path, list(sites)) as deployment:
+        for site in sites:
+            lines = [f"{clinic.folder / r[0]},{r[1]},{r[3]}" for r in clinic.rows if r[2] == site]
+            table = deployment.federation.site(site) / "data/scans.csv"
+            table.write_text("\n".join(["path,label,patient", *lines]))
+            deployment.configure(site, "share-ridge = false", "share-ridge = true")
+        deployment.start_server()
+        deployment.start_sites()
+        given = deployment.settings | values | {"data.columns": "group:patient"}
+        deployment.fu("train", *pairs(given), "--out", run)
+        before = model_hash(run)
+        deployment.fu("forget", run, f"--group={PATIENT}")
+        deployment.fu("purge", run, "--yes")
+
+    clinic.delete(clinic.paths(PATIENT))
+    values |= {"runtime": "inline", "data.source": clinic.folder, "data.partition": "natural"}
+    values |= {"data.columns": "group:patient,client:hospital"}
+    fresh = fu_flower.train(tmp_path / "fresh", deployment.twin_settings | values)
+    assert before != model_hash(run) == model_hash(fresh)
+    assert b'"gram"' not in everything_below(run, deployment.federation.server)

@@ -32,8 +32,8 @@ def disclosed(config):
 @pytest.mark.parametrize(
     ("config", "withheld"),
     [
-        ({}, "moments scores"),
-        ({"share-moments": True, "share-styles": "False"}, "scores styles"),
+        ({}, "moments ridge scores"),
+        ({"share-moments": True, "share-styles": "False", "share-ridge": True}, "scores styles"),
         (NO_COUNTS | {"share-scores": True}, "label-counts moments ridge scores"),
     ],
 )
@@ -79,7 +79,8 @@ def test_label_counts_stay_although_the_server_asks_for_them(site, do, evaluate,
 def test_a_method_that_needs_more_says_so_and_the_site_refuses_it_too(
     site, do, monkeypatch, method, key, targets
 ):
-    sites = [site("north") | {key: False}, site("south") | {key: False}, site("west")]
+    sites = [site("north") | {key: False}, site("south") | {key: False}]
+    sites.append(site("west") | {key: True})
     values = {"forget.method": method, "server.data": "digits", "server.limit": 20}
     values |= {"fedsycle.compact-encoder": "fixed", "fedsycle.compact-steps": 1}
     with pytest.raises(BadInput, match=f"{method} needs .* north, south withholds.*{key} = true"):
@@ -144,3 +145,15 @@ def test_status_has_each_sites_last_reply_and_error(site, do, fu, tmp_path):
     assert second["error"] == "its node is not connected"
     assert second["last_seen"] <= second["error_time"]
     assert "source connection/env" in " ".join(fu("status", tmp_path / "run")[1].split())
+
+
+def test_closed_form_training_needs_each_site_to_opt_in(site, do, tmp_path):
+    north, south = site("north"), site("south") | {"share-ridge": True}
+    values = {"train.algorithm": "ridge", "ridge.width": 72, "forget.method": "auto"}
+    with pytest.raises(BadInput, match=r"policy of north withholds.*share-ridge = true"):
+        do("train", [north, south], values)
+    assert disclosed(north) == disclosed(south) == set()
+    do("train", [north | {"share-ridge": True}, south], values)
+    assert disclosed(south) == {"share-label-counts", "share-ridge"}
+    with pytest.raises(fu_flower.RunFailed, match=r"takes every member.* north"):
+        do("train", [south], values)

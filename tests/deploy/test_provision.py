@@ -66,7 +66,7 @@ def test_a_sites_folder_stands_alone(folder):
         "share-label-counts": True,
         "share-scores": False,
         "share-moments": False,
-        "share-ridge": True,
+        "share-ridge": False,
         "share-scales": True,
         "share-styles": True,
     }

@@ -144,6 +144,7 @@ def test_sites_tables_differ_in_order_spelling_and_kinds(do, tmp_path, caplog):
             tmp_path / f"{name}.csv", table, [*map(str.upper, header)] if table is other else header
         )
         configs.append({"client": name, "data": str(data), "state": str(tmp_path / name)})
+    configs = [config | {"share-ridge": True} for config in configs]
     values = {"model.name": "linear", "forget.method": "ridge", "data.columns": "group:patient"}
     do("train", configs, values)
     run = Run.open(tmp_path / "run")

@@ -137,7 +137,10 @@ def erase_one_row(folder, dose, values):
             writer = csv.DictWriter(file, list(rows[0]))
             writer.writeheader()
             writer.writerows(rows)
-    grid, run = Overheard(site_configs(tables, folder / "states")), folder / "run"
+    grid, run = (
+        Overheard(site_configs(tables, folder / "states", **{"share-ridge": True})),
+        folder / "run",
+    )
     train_on(grid, run, values)
     # The server's momentum is a difference of trained weights. The request deletes it.
     momentum = {t.numpy().tobytes() for t in tensors_below(run / "checkpoints" / OPTIMISER_STATE)}

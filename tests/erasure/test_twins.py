@@ -66,7 +66,7 @@ def places_of(registry):
     """Return the place of each patient, or at real sites of north's. Few are wholly spare."""
     holdings = (node := registry.nodes()[registry.is_real]).holdings
     groups = node.source.source.metadata["group"].values()
-    pairs = zip(holdings.ledger.entries, holdings.standing.places, strict=True)
+    pairs = zip(holdings.ledger.entries, holdings.standing.places.values(), strict=True)
     return {groups[e.row]: place for e, place in sorted(pairs, key=lambda p: p[1] != "spare")}
 
 

@@ -131,7 +131,7 @@ def test_an_export_keeps_its_lineage_as_pretrained_weights(file, method, tmp_pat
         "forget.method": method,
         "train.rounds": 1,
     }
-    first = fu_flower.forget(fu_flower.train(tmp_path / "first", values), "2")
+    first = fu_flower.forget(fu_flower.train(tmp_path / "first", values), "2", "retrain")
     weights = fu_flower.export(first, tmp_path / "export").with_name(file)
     run = fu_flower.train(tmp_path / "run", values | {"model.weights": weights}).path
     for leaver, is_inherited in (("1", True), ("2", False)):

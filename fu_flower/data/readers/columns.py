@@ -178,7 +178,7 @@ def parse_columns(
 
 def parse_column(role: str, values: Iterable[object], reading: Reading, where: object) -> Column:
     """Return the names that `values` give the samples in one role."""
-    texts = [_tidy(value) for value in values]
+    texts = list(map(_tidy, values))
     if role != "split":
         spelt = _one_spelling(Counter(texts), role, reading)
         return Column.of([spelt[text] for text in texts])
@@ -208,7 +208,7 @@ def respelt(labels: Column, spellings: Column, deciding: Index) -> list[str]:
 
 def ids_in(cells: Iterable[object], choices: Choices) -> list[str]:
     """Return the id in each cell, or "" where it has none."""
-    return ["" if is_missing(name, choices) else name for name in map(as_id, cells)]
+    return ["" if not name or is_missing(name, choices) else name for name in map(as_id, cells)]
 
 
 def read_ids(path: Path) -> list[str]:

@@ -5,12 +5,12 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -18,7 +18,7 @@ from PIL import Image
 
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Reading
-from fu_flower.data.source import Decoded, Index, Samples, hash_array
+from fu_flower.data.source import Decoded, Index, Reusable, Samples, hash_array
 from fu_flower.tasks.image import ImageTask
 from fu_flower.tasks.pixels import (
     DICOM_HEAD,
@@ -62,6 +62,14 @@ class ImageArray(Samples):
 
     are_unique = True
 
+    @property
+    def are_independent(self) -> bool:
+        return all(array.dtype == np.uint8 for array in self.arrays)
+
+    def task_for(self, rows: Index, size: int | None, frames: int) -> ImageTask:
+        _, height, width, channels = self.arrays[0].shape
+        return ImageTask(channels, size or _bounded(max(height, width)))
+
     def contents(self, rows: Index) -> list[bytes]:
         numbers, places = (values.tolist() for values in self._places(rows))
         return [hash_array(self.arrays[n][row]) for n, row in zip(numbers, places, strict=True)]
@@ -71,7 +79,7 @@ class ImageArray(Samples):
 
     def decode_under(self, deciding: Index, rows: Index, size: int | None, frames: int) -> Decoded:
         _, height, width, channels = self.arrays[0].shape
-        task = ImageTask(channels, size or _bounded(max(height, width)))
+        task = self.task_for(rows, size, frames)
         pixels = self._in_8_bits(deciding, rows, reading := self.reading.anew())
         if height == width == task.size:
             return Decoded(task, pixels, rows, [], reading.account)
@@ -124,9 +132,18 @@ class _Files(Samples):
     read: Callable[[int], bytes]
     reading: Reading
     name_of: Callable[[int], str]
+    earlier: Mapping[bytes, Pixels] = field(default_factory=dict)
     _hashes: dict[int, bytes] = field(default_factory=dict, init=False)
 
-    are_unique = True
+    are_unique = are_independent = True
+
+    def reusing(self, earlier: Reusable) -> Self:
+        pairs = zip(earlier.contents.tolist(), earlier.inputs, strict=True)
+        return replace(self, earlier=dict(pairs))
+
+    def _known(self, row: int) -> Pixels | None:
+        """Return what the same bytes were decoded to before, if they were."""
+        return self.earlier.get(self.contents(np.array([row]))[0]) if self.earlier else None
 
     def contents(self, rows: Index) -> list[bytes]:
         for row in (row for row in rows.tolist() if row not in self._hashes):
@@ -144,10 +161,27 @@ class _Files(Samples):
 class ImageFiles(_Files):
     """Decodes encoded images."""
 
+    def task_for(self, rows: Index, size: int | None, frames: int) -> ImageTask:
+        """Return the task. It opens images until one is in colour, unless all were grey before."""
+        depth = self.reading.choices.depth()
+
+        def open_row(row: int) -> Image.Image:
+            return open_image(self.read(row), depth)
+
+        def is_in_colour(row: int) -> bool:
+            with suppress(*UNREADABLE):
+                known = self._known(row)
+                may_be = known is None or known.shape[-1] > 1
+                return may_be and len(open_row(row).getbands()) > 1
+            return False
+
+        channels = 3 if any(map(is_in_colour, rows.tolist())) else 1
+        return ImageTask(channels, size or _usual_size(open_row, rows))
+
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         reading, depth = self.reading.anew(), self.reading.choices.depth()
         decoded = decode_images(
-            lambda row: open_image(self._content(row), depth), self.name_of, rows, size
+            lambda row: open_image(self._content(row), depth), self.name_of, rows, size, self._known
         )
         account_for_depth(depth, reading)
         return decoded._replace(account=reading.account)
@@ -156,11 +190,17 @@ class ImageFiles(_Files):
 class VideoFiles(_Files):
     """Decodes videos."""
 
+    def task_for(self, rows: Index, size: int | None, frames: int) -> VideoTask:
+        return VideoTask(3, size or LARGEST, frames)
+
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
-        task = VideoTask(3, size or LARGEST, frames)
-        return _decode_each(
-            lambda row: read_clip(self._content(row), frames, task.size), self.name_of, rows, task
-        )
+        task = self.task_for(rows, size, frames)
+
+        def read(row: int) -> Pixels:
+            known = self._known(row)
+            return read_clip(self._content(row), frames, task.size) if known is None else known
+
+        return _decode_each(read, self.name_of, rows, task)
 
 
 def decode_images(
@@ -168,11 +208,17 @@ def decode_images(
     name_of: Callable[[int], str],
     rows: Index,
     size: int | None,
+    known: Callable[[int], Pixels | None] = lambda row: None,
 ) -> Decoded:
-    """Decode the images that `open_row` returns. `name_of` names a row that cannot be read."""
+    """Decode the images that `open_row` returns, unless their pixels are `known`.
+
+    `name_of` names a row that cannot be read.
+    """
     task = ImageTask(3, size or _usual_size(open_row, rows))
 
     def read(row: int) -> Pixels:
+        if (pixels := known(row)) is not None:
+            return pixels
         image = open_row(row)
         return to_pixels(image, task.size, len(image.getbands()))
 

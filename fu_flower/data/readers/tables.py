@@ -32,6 +32,7 @@ from fu_flower.data.source import (
     Column,
     Decoded,
     Index,
+    Reusable,
     Samples,
     Source,
     as_id,
@@ -68,6 +69,17 @@ class Texts(Samples):
 
     texts: Sequence[str]
     reading: Reading
+    earlier: NDArray[Any] | None = None
+
+    are_independent = True
+
+    def task_for(self, rows: Index, size: int | None, frames: int) -> TextTask | TokenTask:
+        (encoder, is_tuned), most = encoder_of(self.reading.choices), self.reading.choices.tokens
+        return TokenTask(encoder, most) if is_tuned else TextTask.of(encoder, most)
+
+    def reusing(self, earlier: Reusable) -> "Texts":
+        _, is_tuned = encoder_of(self.reading.choices)
+        return self if is_tuned else replace(self, earlier=earlier.inputs)
 
     def contents(self, rows: Index) -> list[bytes]:
         texts = (standard_spelling(self.texts[row]) for row in rows.tolist())
@@ -76,12 +88,15 @@ class Texts(Samples):
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         (encoder, is_tuned), most = encoder_of(self.reading.choices), self.reading.choices.tokens
         tokens = tokenise([self.texts[row] for row in rows.tolist()], encoder, most)
-        task = TokenTask(encoder, most) if is_tuned else TextTask.of(encoder, most)
+        task = self.task_for(rows, size, frames)
         account = Account()
         account.note(f"The encoder is {encoder}, and is {'fine-tuned' if is_tuned else 'frozen'}.")
         if cut := sum(len(text) >= most for text in tokens):
             account.note(f"{cut:,} texts reach data.tokens={most}, and are cut there.")
-        return Decoded(task, task.store(tokens), rows, [], account)
+        stored = (
+            task.store(tokens, self.earlier) if isinstance(task, TextTask) else task.store(tokens)
+        )
+        return Decoded(task, stored, rows, [], account)
 
 
 def layout_of(sheets: Sequence[Sheet], reading: Reading) -> Layout:
