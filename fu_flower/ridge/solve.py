@@ -96,7 +96,7 @@ class Fit:
         return np.vstack([weight, shares - moments.mean @ weight])
 
     def prior(self, is_noisy: bool) -> Floats:
-        """Return each class's share. Noise of a few samples hides the label of one that has gone."""
+        """Return each class's share. A few samples' noise hides the label of one that has gone."""
         count, shares = self.moments.count, self.moments.shares
         if not is_noisy:
             return shares
