@@ -308,6 +308,18 @@ def write_networks(folder: Path) -> None:
     BertModel(config).save_pretrained(folder / "encoder")
 
 
+def fix_key(run: Path) -> None:
+    """Give a run a fixed key for ids, since seeds follow from the hashes of groups and samples."""
+    from fu_flower.store import layout
+
+    if layout.FORMAT < 3:
+        (run / "ids.key").write_text("0" * 64)
+        return
+    from fu_flower.store.keys import IdKey, SealedKey
+
+    SealedKey.sealing(IdKey("0" * 64)).save(run)
+
+
 def start(training: str, folder: Path) -> Path:
     """Return the run of one of `TRAININGS`, which is made in `folder` on first use."""
     import fu_flower
@@ -319,7 +331,7 @@ def start(training: str, folder: Path) -> Path:
         for key, value in (SMALL | TRAININGS[training]).items()
     }
     run.mkdir(parents=True)
-    (run / "ids.key").write_text("0" * 64)  # Seeds follow from the hashes of groups and samples.
+    fix_key(run)
     if training.startswith("imported"):
         source = start("head-only" if "model.freeze" in settings else "plain", folder)
         weights = fu_flower.export(source, folder / "exports" / training)
@@ -404,6 +416,7 @@ def run_side(tree: Path, names: list[str]) -> Results:
         environment = os.environ | {
             "PYTHONPATH": str(tree),
             "FU_CACHE": str(Path(scratch, "cache")),
+            "FU_ID_KEY": str(Path(scratch, "ids.key")),
             "FLWR_TELEMETRY_ENABLED": "0",
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",

@@ -21,11 +21,11 @@ from fu_flower.settings import Flat
 NAME = "scopes"
 FEDERATION: Flat = {"data.source": "fashion-mnist", "data.limit": 2000, "data.public": 500}
 FEDERATION |= {"data.image-size": 16, "data.concentration": 0.5, "audit.features": 0}
-FEDERATION |= {"train.prepare-for": ["zerofu", "ridge"], "audit.retrainings": 3} | ONE_CORE
+FEDERATION |= {"train.prepare-for": "zerofu", "audit.retrainings": 3} | ONE_CORE
 CLASSES = {101: "Pullover", 0: "Dress", 1: "Sneaker", 2: "Coat"}
 """The class that each seed forgets. The first seed is for tuning."""
 TUNING_SEED, *SEEDS = CLASSES
-LEFT_OUT = ("fedsycle", "knot")
+LEFT_OUT = ("fedsycle", "knot", "ridge")
 """These start afresh, and would each need references of their own."""
 CANDIDATES: dict[str, list[float]] = {
     "ssd.selection": [3, 10, 30],

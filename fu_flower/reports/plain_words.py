@@ -21,7 +21,7 @@ _ON_MADE_UP = "A new model was taught to imitate the old one on artificial examp
 METHOD_SENTENCES = {
     "none": "None was needed. The model was kept, as this data had no part in it.",
     "retrain": "A new model was trained without this data.",
-    "ridge": "A new model was calculated from the remaining data, on top of a fixed network.",
+    "ridge": "A new model was calculated from the remaining data alone, on fixed features.",
     "ssd": "The parts of the model that mattered most to this data were weakened.",
     "prune": f"The model lost the parts that responded most to this data, and was {_TRAINED_ON}",
     "fedsycle": "A new model was trained by a shortcut on the remaining data.",
