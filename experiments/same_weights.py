@@ -310,14 +310,12 @@ def write_networks(folder: Path) -> None:
 
 def fix_key(run: Path) -> None:
     """Give a run a fixed key for ids, since seeds follow from the hashes of groups and samples."""
-    from fu_flower.store import layout
-
-    if layout.FORMAT < 3:
+    try:
+        from fu_flower.store.keys import IdKey, SealedKey
+    except ImportError:  # The commit keeps its key in clear.
         (run / "ids.key").write_text("0" * 64)
-        return
-    from fu_flower.store.keys import IdKey, SealedKey
-
-    SealedKey.sealing(IdKey("0" * 64)).save(run)
+    else:
+        SealedKey.sealing(IdKey("0" * 64)).save(run)
 
 
 def start(training: str, folder: Path) -> Path:

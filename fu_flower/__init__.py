@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         run,
         status,
         sweep,
+        sweep_cost,
         train,
         verify,
     )
@@ -66,6 +67,7 @@ __all__ = [
     "run",
     "status",
     "sweep",
+    "sweep_cost",
     "train",
     "verify",
 ]

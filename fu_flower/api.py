@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from flwr.serverapp import Grid
     from torch import Tensor
 
+    from fu_flower.ops.sweep.grid import Cell
+
 Location = str | Path | Run
 Values = Mapping[str, Any] | None
 Clients = str | int | Iterable[str | int]
@@ -443,22 +445,50 @@ def sweep(
 
     Returns:
         An entry for each model and each choice of settings, with its `verdicts` counted and its
-        `means` taken over the leavers and seeds.
+        `means` taken over the seeds. `failures` counts the cells in which it ran and failed.
 
     Raises:
         BadInput: The preset has no grid, a setting is invalid, or `out` holds other files.
         RunFailed: A cell could not finish. `results.csv` holds those that did.
     """
-    from fu_flower.ops.sweep.grid import cells, with_hashed_axes
-
-    key = SealedKey.of(folder := Path(out).expanduser().absolute()) or SealedKey.sealing(IdKey())
-    given, axes, names = with_hashed_axes(*gather_sweep(preset, settings), key.opened())
-    grid = cells(given, axes)
+    grid, folder, key, names = _grid(preset, out, settings)
     from fu_flower.ops.sweep.results import summary
     from fu_flower.ops.sweep.work import work_through
 
     with _shown(progress), naming(names):
         return summary(work_through(grid, folder, key))
+
+
+def sweep_cost(preset: Preset, out: str | Path, settings: Values = None) -> dict[str, Any]:
+    """Say what `sweep` has left to do. It times two rounds of training, and leaves `out` alone.
+
+    Args:
+        preset: As for `sweep`.
+        out: The sweep's folder, which need not exist.
+        settings: Settings by key. They override the preset.
+
+    Returns:
+        The counts `cells`, `cells_left` and `rounds`, and the `estimated_seconds` of those rounds.
+        The methods' other work and the audits come on top.
+
+    Raises:
+        BadInput: The preset has no grid, or a setting is invalid.
+    """
+    grid, folder, _, names = _grid(preset, out, settings)
+    from fu_flower.ops.sweep.cost import cost
+
+    with naming(names):
+        return cost(grid, folder)
+
+
+def _grid(
+    preset: Preset, out: str | Path, settings: Values
+) -> "tuple[list[Cell], Path, SealedKey, dict[str, str]]":
+    from fu_flower.ops.sweep.grid import cells, with_hashed_axes
+
+    key = SealedKey.of(folder := Path(out).expanduser().absolute()) or SealedKey.sealing(IdKey())
+    given, axes, names = with_hashed_axes(*gather_sweep(preset, settings), key.opened())
+    return cells(given, axes), folder, key, names
 
 
 def report(run: Location, *, progress: bool = True) -> Path:

@@ -41,10 +41,10 @@ def closed_form(values: Flat, folder: Path) -> None:
                 ("sgd", values, 1, 1),
             )
         )
-    rows = {"SGD": sgd, "Closed form": whole, "Closed form, a tenth of the data": tenth}
+    measured = {"SGD": sgd, "Closed form": whole, "Closed form, a tenth of the data": tenth}
     print_table(
         ["Training", "Seconds to train", "Seconds a request"],
-        ([name, f"{train:.1f}", spread(requests)] for name, (train, requests) in rows.items()),
+        ([name, f"{train:.1f}", spread(requests)] for name, (train, requests) in measured.items()),
     )
     requests = [float(np.median(requests)) for _, requests in (sgd, whole, tenth)]
     print(

@@ -1,8 +1,9 @@
-"""Run the papers' presets, and keep their figures in experiments/results/papers.
+"""Run the papers' presets, and print each table beside the published figures.
 
     python experiments/papers/run.py OUT small|full [PAPER[/PRESET]...] [KEY=VALUE...]
 
-Presets share the trainings and results in OUT, and an interrupted run resumes.
+Presets share the trainings and results in OUT, and an interrupted run resumes. It first says how
+long the training will take. The figures go to OUT/results, laid out as experiments/results/papers.
 """
 
 import csv
@@ -12,9 +13,12 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1]))
 
+from papers import tables
 from study import cells_with_dominant_leavers, run_command
 
 import fu_flower
+from fu_flower.cli.tables.research import sweep_cost
+from fu_flower.ops.sweep.cost import cost
 from fu_flower.ops.sweep.grid import Cell, cells
 from fu_flower.ops.sweep.results import lines_of
 from fu_flower.ops.sweep.work import result_of, work_through
@@ -24,7 +28,6 @@ from fu_flower.utils.display import showing_progress
 from fu_flower.utils.errors import BadInput, unknown
 
 HERE = Path(__file__).parent
-RESULTS = HERE.parent / "results" / "papers"
 FORMS = {"small": "*/small/*.toml", "full": "*/*.toml"}
 PICTURE = "zerofu/figure-5"
 _KEPT = (
@@ -70,6 +73,13 @@ def save(lines: list[dict[str, Any]], path: Path) -> None:
             )
 
 
+def grid_of(form: str, name: str, preset: Path, values: Flat) -> list[Cell]:
+    """Return a preset's cells."""
+    if form == "small" and name.startswith("zerofu/"):
+        return cells_with_dominant_leavers(preset, values)
+    return cells(*gather_sweep(preset, values))
+
+
 def main(words: list[str], values: Flat) -> None:
     """Run the presets that are named, or all."""
     if len(words) < 2 or words[1] not in FORMS:
@@ -79,19 +89,19 @@ def main(words: list[str], values: Flat) -> None:
         if not (found := {n: p for n, p in known.items() if word in (n, n.partition("/")[0])}):
             raise unknown("preset", word, known, most=30)
         chosen |= found
+    grids = {name: grid_of(form, name, chosen[name], values) for name in chosen if name != PICTURE}
+    for paper in dict.fromkeys(name.partition("/")[0] for name in grids):
+        own = {c.key: c for name, grid in grids.items() if name.startswith(paper) for c in grid}
+        print(f"{paper}: {sweep_cost(cost(list(own.values()), out / form / paper / 'sweep'))}")
     for name, preset in chosen.items():
-        print(name, flush=True)
+        print(f"\n{name}\n", flush=True)
         if name == PICTURE:
             print(fu_flower.run(out / form / name, values, preset=preset).path / "report.html")
             continue
-        paper = name.partition("/")[0]
-        if (form, paper) == ("small", "zerofu"):
-            grid = cells_with_dominant_leavers(preset, values)
-        else:
-            grid = cells(*gather_sweep(preset, values))
         with showing_progress():
-            lines = figures(grid, out / form / paper / "sweep")
-        save(lines, RESULTS / form / f"{name}.csv")
+            lines = figures(grids[name], out / form / name.partition("/")[0] / "sweep")
+        save(lines, out / "results" / form / f"{name}.csv")
+        print(tables.table(name, out / "results"), flush=True)
 
 
 if __name__ == "__main__":

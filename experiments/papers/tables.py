@@ -32,16 +32,16 @@ Layout = dict[str, Any]
 
 def page() -> str:
     """Return the page with each marked block made anew."""
-    layouts = tomllib.loads((HERE / "published.toml").read_text("utf-8"))
     return _BLOCK.sub(
-        lambda block: block[1] + table(block[2], layouts[block[2]]) + block[3],
+        lambda block: block[1] + table(block[2]) + block[3],
         PAGE.read_text("utf-8"),
     )
 
 
-def table(name: str, layout: Layout) -> str:
-    """Return a row for each setting and source, and a column for each model."""
-    results = {form: _read(RESULTS / form / f"{name}.csv") for form in ("full", "small")}
+def table(name: str, folder: Path = RESULTS) -> str:
+    """Return a row for each setting and source, and a column for each model, from `folder`."""
+    layout = tomllib.loads((HERE / "published.toml").read_text("utf-8"))[name]
+    results = {form: _read(folder / form / f"{name}.csv") for form in ("full", "small")}
     judged = (line for lines in results.values() for line in lines if line["role"] == "unlearned")
     models = layout.get("models") or list(dict.fromkeys(line["model"] for line in judged))
     measures = " / ".join(_SHORT.get(m, m.replace("_", " ")) for m in layout["measures"])

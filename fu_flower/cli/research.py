@@ -21,6 +21,7 @@ from fu_flower.cli.options import (
     samples,
     show,
 )
+from fu_flower.utils.errors import RunFailed
 
 app = App()
 
@@ -79,9 +80,19 @@ def sweep(
     preset: Annotated[Path, typer.Argument(metavar="PRESET.toml", help="It has a [sweep] table.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the runs and results.csv.")],
     arguments: Pairs = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what is left, and how long it may take.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare methods over a grid of settings, leavers and seeds."""
-    show(api.sweep(preset, out, pairs(arguments)), research.sweep, as_json)
+    if dry_run:
+        return show(api.sweep_cost(preset, out, pairs(arguments)), research.sweep_cost, as_json)
+    show(means := api.sweep(preset, out, pairs(arguments)), research.sweep, as_json)
     if not as_json:
         print(f"Every model's figures are in {out / 'results.csv'}")
+    succeeded = {row["model"] for row in means if row["verdicts"].keys() - {"failed"}}
+    if failed := {row["model"]: 0 for row in means if row["failures"]}.keys() - succeeded:
+        raise RunFailed(
+            f"{', '.join(sorted(failed))} failed in every cell. results.csv gives the reasons."
+        )

@@ -13,6 +13,8 @@ from fu_flower.stats.estimate import Floats
 
 _STEPS = range(-8, 9)
 """The penalties that are tried are √10 to these powers, relative to the features' mean variance."""
+_LEAST_PENALTY = 1e-7
+"""Below this, rounding could make the matrix singular."""
 _PROBES = 32
 _COUNT_NOISE = 6.0
 _NOISE_SHARE, _LEAST_NOISE, _MOST_NOISE = 0.04, 0.2, 1.0
@@ -66,7 +68,7 @@ class Fit:
         self.moments, self.penalty = moments, penalty
         matrix, width = moments.covariance.copy(), len(moments.mean)
         # No feature is finer than its rounding, so constant ones have a sound penalty too.
-        absolute = max(penalty * max(matrix.trace() / width, LEVELS**-2), 1e-12)
+        absolute = max(penalty, _LEAST_PENALTY) * max(matrix.trace() / width, LEVELS**-2)
         matrix.flat[:: width + 1] += absolute
         self.root, _ = linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)
         self.weight = linalg.cho_solve((self.root, True), moments.cross, check_finite=False)

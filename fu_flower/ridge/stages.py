@@ -14,9 +14,11 @@ Pool = Literal["mean", "max", "grid", "first"]
 _SPREAD = 0.25
 """The root mean square to which each block of features is brought."""
 _LEAST_BLOCKS = 3
+_LAST_MAPS = 0.3
+"""The weight of a convolutional network's last stage, which is tied to its first task."""
 _OF_MAPS: tuple[tuple[int, Pool], ...] = (
-    *((0, "mean"), (1, "mean"), (0, "max"), (1, "max"), (2, "mean"), (1, "grid")),
-    *((2, "max"), (2, "grid"), (3, "mean")),
+    *((0, "mean"), (1, "mean"), (1, "max"), (2, "mean")),
+    *((1, "grid"), (2, "max"), (2, "grid"), (3, "mean")),
 )
 """How a convolutional network's stages are pooled, counted from the last, the most useful first."""
 _OF_TOKENS: tuple[tuple[int, Pool], ...] = tuple(
@@ -54,6 +56,7 @@ class StageFeatures(nn.Module):
         blocks = _transformer_blocks(shapes)
         stages, pools = (blocks, _OF_TOKENS) if blocks else (_last_maps(shapes), _OF_MAPS)
         self.blocks = [(stages[-1 - n], pool) for n, pool in pools if n < len(stages)]
+        self.last_weight = 1.0 if blocks or len(stages) < 2 else _LAST_MAPS
 
     def forward(self, inputs: Tensor) -> Tensor:
         pooled: dict[tuple[str, Pool], Tensor] = {}
@@ -69,8 +72,8 @@ class StageFeatures(nn.Module):
         blocks = [pooled[block] for block in self.blocks] or [output]
         means = (b.reshape(inputs.shape[0], -1, b.shape[1]).mean(1) for b in blocks)
         # The root tames the few channels that are far larger than the rest.
-        rooted = [_at_fixed_length(mean.sign() * mean.abs().sqrt()) for mean in means]
-        return torch.cat(rooted, dim=1)[:, : self.width]
+        last, *others = (_at_fixed_length(mean.sign() * mean.abs().sqrt()) for mean in means)
+        return torch.cat([self.last_weight * last, *others], dim=1)[:, : self.width]
 
 
 def _at_fixed_length(features: Tensor) -> Tensor:

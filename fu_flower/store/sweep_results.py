@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from fu_flower.utils.errors import BadInput, describe
@@ -53,6 +54,14 @@ def grouped(lines: Sequence[Line]) -> dict[str, dict[str, list[Line]]]:
         setting = " ".join(f"{key}={line[key]}" for key in axes)
         groups.setdefault(setting, {}).setdefault(model, []).append(line)
     return groups
+
+
+def by_seed(lines: Sequence[Line], measure: str) -> list[float]:
+    """Return the mean of each seed that has the measure. Its leavers share an original."""
+    seeds: dict[str, list[float]] = {}
+    for line in (line for line in lines if line[measure] is not None):
+        seeds.setdefault(line["seed"], []).append(line[measure])
+    return [fmean(values) for values in seeds.values()]
 
 
 def _number(text: str | None) -> float | None:

@@ -9,7 +9,7 @@ from papers import run as papers
 from papers import tables
 from support.internals import sweep_cells
 from support.pages import PAGES, blocks, commands
-from support.runs import ROOT
+from support.runs import FAST, ROOT, contents
 
 from fu_flower.cli.commands import app
 from fu_flower.federation.protocol import specs
@@ -27,7 +27,7 @@ def test_the_papers_page_shows_every_presets_result_files():
     assert tables.PAGE.read_text("utf-8") == tables.page(), "run `make reference`"
     for name in papers.presets("small").keys() - {papers.PICTURE}:
         assert f"<!-- {name} -->" in tables.page()
-        assert (papers.RESULTS / "small" / f"{name}.csv").exists()
+        assert (tables.RESULTS / "small" / f"{name}.csv").exists()
 
 
 @pytest.mark.parametrize("form", papers.FORMS)
@@ -40,6 +40,23 @@ def test_every_preset_of_the_papers_is_valid(form, monkeypatch):
         for settings in grid or [validate(gather(path, None))]:
             assert (settings.data.limit is None) == (form == "full"), name
             assert settings.data.source != "digits", name
+
+
+def test_reproducing_prints_the_time_and_the_table_and_ships_nothing(tmp_path, capsys):
+    shipped, values = contents(tables.RESULTS), dict(FAST)
+    values |= {"data.source": "digits", "sweep.data.source": ["digits"], "sweep.seeds": [0]}
+    values |= {"sweep.data.concentration": [0.1], "sweep.methods": ["zerofu"]}
+    values |= {"sweep.zerofu.recipe": ["literal"]}
+    for key in ("forget.method", "data.source", "data.concentration"):
+        del values[key]
+    papers.main([str(tmp_path), "small", "zerofu/table-1"], values)
+    printed = capsys.readouterr().out
+    assert re.search(r"1 of 1 cell left, with 4 rounds.* about \d", printed)
+    assert "| mnist 0.01 | paper | 98/100 |" in printed
+    assert "| digits 0.1 | small |" in printed
+    assert contents(tables.RESULTS) == shipped
+    papers.main([str(tmp_path), "small", "zerofu/table-1"], values)
+    assert "0 of 1 cell left." in capsys.readouterr().out
 
 
 def links(page):

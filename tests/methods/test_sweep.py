@@ -45,7 +45,10 @@ def test_a_sweep_shares_its_trainings_and_sums_up_its_lines(tmp_path, fu):
     assert contents(out) == before
     (means,) = (row["means"] for row in summary if row["model"] == "not")
     negated, retrained = (
-        [float(line["retained_acc"]) for line in lines if line["model"] == model]
+        [
+            fmean(float(x["retained_acc"]) for x in lines if (x["model"], x["seed"]) == (model, s))
+            for s in "01"
+        ]
         for model in ("not", "reference-1")
     )
     assert (means["retained_acc"]["value"], means["retained_acc"]["deviation"]) == pytest.approx(
@@ -56,6 +59,22 @@ def test_a_sweep_shares_its_trainings_and_sums_up_its_lines(tmp_path, fu):
     assert gap["value"] + gap["half_width"] == pytest.approx(
         ttest_1samp(gaps, 0).confidence_interval().high
     )
+
+
+def test_a_dry_run_counts_what_is_left_and_writes_nothing(tmp_path, fu):
+    path, out = preset(tmp_path, GRID | {"methods": ["retrain", "not"]}), tmp_path / "out"
+    status, text, _ = fu("sweep", path, "--out", out, "--dry-run")
+    assert (status, "4 of 4 cells left, with 30 rounds" in text, out.exists()) == (0, True, False)
+    fu_flower.sweep(path, out, {"sweep.seeds": [0], "sweep.leavers": [0]})
+    left = fu_flower.sweep_cost(path, out)
+    assert (left["cells_left"], left["rounds"], left["estimated_seconds"] > 0) == (3, 21, True)
+
+
+def test_a_method_that_fails_in_every_cell_is_an_error(tmp_path, fu):
+    grid = {"seeds": [0], "leavers": [0], "methods": ["not", "support.fakes:FreshButRefilled"]}
+    status, _, errors = fu("sweep", preset(tmp_path, grid), "--out", tmp_path / "out")
+    assert (status, "failed in every cell" in errors) == (1, True)
+    assert [line["verdict"] != "" for line in lines_in(tmp_path / "out")].count(False) == 1
 
 
 def test_a_wider_grid_keeps_what_was_done_and_arguments_override_it(tmp_path):

@@ -67,11 +67,12 @@ def test_fewer_samples_than_features_are_fitted(count):
     assert set(scores.argmax(1)) <= set(labels.tolist())
 
 
-def test_constant_features_give_the_classes_shares():
+@pytest.mark.parametrize("penalty", [None, 1e-30])
+def test_constant_features_give_the_classes_shares(penalty):
     labels = torch.tensor([0] * 30 + [2] * 10)
-    fit = solve.fit(summed(torch.full((40, 9), 0.3), labels), None)
+    fit = solve.fit(summed(torch.full((40, 9), 0.3), labels), penalty)
     scores = np.append(np.full(9, round(0.3 * LEVELS) / LEVELS), 1) @ fit.head(0)
-    np.testing.assert_allclose(scores, [0.75, 0, 0.25, 0], atol=1e-6)
+    np.testing.assert_allclose(scores, [0.75, 0, 0.25, 0], atol=1e-4)
 
 
 def test_calibration_recovers_the_scale_and_uses_a_prior_only_if_it_helps():

@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fu_flower.cli.tables import Json, figure, right, table, verdict, warning
-from fu_flower.reports.text import counted, listing, printable
+from fu_flower.reports.text import amount, counted, listing, printable
 from fu_flower.requests.request import SCOPES
 from fu_flower.store.audit_metrics import COMPARED, METRICS
 from fu_flower.store.audit_schema import MethodComparison, Row
@@ -115,6 +115,8 @@ def comparison(content: Json) -> RenderableType:
         )
         if original and (original != "original" or references[:1] not in ([], ["reference-1"]))
     ]
+    if built := [row.id for row in judged if row.basis == "by-construction"]:
+        notes.append(f"By construction, and not by measurement: {', '.join(built)}.")
     notes += [f"{row.id}: {row.reason}" for row in judged if not row.verdict]
     title = f"Without {result.removed}, on test data"
     return Group(title, grid, *notes, *result.limits, *map(warning, result.warnings or ()))
@@ -126,10 +128,23 @@ def sweep(content: list[Json]) -> RenderableType:
     for setting in dict.fromkeys(row["settings"] for row in content):
         rows = [row for row in content if row["settings"] == setting]
         parts += [f"{setting}\n"] * bool(setting)
-        parts.append("Mean ± standard deviation over leavers and seeds, rates in per cent")
+        parts.append("Means over the seeds ± their 95% interval, rates in per cent")
         parts.append(_means(rows))
-        parts += ["Paired differences from retraining in points, ± 95% interval", _gaps(rows)]
+        parts += ["Paired differences from retraining in points, ± their 95% interval", _gaps(rows)]
     return Group(*parts)
+
+
+def sweep_cost(content: Json) -> RenderableType:
+    """Return what a sweep has left to do."""
+    text = f"{content['cells_left']:,} of {counted(content['cells'], 'cell')} left"
+    if content["cells_left"]:
+        text += f", with {counted(content['rounds'], 'round')} of training or more"
+    if seconds := content["estimated_seconds"]:
+        text += (
+            f". Those take about {amount(seconds, 'seconds')} here, and the methods' other work "
+        )
+        text += "and the audits come on top"
+    return Text(f"{text}.")
 
 
 @dataclass(frozen=True)
@@ -170,7 +185,7 @@ def _mean_table(rows: list[Json], names: list[str], verdicts: bool = True) -> Ta
         figures = (
             _metric(name, row["means"].get(name, {}).get("value"))
             if name == "seconds"
-            else _spread(row["means"].get(name), "deviation", "", METRICS[name].unit == "rate")
+            else _spread(row["means"].get(name), "", METRICS[name].unit == "rate")
             for name in names
         )
         counts = ", ".join(f"{count} {name}" for name, count in row["verdicts"].items())
@@ -182,18 +197,19 @@ def _gaps(rows: list[Json]) -> Table:
     names = [name for name in COMPARED if any(f"{name}_gap" in row["means"] for row in rows)]
     grid = table("Model", *(right(COMPARED[name]) for name in names), right("Distance"))
     for row in (row for row in rows if row["role"] != "reference"):
-        gaps = (_spread(row["means"].get(f"{name}_gap"), "half_width", "+") for name in names)
-        distance = _spread(row["means"].get("distance"), "half_width", "")
+        gaps = (_spread(row["means"].get(f"{name}_gap"), "+") for name in names)
+        distance = _spread(row["means"].get("distance"), "")
         grid.add_row(row["model"], *gaps, distance)
     return grid
 
 
-def _spread(mean: Json | None, kind: str, sign: str, is_rate: bool = True) -> str:
+def _spread(mean: Json | None, sign: str, is_rate: bool = True) -> str:
     if mean is None:
         return "-"
     scale, digits = (100, 1) if is_rate else (1, 2)
     text = f"{scale * mean['value']:{sign}z.{digits}f}"
-    return text if mean[kind] is None else f"{text} ± {scale * mean[kind]:.{digits}f}"
+    width = mean["half_width"]
+    return text if width is None else f"{text} ± {scale * width:.{digits}f}"
 
 
 def _metric(name: str, value: float | None) -> str:

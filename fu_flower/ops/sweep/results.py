@@ -11,8 +11,8 @@ from fu_flower.reports.exports import as_csv
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.stats.mean import Mean
 from fu_flower.store.audit_metrics import METRICS
-from fu_flower.store.audit_schema import MethodComparison
-from fu_flower.store.sweep_results import grouped
+from fu_flower.store.audit_schema import CellComparison
+from fu_flower.store.sweep_results import by_seed, grouped
 from fu_flower.utils.hashing import fingerprint
 
 Json = dict[str, Any]
@@ -21,7 +21,7 @@ PAIRED = ("retained_acc", "forgotten_acc", "asr", "mia_auc")
 _REPEATS = ("seed", *NO_TARGETS)
 
 
-def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
+def lines_of(cell: Cell, comparison: CellComparison) -> list[Json]:
     """Return a cell's rows as lines of `results.csv`.
 
     The column `<metric>_gap` is the difference from the row's references.
@@ -42,6 +42,7 @@ def lines_of(cell: Cell, comparison: MethodComparison) -> list[Json]:
             | {name: row.metrics.get(name) for name in METRICS}
             | {f"{name}_gap": gaps.get(name) for name in PAIRED}
             | {"reason": row.reason, "rule": comparison.rule}
+            | {"is_refused": row.id in comparison.refused}
         )
     return lines
 
@@ -53,8 +54,9 @@ def as_text(lines: Sequence[Json]) -> str:
 
 
 def summary(lines: Sequence[Json]) -> list[Json]:
-    """Return each model's means over leavers and seeds, for each choice of the other settings."""
-    names = ("trace", *PAIRED, *(f"{name}_gap" for name in PAIRED), "distance", "seconds")
+    """Return each model's means over the seeds, for each choice of the other settings."""
+    gaps = (f"{name}_gap" for name in PAIRED)
+    names = ("trace", *PAIRED, "domain_inconsistency", *gaps, "distance", "seconds")
     return [
         {
             "settings": setting,
@@ -62,10 +64,11 @@ def summary(lines: Sequence[Json]) -> list[Json]:
             "role": model_rows[0]["role"],
             "cases": len(model_rows),
             "verdicts": dict(Counter(line["verdict"] or "failed" for line in model_rows)),
+            "failures": sum(not (line["verdict"] or line["is_refused"]) for line in model_rows),
             "means": {
                 name: vars(Mean.of(values))
                 for name in names
-                if (values := [line[name] for line in model_rows if line[name] is not None])
+                if (values := by_seed(model_rows, name))
             },
         }
         for setting, models in grouped(lines).items()

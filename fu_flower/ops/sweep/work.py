@@ -20,7 +20,7 @@ from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.settings import Settings, validate
 from fu_flower.store.audit_schema import CellComparison, MethodComparison
 from fu_flower.store.folder import locked
-from fu_flower.store.keys import SealedKey
+from fu_flower.store.keys import IdKey, SealedKey
 from fu_flower.store.layout import ID_KEY_FILE
 from fu_flower.store.run import Run
 from fu_flower.store.sweep_results import RESULTS_FILE
@@ -68,17 +68,23 @@ class SweepJob(Job):
         _in_turn(self.cells, grid)
 
 
-def work_through(grid: list[Cell], out: Path, key: SealedKey) -> list[Json]:
+def key_of_sweep(out: Path) -> SealedKey:
+    """Return the key for ids that a sweep has, or else a new one."""
+    return SealedKey.of(out) or SealedKey.sealing(IdKey())
+
+
+def work_through(grid: list[Cell], out: Path, key: SealedKey | None = None) -> list[Json]:
     """Run every cell, write `results.csv` with those that are done, and return its lines.
 
-    `key` is the one with which the cells' ids were hashed. All the sweep's runs get it.
+    `key` is the one with which the cells' ids were hashed, if any were. All its runs get it.
     """
+    key = key or key_of_sweep(out)
     check_text(out)
     check_out(out, "sweep", "cells", ("runs", "logs", RESULTS_FILE, ID_KEY_FILE))
     left = [
-        _job(cell, out, f"Cell {number} of {len(grid)}")
+        job_of(cell, out, f"Cell {number} of {len(grid)}")
         for number, cell in enumerate(grid, start=1)
-        if not _is_complete(result_of(cell, out))
+        if not is_complete(result_of(cell, out))
     ]
     for job in left:
         job.training.sealed_key = key
@@ -126,7 +132,7 @@ def _runtime_key(job: CellJob) -> object:
     return job.settings.runtime, job.settings.device, job.settings.engine
 
 
-def _is_complete(result: Path) -> bool:
+def is_complete(result: Path) -> bool:
     """Return whether a cell has a result in which no method failed. Any other is run again."""
     if not result.exists():
         return False
@@ -134,7 +140,8 @@ def _is_complete(result: Path) -> bool:
     return all(row.verdict or row.id in comparison.refused for row in comparison.rows)
 
 
-def _job(cell: Cell, out: Path, title: str) -> CellJob:
+def job_of(cell: Cell, out: Path, title: str = "") -> CellJob:
+    """Return the work of a cell."""
     methods = [name for name, _ in cell.rows.values()]
     place = " ".join(f"{key}={value}" for key, value in cell.place.items())
     return CellJob(

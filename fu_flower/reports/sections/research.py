@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from statistics import fmean
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
@@ -26,7 +25,7 @@ from fu_flower.reports.text import MISSING, TRACE, amount, describe_metric, list
 from fu_flower.stats.mean import Mean
 from fu_flower.store.audit_metrics import COMPARED, METRICS
 from fu_flower.store.audit_schema import ComparedRow, MethodComparison
-from fu_flower.store.sweep_results import Line, grouped
+from fu_flower.store.sweep_results import Line, by_seed, grouped
 
 _LEAST_SECONDS = 0.01
 _OTHER_ORIGINAL = (
@@ -44,6 +43,7 @@ _SHOWN = {
     "forgotten_acc_general": "Leaver, general",
     "asr": "ASR",
     "mia_auc": "MIA AUC",
+    "domain_inconsistency": "DI",
     "seconds": "Time",
 }
 _DRAWN = (TRACE, "retained_acc", "forgotten_acc", "asr")
@@ -143,20 +143,12 @@ def _draw_costs(
     legend(axes, entries, format_name)
 
 
-def _by_seed(lines: Sequence[Line], measure: str) -> list[float]:
-    """Return the mean of each seed that has the measure."""
-    seeds: dict[str, list[float]] = {}
-    for line in (line for line in lines if line[measure] is not None):
-        seeds.setdefault(line["seed"], []).append(line[measure])
-    return [fmean(values) for values in seeds.values()]
-
-
 def _all_means(groups: Mapping[str, Models]) -> Table:
     rows: list[list[Cell]] = []
     for setting, models in groups.items():
         for model, lines in models.items():
             for measure in MEASURES:
-                if values := _by_seed(lines, measure):
+                if values := by_seed(lines, measure):
                     mean = Mean.of(values)
                     figures = (len(values), mean.value, mean.deviation, mean.half_width)
                     cells = (Number(v, MISSING if v is None else f"{v:.4g}") for v in figures)
@@ -166,7 +158,7 @@ def _all_means(groups: Mapping[str, Models]) -> Table:
 
 
 def _means_section(name: str, setting: str, models: Models, marks: Mapping[str, Mark]) -> Section:
-    shown = [m for m in _SHOWN if any(_by_seed(lines, m) for lines in models.values())]
+    shown = [m for m in _SHOWN if any(by_seed(lines, m) for lines in models.values())]
     rows = [
         [model, _verdicts(lines), *(_mean_cell(lines, measure) for measure in shown)]
         for model, lines in models.items()
@@ -192,7 +184,7 @@ def _verdicts(lines: Sequence[Line]) -> str:
 
 
 def _mean_cell(lines: Sequence[Line], measure: str) -> Cell:
-    if not (values := _by_seed(lines, measure)):
+    if not (values := by_seed(lines, measure)):
         return Number(None, MISSING)
     mean, unit = Mean.of(values), describe_metric(measure).unit
     text = amount(mean.value, unit)
@@ -205,7 +197,7 @@ def _draw_means(
     models: Models, measure: str, marks: Mapping[str, Mark], axes: Axes, format_name: NameFormatter
 ) -> None:
     for place, (model, lines) in enumerate(models.items()):
-        if values := _by_seed(lines, measure):
+        if values := by_seed(lines, measure):
             control = ORIGINAL_MARK if lines[0]["role"] == "original" else REFERENCE_MARK
             mean, mark = Mean.of(values), marks.get(model, control)
             axes.plot(values, [place] * len(values), "|", color=GREY, markersize=5, alpha=0.6)
