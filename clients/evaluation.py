@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from fu_flower.clients.node import Node
-from fu_flower.clients.score import client_logits, inputs, is_correct, received_network
+from fu_flower.clients.score import (
+    client_logits,
+    client_offsets,
+    inputs,
+    is_correct,
+    received_network,
+)
 from fu_flower.engine import infer
 from fu_flower.engine.sums import Sum
 from fu_flower.federation.disclosures import Disclosure
@@ -66,7 +72,9 @@ def _count_client(
     if not len(labels := samples["label"]):
         return ClientCounts(), {}
     personal = general = client_logits(node, network, client, samples)
-    if is_personalised(instruction.architecture):
+    if (offsets := client_offsets(node, network, client)) is not None:
+        general = personal - offsets
+    elif is_personalised(instruction.architecture):
         general = infer(network.logits, samples, node.hardware.device)
     commonest, terms = node.label_distribution(client, classes).argmax(), {}
     counts = ClientCounts(examples=len(labels), majority=int((labels == commonest).sum()))

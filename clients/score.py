@@ -77,6 +77,13 @@ def client_logits(node: Node, network: Classifier, client: str, samples: Batch) 
     return run_as_client(node, network, client, samples, network.logits)
 
 
+def client_offsets(node: Node, network: Classifier, client: str) -> Tensor | None:
+    """Return what `network` adds to its head's output for `client`, if anything, on the CPU."""
+    constants = client_constants(node, client, network.architecture).items()
+    offsets = network.logit_offsets({k: value.to(node.hardware.device) for k, value in constants})
+    return None if offsets is None else offsets.cpu()
+
+
 def run_as_client(
     node: Node,
     network: Classifier,

@@ -47,17 +47,20 @@ CASES: dict[str, tuple[str, Flat]] = {
     "all": ("Fashion-MNIST, all", {"data.source": "fashion-mnist"} | _SKEWED),
     "cifar": ("CIFAR-10, 10,000", {"data.source": "cifar10", "data.limit": 10_000} | _SKEWED),
     "resnet": (
-        "PACS, ResNet-18",
+        "PACS, 5,000, ResNet-18",
         _PACS | {"model.name": "resnet18", "model.weights": "hf://timm/resnet18.a1_in1k"},
     ),
-    "dino": ("PACS, DINOv2-small", _PACS | {"model.name": "hf://facebook/dinov2-small"}),
+    "dino": (
+        "PACS, 2,000, DINOv2-small",
+        _PACS | {"model.name": "hf://facebook/dinov2-small", "data.limit": 2000},
+    ),
     "heart": ("Heart disease", {"data.source": "heart"}),
     "sentences": ("Sentences", {"data.source": "sentences"}),
     "xor": ("XOR", {"data.source": "xor"}),
 }
 WAYS = {"ridge": "closed form", "sgd": "SGD"}
-_WITHOUT_SGD = ("dino",)
-"""Fine-tuning this takes hours on a CPU."""
+_SGD_SEEDS = {"resnet": SEEDS[:1], "dino": ()}
+"""Fine-tuning takes long on a CPU, so these cases have fewer seeds of it."""
 _SLOW_TO_RETRAIN = ("all", "resnet")
 _BINS = 10
 
@@ -124,7 +127,7 @@ def measure_all(out: Path, data: Path, only: list[str], values: Flat) -> list[Ro
     rows = []
     for case, way, seed in ((c, w, s) for c in CASES for w in WAYS for s in SEEDS):
         is_wanted = not only or f"{case}/{way}/{seed}".startswith(tuple(only))
-        if is_wanted and not (way == "sgd" and case in _WITHOUT_SGD):
+        if is_wanted and (way == "ridge" or seed in _SGD_SEEDS.get(case, SEEDS)):
             given = ONE_CORE | settings_of(out, data, case, way, seed) | values
             folder = out / f"{case}-{way}-{seed}"
             asks = seed == SEEDS[0] and not (way == "sgd" and case in _SLOW_TO_RETRAIN)

@@ -87,7 +87,8 @@ def main(words: list[str], values: Flat) -> None:
     for case in (words[2:] or SIZES) if words else ():
         out, data = (Path(word).absolute() for word in words[:2])
         seed = int(str(values.get("seed", 0)))
-        given = ONE_CORE | settings_of(out, data, case, "ridge", seed) | values
+        given = ONE_CORE | settings_of(out, data, case, "ridge", seed)
+        given |= ({"data.image-size": 112} if case == "resnet" else {}) | values
         folder = out / f"{case}-noise"
         own = kept(folder, measure(folder, given, SIZES[case]))
         rows += [{"case": case} | row for row in own]
@@ -98,7 +99,10 @@ def main(words: list[str], values: Flat) -> None:
         [*header, f"{LATER} later heads"],
         (
             [
-                *(CASES[row["case"]][0].removesuffix(", 10,000"), f"{row['samples']:,}"),
+                *(
+                    CASES[row["case"]][0].replace(", 10,000", "").replace(" 5,000,", ""),
+                    f"{row['samples']:,}",
+                ),
                 *(f"{row['noise']:.2f}", *(f"{100 * row[n]:.1f}" for n in ("accuracy", "cost"))),
                 *(f"{row[n]:.2f}, {row[f'{n}_picked']}" for n in ("exact", "one", "many")),
             ]

@@ -13,7 +13,7 @@ from torch import Tensor
 from fu_flower.clients.node import Node
 from fu_flower.clients.noisy_counts import has_lost_people, noisy_counts
 from fu_flower.clients.score import (
-    client_constants,
+    client_offsets,
     inputs,
     is_correct,
     run_as_client,
@@ -129,9 +129,7 @@ class Evaluator:
     def run(self, network: Classifier, samples: Batch) -> Outputs:
         """Return the outputs of `network` as this client gets them."""
         features = run_as_client(self.node, network, self.client, samples, network.embed)
-        constants = client_constants(self.node, self.client, network.architecture).items()
-        device = self.node.hardware.device
-        offsets = network.logit_offsets({name: value.to(device) for name, value in constants})
+        offsets = client_offsets(self.node, network, self.client)
         return _apply_head(features, network.head.state_dict(), samples["label"], offsets)
 
     def run_general(self, network: Classifier, samples: Batch) -> Outputs:
@@ -209,4 +207,4 @@ def _apply_head(
     features: Tensor, head: Weights, labels: Tensor, offsets: Tensor | None = None
 ) -> Outputs:
     logits = F.linear(features, head["weight"].cpu(), head["bias"].cpu())
-    return Outputs(features, logits if offsets is None else logits + offsets.cpu(), labels, offsets)
+    return Outputs(features, logits if offsets is None else logits + offsets, labels, offsets)

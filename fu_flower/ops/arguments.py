@@ -22,7 +22,7 @@ _HASHED_KEYS: dict[str, Literal["group", "sample"]] = {
     "forget.group": "group",
     "forget.sample": "sample",
 }
-_PRETRAINED_SIZE = 112
+_PRETRAINED_SIZE = 224
 _FINE_TUNING: Flat = {"train.optimiser": "adamw", "train.lr": 1e-4, "train.algorithm": "fedavg"}
 _FINE_TUNING |= {"train.rounds": 5, "train.epochs": 1}
 
@@ -135,7 +135,7 @@ def for_new_run(settings: Settings, given: Flat, checks: bool = True) -> Setting
 
 
 def _closed_form_defaults(settings: Settings) -> Flat:
-    """Return one round, and for a pretrained network images that are large enough for it."""
+    """Return one round, and for a pretrained network the size of image that most have learnt on."""
     is_pretrained = settings.model.weights or settings.model.name.startswith(HUB)
     size = settings.data.image_size or (_PRETRAINED_SIZE if is_pretrained else None)
     return {"train.rounds": 1, "train.schedule": "constant", "data.image-size": size}

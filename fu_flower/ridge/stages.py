@@ -56,6 +56,7 @@ class StageFeatures(nn.Module):
         blocks = _transformer_blocks(shapes)
         stages, pools = (blocks, _OF_TOKENS) if blocks else (_last_maps(shapes), _OF_MAPS)
         self.blocks = [(stages[-1 - n], pool) for n, pool in pools if n < len(stages)]
+        self.has_tokens = bool(blocks)
         self.last_weight = 1.0 if blocks or len(stages) < 2 else _LAST_MAPS
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -70,9 +71,10 @@ class StageFeatures(nn.Module):
                 hooks.enter_context(layer.register_forward_hook(partial(record, block)))
             output = self.network(inputs)
         blocks = [pooled[block] for block in self.blocks] or [output]
-        means = (b.reshape(inputs.shape[0], -1, b.shape[1]).mean(1) for b in blocks)
-        # The root tames the few channels that are far larger than the rest.
-        last, *others = (_at_fixed_length(mean.sign() * mean.abs().sqrt()) for mean in means)
+        means = [b.reshape(inputs.shape[0], -1, b.shape[1]).mean(1) for b in blocks]
+        if not self.has_tokens:  # The root tames the few channels that dwarf the rest.
+            means = [mean.sign() * mean.abs().sqrt() for mean in means]
+        last, *others = map(_at_fixed_length, means)
         return torch.cat([self.last_weight * last, *others], dim=1)[:, : self.width]
 
 

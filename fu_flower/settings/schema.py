@@ -95,7 +95,8 @@ class DataSettings(Options):
         default=None,
         ge=16,
         le=1024,
-        description="Pixels a side. Default: the source's, within 16 to 64.",
+        description="Pixels a side. Default: the source's, within 16 to 64. In closed form on a "
+        "pretrained network: 224.",
     )
     frames: int = Field(default=16, ge=1, le=1024, description="For videos: frames a clip.")
     split: Literal["auto", "by-name", "stratified"] = Field(

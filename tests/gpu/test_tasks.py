@@ -38,7 +38,16 @@ def video(folder):
     return SMALL | data | {"model.name": "fu_flower.testing:backbone-lstm", "data.clients": 3}
 
 
-@pytest.mark.parametrize("task", [table, text, tokens, video])
+def closed_form(folder):
+    values = {"data.limit": 120, "data.public": 0, "train.prepare-for": "ridge"}
+    return SMALL | values | {"train.algorithm": "ridge", "ridge.width": 72, "forget.method": "auto"}
+
+
+def closed_form_table(folder):
+    return table(folder) | {"train.algorithm": "ridge", "ridge.width": 48}
+
+
+@pytest.mark.parametrize("task", [table, text, tokens, video, closed_form, closed_form_table])
 def test_a_task_goes_from_training_to_an_audit(task, gpu, tmp_path, caplog):
     run = fu_flower.train(tmp_path / "run", task(tmp_path) | BRIEF)
     rows = fu_flower.audit(fu_flower.forget(run, list(run.members)[1]))["rows"]
