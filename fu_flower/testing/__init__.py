@@ -16,7 +16,8 @@ from torch import nn
 
 from fu_flower import api
 from fu_flower.api import Values
-from fu_flower.store.layout import BEST_ROUND, CLAIMS, LINEAGE_FILE, OPTIMISER_STATE
+from fu_flower.store.evaluations import EVALUATIONS
+from fu_flower.store.layout import BEST_ROUND, CLAIMS, HAS_HEAD, LINEAGE_FILE, OPTIMISER_STATE
 from fu_flower.store.records import read_json
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import FuError
@@ -103,6 +104,10 @@ def check_inline(method: str, folder: Path, settings: Values = None) -> None:
     )
     after = _contents(first)
     touched = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
+    # The framework marks a run's first closed-form head, and drops outdated evaluations.
+    touched = [
+        n for n in touched if n != HAS_HEAD and (n in after or not n.startswith(EVALUATIONS))
+    ]
     strays = [name for name in touched if name in before or not _is_its_own(first, name)]
     _require(not strays, f"{method} wrote outside its own folder: {', '.join(strays)}.")
     path = api.export(first, folder / "exported", next(iter(api.Run.open(first).members)))

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from fu_flower.clients import ridge
 from fu_flower.engine.weights import Weights, hash_of, strip_prefix
 from fu_flower.models.extension import is_personalised
-from fu_flower.ridge import calibration, solve
+from fu_flower.ridge import calibration
 from fu_flower.ridge.options import ridge_options
 from fu_flower.ridge.sums import zeros
 from fu_flower.store.checkpoints import is_intact, read_card
@@ -140,6 +140,8 @@ class ClosedForm(FedAvg):
 
     def _solved(self, total: Weights) -> Weights:
         """Return the ridge regression's head. Each after the run's first has secret noise."""
+        from fu_flower.ridge import solve  # Late, as it brings in SciPy.
+
         options, run = ridge_options(self.settings), self.context.run
         is_first = not (run.model_path() and (run.path / HAS_HEAD).exists())
         private_file(run.path / HAS_HEAD)

@@ -43,6 +43,10 @@ class Operator:
             self.asked = rng.choice(options)
             self.heads[len(run.record.requests)] = run.model().weights["head.weight"]
         method = rng.choice(["retrain", "ridge", "continue"])
+        if method == "continue" and any(
+            request.method == "ridge" for request in run.record.requests
+        ):
+            method = "ridge"  # A closed-form model has no rounds to go on with.
         fu_flower.forget(run, method=method, progress=False, **self.asked)
 
     def purge(self):

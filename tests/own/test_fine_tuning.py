@@ -102,7 +102,12 @@ def tuned(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "method", [pytest.param(m, marks=[pytest.mark.slow] * (m == "fedsycle")) for m in FOR_CLIENTS]
+    "method",
+    [
+        pytest.param(m, marks=[pytest.mark.slow] * (m == "fedsycle"))
+        for m in FOR_CLIENTS
+        if m != "ridge"  # It has features of its own.
+    ],
 )
 def test_every_method_moves_the_other_layers_alone(method, tuned, tmp_path):
     before = tuned.model()

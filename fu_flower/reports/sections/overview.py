@@ -55,13 +55,18 @@ def overview(evidence: Evidence) -> Section:
     terms = terms_in([*notes, *warnings, *audit.limits])
     is_tested = any(row.basis != "by-construction" for row in evidence.judged)
     general = (*_GENERAL_CAVEATS, *[_AS_A_WHOLE] * is_tested)
+    unchecked = (
+        [f"Not checked. {unchecked_sentence(evidence.unchecked)}"] if evidence.unchecked else []
+    )
     blocks: list[Block] = [
         *(Note(text, "warning") for text in _stale_warnings(evidence)),
         _request_facts(evidence),
         _method_facts(evidence),
         *(_card(evidence, row) for row in evidence.judged),
         picture,
-        Caveats("What the evidence cannot show", warnings, audit.limits, general, terms),
+        Caveats(
+            "What the evidence cannot show", warnings, audit.limits, (*unchecked, *general), terms
+        ),
     ]
     return Section("verdict", "Summary", blocks)
 
@@ -107,7 +112,6 @@ def _method_facts(evidence: Evidence) -> Facts:
         ("Why", request.get("reason")),
         ("Applied", moment(request["applied"] or "The time was not recorded.")),
         ("Old copies", _purge_state(evidence)),
-        ("Not checked", evidence.unchecked and unchecked_sentence(evidence.unchecked)),
     ]
     return Facts("What was done", [(name, text) for name, text in items if text])
 
