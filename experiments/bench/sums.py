@@ -1,14 +1,13 @@
 """Closed-form training, and a person's request, beside the default SGD on all of Fashion-MNIST."""
 
 import os
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from study import node_of, print_table
+from growth import cpu
+from study import ONE_CORE, node_of, print_table
 from timing import spread
 
 import fu_flower
@@ -20,8 +19,8 @@ _REQUESTS = 3
 
 
 def closed_form(values: Flat, folder: Path) -> None:
-    """Time both ways of training in this process, so that no start-up counts."""
-    values = {"runtime": "inline", "data.concentration": 0.1} | values
+    """Time both ways of training in CPU seconds of this process, so that no start-up counts."""
+    values = ONE_CORE | {"data.concentration": 0.1} | values
     with patch.dict(os.environ, FU_CACHE=str(folder / "cache")):
         images = load(Selection(str(values.pop("data.source", "fashion-mnist"))))
         order = np.random.default_rng(0).permutation(len(images))
@@ -43,7 +42,7 @@ def closed_form(values: Flat, folder: Path) -> None:
         )
     measured = {"SGD": sgd, "Closed form": whole, "Closed form, a tenth of the data": tenth}
     print_table(
-        ["Training", "Seconds to train", "Seconds a request"],
+        ["Training", "CPU seconds to train", "CPU seconds a request"],
         ([name, f"{train:.1f}", spread(requests)] for name, (train, requests) in measured.items()),
     )
     requests = [float(np.median(requests)) for _, requests in (sgd, whole, tenth)]
@@ -57,16 +56,9 @@ def closed_form(values: Flat, folder: Path) -> None:
 def measure(out: Path, given: Flat, requests: int) -> tuple[float, list[float]]:
     """Return the seconds to train, and those to forget each of some people who were trained on."""
     fu_flower.inspect_data(given)
-    training = seconds(partial(fu_flower.train, out, given, progress=False))
+    training = cpu(partial(fu_flower.train, out, given, progress=False))
     run = fu_flower.Run.open(out)
     data = node_of(run).client_data(max(run.members, key=lambda c: run.members[c].examples))
     people = data.dataset.metadata["group"].take(data.rows["train"]).present()[:requests]
     forget = partial(fu_flower.forget, out, progress=False)
-    return training, [seconds(partial(forget, groups=person)) for person in people]
-
-
-def seconds(work: Callable[[], object]) -> float:
-    """Return the time on the clock that `work` takes."""
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+    return training, [cpu(partial(forget, groups=person)) for person in people]
