@@ -63,10 +63,7 @@ def apply_request(
     with _naming_alternatives(federation, request):
         if trains and (Need.RETAINED_DATA in method.needs or settings.forget.recovery_rounds):
             refresh(federation, redraws=True, reports=reports)
-        if retraining:
-            decided, is_decided = inputs.decided_again(federation, request)
-        else:
-            decided, is_decided = DecidedInput.before(run, request), False
+        decided, is_decided = _decided(federation, request, retrains=bool(retraining))
         federation = inputs.with_input(federation, decided)
         state = federation.run
         retraining = _retraining(state, settings, request)
@@ -92,6 +89,22 @@ def apply_request(
         refresh(federation.in_state(run), reports=False)
     if state is not run and request.parts and "class" not in request.scopes:
         inputs.rewrite_label_counts(run)
+
+
+def _decided(federation: Federation, request: Request, retrains: bool) -> tuple[DecidedInput, bool]:
+    """Return the input of the request's method, and whether the erased data had no part in it.
+
+    A method that starts afresh keeps the earlier network, but its samples are placed again.
+    """
+    if retrains:
+        return inputs.decided_again(federation, request)
+    before, settings = DecidedInput.before(federation.run, request), federation.settings
+    method = registry.find_for(settings)
+    if not method.is_fresh_start(settings) or method.stores() or Need.OWN_TRAINING in method.needs:
+        return before, False
+    again, is_decided = inputs.decided_again(federation, request)
+    decided = before.model_copy(update={"redrawn": again.redrawn})
+    return decided, is_decided and decided == again
 
 
 def _retraining(run: Run, settings: Settings, request: Request) -> Retraining | None:
