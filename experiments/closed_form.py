@@ -59,8 +59,8 @@ CASES: dict[str, tuple[str, Flat]] = {
     "xor": ("XOR", {"data.source": "xor"}),
 }
 WAYS = {"ridge": "closed form", "sgd": "SGD"}
-_SGD_SEEDS = {"resnet": SEEDS[:1], "dino": ()}
-"""Fine-tuning takes long on a CPU, so these cases have fewer seeds of it."""
+_WITHOUT_SGD = ("dino",)
+"""Fine-tuning this takes hours on a CPU."""
 _SLOW_TO_RETRAIN = ("all", "resnet")
 _BINS = 10
 
@@ -127,7 +127,7 @@ def measure_all(out: Path, data: Path, only: list[str], values: Flat) -> list[Ro
     rows = []
     for case, way, seed in ((c, w, s) for c in CASES for w in WAYS for s in SEEDS):
         is_wanted = not only or f"{case}/{way}/{seed}".startswith(tuple(only))
-        if is_wanted and (way == "ridge" or seed in _SGD_SEEDS.get(case, SEEDS)):
+        if is_wanted and not (way == "sgd" and case in _WITHOUT_SGD):
             given = ONE_CORE | settings_of(out, data, case, way, seed) | values
             folder = out / f"{case}-{way}-{seed}"
             asks = seed == SEEDS[0] and not (way == "sgd" and case in _SLOW_TO_RETRAIN)
