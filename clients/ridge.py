@@ -22,6 +22,7 @@ from fu_flower.requests.versions import DataVersion
 from fu_flower.ridge.calibration import Candidates
 from fu_flower.ridge.kept import KeptFeatures, Sample
 from fu_flower.ridge.network import ClosedFormClassifier
+from fu_flower.ridge.sealing import OneTimeKey
 from fu_flower.ridge.sums import LEVELS, FeatureSums, rounded, zeros
 from fu_flower.store.artifacts import Store, remove
 from fu_flower.store.layout import KEPT, LOCK_FILE, ORIGIN_FILE
@@ -41,14 +42,15 @@ def prepare(node: Node, instruction: Query) -> QueryReply:
 
 
 def sums(node: Node, instruction: Query) -> QueryReply:
-    """Return the clients' ΦᵀΦ and ΦᵀY, for the features Φ and the labels Y that they train on."""
+    """Return the clients' ΦᵀΦ and ΦᵀY, sealed, for the features Φ and labels Y they train on."""
     node.disclose(Disclosure.RIDGE)
     classes, width = instruction.tensors["head.weight"].shape
     total = FeatureSums(zeros(width, classes), node.hardware.device)
     for client in instruction.clients:
         with _kept(node, instruction, client, "train") as kept:
             kept.add_to(total)
-    return QueryReply(sums=total.total())
+    (key := OneTimeKey()).add_pad(sealed := total.total(), instruction.config["key"], 1)
+    return QueryReply(sums=sealed, values={"key": key.public})
 
 
 def calibrate(node: Node, instruction: Query) -> QueryReply:

@@ -11,9 +11,12 @@ from threadpoolctl import threadpool_limits
 
 from fu_flower.clients import ridge
 from fu_flower.engine.weights import Weights, hash_of, strip_prefix
+from fu_flower.federation import Outcome
+from fu_flower.federation.protocol import QueryReply
 from fu_flower.models.extension import is_personalised
 from fu_flower.ridge import calibration
 from fu_flower.ridge.options import ridge_options
+from fu_flower.ridge.sealing import OneTimeKey
 from fu_flower.ridge.sums import zeros
 from fu_flower.store.checkpoints import is_intact, read_card
 from fu_flower.store.layout import HAS_HEAD
@@ -58,15 +61,15 @@ class ClosedForm(FedAvg):
         context, options = self.context, ridge_options(self.settings)
         began, traffic = time.perf_counter(), context.router.traffic
         blank = self._without_data(grid, model)
-        total = self._sum(grid, ridge.sums, blank, zeros(*blank.weights["head.weight"].T.shape))
+        total = self._total(grid, blank)
         data = self._name_of(blank, total)
         head = self._head_for(data, model) or self._solved(total)
 
         candidates = calibration.Candidates(options.scale, is_personalised(model.architecture))
         most = max(1, calibration.SAMPLES // len(context.members))
         config = {"candidates": asdict(candidates), "most": most}
-        scores = self._sum(grid, ridge.calibrate, blank.updated(head), candidates.zeros(), config)
-        scale, adaptation, accuracy = candidates.best(scores)
+        scored = self._ask(grid, ridge.calibrate, blank.updated(head), candidates.zeros(), config)
+        scale, adaptation, accuracy = candidates.best(scored.total.totals)
         fitted = head | {"scale": torch.tensor(scale), "adaptation": torch.tensor(adaptation)}
 
         seconds = time.perf_counter() - began
@@ -101,23 +104,29 @@ class ClosedForm(FedAvg):
         model = Model(model.architecture, blank | base, self.context.run.inherited)
         return with_members_scaling(self.context, grid, model)
 
-    def _sum(
-        self,
-        grid: Grid,
-        handler: Handler,
-        model: Model,
-        start: Weights,
-        values: dict[str, Any] | None = None,
-    ) -> Weights:
+    def _total(self, grid: Grid, model: Model) -> Weights:
         """Return the members' total. It is never stored, as its change gives the erased data."""
-        context, config = self.context, {"network": features_hash(model)} | (values or {})
+        key, start = OneTimeKey(), zeros(*model.weights["head.weight"].T.shape)
+        outcome = self._ask(grid, ridge.sums, model, start, {"key": key.public})
+        for clients, reply in outcome.replies:
+            try:
+                key.add_pad(outcome.total.totals, str(reply.values.get("key")), -1)
+            except ValueError as error:
+                raise RunFailed(f"The sums of {', '.join(clients)} lack their key.") from error
+        return outcome.total.totals
+
+    def _ask(
+        self, grid: Grid, handler: Handler, model: Model, start: Weights, values: dict[str, Any]
+    ) -> Outcome[QueryReply]:
+        """Return every member's reply, and the total of their sums."""
+        context, config = self.context, {"network": features_hash(model)} | values
         outcome = context.query(grid, handler, context.members, model, 0, lambda _: config, start)
         if outcome.failures:
             raise (BadInput if outcome.bad_input else RunFailed)(
                 f"Closed-form training takes every member, and cannot go on without "
                 f"{outcome.explain()}. Mend that and repeat the command, or forget that client."
             )
-        return {name: outcome.total[name] for name in start}
+        return outcome
 
     def _name_of(self, model: Model, total: Weights) -> str:
         """Return a hash of all that a head depends on. Without the run's key it tests no guess."""

@@ -5,9 +5,11 @@ import json
 import pytest
 from support.clinic import Clinic
 from support.federation import Deployment, needs_nginx
+from support.internals import node_of
 from support.runs import everything_below, model_hash, pairs
 
 import fu_flower
+from fu_flower.ridge.sums import LEVELS
 
 pytestmark = [needs_nginx, pytest.mark.slow]
 
@@ -96,4 +98,6 @@ def test_closed_form_sites_forget_a_patient_as_if_they_had_never_come(tmp_path):
     values |= {"data.columns": "group:patient,client:hospital"}
     fresh = fu_flower.train(tmp_path / "fresh", deployment.twin_settings | values)
     assert before != model_hash(run) == model_hash(fresh)
-    assert b'"gram"' not in everything_below(run, deployment.federation.server)
+    counts = node_of(fresh).samples("chalk", "train")["label"].bincount()
+    stored = everything_below(run, deployment.federation.server)
+    assert (LEVELS * counts).numpy().tobytes() not in stored  # That is a row of the site's sums.
