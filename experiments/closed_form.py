@@ -157,9 +157,10 @@ def draw() -> None:
             }
             axis.plot(list(means.values()), [place] * len(means), color="#bbbbbb", zorder=1)
             for way, mean in means.items():
-                style = ("o", "#0072b2") if way == "ridge" else ("s", "#e69f00")
+                style = ("o", "#0072b2", 30, 3) if way == "ridge" else ("s", "#e69f00", 55, 2)
                 label = WAYS[way] if not place else None
-                axis.scatter(mean, place, marker=style[0], color=style[1], label=label)
+                look = dict(zip(("marker", "color", "s", "zorder"), style, strict=True))
+                axis.scatter(mean, place, label=label, **look)
         axis.set(title=title, xscale="linear" if name == "general" else "log")
         axis.grid(axis="x", color="#eeeeee")
         axis.set_axisbelow(True)
