@@ -15,7 +15,7 @@ from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.sections.research import comparison
 from fu_flower.reports.write import sections_of, write_report
 from fu_flower.settings import Settings
-from fu_flower.store.audit_schema import MethodComparison
+from fu_flower.store.audit_schema import CellComparison, MethodComparison
 from fu_flower.store.records import read_json
 
 
@@ -127,7 +127,7 @@ def test_a_sweep_averages_the_trace_as_a_plain_number(compared):
     for seed, trace in enumerate((0.4, 0.6)):
         compared["rows"][-1]["metrics"]["trace"] = trace
         cell = SimpleNamespace(place={}, settings=Settings(seed=seed))
-        lines += lines_of(cell, MethodComparison.model_validate(compared))
+        lines += lines_of(cell, CellComparison.model_validate(compared | {"refused": []}))
     assert {line["rule"] for line in lines} == {2}
     shown = [line[:6] for line in printed(research.sweep(summary(lines)))]
     assert ["zerofu", "2", "0.50", "±", "0.14", "50.0"] in shown
