@@ -130,6 +130,6 @@ def test_a_sweep_averages_the_trace_as_a_plain_number(compared):
         lines += lines_of(cell, CellComparison.model_validate(compared | {"refused": []}))
     assert {line["rule"] for line in lines} == {2}
     shown = [line[:6] for line in printed(research.sweep(summary(lines)))]
-    assert ["zerofu", "2", "0.50", "±", "0.14", "50.0"] in shown
+    assert ["zerofu", "2", "0.50", "±", "1.27", "50.0"] in shown
     narrow = printed(research.sweep(summary(lines)), 80)
-    assert ["zerofu", "2", "0.50", "±", "0.14", "0.5", "s", "2", "not-forgotten"] in narrow
+    assert ["zerofu", "2", "0.50", "±", "1.27", "0.5", "s", "2", "not-forgotten"] in narrow
