@@ -132,4 +132,6 @@ def test_a_sweep_averages_the_trace_as_a_plain_number(compared):
     shown = [line[:6] for line in printed(research.sweep(summary(lines)))]
     assert ["zerofu", "2", "0.50", "±", "1.27", "50.0"] in shown
     narrow = printed(research.sweep(summary(lines)), 80)
-    assert ["zerofu", "2", "0.50", "±", "1.27", "0.5", "s", "2", "not-forgotten"] in narrow
+    assert ["Model", "n", "Trace", "DI", "Time", "Verdicts"] in narrow
+    ends = [line[:5] + line[-4:] for line in narrow]
+    assert ["zerofu", "2", "0.50", "±", "1.27", "0.5", "s", "2", "not-forgotten"] in ends
