@@ -187,7 +187,7 @@ def read_ledger(path: Path) -> Ledger:
     stat = path.stat()
     if (key := (path, stat.st_ino, stat.st_size, stat.st_ctime_ns)) not in _parsed:
         release_ledger()
-        with without_collection():
+        with without_collection():  # It would walk the growing list of entries again and again.
             _parsed[key] = Ledger.read(path)
     return _parsed[key]
 

@@ -1,11 +1,12 @@
 """One interface to CUDA's streams and graphs, with a CPU version that runs work at once."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
+
+from fu_flower.utils.machine import without_collection
 
 Step = Callable[[], None]
 WORKSPACE_BYTES = 2 * (33 << 20)
@@ -78,7 +79,8 @@ class CudaStream(Stream):
         # Flower's own threads share this process; their calls must not abort the capture.
         capturing = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
         try:
-            with _no_garbage_collection(), _private_workspaces(), capturing:
+            # Destroying an old graph aborts a capture, so the collector pauses.
+            with without_collection(), _private_workspaces(), capturing:
                 step()
         except RuntimeError:
             # A capture that breaks off leaves its random state unusable outside a graph.
@@ -105,15 +107,3 @@ def _private_workspaces() -> Iterator[None]:
         yield
     finally:
         torch._C._cuda_clearCublasWorkspaces()
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Pause the collector, since destroying an old graph aborts a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

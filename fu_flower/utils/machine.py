@@ -42,7 +42,7 @@ def fits_in_memory(size: int) -> bool:
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """Pause the collection of cycles, which would walk a growing heap again and again."""
+    """Pause the garbage collector within the block."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

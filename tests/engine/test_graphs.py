@@ -41,7 +41,7 @@ def test_the_pretend_gpu_catches_a_planted_fault(pretend_gpu, fault, is_captured
 
 @pytest.mark.parametrize(
     ("guard", "fault"),
-    [(None, ""), ("_private_workspaces", "workspace"), ("_no_garbage_collection", "collector")],
+    [(None, ""), ("_private_workspaces", "workspace"), ("without_collection", "collector")],
 )
 def test_a_graph_outlives_another_of_its_stream(pretend_gpu, monkeypatch, guard, fault):
     if guard:
