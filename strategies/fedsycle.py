@@ -8,7 +8,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from fu_flower.clients.fedsycle import styles
-from fu_flower.engine import Batch, LocalTrainer, UpdateSum, Weights, Workload, threads
+from fu_flower.engine import Batch, LocalTrainer, UpdateSum, Weights, threads
 from fu_flower.engine.configuration import local_schedule
 from fu_flower.federation import Workers
 from fu_flower.federation.disclosures import Disclosure
@@ -23,7 +23,8 @@ from fu_flower.settings import Settings
 from fu_flower.store.layout import CONTACT_SHEET, GENERATED_IMAGES
 from fu_flower.store.model import Model
 from fu_flower.strategies.method import EVERY_SCOPE, Method, Need
-from fu_flower.utils.errors import BadInput, RunFailed, describe
+from fu_flower.strategies.training.server_data import ServerTraining
+from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import write_bytes
 from fu_flower.utils.progress import log
 
@@ -58,6 +59,10 @@ class FedSycle(Method):
         )
 
     @classmethod
+    def learns_at_server(cls, settings: Settings) -> bool:
+        return bool(cls.options_in(settings).alpha < 1)
+
+    @classmethod
     def check(cls, settings: Settings) -> None:
         options = cls.options_in(settings)
         if not (options.content or options.backbone):
@@ -71,22 +76,26 @@ class FedSycle(Method):
                 files.check()
 
     def forget(self, grid: Grid, original: Model) -> Model:
-        options = self.options
-        model = self._first_model(original)
-        self.architecture = model.architecture
-        if options.alpha < 1:
-            encoder = encoder_spec(options, self.settings.simulated_source)
-            centroids = self._centroids(grid, encoder)
-            with threads(self.settings.engine.server_threads):
-                self._auxiliary = self._generate(grid, centroids, encoder)
-            schedule = local_schedule(self.settings, options.server_epochs)
-            self._server_trainer = LocalTrainer(
-                build(self.architecture), cross_entropy, schedule, self.hardware()
-            )
-        self.trainer.schedule_rounds = options.rounds or self.trainer.schedule_rounds
-        trained = self.train(grid, model, until=options.rounds or original.rounds)
-        if options.alpha < 1:
-            self._server_trainer.release()
+        self.trainer.schedule_rounds = self.options.rounds or self.trainer.schedule_rounds
+        rounds = self.options.rounds or original.rounds
+        return self._retrain(grid, self._first_model(original), rounds)
+
+    def train_original(self, grid: Grid, architecture: Architecture, rounds: int) -> Model:
+        return self._retrain(grid, self.fresh(architecture), rounds)
+
+    def _retrain(self, grid: Grid, model: Model, rounds: int) -> Model:
+        options, self.architecture = self.options, model.architecture
+        if options.alpha == 1:
+            return self.train(grid, model, until=rounds)
+        encoder = encoder_spec(options, self.settings.simulated_source)
+        centroids = self._centroids(grid, encoder)
+        with threads(self.settings.engine.server_threads):
+            images = self._generate(grid, centroids, encoder)
+        schedule = local_schedule(self.settings, options.server_epochs)
+        local = LocalTrainer(build(self.architecture), cross_entropy, schedule, self.hardware())
+        self._server = ServerTraining(local, images, {}, options.alpha)
+        trained = self.train(grid, model, until=rounds)
+        self._server.release()
         return trained
 
     def client_weight(self, client: str) -> float:
@@ -94,27 +103,15 @@ class FedSycle(Method):
 
     def server_step(self, server_round: int, weights: Weights) -> None:
         """Train the server's copy of the model on the auxiliary images (line 9)."""
-        options = self.options
-        if options.alpha == 1:
-            return
-        lr = (options.server_lr or self.settings.train.lr) * self.trainer.decay(server_round)
-        workload = Workload("server", self._auxiliary, self.seed(server_round, "server"))
-        (trained,) = self._server_trainer.run(weights, [workload], lr)
-        if trained.error:
-            raise RunFailed(
-                f"The server's step failed: {describe(trained.error)}"
-            ) from trained.error
-        self._server_weights = trained.weights
+        if self.options.alpha < 1:
+            lr = self.options.server_lr or self.settings.train.lr
+            seed = self.seed(server_round, "server")
+            self._server.step(weights, lr * self.trainer.decay(server_round), seed)
 
     def combine(self, updates: UpdateSum, delivered: float) -> Weights:
         """Return α of the clients' mean change, and 1 − α of the server's (Eq. 6)."""
-        clients, alpha = super().combine(updates, delivered), self.options.alpha
-        if alpha == 1:
-            return clients
-        both = UpdateSum(updates.start)
-        if not (both.add(clients, alpha) and both.add(self._server_weights, 1 - alpha)):
-            raise RunFailed("The server's update has diverged. Lower fedsycle.server-lr.")
-        return both.apply()
+        clients = super().combine(updates, delivered)
+        return self._server.mixed(updates.start, clients) if self.options.alpha < 1 else clients
 
     def _first_model(self, original: Model) -> Model:
         options = self.options
@@ -188,7 +185,8 @@ class FedSycle(Method):
             "image generation", [partial(auxiliary_data.remote_task, chunk) for chunk in chunks]
         )
         generated = auxiliary_data.generate(generator, centroids)
-        self._save_sample(generated)
+        if context.request:  # A reference keeps none.
+            self._save_sample(generated)
         samples = {"image": generated.pixels, "label": generated.labels}
         if shape.encoder:
             samples["content"], _ = open_encoder(encoder, hardware.device).encode(generated.pixels)

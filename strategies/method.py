@@ -128,6 +128,15 @@ class Method(ABC):
         return cls.starts_afresh
 
     @classmethod
+    def learns_at_server(cls, settings: Settings) -> bool:
+        """Return whether it learns from labelled samples at the server, as its references then do.
+
+        They are made by its `train_original` if it overrides that, and otherwise by training with
+        the server as one more client.
+        """
+        return Need.SERVER_DATA in cls.uses(settings)
+
+    @classmethod
     def asks_members(cls, settings: Settings) -> bool:
         """Return whether the retained clients must be online."""
         return Need.RETAINED_DATA in cls.uses(settings) or settings.forget.recovery_rounds > 0

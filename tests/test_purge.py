@@ -37,7 +37,7 @@ def test_no_erased_byte_is_left_and_training_goes_on(trained, tmp_path):
         for row in json.loads(path.read_text())["rows"]:
             of_leaver = {n for n, m in METRICS.items() if m.group in ("leaver", "membership")}
             assert {row["metrics"][name] for name in of_leaver} == {None}
-            assert (of_leaver & row["intervals"].keys(), row["tests"]) == (set(), [])
+            assert (of_leaver & row["intervals"].keys(), row["statistics"]) == (set(), [])
             assert row["metrics"]["retained_acc"] is not None
 
     (request,) = fu_flower.status(run)["requests"]

@@ -18,10 +18,14 @@ class Family:
         architecture: The references' network.
         start: The seed of the first weights that they share with the original, or None if each has
             its own.
+        method: The name or `module:Class` of a method that learns at the server, if they do too.
+        values: That method's own settings, as JSON.
     """
 
     architecture: Architecture
     start: int | None = None
+    method: str = ""
+    values: str = ""
 
 
 @dataclass
@@ -106,8 +110,13 @@ class ModelSet:
 
     def controls(self, position: int) -> list[int]:
         """Return the references that the original is set against when that model is judged."""
-        architecture, original = (self.models[n].model.architecture for n in (position, 0))
-        return self.references(position if architecture == original else 0)
+        return self.references(position if self.is_like_original(position) else 0)
+
+    def is_like_original(self, position: int) -> bool:
+        """Return whether that model's references train as the original did."""
+        audited = self.models[position]
+        is_plain = not (audited.family and audited.family.method)
+        return is_plain and audited.model.architecture == self.models[0].model.architecture
 
 
 _MASK = 100.0

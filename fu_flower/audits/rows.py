@@ -1,15 +1,17 @@
 """Builds the rows of an audit or a comparison: each model's metrics, tests and verdict."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
+from scipy.special import stdtrit
+
 from fu_flower.audits.collector import GroupMetrics
-from fu_flower.audits.equivalence import equivalence_interval, equivalence_tests
 from fu_flower.audits.model_set import ModelSet
 from fu_flower.audits.statistics import Statistics, harm_test, trace_statistics
-from fu_flower.audits.verdict import Decision, Facts, PartSize, decide
+from fu_flower.audits.verdict import Decision, Facts, Loss, PartSize, decide
+from fu_flower.models.extension import is_personalised
 from fu_flower.requests.request import Part
 from fu_flower.requests.versions import ErasedData
 from fu_flower.settings import Settings
@@ -51,7 +53,7 @@ class Findings:
         """Return the verdict on the model at that position."""
         audited, margin = self.model_set.models[model], self.settings.audit.margin
         controls = self.model_set.controls(model)
-        is_known = audited.role != "external"
+        is_known, shortfall = audited.role != "external", self._loss(controls)
         facts = Facts(
             references=len(self.model_set.references(model)),
             margin=margin,
@@ -59,10 +61,10 @@ class Findings:
             is_fresh=is_known and not self.erased.among(audited.model.ancestry),
             is_inherited=self.is_inherited,
             all_leavers=not self.leavers.absent and bool(self.leavers.distances),
-            loss=self._least_loss([model]),
+            loss=self._loss([model]),
             canary_p=audited.measurements.metrics["canary_p"],
             weakness=self.weakness,
-            is_outdone=self.is_imported and (self._least_loss(controls) or 0) > margin,
+            is_outdone=self.is_imported and bool(shortfall and shortfall.least > margin),
             part_size=self._part_size(),
             control_passes=audited.role != "control" and self._control_passes,
         )
@@ -102,8 +104,7 @@ class Findings:
     def _row(self, model: int) -> Row:
         models, references = self.model_set.models, self.model_set.references(model)
         audited, decision, statistics = models[model], self.decision(model), self._statistics(model)
-        measured, controls = audited.measurements, self.model_set.controls(model)
-        margin = self.settings.audit.margin
+        measured = audited.measurements
         return Row(
             id=audited.id,
             role=audited.role,
@@ -120,7 +121,6 @@ class Findings:
             domain_changes=measured.domain_changes,
             client_changes=measured.client_changes,
             statistics=[*filter(None, [statistics.harm]), *statistics.tests],
-            tests=equivalence_tests(self._estimates, model, references, controls, margin),
         )
 
     def _statistics(self, model: int) -> Statistics:
@@ -129,15 +129,29 @@ class Findings:
         statistics = trace_statistics(distances, model, references, controls, margin)
         expected = ["relearned"] * bool(self.settings.audit.relearning_rounds) + ["refitted"]
         statistics.missing += [name for name in expected if name not in distances]
-        if references and RETAINED_TEST in self._estimates:
-            statistics.harm = harm_test(self._estimates[RETAINED_TEST], model, references, margin)
+        if accuracy := self._estimates.get(RETAINED_TEST):
+            harms = (harm_test(accuracy, model, some, margin) for some in self._standards(model))
+            statistics.harm = min(harms, key=lambda harm: harm.difference, default=None)
         return statistics
 
-    def _least_loss(self, models: list[int]) -> float | None:
-        """Return the lower bound of the retained accuracy that `models` lost since the original."""
+    def _standards(self, model: int) -> list[list[int]]:
+        """Return the model's references, and the original's if it has swapped the network.
+
+        Without those, a network that learns little would excuse itself. A network that adapts to
+        each client is no standard for one that does not.
+        """
+        model_set = self.model_set
+        kinds = {is_personalised(model_set.models[n].model.architecture) for n in (0, model)}
+        is_swapped = model_set.models[model].role != "reference" and len(kinds) == 1
+        own = model_set.references(model)
+        return list(filter(None, [own, model_set.controls(model) * (is_swapped and bool(own))]))
+
+    def _loss(self, models: list[int]) -> Loss | None:
+        """Return the retained accuracy that `models` lost since the original."""
         if not models or (accuracy := self._estimates.get(RETAINED_TEST)) is None:
             return None
-        return equivalence_interval(*accuracy.difference(0, models), accuracy.samples)[0]
+        loss, variance = accuracy.difference(0, models)
+        return Loss(loss, loss - float(stdtrit(max(1, accuracy.samples - 1), 0.95)) * variance**0.5)
 
 
 def failed_row(name: str, method: str, reason: str) -> Row:
@@ -153,10 +167,10 @@ def failed_row(name: str, method: str, reason: str) -> Row:
     )
 
 
-def with_distances(rows: Iterable[Row]) -> list[ComparedRow]:
+def with_distances(rows: Sequence[Row]) -> list[ComparedRow]:
     """Return the rows, each with its mean absolute gap to its references in four of the rates."""
     compared = []
     for row in rows:
-        gaps = [abs(test.difference) for test in row.tests if test.metric in _DISTANCE]
+        gaps = [abs(gap) for gap in row.gaps(rows, _DISTANCE).values()]
         compared.append(ComparedRow(**dict(row), distance=fmean(gaps) if gaps else None))
     return compared

@@ -15,7 +15,8 @@ from fu_flower.store.audit_schema import EquivalenceTest, Outcome
 
 HALF_WAY = 0.5
 """The trace that a model must be shown to lie below."""
-_WIDEST_MARGIN = 0.9
+_MOST_EXCUSED = 0.9
+"""The most of the original's gap that is put down to the noise that a descendant keeps."""
 _LEAST_SIGNAL = 0.75
 """The share of the original's gap that must be due to the leaver for a statistic to tell."""
 LEAST_SAMPLES = 20
@@ -23,6 +24,7 @@ _NATS = 20.0
 """This factor turns `audit.margin` into the least gap in log-odds: 5 points become 1 nat."""
 _SUSPECTED, _CERTIFIED, _PROVEN = 0.9, 0.95, 0.999
 """The one-sided levels at which a value raises doubt, excludes half-way, and counts as shown."""
+_ROUNDING = 1e-9
 _GROSS_LOSS = 5
 """No noise among the references excuses a loss of retained accuracy of this many margins."""
 
@@ -46,6 +48,31 @@ class Statistics:
     missing: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     could_tell: bool = False
+
+    def add(self, name: str, measured: Measurement, telling: bool, noise: float) -> bool:
+        """Add a statistic's test, and return whether it is within its margin.
+
+        One that is not `telling` can show no forgetting, and raises doubt only beyond its `noise`.
+        """
+        statistic = STATISTICS[name]
+        size = abs(measured.value) if statistic.is_two_sided else measured.value
+        outcome: Outcome = "within"
+        if size > statistic.margin:
+            if not telling and size <= noise:
+                return False
+            outcome = "beyond" if telling and size > measured.bound(_PROVEN) else "unsure"
+        test = EquivalenceTest(
+            metric=name,
+            retrained=0.0,
+            difference=measured.value,
+            interval=measured.interval(),
+            margin=statistic.margin,
+            original_difference=1.0,
+            telling=telling,
+            outcome=outcome,
+        )
+        self.tests.append(test)
+        return outcome == "within"
 
     def headline(self) -> EquivalenceTest | None:
         """Return the test whose value is the model's `trace`, if any tells the original apart.
@@ -88,19 +115,17 @@ def trace_statistics(
         is_measurable = distances["probability"].samples >= LEAST_SAMPLES
         telling = is_measurable and located.signal >= _LEAST_SIGNAL and located.bound(_PROVEN) < 1
         if not statistic.is_primary:
-            # A model that descends from the original may keep all of its noise.
-            limit = min(_WIDEST_MARGIN, 1 - located.signal * (1 - statistic.margin))
-            statistics.tests.append(_test(name, located, limit, telling))
+            kept_noise = min(_MOST_EXCUSED, 1 - located.signal * (1 - statistic.margin))
+            statistics.add(name, located, telling, max(kept_noise, located.bound(_SUSPECTED)))
             continue
         statistics.could_tell |= is_measurable and located.signal >= HALF_WAY
         if located.signal >= HALF_WAY:
-            statistics.tests.append(test := _test(name, located, statistic.margin, telling))
-            if telling and test.outcome == "within" and _is_below_half_way(located):
+            is_within = statistics.add(name, located, telling, located.bound(_SUSPECTED))
+            if telling and is_within and _is_below_half_way(located):
                 statistics.certified.append(name)
         if name == "probability" and telling:
             apart = distance(between, model, kept[0], located)
-            limit = max(STATISTICS["distance"].margin, apart.bound(0.975))
-            statistics.tests.append(_test("distance", apart, limit, apart.bound(_PROVEN) < 1))
+            statistics.add("distance", apart, apart.bound(_PROVEN) < 1, apart.bound(0.975))
     return statistics
 
 
@@ -109,7 +134,7 @@ def harm_test(
 ) -> EquivalenceTest:
     """Test whether a model's retained accuracy lies below the mean of its references.
 
-    A loss up to `margin` is always tolerated, and up to twice that if noise can explain it.
+    A loss beyond `margin` never passes. Noise only decides whether it is shown, or in doubt.
     """
     difference, sampling = accuracy.difference(model, references)
     values = [accuracy.contrast({n: 1})[0] for n in references]
@@ -118,38 +143,18 @@ def harm_test(
     sampling += 1 / accuracy.samples**2  # Models that agree on all samples may differ on the next.
     among, freedom = moderated(spread, count, (margin / 2) ** 2)
     measured = Measurement(difference, max(among, sampling**0.5), freedom)
-    tolerated = min(2 * margin, max(margin, measured.bound(0.975)))
     shown = min(measured.bound(0.995), max(_GROSS_LOSS * margin, 3 * sampling**0.5))
     outcome: Outcome = "within"
-    if -difference > tolerated:
+    if -difference > margin + _ROUNDING:
         outcome = "beyond" if -difference > shown else "unsure"
     return EquivalenceTest(
         metric=RETAINED_TEST,
         retrained=mean,
         difference=difference,
         interval=measured.interval(),
-        margin=tolerated,
+        margin=margin,
         original_difference=accuracy.difference(0, references)[0],
         telling=False,
-        outcome=outcome,
-    )
-
-
-def _test(name: str, measured: Measurement, limit: float, telling: bool) -> EquivalenceTest:
-    size = abs(measured.value) if STATISTICS[name].is_two_sided else measured.value
-    margin = max(limit, measured.bound(_SUSPECTED))
-    outcome: Outcome = "within"
-    if size > margin:
-        is_shown = telling and size > measured.bound(_PROVEN)
-        outcome = "beyond" if is_shown else "unsure"
-    return EquivalenceTest(
-        metric=name,
-        retrained=0.0,
-        difference=measured.value,
-        interval=measured.interval(),
-        margin=margin,
-        original_difference=1.0,
-        telling=telling,
         outcome=outcome,
     )
 

@@ -8,7 +8,7 @@ from fu_flower.store.audit_metrics import CANARY_LEVEL, STATISTICS
 from fu_flower.store.audit_schema import Basis, EquivalenceTest, Verdict
 from fu_flower.store.evaluations import Weakness
 
-RULE = 2
+RULE = 3
 """The version of the rule. Raise it with any change that could alter a verdict."""
 _CANARIES_OVER_LINEAGE = 1e-4
 """Chance gives a true retraining a low `canary_p` now and then, but hardly one below this."""
@@ -23,6 +23,13 @@ class PartSize(NamedTuple):
     scored: int
 
 
+class Loss(NamedTuple):
+    """A loss of accuracy as it was `measured`, and the `least` that it may be by chance."""
+
+    measured: float
+    least: float
+
+
 @dataclass(frozen=True)
 class Facts:
     """What is known of one model beside its statistics.
@@ -34,7 +41,7 @@ class Facts:
         is_fresh: Whether the framework knows that the leaver is not in its ancestry.
         is_inherited: Whether every retraining may derive from the leaver, and so all references.
         all_leavers: Whether every leaver's data was scored.
-        loss: The lower bound of the retained accuracy that it lost since the original.
+        loss: The retained accuracy that it lost since the original.
         canary_p: The p-value of the leaver's canaries, if training planted any.
         weakness: How the original falls short of having learnt, if it does.
         is_outdone: Whether the original was imported, and is clearly better than its references.
@@ -48,7 +55,7 @@ class Facts:
     is_fresh: bool = False
     is_inherited: bool = False
     all_leavers: bool = True
-    loss: float | None = None
+    loss: Loss | None = None
     canary_p: float | None = None
     weakness: Weakness | None = None
     is_outdone: bool = False
@@ -85,15 +92,21 @@ def decide(statistics: Statistics, facts: Facts) -> Decision:
 def _harm(statistics: Statistics, facts: Facts) -> Decision | None:
     if statistics.harm and statistics.harm.outcome == "beyond":
         return Decision("damaged", "measured", _describe_harm(statistics.harm))
-    # Retraining itself loses what the leaver taught, so a fresh start is allowed more.
-    tolerated = facts.margin * (2 if facts.is_fresh and not facts.is_outdone else 1)
-    if (facts.is_outdone or not facts.references) and (facts.loss or 0) > tolerated:
-        reason = (
-            f"The retained clients lost at least {_points(facts.loss or 0)} of accuracy since the "
-            f"original, and {_points(tolerated)} are tolerated."
-        )
-        return Decision("damaged", "measured", reason)
+    if (excess := _loss_since_original(facts)) and excess.least > 0:
+        return Decision("damaged", "measured", _describe_loss(facts))
     return None
+
+
+def _loss_since_original(facts: Facts) -> Loss | None:
+    """Return by how much the loss exceeds what is tolerated, where no references are a standard."""
+    if facts.loss is None or (facts.references and not facts.is_outdone):
+        return None
+    return Loss(*(loss - _tolerated(facts) for loss in facts.loss))
+
+
+def _tolerated(facts: Facts) -> float:
+    """Return the loss allowed since the original. Retraining loses what the leaver taught too."""
+    return facts.margin * (2 if facts.is_fresh and not facts.is_outdone else 1)
 
 
 def _canaries(facts: Facts) -> Decision | None:
@@ -117,9 +130,12 @@ def _lineage(statistics: Statistics, facts: Facts) -> Decision | None:
         return None
     reason = "The leaver is not in this model's ancestry."
     if statistics.harm and statistics.harm.outcome == "unsure":
-        reason += f" It may have been harmed. {_describe_harm(statistics.harm)}"
-        return Decision("forgotten", "by-construction", reason, is_open=True)
-    return Decision("forgotten", "by-construction", reason)
+        doubt = _describe_harm(statistics.harm)
+    elif (excess := _loss_since_original(facts)) and excess.measured > 0:
+        doubt = _describe_loss(facts)
+    else:
+        return Decision("forgotten", "by-construction", reason)
+    return _inconclusive(f"{reason} But it may have been harmed. {doubt} {_more(facts)}", True)
 
 
 def _too_small(facts: Facts) -> Decision | None:
@@ -249,6 +265,14 @@ def _describe_harm(test: EquivalenceTest) -> str:
         f"Retained accuracy is {_points(-test.difference)} below retraining's, give or take "
         f"{100 * (test.interval[1] - test.difference):.1f}, and {_points(test.margin)} are "
         "tolerated."
+    )
+
+
+def _describe_loss(facts: Facts) -> str:
+    assert facts.loss
+    return (
+        f"The retained clients lost {_points(facts.loss.measured)} of accuracy since the original, "
+        f"and {_points(_tolerated(facts))} are tolerated."
     )
 
 

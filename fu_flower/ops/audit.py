@@ -22,7 +22,8 @@ from fu_flower.ops.job import Job, Step
 from fu_flower.ops.judge import Judge, unlearned
 from fu_flower.ops.originals import Original
 from fu_flower.ops.references import References
-from fu_flower.requests.request import Request
+from fu_flower.ops.repeats import values_of
+from fu_flower.requests.request import NO_METHOD, Request
 from fu_flower.settings import Settings
 from fu_flower.store import audit_schema
 from fu_flower.store.inputs import DecidedInput
@@ -30,6 +31,7 @@ from fu_flower.store.layout import AUDIT_FILE, FORMAT, METRICS_FILE
 from fu_flower.store.metrics import read_all
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
+from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput
 
 
@@ -157,12 +159,21 @@ def _families(
     references: References, model: Model, external: Sequence[Architecture]
 ) -> tuple[dict[Family, str], Family, Family]:
     """Return the families of an audit with their names, the original's family and the result's."""
-    result = references.family_of(model)
+    result = references.family_of(model, *_method_of(references))
     original = references.family_of_original([result])
     names = {original: "plain-reference"} | {result: "reference"}
     for architecture in external:
         names.setdefault(Family(architecture), "independent-reference")
     return names, original, result
+
+
+def _method_of(references: References) -> tuple[str, Settings]:
+    """Return the request's method and settings. A user's is loaded only if it read server data."""
+    request, settings = references.request, references.original.settings
+    if request.method == NO_METHOD or (request.source and "server.data" not in request.settings):
+        return "", settings
+    settings = registry.resolve(values_of(request), settings)
+    return settings.forget.method, settings
 
 
 def _read_external(run: Run, request: Request, path: Path) -> Model:

@@ -270,7 +270,10 @@ class _Comparison:
         self, references: References, results: list[tuple[MethodRun, Path]], prefix: str
     ) -> tuple[Family, dict[Path, Family], dict[Family, str]]:
         """Return the original's family of references, each result's, and the families' names."""
-        after = {path: references.family_of(Model.load(path)) for _, path in results}
+        after = {
+            path: references.family_of(Model.load(path), row.method, row.settings)
+            for row, path in results
+        }
         before = references.family_of_original(after.values())
         independent, names = Family(before.architecture), {before: f"{prefix}reference"}
         if before != independent and independent in after.values():

@@ -25,6 +25,7 @@ from fu_flower.federation import Federation
 from fu_flower.federation.workers import Work
 from fu_flower.ops.originals import Original, train_as
 from fu_flower.ops.references import Reference, References
+from fu_flower.ops.run_method import server_data_for
 from fu_flower.requests.request import Request
 from fu_flower.settings import as_flat
 from fu_flower.store.audit_schema import LayerDistances, Row
@@ -34,8 +35,7 @@ from fu_flower.store.layout import COST_FILE, GENERATED_IMAGES
 from fu_flower.store.model import Model
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
-from fu_flower.strategies import Stage, StrategyContext, make_trainer
-from fu_flower.strategies.retrain import Retrain
+from fu_flower.strategies import Stage, StrategyContext, make_trainer, registry
 from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.progress import log, track
 
@@ -94,8 +94,13 @@ class Judge:
                 sources = sources.union(self._request.to_forget)  # Its classes or its input are.
             run.store.record(needed.folder, "references", sources)
         stage = Stage("reference", None, needed.replicate, needed.name, family.start)
+        method, settings = self.references.training_of(family)
         context = replace(self._context, stage=stage, folder=needed.checkpoints)
-        method = self._original.method if needed.has_own_training else Retrain
+        if family.method:
+            federation = self._federation.using(settings)
+            public = server_data_for(registry.find(family.method), federation, self._request)
+            context = replace(context, settings=settings, router=federation.router)
+            context = replace(context, server_data=public)
         model = train_as(method, context, self._grid, family.architecture, needed.rounds)
         return AuditedModel(needed.id, "reference", "retrain", model, context.folder, family=family)
 
@@ -249,7 +254,7 @@ def _open(findings: Findings) -> list[Family]:
     models, families = findings.model_set.models, []
     for position, entry in enumerate(models):
         if entry.role in ("unlearned", "external") and findings.decision(position).is_open:
-            is_alike = entry.model.architecture == models[0].model.architecture
+            is_alike = findings.model_set.is_like_original(position)
             families += [entry.family, None if is_alike else models[0].family]
     return list(dict.fromkeys(filter(None, families)))
 

@@ -4,8 +4,9 @@ Retrainings from the original's first weights lie much closer together than thos
 their own. They are a fair standard only for a model that began from those weights too.
 """
 
+import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,12 +15,14 @@ import torch
 from fu_flower.audits.model_set import Family
 from fu_flower.models import initial_weights
 from fu_flower.ops.originals import Original
-from fu_flower.ops.user_code import model_sources
+from fu_flower.ops.user_code import input_sources, model_sources
 from fu_flower.requests.request import Request
 from fu_flower.ridge.options import ridge_options
-from fu_flower.settings import training_values
+from fu_flower.settings import Settings, training_values
 from fu_flower.store.checkpoints import Checkpoints, read_card
 from fu_flower.store.model import Model
+from fu_flower.strategies import Method, registry
+from fu_flower.strategies.retrain import Retrain, RetrainWithServerData
 
 _TRAINING = 1
 """Raise this when a release changes what given settings train, so that no reference is reused."""
@@ -73,17 +76,33 @@ class References:
         """The numbers of the references that an audit begins with."""
         return range(1, self.original.settings.retrainings + 1)
 
-    def family_of(self, result: Model) -> Family:
-        """Return a result's family. Only one that derives from the original shares its start."""
+    def family_of(self, result: Model, method: str, settings: Settings) -> Family:
+        """Return the family of the result of a `method`, which is empty if none ran.
+
+        Only a result that derives from the original shares its start.
+        """
         derives = self.original.run.record.erased_by(self.request).among(result.ancestry)
         is_alike = derives and not self.original.training_key and began_alike(result, self.model)
-        return Family(result.architecture, self.model.start if is_alike else None)
+        family = Family(result.architecture, self.model.start if is_alike else None)
+        if method and (found := registry.find(method)).learns_at_server(settings):
+            return replace(family, method=method, values=json.dumps(found.own_settings(settings)))
+        return family
+
+    def training_of(self, family: Family) -> tuple[type[Method], Settings]:
+        """Return the method whose `train_original` makes these references, and its settings."""
+        original = self.original
+        if not family.method:
+            return original.method if original.training_key else Retrain, original.settings
+        method = registry.find(family.method)
+        has_own = method.train_original is not Method.train_original
+        settings = registry.resolve(json.loads(family.values), original.settings, [family.method])
+        return method if has_own else RetrainWithServerData, settings
 
     def family_of_original(self, others: Iterable[Family]) -> Family:
         """Return the original's family: the tightest of `others` that suits it, if one does."""
         architecture = self.model.architecture
-        shared = (f for f in others if f.architecture == architecture and f.start is not None)
-        return next(shared, Family(architecture))
+        same_start = Family(architecture, self.model.start)
+        return same_start if same_start in others else Family(architecture)
 
     def needed(self, families: Mapping[Family, str], replicates: range) -> list[Reference]:
         """Return those references of each named family."""
@@ -96,6 +115,9 @@ class References:
             network: list[object] = [family.architecture.key, family.start]
             if family.architecture.features:
                 network.append(ridge_options(original.settings).model_dump())
+            if family.method:
+                method, settings = registry.find(family.method), self.training_of(family)[1]
+                network += [family.method, family.values, input_sources(method, settings)]
             return original.run.store.path("references", *key, *network, replicate)
 
         return [

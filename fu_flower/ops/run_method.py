@@ -1,7 +1,7 @@
 """Running one method: giving it what it declared, and recording its lineage and its cost."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -224,13 +224,21 @@ def _context(
         run.store.claim(folder) / "rounds",
         members,
         tuple(leavers),
-        partial(_server_data, federation, request) if Need.SERVER_DATA in needs else None,
+        server_data_for(method, federation, request),
         architecture,
         history,
         original.folder if Need.OWN_TRAINING in needs else None,
         request,
     )
     return context, [*members] * asks_members + leavers * (Need.LEAVER_ONLINE in needs)
+
+
+def server_data_for(
+    method: type[Method], federation: Federation, request: Request
+) -> Callable[[], tuple[Tensor, Tensor]] | None:
+    """Return what loads the server's own samples, if `method` uses them."""
+    is_used = Need.SERVER_DATA in method.uses(federation.settings)
+    return partial(_server_data, federation, request) if is_used else None
 
 
 def _server_data(federation: Federation, request: Request) -> tuple[Tensor, Tensor]:

@@ -135,8 +135,7 @@ class Gauges:
 class ModelTests:
     """The equivalence tests of one model.
 
-    `uninformative` names those that cannot tell the original from retraining. `decisive` is
-    whether the verdict rests on the tests.
+    `uninformative` names those that cannot tell the original from retraining.
     """
 
     model: str
@@ -144,7 +143,6 @@ class ModelTests:
     gauges: Sequence[Gauge]
     uninformative: Sequence[str]
     remark: str
-    decisive: bool
 
 
 @dataclass(frozen=True)

@@ -105,13 +105,13 @@ _TEMPLATE = """\
 </svg>
 {%- endmacro %}
 
-{% macro show_gauge(gauge, decisive=false) %}
+{% macro show_gauge(gauge) %}
 <div class="gauge">
 <div class="about">
 <h4>{{ gauge.title }}</h4>
 <p>{{ gauge.meaning|prose }}</p>
 {% if gauge.outcome %}
-<p class="outcome {{ gauge.outcome if decisive else "none" }}">
+<p class="outcome {{ gauge.outcome }}">
 {{- signs[gauge.outcome] }} {{ outcomes[gauge.outcome] }}</p>
 {% endif %}
 </div>
@@ -269,7 +269,7 @@ _TEMPLATE = """\
 {% elif kind == "ModelTests" %}
 <h3>{{ key(block.mark) }}{{ block.model }}</h3>
 {% if block.remark %}<p>{{ block.remark }}</p>{% endif %}
-{% for gauge in block.gauges %}{{ show_gauge(gauge, block.decisive) }}{% endfor %}
+{% for gauge in block.gauges %}{{ show_gauge(gauge) }}{% endfor %}
 {% if block.uninformative %}
 <p class="absent"><b>Tests that cannot tell the original from retraining, so that a pass means
 nothing:</b> {{ block.uninformative|join("; ") }}.</p>

@@ -36,7 +36,6 @@ _SECTIONS = (
     overview.overview,
     verdict.reasons,
     verdict.deciding_tests,
-    verdict.diagnostics,
     metrics.metrics,
     details.labels,
     details.curves,

@@ -2,7 +2,7 @@
 
 Adding a metric takes two changes:
 
-1. Add it to `METRICS`. If it is to be tested against retraining, name it in `LEAVER_TESTS` too.
+1. Add it to `METRICS`.
 2. Return a score for each sample under that name from `clients/audit/leaver.py`, or from
    `clients/audit/member.py` for the retained clients. A metric that needs no client's data is
    recorded in `fu_flower/audits/server_metrics.py` instead.
@@ -391,22 +391,6 @@ CANARY_LEVEL = 0.01
 
 RETAINED_TEST = "retained_acc"
 """The metric that shows whether the retained clients were harmed."""
-
-LEAVER_TESTS = (
-    "forgotten_acc",
-    "forgotten_acc_as_retained",
-    "forgotten_acc_general",
-    "forgotten_train_acc",
-    "asr",
-    "asr_as_retained",
-    "relearned_acc",
-    "restored_acc",
-    "mia_auc",
-    "confidence",
-    "confidence_general",
-    "agreement",
-)
-"""The leaver's metrics that get a diagnostic test, in the order of a row's tests."""
 
 COMPARED = {
     "trace": "Trace",

@@ -4,7 +4,7 @@ All code that writes or reads these files goes through these types. `fu status` 
 this module imports neither numpy, torch nor the settings.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -91,7 +91,7 @@ class Row(BaseModel):
         client_changes: The same, for each retained client.
         statistics: The tests behind the verdict: one of retained accuracy, and those of
             `STATISTICS`, on the scale of `trace`. An audit under rule 1 has none.
-        tests: A test of each single metric. They are diagnostics, and decided under rule 1 only.
+        tests: Under earlier rules, a test of each single metric. They decided under rule 1.
     """
 
     id: Annotated[str, Redaction.KEEP]
@@ -109,7 +109,9 @@ class Row(BaseModel):
     domain_changes: Annotated[dict[str, float], Redaction.DROP_DOMAINS] = {}
     client_changes: Annotated[dict[str, float], Redaction.DROP_CLIENTS] = {}
     statistics: Annotated[list[EquivalenceTest], Redaction.RESET] = []
-    tests: Annotated[list[EquivalenceTest], Redaction.RESET] = []
+    tests: Annotated[list[EquivalenceTest], Redaction.RESET] = Field(
+        default=[], exclude_if=lambda tests: not tests
+    )
 
     @property
     def reason(self) -> str:
@@ -120,6 +122,15 @@ class Row(BaseModel):
     def is_judged(self) -> bool:
         """Whether the model is meant to have forgotten, unlike an original or a reference."""
         return self.role in ("unlearned", "external")
+
+    def gaps(self, rows: Iterable["Row"], metrics: Iterable[str]) -> dict[str, float]:
+        """Return each of `metrics` that it has, less the mean of its references among `rows`."""
+        references, gaps = [row for row in rows if row.id in self.references], {}
+        for name in metrics:
+            values = [value for row in references if (value := row.metrics.get(name)) is not None]
+            if values and (own := self.metrics.get(name)) is not None:
+                gaps[name] = own - sum(values) / len(values)
+        return gaps
 
     @classmethod
     def redactions(cls) -> dict[str, Redaction]:

@@ -12,6 +12,7 @@ from fu_flower.engine import Batch, LocalTrainer, Weights, Workload, distillatio
 from fu_flower.engine.configuration import local_schedule
 from fu_flower.models import Classifier, build, restore
 from fu_flower.models.extension import is_personalised
+from fu_flower.settings import Settings
 from fu_flower.settings.options import Options, count, positive
 from fu_flower.store.model import Model
 from fu_flower.store.records import HistoryKind
@@ -53,6 +54,10 @@ class FedKDU(Method):
         "Wu, Zhu and Mitra, Federated Unlearning with Knowledge Distillation, arXiv 2201.09441"
     )
     options: FedKDUOptions
+
+    @classmethod
+    def learns_at_server(cls, settings: Settings) -> bool:
+        return bool(cls.options_in(settings).alpha)  # Otherwise all it learns is the original's.
 
     def forget(self, grid: Grid, original: Model) -> Model:
         options, train = self.options, self.settings.train

@@ -47,7 +47,7 @@ def test_a_descendant_shares_the_start_of_its_references_and_its_file_does_not(l
     )
     assert (file["same_start"], file["references"][0]) == (False, "independent-reference-1")
     assert (audit["rule"], descendant["verdict"], judged["original"]["same_start"]) == (
-        2,
+        3,
         "not-forgotten",
         True,
     )

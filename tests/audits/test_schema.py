@@ -10,7 +10,7 @@ import pytest
 
 from fu_flower import BadInput
 from fu_flower.requests.versions import ErasedData
-from fu_flower.store.audit_metrics import LEAVER, LEAVER_TESTS, METRICS, Metric
+from fu_flower.store.audit_metrics import LEAVER, METRICS, Metric
 from fu_flower.store.audit_schema import (
     ERASED,
     Audit,
@@ -70,10 +70,10 @@ def test_every_field_of_a_row_must_say_how_it_is_redacted():
         Extended.redactions()
 
 
-def test_what_is_shown_or_tested_as_the_leavers_is_declared_so():
+def test_what_is_shown_as_the_leavers_is_declared_so():
     declared = {name for name, metric in METRICS.items() if metric.describes == LEAVER}
     shown = {name for name, metric in METRICS.items() if metric.group in ("leaver", "membership")}
-    assert shown | set(LEAVER_TESTS) <= declared
+    assert shown <= declared
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from scipy import stats
 from skimage import metrics as images
 from sklearn import metrics
 
-from fu_flower.audits.equivalence import equivalence_interval
 from fu_flower.audits.features import record_attack
 from fu_flower.audits.model_set import Measurements
 from fu_flower.audits.server_metrics import distances, first_round_at, inconsistency
@@ -26,11 +25,11 @@ def test_wilsons_interval_is_scipys(case):
 
 
 @given(seeds)
-def test_a_difference_has_the_interval_of_a_paired_t_test(seed):
+def test_a_difference_has_the_error_of_a_paired_t_test(seed):
     scores = np.random.default_rng(seed).normal(size=(3, 25))
-    paired = stats.ttest_rel(scores[0], scores[1:].mean(axis=0)).confidence_interval(0.9)
-    difference = Estimate.of_means(scores).difference(0, [1, 2])
-    assert equivalence_interval(*difference, 25) == pytest.approx(tuple(paired))
+    paired = stats.ttest_rel(scores[0], scores[1:].mean(axis=0))
+    difference, variance = Estimate.of_means(scores).difference(0, [1, 2])
+    assert difference / variance**0.5 == pytest.approx(paired.statistic)
 
 
 def test_pooling_clients_weighs_them_by_size_and_keeps_a_missing_figure_missing():

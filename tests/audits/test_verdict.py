@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fu_flower.audits.statistics import harm_test, trace_statistics
-from fu_flower.audits.verdict import Facts, decide
+from fu_flower.audits.verdict import Facts, Loss, decide
 from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate
+from fu_flower.store.audit_metrics import STATISTICS
 
 CLOSE = (0.30, 0.31, 0.32)
 PASSED = (0.95, 0.32, *CLOSE)
@@ -32,6 +33,10 @@ def verdict(probability=PASSED, retained=None, samples=100, facts=None, **others
         accuracy = Estimate.of_means((np.arange(2000) < 2000 * wanted) * 1.0)
         statistics.harm = harm_test(accuracy, 1, references, 0.05)
     return decide(statistics, Facts(len(references), 0.05, 10, **facts or {}))
+
+
+def lost(accuracy):
+    return {"loss": Loss(accuracy, accuracy - 0.02)}
 
 
 FRESH, ALONE = {"is_fresh": True}, (0.95, 0.32)
@@ -77,10 +82,14 @@ FRESH, ALONE = {"is_fresh": True}, (0.95, 0.32)
         ({"retained": (0.9, 0.99, 0.9, 0.9, 0.9)}, "forgotten", "The trace"),
         ({"retained": (0.9, 0.1, 0.9, 0.9, 0.9), "facts": FRESH}, "damaged", "80.0 points"),
         ({"retained": (0.9, 0.1, 0.5, 0.7, 0.9), "facts": FRESH}, "damaged", "60.0 points"),
-        ({"probability": ALONE, "facts": FRESH | {"loss": 0.5}}, "damaged", "since the original"),
-        ({"probability": ALONE, "facts": FRESH | {"loss": 0.08}}, "forgotten", "ancestry"),
-        ({"probability": ALONE, "facts": {"loss": 0.08}}, "damaged", "since the original"),
-        ({"facts": FRESH | {"is_outdone": True, "loss": 0.08}}, "damaged", "since the original"),
+        ({"probability": ALONE, "facts": FRESH | lost(0.5)}, "damaged", "since the original"),
+        ({"probability": ALONE, "facts": FRESH | lost(0.08)}, "forgotten", "ancestry"),
+        ({"probability": ALONE, "facts": FRESH | lost(0.11)}, "inconclusive", "been harmed"),
+        ({"retained": (1, 0.922, 1, 1, 1)}, "inconclusive", "7.8 points below"),
+        ({"retained": (1, 0.94, 1, 1, 1), "facts": FRESH}, "inconclusive", "been harmed"),
+        ({"retained": (1, 0.95, 1, 1, 1)}, "forgotten", "The trace"),
+        ({"probability": ALONE, "facts": lost(0.08)}, "damaged", "since the original"),
+        ({"facts": FRESH | {"is_outdone": True} | lost(0.08)}, "damaged", "since the original"),
         ({"facts": {"is_outdone": True}}, "inconclusive", "imported original"),
         # Canaries.
         ({"probability": ALONE, "facts": {"canary_p": 0.004}}, "not-forgotten", "canaries"),
@@ -108,3 +117,20 @@ def test_no_model_half_way_to_the_original_or_beyond_is_forgotten(values, place)
     original, *references = values
     model = np.mean(references) + place * (original - np.mean(references))
     assert verdict((original, model, *references)).verdict != "forgotten"
+
+
+@given(st.lists(st.floats(0.4, 1), min_size=2, max_size=6), st.floats(0.052, 0.3), st.booleans())
+def test_no_noise_lets_a_loss_beyond_the_margin_pass(references, loss, is_fresh):
+    retained = (0.9, np.mean(references) - loss, *references)
+    probability = (0.95, 0.32, *np.linspace(0.3, 0.32, len(references)))
+    judged = verdict(probability, retained, facts={"is_fresh": is_fresh})
+    assert judged.verdict in ("damaged", "inconclusive")
+
+
+@given(st.lists(st.floats(-9, 9), min_size=4, max_size=7), st.sampled_from(sorted(STATISTICS)))
+def test_no_noise_widens_the_margin_of_a_trace(scores, name):
+    references = list(range(2, len(scores)))
+    by_score = dict.fromkeys({"probability", name} - {"distance"}, distances(scores, 100))
+    for test in trace_statistics(by_score, 1, references, references, 0.05).tests:
+        assert test.margin == STATISTICS[test.metric].margin
+        assert test.outcome != "within" or test.difference <= test.margin

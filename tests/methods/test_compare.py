@@ -58,15 +58,18 @@ def test_the_costs_are_those_of_the_messages_and_the_files(prepared):
 
 def test_a_row_is_what_forgetting_and_auditing_give(prepared):
     compared = by_id(fu_flower.compare(prepared, "1", "fedquit,not"))["fedquit"]
-    audited = by_id(fu_flower.audit(fu_flower.forget(prepared, "1", "fedquit")))["fedquit"]
+    rows = by_id(fu_flower.audit(fu_flower.forget(prepared, "1", "fedquit")))
+    audited = rows["fedquit"]
     for key in ("model_hash", "verdict", "same_start"):
         assert compared[key] == audited[key]
-    for one, other in zip(compared["tests"], audited["tests"], strict=True):
-        assert one == other | {key: pytest.approx(other[key]) for key in ("interval", "margin")}
+    for one, other in zip(compared["statistics"], audited["statistics"], strict=True):
+        assert one == other | {key: pytest.approx(other[key]) for key in ("interval", "difference")}
     assert [len(rounds_of(prepared, stage)) for stage in ("reference", "same-start")] == [3, 3]
-    gaps = {test["metric"]: abs(test["difference"]) for test in audited["tests"]}
-    mean = (gaps["retained_acc"] + gaps["forgotten_acc"] + gaps["mia_auc"]) / 3
-    assert compared["distance"] == pytest.approx(mean)
+    (reference,) = (rows[name]["metrics"] for name in audited["references"])
+    names = "retained_acc", "forgotten_acc", "mia_auc"
+    gaps = [abs(audited["metrics"][name] - reference[name]) for name in names]
+    assert compared["distance"] == pytest.approx(sum(gaps) / 3)
+    assert "tests" not in audited
 
 
 def test_after_a_request_its_clients_are_compared_from_the_model_before_it(prepared):

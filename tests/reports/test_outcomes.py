@@ -11,9 +11,8 @@ from rich.console import Console
 from fu_flower.cli.tables import research
 from fu_flower.ops.sweep.results import lines_of, summary
 from fu_flower.reports.blocks import Gauges, ModelTests, Table
-from fu_flower.reports.evidence import read_evidence
 from fu_flower.reports.sections.research import comparison
-from fu_flower.reports.write import sections_of, write_report
+from fu_flower.reports.write import write_report
 from fu_flower.settings import Settings
 from fu_flower.store.audit_schema import CellComparison, MethodComparison
 from fu_flower.store.records import read_json
@@ -41,17 +40,13 @@ def printed(renderable, width=120):
 
 
 @pytest.mark.parametrize("outcome", ["within", "beyond", "unsure"])
-@pytest.mark.parametrize(
-    ("rule", "field", "section"),
-    [(1, "tests", "tests"), (2, "statistics", "tests"), (2, "tests", "diagnostics")],
-)
-def test_an_outcome_is_shown_as_stored(tmp_path, rule, field, section, outcome):
+@pytest.mark.parametrize(("rule", "field"), [(1, "tests"), (2, "statistics")])
+def test_an_outcome_is_shown_as_stored(tmp_path, rule, field, outcome):
     run = made_up_run(tmp_path, rule=rule)
     tests = [statistic("retained_acc", value, outcome, 0.05, 0.01) for value in (-0.3, 0, 0.3)]
     edit_row(run, **{field: tests})
-    (shown,) = blocks_of(run, section, ModelTests)
+    (shown,) = blocks_of(run, "tests", ModelTests)
     assert [gauge.outcome for gauge in shown.gauges] == [outcome] * 3
-    assert shown.decisive is (section == "tests")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +64,6 @@ def test_under_rule_1_the_tests_shown_bear_on_the_verdict(tmp_path, verdict, val
     (shown,) = blocks_of(run, "tests", ModelTests)
     assert [gauge.outcome for gauge in shown.gauges] == outcomes
     assert len(shown.uninformative) == 2 - len(outcomes)
-    assert "diagnostics" not in [section.name for section in sections_of(read_evidence(run))]
 
 
 def test_every_statistic_is_shown_with_the_sides_that_count(run):
@@ -102,7 +96,7 @@ def test_the_exports_have_the_rule_the_trace_and_the_canaries(run, no_charts):
         "beyond",
         "within",
     ]
-    assert exported(run, "tests")[-1]["Test"] == "Membership AUC"
+    assert not (run.path / "report" / "tests.csv").exists()
 
 
 def test_a_comparison_shows_the_trace_and_the_rule(compared):

@@ -137,7 +137,7 @@ def test_a_damaged_or_missing_audit_names_the_remedy(run, no_charts):
 def test_the_sections_come_in_order(run):
     names = " ".join(section.name for section in sections_of(read_evidence(run)))
     assert names == (
-        "verdict reasons tests diagnostics measures labels curves changes roc layers tsne images "
+        "verdict reasons tests measures labels curves changes roc layers tsne images "
         "cost record repeat"
     )
 

@@ -33,7 +33,7 @@ def lines_of(cell: Cell, comparison: CellComparison) -> list[Json]:
         leaver = ",".join([*forget.client, *forget.class_, *forget.group, *samples]) or "missing"
     lines = []
     for row in comparison.rows:
-        gaps = {test.metric: test.difference for test in row.tests}
+        gaps = row.gaps(comparison.rows, PAIRED)
         lines.append(
             axes
             | {"seed": cell.settings.seed, "leaver": leaver}

@@ -88,19 +88,11 @@ def deciding_tests(evidence: Evidence) -> Section:
     lead = _METRIC_TESTS_LEAD if evidence.has_first_rule else _STATISTICS_LEAD
     has_canaries = any(row.metrics.get(CANARY_P) is not None for row in evidence.judged)
     canaries = " The canaries' p-value is in the section “Measures”." * has_canaries
-    if not (blocks := _test_blocks(evidence, kind, decisive=True)):
+    if not (blocks := _test_blocks(evidence, kind)):
         reason = ERASED if evidence.is_purged else "No model was tested against retraining."
         return absent(name, title, reason + canaries)
     lead = f"These tests decide under rule {evidence.audit.rule}. {lead}{canaries}"
     return Section(name, title, [Note(lead), *blocks])
-
-
-def diagnostics(evidence: Evidence) -> Section | None:
-    """Return the section on the tests of single metrics, unless they decided or there are none."""
-    if evidence.has_first_rule or not (blocks := _test_blocks(evidence, "tests", decisive=False)):
-        return None
-    lead = "These tests have no part in the verdict, and may disagree with it. "
-    return Section("diagnostics", "Diagnostic tests", [Note(lead + _METRIC_TESTS_LEAD), *blocks])
 
 
 def _reason(evidence: Evidence, row: Row, mark: Mark) -> VerdictReason:
@@ -119,14 +111,14 @@ def _reason(evidence: Evidence, row: Row, mark: Mark) -> VerdictReason:
     return VerdictReason(row.id, mark, verdict, row.reason, figures)
 
 
-def _test_blocks(evidence: Evidence, kind: TestKind, decisive: bool) -> list[Block]:
+def _test_blocks(evidence: Evidence, kind: TestKind) -> list[Block]:
     """Return each judged model's gauges and the table of all tests, if any model has a test."""
     tested = [row for row in evidence.judged if getattr(row, kind)]
-    blocks = [_model_tests(row, kind, evidence.marks[row.id], decisive) for row in tested]
+    blocks = [_model_tests(row, kind, evidence.marks[row.id]) for row in tested]
     return [*blocks, _table(evidence, kind)] if blocks else []
 
 
-def _model_tests(row: Row, kind: TestKind, mark: Mark, decisive: bool) -> ModelTests:
+def _model_tests(row: Row, kind: TestKind, mark: Mark) -> ModelTests:
     """Return a model's gauges. A test of a single metric that shows nothing is only named."""
     gauges, uninformative, is_statistic = [], [], kind == "statistics"
     against = ("beyond", "unsure") if row.verdict == "inconclusive" else ("beyond",)
@@ -136,8 +128,8 @@ def _model_tests(row: Row, kind: TestKind, mark: Mark, decisive: bool) -> ModelT
             gauges.append(_gauge(row.id, mark, test, metric, metric.meaning * is_statistic))
         if not telling and (is_statistic or test.outcome not in against):
             uninformative.append(metric.title)
-    remark = _BY_CONSTRUCTION if decisive and row.basis == "by-construction" else ""
-    return ModelTests(row.id, mark, gauges, uninformative, remark, decisive)
+    remark = _BY_CONSTRUCTION if row.basis == "by-construction" else ""
+    return ModelTests(row.id, mark, gauges, uninformative, remark)
 
 
 def _gauge(
