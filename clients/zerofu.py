@@ -12,7 +12,7 @@ from fu_flower.federation.protocol import Query, QueryReply
 from fu_flower.settings import section_of
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation import distil
-from fu_flower.zerofu.moments import FixedFeatures, Moments, measure
+from fu_flower.zerofu.moments import AllFeatures, Moments, measure
 from fu_flower.zerofu.options import ZeroFUOptions
 
 
@@ -21,7 +21,7 @@ def class_moments(node: Node, instruction: Query) -> QueryReply:
     if not node.shares_moments:
         return QueryReply()
     node.disclose(Disclosure.MOMENTS)
-    features = FixedFeatures(instruction.architecture)
+    features = node.hardware.place(AllFeatures(instruction.architecture, instruction.tensors))
     moments = []
     for client in instruction.clients:
         samples = node.samples(client, "train")
@@ -32,7 +32,7 @@ def class_moments(node: Node, instruction: Query) -> QueryReply:
     return QueryReply(tensors=group([each._asdict() for each in moments]))
 
 
-def _of_half(features: FixedFeatures, samples: Batch, data: ClientDataset) -> Moments:
+def _of_half(features: AllFeatures, samples: Batch, data: ClientDataset) -> Moments:
     """Return the moments of about half of each class, drawn anew for each version of the data.
 
     Two versions then differ by many images, and not by the erased ones alone. The sizes that go

@@ -1,6 +1,6 @@
 """ZeroFU (IJCAI 2025): the server's side. Algorithm 2 itself is `fu_flower.zerofu.distillation`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from fu_flower.clients import zerofu
 from fu_flower.engine import Weights, threads
 from fu_flower.engine.weights import ungroup
 from fu_flower.federation.disclosures import Disclosure
+from fu_flower.models import initial_weights
 from fu_flower.settings import Settings
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
@@ -23,9 +24,10 @@ from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
-from fu_flower.zerofu.distillation import distil, rehearse_and_distil
+from fu_flower.zerofu.distillation import distil
+from fu_flower.zerofu.distillation.rehearsal import Rehearsal
 from fu_flower.zerofu.distillation.teacher_student import TeacherStudent
-from fu_flower.zerofu.moments import LEAST_SAMPLES, FixedFeatures, Moments
+from fu_flower.zerofu.moments import LEAST_SAMPLES, AllFeatures, Moments, has_own_features
 from fu_flower.zerofu.options import ZeroFUOptions
 
 
@@ -79,13 +81,14 @@ class ZeroFU(Method):
         is_wanted = self.options.recipe == "rehearsal" and shape.conditioned
         if not (lacking and is_wanted and task_of(shape).name == "image"):
             return
-        handler, features = zerofu.class_moments, FixedFeatures(shape)
+        published = initial_weights(shape, 0) if has_own_features(shape) else {}
+        handler, features = zerofu.class_moments, AllFeatures(shape, published)
         repeats = {name for name, client in lacking.items() if stored.path(client).parent.exists()}
 
         def config(clients: list[str]) -> dict[str, Any]:
             return {"repeats": sorted(repeats.intersection(clients))}
 
-        outcome = self.query(grid, handler, lacking, Model(shape, {}), self.seed(), config)
+        outcome = self.query(grid, handler, lacking, Model(shape, published), self.seed(), config)
         for clients, reply in outcome.replies:
             for client, parts in ungroup(reply.tensors, clients).items() if reply.tensors else ():
                 is_whole = parts.keys() == set(Moments._fields)
@@ -118,26 +121,20 @@ class ZeroFU(Method):
             return original.replace(weights=distil(*given, options, hardware, self.seed()))
         # The first weights owe nothing to any client, and bring the student nearest retraining.
         start = Stage("train").weights_seed(self.settings.seed)
-
-        def on_stand_ins(
-            images: Callable[[Tensor, Tensor], Tensor], slots: list[Tensor]
-        ) -> Weights:
-            counts, places = (
-                dict(zip(context.members, of, strict=True)) for of in (retained, slots)
-            )
-            stand_ins = StandIns(
-                counts, places, images, options.stand_in_samples, self.seed("draws")
-            )
-            stage = replace(context.stage, start=start)
-            trainer = make_trainer(replace(context, stage=stage))
-            return rehearse(
-                trainer, trainer.fresh(original.architecture), original.rounds, stand_ins
-            )
-
+        trainer = make_trainer(replace(context, stage=replace(context.stage, start=start)))
+        first = trainer.fresh(original.architecture)
         moments = [_load_moments(context.run, client) for client in context.members]
         models = TeacherStudent(*given, hardware, None)
-        student = rehearse_and_distil(models, moments, on_stand_ins, options, self.seed())
-        return original.replace(weights=student, start=start)
+        rehearsal = Rehearsal(models, first.weights, moments, options, self.seed())
+        counts, slots = (
+            dict(zip(context.members, of, strict=True)) for of in (retained, rehearsal.slots)
+        )
+        stand_ins = StandIns(
+            counts, slots, options.stand_in_samples, rehearsal.mixing, self.seed("draws")
+        )
+        first = first.replace(weights=first.weights | rehearsal.kept)
+        rehearsed = rehearse(trainer, first, original.rounds, stand_ins, *rehearsal.training())
+        return original.replace(weights=rehearsal.distil(rehearsed), start=start)
 
     def _own_students(
         self, grid: Grid, original: Model, retained: dict[str, list[int]], leavers: list[list[int]]

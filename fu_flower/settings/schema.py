@@ -310,7 +310,7 @@ class AuditSettings(Options):
         default=0.05,
         gt=0,
         lt=1,
-        description="The loss of retained accuracy that is always tolerated, and the least gap "
+        description="The loss of retained accuracy that a pass tolerates, and the least gap "
         "between the original and retraining that counts.",
     )
     relearning_rounds: int = Field(

@@ -1,7 +1,7 @@
 """Class moments: the mean and spread of fixed features, over one client's images of a class.
 
-The features come from no trained model. So the moments derive from that client alone, and stay
-valid through more rounds and through other clients' requests.
+The features come from no model that a client trained. So the moments derive from that client alone,
+and stay valid through more rounds and through other clients' requests.
 """
 
 import hashlib
@@ -13,13 +13,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fu_flower.engine import Weights
 from fu_flower.engine.resampling import resize
+from fu_flower.models import build, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.tasks.pixels import to_input
 
 LEAST_SAMPLES = 5
 """A client reports no class of fewer images. The server cannot lower this."""
 _CHUNK = 256
+_MOST_SHALLOW = 4
+"""A pretrained backbone with more layers than this learns nothing of use from generated images."""
 
 
 class FixedFeatures(nn.Module):
@@ -66,6 +70,34 @@ class FixedFeatures(nn.Module):
         return [group.flatten(1) for group in (*groups, projected)]
 
 
+def has_own_features(architecture: Architecture) -> bool:
+    """Return whether the moments also cover the features of the backbone as it was published."""
+    if not architecture.pretrained:
+        return False
+    return sum(p.ndim > 1 for p in build(architecture).backbone.parameters()) > _MOST_SHALLOW
+
+
+class AllFeatures(nn.Module):
+    """Computes the `FixedFeatures`, and then a backbone's, if its `published` weights are given."""
+
+    def __init__(self, architecture: Architecture, published: Weights) -> None:
+        super().__init__()
+        self.fixed = FixedFeatures(architecture)
+        self.network = restore(architecture, published) if published else None
+        self.width = sum(self.fixed.widths)
+        if self.network:
+            self.width += self.network.head.in_features // 2
+
+    @torch.no_grad()
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Return the features (N, width) of uint8 images, on the CPU."""
+        pixels = pixels.to(self.fixed.cosines.device)
+        groups = self.fixed(to_input(pixels))
+        if self.network:
+            groups.append(self.network.backbone(self.network.prepare({"image": pixels})))
+        return torch.cat(groups, dim=1).cpu()
+
+
 class Moments(NamedTuple):
     """Holds a row for each reported class: its number, its size, and its features' moments."""
 
@@ -74,9 +106,9 @@ class Moments(NamedTuple):
     mean: Tensor
     spread: Tensor
 
-    def is_valid(self, features: FixedFeatures, classes: int) -> bool:
+    def is_valid(self, features: AllFeatures, classes: int) -> bool:
         """Return whether these could be the moments of `features`, in a run of so many classes."""
-        rows, width = self.classes.numel(), sum(features.widths)
+        rows, width = self.classes.numel(), features.width
         return (
             [part.shape for part in self] == [(rows,), (rows,), (rows, width), (rows, width)]
             and self.classes.dtype == torch.int64
@@ -85,15 +117,19 @@ class Moments(NamedTuple):
             and all(part.isfinite().all() for part in self)
         )
 
+    def of(self, features: slice) -> "Moments":
+        """Return the moments of some of the features."""
+        return self._replace(mean=self.mean[:, features], spread=self.spread[:, features])
 
-def measure(features: FixedFeatures, pixels: Tensor, labels: Tensor) -> Moments:
+
+def measure(features: AllFeatures, pixels: Tensor, labels: Tensor) -> Moments:
     """Return the moments of each class that has at least `LEAST_SAMPLES` of these uint8 images."""
     counts = labels.bincount()
     classes = (counts >= LEAST_SAMPLES).nonzero()[:, 0]
-    sums = torch.zeros(2, len(classes), sum(features.widths), dtype=torch.float64)
+    sums = torch.zeros(2, len(classes), features.width, dtype=torch.float64)
     for row, label in enumerate(classes):
         for chunk in (labels == label).nonzero()[:, 0].split(_CHUNK):
-            values = torch.cat(features(to_input(pixels[chunk])), dim=1).double()
+            values = features(pixels[chunk]).double()
             sums[:, row] += torch.stack([values.sum(0), values.square().sum(0)])
     mean, spread = _from_sums(sums, counts[classes])
     return Moments(classes, counts[classes], mean.half(), spread.half())

@@ -117,7 +117,11 @@ class PersonalisedLoss:
     l2: float
 
     def __call__(self, network: Conditioned, batch: Batch) -> Tensor:
-        features = network.features(network.prepare(batch), batch["shares"])
+        return self.of_inputs(network, network.prepare(batch), batch)
+
+    def of_inputs(self, network: Conditioned, inputs: Tensor, batch: Batch) -> Tensor:
+        """Return the loss of a batch whose samples are already the backbone's `inputs`."""
+        features = network.features(inputs, batch["shares"])
         loss = weighted_cross_entropy(network.classify(features), batch)
         if "log_prior" in batch:
             general = network.classify(Features(features.general, features.general))

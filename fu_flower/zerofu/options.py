@@ -26,15 +26,19 @@ class ZeroFUOptions(Options):
     rounds: int = count(100, "T_u: batches that the generator makes.")
     steps: int = count(9, "T_k: student steps for each of them.")
     batch_size: int = count(64, "Generated samples a step.", 2, MOST_GENERATED)
-    lr: float | None = positive(
-        None, "Default: 0.0003 for Adam; `guided`: 0.001; `literal`: 0.005 for SGD."
-    )
+    lr: float | None = positive(None, "Default: 0.001 for Adam; `literal`: 0.005 for SGD.")
     temperature: float = Field(default=2.0, gt=0, description="τ of KLoss.")
     beta: float = Field(default=5.0, ge=0, description="β, the weight of KLoss.")
     gamma: float = Field(default=2.0, ge=0, description="γ, the weight of ALoss.")
     generator_width: int = count(32, "The generator's channels. `rehearsal` has half.", 2, 1024)
     stand_in_samples: int = Field(
         default=4000, ge=1, description="`rehearsal`: the most images of all stand-ins in a round."
+    )
+    kept_layers: int = Field(
+        default=2,
+        ge=0,
+        description="`rehearsal`: the original's first convolutions that the student keeps, "
+        "if images have 24 pixels a side or more.",
     )
     damping: float = Field(
         default=1.0, ge=0, description="How far the leaver's classes are damped. 0: not."

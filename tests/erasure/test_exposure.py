@@ -23,7 +23,7 @@ from fu_flower.federation import protocol
 from fu_flower.federation.protocol import MetricsReply, Profiles, QueryReply
 from fu_flower.runtime.inline import InlineGrid
 from fu_flower.store.layout import OPTIMISER_STATE
-from fu_flower.zerofu.moments import FixedFeatures, measure
+from fu_flower.zerofu.moments import AllFeatures, measure
 
 AUDITS = protocol.EVALUATE_MEMBER.name, protocol.EVALUATE_LEAVER.name
 STORED = ROOT / "tests/formats/2"
@@ -212,7 +212,7 @@ def test_a_request_asks_for_no_moments_and_later_ones_do_not_give_the_image(scan
         return float((pixels - image.flatten()).abs().mean())
 
     rest = torch.arange(len(samples["label"])) != row
-    features = FixedFeatures(Run.open(run).record.architecture)
+    features = AllFeatures(Run.open(run).record.architecture, {})
     of_all_the_rest = measure(features, samples["image"][rest], samples["label"][rest])._asdict()
     assert error(of_all_the_rest) < 3
     assert error(new) > 60

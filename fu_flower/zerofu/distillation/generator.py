@@ -13,6 +13,7 @@ from fu_flower.tasks import task_of
 NOISE_WIDTH = 64
 LABEL_GAIN = 4.0
 """The factor on a one-hot label beside the noise."""
+_JITTER = 0.15
 
 
 class Generator(nn.Module):
@@ -78,11 +79,11 @@ class Sampler:
         return drawn // self._classes, drawn % self._classes
 
 
-def jitter(images: Tensor, amount: float = 0.15) -> Tensor:
+def jitter(images: Tensor) -> Tensor:
     """Return `images`, each transformed by its own small random affine map. Vectors get noise."""
     if images.ndim == 2:
-        return images + amount * torch.randn_like(images)
+        return images + _JITTER * torch.randn_like(images)
     noise = 2 * torch.rand(len(images), 2, 3, device=images.device) - 1
-    maps = torch.eye(2, 3, device=images.device) + amount * noise
+    maps = torch.eye(2, 3, device=images.device) + _JITTER * noise
     grid = F.affine_grid(maps, list(images.shape), align_corners=False)
     return sample_grid(images, grid)

@@ -92,6 +92,10 @@ class TeacherStudent:
 
     def run_backbone(self, network: Conditioned, images: Tensor) -> BackboneOutput:
         """Return the features of `images` from -1 to 1, and each activation's attention map."""
+        return self.run_prepared(network, network.task.normalise(images))
+
+    def run_prepared(self, network: Conditioned, inputs: Tensor) -> BackboneOutput:
+        """Return the same for `inputs` that the backbone takes as they are."""
         maps: list[Tensor] = []
 
         def collect(layer: nn.Module, inputs: object, output: Tensor) -> None:
@@ -99,7 +103,7 @@ class TeacherStudent:
                 maps.append(attention_map(output))
 
         with forward_hooks(network.backbone, _ACTIVATIONS, collect):
-            features = network.backbone(network.task.normalise(images))
+            features = network.backbone(inputs)
         return BackboneOutput(network, self.general, features, maps)
 
     def run(self, images: Tensor) -> tuple[BackboneOutput, BackboneOutput]:

@@ -1,0 +1,233 @@
+"""The recipe `rehearsal`: training again on generated samples, and then ZeroFU's Algorithm 2.
+
+The manual's page on ZeroFU gives its reasons.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fu_flower.engine import (
+    Batch,
+    Loss,
+    Optimiser,
+    State,
+    Weights,
+    distillation_loss,
+    repeat,
+    seeded,
+    snapshot,
+)
+from fu_flower.engine.resampling import resize
+from fu_flower.models import build
+from fu_flower.utils.hashing import derive_seed
+from fu_flower.zerofu.distillation.generator import Sampler
+from fu_flower.zerofu.distillation.kept_layers import cut, low_layers
+from fu_flower.zerofu.distillation.losses import Objective, class_damping
+from fu_flower.zerofu.distillation.moment_generator import (
+    MomentGenerator,
+    gaussian_features,
+    slots_for,
+)
+from fu_flower.zerofu.distillation.pool import Pool, choose_slots
+from fu_flower.zerofu.distillation.teacher_student import DistillationBatch, TeacherStudent
+from fu_flower.zerofu.moments import FixedFeatures, Moments, pooled
+from fu_flower.zerofu.network import Conditioned, PersonalisedLoss
+from fu_flower.zerofu.options import ZeroFUOptions
+
+_LR = 1e-3
+_MIXING, _MIXING_OF_FEATURES = 0.5, 1.0
+"""The greatest share of another sample in a mix. Unmixed samples are easier than real ones."""
+_LOGIT_DRIFT, _FEATURE_DRIFT = 3.0, 200.0
+"""The weights that hold the student to the rehearsal on the leavers' classes."""
+_FEATURE_WEIGHT = 0.2
+"""At its full weight FLoss passes on features from which a refitted head restores the leaver."""
+_PLENTY = 2000
+"""With so many retained samples of a class, retraining knows it far better than a rehearsal can."""
+
+
+class Rehearsal:
+    """Makes the samples for a rehearsal of the training, and distils the original into its result.
+
+    Args:
+        original: Its teacher is the original. Its student is not used.
+        first: The weights from which the original's training began.
+        moments: The class moments of each retained client, or None where the run has none.
+        options: ZeroFU's options.
+        seed: The seed of the samples and of the distillation.
+
+    Attributes:
+        kept: The weights that the rehearsal starts with and leaves unchanged.
+        mixing: The greatest share of another sample in each of a stand-in's.
+        slots: The places in the pool of each retained client's samples, in the order of classes.
+    """
+
+    def __init__(
+        self,
+        original: TeacherStudent,
+        first: Weights,
+        moments: Sequence[Moments | None],
+        options: ZeroFUOptions,
+        seed: int,
+    ) -> None:
+        self._original, self._options, self._seed = original, options, seed
+        shape, teacher = original.architecture, snapshot(original.teacher)
+        fixed = sum(FixedFeatures(shape).widths)
+        has_backbones = all(client.mean.shape[1] > fixed for client in moments if client)
+        features = slice(fixed, None) if has_backbones else slice(fixed)
+        moments = [client and client.of(features) for client in moments]
+        self._overall = pooled(filter(None, moments), shape.classes)
+        teacher = {name: value.cpu() for name, value in teacher.items()}
+        if has_backbones:
+            self.kept = {name: v for name, v in first.items() if name.startswith("backbone.")}
+        else:
+            self.kept = low_layers(shape, teacher, options.kept_layers)
+        self.mixing = _MIXING_OF_FEATURES if has_backbones else _MIXING
+        self._can_teach = all(value.equal(teacher[name]) for name, value in self.kept.items())
+        stem = cut(original.teacher, self.kept)
+        with seeded(derive_seed(seed, "generator")):
+            self._pool, self.slots = (
+                self._of_features(moments) if has_backbones else self._of_images(moments, stem)
+            )
+
+    def _of_images(
+        self, moments: Sequence[Moments | None], stem: nn.Module
+    ) -> tuple[Pool, list[Tensor]]:
+        """Return a pool of both kinds of image. The stand-ins get only the generator's."""
+        original, shape = self._original, self._original.architecture
+        generator = MomentGenerator(shape, self._overall, self._options, original.hardware)
+        learnt = generator.learnt_images(derive_seed(self._seed, "moments"))
+
+        def prepared(images: Tensor) -> Tensor:
+            return stem(original.teacher.task.normalise(resize(images, shape.image_size)))
+
+        pool = Pool(torch.cat([learnt, generator.gaussian_images()], dim=1), prepared)
+        counts = original.retained_counts
+        return pool, choose_slots(lambda n: generator.features(learnt[n]), counts, moments)
+
+    def _of_features(self, moments: Sequence[Moments | None]) -> tuple[Pool, list[Tensor]]:
+        """Return a pool of the published backbone's features."""
+        original, slots = self._original, slots_for(self._options)
+        drawn = gaussian_features(self._overall, original.architecture.classes, slots)
+        pool = Pool(drawn.to(original.hardware.device), nn.Identity())
+        return pool, choose_slots(lambda n: [drawn[n]], original.retained_counts, moments)
+
+    def training(self) -> tuple[nn.Module, Loss]:
+        """Return the part of the network that a rehearsal trains, and Eq. 14 on the pool."""
+        part = build(self._original.architecture)
+        assert isinstance(part, Conditioned)
+        cut(part, self.kept)
+        loss = PersonalisedLoss(self._options.embedding_loss, self._options.l2)
+
+        def on_pool(network: Conditioned, batch: Batch) -> Tensor:
+            return loss.of_inputs(network, self._pool(batch), batch)
+
+        return part, on_pool
+
+    def distil(self, rehearsed: Weights) -> Weights:
+        """Return the weights of the student that starts from the rehearsal's, on the CPU.
+
+        An original that has changed a pretrained backbone cannot teach on that one's features.
+        """
+        if not self._can_teach:
+            return rehearsed
+        models, options = self._original.with_teacher(rehearsed), self._options
+        for network in (models.teacher, models.student):
+            cut(network, self.kept)
+        recipe = _Distillation(self._original, models, self._pool, self._overall.classes, options)
+        state, hardware, seed = recipe.state, models.hardware, self._seed
+        repeat(
+            recipe.round, options.rounds, state=state, hardware=hardware, seed=seed, label="zerofu"
+        )
+        return rehearsed | {name: value.cpu() for name, value in snapshot(models.student).items()}
+
+
+class _Distillation:
+    """Distils the original into the rehearsal, but for what the leavers taught it.
+
+    Args:
+        original: Its teacher is the original.
+        rehearsed: Its teacher is the rehearsal, and its student starts as a copy of that.
+        pool: The samples.
+        known: The classes that have moments. The pool's other samples look like any class.
+        options: ZeroFU's options.
+    """
+
+    def __init__(
+        self,
+        original: TeacherStudent,
+        rehearsed: TeacherStudent,
+        pool: Pool,
+        known: Tensor,
+        options: ZeroFUOptions,
+    ) -> None:
+        self._original, self._rehearsed, self._pool = original, rehearsed, pool
+        self._options, self._objective = options, Objective(options, _FEATURE_WEIGHT)
+        retained, leavers = original.retained_counts, original.leaver_counts
+        share = leavers.sum(0) / (leavers.sum(0) + retained.sum(0)).clamp(min=1)
+        self._distrust = share / (1 + (retained.sum(0) / _PLENTY).square())
+        is_known = torch.zeros_like(share).index_fill(0, known.to(share.device), 1)
+        self._drift_weights = self._distrust * is_known
+        self._damping = options.damping * class_damping(retained, leavers)
+        self._draw_retained, self._draw_leavers = Sampler(retained), Sampler(leavers * share)
+
+        rehearsed.student.eval()  # Mixed images would spoil BatchNorm's statistics.
+        self._lr = options.lr or _LR
+        self._optimiser = Optimiser(rehearsed.student.parameters(), "adam", self._lr)
+        self._done = retained.new_zeros(())
+        self.state: list[State] = [self._optimiser, rehearsed.student, self._done]
+
+    def round(self) -> None:
+        """Take `options.steps` steps of the student."""
+        decay = (1 + torch.cos(math.pi * self._done / self._options.rounds)) / 2
+        self._optimiser.lr.copy_(self._lr * decay)
+        of_leavers = max(1, self._options.batch_size // 4)
+        of_retained = self._options.batch_size - of_leavers
+        for _ in range(self._options.steps):
+            self._optimiser.step(self._imitation(of_retained) + self._drift(of_leavers))
+        self._done += 1
+
+    def _imitation(self, size: int) -> Tensor:
+        """Return Eq. 19 on mixed samples of the retained clients, and KLoss with no condition."""
+        original, rehearsed, options = self._original, self._rehearsed, self._options
+        clients, labels = self._draw_retained(size)
+        inputs = self._draw(labels, _MIXING)
+        teacher = original.run_prepared(original.teacher, inputs)
+        student = rehearsed.run_prepared(rehearsed.student, inputs)
+        rehearsal = rehearsed.run_prepared(rehearsed.teacher, inputs)
+        client, leaver = rehearsed.retained.rows(clients), original.draw_leavers(size)
+        as_client = teacher.logits(original.retained.rows(clients))
+        personal = self._target(as_client, rehearsal.logits(client))
+        general = self._target(
+            teacher.logits(original.general), rehearsal.logits(rehearsed.general)
+        )
+        unconditioned = student.logits(rehearsed.general)
+        batch = DistillationBatch(inputs, teacher, student, client, leaver)
+        loss = self._objective.student_loss(batch, personal)
+        return loss + options.beta * distillation_loss(general, unconditioned, options.temperature)
+
+    def _drift(self, size: int) -> Tensor:
+        """Return how far the student has moved from the rehearsal on the leavers' classes."""
+        models = self._rehearsed
+        leavers, labels = self._draw_leavers(size)
+        inputs = self._draw(labels, 0)
+        before, now = (models.run_prepared(n, inputs) for n in (models.teacher, models.student))
+        conditions = models.leavers.rows(leavers), models.general
+        change = torch.stack([now.logits(rows) - before.logits(rows) for rows in conditions])
+        turned = 1 - F.cosine_similarity(now.features, before.features)
+        drift = _LOGIT_DRIFT * change.var(dim=2, correction=0).mean(dim=0) + _FEATURE_DRIFT * turned
+        return (drift * self._drift_weights[labels]).mean()
+
+    def _target(self, original: Tensor, rehearsal: Tensor) -> Tensor:
+        """Return logits that follow the rehearsal as far as each class was the leavers'."""
+        damped = F.log_softmax(original + self._damping, dim=1)
+        return damped.lerp(F.log_softmax(rehearsal, dim=1), self._distrust)
+
+    def _draw(self, labels: Tensor, mixing: float) -> Tensor:
+        slots = torch.randint(self._pool.slots, labels.shape, device=labels.device)
+        mixed = {"other_label": labels.roll(1), "other_slot": slots.roll(1)}
+        mixed["mixing"] = mixing * torch.rand(labels.shape, device=labels.device)
+        return self._pool({"label": labels, "slot": slots} | mixed)
