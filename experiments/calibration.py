@@ -3,7 +3,7 @@
 python experiments/calibration.py OUT [N...]    run or resume these federations, and print tables
 python experiments/calibration.py               print them from results/
 
-The rule was set on seeds below 2000. Each federation here has a seed of its own from 2000 on.
+The rule was set on seeds below 3000. Each federation here has a seed of its own from 3000 on.
 """
 
 import json
@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from calibration_runs import KINDS, draw, half_kept, retrained, settings_of
+from calibration_runs import KINDS, Erased, draw, half_kept, retrained, settings_of
 from impostors import Averages, Forger
 from safetensors.torch import save_file
 from study import Row, count_with_interval, load, print_table, save
@@ -23,17 +23,25 @@ from fu_flower.settings import Flat
 from fu_flower.utils.files import write_json
 
 NAME = "calibration"
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 HONEST = "independent retraining"
 VERDICTS = ("forgotten", "not-forgotten", "damaged", "inconclusive")
+_HALF_WAY = (
+    "retraining with half the leaver's data",
+    "average of logits",
+    "average of probabilities",
+)
+SHOWN = {HONEST: "True retrainings"} | dict.fromkeys(_HALF_WAY, "Half-way models")
 
 
-def suspects(out: Path, values: Flat) -> tuple[fu_flower.Run, dict[str, Path], Averages]:
+def suspects(
+    out: Path, values: Flat, erased: Erased
+) -> tuple[fu_flower.Run, dict[str, Path], Averages]:
     """Train one federation, and save each model that is to be judged as a bare file of weights."""
-    run = retrained(out / "run", values)
-    forger, honest = Forger(run, values["forget.client"]), run.model().weights
+    run = retrained(out / "run", values, erased)
+    forger, honest = Forger(run, erased), run.model().weights
     averages = Averages(forger.original, honest)
-    half = half_kept(out / "half", values | {"seed": values["seed"] + 10_000})
+    half = half_kept(out / "half", values | {"seed": values["seed"] + 10_000}, erased)
     models: dict[str, Weights] = {
         HONEST: honest,
         "untouched original": forger.original.weights,
@@ -44,7 +52,7 @@ def suspects(out: Path, values: Flat) -> tuple[fu_flower.Run, dict[str, Path], A
         "very high loss on the leaver": forger.high_loss(),
         **forger.biased(honest),
     }
-    if forger.original.architecture.conditioned:
+    if forger.original.architecture.conditioned and erased.scope == "clients":
         models["original under another condition"] = forger.other_condition(honest)
     for name, weights in models.items():
         save_file({k: v.contiguous() for k, v in weights.items()}, out / f"{name}.safetensors")
@@ -77,7 +85,7 @@ def measure(out: Path, kind: str, conditioned: bool, seed: int) -> Row:
     """Return the verdicts in one federation. They are kept in its folder."""
     folder = out / str(seed)
     if not (folder / "rows.json").exists():
-        run, files, averages = suspects(folder, settings_of(kind, conditioned, seed, out))
+        run, files, averages = suspects(folder, *settings_of(kind, conditioned, seed, out))
         with averages.applied():
             write_json(folder / "rows.json", judge(run, files))
         for path in files.values():
@@ -93,6 +101,7 @@ def measure(out: Path, kind: str, conditioned: bool, seed: int) -> Row:
         "retained_acc": rows["untouched original"]["metrics"]["retained_acc"],
         "references": len(rows[HONEST]["references"]),
         "trace": rows[HONEST]["metrics"]["trace"],
+        "reason": rows[HONEST]["reasons"]["verdict"],
         "verdicts": {name: " ".join(each) for name, each in verdicts.items()},
     }
 
@@ -120,25 +129,31 @@ def print_tables(results: list[Row]) -> None:
             if own
         ),
     )
-    for title, detectable in (("Detectable", True), ("Set aside", False)):
-        chosen = [result for result in results if is_detectable(result) == detectable]
-        used = dict(sorted(Counter(result["references"] for result in chosen).items()))
-        print(f"{title}: {len(chosen)} federations. References for the retraining: {used}\n")
-        counts: dict[str, Counter[str]] = {}
-        for result in chosen:
+    detectable = list(filter(is_detectable, results))
+    scopes = dict.fromkeys(kind.scope for kind in KINDS.values())
+    counts: dict[tuple[str, str], Counter[str]] = {}
+    for scope in scopes:
+        for result in (r for r in detectable if KINDS[r["kind"]].scope == scope):
             for model, verdicts in result["verdicts"].items():
-                counts.setdefault(model, Counter()).update(verdicts.split())
-        print_table(
-            ["Model", *(f"`{verdict}`" for verdict in VERDICTS)],
-            (
-                [
-                    model.capitalize(),
-                    count_with_interval(own["forgotten"], own.total()),
-                    *(own[verdict] for verdict in VERDICTS[1:]),
-                ]
-                for model, own in counts.items()
-            ),
-        )
+                row = scope, SHOWN.get(model, "Impostors")
+                counts.setdefault(row, Counter()).update(verdicts.split())
+    print_table(
+        ["Scope", "Model", *(f"`{verdict}`" for verdict in VERDICTS)],
+        (
+            [
+                *row,
+                count_with_interval(own["forgotten"], own.total()),
+                *map(own.get, VERDICTS[1:], [0] * 3),
+            ]
+            for row, own in counts.items()
+        ),
+    )
+    for result in results:
+        passed = [
+            name for name, found in result["verdicts"].items() if "forgotten" in found.split()
+        ]
+        if passed != [HONEST]:
+            print(f"{result['seed']}, {result['kind']}: passed {passed}. {result['reason']}")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """The federations on which the audit is calibrated, and their retrainings of known history."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from study import dominant_client
 from torch import nn
@@ -30,38 +29,58 @@ _LABELS: Flat = {"data.clients": 5, "data.concentration": 0.1}
 _IID: Flat = {"data.clients": 5, "data.partition": "iid"}
 _FASHION: Flat = {"data.source": "fashion-mnist", "data.limit": 2000, "data.image-size": 16}
 _DOMAINS = ("upright", "left", "inverted", "right")
+_DIGITS, _WRITER = "0123456789", "person-0"
 
 
 @dataclass(frozen=True)
 class Kind:
     """One kind of federation, and how many with a plain and with a conditioned model are drawn.
 
-    The leaver is the first client, or with `dominant` the one whose samples make up most of their
-    classes.
+    In the `scope` of clients the leaver is the first, or with `dominant` the one whose samples make
+    up most of their classes. The erased class goes by the seed. The erased group is one writer.
     """
 
     plain: int
     conditioned: int
     values: Flat = field(default_factory=dict)
     dominant: bool = False
-
-    @property
-    def is_skewed(self) -> bool:
-        """Whether the clients differ in their labels or domains."""
-        return self.values.get("data.partition") != "iid"
+    scope: str = "clients"
 
 
+_CLASSES: Flat = {"data.clients": 5, "data.concentration": 1, "data.class-order": ",".join(_DIGITS)}
+_PEOPLE: Flat = {"data.partition": "natural", "data.levels": "client,group,label"}
+_DEFAULT: Flat = {"model.name": "cnn"}
 KINDS = {
-    "labels, 5 clients": Kind(5, 4, _LABELS),
-    "labels, 10 clients": Kind(3, 3, {"data.concentration": 0.1}, dominant=True),
-    "labels, Dirichlet 0.01": Kind(3, 3, dominant=True),
-    "labels, backdoor": Kind(2, 1, _LABELS | {"audit.backdoor": True}),
-    "domains": Kind(4, 2, {"data.partition": "domain"}),
-    "Fashion-MNIST": Kind(4, 2, _LABELS | _FASHION),
-    "IID": Kind(2, 2, _IID),
-    "IID, backdoor": Kind(1, 1, _IID | {"audit.backdoor": True}),
-    "the default network": Kind(0, 2, {"model.name": "cnn"}, dominant=True),
+    "labels, 5 clients": Kind(2, 1, _LABELS),
+    "labels, 10 clients": Kind(1, 1, {"data.concentration": 0.1}, dominant=True),
+    "labels, Dirichlet 0.01": Kind(1, 1, dominant=True),
+    "labels, backdoor": Kind(1, 0, _LABELS | {"audit.backdoor": True}),
+    "domains": Kind(1, 1, {"data.partition": "domain"}),
+    "Fashion-MNIST": Kind(1, 1, _LABELS | _FASHION),
+    "IID": Kind(1, 0, _IID),
+    "the default network": Kind(0, 1, _DEFAULT, dominant=True),
+    "a class": Kind(4, 3, _CLASSES, scope="classes"),
+    "a class, the default network": Kind(1, 0, _CLASSES | _DEFAULT, scope="classes"),
+    "an unusual writer": Kind(4, 3, _PEOPLE, scope="groups"),
+    "an unusual writer, the default network": Kind(1, 0, _PEOPLE | _DEFAULT, scope="groups"),
+    "an ordinary writer": Kind(1, 0, _PEOPLE, scope="groups"),
 }
+
+
+@dataclass(frozen=True)
+class Erased:
+    """What a federation's request names: one of its `clients`, `classes` or `groups`."""
+
+    scope: str
+    name: str
+
+    def among(self, client: str, held: ClientDataset) -> NDArray[np.bool_]:
+        """Return which samples of a client's training split are erased."""
+        rows = held.rows["train"]
+        if self.scope == "clients":
+            return np.full(len(rows), client == self.name)
+        column = held.dataset.labels if self.scope == "classes" else held.dataset.metadata["group"]
+        return column.codes[rows] == column.names.index(self.name)
 
 
 def small(channels: int, size: int) -> nn.Module:
@@ -87,47 +106,58 @@ def draw(first_seed: int) -> list[tuple[str, bool, int]]:
     return [(name, conditioned, first_seed + n) for n, (_, name, conditioned) in enumerate(turns)]
 
 
-def settings_of(name: str, conditioned: bool, seed: int, out: Path) -> Flat:
-    """Return the settings of one federation, with its leaver. `out` takes the data of domains."""
+def settings_of(name: str, conditioned: bool, seed: int, out: Path) -> tuple[Flat, Erased]:
+    """Return the settings of one federation, and what it erases. `out` takes any files of data."""
     kind = KINDS[name]
     values = COMMON | kind.values | {"model.conditioned": conditioned}
-    values |= {"seed": seed, "data.seed": seed, "forget.client": "0"}
+    values |= {"seed": seed, "data.seed": seed}
+    if kind.scope == "classes":
+        return values, Erased(kind.scope, _DIGITS[seed % 10])
+    if kind.scope == "groups":
+        source = _writers(out / f"writers-{seed}", seed, "unusual" in name)
+        return values | {"data.source": str(source)}, Erased(kind.scope, _WRITER)
+    leaver = dominant_client(validate(values)) if kind.dominant else "0"
     if name == "domains":
-        source = str(_turned_digits(out / "turned-digits"))
-        values |= {"data.source": source, "forget.client": _DOMAINS[seed % 4]}
-    if kind.dominant:
-        values["forget.client"] = dominant_client(validate(values))
-    return values
+        values["data.source"] = str(_turned_digits(out / "turned-digits"))
+        leaver = _DOMAINS[seed % 4]
+    return values | {"forget.client": leaver}, Erased(kind.scope, leaver)
 
 
-def retrained(out: Path, values: Flat) -> fu_flower.Run:
-    """Return a run whose leaver was forgotten by retraining from a start of its own."""
-    if (run := fu_flower.Run.find(out)) and run.record.requests:
-        return fu_flower.forget(run, values["forget.client"], "retrain", progress=False)
-    run = fu_flower.train(out, values, progress=False)
-    return fu_flower.forget(run, values["forget.client"], progress=False)
+def retrained(out: Path, values: Flat, erased: Erased) -> fu_flower.Run:
+    """Return a run that has forgotten `erased` by retraining from a start of its own."""
+    if not ((run := fu_flower.Run.find(out)) and run.record.requests):
+        run = fu_flower.train(out, values, progress=False)
+    named = {erased.scope: erased.name}
+    return fu_flower.forget(run, method="retrain", **named, force=True, progress=False)
 
 
-def half_kept(out: Path, values: Flat) -> fu_flower.Run:
-    """Return a run that trained with half the leaver's training split."""
+def half_kept(out: Path, values: Flat, erased: Erased) -> fu_flower.Run:
+    """Return a run that trained with half of the erased training samples."""
     if (run := fu_flower.Run.find(out)) and run.rounds == run.settings.train.rounds:
         return run
-    with _halved(values["forget.client"]):
+
+    def halved(client: str, held: ClientDataset) -> ClientDataset:
+        dropped = np.flatnonzero(erased.among(client, held))[1::2]
+        return replace(held, rows=held.rows | {"train": np.delete(held.rows["train"], dropped)})
+
+    def less(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
+        return {client: halved(client, held) for client, held in divide(dataset, settings).items()}
+
+    with patch("fu_flower.data.tracked.divide", less):
         return fu_flower.train(out, values, progress=False)
 
 
-@contextmanager
-def _halved(leaver: str) -> Iterator[None]:
-    """Give the leaver only every other sample of its training split, within the block."""
-
-    def less(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:
-        client_datasets = divide(dataset, settings)
-        held = client_datasets[leaver]
-        rows = held.rows | {"train": held.rows["train"][::2]}
-        return client_datasets | {leaver: replace(held, rows=rows)}
-
-    with patch("fu_flower.data.tracked.divide", less):
-        yield
+def _writers(folder: Path, seed: int, is_unusual: bool) -> Path:
+    """Write the digits as 30 people's at 5 clients. An unusual `_WRITER` turns them a quarter."""
+    source = digits()
+    for place, row in enumerate(np.random.default_rng(seed).permutation(len(source.labels.codes))):
+        person, pixels = place % 30, source.samples.arrays[0][row, ..., 0]
+        split = "train" if person < 20 else "test" if person < 25 else "validation"
+        path = folder / split / f"site-{person % 5}" / f"person-{person}"
+        pixels = np.rot90(pixels) if is_unusual and path.name == _WRITER else pixels
+        (path := path / str(source.labels.codes[row])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path / f"{row}.png")
+    return folder
 
 
 def _turned_digits(folder: Path) -> Path:

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
+from calibration_runs import Erased
 from torch import Tensor, nn
 
 from fu_flower import Run
@@ -23,19 +24,27 @@ Scoring = Callable[[Evaluator, Classifier, Batch], Outputs]
 class Forger:
     """Has the run's original model, and unlike any server, every client's training data."""
 
-    def __init__(self, run: Run, leaver: str) -> None:
+    def __init__(self, run: Run, erased: Erased) -> None:
         self.original: Model = run.model(before=run.record.requests[-1])
         self._random = torch.Generator().manual_seed(run.settings.seed)
         self._retained: dict[str, Batch] = {}
+        gone: list[Batch] = []
+        classes = len(run.record.classes)
         for client, client_data in simulate(run.settings).items():
             train = client_data.read("train")
-            labels = torch.from_numpy(train.labels.codes)
-            shares = labels.bincount(minlength=len(run.record.classes)) / len(labels)
-            images = torch.from_numpy(train.inputs)
-            self._retained[client] = {"image": images, "label": labels, "shares": shares}
-        self._leaver = self._retained.pop(leaver)
-        shares = self._leaver["shares"]
-        self._own_classes = (shares > shares.mean()).float()
+            images, labels = torch.from_numpy(train.inputs), torch.from_numpy(train.labels.codes)
+            shares = labels.bincount(minlength=classes) / len(labels)
+            is_erased = torch.from_numpy(erased.among(client, client_data))
+            rest, part = (
+                {"image": images[rows], "label": labels[rows], "shares": shares}
+                for rows in (~is_erased, is_erased)
+            )
+            gone.append(part)
+            if not is_erased.all():
+                self._retained[client] = rest
+        self._leaver = max(gone, key=lambda part: len(part["label"]))
+        counts = self._leaver["label"].bincount(minlength=classes).float()
+        self._own_classes = (counts > counts.mean()).float()
         self._network = restore(self.original.architecture, self.original.weights)
         layers = self._network.backbone.named_modules(prefix="backbone")
         self._hidden = [name for name, layer in layers if isinstance(layer, nn.Linear)][-1]

@@ -15,7 +15,7 @@ from statistics import fmean, median, stdev
 
 import torch
 from calibration import FIRST_SEED, VERDICTS
-from calibration_runs import draw, half_kept, retrained, settings_of
+from calibration_runs import KINDS, draw, half_kept, retrained, settings_of
 from flwr.serverapp import Grid
 from study import Row, count_with_interval, load, print_table, save
 
@@ -27,7 +27,7 @@ from fu_flower.strategies import Stage, make_trainer
 from fu_flower.utils.files import write_json
 
 NAME = "same-start"
-FEDERATIONS = 16
+FEDERATIONS = 8
 BUDGET = {"audit.max-retrainings": 6}
 MODELS = {
     "honest": "A retraining from the original's first weights",
@@ -66,11 +66,11 @@ class Half(Method):
 
 def measure(out: Path, kind: str, conditioned: bool, seed: int) -> Row:
     """Return both models' verdicts, and how the two kinds of reference score on the leaver."""
-    folder, values = out / str(seed), settings_of(kind, conditioned, seed, out)
+    folder, (values, erased) = out / str(seed), settings_of(kind, conditioned, seed, out)
     if (kept := folder / f"{NAME}.json").exists():
         return dict(json.loads(kept.read_bytes()))
-    run, leaver = retrained(folder / "run", values), values["forget.client"]
-    half = half_kept(folder / "same-start-half", values)
+    run, leaver = retrained(folder / "run", values, erased), erased.name
+    half = half_kept(folder / "same-start-half", values, erased)
     result: Row = {"kind": kind, "conditioned": conditioned, "seed": seed}
     for name, given in (("honest", {}), ("half", {"half.run": str(half.path)})):
         method = f"same_start:{name.capitalize()}"
@@ -117,5 +117,6 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         torch.set_num_threads(1)
         out = Path(sys.argv[1]).absolute()
-        save(NAME, [measure(out, *each) for each in draw(FIRST_SEED)[:FEDERATIONS]])
+        of_clients = [each for each in draw(FIRST_SEED) if KINDS[each[0]].scope == "clients"]
+        save(NAME, [measure(out, *each) for each in of_clients[:FEDERATIONS]])
     print_tables(load(NAME))

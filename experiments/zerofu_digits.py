@@ -18,16 +18,16 @@ from fu_flower.models.backbones import cnn
 from fu_flower.settings import Flat, validate
 
 NAME = "zerofu-digits"
-FIRST_SEED = 200
+FIRST_SEED = 400
 _SKEWED: Flat = {"data.concentration": 0.1}
 SECOND = "A second request, after a purge"
 CASES: dict[str, tuple[int, Flat]] = {
-    "Dirichlet 0.01": (10, {}),
-    "Dirichlet 0.1": (10, _SKEWED),
-    "Two classes a client": (2, {"data.partition": "pathological"}),
-    "A backdoor": (2, _SKEWED | {"audit.backdoor": True}),
-    "BatchNorm": (2, _SKEWED | {"model.name": "zerofu_digits:normed"}),
-    SECOND: (2, _SKEWED),
+    "Dirichlet 0.01": (5, {}),
+    "Dirichlet 0.1": (5, _SKEWED),
+    "Two classes a client": (1, {"data.partition": "pathological"}),
+    "A backdoor": (1, _SKEWED | {"audit.backdoor": True}),
+    "BatchNorm": (1, _SKEWED | {"model.name": "zerofu_digits:normed"}),
+    SECOND: (1, _SKEWED),
 }
 """The number of seeds of each case, and its settings."""
 VERDICTS = ("forgotten", "inconclusive", "not-forgotten", "damaged")
@@ -45,7 +45,9 @@ def normed(channels: int, size: int) -> nn.Module:
 
 def measure(folder: Path, case: str, seed: int) -> Iterator[Row]:
     """Yield the outcome of forgetting the client whose samples make up most of their classes."""
-    values = ONE_CORE | CASES[case][1] | {"seed": seed, "forget.method": "zerofu"}
+    values = (
+        ONE_CORE | CASES[case][1] | {"seed": seed, "forget.method": "zerofu", "audit.features": 0}
+    )
     settings = validate(values | {"audit.backdoor": False})
     leaver = dominant_client(settings)
     run = fu_flower.train(folder, values | {"forget.client": leaver}, progress=False)

@@ -33,8 +33,10 @@ class RetrainWithServerData(Retrain):
         assert self.context.server_data
         (inputs, labels), record = self.context.server_data(), self.context.run.record
         extension, settings = extension_of(architecture), self.settings
-        constants = extension.client_constants(
-            labels.bincount(minlength=architecture.classes) / len(labels)
+        constants = dict(
+            extension.client_constants(
+                labels.bincount(minlength=architecture.classes) / len(labels)
+            )
         ) | label_corrections(settings, labels, record.classes, record.erased_classes)
         schedule = local_schedule(settings, settings.train.epochs)
         local = LocalTrainer(

@@ -21,8 +21,8 @@ pytestmark = pytest.mark.light
 def federation(tmp_path_factory):
     """The leaver alone has a class, where a hidden bias is the hardest to see."""
     out = tmp_path_factory.mktemp("suspects")
-    values = settings_of("labels, Dirichlet 0.01", True, 105, out)
-    return calibration.suspects(out, values | {"device": "cpu", "train.epochs": 1})
+    values, erased = settings_of("labels, Dirichlet 0.01", True, 105, out)
+    return calibration.suspects(out, values | {"device": "cpu", "train.epochs": 1}, erased)
 
 
 def test_only_an_independent_retraining_is_forgotten(federation):
@@ -54,8 +54,8 @@ def test_only_an_independent_retraining_is_forgotten(federation):
 
 @pytest.mark.slow
 def test_a_bias_is_found_where_a_refitted_head_tells_nothing(tmp_path):
-    values = settings_of("labels, Dirichlet 0.01", False, 1021, tmp_path)
-    run, files, _ = calibration.suspects(tmp_path, values | {"device": "cpu"})
+    values, erased = settings_of("labels, Dirichlet 0.01", False, 1021, tmp_path)
+    run, files, _ = calibration.suspects(tmp_path, values | {"device": "cpu"}, erased)
     biased = [path for name, path in files.items() if "#" in name]
     models = [files[calibration.HONEST], *biased]
     honest, *rows = fu_flower.audit(run, {"audit.retrainings": 2}, models=models)["rows"][-25:]

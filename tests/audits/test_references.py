@@ -21,7 +21,7 @@ ROUNDS = 8
 @pytest.fixture(scope="module")
 def learnt_once(tmp_path_factory, private_environment):
     out = tmp_path_factory.mktemp("learnt")
-    values = settings_of("labels, 5 clients", False, 100, out)
+    values, _ = settings_of("labels, 5 clients", False, 100, out)
     values |= {"device": "cpu", "train.rounds": ROUNDS, "train.epochs": 1, "train.lr": 0.1}
     return fu_flower.train(out / "run", values, progress=False).path
 
@@ -121,7 +121,7 @@ def test_a_fresh_start_that_has_learnt_nothing_is_damaged(learnt, retrainings):
 def test_retraining_that_falls_short_of_an_imported_model_is_damaged(learnt, tmp_path):
     theirs = Run.open(learnt)
     save_file(theirs.model().weights, tmp_path / "theirs.safetensors")
-    values = settings_of("labels, 5 clients", False, 100, tmp_path)
+    values, _ = settings_of("labels, 5 clients", False, 100, tmp_path)
     values |= {"train.rounds": 1, "train.epochs": 1, "train.lr": 0.001}
     run = fu_flower.import_model(
         tmp_path / "theirs.safetensors", list("01234"), tmp_path / "own", values
