@@ -158,9 +158,8 @@ class Node:
             RunFailed: If this node has no data for `client`.
         """
         if client in self._tracked and not self.holdings.is_recorded:
-            data = self.client_datasets.get(client)
-            digest = self.cached(("digest", client), lambda: data and data.digest())
-            if digest != self._tracked[client]:
+            recorded = client, self._tracked[client]
+            if not self.cached(("digest", *recorded), lambda: self.holdings.has_digest(*recorded)):
                 raise self.source.lost_ledger()
         if client in self.client_datasets:
             return self.client_datasets[client]

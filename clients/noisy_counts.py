@@ -20,11 +20,11 @@ def is_of_people(node: Node, tag: str) -> bool:
 
 
 def has_lost_people(node: Node, client: str) -> bool:
-    """Return whether a request took groups or samples of a client's, or the site deleted some."""
+    """Return whether a request, a ticket or the site itself took samples of a client's."""
     parts = (part for request in node.holdings.exclusions.requests for part in request.parts)
     if any(is_of_people(node, part.tag) for part in parts if part.client == client):
         return True
-    return bool(node.holdings.missing(node.version(client)))
+    return bool(node.holdings.paused(client) or node.holdings.missing(node.version(client)))
 
 
 def secret_seed(data: ClientDataset) -> int:

@@ -56,6 +56,8 @@ def describe(node: Node, instruction: Describe) -> Profiles:
             )
         node.disclose(Disclosure.LABEL_COUNTS)
     reply, has_ledger = Profiles(), ensure_ledger(node, instruction)
+    if has_ledger and node.site is None:
+        reply.hosted = list(node.client_datasets)
     for client in instruction.clients:
         described = profile(node.client_data(client), instruction.with_labels)
         if has_ledger:
@@ -68,6 +70,7 @@ def describe(node: Node, instruction: Describe) -> Profiles:
                 tested=int(places.isin(["test"]).sum()) * version.is_part,
                 missing=len(node.holdings.missing(version)),
                 held_out=0 if version.is_part else _list_held_out(node, client),
+                paused=0 if version.is_part else node.holdings.paused(client),
             )
             labels = described.labels
             if labels is not None and version.is_part:
@@ -122,10 +125,7 @@ def ensure_ledger(node: Node, instruction: Describe | Resolve) -> bool:
     if node.holdings.is_recorded:
         return True
     recorded = {c: d for c, d in instruction.digests.items() if node.site in (None, c)}
-    is_changed = any(
-        client not in node.client_datasets or node.client_datasets[client].digest() != digest
-        for client, digest in recorded.items()
-    )
+    is_changed = not all(node.holdings.has_digest(*pair) for pair in recorded.items())
     if is_changed and node.site is None:
         return False
     if is_changed:

@@ -10,15 +10,20 @@ from fu_flower.utils.errors import BadInput, RunFailed
 if TYPE_CHECKING:
     from fu_flower.api import (
         add_forgetting,
+        add_ticket,
+        add_tickets,
         audit,
         audit_cost,
         certify,
         compare,
+        erase,
+        erase_plan,
         evaluate,
         export,
         forget,
         import_model,
         inspect_data,
+        list_tickets,
         methods,
         predict,
         purge,
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
         sweep_cost,
         train,
         verify,
+        withdraw_ticket,
     )
     from fu_flower.store.run import Run
     from fu_flower.strategies import ClientConfig, FedAvg, Method, Need
@@ -50,15 +56,20 @@ __all__ = [
     "RunFailed",
     "ZeroFU",
     "add_forgetting",
+    "add_ticket",
+    "add_tickets",
     "audit",
     "audit_cost",
     "certify",
     "compare",
+    "erase",
+    "erase_plan",
     "evaluate",
     "export",
     "forget",
     "import_model",
     "inspect_data",
+    "list_tickets",
     "methods",
     "predict",
     "purge",
@@ -70,6 +81,7 @@ __all__ = [
     "sweep_cost",
     "train",
     "verify",
+    "withdraw_ticket",
 ]
 
 # OpenMP reads this as PyTorch loads. Its threads then sleep soon after an operation, where they

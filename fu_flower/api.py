@@ -9,27 +9,32 @@ raises `BadInput` meanwhile.
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from fu_flower.deploy.database import check_stopped, scrub
+from fu_flower.ops import tickets
 from fu_flower.ops.arguments import check_text, naming, with_defaults_for_data, with_names
 from fu_flower.ops.job import Job, default_folder
 from fu_flower.ops.methods import listed
-from fu_flower.ops.purge import EraseAtSites, Purge, carry_out, note_scrubbed, plan_purge
+from fu_flower.ops.purge import EraseAtSites, Purge, carry_out, note_scrubbed, plan_purge, to_purge
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.runtime.control import live_status
 from fu_flower.runtime.simulation import starting_early
 from fu_flower.settings import Flat, gather, gather_sweep, validate
 from fu_flower.settings.inputs import Preset
 from fu_flower.store.evaluations import current_evaluation
+from fu_flower.store.exports import listed_exports
 from fu_flower.store.folder import locked
 from fu_flower.store.keys import IdKey, SealedKey
+from fu_flower.store.layout import PLAN_FILE
 from fu_flower.store.receipts import read_receipt
 from fu_flower.store.records import read_json
 from fu_flower.store.run import Run
 from fu_flower.store.sweep_results import is_sweep
+from fu_flower.store.ticket_states import TicketStates
 from fu_flower.strategies import registry
 from fu_flower.utils.display import showing_progress
 from fu_flower.utils.errors import BadInput, FuError, RunFailed
@@ -86,6 +91,7 @@ def train(
     settings: Values = None,
     *,
     preset: Preset | None = None,
+    grid: "Grid | None" = None,
     progress: bool = True,
 ) -> Run:
     """Train a federation. On an existing run, resume it or go on to a higher `train.rounds`.
@@ -94,6 +100,7 @@ def train(
         out: The run folder, which is created if it does not exist.
         settings: Settings by key, such as `{"train.rounds": 5}`. They override the preset.
         preset: A TOML file of settings, or a dict of them.
+        grid: Inside your own ServerApp, its grid, for a run with `runtime=own-app`.
         progress: Whether to show progress bars and warnings on standard error.
 
     Returns:
@@ -107,7 +114,7 @@ def train(
     with _drafting(out, gather(preset, settings), progress, is_new=True) as draft:
         from fu_flower.ops.train import Train
 
-        return _launch(draft.with_steps(Train()))
+        return _launch(draft.with_steps(Train()), grid)
 
 
 def evaluate(
@@ -223,6 +230,206 @@ def add_forgetting(app: "ClientApp", data: Callable[[str], Any]) -> None:
     serve_in(app, data)
 
 
+def add_ticket(
+    run: Location,
+    ticket: str,
+    clients: Clients | None = None,
+    *,
+    groups: Ids | None = None,
+    samples: Ids | None = None,
+    classes: Ids | None = None,
+    missing: bool = False,
+    everywhere: bool = False,
+    received: date | str | None = None,
+    due: date | str | None = None,
+) -> dict[str, Any]:
+    """Record a ticket, with no site online. Its data trains no more, until `erase` removes it.
+
+    To say where an open ticket's id is meant, add it again with `clients` or `everywhere`.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        ticket: Your own reference for it.
+        clients: The client that leaves, or several. Beside other targets they say where to look.
+        groups: The ids of groups, such as people. They are stored as keyed hashes only.
+        samples: The ids of samples, likewise.
+        classes: The names of classes.
+        missing: Whether the samples that have vanished from the clients' data are meant.
+        everywhere: Whether an id means the same person or sample at every site.
+        received: The day on which it came. The default is today.
+        due: The day by which it must be closed. The default is a month later.
+
+    Returns:
+        The ticket, as `list_tickets` gives it.
+
+    Raises:
+        BadInput: It names nothing, or a client or class that the run lacks, or the reference is
+            that of a ticket for other data.
+    """
+    named = clients, groups, samples, classes, missing, everywhere
+    tickets.add_one(Run.open(run), _wish(ticket, *named, received, due))
+    states = TicketStates(Run.open(run))
+    return states.listed(states.book.tickets[ticket.strip()])
+
+
+def add_tickets(run: Location, table: str | Path) -> dict[str, list[dict[str, Any]]]:
+    """Record the tickets in a table. A bad row does not stop the others.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        table: A CSV file or a workbook, with the column `ticket`, and any of `group`, `sample`,
+            `class`, `client`, `everywhere`, `received` and `due`.
+
+    Returns:
+        The new or changed tickets as `recorded`, and each `refused` row's `line` and `reason`.
+
+    Raises:
+        BadInput: The file cannot be read, or lacks those columns.
+    """
+    from fu_flower.ops.ticket_table import read_wishes
+
+    opened = Run.open(run)
+    wishes, unread = read_wishes(Path(table).expanduser())
+    recorded, refused = tickets.add(opened, wishes)
+    reasons = ({"line": n, "reason": reason} for n, reason in sorted((unread | refused).items()))
+    return {"recorded": list(map(TicketStates(opened).listed, recorded)), "refused": list(reasons)}
+
+
+def list_tickets(run: Location) -> list[dict[str, Any]]:
+    """Describe a run's tickets.
+
+    Args:
+        run: The run folder, or an open `Run`.
+
+    Returns:
+        Each one's `ticket`, `state`, `received`, `due`, `overdue`, `ended`, `certificate`, `extent`
+        and `request`, and why it `waits`, as `fu ticket list --json` prints them.
+    """
+    states = TicketStates(Run.open(run))
+    return list(map(states.listed, states.book.tickets.values()))
+
+
+def withdraw_ticket(run: Location, ticket: str) -> dict[str, Any]:
+    """Take back a ticket, so that its data trains again.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        ticket: Its reference.
+
+    Returns:
+        The ticket, as `list_tickets` gives it.
+
+    Raises:
+        BadInput: It is unknown, or a request has been recorded for it.
+    """
+    with locked(path := Run.open(run).path):
+        withdrawn = tickets.withdraw(opened := Run.open(path), ticket)
+    return TicketStates(opened).listed(withdrawn)
+
+
+def erase(
+    run: Location,
+    to: str | Path,
+    method: str | type | None = None,
+    settings: Values = None,
+    *,
+    organisation: str | None = None,
+    key: str | Path | None = None,
+    force: bool = False,
+    confirm: Callable[[list[dict[str, Any]]], bool] = lambda tickets: True,
+    grid: "Grid | None" = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Close every open ticket with one change of the model, and write a certificate for each.
+
+    It resolves, forgets, checks, purges and certifies. A method that is not exact is audited. A
+    ticket that cannot be closed stays open with its reason, and holds up no other. Repeat the call
+    to go on, also after an interruption.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        to: The folder for the certificates.
+        method: As in `forget`. The default is the cheapest exact way, or the run's `forget.method`.
+        settings: Settings by key, laid over the run's own for this call.
+        organisation: Who issues the certificate. The run remembers it for later ones.
+        key: The file of an Ed25519 private key, which is made if it does not exist. The default is
+            `fu-flower/certificate.key` in the user's configuration folder.
+        force: Whether to accept a clearly worse model.
+        confirm: A function that is given the open tickets first, and returns whether to go ahead.
+        grid: Inside your own ServerApp, its grid.
+        progress: Whether to show progress bars and warnings on standard error.
+
+    Returns:
+        The `tickets` that were open, as `list_tickets` gives them now, the run's `exports` with
+        those that are `stale`, and the `organisation`.
+
+    Raises:
+        BadInput: A setting, the key or `to` cannot be used.
+        RunFailed: The runtime could not be reached.
+    """
+    from fu_flower.ops.certify import Signer, name_organisation
+    from fu_flower.ops.close_tickets import close_tickets
+
+    opened, folder = Run.open(run), Path(to).expanduser().absolute()
+    check_text(folder, organisation)
+    (signer := Signer(opened, _path(key))).check_destination(folder / "ticket.html")
+    name_organisation(opened, organisation)
+    states, given = TicketStates(opened), _with_method(gather(None, settings), method)
+    if (names := [t.ticket for t in states.unfinished]) and confirm(
+        list(map(states.listed, states.unfinished))
+    ):
+        with _drafting(run, given, progress) as draft:
+            from fu_flower.ops.erase import Erase
+
+            job = draft.with_steps(Erase(force=force))
+            signer.key()
+            _launch(job, grid)
+        with locked(opened.path):
+            close_tickets(opened := Run.open(run), names, folder, signer)
+        states = TicketStates(opened)
+    return {
+        "tickets": [states.listed(states.book.tickets[name]) for name in names],
+        "exports": listed_exports(opened),
+        "organisation": states.book.organisation,
+    }
+
+
+def erase_plan(
+    run: Location,
+    method: str | type | None = None,
+    settings: Values = None,
+    *,
+    ticket: str | None = None,
+    grid: "Grid | None" = None,
+    progress: bool = True,
+    **targets: Any,
+) -> dict[str, Any]:
+    """Ask the sites about the open tickets, and say what `erase` would do. Nothing is changed.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        method: As in `erase`.
+        settings: Likewise.
+        ticket: The reference of one more ticket to plan for, which is not recorded.
+        grid: Inside your own ServerApp, its grid.
+        progress: Whether to show progress bars and warnings on standard error.
+        **targets: That ticket's other arguments, as `add_ticket` takes them.
+
+    Returns:
+        The `tickets` with the `state` that each would reach, the `method` and its `reason`, whether
+        it `is_audited`, and its `rounds` and `estimated_seconds`.
+    """
+    opened = Run.open(run)
+    more = [] if ticket is None else tickets.add_one(opened, _wish(ticket, **targets), saves=False)
+    with _drafting(run, _with_method(gather(None, settings), method), progress) as draft:
+        from fu_flower.ops.erase import Erase
+
+        _launch(draft.with_steps(Erase(planned=more)), grid)
+    plan = read_json(opened.path / PLAN_FILE)
+    (opened.path / PLAN_FILE).unlink()
+    return plan
+
+
 def forget(
     run: Location,
     clients: Clients | None = None,
@@ -234,7 +441,7 @@ def forget(
     classes: Ids | None = None,
     missing: bool = False,
     everywhere: bool = False,
-    ticket: str | None = None,
+    ticket: str | Iterable[str] | None = None,
     force: bool = False,
     grid: "Grid | None" = None,
     progress: bool = True,
@@ -260,7 +467,7 @@ def forget(
         classes: The names of classes to forget.
         missing: Whether to forget the samples that have vanished from the clients' data.
         everywhere: Whether an id means the same person or sample at every site.
-        ticket: Your own reference for the request, which is stored with it.
+        ticket: Your own reference for the request, or several, which are stored with it.
         force: Whether to accept a clearly worse model, and a redo that drops later rounds.
         grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
             runtime is started.
@@ -275,12 +482,14 @@ def forget(
         RunFailed: The method could not finish. Repeat the call to resume.
     """
     given = _with_targets(settings, clients, groups, samples, classes, missing, everywhere)
-    given |= {} if method is None else {"forget.method": method}
-    check_text(ticket)
+    given = _with_method(given, method)
+    check_text(names := [ticket] if isinstance(ticket, str) else list(ticket or ()))
     with _drafting(run, given, progress) as draft:
         from fu_flower.ops.forget import Forget
 
-        return _launch(draft.with_steps(Forget(ticket=ticket, force=force)), grid)
+        return _launch(
+            draft.with_steps(Forget(tickets=list(filter(None, names)), force=force)), grid
+        )
 
 
 def readmit(
@@ -322,11 +531,12 @@ def audit(
     run: Location,
     settings: Values = None,
     *,
+    request: str | int | None = None,
     models: Files = (),
     grid: "Grid | None" = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Compare the latest request's result with retraining, and give a verdict.
+    """Compare a request's result with retraining, and give a verdict.
 
     The audit trains its references, which are models retrained without the leavers, unless the run
     has them already. `audit_cost` estimates how long that takes.
@@ -335,6 +545,7 @@ def audit(
         run: The run folder, or an open `Run`.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
+        request: A request's number, or a ticket that it serves. The default is the latest.
         models: One or more safetensors files that were made elsewhere. Each gets a row of its own,
             and is judged by measurement alone.
         grid: Inside your own ServerApp, its grid. The work then uses that grid's nodes, and no
@@ -353,17 +564,20 @@ def audit(
         from fu_flower.ops.audit import Audit
 
         files = tuple(dict.fromkeys(path.expanduser().absolute() for path in _paths(models)))
-        done = _launch(draft.with_steps(Audit(models=files)), grid)
+        done = _launch(draft.with_steps(Audit(request=_text(request), models=files)), grid)
     return read_json(done.path / "audit.json")
 
 
-def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) -> dict[str, Any]:
+def audit_cost(
+    run: Location, settings: Values = None, *, request: str | int | None = None, models: Files = ()
+) -> dict[str, Any]:
     """Estimate the work that `audit` would do with the same arguments. Nothing is written.
 
     Args:
         run: The run folder, or an open `Run`.
         settings: Settings by key, laid over the run's own for this call. Those that shaped the
             training cannot change.
+        request: A request's number, or a ticket that it serves. The default is the latest.
         models: The safetensors files that the audit would also judge.
 
     Returns:
@@ -376,7 +590,8 @@ def audit_cost(run: Location, settings: Values = None, *, models: Files = ()) ->
     draft = Job.draft(run, gather(None, settings))
     from fu_flower.ops.audit import Audit, cost
 
-    return cost(Run.open(run), draft.with_steps(Audit()).settings, len(_paths(models)))
+    job = draft.with_steps(Audit(request=_text(request)))
+    return cost(Run.open(run), job.settings, len(_paths(models)), _text(request))
 
 
 def compare(
@@ -551,7 +766,8 @@ def purge(
 
     Args:
         run: The run folder, or an open `Run`.
-        request: The id of an applied request. The default is every applied request.
+        request: An applied request's number, or a ticket that it serves. The default is every
+            request whose purge has more to do.
         database: The database file of a stopped SuperLink, which is then scrubbed of messages. The
             sites are not asked in this case.
         confirm: A function that is given the plan before anything is erased, and returns whether to
@@ -573,7 +789,7 @@ def purge(
     if database:
         check_stopped(Path(database))
     with locked(path):
-        planned = plan_purge(Run.open(path), wanted)
+        planned = plan_purge(opened := Run.open(path), to_purge(opened, wanted))
         if not confirm(planned):
             return []
         carry_out(planned)
@@ -601,6 +817,7 @@ def certify(
     to: str | Path,
     request: str | int | None = None,
     *,
+    organisation: str | None = None,
     key: str | Path | None = None,
 ) -> Path:
     """Write one page on a request for a data protection officer, and sign its facts.
@@ -610,7 +827,8 @@ def certify(
     Args:
         run: The run folder, or an open `Run`.
         to: The page, whose name ends in `.html`.
-        request: The id of an applied request. The default is the latest.
+        request: A request's number, or a ticket that it serves. The default is the latest.
+        organisation: Who issues the certificate. The run remembers it for later ones.
         key: The file of an Ed25519 private key, which is made if it does not exist. The default is
             `fu-flower/certificate.key` in the user's configuration folder.
 
@@ -624,8 +842,9 @@ def certify(
     from fu_flower.ops import certify as certificates
 
     with locked(path := Run.open(run).path):
-        wanted = _text(request)
-        return certificates.certify(Run.open(path), Path(to).expanduser(), wanted, _path(key))
+        check_text(organisation)
+        certificates.name_organisation(opened := Run.open(path), organisation)
+        return certificates.certify(opened, Path(to).expanduser(), _text(request), _path(key))
 
 
 def verify(
@@ -638,7 +857,7 @@ def verify(
     Args:
         certificate: The JSON file that `certify` wrote.
         key: The file of the public key that you know to be the signer's.
-        model: A model file of the run or of an export, which must be the certified one.
+        model: An export's folder, or a model's file. The erasure must hold in it.
 
     Returns:
         The signed facts as `certificate`, the signer's `key_fingerprint`, whether that was
@@ -646,11 +865,12 @@ def verify(
 
     Raises:
         BadInput: A file is missing, or is not of its kind.
-        RunFailed: The signature, the key, the page or the model is not that of the certificate.
+        RunFailed: The signature, the key or the page is not that of the certificate, or the model
+            is from before it, was changed, or is unknown.
     """
-    from fu_flower.ops import certify as certificates
+    from fu_flower.ops.verify import verify
 
-    return certificates.verify(Path(certificate).expanduser(), _path(key), _path(model))
+    return verify(Path(certificate).expanduser(), _path(key), _path(model))
 
 
 def inspect_data(settings: Values = None, *, preset: Preset | None = None) -> dict[str, Any]:
@@ -681,8 +901,8 @@ def status(run: Location) -> dict[str, Any]:
         run: The run folder, or an open `Run`.
 
     Returns:
-        The run's `rounds`, `model_hash`, `classes`, `clients`, `sites` and `requests`, as
-        `fu status --json` prints them. With real sites, it asks the SuperLink who is online.
+        The run's `rounds`, `model_hash`, `classes`, `clients`, `sites`, `requests`, `tickets` and
+        `exports`, as `fu status --json` prints them. It asks a SuperLink who is online.
 
     Raises:
         BadInput: The folder is not a run.
@@ -690,17 +910,20 @@ def status(run: Location) -> dict[str, Any]:
     return live_status(Run.open(run))
 
 
-def export(run: Location, to: str | Path, client: str | int | None = None) -> Path:
+def export(
+    run: Location, to: str | Path, client: str | int | None = None, *, key: str | Path | None = None
+) -> Path:
     """Write the current model for use without fu-flower.
 
     The export holds the weights, a program that plain PyTorch can load, and `model.json` with the
-    classes and the preprocessing.
+    classes and the preprocessing. Their hashes are signed, with the erasures that it follows.
 
     Args:
         run: The run folder, or an open `Run`.
         to: The folder to write to.
         client: The client whose condition a conditioned model is given. Without one, all classes
             count as equally likely.
+        key: The private key with which the certificates are signed, as in `certify`.
 
     Returns:
         The path of the weights file.
@@ -711,7 +934,7 @@ def export(run: Location, to: str | Path, client: str | int | None = None) -> Pa
     opened = Run.open(run)
     from fu_flower.ops.export import export
 
-    return export(opened, Path(to).expanduser(), _text(client))
+    return export(opened, Path(to).expanduser(), _text(client), _path(key))
 
 
 def predict(
@@ -792,6 +1015,29 @@ def _with_targets(
             "A target is empty, so the whole client would leave. Name it, or leave it out."
         )
     return given
+
+
+def _with_method(given: Flat, method: str | type | None) -> Flat:
+    return given if method is None else given | {"forget.method": method}
+
+
+def _wish(
+    ticket: str,
+    clients: Ids | None = None,
+    groups: Ids | None = None,
+    samples: Ids | None = None,
+    classes: Ids | None = None,
+    missing: bool = False,
+    everywhere: bool = False,
+    received: date | str | None = None,
+    due: date | str | None = None,
+) -> tickets.Wish:
+    named = {"client": clients, "group": groups, "sample": samples, "class": classes}
+    where, *ids = (() if n is None else tuple(_ids(n, kind)) for kind, n in named.items())
+    what = dict(zip(("groups", "samples", "classes"), ids, strict=True))
+    targets = Targets(clients=where, missing=missing, everywhere=everywhere, **what)
+    days = tickets.as_date(received, "--received"), tickets.as_date(due, "--due")
+    return tickets.Wish(ticket, targets, *days)
 
 
 def _path(file: str | Path | None) -> Path | None:

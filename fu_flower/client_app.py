@@ -16,6 +16,7 @@ from flwr.serverapp import Grid
 from fu_flower import __version__
 from fu_flower.clients import erase, evaluation, roster, score, search, training
 from fu_flower.clients.audit import leaver, member
+from fu_flower.clients.known_erasures import check_up_to_date
 from fu_flower.clients.node import Node
 from fu_flower.clients.policy import log_reply
 from fu_flower.data.ledger import release_ledger
@@ -121,6 +122,8 @@ def _handle(
             holders = {node.version(client).client for client in instruction.clients}
             if node.site is not None and holders - {node.site}:
                 raise RunFailed(f"it claims to be {node.site}. Mend `client` in its node config.")
+            if node.site is not None and instruction.exclusions:
+                check_up_to_date(node.state(node.site), instruction.exclusions)
             node.expect(instruction.tracked)
             lacks = node.restore_bases(instruction)
             reply = spec.reply(lacks=lacks) if lacks else handler(node, instruction)

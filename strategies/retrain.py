@@ -33,11 +33,9 @@ class RetrainWithServerData(Retrain):
         assert self.context.server_data
         (inputs, labels), record = self.context.server_data(), self.context.run.record
         extension, settings = extension_of(architecture), self.settings
-        constants = dict(
-            extension.client_constants(
-                labels.bincount(minlength=architecture.classes) / len(labels)
-            )
-        ) | label_corrections(settings, labels, record.classes, record.erased_classes)
+        shares = labels.bincount(minlength=architecture.classes) / len(labels)
+        corrections = label_corrections(settings, labels, record.classes, record.erased_classes)
+        constants = {**extension.client_constants(shares), **corrections}
         schedule = local_schedule(settings, settings.train.epochs)
         local = LocalTrainer(
             build(architecture), extension.loss(settings), schedule, self.hardware()

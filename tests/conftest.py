@@ -26,6 +26,7 @@ def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FU_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("FU_ID_KEY", str(tmp_path_factory.mktemp("keys") / "ids.key"))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
         for name, value in QUIET.items():
             patch.setenv(name, value)

@@ -7,6 +7,7 @@ from fu_flower.audits.collector import GroupMetrics
 from fu_flower.audits.features import record_attack
 from fu_flower.audits.model_set import AuditedModel, Measurements, ModelSet
 from fu_flower.audits.server_metrics import record_convergence, record_inconsistency
+from fu_flower.audits.statistics import LEAST_SAMPLES
 from fu_flower.models.extension import is_personalised
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate, normal_interval, wilson_interval
@@ -14,6 +15,7 @@ from fu_flower.store.audit_metrics import LEAVER, METRICS, Group
 from fu_flower.store.metrics import Metrics
 
 NO_REFERENCES = "There is no other retraining to compare with. Raise audit.retrainings."
+_TOO_FEW = f"It would rest on fewer than {LEAST_SAMPLES} samples."
 _IF_MISSING: dict[Group, str] = {
     "retained": "No retained client with test samples answered.",
     "leaver": "The leaver has no samples without the backdoor.",
@@ -54,6 +56,9 @@ def _record_estimates(
     for metric in estimates.keys() & METRICS.keys():
         estimate = estimates[metric]
         if (value := estimate.values[model]) is None:
+            continue
+        if METRICS[metric].describes == LEAVER and estimate.samples < LEAST_SAMPLES:
+            measurements.mark_missing(_TOO_FEW, metric)
             continue
         interval = normal_interval(*estimate.contrast({model: 1}))
         if METRICS[metric].unit == "rate":

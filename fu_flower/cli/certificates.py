@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from fu_flower.cli.lazy import api, display, tables
-from fu_flower.cli.options import App, AsJson, RunFolder, show
+from fu_flower.cli.options import (
+    App,
+    AsJson,
+    Organisation,
+    PrivateKey,
+    RequestName,
+    RunFolder,
+    show,
+)
 from fu_flower.utils.terminal import one_line
 
 app = App()
@@ -16,15 +24,13 @@ app = App()
 def certify(
     folder: RunFolder,
     to: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
-    request: Annotated[str | None, typer.Option(metavar="ID", help="Default: the latest.")] = None,
-    key: Annotated[
-        Path | None,
-        typer.Option(metavar="PRIVATE_KEY", help="Default: your own, which is made on first use."),
-    ] = None,
+    request: RequestName = None,
+    organisation: Organisation = None,
+    key: PrivateKey = None,
 ) -> None:
     """Write one page on a request for a data protection officer, and sign it."""
     with display.showing_progress():
-        page = api.certify(folder, to, request, key=key)
+        page = api.certify(folder, to, request, organisation=organisation, key=key)
     signed, public = (page.with_suffix(suffix).name for suffix in (".json", ".pub"))
     print(one_line(f"Wrote {page}, with its signed copy {signed} and the public key {public}"))
 
@@ -37,7 +43,8 @@ def verify(
         typer.Option(metavar="PUBLIC_KEY", help="The key that you know to be the signer's."),
     ] = None,
     model: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Check that this is the certified model.")
+        Path | None,
+        typer.Option(metavar="EXPORT", help="Check that the erasure holds in this model."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -6,23 +6,28 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fu_flower
-from fu_flower.cli import certificates, deploy, research
+from fu_flower.cli import certificates, deploy, research, tickets
 from fu_flower.cli.lazy import api, display, records, runs, settings, tables
 from fu_flower.cli.options import (
     App,
     AsClient,
     AsJson,
     Classes,
+    Clients,
     Everywhere,
     Groups,
+    GroupsFrom,
+    Method,
     Missing,
     Pairs,
     PresetAndPairs,
+    PrivateKey,
+    RequestName,
     RunFolder,
     Samples,
     SamplesFrom,
+    ids,
     pairs,
-    samples,
     show,
     show_findings,
 )
@@ -41,6 +46,8 @@ app = App(
 
 app.add_typer(research.app)
 app.add_typer(certificates.app)
+app.add_typer(tickets.app)
+app.add_typer(tickets.ticket_app, name="ticket")
 app.add_typer(deploy.app, name="deploy")
 
 
@@ -128,39 +135,40 @@ def import_model(
 def forget(
     folder: RunFolder,
     arguments: Pairs = None,
-    client: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID", help="Who leaves, or else where to look. May be repeated."),
-    ] = None,
+    client: Clients = None,
     group: Groups = None,
+    groups_from: GroupsFrom = None,
     sample: Samples = None,
     samples_from: SamplesFrom = None,
     classes: Classes = None,
     missing: Missing = False,
     everywhere: Everywhere = False,
-    method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: auto, or the run's forget.method.")
+    method: Method = None,
+    ticket: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Your reference. May be repeated.")
     ] = None,
-    ticket: Annotated[str | None, typer.Option(help="Your reference for the request.")] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Accept a clearly worse model, or the loss of rounds.")
     ] = False,
 ) -> None:
     """Carry out an erasure request for clients, groups, samples or classes."""
+    before = runs.Run.open(folder).record.requests
     done = api.forget(
         folder,
         client or None,
         method,
         pairs(arguments),
-        groups=group or None,
-        samples=samples(sample, samples_from),
+        groups=ids(group, groups_from),
+        samples=ids(sample, samples_from),
         classes=classes or None,
         missing=missing,
         everywhere=everywhere,
         ticket=ticket,
         force=force,
     )
-    show(done.status()["requests"], tables.requests)
+    changed = {request.id for request in done.record.requests if request not in before}
+    if changed:
+        show([r for r in done.status()["requests"] if r["id"] in changed], tables.requests)
 
 
 @app.command()
@@ -182,6 +190,7 @@ def readmit(
 def audit(
     folder: RunFolder,
     arguments: Pairs = None,
+    request: RequestName = None,
     model: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="Also judge this safetensors file. May be repeated."),
@@ -194,15 +203,15 @@ def audit(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Compare the latest request's result with retraining, and give a verdict."""
+    """Compare a request's result with retraining, and give a verdict."""
     if require not in (None, "forgotten"):
         raise unknown("requirement", str(require), ["forgotten"])
     if dry_run and require:
         raise BadInput("--dry-run gives no verdict for --require to check. Leave out one of them.")
     if dry_run:
-        planned = api.audit_cost(folder, pairs(arguments), models=model or ())
+        planned = api.audit_cost(folder, pairs(arguments), request=request, models=model or ())
         return show(planned, tables.audit_cost, as_json)
-    content = api.audit(folder, pairs(arguments), models=model or ())
+    content = api.audit(folder, pairs(arguments), request=request, models=model or ())
     show(content, tables.audit, as_json)
     judged = (
         row for row in content["rows"] if row["role"] == ("external" if model else "unlearned")
@@ -223,7 +232,7 @@ def report(
 
 @app.command()
 def status(folder: RunFolder, as_json: AsJson = False) -> None:
-    """Show a run's rounds, clients, sites and requests."""
+    """Show a run's rounds, clients, sites, requests, tickets and stale exports."""
     from fu_flower.runtime.control import live_status
 
     show(live_status(runs.Run.open(folder)), tables.status, as_json)
@@ -241,7 +250,8 @@ def doctor(as_json: AsJson = False) -> None:
 def purge(
     folder: RunFolder,
     request: Annotated[
-        str | None, typer.Option(metavar="ID", help="Default: every applied request.")
+        str | None,
+        typer.Option(metavar="ID", help="Its number or a ticket. Default: all that need it."),
     ] = None,
     database: Annotated[
         Path | None,
@@ -267,10 +277,11 @@ def export(
     folder: RunFolder,
     to: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
     client: AsClient = None,
+    key: PrivateKey = None,
 ) -> None:
-    """Write the model with its classes and preprocessing."""
+    """Write the model with its classes and preprocessing, and sign it."""
     with display.showing_progress():
-        path = api.export(folder, to, client)
+        path = api.export(folder, to, client, key=key)
     print(f"Wrote {path}, with its classes and preprocessing in model.json")
 
 

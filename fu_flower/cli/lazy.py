@@ -3,7 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["api", "display", "federations", "records", "research", "runs", "settings", "tables"]
+__all__ = [
+    "api",
+    "display",
+    "federations",
+    "records",
+    "research",
+    "runs",
+    "settings",
+    "tables",
+    "ticket_tables",
+]
 
 
 class _LazyModule:
@@ -18,6 +28,7 @@ if TYPE_CHECKING:
     from fu_flower import api, settings
     from fu_flower.cli import tables
     from fu_flower.cli.tables import research
+    from fu_flower.cli.tables import tickets as ticket_tables
     from fu_flower.deploy import federation as federations
     from fu_flower.store import records
     from fu_flower.store import run as runs
@@ -27,4 +38,5 @@ else:
         _LazyModule, ("api", "utils.display", "settings", "cli.tables")
     )
     federations, research = _LazyModule("deploy.federation"), _LazyModule("cli.tables.research")
+    ticket_tables = _LazyModule("cli.tables.tickets")
     records, runs = _LazyModule("store.records"), _LazyModule("store.run")

@@ -36,6 +36,26 @@ AsClient = Annotated[
     str | None, typer.Option("--client", metavar="ID", help="Use the model as this client would.")
 ]
 
+Clients = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID", help="Who leaves, or else where to look. May be repeated."),
+]
+Method = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Default: auto, or the run's forget.method.")
+]
+RequestName = Annotated[
+    str | None, typer.Option(metavar="ID", help="Its number or a ticket. Default: the latest.")
+]
+PrivateKey = Annotated[
+    Path | None,
+    typer.Option(metavar="PRIVATE_KEY", help="Default: your own, which is made on first use."),
+]
+Organisation = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who issues the certificates. It is remembered.")
+]
+GroupsFrom = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A text file with a group's id on each line.")
+]
 Groups = Annotated[
     list[str] | None,
     typer.Option("--group", metavar="ID", help="A group, such as a person. May be repeated."),
@@ -56,8 +76,8 @@ Everywhere = Annotated[
 ]
 
 
-def samples(named: list[str] | None, file: Path | None) -> list[str] | None:
-    """Return the ids of `--sample` and `--samples-from`, or None if neither was given."""
+def ids(named: list[str] | None, file: Path | None) -> list[str] | None:
+    """Return the ids of a flag and of its file, or None if neither was given."""
     if file is None:
         return named or None
     from fu_flower.data.readers.columns import read_ids

@@ -17,8 +17,8 @@ from fu_flower.cli.options import (
     RunFolder,
     Samples,
     SamplesFrom,
+    ids,
     pairs,
-    samples,
     show,
 )
 from fu_flower.utils.errors import RunFailed
@@ -64,7 +64,7 @@ def compare(
         methods,
         pairs(arguments),
         groups=group or None,
-        samples=samples(sample, samples_from),
+        samples=ids(sample, samples_from),
         classes=classes or None,
         missing=missing,
         everywhere=everywhere,

@@ -1,6 +1,7 @@
 """What each client holds now, once the run's requests have taken their parts."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,9 +33,20 @@ class Holdings:
 
     @cached_property
     def clients(self) -> dict[str, ClientDataset]:
-        """Each client's data, without all that is excluded."""
-        kept = self._rows_of(self.standing.is_used)
+        """Each client's data, without all that is excluded or paused."""
+        kept = self._rows_of(self.standing.is_used & ~self.standing.is_paused)
         return {client: data.only(kept) for client, data in self._whole.items()}
+
+    def has_digest(self, client: str, digest: str) -> bool:
+        """Return whether that is the hash of a client's training split, with any pause or none."""
+        if client not in self._whole:
+            return False
+        unpaused = self._whole[client].only(self._rows_of(self.standing.is_used))
+        return self.clients[client].digest() == digest or unpaused.digest() == digest
+
+    def paused(self, client: str) -> int:
+        """Return how many of a client's samples open tickets name."""
+        return int(self.standing.is_paused[self._by_client[client]].sum())
 
     def part(self, version: DataVersion) -> ClientDataset | None:
         """Return what a request takes from a client, or None if `version` is no part."""
@@ -76,9 +88,12 @@ class Holdings:
         own = self._by_client[client]
         return self.entries(own[self.standing.is_held[own]])
 
-    def ever(self, client: str) -> list[Entry]:
-        """Return all of a client's entries, the erased ones too."""
-        return self.entries(self._by_client[client])
+    def erased(self, client: str) -> Iterator[tuple[Entry, int]]:
+        """Yield each of a client's erased entries, with the number of the request that took it."""
+        own, requests = self._by_client[client], self.exclusions.requests
+        for position in own[self.standing.taken_by[own] < len(requests)].tolist():
+            entry, by = self.ledger.entries[position], self.standing.taken_by[position]
+            yield entry, requests[by].number if by >= 0 else entry.request
 
     def entries(self, positions: Index) -> list[Entry]:
         """Return the entries at `positions`."""

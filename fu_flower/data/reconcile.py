@@ -105,7 +105,9 @@ class Reconciliation:
             present = {(stored.entries[n].client, s.group) for n, s in matching.matched.items()}
             new = self._placed(entries, present, dataset, matching.unmatched)
         changes = {"is_as_drawn": False, "are_unique": source.samples.are_unique}
-        ledger = stored.model_copy(update=changes | {"entries": entries + new})
+        holders = (entry.client for entry in new if entry.split != PUBLIC)
+        clients = list(dict.fromkeys([*stored.clients, *holders]))
+        ledger = stored.model_copy(update=changes | {"entries": entries + new, "clients": clients})
         taken_by = Standing(ledger, self.exclusions).taken_by[len(entries) :]
         if erased := int((taken_by < len(self.exclusions.requests)).sum()):
             log.warning("%d new samples are left out, as they are of data that is erased.", erased)
@@ -151,7 +153,7 @@ class Reconciliation:
         for entry in entries:
             for group in entry.groups:
                 by_group[group].append(entry)
-        drawn, placed, unplaced, strange = self._drawn(dataset), [], 0, set()
+        drawn, placed, strange = self._drawn(dataset), [], set()
         for n, sample in ((n, new[r]) for n, r in enumerate(dataset.origins.tolist()) if r in new):
             place, kin = drawn[n], by_group.get(sample.group, [])
             if other := next((entry for entry in kin if entry.split != ERASED), None):
@@ -165,19 +167,13 @@ class Reconciliation:
                 entry = entry._replace(id=self.key.hashed("sample", f"{sample} {len(entries)}"))
             if sample.label not in self.input_spec.classes:
                 strange.add(sample.label)
-            elif client in self.stored.clients or split == PUBLIC:
+            else:
                 earlier = _earlier_names([e for e in kin if e.client == client], present, now)
                 placed.append(entry._replace(groups=earlier | entry.groups))
-            else:
-                unplaced += 1
         if strange:
             names = ", ".join(sorted(strange))
             log.warning(
                 "Left out of %s, as the model has no such class: %s", dataset.location, names
-            )
-        if unplaced:
-            log.warning(
-                "%d new samples are left out, as a simulation takes no new clients.", unplaced
             )
         return placed
 

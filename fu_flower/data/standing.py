@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fu_flower.data.ledger import ERASED, FIRST, Entry, Ledger
 from fu_flower.data.places import places_of
@@ -29,6 +30,7 @@ class Standing:
         is_held: Whether it is held out.
         is_withdrawn: Whether its client has left.
         is_used: Whether it is neither taken nor held out.
+        is_paused: Whether it is used, but an open ticket names it. It then takes part in nothing.
     """
 
     def __init__(self, ledger: Ledger, exclusions: Exclusions) -> None:
@@ -53,6 +55,7 @@ class Standing:
         self.is_held = np.zeros(len(entries), dtype=bool)
         self.is_held[self._in_doubt()] = True
         self.is_used = (self.taken_by == none) & ~self.is_held
+        self.is_paused = self.is_used & self._named_by_tickets()
 
     @cached_property
     def places(self) -> Column:
@@ -93,6 +96,26 @@ class Standing:
                     is_theirs = since == entry.born and self._cleared(entry) < self._numbers[n]
                     if since <= self._numbers[n] or is_theirs:
                         yield n
+
+    def _named_by_tickets(self) -> NDArray[np.bool_]:
+        """Return which entries have, or have had, a name in an open ticket, or a copy's bytes."""
+        entries, paused = self._ledger.entries, self._exclusions.paused
+        is_named = self._ledger.columns.clients.isin({t.client for t in paused if not t.ids})
+        names: dict[str, set[str]] = defaultdict(set)
+        for target in paused:
+            names[target.client].update(target.spellings)
+        if not any(names.values()):
+            return is_named
+        here = {c: names[c] | names[ANY_CLIENT] for c in self._ledger.columns.clients.names}
+        named = [
+            position
+            for position, e in enumerate(entries)
+            if not here[e.client].isdisjoint((e.id, *e.ids, *e.groups, *e.labels))
+        ]
+        if self._ledger.are_unique and (files := {f for n in named for f in entries[n].files}):
+            named += [n for n, e in enumerate(entries) if not files.isdisjoint(e.contents)]
+        is_named[named] = True
+        return is_named
 
     def _take_copies(self) -> None:
         """Take the files that a request knows by their bytes, and later copies of erased ones."""

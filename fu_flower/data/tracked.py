@@ -165,7 +165,8 @@ class TrackedSource:
         """Return the samples that `data.public` set aside and that no request excludes, if any."""
         ledger, _ = self._current()
         standing = Standing(ledger, self._exclusions)
-        rows = _rows(ledger, standing, standing.is_used & ~standing.is_withdrawn, [PUBLIC])
+        is_free = standing.is_used & ~standing.is_withdrawn & ~standing.is_paused
+        rows = _rows(ledger, standing, is_free, [PUBLIC])
         return self._decoded(rows, rows) if len(rows) else None
 
     def remaining(self, holdings: Holdings) -> Remaining | None:

@@ -29,6 +29,7 @@ class Directory:
         self._known = list(known)
         self._rosters: dict[int, Roster] = {}
         self._online: set[int] = set()
+        self._given_up: set[str] = set()
 
     @property
     def patience(self) -> float:
@@ -57,14 +58,25 @@ class Directory:
             time.sleep(POLL_SECONDS)
 
     def wait_for(self, grid: Grid, clients: Collection[str], count: int = 0) -> Hosts:
-        """Give `clients`, and `count` clients in all, `sites.patience` seconds to connect."""
+        """Give `clients`, and `count` clients in all, `sites.patience` seconds to connect.
+
+        A command waits for a client only once.
+        """
         deadline, hosts = time.monotonic() + self._settings.sites.patience, self.hosts(grid)
+        clients = [client for client in clients if client not in self._given_up]
         while (len(hosts) < count or set(clients) - hosts.keys()) and time.monotonic() < deadline:
             missing = ", ".join(client for client in clients if client not in hosts)
             log.info("Waiting for sites to connect: %s", missing or f"{len(hosts)} of {count} have")
             time.sleep(1)
             hosts = self.hosts(grid)
+        self._given_up |= set(clients) - hosts.keys()
         return hosts
+
+    def add_simulated(self, clients: Collection[str]) -> None:
+        """Note that every simulated node hosts these new clients too."""
+        self._known += clients
+        for node in filter(self.is_simulated, self._rosters):
+            self._rosters[node].clients += clients
 
     def workers(self, grid: Grid) -> dict[int, Roster]:
         """Return the simulated nodes that can work at the same time."""

@@ -35,6 +35,7 @@ from fu_flower.store.folder import RunFolder
 from fu_flower.store.keys import KeyMissing, key_of, run_key
 from fu_flower.store.lineage import Lineage
 from fu_flower.store.records import now
+from fu_flower.store.tickets import holds
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.names import sort_names
 
@@ -127,20 +128,26 @@ class ClientRouter:
         self.traffic = 0
         self.withheld: dict[str, list[str]] = {}
         self._settings, self._folder, self._run = settings, folder, run
-        needed = run.record.id_key_id if run else None
+        needed = run.id_key_id if run else None
         self._key_id, self._key = run_key(folder, needed) if folder else ("", None)
         self._allowed: Collection[str] | None = None
         self._lineage = Lineage()
 
     @property
     def exclusions(self) -> Exclusions | None:
-        """What the nodes must leave out, by the run's record as it is now."""
+        """What the nodes must leave out, by the run's record and tickets as they are now."""
         if not self._key_id:
             return None
         secret, folder = self._key.secret if self._key else "", str(self._folder)
         if self._run:
-            return self._run.record.exclusions(self._key_id, secret, folder)
+            record, paused = self._run.record, holds(self._run.path, self._run.record)
+            return record.exclusions(self._key_id, secret, folder, paused)
         return Exclusions(key_id=self._key_id, key=secret, folder=folder)
+
+    @property
+    def key_id(self) -> str | None:
+        """The name of the run's key for ids, if it has one."""
+        return self._key_id or None
 
     def for_run(self, run: RunFolder) -> Self:
         """Return a router to the same nodes, for another state of the run."""

@@ -186,6 +186,7 @@ def _record_result(
     request.reason, request.absent = retraining.reason if retraining else "", absent_from(folder)
     request.folder, request.applied = folder.relative_to(run.path).as_posix(), now()
     request.hash_before, request.hash_after = before, result.hash
+    request.is_exact = not run.record.erased_by(request).among(result.ancestry)
     if request.state == "purged":
         log.warning("The model that is replaced is still stored. Repeat `fu purge` to erase it.")
     else:

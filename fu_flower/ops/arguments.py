@@ -65,14 +65,15 @@ def with_hashed_ids(given: Mapping[str, Any], key: IdKey | None) -> tuple[Flat, 
     for setting, scope in _HASHED_KEYS.items():
         if setting in given:
             ids = getattr(validate({setting: given[setting]}).forget, scope)
-            if not all(map(str.strip, ids)):
-                raise BadInput(f"The id of a {scope} is empty. Name the {scope} to forget.")
-            by_hash = {_hashed(scope, name, key): name for name in ids}
+            by_hash = {hashed_id(scope, name, key): name for name in ids}
             hashed[setting], names = list(by_hash), names | by_hash
     return hashed, names
 
 
-def _hashed(scope: Literal["group", "sample"], name: str, key: IdKey | None) -> str:
+def hashed_id(scope: Literal["group", "sample"], name: str, key: IdKey | None) -> str:
+    """Return the keyed hashes of an id and of its look-alikes, as one text."""
+    if not name.strip():
+        raise BadInput(f"The id of a {scope} is empty. Name the {scope} to forget.")
     if HASHED.fullmatch(name):
         return name
     if key is None:

@@ -1,4 +1,4 @@
-"""`fu audit`: judging the latest request's result, and saying what that would cost."""
+"""`fu audit`: judging a request's result, and saying what that would cost."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -34,21 +34,25 @@ from fu_flower.store.run import Run
 from fu_flower.strategies import registry
 from fu_flower.utils.errors import BadInput
 
+_LATER = "The retrainings also lack what later requests erased, which the two models still had."
+
 
 class Audit(Step):
     """Writes `audit.json`, in the run folder and beside the request's result.
 
-    `models` are files that were made elsewhere. Each gets a row of its own.
+    `request` is a number or a ticket, and by default the latest. `models` are files that were made
+    elsewhere. Each gets a row of its own.
     """
 
     has_rounds: ClassVar[bool] = True
     admits_sites: ClassVar[bool] = True
 
+    request: str | None = None
     models: tuple[Path, ...] = ()
 
     def check(self, job: Job, run: Run | None) -> None:
         if run and job.steps[0] is self:
-            request = _latest_request(run)
+            request = _auditable(run, self.request)
             for path in self.models:
                 _read_external(run, request, path)
 
@@ -56,7 +60,8 @@ class Audit(Step):
         return [client.id for client in run.record.clients]
 
     def run(self, federation: Federation, job: Job) -> None:
-        request, classes = _latest_request(federation.run), federation.run.record.classes
+        request = _auditable(federation.run, self.request)
+        classes = DecidedInput.after(federation.run, request).classes
         federation = inputs.before(federation, request)
         run, stored = federation.run, Model.load(federation.run.result_path(request))
         result = inputs.widened(stored, classes, run.record.classes)
@@ -93,7 +98,7 @@ class Audit(Step):
         plotted.write(details_folder / audit_schema.DETAILS_FILE)
         references = (entry for entry in findings.model_set.models if entry.role == "reference")
         content = audit_schema.Audit(
-            **judge.heading([judgement]),
+            **judge.heading([judgement], [_LATER] * (request.id != run.record.requests[-1].id)),
             rows=judgement.rows,
             details=details_folder.relative_to(run.path).as_posix(),
             seconds={
@@ -108,15 +113,15 @@ class Audit(Step):
         content.write(run.path / AUDIT_FILE)
 
 
-def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
+def cost(run: Run, settings: Settings, external: int, name: str | None) -> dict[str, Any]:
     """Say what an audit would train, and guess its time from that of the run's own rounds.
 
     The keys that begin with `most_` hold for an audit whose verdict stays open.
     """
-    request = _latest_request(run)
+    request = _auditable(run, name)
     references = References(original := Original(run, settings, request), request)
-    earlier = DecidedInput.before(run, request).classes
-    result = inputs.widened(Model.load(run.result_path(request)), run.record.classes, earlier)
+    earlier, later = (of(run, request).classes for of in (DecidedInput.before, DecidedInput.after))
+    result = inputs.widened(Model.load(run.result_path(request)), later, earlier)
     families, *_ = _families(references, result, [result.architecture] * external)
     first = references.needed(families, references.first_replicates)
     added = references.needed(
@@ -147,12 +152,12 @@ def cost(run: Run, settings: Settings, external: int) -> dict[str, Any]:
     }
 
 
-def _latest_request(run: Run) -> Request:
+def _auditable(run: Run, name: str | None) -> Request:
     if not run.record.requests:
         raise BadInput("There is no request to audit. Make one with `fu forget RUN --client ID`.")
     check_applied(run)
-    check_not_purged(run, run.record.requests[-1], "audited")
-    return run.record.requests[-1]
+    check_not_purged(run, request := run.request(name), "audited")
+    return request
 
 
 def _families(

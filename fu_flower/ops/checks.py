@@ -21,9 +21,11 @@ def check_open_to_request(run: Run) -> None:
     """Refuse a new request while another is not applied, or if the model is not one network."""
     if pending := run.pending:
         flags = " ".join(f"--client {client}" for client in pending.leavers)
+        command = f"forget RUN {flags or 'with the same targets'}"
+        is_batch = pending.parts and not pending.asked
         raise BadInput(
             f"Request {pending.id} is not applied yet. First repeat it, by any method: "
-            f"fu forget RUN {flags or 'with the same targets'}"
+            f"fu {'erase RUN --to FOLDER' if is_batch else command}"
         )
     check_one_model(run)
 
@@ -31,7 +33,9 @@ def check_open_to_request(run: Run) -> None:
 def check_applied(run: Run) -> None:
     """Refuse to go on while a request is not applied."""
     if pending := run.pending:
-        raise BadInput(f"Request {pending.id} is not applied yet. Repeat its `fu forget` first.")
+        raise BadInput(
+            f"Request {pending.id} is not applied yet. Repeat its `fu forget` or `fu erase` first."
+        )
 
 
 def check_not_purged(run: Run, request: Request, done: str, remedy: str = "") -> None:

@@ -7,17 +7,22 @@ import safetensors.torch
 from fu_flower.models import to_classifier
 from fu_flower.models.extension import extension_of
 from fu_flower.models.program import program
+from fu_flower.ops.certify import Signer
 from fu_flower.ops.checks import check_member
 from fu_flower.requests.versions import dump_versions
+from fu_flower.store.exports import ExportFacts, record_export
 from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
 from fu_flower.store.layout import (
     EXPORTED_CLASSIFIER,
     EXPORTED_DESCRIPTION,
+    EXPORTED_FILES,
     EXPORTED_PROGRAM,
+    EXPORTED_SIGNATURE,
     FORMAT,
 )
 from fu_flower.store.model import Model
 from fu_flower.store.run import Run
+from fu_flower.store.signed import SignedExport, file_hash
 from fu_flower.tasks import task_of
 from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import SHARED, write_bytes, write_json
@@ -26,8 +31,11 @@ from fu_flower.utils.progress import log
 _UNAPPLIED = "Request {} is not applied yet, so this model still holds {}."
 
 
-def export(run: Run, to: Path, client: str | None) -> Path:
-    """Write the weights, a program for plain PyTorch, and the class names and preprocessing."""
+def export(run: Run, to: Path, client: str | None, key_path: Path | None) -> Path:
+    """Write the weights, a program for plain PyTorch, and the class names and preprocessing.
+
+    Their hashes are signed, with the erasures that the model follows.
+    """
     model, label_distribution = as_used_by(run, client)
     architecture, extension = model.architecture, extension_of(model.architecture)
     failed = failed_audits(run)
@@ -48,7 +56,8 @@ def export(run: Run, to: Path, client: str | None) -> Path:
     } | extension.describe()
     if to.resolve().is_relative_to(run.path.resolve() / "requests"):
         raise BadInput(f"{to} holds the run's own models. Choose another folder for --to.")
-    classifier = to_classifier(architecture, model.weights)
+    classifier, key = to_classifier(architecture, model.weights), Signer(run, key_path).key()
+    facts = ExportFacts.of(run, model.hash)
     try:
         model.save(to / "model.safetensors", SHARED)
         _replace(
@@ -56,8 +65,15 @@ def export(run: Run, to: Path, client: str | None) -> Path:
         )
         _replace(to / EXPORTED_PROGRAM, _program(model, label_distribution))
         write_json(to / EXPORTED_DESCRIPTION, description, SHARED)
+        facts.files = {n: file_hash(to / n) for n in EXPORTED_FILES if (to / n).exists()}
+        signed = SignedExport.signed_by(key, export=facts.model_dump(mode="json"))
+        write_bytes(to / EXPORTED_SIGNATURE, signed, SHARED)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Cannot write to {to}: {error.strerror}. Choose another --to.") from error
+    try:
+        record_export(run, to, facts)
+    except PermissionError:
+        log.warning("The run folder cannot be written to, so it has no record of this export.")
     if failures:
         log.warning("%s", " ".join([*failures, REMEDY]))
     return to / "model.safetensors"

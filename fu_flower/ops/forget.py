@@ -18,6 +18,7 @@ from fu_flower.store.folder import locked
 from fu_flower.store.layout import BEST_ROUND, OPTIMISER_STATE
 from fu_flower.store.records import RunRecord
 from fu_flower.store.run import Run
+from fu_flower.store.ticket_states import TicketStates
 from fu_flower.strategies import Need, registry
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
@@ -27,7 +28,7 @@ class Forget(Step):
     """Removes the job's targets from the run's model with `forget.method`.
 
     Attributes:
-        ticket: The user's reference for the request.
+        tickets: The user's references for the request.
         force: Whether a clearly worse result is accepted, and the loss of later rounds.
         is_study: Whether it is a part of `fu run`. That holds nothing back, and prefers ZeroFU.
         values: The settings that the check has chosen, where the user gave none.
@@ -37,7 +38,7 @@ class Forget(Step):
     has_rounds: ClassVar[bool] = True
     runs_methods: ClassVar[bool] = True
 
-    ticket: str | None = None
+    tickets: list[str] = []
     force: bool = False
     is_study: bool = False
     values: Flat = {}
@@ -45,6 +46,8 @@ class Forget(Step):
 
     def check(self, job: Job, run: Run | None) -> None:
         """Without a method, a repeated request keeps its own, and a new one gets one that fits."""
+        if run:
+            self._check_tickets(job, run)
         if "forget.method" not in job.given:
             request = repeated_request(run, job.targets) if run else None
             if run and request and request.folder:
@@ -90,6 +93,20 @@ class Forget(Step):
                 is_study=self.is_study,
                 holds_back=self._holds_back,
             )
+
+    def _check_tickets(self, job: Job, run: Run) -> None:
+        """Refuse a ticket that is for other data, which this request would seem to have erased."""
+        states, request = TicketStates(run), repeated_request(run, job.targets)
+        for ticket in filter(None, map(states.book.tickets.get, self.tickets)):
+            own = states.own_request(ticket)
+            is_same = (
+                own is request if own else [t.key for t in ticket.targets] == [job.targets.key]
+            )
+            if not is_same or ticket.outcome in ("not-held", "withdrawn"):
+                raise BadInput(
+                    f"Ticket {ticket.ticket} is recorded for another request. Give this one "
+                    "another reference. A ticket for several ids or sites is for `fu ticket add`."
+                )
 
     def _settings(self, job: Job, run: Run | None) -> Settings:
         """Return the method's settings. The job's own keep the run's default method."""
@@ -148,8 +165,8 @@ class Forget(Step):
             self._check(job, run)
         if request := repeated_request(run, targets):
             redone = self._to_redo(job, run, request)
-            if self.ticket and (redone is request or not request.ticket):
-                request.ticket = self.ticket
+            if self.tickets:
+                request.add_tickets(self.tickets)
                 run.save()
             if not redone:
                 log.info("Request %s did that already.", request.id)
@@ -163,23 +180,31 @@ class Forget(Step):
             log.info("No sample is missing." if targets.missing else "That is erased already.")
             return None
         request = divided.record.requests[-1]
-        run.record.clients = divided.record.clients
-        run.record.id_key_id = job.sealed_key.key_id if job.sealed_key else run.record.id_key_id
-        log.info("Request %s is for %s.", request.id, request.subject)
-        return self._receive(run, request)
+        request.add_tickets(self.tickets)
+        return receive(run, request, divided, federation.router.key_id)
 
     def _receive_clients(self, run: Run, job: Job) -> Request:
         check_open_to_request(run)
         request = request_for_clients(run, job.targets, self._settings(job, run).forget.method)
-        for client in (client for client in run.record.clients if client.id in request.leavers):
-            client.state = "withdrawn"
-        return self._receive(run, request)
+        request.add_tickets(self.tickets)
+        return receive(run, request)
 
-    def _receive(self, run: Run, request: Request) -> Request:
-        """Record a request. From here on its data never trains, whatever becomes of the method."""
-        request.ticket = self.ticket
-        run.record.requests.append(request)
-        for name in (OPTIMISER_STATE, BEST_ROUND):  # Either would bring the data into later rounds.
-            remove(run.training_folder() / name)
-        run.save()
-        return request
+
+def receive(
+    run: Run, request: Request, divided: Run | None = None, key_id: str | None = None
+) -> Request:
+    """Record a request. From here on its data never trains, whatever becomes of the method.
+
+    One with parts comes with the run as it has `divided` it, and with the name of its ids' key.
+    """
+    if divided and request.parts:
+        run.record.clients, run.record.id_key_id = divided.record.clients, key_id
+        log.info("Request %s is for %s.", request.id, request.subject)
+    for client in (client for client in run.record.clients if client.id in request.leavers):
+        client.state = "withdrawn"
+    request.is_supposed = False
+    run.record.requests.append(request)
+    for name in (OPTIMISER_STATE, BEST_ROUND):  # Either would bring the data into later rounds.
+        remove(run.training_folder() / name)
+    run.save()
+    return request

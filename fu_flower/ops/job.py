@@ -119,7 +119,7 @@ class Job(_Subclassed):
             arguments.check_out(path, "run", RUN_FILE, ours)
         else:
             run.model_file()
-        sealed = _key_for(path, run)
+        sealed = key_for(path, run)
         given = NO_TARGETS | given if given.keys() & NO_TARGETS else given
         given, id_names = arguments.with_hashed_ids(given, sealed.opened() if sealed else None)
         settings = registry.resolve(given, run.settings if run else None, methods)
@@ -179,13 +179,13 @@ class Job(_Subclassed):
             return self.steps[0].create_run(self, grid, ClientRouter(self.settings, self.out))
         federation = Federation.of(run, self.settings, grid)
         if self.steps[0].admits_sites:
-            refresh(federation, admits=self.settings.is_remote)
+            refresh(federation, admits=True)
         return federation
 
 
-def _key_for(path: Path, run: Run | None) -> SealedKey | None:
+def key_for(path: Path, run: Run | None) -> SealedKey | None:
     """Return the key in a run folder, or else a new one, unless the run's requests need theirs."""
-    sealed, needed = SealedKey.of(path), run.record.id_key_id if run else None
+    sealed, needed = SealedKey.of(path), run.id_key_id if run else None
     if needed:
         return sealed if sealed and sealed.key_id == needed else None
     return sealed if sealed and (run or sealed.opened()) else SealedKey.sealing(IdKey())

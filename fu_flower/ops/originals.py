@@ -99,12 +99,12 @@ class Original:
 
     @property
     def retained(self) -> dict[str, Client]:
-        """Those who stay, less real sites that joined afterwards and so never saw it."""
+        """Those who stay, less the sites that joined afterwards and so never saw it."""
         trained = {version.client for version in read_card(self.path).ancestry}
-        leavers = self.request.leavers if self.request else ()
+        leavers, joined = (self.request.leavers, self.request.joined) if self.request else ([], [])
         staying = {name: c for name, c in self.run.members.items() if name not in leavers}
-        earlier = {name: client for name, client in staying.items() if name in trained}
-        return earlier if self.settings.is_remote and earlier else staying
+        had_joined = trained if self.settings.is_remote else staying.keys() - joined
+        return {name: client for name, client in staying.items() if name in had_joined} or staying
 
     def ensure(self, federation: Federation) -> None:
         """Train what it lacks, and let the method keep what it will need of the members."""

@@ -18,7 +18,7 @@ from fu_flower.store.keys import SealedKey
 from fu_flower.store.receipts import read_receipt, write_receipts
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
-from fu_flower.utils.errors import BadInput, RunFailed, describe, unknown
+from fu_flower.utils.errors import BadInput, RunFailed, describe
 from fu_flower.utils.files import cache_folder
 from fu_flower.utils.progress import log
 
@@ -49,20 +49,33 @@ class Purge:
         return f"The model did not pass its audit ({verdicts}). Erase this for good all the same?"
 
 
-def plan_purge(run: Run, request_id: str | None) -> Purge:
-    """Plan the purge of one request, or of every request that is applied."""
-    by_id = {request.id: request for request in run.record.requests}
-    if request_id is not None and request_id not in by_id and by_id:
-        raise unknown("request", request_id, by_id)
-    chosen = [r for r in by_id.values() if r.state != "received" and request_id in (None, r.id)]
-    if not chosen:
+def to_purge(run: Run, name: str | None) -> list[Request]:
+    """Return the request with this number or ticket, or else all whose purge has more to do.
+
+    If none has, that is the latest, so that what has turned up since is looked for.
+    """
+    named = [run.request(name)] if name is not None and run.record.requests else run.record.requests
+    if not (applied := [request for request in named if request.state != "received"]):
         raise BadInput(
             "Only an applied request can be purged. Carry it out with `fu forget` first."
         )
+    derived, is_remote = count_derived(run), run.settings.is_remote
+
+    def is_done(request: Request) -> bool:
+        receipt = read_receipt(run, request)
+        steps = [receipt["purged"], receipt["cache_emptied"], *receipt["sites"].values()]
+        steps += [receipt["database_scrubbed"]] * is_remote
+        return request.state == "purged" and all(steps) and not derived[request.id]
+
+    return [request for request in applied if not is_done(request)] or applied[-1:]
+
+
+def plan_purge(run: Run, chosen: list[Request]) -> Purge:
+    """Plan the purge of some applied requests."""
     _check_current_model(run)
     traces, ids = derived_from(run, *chosen), {request.id for request in chosen}
     going, consequences, unaudited = {trace.path for trace in traces}, [], []
-    for request in (r for r in by_id.values() if r.state == "applied"):
+    for request in (r for r in run.record.requests if r.state == "applied"):
         if request.id in ids or going & {run.model_path(before=request), run.result_path(request)}:
             consequences.append(
                 f"Request {request.id} can no longer be audited, or redone except by retrain."

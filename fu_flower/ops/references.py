@@ -109,7 +109,8 @@ class References:
         original, rounds = self.original, self.model.rounds
         digests = {client.version: client.digest for client in original.retained.values()}
         shared = training_values(original.settings), original.training_key, rounds, digests
-        key = _TRAINING, *shared, model_sources(original.settings)
+        restarts = [n for n in original.settings.train.restarts if n < rounds]
+        key = _TRAINING, *shared, model_sources(original.settings), *restarts
 
         def folder(family: Family, replicate: int) -> Path:
             network: list[object] = [family.architecture.key, family.start]

@@ -185,8 +185,8 @@ def check_data_to_forget(federation: Federation, method: type[Method], request: 
 
 
 def _trained_on(request: Request) -> list[str]:
-    """Return the ids of the leavers, or of the parts that have training samples."""
-    return request.leavers or [part.id for part in request.parts if part.examples]
+    """Return the ids of the leavers, and of the parts that have training samples."""
+    return request.leavers + [part.id for part in request.parts if part.examples]
 
 
 def _starts_afresh(method: type[Method], settings: Settings) -> bool:

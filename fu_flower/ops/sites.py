@@ -73,12 +73,17 @@ def refresh(
     """
     run, settings = federation.run, federation.settings
     known = {client.id: client for client in run.record.clients}
-    hosts, staying = federation.wait_for(run.members if admits else ()), set(run.staying)
+    hosts = federation.wait_for(run.members if admits else ())
+    staying = set(run.staying) - run.leaving
     asked = [c for c in hosts if c in staying or (admits and c not in known)]
     if not settings.is_remote:  # An imported model may have clients that were never there.
         asked = [client for client in asked if known[client].digest]
     answers = describe(federation, asked, redraws=redraws)
     profiles = answers.profiles if settings.is_remote else answers.require_all()
+    hosted = {client for _, reply in answers.outcome.replies for client in reply.hosted}
+    if admits and not run.record.imported and (new := sorted(hosted - known.keys())):
+        federation.router.directory.add_simulated(new)
+        profiles |= describe(federation, new).require_all()
     if answers.outcome.failures and admits:
         log.warning("No answer from %s.", answers.outcome.explain())
     joining = sorted(profiles.keys() - known.keys())
@@ -86,6 +91,7 @@ def refresh(
         log.info("The site %s joins.", client)
     for request in run.record.requests:
         request.away += joining
+        request.joined += joining
     for client in (client for client in profiles if client in known):
         if reports or not profiles[client].ledger:
             report_change(known[client], profiles[client], settings)
@@ -126,7 +132,7 @@ def take_profile(client: Client, profile: Profile) -> bool:
     client.is_empty = not profile.examples
     if profile.ledger:
         client.samples, client.missing = profile.ledger.samples, profile.ledger.missing
-        client.held_out = profile.ledger.held_out
+        client.held_out, client.paused = profile.ledger.held_out, profile.ledger.paused
     if is_there := bool(profile.examples or not client.missing):
         client.examples, client.digest = profile.examples, profile.digest
         client.domains = profile.domains
@@ -160,7 +166,7 @@ def report_change(client: Client, profile: Profile, settings: Settings, taken: i
     added = 0 if client.samples is None else ledger.samples + taken - client.samples
     counts = {"new": added, "missing": ledger.missing}
     changes = [f"{count:,} {word}" for word, count in counts.items() if count > 0]
-    if is_other and not changes:
+    if is_other and not changes and ledger.paused == client.paused:
         changes = ["some are restored" if client.missing else "some are edited"]
     remedy = " The model may still hold the missing ones; `fu forget RUN --missing` erases them."
     if is_other and client.samples is None and not settings.is_remote:

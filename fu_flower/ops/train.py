@@ -17,7 +17,7 @@ from fu_flower.ops.job import Job, Step
 from fu_flower.ops.methods import training_conflict
 from fu_flower.ops.originals import Original, after_training
 from fu_flower.ops.run_method import check_policies, withheld
-from fu_flower.settings import Settings, as_flat
+from fu_flower.settings import Settings, as_flat, validate
 from fu_flower.store.checkpoints import Checkpoints
 from fu_flower.store.history import History, vectors_stored
 from fu_flower.store.layout import BEFORE_JOINING, HISTORY
@@ -80,6 +80,7 @@ class Train(Step):
             log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
         else:
             _report_cost(run, settings, prepared)
+            federation = federation.using(settings := _with_restart(run, settings))
             run.record.settings = as_flat(settings) | job.targets.as_flat()
             run.save()
             _train_model(federation, _stored_for(prepared))
@@ -89,6 +90,18 @@ class Train(Step):
                 Original(run, settings, None, method).ensure(federation)
         for method in named:
             after_training(federation, method, run.members, run.record.architecture)
+
+
+def _with_restart(run: Run, settings: Settings) -> Settings:
+    """Return the settings under which rounds beyond the schedule's end get a schedule of their own.
+
+    New data would otherwise train at the last and lowest rate. Retrainings follow the same one.
+    """
+    train = settings.train
+    end = max(run.rounds, run.settings.train.rounds, train.schedule_rounds or 0)
+    if not run.rounds or train.schedule == "constant" or train.rounds <= end:
+        return settings
+    return validate({"train.restarts": sorted({*train.restarts, end})}, settings)
 
 
 def _solve(federation: Federation, job: Job) -> None:
@@ -143,12 +156,6 @@ def _stored_for(methods: list[type[Method]]) -> set[HistoryKind]:
 def _train_model(federation: Federation, kinds: set[HistoryKind]) -> None:
     """Train the rounds that are left, and store these `kinds` of the clients' updates."""
     run, settings = federation.run, federation.settings
-    if (length := settings.train.schedule_rounds) and length < settings.train.rounds:
-        log.warning(
-            "The rate's schedule ends with round %d, so later rounds train at train.final-lr. "
-            "For a longer schedule, train into another folder.",
-            length,
-        )
     context = _context(federation)
     members, folder = context.members, context.folder
     history = History(run, kinds, run.rounds, momentum_of(settings))

@@ -120,15 +120,11 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Gauges:
-    """The gauges of a group of metrics, and the figure that exports them.
-
-    `missing` lists the titles of the metrics that have no value, by the reason.
-    """
+    """The gauges of a group of metrics, and the figure that exports them."""
 
     title: str
     gauges: Sequence[Gauge]
-    chart: Chart | None
-    missing: dict[str, list[str]]
+    chart: Chart
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,26 @@ from fu_flower.store.certificate import Certificate, PurgeFacts
 from fu_flower.store.failed_audits import failure_sentence
 
 _NOT_AUDITED = "No audit was made, so nothing here shows that the model has forgotten the data."
+_NOT_HELD = (
+    "Every site that takes part has searched its records, and none holds this data or has supplied "
+    "it for training. So there was nothing to erase."
+)
+_EARLIER = "This data had been erased before this ticket was handled, as set out below."
 _GENERAL_CAVEATS = (
     "A verdict is evidence, not a proof or a legal finding.",
-    "It covers neither exported copies of the model, nor backups, nor the data's own files, nor "
-    "working copies under other accounts or on other machines.",
     "The model keeps what it learnt from other data, even if that is alike. Whether the data "
     "swayed the operator's choice of settings was not checked.",
     "A record of the request is kept. It names the data holders and any erased class, and has "
     "coded fingerprints that keep the data out of use.",
 )
+_LEFT_TO_OTHERS = [
+    ("Each site", "The data's own files or rows, and its backups. fu-flower never touches those."),
+    (
+        "The operator",
+        "Earlier exports of the model, backups, and working copies under other accounts or on "
+        "other machines.",
+    ),
+]
 _SIGNATURE = (
     "The JSON file beside this page is signed, and `fu verify` checks it and this page. A "
     "signature shows who made it only when it is checked against a key that you know to be theirs."
@@ -35,9 +46,14 @@ _SIGNATURE = (
 def certificate_page(facts: Certificate, signer: str) -> str:
     """Return the page. `signer` is the fingerprint of the key that signs it."""
     blocks: list[Block] = [_card(facts), _request_facts(facts), _method_facts(facts)]
-    blocks += [_purge_facts(facts.purge), _hash_facts(facts), _caveats(facts)]
-    blocks.append(Note(f"{_SIGNATURE} The key is `{signer}`."))
-    setting = [f"Request {facts.request}", f"issued {moment(facts.issued)}"]
+    if facts.purge:
+        blocks += [_purge_facts(facts.purge), Facts("What others must delete", _LEFT_TO_OTHERS)]
+    if facts.unchecked:
+        unchecked = [("Unknown", unchecked_sentence(facts.unchecked))]
+        blocks.append(Facts("What was not checked", unchecked))
+    blocks += [_hash_facts(facts), _caveats(facts), Note(f"{_SIGNATURE} The key is `{signer}`.")]
+    setting = [f"Issued by {facts.organisation or 'the holder of the key below'}"]
+    setting.append(moment(facts.issued))
     title = ": ".join(filter(None, ["Erasure of data from a model", facts.ticket]))
     summary = Section("verdict", "Summary", blocks)
     return render(title, "Certificate", setting, [summary], exports=False)
@@ -45,43 +61,55 @@ def certificate_page(facts: Certificate, signer: str) -> str:
 
 def _card(facts: Certificate) -> VerdictCard:
     name = "The model after the removal"
+    if facts.outcome == "not-held":
+        return VerdictCard("The sites' records", "forgotten", "Not held", _NOT_HELD, "")
     if facts.verdict is None or facts.basis is None:
         return VerdictCard(name, "none", "Not audited", _NOT_AUDITED, "")
     name += f", {BASES[facts.basis]}" if facts.basis in BASES else ""
-    meaning = verdict_sentence(facts.verdict, facts.basis)
-    return VerdictCard(name, facts.verdict, HEADLINES[facts.verdict], meaning, "")
+    meaning, earlier = (
+        verdict_sentence(facts.verdict, facts.basis),
+        facts.outcome == "erased-earlier",
+    )
+    return VerdictCard(name, facts.verdict, HEADLINES[facts.verdict], meaning, _EARLIER * earlier)
 
 
 def _request_facts(facts: Certificate) -> Facts:
     wish = f"Remove from the model {facts.extent}."
     wish += " A group is all samples of one subject, such as a person." * ("group" in facts.scopes)
+    if facts.unheld and facts.outcome != "not-held":
+        wish += f" No site holds {facts.unheld:,} of those named."
+    due = f", due {moment(facts.due)}" if facts.due else ""
     items = [("Ticket", facts.ticket or "None was given."), ("Request", wish)]
-    return Facts("What was asked", [*items, ("Recorded", moment(facts.received))])
+    return Facts("What was asked", [*items, ("Received", moment(facts.received) + due)])
 
 
 def _method_facts(facts: Certificate) -> Facts:
+    if facts.method is None:
+        done = f"{counted(facts.searched or 0, 'site')}, which is all, for the id in any spelling."
+        items = [("Searched", done), ("The model", "It was not changed for this ticket.")]
+        gone = [("Former sites", "All data of the sites that have left is erased.")]
+        return Facts("What was done", items + gone * bool(facts.erasures))
     descent = "By the records, the model in use derives from no model that this data trained."
     if facts.in_ancestry:
         descent = "The model in use derives from one that this data trained."
+    applied = moment(facts.applied or "The time was not recorded.")
     items = [
         ("Method", method_sentence(facts.method, facts.is_built_in)),
-        ("Applied", moment(facts.applied or "The time was not recorded.")),
+        ("Applied", f"{applied}, as request {facts.request}"),
         ("Since then", f"This federation leaves the data out of its training. {descent}"),
     ]
-    if facts.unchecked:
-        items.append(("Not checked", unchecked_sentence(facts.unchecked)))
     return Facts("What was done", items)
 
 
 def _purge_facts(purge: PurgeFacts) -> Facts:
-    title = "What was deleted, and where"
+    title = "What fu-flower deleted"
     if not purge.finished:
         return Facts(title, [("Not yet", "Earlier models and other copies may still exist.")])
     erased = ", ".join(tally(purge.erased))
     server = f"{erased or 'nothing was left'}.".capitalize()
     server += " Its cache of working copies was emptied." * purge.cache_emptied
     sites = f"{purge.confirmed:,} of {purge.sites:,} have confirmed that they deleted the working "
-    sites += "copies that fu-flower made of this data. Their own files were not touched."
+    sites += "copies that fu-flower made of this data."
     sites += " The sites were simulated on the server." * (purge.database_scrubbed is None)
     items = [
         ("Deleted", moment(purge.finished)),
@@ -94,19 +122,22 @@ def _purge_facts(purge: PurgeFacts) -> Facts:
 
 
 def _hash_facts(facts: Certificate) -> Facts:
-    items = [("Before", facts.hash_before or ""), ("After", facts.hash_after or "")]
-    if facts.hash_current != facts.hash_after:
-        items.append(("In use", facts.hash_current))
-    return Facts("The models' fingerprints (SHA-256)", items)
+    hashes = {"Before": facts.hash_before, "After": facts.hash_after}
+    hashes["In use"] = None if facts.hash_current == facts.hash_after else facts.hash_current
+    return Facts("The models' fingerprints (SHA-256)", [(k, v) for k, v in hashes.items() if v])
 
 
 def _caveats(facts: Certificate) -> Caveats:
+    if facts.purge is None:
+        general = ["It says nothing of data that the sites hold for other purposes, or get later."]
+        return Caveats("Limits", [], [], general, "")
     warnings = [*_model_warnings(facts), *_purge_warnings(facts.purge)]
     return Caveats("Limits", warnings, facts.limits, _GENERAL_CAVEATS, terms_in(facts.limits))
 
 
 def _model_warnings(facts: Certificate) -> Iterator[str]:
-    if facts.hash_current != facts.hash_after:
+    is_exact = facts.basis == "by-construction" and not facts.in_ancestry
+    if facts.hash_current != facts.hash_after and not is_exact:
         yield "The model has changed since the request. The verdict is from before."
     for request, verdict in facts.failed_audits.items():
         if request != facts.request:

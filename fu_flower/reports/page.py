@@ -5,8 +5,9 @@ The Jinja template is in this module because Flower's app bundle keeps only modu
 
 import base64
 import re
+from functools import cache
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from fu_flower import __version__
@@ -25,17 +26,7 @@ def render(
 
     With `exports`, its footer points to the files of its tables and figures.
     """
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "kind": lambda block: type(block).__name__,
-        "svg": lambda chart: Markup(as_svg(chart)),
-        "base64": lambda content: base64.b64encode(content).decode(),
-        "prose": _prose,
-        "corners": _corners,
-    }
-    page = environment.from_string(_TEMPLATE).render(
+    page = _template().render(
         title=title,
         kicker=kicker,
         setting=setting,
@@ -47,6 +38,21 @@ def render(
         written=f"Written by fu-flower {__version__} at {now()}.",
     )
     return printable(page)
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "svg": lambda chart: Markup(as_svg(chart)),
+        "base64": lambda content: base64.b64encode(content).decode(),
+        "prose": _prose,
+        "corners": _corners,
+    }
+    return environment.from_string(_TEMPLATE)
 
 
 def _prose(text: str) -> Markup:
@@ -275,11 +281,8 @@ _TEMPLATE = """\
 nothing:</b> {{ block.uninformative|join("; ") }}.</p>
 {% endif %}
 {% elif kind == "Gauges" %}
-<h3>{{ block.title }} {{ links(block.chart.name, {"pdf": "PDF"}) if block.chart }}</h3>
+<h3>{{ block.title }} {{ links(block.chart.name, {"pdf": "PDF"}) }}</h3>
 {% for gauge in block.gauges %}{{ show_gauge(gauge) }}{% endfor %}
-{% for reason, titles in block.missing.items() %}
-<p class="absent"><b>No figure for:</b> {{ titles|join("; ") }}. <i>{{ reason|prose }}</i></p>
-{% endfor %}
 {% elif kind == "Picture" %}
 <figure>
 <figcaption>{{ block.chart.title }} {{ links(block.chart.name, {"pdf": "PDF"}) }}</figcaption>

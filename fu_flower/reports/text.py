@@ -137,12 +137,12 @@ def still_derived(request: Mapping[str, Any], separator: str) -> str:
 
 
 def moment(stamp: str) -> str:
-    """Return a record's time such as `5 January 2026, 10:00 UTC`, or as it is if it is no time."""
+    """Return a day, or a time such as `5 January 2026, 10:00 UTC`, or as it is if it is no time."""
     try:
         time = datetime.fromisoformat(stamp)
     except ValueError:
         return stamp
-    return f"{time.day} {time:%B %Y, %H:%M %Z}".rstrip()
+    return f"{time.day} {time:%B %Y}" + f", {time:%H:%M %Z}".rstrip() * ("T" in stamp)
 
 
 def _duration(seconds: float) -> str:

@@ -1,5 +1,6 @@
 """A request that is resolved: whose data it erases, and what each node must leave out for it."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, computed_field, model_validator
@@ -100,6 +101,8 @@ class Request(BaseModel):
     `reason` says why `auto` chose the method, and `absent` who missed rounds of a retraining.
     If it `is_decided_again`, its result's classes and input are those of the remaining data.
     `files` are the keyed hashes of the files that it takes, by which any site knows a copy.
+    `tickets` are those that it serves beside `ticket`. `joined` are the sites in `away` that came
+    later. It `is_exact` if its result owes nothing to the data, and `is_supposed` until recorded.
 
     Only a request for groups, samples or classes has these:
 
@@ -108,6 +111,7 @@ class Request(BaseModel):
         tag: It is in the names of the `parts`.
         anywhere: Whether no client was named. Its classes are then left out by all.
         everywhere: Whether an id means the same person at every site. All leave its groups out.
+        shared: In a batch of tickets, those groups and classes alone that all sites leave out.
         lookalikes: The ids that were named, in any spelling, and where they raise a doubt later.
     """
 
@@ -135,6 +139,11 @@ class Request(BaseModel):
     everywhere: bool = Field(default=False, exclude_if=lambda everywhere: not everywhere)
     lookalikes: list[Target] = Field(default=[], exclude_if=lambda targets: not targets)
     files: list[str] = Field(default=[], exclude_if=lambda files: not files)
+    shared: list[Target] = Field(default=[], exclude_if=lambda targets: not targets)
+    tickets: list[str] = Field(default=[], exclude_if=lambda names: not names)
+    joined: list[str] = Field(default=[], exclude_if=lambda sites: not sites)
+    is_exact: bool = Field(default=False, exclude_if=lambda is_exact: not is_exact)
+    is_supposed: bool = Field(default=False, exclude=True)
 
     @model_validator(mode="after")
     def _has_tag_unless_for_clients(self) -> Self:
@@ -146,6 +155,33 @@ class Request(BaseModel):
     def leavers(self) -> list[str]:
         """The ids of the clients that leave with all their data."""
         return [target.client for target in self.targets if target.scope == "all"]
+
+    @property
+    def all_tickets(self) -> list[str]:
+        """The references of all the tickets that it serves."""
+        return [*filter(None, [self.ticket]), *self.tickets]
+
+    def add_tickets(self, names: Iterable[str]) -> None:
+        """Note that it serves these tickets too. `ticket` is set only while there is just one."""
+        known = list(dict.fromkeys([*self.all_tickets, *names]))
+        self.ticket = self.ticket or (known[0] if len(known) == 1 else None)
+        self.tickets = [name for name in known if name != self.ticket]
+
+    @property
+    def changes_model(self) -> bool:
+        """Whether it is applied, and its result is another model than the one before."""
+        return self.hash_after != self.hash_before
+
+    @property
+    def at_all_sites(self) -> list[Target]:
+        """The classes and the groups that every site leaves out, even one that lacks them now."""
+        asked = (name for t in self.lookalikes if t.scope == "group" for name in t.ids)
+        ids: dict[Scope, list[str]] = {
+            "class": self.named("class") if self.anywhere else [],
+            "group": sorted({*self.named("group"), *map(exact, asked)}) if self.everywhere else [],
+        }
+        own = (Target(client=ANY_CLIENT, scope=s, ids=tuple(n)) for s, n in ids.items() if n)
+        return [*own, *self.shared]
 
     @property
     def holders(self) -> list[str]:
@@ -165,17 +201,24 @@ class Request(BaseModel):
     @property
     def subject(self) -> str:
         """What it erases, in a few words that hold no group's or sample's id."""
-        where = f"client{'s' * (len(self.holders) > 1)} {', '.join(self.holders)}"
-        if self.leavers:
-            return where
-        return (
-            f"{self.extent} at {where if len(self.holders) < 5 else f'{len(self.holders)} clients'}"
+        divided = [part.version.client for part in self.parts]
+        where = _clients(divided) if len(divided) < 5 else f"{len(divided)} clients"
+        named = [_clients(self.leavers)] * bool(self.leavers)
+        return ", and ".join(named + [f"{self.extent} at {where}"] * bool(divided))
+
+    @property
+    def whole_extent(self) -> str:
+        """How much it erases, and at how many clients, which it does not name."""
+        whole, divided = (
+            f"{n:,} data holder{'s' * (n > 1)}" for n in (len(self.leavers), len(self.parts))
         )
+        named = [f"all data of {whole}"] * bool(self.leavers)
+        return ", and ".join(named + [f"{self.extent} at {divided}"] * bool(self.parts))
 
     @property
     def extent(self) -> str:
         """How much a request with parts erases, such as `1 group (8 samples)`."""
-        counts = {s: len(self.named(s)) for s in SCOPES if s in self.scopes - {"sample"}}
+        counts = {s: len(self.named(s)) for s in SCOPES if s in self.scopes - {"sample", "all"}}
         named = [f"{count:,} {SCOPES[s] if count > 1 else s}" for s, count in counts.items()]
         total = sum(part.samples for part in self.parts)
         samples = f"{total:,} sample{'s' * (total != 1)}"
@@ -185,6 +228,10 @@ class Request(BaseModel):
     def named(self, scope: Scope) -> list[str]:
         """Return the ids of its targets in one scope."""
         return sorted({exact(name) for t in self.targets if t.scope == scope for name in t.ids})
+
+
+def _clients(names: list[str]) -> str:
+    return f"client{'s' * (len(names) > 1)} {', '.join(names)}"
 
 
 class Exclusion(BaseModel, frozen=True):
@@ -201,19 +248,13 @@ class Exclusion(BaseModel, frozen=True):
     @classmethod
     def of(cls, request: Request) -> Self:
         """Return the exclusion of a request. Its groups and classes may be for `ANY_CLIENT`."""
-        asked = (name for t in request.lookalikes if t.scope == "group" for name in t.ids)
-        shared: dict[Scope, list[str]] = {
-            "class": request.named("class") * request.anywhere,
-            "group": sorted({*request.named("group"), *map(exact, asked)}) * request.everywhere,
-        }
-        targets = (Target(client=ANY_CLIENT, scope=s, ids=tuple(n)) for s, n in shared.items() if n)
         return cls(
             number=int(request.id),
             tag=request.tag,
-            targets=(*request.targets, *targets),
+            targets=(*(t for t in request.targets if t.ids), *request.at_all_sites),
             lookalikes=tuple(request.lookalikes),
             files=tuple(request.files),
-            parts=tuple(request.to_forget),
+            parts=tuple(part.version for part in request.parts),
             is_purged=request.state == "purged",
         )
 
@@ -232,6 +273,8 @@ class Exclusions(BaseModel, frozen=True):
         readmitted: What the operator has said to be someone else's.
         redrawn: The numbers of the requests whose retrainings have placed the samples again.
         next_number: The number that the run's next request will have.
+        paused: What open tickets name. It is not erased yet, and takes part in nothing.
+        recorded: A hash for each of the run's requests, by which a site knows an old backup.
     """
 
     key_id: str = ""
@@ -244,6 +287,8 @@ class Exclusions(BaseModel, frozen=True):
     readmitted: tuple[Readmission, ...] = ()
     redrawn: tuple[int, ...] = ()
     next_number: int = 1
+    paused: tuple[Target, ...] = ()
+    recorded: tuple[str, ...] = ()
 
     def version_of(self, name: str) -> DataVersion:
         """Return the part with this id, or else the whole data of the client with this id."""
@@ -274,6 +319,8 @@ class Exclusions(BaseModel, frozen=True):
             departed=self.departed,
             redrawn=self.redrawn,
             next_number=self.next_number,
+            paused=here(self.paused),
+            recorded=self.recorded,
         )
 
     @property

@@ -70,6 +70,11 @@ class Targets(BaseModel, frozen=True):
         ids = {scope: sorted(set(map(exact, ids))) for scope, ids in self.ids.items()}
         return fingerprint(ids, sorted(set(self.clients)), self.missing, *[True] * self.everywhere)
 
+    @property
+    def anywhere(self) -> Self:
+        """The same data, with nothing said of where it is."""
+        return self.model_copy(update={"clients": (), "everywhere": False}) if self.ids else self
+
     def leavers(self, clients: Collection[str], members: Collection[str]) -> list[str]:
         """Return the clients that are named, or else the first, in the order of `clients`.
 

@@ -27,7 +27,7 @@ _SHAPE_TRAINING = (
     "zerofu.embedding-loss",
 )
 _FEATURES = ("ridge.features", "ridge.width")
-_FREE = ("data.source", "train.rounds", "train.quorum", "train.deadline")
+_FREE = ("data.source", "train.rounds", "train.restarts", "train.quorum", "train.deadline")
 
 
 _METHOD_OPTIONS = "method-options"

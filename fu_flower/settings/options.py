@@ -36,6 +36,9 @@ def _split(value: object) -> object:
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 """A list, which may also be written `a,b,c`."""
 
+Rounds = Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_split)]
+"""The type of an option that lists numbers of rounds."""
+
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_split)]
 """A list of numbers, written like `Names`."""
 

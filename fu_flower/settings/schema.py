@@ -7,7 +7,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from fu_flower.settings.options import MOST, Deviations, Means, Names, Numbers, Options, positive
+from fu_flower.settings.options import (
+    MOST,
+    Deviations,
+    Means,
+    Names,
+    Numbers,
+    Options,
+    Rounds,
+    positive,
+)
 
 AUTO = "auto"
 """The `forget.method` that takes the cheapest exact way."""
@@ -192,11 +201,16 @@ class TrainSettings(Options):
     schedule_rounds: int | None = Field(
         default=None, ge=1, description="The schedule's length. Default: the first `train.rounds`."
     )
+    restarts: Rounds = Field(
+        default=(),
+        description="The rounds after which the schedule starts again. Raising `train.rounds` past "
+        "its end adds one.",
+    )
     final_lr: float = Field(
         default=0.05,
         gt=0,
         le=1,
-        description="Where the schedule ends and then stays, as a share of `train.lr`.",
+        description="Where the schedule ends, as a share of `train.lr`.",
     )
     warmup: int = Field(default=0, ge=0, description="Rounds over which the rate first rises.")
     lr_decay: float = Field(

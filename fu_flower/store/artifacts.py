@@ -22,6 +22,7 @@ from fu_flower.store.layout import (
     EXPORTED_CLASSIFIER,
     EXPORTED_DESCRIPTION,
     EXPORTED_PROGRAM,
+    EXPORTED_SIGNATURE,
     LINEAGE_FILE,
     ORIGIN_FILE,
     RECEIPT_FILE,
@@ -228,7 +229,7 @@ def _exported(description: Path) -> Iterator[Artifact]:
     with suppress(BadInput, ValueError):  # It is a user's own file.
         content = read_json(description, model_hash=str)
         sources = load_versions("ancestry", content)
-        for name in (EXPORTED_PROGRAM, EXPORTED_CLASSIFIER, description.name):
+        for name in (EXPORTED_PROGRAM, EXPORTED_CLASSIFIER, EXPORTED_SIGNATURE, description.name):
             if (path := description.with_name(name)).exists():
                 yield Artifact("exported files", path, False, sources, content["model_hash"])
 

@@ -2,9 +2,9 @@
 
 from fu_flower.requests.request import Request
 from fu_flower.store.audit_schema import Verdict
+from fu_flower.store.folder import RunFolder
 from fu_flower.store.layout import LINEAGE_FILE
 from fu_flower.store.records import read_json
-from fu_flower.store.run import Run
 
 _MEANINGS = {
     "not-forgotten": "Do not treat its data as removed from the model.",
@@ -14,7 +14,7 @@ _MEANINGS = {
 REMEDY = "Repeat the latest request with `--method retrain`, which works after a purge too."
 
 
-def failed_audits(run: Run) -> dict[str, Verdict]:
+def failed_audits(run: RunFolder) -> dict[str, Verdict]:
     """Return each verdict but `forgotten` that holds for the current model, by its request's id.
 
     A verdict lapses once a later request has started afresh, and left its data out of the ancestry.
@@ -33,7 +33,7 @@ def failure_sentence(request_id: str, verdict: Verdict) -> str:
     return f"Request {request_id} did not pass its audit ({verdict}). {_MEANINGS[verdict]}"
 
 
-def _started_afresh(run: Run, request: Request) -> bool:
+def _started_afresh(run: RunFolder, request: Request) -> bool:
     path = run.result_path(request).with_name(LINEAGE_FILE)
     if request.hash_after == request.hash_before or not path.exists():
         return False

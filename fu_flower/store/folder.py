@@ -4,6 +4,7 @@ import copy
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -14,6 +15,7 @@ from fu_flower.requests.request import Request
 from fu_flower.requests.versions import DataVersion, HasSources
 from fu_flower.store import migrate
 from fu_flower.store.artifacts import Store, remove
+from fu_flower.store.audit_schema import Audit, Verdict
 from fu_flower.store.checkpoints import Checkpoints, ancestry_of_file, is_intact, read_card
 from fu_flower.store.layout import (
     AUDIT_FILE,
@@ -28,7 +30,8 @@ from fu_flower.store.layout import (
 from fu_flower.store.lineage import Lineage
 from fu_flower.store.reach import Reach
 from fu_flower.store.records import Client, JsonFile, ModelCard, RunRecord, read_json
-from fu_flower.utils.errors import BadInput
+from fu_flower.store.tickets import holds, tickets_key_id
+from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import private_folder
 
 if TYPE_CHECKING:
@@ -92,10 +95,9 @@ class RunFolder:
         """Return the run as it is once `request` has taken its parts. Nothing is written."""
         run = type(self)(self.path, self.record.model_copy(deep=True))
         run.record.requests.append(request)
+        request.is_supposed, divided = True, {part.version.client for part in request.parts}
         for client in run.record.clients:
-            client.tag = (
-                request.tag if request.parts and client.id in request.holders else client.tag
-            )
+            client.tag = request.tag if client.id in divided else client.tag
         return run
 
     def traced_by(self, lineage: Lineage) -> Self:
@@ -114,11 +116,22 @@ class RunFolder:
     @property
     def members(self) -> dict[str, Client]:
         """The clients that have not asked to leave, and have something to train on."""
-        return {c.id: c for c in self.record.clients if c.state == "member" and not c.is_empty}
+        able = (c for c in self.record.clients if c.state == "member" and not c.is_empty)
+        return {client.id: client for client in able if client.id not in self.leaving}
+
+    @cached_property
+    def leaving(self) -> set[str]:
+        """The ids of the clients whose whole data an open ticket names."""
+        return {target.client for target in holds(self.path, self.record) if not target.ids}
+
+    @property
+    def id_key_id(self) -> str | None:
+        """The name of the key that the ids in its requests and tickets need, if there are any."""
+        return self.record.id_key_id or tickets_key_id(self.path)
 
     @property
     def staying(self) -> list[str]:
-        """The ids of the clients that have not asked to leave, with or without data."""
+        """The ids of the clients that no request has removed, with or without data."""
         return [client.id for client in self.record.clients if client.state == "member"]
 
     @property
@@ -180,6 +193,40 @@ class RunFolder:
     def result_path(self, request: Request) -> Path:
         """Return the file of the model that an applied request made."""
         return self.path / str(request.folder) / MODEL_FILE
+
+    def verdict(self, request: Request) -> Verdict | None:
+        """Return the audit's verdict on the request's present result, if it has one."""
+        if request.folder is None or not (path := self.path / request.folder / AUDIT_FILE).exists():
+            return None
+        return next((row.verdict for row in Audit.read(path).rows if row.role == "unlearned"), None)
+
+    def is_exact(self, request: Request) -> bool:
+        """Return whether the lineage shows that a request's result owes nothing to its data."""
+        if request.is_exact or not (
+            request.folder and is_intact(path := self.result_path(request))
+        ):
+            return request.is_exact
+        return not self.record.erased_by(request).among(read_card(path).ancestry)
+
+    def request(self, name: str | None = None) -> Request:
+        """Return the request with this number or ticket. The default is the latest.
+
+        Raises:
+            BadInput: There is none.
+        """
+        if not (requests := self.record.requests):
+            raise BadInput("The run has no request. Make one with `fu erase` or `fu forget`.")
+        known = {ticket: request for request in requests for ticket in request.all_tickets}
+        numbers = {request.id: request for request in requests}
+        if name in known and numbers.get(name, known[name]) is not known[name]:
+            raise BadInput(
+                f"{name} is both a request's number, and a ticket of request {known[name].id}. "
+                f"Write #{name} for the one, or #{known[name].id} for the other."
+            )
+        known = known | numbers | {f"#{number}": request for number, request in numbers.items()}
+        if name is not None and name not in known:
+            raise unknown("request", name, (n for n in known if not n.startswith("#")))
+        return requests[-1] if name is None else known[name]
 
     def is_in_ancestry(self, request: Request) -> bool:
         """Return whether the current model derives from the data that `request` erases."""

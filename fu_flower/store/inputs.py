@@ -26,8 +26,18 @@ class DecidedInput(JsonFile):
 
     @classmethod
     def before(cls, run: RunFolder, request: Request) -> "DecidedInput":
-        """Return those of the model before the run's latest `request`."""
-        return cls.read(path) if (path := _path(run, request)).exists() else cls.of(run)
+        """Return those of the model before `request`."""
+        return cls._first_kept(run, request, *run.record.requests[int(request.id) :])
+
+    @classmethod
+    def after(cls, run: RunFolder, request: Request) -> "DecidedInput":
+        """Return those of a request's result."""
+        return cls._first_kept(run, *run.record.requests[int(request.id) :])
+
+    @classmethod
+    def _first_kept(cls, run: RunFolder, *requests: Request) -> "DecidedInput":
+        paths = (path for request in requests if (path := _path(run, request)).exists())
+        return next(map(cls.read, paths), None) or cls.of(run)
 
     def keep(self, run: RunFolder, request: Request) -> None:
         """Store these as the ones before `request`."""

@@ -8,10 +8,22 @@ METRICS_FILE = "metrics.jsonl"
 AUDIT_FILE = "audit.json"
 LEDGER_FILE = "samples.json"
 ID_KEY_FILE = "sealed-key.json"
+TICKETS_FILE = "tickets.json"
+EXPORTS_FILE = "exports.json"
+PLAN_FILE = "logs/plan.json"
 CANARY_KEY_FILE = "canary.key"
 CONTACTS_FILE = "logs/sites.json"
 LOCK_FILE = ".lock"
 REPORT_FILES = ("report.html", "report")
+OWN_FILES: tuple[str, ...] = (
+    RUN_FILE,
+    AUDIT_FILE,
+    LABELS_FILE,
+    LEDGER_FILE,
+    ID_KEY_FILE,
+    *REPORT_FILES,
+)
+OWN_FILES += (TICKETS_FILE, EXPORTS_FILE)
 
 ORIGIN_FILE = "origin.json"
 """In a folder: what it holds, and from which data."""
@@ -38,6 +50,8 @@ SENT_ROUNDS = "trackers/sent"
 EXPORTED_PROGRAM = "model.pt2"
 EXPORTED_CLASSIFIER = "classifier.safetensors"
 EXPORTED_DESCRIPTION = "model.json"
+EXPORTED_FILES = (MODEL_FILE, EXPORTED_PROGRAM, EXPORTED_CLASSIFIER, EXPORTED_DESCRIPTION)
+EXPORTED_SIGNATURE = "signature.json"
 HAS_HEAD = ".has-head"
 """Marks a run that has had a closed-form head, so that every later one gets noise."""
 KEPT = "kept"

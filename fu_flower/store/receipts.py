@@ -7,9 +7,9 @@ from typing import Any
 from fu_flower.requests.request import Request
 from fu_flower.store.artifacts import Inventory
 from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
+from fu_flower.store.folder import RunFolder
 from fu_flower.store.layout import FORMAT, RECEIPT_FILE
 from fu_flower.store.records import read_json
-from fu_flower.store.run import Run
 from fu_flower.store.tracking import trackers_outside
 from fu_flower.utils.files import write_json
 
@@ -17,12 +17,12 @@ Receipt = dict[str, Any]
 _TOLD = {"ticket", "method", "received", "applied", "hash_before", "hash_after"}
 
 
-def receipt_path(run: Run, request: Request) -> Path:
+def receipt_path(run: RunFolder, request: Request) -> Path:
     """Return where a request's receipt is kept."""
     return run.path / "requests" / request.id / RECEIPT_FILE
 
 
-def read_receipt(run: Run, request: Request) -> Receipt:
+def read_receipt(run: RunFolder, request: Request) -> Receipt:
     """Return the request's receipt, or a blank one.
 
     If the request was redone since, the result that this replaced is still to be purged everywhere.
@@ -43,11 +43,13 @@ def read_receipt(run: Run, request: Request) -> Receipt:
     if receipt.get("hash_after", request.hash_after) != request.hash_after:
         receipt |= blank | {"erased": receipt["erased"]}
     if not receipt["purged"] or not receipt.keys() >= {*_TOLD, "verdict"}:
-        receipt |= request.model_dump(include=_TOLD) | {"verdict": run.verdict(request)}
+        receipt |= request.model_dump(include={*_TOLD, "tickets"}) | {
+            "verdict": run.verdict(request)
+        }
     return receipt
 
 
-def write_receipts(run: Run, receipts: Iterable[Receipt]) -> None:
+def write_receipts(run: RunFolder, receipts: Iterable[Receipt]) -> None:
     """Save `receipts`, each with an up-to-date list of what remains."""
     by_id = {request.id: request for request in run.record.requests}
     current, remains = run.card().hash, _Remains(run)
@@ -57,7 +59,7 @@ def write_receipts(run: Run, receipts: Iterable[Receipt]) -> None:
         write_json(receipt_path(run, request), receipt | updates)
 
 
-def unsearched(run: Run) -> list[str]:
+def unsearched(run: RunFolder) -> list[str]:
     """Return the links and the files of weights in the run, of which a purge cannot tell."""
     paths = Inventory(run.store).foreign()
     return [str(path.relative_to(run.path)).encode(errors="replace").decode() for path in paths]
@@ -66,7 +68,7 @@ def unsearched(run: Run) -> list[str]:
 class _Remains:
     """Words what purges leave. It looks at the run once, for all its requests."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunFolder) -> None:
         self._is_remote = run.settings.is_remote
         self._failed, self._in_ancestry = failed_audits(run), run.in_ancestry()
         self._trackers, self._unsearched = trackers_outside(run), unsearched(run)

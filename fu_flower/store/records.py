@@ -10,13 +10,14 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from fu_flower.models.architecture import Architecture, InputSpec
-from fu_flower.requests.request import Exclusion, Exclusions, Part, Readmission, Request
+from fu_flower.requests.request import Exclusion, Exclusions, Part, Readmission, Request, Target
 from fu_flower.requests.versions import DataVersion, ErasedData, HasSources
 from fu_flower.store import migrate
 from fu_flower.store.layout import FORMAT
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_json
+from fu_flower.utils.hashing import fingerprint
 
 
 def read_json(path: Path, **fields: type) -> dict[str, Any]:
@@ -42,6 +43,7 @@ class JsonFile(BaseModel):
     """A JSON file that states its format. `REMEDY` says what to do if it is damaged."""
 
     REMEDY: ClassVar[str] = "Restore it from a backup"
+    MODE: ClassVar[str] = "python"
 
     format: int = FORMAT
 
@@ -59,7 +61,7 @@ class JsonFile(BaseModel):
 
     def write(self, path: Path) -> None:
         """Replace the file at `path` atomically."""
-        write_json(path, self.model_dump())
+        write_json(path, self.model_dump(mode=self.MODE))
 
 
 class HistoryKind(StrEnum):
@@ -94,6 +96,7 @@ class Client(BaseModel):
         samples: How many samples its ledger lists, in all splits. None if it has no ledger.
         missing: How many of those it no longer finds.
         held_out: How many more it holds out, as they look like erased data.
+        paused: How many of its samples an open ticket keeps from training.
         tag: That of the latest request to take a part of its data.
         is_empty: Whether it is a member with nothing left to train on.
     """
@@ -106,6 +109,7 @@ class Client(BaseModel):
     samples: int | None = Field(default=None, exclude_if=lambda count: count is None)
     missing: int = Field(default=0, exclude_if=lambda count: not count)
     held_out: int = Field(default=0, exclude_if=lambda count: not count)
+    paused: int = Field(default=0, exclude_if=lambda count: not count)
     tag: str = Field(default="", exclude_if=lambda tag: not tag)
     is_empty: bool = Field(default=False, exclude_if=lambda is_empty: not is_empty)
 
@@ -159,7 +163,9 @@ class RunRecord(JsonFile):
     @property
     def erased_classes(self) -> list[str]:
         """The classes that a request has removed from all clients."""
-        return [name for r in self.requests if r.anywhere for name in r.named("class")]
+        return [
+            n for r in self.requests for t in r.at_all_sites if t.scope == "class" for n in t.ids
+        ]
 
     @property
     def participants(self) -> dict[str, Participant]:
@@ -181,13 +187,16 @@ class RunRecord(JsonFile):
         clean = (DataVersion(c, r.tag) for c, r in rests if c in latest and int(r.id) >= latest[c])
         return ErasedData(clients=frozenset(latest), clean=frozenset(clean))
 
-    def exclusions(self, key_id: str, key: str, folder: str | None) -> Exclusions:
+    def exclusions(
+        self, key_id: str, key: str, folder: str | None, paused: tuple[Target, ...] = ()
+    ) -> Exclusions:
         """Return what the nodes must leave out. The arguments are fields of the result."""
         leaving = [request for request in self.requests if request.leavers]
         return Exclusions(
             key_id=key_id,
             key=key,
             folder=folder,
+            paused=paused,
             requests=tuple(Exclusion.of(request) for request in self.requests if request.parts),
             withdrawn=tuple((client, int(r.id)) for r in leaving for client in r.leavers),
             purged=tuple(c for r in self.requests if r.state == "purged" for c in r.leavers),
@@ -195,6 +204,9 @@ class RunRecord(JsonFile):
             departed=tuple((int(r.id), tuple(r.files)) for r in leaving if r.files),
             redrawn=tuple(self.redrawn),
             next_number=len(self.requests) + 1,
+            recorded=tuple(
+                fingerprint(r.id, r.received) for r in self.requests if not r.is_supposed
+            ),
         )
 
 

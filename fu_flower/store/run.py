@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from fu_flower.requests.request import Request
-from fu_flower.store.audit_schema import Audit, Verdict
 from fu_flower.store.contacts import read_contacts
 from fu_flower.store.erasure import count_derived
+from fu_flower.store.exports import listed_exports
 from fu_flower.store.folder import RunFolder
-from fu_flower.store.layout import AUDIT_FILE, FORMAT
+from fu_flower.store.layout import FORMAT
+from fu_flower.store.ticket_states import TicketStates
 
 
 class Run(RunFolder):
     """A run folder that can also describe its state. Get one with `Run.open(path)`."""
 
     def status(self) -> dict[str, Any]:
-        """Describe the current model, the clients and the erasure requests.
+        """Describe the current model, the clients, the requests, the tickets and the exports.
 
         Returns:
             What `fu status --json` prints.
@@ -24,6 +24,7 @@ class Run(RunFolder):
         """
         card = self.card() if self.model_path() else None
         derived, in_ancestry = count_derived(self), self.in_ancestry()
+        states = TicketStates(self)
         return {
             "format": FORMAT,
             "rounds": card.rounds if card else 0,
@@ -38,18 +39,15 @@ class Run(RunFolder):
                 request.model_dump(mode="json")
                 | {
                     "verdict": self.verdict(request),
+                    "is_exact": self.is_exact(request),
                     "in_ancestry": request.id in in_ancestry,
                     "derived": derived[request.id],
                 }
                 for request in self.record.requests
             ],
+            "tickets": list(map(states.listed, states.book.tickets.values())),
+            "exports": listed_exports(self),
         }
-
-    def verdict(self, request: Request) -> Verdict | None:
-        """Return the audit's verdict on the request's present result, if it has one."""
-        if request.folder is None or not (path := self.path / request.folder / AUDIT_FILE).exists():
-            return None
-        return next((row.verdict for row in Audit.read(path).rows if row.role == "unlearned"), None)
 
     def _sites(self) -> list[dict[str, Any]]:
         """Return what was last heard from each real site. The run does not know who is `online`."""

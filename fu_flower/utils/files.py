@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 HUB = "hf://"
@@ -51,6 +52,11 @@ def private_file(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(PRIVATE)
     return path
+
+
+def file_lock(path: Path) -> FileLock:
+    """Return the lock that is held while `path` is read, changed and written."""
+    return FileLock(private_file(path.with_name(f".{path.name}.lock")))
 
 
 @contextmanager

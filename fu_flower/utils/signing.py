@@ -8,14 +8,19 @@ from pathlib import Path
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from filelock import FileLock
+from platformdirs import user_config_path
 
 from fu_flower.utils.errors import BadInput, is_disk_full
-from fu_flower.utils.files import private_file, write_bytes
+from fu_flower.utils.files import file_lock, write_bytes
 from fu_flower.utils.progress import log
 
 _PEM = serialization.Encoding.PEM
 _UNREADABLE = (OSError, ValueError, TypeError, UnsupportedAlgorithm)
+
+
+def default_key_path() -> Path:
+    """Return the file of the user's own private key."""
+    return user_config_path("fu-flower") / "certificate.key"
 
 
 def private_key(path: Path) -> Ed25519PrivateKey:
@@ -43,7 +48,7 @@ def _holds_nothing(path: Path) -> bool:
 def _make_key(path: Path) -> None:
     """Write a new key whole or not at all, unless another process has just done so."""
     form, plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    with FileLock(private_file(path.with_name(f".{path.name}.lock"))):
+    with file_lock(path):
         if _holds_nothing(path):
             write_bytes(
                 path.resolve(), Ed25519PrivateKey.generate().private_bytes(_PEM, form, plain)

@@ -18,7 +18,14 @@ def rate_factor(train: TrainSettings, server_round: int, length: int) -> float:
     """Return the factor on `train.lr` in a round, under a schedule of `length` rounds.
 
     The rate rises through the warm-up, falls over the other rounds, and then stays at its end.
+    After each of `train.restarts` it falls again until the next (Loshchilov and Hutter, 2017). Its
+    first round is then one step down already, so that a short cycle leaves a settled model.
     """
+    if begun := [n for n in train.restarts if length <= n < server_round]:
+        start, later = max(begun), (n for n in train.restarts if n >= server_round)
+        end = min(later, default=max(train.rounds, server_round))
+        done = (server_round - start) / (end - start + 1)
+        return _SCHEDULES[train.schedule](done, train.final_lr)
     warmup = min(train.warmup, length - 1)
     if server_round <= warmup:
         return server_round / (warmup + 1)

@@ -1,6 +1,7 @@
 """Lays out the commands' results as short tables. Users' names are never read as markup."""
 
 import io
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -13,7 +14,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fu_flower.models.architecture import Architecture
-from fu_flower.reports.text import printable, still_derived, tally
+from fu_flower.reports.text import counted, printable, still_derived, tally
+from fu_flower.reports.text import listing as some
 from fu_flower.requests.request import Request
 from fu_flower.store.audit_schema import Audit, Row
 from fu_flower.store.metrics import Metrics
@@ -37,7 +39,7 @@ _AUDIT_COLUMNS = {
     "canary_p": ("Canary p", ".1g"),
     "seconds": ("Seconds", ".0f"),
 }
-_MOST_CLIENTS = 30
+_MOST_CLIENTS, _MOST_REQUESTS, _MOST_EXPORTS = 10, 3, 3
 
 
 def console(file: IO[str] | None = None) -> Console:
@@ -147,17 +149,70 @@ def status(content: Json) -> RenderableType:
     for client in content["clients"][:_MOST_CLIENTS]:
         missing = f", {client['missing']:,} samples missing" if client.get("missing") else ""
         missing += f", {client['held_out']:,} held out" if client.get("held_out") else ""
+        missing += f", {client['paused']:,} paused by tickets" if client.get("paused") else ""
         clients.add_row(client["id"], str(client["examples"]), client["state"] + missing)
     if (more := len(content["clients"]) - _MOST_CLIENTS) > 0:
         clients.caption = f"and {more} more: see --json"
     return Group(
         f"Model: {kind}, {content['rounds']} of {content['planned_rounds']} rounds, "
         f"hash {_short(content['model_hash'])}",
-        f"Classes: {', '.join(content['classes'])}",
+        f"Classes: {some(content['classes'])}",
         clients,
         *([sites(content["sites"])] if content["sites"] else []),
-        requests(content["requests"]) if content["requests"] else "No requests.",
+        _latest_requests(content["requests"]),
+        *_tickets(content["tickets"]),
+        *stale_exports(content["exports"], _MOST_EXPORTS),
     )
+
+
+def _latest_requests(content: list[Json]) -> RenderableType:
+    """Return a line for each of the latest requests, and what the run's still need."""
+    if not content:
+        return "No requests."
+    rows = table("Request", "Of", "Ticket", "State", "Method", "Verdict")
+    for request in content[-_MOST_REQUESTS:]:
+        record = Request.model_validate(request)
+        names = record.all_tickets
+        tickets = counted(len(names), "ticket") if len(names) > 1 else "".join(names) or "-"
+        rows.add_row(
+            record.id, record.subject, tickets, record.state, record.method, _judged(request)
+        )
+    if (more := len(content) - _MOST_REQUESTS) > 0:
+        rows.caption = f"and {more:,} earlier: see --json"
+    notes = {
+        "Not applied": [r["id"] for r in content if r["state"] == "received"],
+        "Not purged": [r["id"] for r in content if r["state"] == "applied"],
+        "Incomplete, as sites were away": [r["id"] for r in content[-1:] if r.get("absent")],
+        "In the current model's ancestry": [r["id"] for r in content if r["in_ancestry"]],
+    }
+    lines = (f"{note}: request {some(ids, 8)}" for note, ids in notes.items() if ids)
+    return Group(rows, *lines)
+
+
+def _judged(request: Json) -> Text:
+    if request["verdict"] or not request["hash_after"]:
+        return verdict(request["verdict"] or "-")
+    return Text("exact", "green") if request["is_exact"] else Text("none yet: see `fu audit`")
+
+
+def _tickets(content: list[Json]) -> list[RenderableType]:
+    """Return a line that counts the tickets in each state, and one on those that are overdue."""
+    counts = ", ".join(
+        f"{n:,} {state}" for state, n in Counter(t["state"] for t in content).items()
+    )
+    overdue = [ticket["ticket"] for ticket in content if ticket["overdue"]]
+    lines: list[RenderableType] = [f"Tickets: {counts}"] if content else []
+    return [*lines, *[Text(f"Overdue: {some(overdue, 5)}", "red")] * bool(overdue)]
+
+
+def stale_exports(exports: list[Json], most: int) -> list[RenderableType]:
+    """Return a line for each of the latest exports whose model is from before an erasure."""
+    stale = [export["folder"] for export in exports if export["stale"]]
+    more = [f"  and {len(stale) - most:,} earlier: see `fu status --json`"] * (len(stale) > most)
+    title = warning(
+        "these exports are stale, and may hold erased data. Replace them by `fu export`:"
+    )
+    return [title, *(f"  {folder}" for folder in reversed(stale[-most:])), *more] if stale else []
 
 
 def sites(content: list[Json]) -> RenderableType:
@@ -192,14 +247,14 @@ def _request(request: Json) -> Table:
     if classes := record.named("class"):
         rows["Classes"] = ", ".join(classes)
     rows["Received"] = record.received
-    if record.ticket:
-        rows["Ticket"] = record.ticket
+    if record.all_tickets:
+        rows["Ticket"] = some(record.all_tickets)
     rows["Method"] = f"{record.method}. {record.reason}" if record.reason else record.method
     if record.absent:
         rows["Incomplete"] = f"It ran without {', '.join(record.absent)}. Repeat the request."
     if record.hash_after:
         rows["Model"] = f"{_short(record.hash_before)} -> {_short(record.hash_after)}"
-        rows["Verdict"] = verdict(request["verdict"] or "none yet: see `fu audit`")
+        rows["Verdict"] = _judged(request)
     rows["Still derived"] = still_derived(request, "\n")
     return table(f"Request {record.id}", record.state, rows=rows.items())
 
@@ -240,9 +295,14 @@ def verified(content: Json) -> RenderableType:
     listing = table("The signature holds", "")
     listing.add_row("Ticket", facts["ticket"] or "-")
     listing.add_row("Issued", facts["issued"])
-    listing.add_row("Method", facts["method"])
-    listing.add_row("Verdict", verdict(facts["verdict"] or "none: it was not audited"))
-    listing.add_row("Purged", facts["purge"]["finished"] or "no")
+    if facts.get("organisation"):
+        listing.add_row("Issued by", facts["organisation"])
+    if facts["purge"] is None:
+        listing.add_row("Outcome", "not-held: no site holds this data")
+    else:
+        listing.add_row("Method", facts["method"])
+        listing.add_row("Verdict", verdict(facts["verdict"] or "none: it was not audited"))
+        listing.add_row("Purged", facts["purge"]["finished"] or "no")
     listing.add_row("Signer's key", content["key_fingerprint"])
     return Group(listing, *content["findings"])
 

@@ -212,7 +212,7 @@ def ids_in(cells: Iterable[object], choices: Choices) -> list[str]:
 
 
 def read_ids(path: Path) -> list[str]:
-    """Return the sample's id on each line of a file, without quotes or a header such as `id`.
+    """Return the id on each line of a file, without quotes or a header such as `id`.
 
     Raises:
         BadInput: The file cannot be read, or lists nothing.
@@ -222,10 +222,10 @@ def read_ids(path: Path) -> list[str]:
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     ids = [_unquoted(line) for line in lines if line]
-    if ids and find_roles(ids[:1], Choices()).keys() & {"id", "image"}:
+    if ids and find_roles(ids[:1], Choices()).keys() & {"id", "image", "group"}:
         del ids[0]
     if not ids:
-        raise BadInput(f"{path} lists no sample. Put an id on each line.")
+        raise BadInput(f"{path} lists no id. Put one on each line.")
     return ids
 
 

@@ -146,6 +146,7 @@ class LedgerCounts(BaseModel):
     """How many `samples` a ledger lists, and how many of those are `trained` on, and `missing`.
 
     More are `held_out` for their likeness to erased data. Of a part's, `tested` are test samples.
+    Open tickets have `paused` some.
     """
 
     samples: NonNegativeInt
@@ -153,6 +154,7 @@ class LedgerCounts(BaseModel):
     tested: NonNegativeInt = 0
     missing: NonNegativeInt
     held_out: NonNegativeInt = 0
+    paused: NonNegativeInt = 0
 
 
 class Profile(InputShape):
@@ -174,7 +176,9 @@ class Profile(InputShape):
 
 
 class Profiles(Reply):
-    """Each client's profile. The other fields answer `afresh`.
+    """Each client's profile. A simulated node lists all that it has `hosted`.
+
+    These answer `afresh`:
 
     Attributes:
         has_moved: Whether the remaining samples alone would be chosen or split in another way.
@@ -182,18 +186,29 @@ class Profiles(Reply):
     """
 
     profiles: dict[str, Profile] = {}
+    hosted: list[str] = []
     has_moved: bool = False
     is_read_alike: bool = True
 
 
+class Search(BaseModel):
+    """Names `targets` to look for, and `files` by the hashes of their bytes."""
+
+    targets: Targets = Targets()
+    files: list[str] = []
+
+    def is_for(self, client: str) -> bool:
+        """Return whether `client` is to look."""
+        return client in self.targets.clients or not self.targets.clients
+
+
 class Resolve(Instruction):
-    """Asks each client which of the `targets` it holds, and which of the `files` by their hashes.
+    """Asks each client what it holds of each of the `searches`.
 
     `digests` are as in `Describe`. With `held_out_only`, it looks among its held-out samples.
     """
 
-    targets: Targets
-    files: list[str] = []
+    searches: dict[str, Search]
     held_out_only: bool = False
     digests: dict[str, str] = {}
 
@@ -208,6 +223,8 @@ class Held(BaseModel):
         missing: The samples that have vanished, if those were asked for.
         files: The hashes of the bytes of each of those samples and the groups', if they are files.
         copies: The samples that have the bytes of a file that was asked for.
+        erased: For each id whose data is erased there, the numbers of the requests that did it.
+        doubt: Why the client cannot tell what is meant. All else is then empty.
     """
 
     groups: list[str] = []
@@ -216,12 +233,15 @@ class Held(BaseModel):
     missing: list[str] = []
     files: dict[str, list[str]] = {}
     copies: list[str] = []
+    erased: dict[str, list[int]] = {}
+    doubt: str = ""
 
 
 class Resolved(Reply):
-    """What each client holds of a request's targets."""
+    """What each client holds of each search that found anything, and if it knows any group."""
 
-    by_client: dict[str, Held] = {}
+    by_client: dict[str, dict[str, Held]] = {}
+    has_groups: bool = False
 
 
 class ModelInstruction(Instruction):

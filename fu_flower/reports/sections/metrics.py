@@ -95,21 +95,15 @@ def cost(evidence: Evidence) -> Section:
 
 def _gauge_group(evidence: Evidence, group: str, title: str) -> list[Gauges]:
     """Return the gauges of one group of metrics, unless the audit has none of them."""
-    gauges = []
-    missing: dict[str, list[str]] = {}
-    for name, metric in evidence.metrics.items():
-        if metric.group != group:
-            continue
-        lacking = [row for row in evidence.subjects if row.metrics.get(name) is None]
-        wholly = len(lacking) == len(evidence.subjects)
-        if not wholly:
-            gauges.append(_gauge(evidence, name, metric))
-        for row in lacking[-1:] if wholly else lacking:
-            what = metric.title if wholly else f"{metric.title} ({row.id})"
-            missing.setdefault(row.reasons.get(name, "It was not measured."), []).append(what)
+    gauges = [
+        _gauge(evidence, name, metric)
+        for name, metric in evidence.metrics.items()
+        if metric.group == group
+        and any(row.metrics.get(name) is not None for row in evidence.subjects)
+    ]
     height = 0.1 + 0.18 * sum(_HEADING_LINES + len(gauge.lines) for gauge in gauges)
     chart = Chart(f"measures-{group}", title, partial(_draw_gauges, gauges), (6.5, height))
-    return [Gauges(title, gauges, chart if gauges else None, missing)] if gauges or missing else []
+    return [Gauges(title, gauges, chart)] if gauges else []
 
 
 def _gauge(evidence: Evidence, name: str, metric: Description) -> Gauge:
