@@ -13,6 +13,7 @@ import sys
 from collections.abc import Container, Iterator
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 from own_data import HEART
 from study import Row, kept, load, mean_and_range, print_table, save
@@ -74,6 +75,7 @@ class Year:
         configs = [{"client": s, "data": str(d), "state": str(state)} for s, d, state in places]
         return InlineGrid(client_app.app, [c | {"share-ridge": True} for c in configs])
 
+    @patch("fu_flower.client_app.release", lambda: None)  # The sites share one process here.
     def play(self) -> None:
         """Train, and then each month take new patients, train on, erase and export."""
         given = self.values | {"sites.expected": len(self.online)}
@@ -91,6 +93,7 @@ class Year:
             fu_flower.erase(self.run, to, organisation="Heart network", grid=grid, progress=False)
             self._export()
 
+    @patch("fu_flower.client_app.release", lambda: None)
     def afresh(self) -> fu_flower.Run:
         """Return a new run, in the folder `afresh`, on all that the year has left."""
         self._admit(12, root := self.folder / "afresh", self.erased)

@@ -25,6 +25,7 @@ import rivals
 import shares
 import sites
 import sums
+import tickets
 from study import run_command
 
 from fu_flower.settings import Flat
@@ -43,6 +44,7 @@ PARTS = {
     "verdict": commands.verdict,
     "busy": commands.busy,
     "growth": growth.growth,
+    "tickets": tickets.batch,
     "ridge": sums.closed_form,
     "sites": sites.sites,
     "profile": shares.profile,
