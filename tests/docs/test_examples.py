@@ -56,7 +56,7 @@ def patients():
     clinic = Clinic(Path("scans").absolute())
     clinic.admit("P-0417")
     clinic.admit("P-0533", "north")
-    Path("ids.txt").write_text(clinic.rows[0][0])
+    Path("tickets.csv").write_text("ticket,group,received\nT-2,Jane-Roe-001,2026-03-09\n")
 
 
 def own_model():
