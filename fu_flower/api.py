@@ -767,7 +767,7 @@ def purge(
     Args:
         run: The run folder, or an open `Run`.
         request: An applied request's number, or a ticket that it serves. The default is every
-            request whose purge has more to do.
+            applied request.
         database: The database file of a stopped SuperLink, which is then scrubbed of messages. The
             sites are not asked in this case.
         confirm: A function that is given the plan before anything is erased, and returns whether to

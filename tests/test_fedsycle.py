@@ -21,7 +21,8 @@ from fu_flower.fedsycle import network as content
 from fu_flower.models import build
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings import validate
-from fu_flower.strategies import FedSycle, fedsycle
+from fu_flower.strategies import FedSycle
+from fu_flower.strategies.training import server_data
 
 
 def write_domains(folder, change=lambda pixels, domain: pixels):
@@ -51,7 +52,8 @@ def test_the_update_is_equation_6(styled):
     updates = UpdateSum({"w": torch.tensor([1.0, 1.0])})
     updates.add({"w": torch.tensor([5.0, 1.0])}, 0.5)
     updates.add({"w": torch.tensor([1.0, 9.0])}, 0.5)
-    strategy._server_weights = {"w": torch.tensor([-3.0, 5.0])}
+    strategy._server = server_data.ServerTraining(None, {}, {}, 0.75)
+    strategy._server._weights = {"w": torch.tensor([-3.0, 5.0])}
     # (1, 1) + 0.75 * mean((4, 0), (0, 8)) + 0.25 * (-4, 4)
     assert strategy.combine(updates, 1.0)["w"].tolist() == [1.5, 5.0]
 
@@ -127,11 +129,11 @@ def test_black_or_non_finite_images_are_never_trained_on(styled, monkeypatch, ca
             images[:: self.every] = bad
             return images
 
-    before, seen, task = model_hash(styled), [], fedsycle.Workload
+    before, seen, task = model_hash(styled), [], server_data.Workload
     monkeypatch.setattr(
-        fedsycle,
+        server_data,
         "Workload",
-        lambda name, samples, seed: seen.append(samples) or task(name, samples, seed),
+        lambda name, samples, *rest: seen.append(samples) or task(name, samples, *rest),
     )
     monkeypatch.setattr(auxiliary, "open_generator", lambda *arguments: Spoilt(every=1))
     with pytest.raises(RunFailed, match="black or not finite"):

@@ -96,7 +96,7 @@ def test_a_retained_site_erases_its_old_copy_and_keeps_the_current_one(trained):
     stale, current = list(old.parent.iterdir()), contents(new.parent)
     (receipt,) = fu_flower.purge(trained)
     assert not any(path.exists() for path in stale)
-    assert receipt["sites"]["2"]["erased"] == len(stale) == 3
+    assert receipt["sites"]["2"]["erased"] == len(stale) == 4
     assert contents(new.parent) == current
     shutil.rmtree(state)
 
@@ -112,7 +112,7 @@ def test_it_lists_warns_and_asks_first(fu, trained, monkeypatch):
         text in out
         for text in ("round-000002", "labels.json", "no audit yet", "no longer be audited")
     )
-    assert "label counts" in fu("status", trained)[1]
+    assert "Not purged: request 1" in fu("status", trained)[1]
     assert fu("purge", trained, "--request", "7", "--yes")[0] == 2
     status, out, _ = fu("purge", trained, "--yes")
     assert (status, "receipt.json" in out) == (0, True)

@@ -113,7 +113,10 @@ def test_resuming_ends_like_an_unbroken_run(trained, tmp_path, damage):
         with (trained / "metrics.jsonl").open("a") as file:
             file.write('{"stage": "train", "rou')
     train(trained, {"train.rounds": 4})
-    whole = train(tmp_path / "whole", FAST | {"train.rounds": 4, "train.schedule-rounds": 2})
+    whole = train(
+        tmp_path / "whole",
+        FAST | {"train.rounds": 4, "train.schedule-rounds": 2, "train.restarts": "2"},
+    )
     assert model_hash(trained) == model_hash(whole)
     lines = (trained / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["round"] for line in lines] == [1, 2, 3, 4]

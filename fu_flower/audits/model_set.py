@@ -37,6 +37,7 @@ class Measurements:
     reasons: dict[str, str] = field(default_factory=dict)
     domain_changes: dict[str, float] = field(default_factory=dict)
     client_changes: dict[str, float] = field(default_factory=dict)
+    too_few: list[str] = field(default_factory=list)
 
     def record(self, metric: str, value: float, interval: Interval | None = None) -> None:
         """Set a metric's value and its 95% interval, which is widened to include the value."""

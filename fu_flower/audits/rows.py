@@ -120,6 +120,7 @@ class Findings:
             reasons=measured.reasons | {"verdict": decision.reason},
             domain_changes=measured.domain_changes,
             client_changes=measured.client_changes,
+            too_few=sorted(measured.too_few),
             statistics=[*filter(None, [statistics.harm]), *statistics.tests],
         )
 

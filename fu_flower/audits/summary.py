@@ -15,7 +15,6 @@ from fu_flower.store.audit_metrics import LEAVER, METRICS, Group
 from fu_flower.store.metrics import Metrics
 
 NO_REFERENCES = "There is no other retraining to compare with. Raise audit.retrainings."
-_TOO_FEW = f"It would rest on fewer than {LEAST_SAMPLES} samples."
 _IF_MISSING: dict[Group, str] = {
     "retained": "No retained client with test samples answered.",
     "leaver": "The leaver has no samples without the backdoor.",
@@ -58,8 +57,7 @@ def _record_estimates(
         if (value := estimate.values[model]) is None:
             continue
         if METRICS[metric].describes == LEAVER and estimate.samples < LEAST_SAMPLES:
-            measurements.mark_missing(_TOO_FEW, metric)
-            continue
+            measurements.too_few.append(metric)
         interval = normal_interval(*estimate.contrast({model: 1}))
         if METRICS[metric].unit == "rate":
             low, high = wilson_interval(value, estimate.samples)

@@ -251,7 +251,7 @@ def purge(
     folder: RunFolder,
     request: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Its number or a ticket. Default: all that need it."),
+        typer.Option(metavar="ID", help="Its number or a ticket. Default: every applied request."),
     ] = None,
     database: Annotated[
         Path | None,
@@ -260,8 +260,10 @@ def purge(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Erase what still derives from a request's data, and leave a receipt."""
+    shown: set[str] = set()
 
     def confirm(planned: "Purge") -> bool:
+        shown.update(planned.unfinished() or [planned.requests[-1].id])
         erased = [
             (trace.kind, trace.path.relative_to(planned.run.path), trace.partly)
             for trace in planned.traces
@@ -269,7 +271,8 @@ def purge(
         tables.console().print(tables.purge_plan(erased, planned.consequences, planned.unaudited))
         return yes or typer.confirm(planned.question, abort=True)
 
-    show(api.purge(folder, request, database=database, confirm=confirm), tables.receipts)
+    receipts = api.purge(folder, request, database=database, confirm=confirm)
+    show([receipt for receipt in receipts if receipt["request"] in shown], tables.receipts)
 
 
 @app.command()

@@ -24,7 +24,7 @@ from fu_flower.ops.originals import Original
 from fu_flower.ops.references import References
 from fu_flower.ops.repeats import values_of
 from fu_flower.requests.request import NO_METHOD, Request
-from fu_flower.settings import Settings
+from fu_flower.settings import AUTO, Settings
 from fu_flower.store import audit_schema
 from fu_flower.store.inputs import DecidedInput
 from fu_flower.store.layout import AUDIT_FILE, FORMAT, METRICS_FILE
@@ -178,7 +178,7 @@ def _method_of(references: References) -> tuple[str, Settings]:
     if request.method == NO_METHOD or (request.source and "server.data" not in request.settings):
         return "", settings
     settings = registry.resolve(values_of(request), settings)
-    return settings.forget.method, settings
+    return "" if settings.forget.method == AUTO else settings.forget.method, settings
 
 
 def _read_external(run: Run, request: Request, path: Path) -> Model:

@@ -40,6 +40,18 @@ class Purge:
     unaudited: list[str]
     failed: dict[str, Verdict]
 
+    def unfinished(self) -> list[str]:
+        """Return the ids of those of its requests for which there is anything left to do."""
+        derived, is_remote = count_derived(self.run), self.run.settings.is_remote
+
+        def is_done(request: Request) -> bool:
+            receipt = read_receipt(self.run, request)
+            steps = [receipt["purged"], receipt["cache_emptied"], *receipt["sites"].values()]
+            steps += [receipt["database_scrubbed"]] * is_remote
+            return request.state == "purged" and all(steps) and not derived[request.id]
+
+        return [request.id for request in self.requests if not is_done(request)]
+
     @property
     def question(self) -> str:
         """What to ask the user before it is carried out."""
@@ -50,24 +62,13 @@ class Purge:
 
 
 def to_purge(run: Run, name: str | None) -> list[Request]:
-    """Return the request with this number or ticket, or else all whose purge has more to do.
-
-    If none has, that is the latest, so that what has turned up since is looked for.
-    """
+    """Return the request with this number or ticket, or else every one that is applied."""
     named = [run.request(name)] if name is not None and run.record.requests else run.record.requests
     if not (applied := [request for request in named if request.state != "received"]):
         raise BadInput(
             "Only an applied request can be purged. Carry it out with `fu forget` first."
         )
-    derived, is_remote = count_derived(run), run.settings.is_remote
-
-    def is_done(request: Request) -> bool:
-        receipt = read_receipt(run, request)
-        steps = [receipt["purged"], receipt["cache_emptied"], *receipt["sites"].values()]
-        steps += [receipt["database_scrubbed"]] * is_remote
-        return request.state == "purged" and all(steps) and not derived[request.id]
-
-    return [request for request in applied if not is_done(request)] or applied[-1:]
+    return applied
 
 
 def plan_purge(run: Run, chosen: list[Request]) -> Purge:

@@ -220,6 +220,11 @@ class Section:
     title: str
     blocks: Sequence[Block]
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it only says why it has nothing to show."""
+        return all(isinstance(block, Note) and block.tone == "absent" for block in self.blocks)
+
 
 def absent(name: str, title: str, reason: str) -> Section:
     """Return a section that only says why it is empty."""

@@ -172,7 +172,7 @@ def read_evidence(run: Run) -> Evidence | None:
     """Read the latest audit of `run` and what belongs with it, if it has one."""
     if not (path := run.path / AUDIT_FILE).exists():
         return None
-    audit, requests = Audit.read(path), run.record.requests
+    audit, requests = Audit.read(path).for_readers(), run.record.requests
     if (request := next((r for r in requests if r.id == audit.request), None)) is None:
         raise BadInput(f"{path} is the audit of another run. Repeat `fu audit`.")
     details_file = _file_within(run, f"{audit.details}/{DETAILS_FILE}")
@@ -196,7 +196,7 @@ def read_evidence(run: Run) -> Evidence | None:
 def read_comparison(run: Run) -> MethodComparison | None:
     """Read the latest comparison of `run`, if it has one."""
     path = run.comparison()
-    return MethodComparison.read(path) if path else None
+    return MethodComparison.read(path).for_readers() if path else None
 
 
 def read_rounds(run: Run) -> dict[str, list[Line]]:

@@ -168,9 +168,12 @@ class Request(BaseModel):
         self.tickets = [name for name in known if name != self.ticket]
 
     @property
-    def changes_model(self) -> bool:
-        """Whether it is applied, and its result is another model than the one before."""
-        return self.hash_after != self.hash_before
+    def outdates_models(self) -> bool:
+        """Whether it is applied, and earlier models may hold its data.
+
+        A closed-form model that was solved while the data was paused can equal its result.
+        """
+        return bool(self.folder) and self.method != NO_METHOD
 
     @property
     def at_all_sites(self) -> list[Target]:

@@ -6,7 +6,7 @@ this module imports neither numpy, torch nor the settings.
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -91,6 +91,7 @@ class Row(BaseModel):
         client_changes: The same, for each retained client.
         statistics: The tests behind the verdict: one of retained accuracy, and those of
             `STATISTICS`, on the scale of `trace`. An audit under rule 1 has none.
+        too_few: The metrics that rest on too few of the leaver's samples to show to a reader.
         tests: Under earlier rules, a test of each single metric. They decided under rule 1.
     """
 
@@ -109,6 +110,7 @@ class Row(BaseModel):
     domain_changes: Annotated[dict[str, float], Redaction.DROP_DOMAINS] = {}
     client_changes: Annotated[dict[str, float], Redaction.DROP_CLIENTS] = {}
     statistics: Annotated[list[EquivalenceTest], Redaction.RESET] = []
+    too_few: Annotated[list[str], Redaction.RESET] = Field(default=[], exclude_if=lambda n: not n)
     tests: Annotated[list[EquivalenceTest], Redaction.RESET] = Field(
         default=[], exclude_if=lambda tests: not tests
     )
@@ -192,6 +194,13 @@ class Assessment(JsonFile, HasSources):
     def removed(self) -> str:
         """What the request removes, in a few words."""
         return self.subject or f"client{'s' * (len(self.leavers) > 1)} {', '.join(self.leavers)}"
+
+    def for_readers(self) -> Self:
+        """Return it without the figures that rest on too few samples."""
+        shown = self.model_copy(deep=True)
+        for row in shown.rows:
+            row.metrics.update(dict.fromkeys(row.too_few))
+        return shown
 
 
 class Audit(Assessment):

@@ -114,9 +114,10 @@ class Certificate(BaseModel):
         for row in audit.rows:
             if row.role == "unlearned" and row.model_hash == self.hash_after:
                 self.verdict, self.basis, self.rule = row.verdict, row.basis, audit.rule
+                is_apt = row.basis != "by-construction" or audit.rule > 2  # Else they are of tests.
                 limits = (
                     "Some sites took no part in the audit." if text in audit.absences else text
-                    for text in audit.limits * (row.basis != "by-construction")
+                    for text in audit.limits * is_apt
                 )
                 self.limits = [*dict.fromkeys(limits), *(audit.warnings or ())]
 

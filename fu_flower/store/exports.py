@@ -94,7 +94,7 @@ def record_export(run: RunFolder, folder: Path, facts: ExportFacts) -> None:
 
 def listed_exports(run: RunFolder) -> list[dict[str, object]]:
     """Return each export, and whether it is `stale`: from before a request changed the model."""
-    results = results_of([request for request in run.record.requests if request.changes_model])
+    results = results_of([request for request in run.record.requests if request.outdates_models])
     return [
         {"folder": folder, "exported": facts.exported, "model_hash": facts.model_hash}
         | {"stale": not facts.follows(results)}

@@ -74,7 +74,7 @@ class TicketStates:
         receipt, run = read_receipt(self._run, request), self._run
         if request.state != "purged" or not receipt["purged"]:
             return None
-        concerned = {*request.holders, *(run.members if request.changes_model else ())}
+        concerned = {*request.holders, *(run.members if request.outdates_models else ())}
         silent = (site for site, done in receipt["sites"].items() if not done)
         return [site for site in silent if site in concerned and site in run.staying]
 

@@ -47,7 +47,9 @@ def test_the_figures_are_those_of_scoring_by_hand(tmp_path):
 
 
 def test_the_format_and_a_reason_for_every_missing_figure(trained):
-    table = fu_flower.audit(fu_flower.forget(trained, 2, "retrain"), {"audit.retrainings": 2})
+    table = fu_flower.audit(
+        fu_flower.forget(trained, 2, "retrain"), {"audit.retrainings": 2, "audit.margin": 0.3}
+    )
     assert table == json.loads((trained / "audit.json").read_text())
     assert (table["format"], table["request"], table["leavers"]) == (3, "1", ["2"])
     assert [(row["id"], row["role"], row["method"]) for row in table["rows"]] == [

@@ -34,7 +34,8 @@ def canonical(path):
     added = ("format", "absences", "divided", "rule", "statistics", "same_start")
 
     def without_added(fields):
-        return {name: value for name, value in fields.items() if name not in added}
+        kept = {name: value for name, value in fields.items() if (name, value) != ("tests", [])}
+        return {name: value for name, value in kept.items() if name not in added}
 
     return json.dumps(json.loads(path.read_bytes(), object_hook=without_added), sort_keys=True)
 

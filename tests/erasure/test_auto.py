@@ -235,7 +235,7 @@ def test_the_pages_say_what_auto_did_and_what_the_verdict_rests_on(
     clinic, patients, split, tmp_path
 ):
     run = fu_flower.forget(trained(clinic, tmp_path / "auto"), groups=patients[split][0])
-    fu_flower.audit(run)
+    fu_flower.audit(run, {"audit.margin": 0.4})
     pages = fu_flower.report(run), fu_flower.certify(run, tmp_path / "certificate.html")
     report, certificate = (html.unescape(page.read_text("utf-8")) for page in pages)
     assert latest(run).reason in report

@@ -6,11 +6,16 @@ from support.runs import contents
 
 import fu_flower
 
+LENIENT = {"audit.margin": 0.4}
+"""On so few samples, two trainings differ by many points."""
+
 
 @pytest.fixture
 def certified(run, patients, tmp_path):
     fu_flower.export(run, tmp_path / "before")
-    fu_flower.audit(fu_flower.forget(run, groups=patients["train"][0], ticket="<b>T-1</b>"))
+    fu_flower.audit(
+        fu_flower.forget(run, groups=patients["train"][0], ticket="<b>T-1</b>"), LENIENT
+    )
     fu_flower.purge(run)
     fu_flower.export(run, tmp_path / "after")
     return fu_flower.certify(run, tmp_path / "out/certificate.html").with_suffix(".json")
@@ -39,7 +44,7 @@ def test_it_is_verified_without_the_run(fu, certified, run, tmp_path):
     key, model = certified.with_suffix(".pub"), tmp_path / "after/model.safetensors"
     assert fu_flower.verify(certified, key=key, model=model)["key_checked"]
     status, _, errors = fu("verify", certified, "--model", tmp_path / "before/model.safetensors")
-    assert (status, "from before the removal" in errors) == (1, True)
+    assert (status, "from before the erasure" in errors) == (1, True)
     content = bytearray(model.read_bytes())
     content[-5] ^= 1
     model.write_bytes(content)

@@ -108,7 +108,7 @@ def test_the_page_says_what_was_not_checked(run, tmp_path):
     path.write_text(json.dumps(receipt))
     page = plain(fu_flower.certify(run, tmp_path / "c.html").read_text()).partition("<body>")[2]
     phrases = ["ran without 1 remaining site", "Not confirmed by 1 site", "was not checked"]
-    phrases += ["the request did not name", "unrelated id", "own files were not touched"]
+    phrases += ["the request did not name", "unrelated id", "never touches those"]
     assert [phrase for phrase in phrases if phrase not in page] == []
     assert not any(phrase in page for phrase in ("was emptied", "west", "pretrained"))
 

@@ -13,7 +13,7 @@ from support.runs import contents, everything_below, places
 import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.federation.protocol import Payload, Reply
-from fu_flower.store.certificate import Certificate
+from fu_flower.store.certificate import unchecked_of
 from fu_flower.store.keys import SealedKey
 from fu_flower.utils.errors import FuError
 
@@ -95,7 +95,7 @@ def test_two_spellings_at_one_site_may_be_two_people(registry, caplog):
     assert registry.used() == others(registry, erased + other + third)
     assert {group for _, group in registry.held_out()} == {"0407", "00407"}
     run = Run.open(registry.run)
-    assert "lookalikes" in Certificate.of(run, run.record.requests[0]).unchecked
+    assert "lookalikes" in unchecked_of(run, run.record.requests[0])
     registry.do("purge")
     registry.do("forget", "north", groups="00407")
     assert taken(registry.run) == {"north": 2}
@@ -134,7 +134,9 @@ def test_a_lookalike_is_held_out_and_listed_until_it_is_readmitted(registry, cap
     same_number += registry.admit("east", "407")
     registry.train()
     assert (registry.used(), registry.held_out()) == (others(registry, erased), [])
-    registry.do("forget", groups="407")
+    with pytest.raises(BadInput, match=r"east, north \(erased there\)"):
+        registry.do("forget", groups="407")
+    registry.do("forget", "east", groups="407")
     assert registry.used() == others(registry, erased + same_number)
 
 

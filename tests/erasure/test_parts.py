@@ -41,7 +41,7 @@ def test_the_site_stays_and_the_person_is_left_out_for_good(fu, clinic, run, pat
     described = fu_flower.status(run)
     assert {client["state"] for client in described["clients"]} == {"member"}
     assert [target["scope"] for target in described["requests"][0]["targets"]] == ["group"]
-    assert fu_flower.audit(run)["rows"][-1]["basis"] == "by-construction"
+    assert fu_flower.audit(run, {"audit.margin": 0.4})["rows"][-1]["basis"] == "by-construction"
     fu_flower.report(run)
     assert person.encode() not in everything_below(run) + (out + errors).encode()
     assert all(image in everything_below(cache) for image in pixels)
@@ -74,7 +74,7 @@ def test_samples_come_from_flags_and_from_a_spreadsheets_list(fu, clinic, run, t
         (["--class", "digit 0", "--class", "digit 1", "--class", "digit 2"], "fewer than two"),
         (["--client", "west", "--group", ""], "is empty"),
         (["--client", "west", "forget.group="], "is empty"),
-        (["--client", "west", "--samples-from", "/dev/null"], "lists no sample"),
+        (["--client", "west", "--samples-from", "/dev/null"], "lists no id"),
         (["--group", "Jane-Roe-000", "--method", "zerofu"], "clients and classes, and not groups"),
         (["--client", "west", "--method", "prune"], "classes, and not clients"),
         ([], "Name what to forget"),

@@ -40,9 +40,10 @@ def test_each_model_is_set_against_its_own_references(tmp_path):
     )
 
 
-def test_a_missing_figure_gives_its_reason(run):
-    missing = blocks_of(run, "measures", Gauges)[1].missing
-    assert missing == {"Train with `audit.backdoor=true`.": ["Backdoor success rate"]}
+def test_a_missing_figure_has_no_row(run):
+    titles = [g.title for block in blocks_of(run, "measures", Gauges) for g in block.gauges]
+    assert titles
+    assert "Backdoor success rate" not in titles
 
 
 def test_a_failed_method_without_references_or_details_is_reported(tmp_path, no_charts):

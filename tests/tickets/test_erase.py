@@ -232,7 +232,17 @@ def test_tickets_of_fu_forget_are_all_kept_and_closed(ward, fu, tmp_path):
     fu_flower.certify(ward.run, tmp_path / "B.html", "B")
     assert fu_flower.verify(tmp_path / "B.json")["certificate"]["ticket"] == "B"
     assert ward.erase() == dict.fromkeys("ABC", "closed")
-    assert [receipt["request"] for receipt in fu_flower.purge(ward.run)] == ["2"]
+    out = fu("purge", ward.run, "--yes")[1]
+    assert ("requests/2/receipt" in out, "requests/1/receipt" in out) == (True, False)
+
+
+def test_a_patients_report_has_no_figure_from_a_few_rows(ward, fu):
+    fu_flower.forget(ward.run, groups=ward.patient("east", "train"))
+    out = fu("audit", ward.run)[1]
+    page = fu_flower.report(ward.run).read_text()
+    assert "mia_auc" in json.loads((ward.run / "audit.json").read_text())["rows"][0]["too_few"]
+    assert ("Retained" in out, "AUC" in out, "Leaver" in out) == (True, False, False)
+    assert not any(text in page for text in ("No figure for", "<h4>Membership", 'id="roc"'))
 
 
 @pytest.mark.parametrize("is_real", [False, True])

@@ -39,9 +39,11 @@ def test_every_ticket_ends_and_every_certificate_stays_true(
     for ticket in (ticket for ticket in tickets.values() if ticket["certificate"]):
         signed = ticket["certificate"].removesuffix(".html") + ".json"
         facts = fu_flower.verify(signed, model=played.exports[-1])["certificate"]
-        if facts["hash_before"] != facts["hash_after"]:
+        if facts["method"] not in (None, "none"):
             changed += 1
             with pytest.raises(RunFailed, match="from before the erasure"):
                 fu_flower.verify(signed, model=played.exports[0])
     assert changed >= 7
+    stale = [export["stale"] for export in fu_flower.status(played.run)["exports"]]
+    assert stale == [True] * 11 + [False] * 2
     assert sorted(fu_flower.Run.open(played.run).members) == [year.FIRST, year.AWAY, year.NEWCOMER]

@@ -37,9 +37,7 @@ def test_a_schedule_of_four_rounds(values, factors):
     assert [rate_factor(settings, n, 4) for n in range(1, 7)] == pytest.approx(factors, abs=1e-4)
 
 
-def test_training_on_keeps_the_final_rate_and_a_retraining_repeats_the_rates(
-    tmp_path, monkeypatch, caplog
-):
+def test_training_on_restarts_the_rate_and_a_retraining_repeats_the_rates(tmp_path, monkeypatch):
     rates, run = [], LocalTrainer.run
 
     def watched(self, start, workloads, lr):
@@ -48,11 +46,9 @@ def test_training_on_keeps_the_final_rate_and_a_retraining_repeats_the_rates(
 
     monkeypatch.setattr(LocalTrainer, "run", watched)
     train(tmp_path, TINY | {"train.schedule": "linear", "train.lr": 0.1, "train.final-lr": 0.2})
-    assert "schedule" not in caplog.text
     train(tmp_path, {"train.rounds": 4})
-    assert "schedule ends with round 2" in caplog.text
     fu_flower.forget(tmp_path, "1")
-    assert rates == pytest.approx(2 * [0.1, 0.06, 0.02, 0.02])
+    assert rates == pytest.approx(2 * [0.1, 0.06, 0.22 / 3, 0.14 / 3])
 
 
 def test_clipping_bounds_a_step(tmp_path):

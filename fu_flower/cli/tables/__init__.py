@@ -90,7 +90,7 @@ def verdict(name: str) -> Text:
 
 def audit(content: Json) -> RenderableType:
     """Return a line for each model of an audit, and the reasons for the verdicts."""
-    result = Audit.model_validate(content)
+    result = Audit.model_validate(content).for_readers()
     rows = result.rows
     names = [n for n in _AUDIT_COLUMNS if any(row.metrics.get(n) is not None for row in rows)]
     listing = table("Model", *(right(_AUDIT_COLUMNS[name][0]) for name in names), "Verdict")

@@ -99,7 +99,7 @@ def methods(content: list[Json]) -> RenderableType:
 
 def comparison(content: Json) -> RenderableType:
     """Return a line for each model of a comparison. Methods stand below their references."""
-    result = MethodComparison.model_validate(content)
+    result = MethodComparison.model_validate(content).for_readers()
     rows = result.rows
     names = [n for n in COMPARED if any(row.metrics.get(n) is not None for row in rows)]
     costs = [name for name in names if METRICS[name].group == "cost"]

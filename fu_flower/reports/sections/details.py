@@ -130,6 +130,8 @@ def roc(evidence: Evidence) -> Section:
         row: list(zip(curve.fpr, curve.tpr, strict=False))
         for row, curve in evidence.details.roc.items()
     }
+    if any("mia_auc" in row.too_few for row in evidence.audit.rows):
+        return absent(name, title, "There are too few samples to draw it from.")
     if not (lines := _series(evidence, by_row)):
         return absent(name, title, evidence.missing_reason("roc"))
     lead = Note(
