@@ -115,7 +115,13 @@ def test_resuming_ends_like_an_unbroken_run(trained, tmp_path, damage):
     train(trained, {"train.rounds": 4})
     whole = train(
         tmp_path / "whole",
-        FAST | {"train.rounds": 4, "train.schedule-rounds": 2, "train.restarts": "2"},
+        FAST
+        | {
+            "train.rounds": 4,
+            "train.schedule-rounds": 2,
+            "train.restarts": "2",
+            "train.restart-rates": "0.2",
+        },
     )
     assert model_hash(trained) == model_hash(whole)
     lines = (trained / "metrics.jsonl").read_text().splitlines()

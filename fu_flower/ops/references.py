@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 
 import torch
@@ -109,7 +110,12 @@ class References:
         original, rounds = self.original, self.model.rounds
         digests = {client.version: client.digest for client in original.retained.values()}
         shared = training_values(original.settings), original.training_key, rounds, digests
-        restarts = [n for n in original.settings.train.restarts if n < rounds]
+        train = original.settings.train
+        restarts = [
+            pair
+            for pair in zip_longest(train.restarts, train.restart_rates)
+            if (pair[0] or 0) < rounds
+        ]
         key = _TRAINING, *shared, model_sources(original.settings), *restarts
 
         def folder(family: Family, replicate: int) -> Path:

@@ -42,6 +42,7 @@ from fu_flower.utils.files import size_of
 from fu_flower.utils.progress import log
 
 _BYTES_A_WEIGHT = 4
+_LEAST_RESTART = 0.2
 
 
 class Train(Step):
@@ -82,6 +83,7 @@ class Train(Step):
             _report_cost(run, settings, prepared)
             federation = federation.using(settings := _with_restart(run, settings))
             run.record.settings = as_flat(settings) | job.targets.as_flat()
+            run.record.trained_examples = _examples(run)
             run.save()
             _train_model(federation, _stored_for(prepared))
             warn_if_weak(federation)
@@ -96,12 +98,22 @@ def _with_restart(run: Run, settings: Settings) -> Settings:
     """Return the settings under which rounds beyond the schedule's end get a schedule of their own.
 
     New data would otherwise train at the last and lowest rate. Retrainings follow the same one.
+    It begins higher the more of the data is new, since a full rate every month overfits.
     """
     train = settings.train
     end = max(run.rounds, run.settings.train.rounds, train.schedule_rounds or 0)
     if not run.rounds or train.schedule == "constant" or train.rounds <= end:
         return settings
-    return validate({"train.restarts": sorted({*train.restarts, end})}, settings)
+    new_share = 1 - run.record.trained_examples / max(1, _examples(run))
+    peak = round(min(1.0, max(_LEAST_RESTART, train.final_lr, 2 * new_share)), 3)
+    rates = dict.fromkeys(train.restarts, 1.0)
+    rates |= dict(zip(train.restarts, train.restart_rates, strict=False)) | {end: peak}
+    restarts = {"train.restarts": list(rates), "train.restart-rates": list(rates.values())}
+    return validate(restarts, settings)
+
+
+def _examples(run: Run) -> int:
+    return sum(client.examples for client in run.members.values())
 
 
 def _solve(federation: Federation, job: Job) -> None:

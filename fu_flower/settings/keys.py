@@ -27,7 +27,8 @@ _SHAPE_TRAINING = (
     "zerofu.embedding-loss",
 )
 _FEATURES = ("ridge.features", "ridge.width")
-_FREE = ("data.source", "train.rounds", "train.restarts", "train.quorum", "train.deadline")
+_FREE: tuple[str, ...] = ("data.source", "train.rounds", "train.quorum", "train.deadline")
+_FREE += ("train.restarts", "train.restart-rates")
 
 
 _METHOD_OPTIONS = "method-options"

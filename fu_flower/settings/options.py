@@ -39,6 +39,9 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Rounds = Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_split)]
 """The type of an option that lists numbers of rounds."""
 
+Shares = Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], BeforeValidator(_split)]
+"""The type of an option that lists shares above 0 and up to 1."""
+
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_split)]
 """A list of numbers, written like `Names`."""
 

@@ -15,6 +15,7 @@ from fu_flower.settings.options import (
     Numbers,
     Options,
     Rounds,
+    Shares,
     positive,
 )
 
@@ -205,6 +206,9 @@ class TrainSettings(Options):
         default=(),
         description="The rounds after which the schedule starts again. Raising `train.rounds` past "
         "its end adds one.",
+    )
+    restart_rates: Shares = Field(
+        default=(), description="The share of `train.lr` at which each begins. Default: 1."
     )
     final_lr: float = Field(
         default=0.05,

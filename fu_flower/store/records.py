@@ -137,6 +137,7 @@ class RunRecord(JsonFile):
         redealt: Whether a simulation's samples were dealt out to its clients a second time.
         vacant_classes: The classes that only purged data had, though the model still has them.
         redrawn: The requests whose retrainings gave erased samples' places to others, by number.
+        trained_examples: How many training samples the members had when `fu train` last trained.
         canary_key_id: A hash by which the key of the run's canaries is recognised.
         id_key_id: The same for the key of the ids in its requests.
     """
@@ -152,6 +153,7 @@ class RunRecord(JsonFile):
     redealt: bool = Field(default=False, exclude_if=lambda redealt: not redealt)
     vacant_classes: list[str] = Field(default=[], exclude_if=lambda names: not names)
     redrawn: list[int] = Field(default=[], exclude_if=lambda numbers: not numbers)
+    trained_examples: int = Field(default=0, exclude_if=lambda count: not count)
     canary_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
     id_key_id: str | None = Field(default=None, exclude_if=lambda key_id: key_id is None)
 

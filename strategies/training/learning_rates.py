@@ -25,7 +25,8 @@ def rate_factor(train: TrainSettings, server_round: int, length: int) -> float:
         start, later = max(begun), (n for n in train.restarts if n >= server_round)
         end = min(later, default=max(train.rounds, server_round))
         done = (server_round - start) / (end - start + 1)
-        return _SCHEDULES[train.schedule](done, train.final_lr)
+        peak = dict(zip(train.restarts, train.restart_rates, strict=False)).get(start, 1.0)
+        return peak * _SCHEDULES[train.schedule](done, train.final_lr / peak)
     warmup = min(train.warmup, length - 1)
     if server_round <= warmup:
         return server_round / (warmup + 1)

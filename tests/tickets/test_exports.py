@@ -73,11 +73,13 @@ def test_stale_exports_are_named_until_they_are_replaced(served, fu):
     assert (status, stale(out), "T-1" in out) == (0, ["before", "after", "later"], False)
 
 
-def test_rounds_beyond_the_schedule_get_one_of_their_own(ward):
+def test_added_rounds_begin_at_a_rate_that_suits_the_share_of_new_data(ward):
+    ward.admit("south", *(f"Doe-{n}" for n in range(120)))
     ward.train({"train.rounds": 7})
+    ward.admit("south", "Poe")
     train = ward.train({"train.rounds": 8}).settings.train
-    assert train.restarts == (2, 7)
+    assert (train.restarts, train.restart_rates) == ((2, 7), (1, 0.2))
     rates = [rate_factor(train, number, 2) for number in range(1, 9)]
     assert rates[:2] == [rate_factor(validate({}).train, number, 2) for number in (1, 2)]
     assert rates[2:7] == sorted(rates[2:7], reverse=True)
-    assert (rates[2] > 0.9, rates[6] < 0.15, rates[7]) == (True, True, pytest.approx(0.525))
+    assert (rates[2] > 0.9, rates[6] < 0.15, rates[7]) == (True, True, pytest.approx(0.125))

@@ -45,10 +45,10 @@ def test_training_on_restarts_the_rate_and_a_retraining_repeats_the_rates(tmp_pa
         return run(self, start, workloads, lr)
 
     monkeypatch.setattr(LocalTrainer, "run", watched)
-    train(tmp_path, TINY | {"train.schedule": "linear", "train.lr": 0.1, "train.final-lr": 0.2})
+    train(tmp_path, TINY | {"train.schedule": "linear", "train.lr": 0.1, "train.final-lr": 0.05})
     train(tmp_path, {"train.rounds": 4})
     fu_flower.forget(tmp_path, "1")
-    assert rates == pytest.approx(2 * [0.1, 0.06, 0.22 / 3, 0.14 / 3])
+    assert rates == pytest.approx(2 * [0.1, 0.0525, 0.015, 0.01])
 
 
 def test_clipping_bounds_a_step(tmp_path):
