@@ -21,6 +21,7 @@ from fu_flower.ops.job import Job, default_folder
 from fu_flower.ops.methods import listed
 from fu_flower.ops.purge import EraseAtSites, Purge, carry_out, note_scrubbed, plan_purge, to_purge
 from fu_flower.requests.targets import NO_TARGETS, Targets
+from fu_flower.requests.ticket import Wish
 from fu_flower.runtime.control import live_status
 from fu_flower.runtime.simulation import starting_early
 from fu_flower.settings import Flat, gather, gather_sweep, validate
@@ -286,7 +287,7 @@ def add_tickets(run: Location, table: str | Path) -> dict[str, list[dict[str, An
     Raises:
         BadInput: The file cannot be read, or lacks those columns.
     """
-    from fu_flower.ops.ticket_table import read_wishes
+    from fu_flower.data.readers.tickets import read_wishes
 
     opened = Run.open(run)
     wishes, unread = read_wishes(Path(table).expanduser())
@@ -381,7 +382,7 @@ def erase(
         with _drafting(run, given, progress) as draft:
             from fu_flower.ops.erase import Erase
 
-            job = draft.with_steps(Erase(force=force))
+            job = draft.with_steps(Erase(tickets=names, force=force))
             signer.key()
             _launch(job, grid)
         with locked(opened.path):
@@ -1031,13 +1032,13 @@ def _wish(
     everywhere: bool = False,
     received: date | str | None = None,
     due: date | str | None = None,
-) -> tickets.Wish:
+) -> Wish:
     named = {"client": clients, "group": groups, "sample": samples, "class": classes}
     where, *ids = (() if n is None else tuple(_ids(n, kind)) for kind, n in named.items())
     what = dict(zip(("groups", "samples", "classes"), ids, strict=True))
     targets = Targets(clients=where, missing=missing, everywhere=everywhere, **what)
     days = tickets.as_date(received, "--received"), tickets.as_date(due, "--due")
-    return tickets.Wish(ticket, targets, *days)
+    return Wish(ticket, targets, *days)
 
 
 def _path(file: str | Path | None) -> Path | None:

@@ -40,6 +40,7 @@ class Erase(Step):
     process then writes the certificates, as it alone may read the private key.
 
     Attributes:
+        tickets: Those that were open when the user agreed. A later one waits for the next command.
         force: Whether a clearly worse result is accepted.
         is_method_named: Whether the user named the method, which must then serve every ticket.
         planned: For a dry run, which only writes its plan: more tickets, which are not recorded.
@@ -48,6 +49,7 @@ class Erase(Step):
     has_rounds: ClassVar[bool] = True
     runs_methods: ClassVar[bool] = True
 
+    tickets: list[str] = []
     force: bool = False
     is_method_named: bool = False
     planned: list[Ticket] | None = None
@@ -66,9 +68,11 @@ class Erase(Step):
         if self.planned is not None:
             return self._plan(federation).write(job.out / PLAN_FILE)
         with TicketBook.editing(job.out) as book:
-            book.enter(tickets := TicketStates(federation.run, book).unfinished)
+            states = TicketStates(federation.run, book)
+            book.enter(tickets := [t for t in states.unfinished if t.ticket in self.tickets])
             for ticket in tickets:
                 ticket.waits = ""
+                ticket.finding = ticket.finding if states.own_request(ticket) else None
         refresh(
             federation, admits=True, reports=not any(t.missing for o in tickets for t in o.targets)
         )
@@ -87,11 +91,9 @@ class Erase(Step):
     def _resolve(self, federation: Federation) -> Request | None:
         """Ask the sites about the tickets that have no request, and record one for them."""
         run, states = federation.run, TicketStates(federation.run)
-        if not (tickets := [t for t in states.unfinished if not states.own_request(t)]):
+        chosen = (ticket for ticket in states.unfinished if ticket.ticket in self.tickets)
+        if not (tickets := [ticket for ticket in chosen if not states.own_request(ticket)]):
             return None
-        with TicketBook.editing(run.path) as book:
-            for ticket in tickets:
-                book.tickets[ticket.ticket].finding = None
         triage, divided = self._triage(federation, tickets)
         with TicketBook.editing(run.path) as book:
             if any(book.tickets[t.ticket].targets != t.targets for t in tickets):

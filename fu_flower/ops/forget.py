@@ -11,7 +11,9 @@ from fu_flower.ops.methods import obstacle, refusal
 from fu_flower.ops.repeats import RETRAINING, changes_options, request_to_redo, values_of
 from fu_flower.ops.resolve import repeated_request, request_for_clients, resolve
 from fu_flower.ops.sites import refresh
+from fu_flower.ops.tickets import add_one
 from fu_flower.requests.request import Request
+from fu_flower.requests.ticket import Wish
 from fu_flower.settings import AUTO, Flat, Settings, validate
 from fu_flower.store.artifacts import remove
 from fu_flower.store.folder import locked
@@ -178,6 +180,9 @@ class Forget(Step):
         check_open_to_request(run)
         if (divided := resolve(federation, targets)) is None:
             log.info("No sample is missing." if targets.missing else "That is erased already.")
+            for name in self.tickets:
+                add_one(run, Wish(name, targets))
+                log.info("Ticket %s is recorded. `fu erase` gives it a certificate.", name)
             return None
         request = divided.record.requests[-1]
         request.add_tickets(self.tickets)

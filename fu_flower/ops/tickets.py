@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from datetime import date
-from typing import NamedTuple
 
 from fu_flower.ops.arguments import check_text, hashed_id
 from fu_flower.ops.job import key_for
 from fu_flower.requests.request import exact
 from fu_flower.requests.targets import Targets
-from fu_flower.requests.ticket import Ticket, month_after
+from fu_flower.requests.ticket import Ticket, Wish, month_after
 from fu_flower.store.folder import locked
 from fu_flower.store.keys import IdKey
 from fu_flower.store.layout import ID_KEY_FILE
@@ -19,15 +18,6 @@ from fu_flower.store.tickets import TicketBook
 from fu_flower.utils.errors import BadInput, unknown
 
 _LONGEST = 500
-
-
-class Wish(NamedTuple):
-    """A ticket as it was given, with the ids of people still in clear."""
-
-    ticket: str
-    targets: Targets
-    received: date | None = None
-    due: date | None = None
 
 
 def as_date(value: date | str | None, flag: str) -> date | None:

@@ -85,7 +85,7 @@ def _request_facts(facts: Certificate) -> Facts:
 
 def _method_facts(facts: Certificate) -> Facts:
     if facts.method is None:
-        done = f"{counted(facts.searched or 0, 'site')}, which is all, for the id in any spelling."
+        done = f"Every site ({facts.searched or 0:,}), for the id in any spelling."
         items = [("Searched", done), ("The model", "It was not changed for this ticket.")]
         gone = [("Former sites", "All data of the sites that have left is erased.")]
         return Facts("What was done", items + gone * bool(facts.erasures))
@@ -123,6 +123,9 @@ def _purge_facts(purge: PurgeFacts) -> Facts:
 
 def _hash_facts(facts: Certificate) -> Facts:
     hashes = {"Before": facts.hash_before, "After": facts.hash_after}
+    if facts.hash_before and facts.hash_before == facts.hash_after:
+        why = " It already owed nothing to this data." * (facts.basis == "by-construction")
+        hashes["After"] = f"The same.{why}"
     hashes["In use"] = None if facts.hash_current == facts.hash_after else facts.hash_current
     return Facts("The models' fingerprints (SHA-256)", [(k, v) for k, v in hashes.items() if v])
 

@@ -157,6 +157,7 @@ td.n { white-space: nowrap; }
   body { max-width: none; padding: 0; }
   h2 { margin-top: 2rem; }
   #verdict { gap: 1.6rem 2rem; margin-top: 1.6rem; font-size: 1rem; break-after: page; }
+  #verdict:last-child { break-after: auto; }
   h2, h3, h2 + .plain, summary { break-after: avoid; }
   section:has(> .lone) > * { break-after: auto; }
   h3 + p:not(.absent) { break-after: avoid; }

@@ -4,7 +4,7 @@ import calendar
 import re
 from collections.abc import Container, Iterator
 from datetime import date
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -15,6 +15,15 @@ from fu_flower.utils.hashing import fingerprint
 Outcome = Literal["closed", "not-held", "withdrawn"]
 State = Literal["open", "applied"] | Outcome
 _SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.-]{0,79}", re.I | re.ASCII)
+
+
+class Wish(NamedTuple):
+    """A ticket as it was given, with the ids of people still in clear."""
+
+    ticket: str
+    targets: Targets
+    received: date | None = None
+    due: date | None = None
 
 
 class Finding(BaseModel):

@@ -92,7 +92,8 @@ def test_a_second_ticket_for_an_erased_person_gets_its_own_certificate(tmp_path,
     ward.erase()
     ward.add("second", groups=patient.lower(), received="2031-01-31")
     ward.add("their visit", samples=f"east/{patient}/1")
-    assert ward.erase() == {"second": "closed", "their visit": "closed"}
+    fu_flower.forget(ward.run, groups=patient, ticket="by hand", grid=ward.grid())
+    assert ward.erase() == dict.fromkeys(["second", "their visit", "by hand"], "closed")
     facts = ward.facts("second")
     assert (facts["outcome"], facts["request"]) == ("erased-earlier", "1")
     assert (facts["received"], facts["due"]) == ("2031-01-31", "2031-02-28")

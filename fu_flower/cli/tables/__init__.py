@@ -218,11 +218,16 @@ def stale_exports(exports: list[Json], most: int) -> list[RenderableType]:
 def sites(content: list[Json]) -> RenderableType:
     """Return what is known of each real site."""
     listing = table("Site", "Online", "Last seen", "Version", "Last error")
-    for site in content:
+    troubled_first = sorted(
+        content, key=lambda site: site["online"] is not False and not site["error"]
+    )
+    for site in troubled_first[:_MOST_CLIENTS] if len(content) > _MOST_CLIENTS else content:
         online = {True: "yes", False: "no", None: "unknown"}[site["online"]]
         error = f"{site['error_time']}: {site['error']}" if site["error"] else "-"
         listing.add_row(site["id"], online, site["last_seen"] or "-", site["version"] or "-", error)
-    if all(site["online"] is None for site in content):
+    if (more := len(content) - _MOST_CLIENTS) > 0:
+        listing.caption = f"and {more} more: see --json"
+    elif all(site["online"] is None for site in content):
         listing.caption = "To see who is online, start the SuperLink and source connection/env."
     return listing
 

@@ -11,8 +11,8 @@ from fu_flower.data.readers.columns import ids_in
 from fu_flower.data.readers.sheets import Sheet, read_sheets
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Choices, Reading
-from fu_flower.ops.tickets import Wish
 from fu_flower.requests.targets import Targets
+from fu_flower.requests.ticket import Wish
 from fu_flower.utils.errors import BadInput
 
 COLUMNS = ("ticket", "group", "sample", "class", "client", "everywhere", "received", "due")
