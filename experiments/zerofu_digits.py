@@ -18,7 +18,7 @@ from fu_flower.models.backbones import cnn
 from fu_flower.settings import Flat, validate
 
 NAME = "zerofu-digits"
-FIRST_SEED = 400
+FIRST_SEED = 500
 _SKEWED: Flat = {"data.concentration": 0.1}
 SECOND = "A second request, after a purge"
 CASES: dict[str, tuple[int, Flat]] = {

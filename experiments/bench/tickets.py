@@ -12,7 +12,7 @@ from study import ONE_CORE, print_table
 
 import fu_flower
 
-SITES, PATIENTS, TICKETS = 4, 45_000, 1000
+SITES, PATIENTS, TICKETS = 4, 20_000, 1000
 TRAINING = ONE_CORE | {"data.columns": "client:hospital,group:patient", "train.rounds": 20}
 
 

@@ -26,7 +26,9 @@ class ZeroFUOptions(Options):
     rounds: int = count(100, "T_u: batches that the generator makes.")
     steps: int = count(9, "T_k: student steps for each of them.")
     batch_size: int = count(64, "Generated samples a step.", 2, MOST_GENERATED)
-    lr: float | None = positive(None, "Default: 0.001 for Adam; `literal`: 0.005 for SGD.")
+    lr: float | None = positive(
+        None, "Default: 0.001 for Adam, or 0.0003 if `rehearsal` keeps no layer; `literal`: 0.005."
+    )
     temperature: float = Field(default=2.0, gt=0, description="τ of KLoss.")
     beta: float = Field(default=5.0, ge=0, description="β, the weight of KLoss.")
     gamma: float = Field(default=2.0, ge=0, description="γ, the weight of ALoss.")

@@ -5,6 +5,7 @@ The manual's page on ZeroFU gives its reasons.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -38,8 +39,7 @@ from fu_flower.zerofu.moments import FixedFeatures, Moments, pooled
 from fu_flower.zerofu.network import Conditioned, PersonalisedLoss
 from fu_flower.zerofu.options import ZeroFUOptions
 
-_LR = 1e-3
-_MIXING, _MIXING_OF_FEATURES = 0.5, 1.0
+_MIXING = 0.5
 """The greatest share of another sample in a mix. Unmixed samples are easier than real ones."""
 _LOGIT_DRIFT, _FEATURE_DRIFT = 3.0, 200.0
 """The weights that hold the student to the rehearsal on the leavers' classes."""
@@ -47,6 +47,22 @@ _FEATURE_WEIGHT = 0.2
 """At its full weight FLoss passes on features from which a refitted head restores the leaver."""
 _PLENTY = 2000
 """With so many retained samples of a class, retraining knows it far better than a rehearsal can."""
+
+
+class _Pace(NamedTuple):
+    """Holds the stand-ins' `mixing` and the student's `lr`.
+
+    If it `holds_all`, the student keeps to the rehearsal even on a class without moments.
+    """
+
+    mixing: float
+    lr: float
+    holds_all: bool
+
+
+_ON_KEPT_LAYERS, _ON_FEATURES = _Pace(_MIXING, 1e-3, False), _Pace(1.0, 1e-3, False)
+_ON_PIXELS = _Pace(0.0, 3e-4, True)
+"""Where every layer learns, the student takes on the teacher's features, and so the leaver's."""
 
 
 class Rehearsal:
@@ -85,7 +101,8 @@ class Rehearsal:
             self.kept = {name: v for name, v in first.items() if name.startswith("backbone.")}
         else:
             self.kept = low_layers(shape, teacher, options.kept_layers)
-        self.mixing = _MIXING_OF_FEATURES if has_backbones else _MIXING
+        self._pace = _ON_FEATURES if has_backbones else _ON_KEPT_LAYERS if self.kept else _ON_PIXELS
+        self.mixing = self._pace.mixing
         self._can_teach = all(value.equal(teacher[name]) for name, value in self.kept.items())
         stem = cut(original.teacher, self.kept)
         with seeded(derive_seed(seed, "generator")):
@@ -137,7 +154,10 @@ class Rehearsal:
         models, options = self._original.with_teacher(rehearsed), self._options
         for network in (models.teacher, models.student):
             cut(network, self.kept)
-        recipe = _Distillation(self._original, models, self._pool, self._overall.classes, options)
+        everything = torch.arange(models.architecture.classes)
+        held = everything if self._pace.holds_all else self._overall.classes
+        lr = options.lr or self._pace.lr
+        recipe = _Distillation(self._original, models, self._pool, held, lr, options)
         state, hardware, seed = recipe.state, models.hardware, self._seed
         repeat(
             recipe.round, options.rounds, state=state, hardware=hardware, seed=seed, label="zerofu"
@@ -152,7 +172,9 @@ class _Distillation:
         original: Its teacher is the original.
         rehearsed: Its teacher is the rehearsal, and its student starts as a copy of that.
         pool: The samples.
-        known: The classes that have moments. The pool's other samples look like any class.
+        held: The classes on whose samples the student keeps to the rehearsal, if they were a
+            leaver's. Those of a class without moments look like any class.
+        lr: The student's first learning rate.
         options: ZeroFU's options.
     """
 
@@ -161,7 +183,8 @@ class _Distillation:
         original: TeacherStudent,
         rehearsed: TeacherStudent,
         pool: Pool,
-        known: Tensor,
+        held: Tensor,
+        lr: float,
         options: ZeroFUOptions,
     ) -> None:
         self._original, self._rehearsed, self._pool = original, rehearsed, pool
@@ -169,13 +192,13 @@ class _Distillation:
         retained, leavers = original.retained_counts, original.leaver_counts
         share = leavers.sum(0) / (leavers.sum(0) + retained.sum(0)).clamp(min=1)
         self._distrust = share / (1 + (retained.sum(0) / _PLENTY).square())
-        is_known = torch.zeros_like(share).index_fill(0, known.to(share.device), 1)
-        self._drift_weights = self._distrust * is_known
+        is_held = torch.zeros_like(share).index_fill(0, held.to(share.device), 1)
+        self._drift_weights = self._distrust * is_held
         self._damping = options.damping * class_damping(retained, leavers)
         self._draw_retained, self._draw_leavers = Sampler(retained), Sampler(leavers * share)
 
         rehearsed.student.eval()  # Mixed images would spoil BatchNorm's statistics.
-        self._lr = options.lr or _LR
+        self._lr = lr
         self._optimiser = Optimiser(rehearsed.student.parameters(), "adam", self._lr)
         self._done = retained.new_zeros(())
         self.state: list[State] = [self._optimiser, rehearsed.student, self._done]
