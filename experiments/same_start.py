@@ -1,7 +1,6 @@
 """Whether references from the original's first weights are a fair and a tighter standard.
 
 python experiments/same_start.py OUT    run or resume, and print the tables
-python experiments/same_start.py        print them from results/
 
 It takes the first federations of calibration.py, and reuses their runs in OUT.
 """
@@ -17,7 +16,7 @@ import torch
 from calibration import FIRST_SEED, VERDICTS
 from calibration_runs import KINDS, draw, half_kept, retrained, settings_of
 from flwr.serverapp import Grid
-from study import Row, count_with_interval, load, print_table, save
+from study import Row, count_with_interval, print_table
 
 import fu_flower
 from fu_flower import Method, Need, Run
@@ -114,9 +113,9 @@ def print_tables(results: list[Row]) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        torch.set_num_threads(1)
-        out = Path(sys.argv[1]).absolute()
-        of_clients = [each for each in draw(FIRST_SEED) if KINDS[each[0]].scope == "clients"]
-        save(NAME, [measure(out, *each) for each in of_clients[:FEDERATIONS]])
-    print_tables(load(NAME))
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    torch.set_num_threads(1)
+    out = Path(sys.argv[1]).absolute()
+    of_clients = [each for each in draw(FIRST_SEED) if KINDS[each[0]].scope == "clients"]
+    print_tables([measure(out, *each) for each in of_clients[:FEDERATIONS]])
