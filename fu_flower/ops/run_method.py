@@ -82,7 +82,8 @@ def run_method(
         given = with_members_scaling(of_members, grid, before)
         lineage = Lineage({*given.ancestry, *run.inherited}, known={given.hash: given.ancestry})
     if context.own_training:
-        cards = saved_models(context.own_training).values()
+        # Weights that were saved twice, such as a cluster's and the chosen one, owe only the least.
+        cards = sorted(saved_models(context.own_training).values(), key=lambda c: -len(c.ancestry))
         lineage.known |= {card.hash: frozenset(card.ancestry) for card in cards}
     if Need.CONDITIONED_MODEL in method.uses(settings):  # It reads their label counts.
         lineage.sources.update(run.record.sources([*context.members, *context.leavers]))

@@ -95,7 +95,7 @@ def _write_audit(folder: Path, evidence: Evidence, compared: MethodComparison | 
     audit, sections = evidence.audit, sections_of(evidence)
     sections[3:3] = [research.comparison(compared)] if compared else []
     sections[-2:-2] = _evaluation_sections(evidence.run, audit)
-    if not evidence.is_purged:  # After a purge, an empty section says where its figures went.
+    if evidence.has_details:  # Otherwise an empty section says where its figures went.
         sections = [section for section in sections if not section.is_empty]
     setting = [f"Run {evidence.run.name}", f"judged under rule {audit.rule} of the audit"]
     return _write(folder, _title(audit), f"Audit of request {audit.request}", setting, sections)

@@ -98,7 +98,7 @@ def test_a_failure_is_a_row_and_the_rest_go_on(prepared, fu):
     assert (status, rows["crashes"]["verdict"], rows["not-finite"]["verdict"]) == (0, None, None)
     assert "ZeroDivisionError" in rows["crashes"]["reasons"]["verdict"]
     assert rows["continue"]["verdict"]
-    assert rows["crashes"].keys() == rows["continue"].keys()
+    assert rows["crashes"].keys() == rows["continue"].keys() - {"too_few"}
     assert "&lt;b&gt;oops" in (prepared / "report.html").read_text()
 
 

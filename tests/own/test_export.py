@@ -72,6 +72,10 @@ def test_a_model_that_cannot_be_traced_is_exported_without_a_program(tmp_path, c
     (to := tmp_path / "model").mkdir()
     (to / "model.pt2").write_text("an earlier model")
     fu_flower.export(run, to)
-    assert sorted(path.name for path in to.iterdir()) == ["model.json", "model.safetensors"]
+    assert sorted(path.name for path in to.iterdir()) == [
+        "model.json",
+        "model.safetensors",
+        "signature.json",
+    ]
     assert json.loads((to / "model.json").read_text())["classes"] == list("0123456789")
     assert "no model.pt2" in caplog.text

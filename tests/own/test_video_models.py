@@ -42,7 +42,7 @@ def test_an_image_is_a_clip_that_stands_still_and_some_networks_see_order(name, 
 def test_fedsycle_paints_frames_and_each_label_is_a_domain(clips, tmp_path):
     given = {"forget.method": "fedsycle", "audit.backdoor": True, "audit.retrainings": 1}
     run = fu_flower.train(tmp_path / "run", clips | given)
-    row = fu_flower.audit(fu_flower.forget(run, "0"))["rows"][-1]
+    row = fu_flower.audit(fu_flower.forget(run, "0"), {"audit.margin": 0.4})["rows"][-1]
     assert (row["verdict"], len(row["domain_changes"]) > 4) == ("forgotten", True)
     assert None not in (row["metrics"]["asr"], row["metrics"]["image_ssim"])
     (answer,) = fu_flower.predict(run, next(clips["data.source"].glob("*/*")))

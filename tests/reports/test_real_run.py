@@ -33,7 +33,8 @@ def test_the_report_shows_a_real_audit(audited):
     assert shown["Retained accuracy"] == row["metrics"]["retained_acc"]
     assert row["reasons"]["verdict"] in html.unescape(write_report(audited).read_text("utf-8"))
     figures = {path.stem for path in audited.path.glob("report/*.pdf")}
-    assert {"labels", "curves", "client-changes", "roc", "layers", "tsne-1"} <= figures
+    assert {"labels", "curves", "client-changes", "layers", "tsne-1"} <= figures
+    assert ("roc" in figures) == ("mia_auc" not in row.get("too_few", ()))
 
 
 def test_its_command_gives_the_same_model(audited, fu, tmp_path, monkeypatch, no_charts):
