@@ -34,6 +34,8 @@ def encoder(tmp_path_factory):
 def prepared(request, tmp_path_factory, encoder):
     folder = tmp_path_factory.mktemp(request.param)
     values = SHORT | {"train.prepare-for": "all", "data.public": 18, "audit.canaries": 4}
+    values["audit.canary-key"] = folder / "key"  # A random one would change the weights.
+    values["audit.canary-key"].write_text("0123456789abcdef" * 4)
     if request.param == "table":
         return table_run(folder, **values).path
     source = save_csv(folder / "t.csv", reviews(), ["client", "review", "label"])
