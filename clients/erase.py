@@ -7,6 +7,7 @@ from fu_flower.data.cache import erase_cached_copies
 from fu_flower.federation.protocol import Erase, Erased
 from fu_flower.store import migrate
 from fu_flower.store.artifacts import Inventory, Store, remove
+from fu_flower.store.confirmations import Confirmation
 from fu_flower.store.keys import IdKey
 from fu_flower.utils.errors import BadInput
 
@@ -32,4 +33,6 @@ def erase(node: Node, instruction: Erase) -> Erased:
             reply.files = sorted({name for entry in entries for name in entry.files})
             remove(node.source.ledger_path)
             remove(IdKey.path_at(node.state(node.site), instruction.exclusions.key_id))
+    if node.site is not None and node.identity.is_enrolled:
+        reply.confirmation = Confirmation.signed_by(node.identity.key(), instruction.erasures)
     return reply

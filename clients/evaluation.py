@@ -37,14 +37,15 @@ from fu_flower.utils.errors import FuError, describe
 def count(node: Node, instruction: Count) -> Counts:
     """Return each client's counts on one split, under its own condition and under none.
 
-    Counts by class show which labels a site holds. It sends them only with `share-scores`, or if
-    the run is conditioned, so that the server has its label counts already. Its policy comes first.
+    Counts by class show which labels a site holds. Without masks, it sends them only with
+    `share-scores`, or if the run is conditioned, so that the server has its label counts already.
     """
     network, reply, total = received_network(node, instruction), Counts(), Sum()
-    is_wanted = node.shares_scores or node.settings.model.conditioned is True
-    reply.discloses = is_wanted and Disclosure.LABEL_COUNTS in node.policy.allowed
+    is_wanted = node.cohort or node.shares_scores or node.settings.model.conditioned is True
+    reply.discloses = bool(is_wanted) and node.may_sum(Disclosure.LABEL_COUNTS)
     if reply.discloses:
-        node.disclose(Disclosure.LABEL_COUNTS)
+        node.disclose_in_sums(Disclosure.LABEL_COUNTS)
+    reply.has_figures = node.discloses_if_allowed(Disclosure.FIGURES)
     histograms: dict[str, list[Tensor]] = defaultdict(list)
     for client in instruction.clients:
         try:
@@ -52,12 +53,14 @@ def count(node: Node, instruction: Count) -> Counts:
         except FuError as error:
             reply.failures[client] = describe(error)
             continue
-        reply.by_client[client] = counts
+        reply.by_client[client] = (
+            counts if reply.has_figures else ClientCounts(examples=counts.examples)
+        )
         totals = counts.examples, counts.majority, counts.personal.correct, counts.general.correct
         total.add({"totals": torch.tensor(totals)})
         for view, (by_class, histogram) in terms.items() if reply.discloses else ():
             total.add({f"classes/{view}": by_class})
-            if histogram:
+            if histogram and (not node.cohort or f"scores/{view}" in node.cohort.layout):
                 histograms[f"scores/{view}"].append(torch.from_numpy(np.stack(astuple(histogram))))
     reply.sums = total.totals | {name: torch.hstack(rows) for name, rows in histograms.items()}
     return reply

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import torch
+from flwr.app import Context, RecordDict
 from safetensors.torch import load_file
 
+from fu_flower.clients.identity import Identity
 from fu_flower.clients.policy import Policy
 from fu_flower.data.cache import decoded_folder
 from fu_flower.data.client_dataset import ClientDataset, mapped_inputs
@@ -17,6 +19,7 @@ from fu_flower.engine import Batch, Hardware, LocalTrainer, Weights
 from fu_flower.engine.configuration import hardware_for
 from fu_flower.engine.gpus import warn_if_gpu_is_unused
 from fu_flower.federation.disclosures import Disclosure
+from fu_flower.federation.masks import Cohort
 from fu_flower.federation.protocol import Instruction
 from fu_flower.models.architecture import InputSpec
 from fu_flower.requests.request import Exclusions
@@ -64,7 +67,13 @@ class Node:
         self._cache: dict[Hashable, Any] = {}
         self._trainers: dict[Hashable, LocalTrainer] = {}
         self._tracked: dict[str, str] = {}
+        self.begin(Context(0, 0, {}, RecordDict(), {}), None)
+
+    def begin(self, context: Context, cohort: Cohort | None) -> None:
+        """Turn to a new message, whose sums are masked if it has a `cohort`."""
+        self.context, self.cohort = context, cohort
         self.disclosed: set[Disclosure] = set()
+        self.summed: set[Disclosure] = set()
 
     @property
     def site(self) -> str | None:
@@ -86,6 +95,11 @@ class Node:
         """What may leave this node. A simulated node allows everything."""
         return Policy() if self.site is None else Policy.of_site(self.config)
 
+    @property
+    def identity(self) -> Identity:
+        """A real site's signing key and approved peers."""
+        return Identity.of_site(self.config)
+
     def disclose(self, kind: Disclosure) -> None:
         """Note for the site's log that the reply holds `kind`. Call it before you compute that.
 
@@ -95,6 +109,27 @@ class Node:
         if kind not in self.policy.allowed:
             raise BadInput(f"its policy withholds {kind.words} (see `{kind}` in its node config)")
         self.disclosed.add(kind)
+
+    def discloses_if_allowed(self, kind: Disclosure) -> bool:
+        """Return whether the policy allows `kind`, and if so note that the reply holds it."""
+        self.disclosed |= {kind} & self.policy.allowed
+        return kind in self.policy.allowed
+
+    def may_sum(self, kind: Disclosure) -> bool:
+        """Return whether the reply's `sums` may hold `kind`, masked or not as the message asks."""
+        return kind in (self.policy.summed if self.cohort else self.policy.allowed)
+
+    def disclose_in_sums(self, kind: Disclosure) -> None:
+        """Do as `disclose`, for what only the reply's `sums` hold."""
+        if kind in self.policy.summed and not self.may_sum(kind):
+            raise BadInput(
+                f"its policy withholds {kind.words}, and no other site's masks would hide them "
+                f"here. Ask for `{kind} = true` in its node config. The last site of a run needs "
+                "`secure-sums = false`"
+            )
+        if not (self.cohort and self.may_sum(kind)):
+            self.disclose(kind)
+        self.summed.add(kind)
 
     @property
     def shares_scores(self) -> bool:

@@ -22,14 +22,14 @@ from fu_flower.requests.versions import DataVersion
 from fu_flower.ridge.calibration import Candidates
 from fu_flower.ridge.kept import KeptFeatures, Sample
 from fu_flower.ridge.network import ClosedFormClassifier
-from fu_flower.ridge.sealing import OneTimeKey
 from fu_flower.ridge.sums import LEVELS, FeatureSums, rounded, zeros
 from fu_flower.store.artifacts import Store, remove
 from fu_flower.store.layout import KEPT, LOCK_FILE, ORIGIN_FILE
-from fu_flower.utils.errors import RunFailed
+from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import private_file
 
 _BATCH = 32
+_LEAST_CLASS = 5
 _KIND = "features and their sums"
 
 
@@ -42,19 +42,31 @@ def prepare(node: Node, instruction: Query) -> QueryReply:
 
 
 def sums(node: Node, instruction: Query) -> QueryReply:
-    """Return the clients' ΦᵀΦ and ΦᵀY, sealed, for the features Φ and labels Y they train on."""
-    node.disclose(Disclosure.RIDGE)
+    """Return the clients' ΦᵀΦ and ΦᵀY, for the features Φ and labels Y they train on."""
+    node.disclose_in_sums(Disclosure.RIDGE)
+    if not (node.cohort or node.shares_scores):
+        _check_class_sizes(node, instruction.clients)
     classes, width = instruction.tensors["head.weight"].shape
     total = FeatureSums(zeros(width, classes), node.hardware.device)
     for client in instruction.clients:
         with _kept(node, instruction, client, "train") as kept:
             kept.add_to(total)
-    (key := OneTimeKey()).add_pad(sealed := total.total(), instruction.config["key"], 1)
-    return QueryReply(sums=sealed, values={"key": key.public})
+    return QueryReply(sums=total.total())
+
+
+def _check_class_sizes(node: Node, clients: list[str]) -> None:
+    """Refuse sums that no masks hide, if a class is so small that they nearly are one sample's."""
+    sizes = (np.unique(node.client_data(c).labels("train"), return_counts=True)[1] for c in clients)
+    if any((size < _LEAST_CLASS).any() for size in sizes):
+        raise BadInput(
+            f"it has a class of fewer than {_LEAST_CLASS} training samples, which sums without "
+            f"masks would show. Ask for `{Disclosure.SCORES} = true` in its node config"
+        )
 
 
 def calibrate(node: Node, instruction: Query) -> QueryReply:
     """Return how each scale and adaptation does on some of the clients' validation samples."""
+    node.disclose_in_sums(Disclosure.FIGURES)
     candidates = Candidates(**instruction.config["candidates"])
     total, classes = Sum(), instruction.architecture.classes
     total.add(candidates.zeros())

@@ -48,18 +48,17 @@ def describe(node: Node, instruction: Describe) -> Profiles:
         return _describe_afresh(node, instruction)
     if instruction.classes_only:
         return Profiles(profiles={c: _classes_of(node.client_data(c)) for c in instruction.clients})
-    if instruction.with_labels:
-        if Disclosure.LABEL_COUNTS not in node.policy.allowed:
-            raise BadInput(
-                "its policy withholds label counts, which ZeroFU's conditioned model needs. Train "
-                f"with forget.method=retrain, or ask it to set `{Disclosure.LABEL_COUNTS} = true`"
-            )
-        node.disclose(Disclosure.LABEL_COUNTS)
+    with_labels = instruction.with_labels and node.discloses_if_allowed(Disclosure.LABEL_COUNTS)
+    if instruction.with_labels and not (with_labels or instruction.wished_for):
+        raise BadInput(
+            "its policy withholds label counts, which ZeroFU's conditioned model needs. Train "
+            f"with forget.method=retrain, or ask it to set `{Disclosure.LABEL_COUNTS} = true`"
+        )
     reply, has_ledger = Profiles(), ensure_ledger(node, instruction)
     if has_ledger and node.site is None:
         reply.hosted = list(node.client_datasets)
     for client in instruction.clients:
-        described = profile(node.client_data(client), instruction.with_labels)
+        described = profile(node.client_data(client), with_labels)
         if has_ledger:
             listed = node.holdings.listed(version := node.version(client))
             places = node.holdings.standing.places.take(listed)

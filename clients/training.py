@@ -15,6 +15,7 @@ from fu_flower.clients.score import client_constants, inputs, validate
 from fu_flower.engine import Augmentation, Batch, LocalTrainer, Loss, Schedule, UpdateSum, Workload
 from fu_flower.engine.configuration import local_schedule
 from fu_flower.engine.sums import FIGURES
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Train, Update
 from fu_flower.models import Vectors, build
 from fu_flower.models.canaries import Canaries
@@ -153,6 +154,8 @@ def train_locally(
         The weighted sum of the clients' changes and losses, and the validation counts of the
         received model. A client whose training fails or diverges is listed in `failures`.
     """
+    if instruction.return_models:
+        node.disclose(Disclosure.UPDATES)
     architecture = instruction.architecture
     steps = schedule or replace(
         local_schedule(instruction.settings, instruction.epochs),

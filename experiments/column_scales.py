@@ -13,7 +13,7 @@ from sklearn.datasets import load_breast_cancer, load_wine
 from study import print_table
 from torch import Tensor
 
-from fu_flower.models.scaling import Scaling, coarse_scales, fitted
+from fu_flower.models.scaling import Scaling, coarse_scales, fitted, scale_terms
 
 SEEDS = range(301, 306)
 
@@ -37,12 +37,13 @@ def federations(heart: Path, rng: np.random.Generator) -> Iterator[tuple[str, li
 def measure(clients: list[Tensor]) -> list[float]:
     """Return the shares of rows that change a client's or the model's scales, and good columns'."""
     scales, changes = torch.stack([*map(coarse_scales, clients)]), []
-    whole = fitted(scales)
+    whole = fitted(scale_terms(scales, scales.shape[2]))
     for place, rows in enumerate(clients):
         for row in range(len(rows)):
             without = scales.clone()
             without[place] = coarse_scales(torch.cat([rows[:row], rows[row + 1 :]]))
-            is_same = all(value.equal(whole[name]) for name, value in fitted(without).items())
+            layer = fitted(scale_terms(without, scales.shape[2]))
+            is_same = all(value.equal(whole[name]) for name, value in layer.items())
             changes.append([not without.equal(scales), not is_same])
     layer, table = Scaling(scales.shape[2]), torch.cat(clients)
     layer.load_state_dict({name.removeprefix("scaling."): v for name, v in whole.items()})

@@ -73,7 +73,13 @@ class Year:
             (site, root / site / "patients.csv", root / site / "state") for site in self.online
         )
         configs = [{"client": s, "data": str(d), "state": str(state)} for s, d, state in places]
-        return InlineGrid(client_app.app, [c | {"share-ridge": True} for c in configs])
+        return InlineGrid(
+            client_app.app,
+            [
+                c | {"share-ridge": True, "share-scores": True, "secure-sums": False}
+                for c in configs
+            ],
+        )
 
     @patch("fu_flower.client_app.release", lambda: None)  # The sites share one process here.
     def play(self) -> None:

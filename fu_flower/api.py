@@ -14,12 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from fu_flower.deploy.database import check_stopped, scrub
 from fu_flower.ops import tickets
 from fu_flower.ops.arguments import check_text, naming, with_defaults_for_data, with_names
 from fu_flower.ops.job import Job, default_folder
 from fu_flower.ops.methods import listed
-from fu_flower.ops.purge import EraseAtSites, Purge, carry_out, note_scrubbed, plan_purge, to_purge
+from fu_flower.ops.purge import EraseAtSites, Purge, carry_out, plan_purge, to_purge
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.requests.ticket import Wish
 from fu_flower.runtime.control import live_status
@@ -754,7 +753,6 @@ def purge(
     run: Location,
     request: str | int | None = None,
     *,
-    database: str | Path | None = None,
     confirm: Callable[[Purge], bool] = lambda planned: True,
     grid: "Grid | None" = None,
     progress: bool = True,
@@ -769,8 +767,6 @@ def purge(
         run: The run folder, or an open `Run`.
         request: An applied request's number, or a ticket that it serves. The default is every
             applied request.
-        database: The database file of a stopped SuperLink, which is then scrubbed of messages. The
-            sites are not asked in this case.
         confirm: A function that is given the plan before anything is erased, and returns whether to
             go ahead.
         grid: Inside your own ServerApp, its grid, through which the sites are then asked.
@@ -781,25 +777,18 @@ def purge(
         `confirm` refused.
 
     Raises:
-        BadInput: The request is unknown or not applied, the current model is damaged, or
-            `database` is not the file of a stopped SuperLink.
+        BadInput: The request is unknown or not applied, or the current model is damaged.
         RunFailed: A file could not be erased. The receipt names it.
     """
     path, wanted = Run.open(run).path, _text(request)
     check_text(path)
-    if database:
-        check_stopped(Path(database))
     with locked(path):
         planned = plan_purge(opened := Run.open(path), to_purge(opened, wanted))
         if not confirm(planned):
             return []
         carry_out(planned)
-        if database:
-            scrub(Path(database))
-            note_scrubbed(planned)
     with _shown(progress):
-        if not database:
-            _erase_at_sites(planned.run, grid)
+        _erase_at_sites(planned.run, grid)
     return [read_receipt(planned.run, request) for request in planned.requests]
 
 

@@ -106,8 +106,9 @@ class StrategyContext:
         seed: int,
         config: Callable[[list[str]], dict[str, Any]],
         zeros: Mapping[str, Tensor] | None = None,
+        needs_all: bool = True,
     ) -> Outcome[QueryReply]:
-        """Ask `clients` for something that is not training, as `Method.query` describes."""
+        """Ask `clients` for what is not training, as `Method.query` and `ClientRouter.sum` say."""
         self.note(model)
 
         def instruction(asked: list[str]) -> Query:
@@ -121,7 +122,9 @@ class StrategyContext:
             )
 
         work = {client.id: client.examples for client in clients.values()}
-        return self.router.sum(grid, protocol.QUERY, instruction, work, zeros or {})
+        return self.router.sum(
+            grid, protocol.QUERY, instruction, work, zeros or {}, needs_all=needs_all
+        )
 
     def recorded_in(self, lineage: Lineage, allowed: Collection[str]) -> "StrategyContext":
         """Return a context that may ask only the `allowed` clients, and notes all in `lineage`."""

@@ -142,6 +142,15 @@ class Method(ABC):
         return Need.RETAINED_DATA in cls.uses(settings) or settings.forget.recovery_rounds > 0
 
     @classmethod
+    def requires(cls, settings: Settings) -> frozenset[Disclosure]:
+        """Return what every member must disclose: `disclosures`, and what its needs imply."""
+        implied = {
+            Disclosure.UPDATES: bool(cls.stores()),
+            Disclosure.LABEL_COUNTS: Need.CONDITIONED_MODEL in cls.uses(settings),
+        }
+        return cls.disclosures | {kind for kind, is_implied in implied.items() if is_implied}
+
+    @classmethod
     def prefers(cls, settings: Settings) -> frozenset[Disclosure]:
         """Return the disclosures without which the method runs, but does worse."""
         return frozenset()

@@ -94,6 +94,7 @@ def gpu(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "light: `trained` has a small network")
+    config.addinivalue_line("markers", "default_policy: `site` opts in to nothing")
     config.addinivalue_line("markers", "charts: reports draw their charts, as in tests/reports")
     config.addinivalue_line("markers", "holds_back: a clearly worse result needs `force`")
 

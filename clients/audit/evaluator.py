@@ -185,7 +185,9 @@ def collect_metrics(
         evaluator = Evaluator(node, instruction, client)
         metrics = measure(evaluator)
         total.add(metrics.as_terms(instruction.refitting.get(client, 0.0)))
-        reply.by_client[client] = ClientSummary(accuracy=metrics.estimates.get("retained_acc"))
+        reply.by_client[client] = ClientSummary()
+        if node.discloses_if_allowed(Disclosure.FIGURES):
+            reply.by_client[client].accuracy = metrics.estimates.get("retained_acc")
         if node.shares_scores:
             node.disclosed |= {Disclosure.SCORES, Disclosure.LABEL_COUNTS}
             reply.by_client[client].labels = evaluator.label_counts()

@@ -12,6 +12,7 @@ from fu_flower.clients.audit.evaluator import (
     collect_metrics,
     estimates,
 )
+from fu_flower.clients.masks import is_hidden_among
 from fu_flower.clients.node import Node
 from fu_flower.engine import Weights
 from fu_flower.engine.weights import strip_prefix
@@ -72,7 +73,9 @@ def evaluate(node: Node, instruction: Evaluate) -> MetricsReply:
 def _client_metrics(evaluator: Evaluator) -> ClientMetrics:
     candidates = evaluator.instruction.candidates
     client_metrics = ClientMetrics(estimates=estimates(_likeness(evaluator)))
-    if evaluator.client in evaluator.instruction.refitting:  # It draws its own random numbers.
+    shares = evaluator.instruction.refitting
+    if evaluator.client in shares and is_hidden_among(evaluator.node, shares):
+        # It draws its own random numbers.
         refitter = Evaluator(evaluator.node, evaluator.instruction, evaluator.client)
         client_metrics.heads = refitted_heads(refitter)
     if not len(evaluator.all_rows("test")):

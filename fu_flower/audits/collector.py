@@ -25,6 +25,8 @@ from fu_flower.models.extension import is_personalised
 from fu_flower.stats.distances import Distances
 from fu_flower.stats.estimate import Estimate, Floats
 from fu_flower.stats.membership import FPR_GRID
+from fu_flower.store.audit_metrics import LEAVER, METRICS
+from fu_flower.tasks import task_of
 from fu_flower.utils.names import sort_names
 
 _FITS = 0.8
@@ -106,7 +108,9 @@ class MetricCollector:
                 users = [network.owner] if network.owner else self._members
                 if is_personalised(spec.architecture):
                     network.conditions = sorted(
-                        _label_distribution(self._counts[user]) for user in users
+                        _label_distribution(self._counts[user])
+                        for user in users
+                        if user in self._counts
                     )
                 if head := retained.heads.get(network.key):
                     network.refitted = _attach(instruction, f"refitted/{network.key}", head)
@@ -149,15 +153,30 @@ class MetricCollector:
             sizes = {len(accuracy.values) for accuracy in accuracies if accuracy}
             return reply.by_client.keys() >= set(clients) and sizes <= {models}
 
-        outcome = self._federation.router.sum(
+        router = self._federation.router
+        outcome = router.sum(
             self._federation.grid,
             kind,
-            partial(_for_clients, instruction),
+            partial(_for_clients, instruction, router.masks),
             {client: self._examples[client] for client in who},
             zeros,
             fits,
+            names=self._members_terms(instruction) if router.masks else (),
         )
         return _group_metrics(outcome, models)
+
+    def _members_terms(self, instruction: Evaluate) -> list[str]:
+        """Return the names of all terms that a member may send."""
+        record = self._federation.run.record
+        domains = {domain for client in record.clients for domain in client.domains}
+        if not domains and task_of(record.architecture).reports_by_class:
+            domains = set(record.classes)
+        estimates = [name for name, metric in METRICS.items() if metric.describes != LEAVER]
+        names = [f"estimate/{name}" for name in {*estimates, "retained_acc_old_head"}]
+        names += [f"domain/{name}" for name in domains]
+        for n, candidate in enumerate(instruction.candidates if instruction.refitting else ()):
+            names.append(f"head {n}/{candidate.networks[0].key}")
+        return sorted(names)
 
 
 def _head_shapes(instruction: Evaluate) -> list[torch.Size]:
@@ -165,12 +184,13 @@ def _head_shapes(instruction: Evaluate) -> list[torch.Size]:
     return [instruction.tensors[f"{key}head.weight"].shape for key in keys]
 
 
-def _for_clients(instruction: Evaluate, clients: list[str]) -> Evaluate:
+def _for_clients(instruction: Evaluate, is_masked: bool, clients: list[str]) -> Evaluate:
     """Return a copy of the instruction without the student models of other clients."""
+    shares = {c: share for c, share in instruction.refitting.items() if is_masked or c in clients}
     instruction = instruction.model_copy(
         update={
             "candidates": [spec.model_copy() for spec in instruction.candidates],
-            "refitting": {c: share for c, share in instruction.refitting.items() if c in clients},
+            "refitting": shares,
         }
     )
     for spec in instruction.candidates:

@@ -23,6 +23,9 @@ from fu_flower.store.evaluations import ClassFigures, Evaluation, Figures
 from fu_flower.store.model import Model
 from fu_flower.utils.names import sort_names
 
+_MOST_MASKED_CLASSES = 256
+"""Under masks a histogram travels whole, with 170 kB a class. More classes get no AUROC."""
+
 
 def evaluate_model(
     federation: Federation, model: Model, clients: Collection[str], split: Split
@@ -63,7 +66,9 @@ def evaluate_model(
         personalised=is_personalised(model.architecture),
         split=split,
         per_class=per_class if any(examples) else {},
-        per_client={client: _client_figures(count) for client, count in counts.items()},
+        per_client={
+            c: _client_figures(count, replies[c].has_figures) for c, count in counts.items()
+        },
         absent={client: outcome.failures[client] for client in sort_names(outcome.failures)},
         limits=_limits(model, outcome, examples, split),
     )
@@ -93,8 +98,13 @@ def _ask(
     def fits(asked: list[str], reply: Counts) -> bool:
         return reply.by_client.keys() >= set(asked)
 
+    families = ["classes", *["scores"] * (split == "test" and classes <= _MOST_MASKED_CLASSES)]
+    names, at_most = (
+        [f"{family}/{v}" for family in families for v in VIEWS],
+        None if is_shared else 1,
+    )
     outcome = federation.router.sum(
-        federation.grid, protocol.COUNT, instruction, work, zeros, fits, None if is_shared else 1
+        federation.grid, protocol.COUNT, instruction, work, zeros, fits, at_most, names
     )
     outcome.failures |= {c: "the model has no student for it" for c in clients if c not in work}
     return outcome
@@ -113,7 +123,11 @@ def _rate(count: int, total: int) -> float | None:
     return count / total if total else None
 
 
-def _client_figures(counts: ClientCounts) -> Figures:
+def _client_figures(counts: ClientCounts, is_disclosed: bool) -> Figures:
+    if not is_disclosed:
+        return Figures.model_validate(
+            dict.fromkeys(Figures.model_fields) | {"examples": counts.examples}
+        )
     return Figures(
         examples=counts.examples,
         accuracy=_rate(counts.personal.correct, counts.examples),
@@ -140,6 +154,11 @@ def _limits(model: Model, outcome: Outcome[Counts], examples: list[int], split: 
             "The figures by class, and the overall balanced accuracy and AUROC, leave out the "
             f"sites that do not disclose their label counts: {', '.join(private)}. `share-scores` "
             "in a site's node config allows that."
+        )
+    if masked := [client for client in sizes if not replies[client].has_figures]:
+        limits.append(
+            f"These sites count only in the totals: {', '.join(masked)}. `share-figures` in a "
+            "site's node config allows its own figures."
         )
     present, classes = np.count_nonzero(examples), len(examples)
     if present == 1:

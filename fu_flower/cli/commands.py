@@ -253,10 +253,6 @@ def purge(
         str | None,
         typer.Option(metavar="ID", help="Its number or a ticket. Default: every applied request."),
     ] = None,
-    database: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Also scrub this stopped SuperLink's database."),
-    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Erase what still derives from a request's data, and leave a receipt."""
@@ -271,7 +267,7 @@ def purge(
         tables.console().print(tables.purge_plan(erased, planned.consequences, planned.unaudited))
         return yes or typer.confirm(planned.question, abort=True)
 
-    receipts = api.purge(folder, request, database=database, confirm=confirm)
+    receipts = api.purge(folder, request, confirm=confirm)
     show([receipt for receipt in receipts if receipt["request"] in shown], tables.receipts)
 
 

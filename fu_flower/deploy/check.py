@@ -1,57 +1,41 @@
 """Testing a site's folder before its first round, without disturbing a site that runs."""
 
-import re
 import socket
-import ssl
 import time
-import tomllib
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from pathlib import Path
-from typing import Any
 
 import httpx
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fu_flower import __version__
 from fu_flower.clients.policy import Policy
 from fu_flower.data.client_dataset import site_selection
 from fu_flower.data.load import draw, locate
+from fu_flower.deploy.site import TIMEOUT, WITH_TWO_SITES, SiteFolder
+from fu_flower.runtime.environment import FLOWERS_OWN_SUPERNODE
 from fu_flower.runtime.flower_private import is_registered
 from fu_flower.settings import Settings
 from fu_flower.utils.errors import BadInput, Finding, FuError, describe
+from fu_flower.utils.signing import roster_fingerprint
 
 _SECONDS_AHEAD, _SECONDS_BEHIND = 5, 305
 """How far a site's clock may be from the server's before Flower refuses its calls."""
-_TIMEOUT = 10
 
 
-def check_site(folder: Path, settings: Settings, address: str | None = None) -> list[Finding]:
-    """Test the site in `folder`, which reads its data with `settings`.
-
-    Raises:
-        BadInput: The folder is not a site's, or names no server.
-    """
-    if not all((folder / name).is_file() for name in ("start", "node.toml")):
-        raise BadInput(f"{folder} lacks start or node.toml. Give a site's folder, as in DIR/sites.")
-    script = (folder / "start").read_text("utf-8")
-    written = re.search(r"--superlink[ =]['\"]?([^\s'\"]+)", script)
-    address = address or (written[1] if written else "")
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 65536):
-        raise BadInput(f"{address!r} is not the server's address. Give --superlink HOST:PORT.")
-    server = _Server(folder, address, host.strip("[]"), int(port))
-    return [*server.findings(), *_config_and_data(folder, settings)]
+def check_site(site: SiteFolder, settings: Settings) -> list[Finding]:
+    """Test a site, which reads its data with `settings`."""
+    host, _, port = site.address.rpartition(":")
+    server = _Server(site, site.address, host.strip("[]"), int(port))
+    return [*server.findings(), *_config_and_data(site, settings)]
 
 
 @dataclass(frozen=True)
 class _Server:
     """The server as one site reaches it."""
 
-    folder: Path
+    site: SiteFolder
     address: str
     host: str
     port: int
@@ -72,7 +56,7 @@ class _Server:
 
     def _address(self) -> tuple[bool, str]:
         try:
-            socket.create_connection((self.host, self.port), _TIMEOUT).close()
+            socket.create_connection((self.host, self.port), TIMEOUT).close()
         except (OSError, UnicodeError) as error:
             raise BadInput(
                 f"Nothing answers at {self.address} ({error}). See that the server's front runs, "
@@ -83,8 +67,8 @@ class _Server:
     def _certificate(self) -> tuple[bool, str]:
         try:
             with (
-                socket.create_connection((self.host, self.port), _TIMEOUT) as plain,
-                self._trust().wrap_socket(plain, server_hostname=self.host) as secure,
+                socket.create_connection((self.host, self.port), TIMEOUT) as plain,
+                self.site.trust().wrap_socket(plain, server_hostname=self.host) as secure,
             ):
                 until = (secure.getpeercert() or {})["notAfter"]
         except OSError as error:
@@ -109,17 +93,14 @@ class _Server:
         )
 
     def _key(self) -> tuple[bool, str]:
-        try:
-            key = load_ssh_private_key((self.folder / "site.key").read_bytes(), None)
-        except (OSError, ValueError, TypeError):
-            key = None
-        if not isinstance(key, ec.EllipticCurvePrivateKey):
-            raise BadInput("site.key is missing, damaged or unreadable. Copy it here again.")
-        known = is_registered(self.address, self.folder / "ca.crt", key)
+        known = is_registered(self.address, self.site.path / "ca.crt", self.site.node_key())
         if known is None:
             raise BadInput("The front runs, but the SuperLink does not. The operator starts it.")
         if not known:
-            raise BadInput("The server does not know it. The operator runs server/register-sites.")
+            raise BadInput(
+                "The server does not know it. Run `fu deploy enrol` here, and "
+                "have the operator admit it."
+            )
         return True, "The server has registered it."
 
     def _version(self) -> tuple[bool | None, str]:
@@ -131,26 +112,21 @@ class _Server:
             return False, f"The server has {theirs}, and this site {version}. Install the same."
         return True, f"Both have {version}."
 
-    def _trust(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self.folder / "ca.crt")
-
     def _get(self, path: str) -> httpx.Response:
-        return httpx.get(f"https://{self.address}{path}", verify=self._trust(), timeout=_TIMEOUT)
+        return httpx.get(f"https://{self.address}{path}", verify=self.site.trust(), timeout=TIMEOUT)
 
 
-def _config_and_data(folder: Path, settings: Settings) -> Iterator[Finding]:
+def _config_and_data(site: SiteFolder, settings: Settings) -> Iterator[Finding]:
     try:
-        config = _node_config(folder / "node.toml")
-        policy = Policy.of_site(config)
+        policy = Policy.of_site(config := site.config())
     except BadInput as error:
         yield Finding("policy", False, describe(error))
         yield Finding("data", None, "Not tested, since node.toml cannot be used.")
         return
-    withheld = ", ".join(kind.words for kind in policy.withheld) or "nothing"
-    binds = "It binds the operator." if policy.modules else "Without `modules`, it relies on trust."
-    yield Finding("policy", True, f"It withholds {withheld}. {binds}")
+    yield Finding("policy", *_binding(site, policy))
+    yield Finding("masks", *_masks(site, policy))
     try:
-        with chdir(folder):
+        with chdir(site.path):
             wanted = site_selection(str(config["data"]), settings, None)
             data = draw(wanted, locate(wanted.source, wanted.choices))
     except (FuError, OSError) as error:
@@ -160,13 +136,36 @@ def _config_and_data(folder: Path, settings: Settings) -> Iterator[Finding]:
         yield Finding("data", True, " ".join([counts, *data.account.lines()]))
 
 
-def _node_config(path: Path) -> dict[str, Any]:
+def _binding(site: SiteFolder, policy: Policy) -> tuple[bool, str]:
+    words = (site.path / "start").read_text("utf-8").split()
+    if policy.modules is None:
+        return False, (
+            "It does not bind, as the server can have this site run any code. List in `modules` "
+            "only what is installed here."
+        )
+    if "flower-supernode" in words or any(word.startswith(FLOWERS_OWN_SUPERNODE) for word in words):
+        return False, (
+            "It does not bind, as `start` runs Flower's own SuperNode, which runs the server's "
+            "code. Have it run fu-supernode, without --isolation."
+        )
+    shared = ", ".join(kind.words for kind in sorted(policy.allowed)) or "nothing"
+    return True, f"It binds the operator. Beside totals, sizes and names, it shares {shared}."
+
+
+def _masks(site: SiteFolder, policy: Policy) -> tuple[bool | None, str]:
+    if not policy.masks:
+        return None, "It uses none, so the server sees each of its updates."
+    if not site.identity.is_enrolled:
+        return False, "It has approved no peers yet. Run `fu deploy enrol` here."
     try:
-        config = tomllib.loads(path.read_text("utf-8"))
-    except ValueError as error:
-        raise BadInput(f"{path} is not TOML in UTF-8 without a BOM ({error}). Mend it.") from error
-    if missing := [key for key in ("client", "data", "state") if key not in config]:
-        raise BadInput(f"{path} lacks {', '.join(missing)}. Add that.")
-    if lists := [key for key, value in config.items() if isinstance(value, list)]:
-        raise BadInput(f'Flower takes no list in {path}. Write {lists[0]} = "a,b".')
-    return config
+        peers = site.identity.peers()
+        roster = roster_fingerprint(peers | {site.name: site.identity.signer})
+    except BadInput as error:
+        return False, describe(error)
+    if len(peers) < (least := policy.least_peers(len(peers))):
+        return False, f"It wants {least} peers in a sum, and has {len(peers)}. Lower `min-peers`."
+    pair = f" {WITH_TWO_SITES}" * (len(peers) == 1)
+    return (
+        True,
+        f"The approved roster of {len(peers) + 1} sites has the fingerprint {roster}.{pair}",
+    )

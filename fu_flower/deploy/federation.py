@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +10,13 @@ from fu_flower.store.layout import FORMAT
 from fu_flower.store.records import read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import write_json
-from fu_flower.utils.names import sort_names
 
 LINK_NAME = "federation"
 """The SuperLink's name in Flower's config, which is also the value for the setting `runtime`."""
 
 LOOPBACK = "127.0.0.1"
+INVITATION = "invitation"
+"""In a site's folder: the secret with which it sends its public keys to the server."""
 
 _RECORD = "federation.json"
 _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", re.IGNORECASE | re.ASCII)
@@ -91,17 +92,33 @@ class Federation:
         return all(host == "localhost" or _is_loopback(host) for host in self.hosts)
 
     @property
-    def sites(self) -> list[str]:
-        """The ids of the sites that have a key."""
-        return sort_names(key.stem for key in (self.server / "keys").glob("*.pub"))
+    def link_address(self) -> str:
+        """The `host:port` at which `fu` and the front reach the SuperLink."""
+        return f"{self.link_host}:{self.link_port}"
+
+    @property
+    def enrolments(self) -> Path:
+        """The file that lists the sites."""
+        return self.server / "sites.json"
+
+    @property
+    def token_file(self) -> Path:
+        """The file of the secret that opens the SuperLink's control API."""
+        return self.server / "control.token"
+
+    def control_token(self) -> str:
+        """Return that secret, or raise BadInput if an earlier release wrote the folder."""
+        if not (self.token_file.is_file() and self.enrolments.is_file()):
+            raise BadInput(f"{self.path} is of an earlier release. Run `fu deploy renew` on it.")
+        return self.token_file.read_text().strip()
 
     def site(self, name: str) -> Path:
         """Return the folder that is handed to a site."""
         return self.path / "sites" / name
 
-    def check_new_sites(self, names: Sequence[str]) -> None:
+    def check_new_sites(self, names: Sequence[str], known: Collection[str] = ()) -> None:
         """Raise BadInput if an id is taken, or cannot be both a folder's name and a setting."""
-        taken = {name.casefold() for name in self.sites}
+        taken = {name.casefold() for name in known}
         for name in names:
             plain = name.isprintable() and name == name.strip() and not set(name) & set("/\\,")
             if not (plain and 0 < len(name.encode()) <= _LONGEST_ID) or name.startswith("."):

@@ -86,11 +86,14 @@ def new_server(authority: Credential, hosts: Sequence[str]) -> Credential:
     return Credential(key, certificate.sign(authority.key, hashes.SHA384()))
 
 
-def new_site_key() -> tuple[str, str]:
-    """Return a private and a public key in OpenSSH's format, which Flower requires."""
-    key = _new_key()
-    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-    return _private_text(key, PrivateFormat.OpenSSH), f"{public.decode()}\n"
+def new_site_key() -> str:
+    """Return a node's private key in OpenSSH's format, which Flower requires."""
+    return _private_text(_new_key(), PrivateFormat.OpenSSH)
+
+
+def public_text(key: ec.EllipticCurvePrivateKey) -> str:
+    """Return a node's public key in that format."""
+    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def _certificate_builder(

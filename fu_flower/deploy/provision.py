@@ -1,7 +1,9 @@
-"""Writing a federation's folder, adding sites to it, and renewing its certificates."""
+"""Writing a federation's folder, inviting and removing sites, and renewing its certificates."""
 
-import itertools
+import json
 import os
+import secrets
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,12 +13,13 @@ from PIL import Image
 
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.deploy import keys, scripts
-from fu_flower.deploy.federation import LOOPBACK, Federation
+from fu_flower.deploy.enrolments import Enrolments
+from fu_flower.deploy.federation import INVITATION, LOOPBACK, Federation
+from fu_flower.runtime.flower_private import credentials
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import replacing
 
 _PRIVATE, _PLAIN, _SCRIPT = 0o600, 0o644, 0o755
-_FIRST_SITE_PORT = 9094
 _MAX_SAMPLE_SITES = 4
 _IMAGES_A_PERSON = 8
 
@@ -40,29 +43,50 @@ def create(federation: Federation, sites: Sequence[str], with_samples: bool = Fa
             f"There is sample data for {_MAX_SAMPLE_SITES} sites. Name no more than that."
         )
     _write_server(federation, keys.new_authority())
-    add_sites(federation, sites, shares_moments=with_samples)
+    add_sites(federation, sites)
     if with_samples:
         _write_samples([federation.site(site) / "data" for site in sites])
     federation.save()
 
 
-def add_sites(federation: Federation, sites: Sequence[str], shares_moments: bool = False) -> None:
-    """Write a key and a folder for each of `sites`."""
-    federation.check_new_sites(sites)
+def add_sites(federation: Federation, sites: Sequence[str]) -> None:
+    """Write a folder for each of `sites`, with its invitation."""
+    federation.check_new_sites(sites, Enrolments.of(federation).sites)
+    _invite(federation, sites)
     for site in sites:
-        private, public = keys.new_site_key()
-        federation.site(site).mkdir(0o700, parents=True)
-        _write(federation.site(site) / "site.key", private, _PRIVATE)
-        _write(federation.site(site) / "node.toml", scripts.node_config(site, shares_moments))
-        _write(federation.site(site) / "port", _unused_port(federation))
+        _write(federation.site(site) / "node.toml", scripts.node_config(site))
         _write_site_connection(federation, site)
-        _write(federation.server / "keys" / f"{site}.pub", public)
+
+
+def rekey_sites(federation: Federation, sites: Sequence[str]) -> None:
+    """Shut out the present keys of `sites`, and write each a new invitation."""
+    for site in sites:
+        Enrolments.of(federation).site(site)
+    _invite(federation, sites)
+
+
+def remove_sites(federation: Federation, sites: Sequence[str]) -> None:
+    """Shut `sites` out. Their folders stay, as a site on this machine has its data there."""
+    with Enrolments.editing(federation) as enrolments:
+        for site in dict.fromkeys(sites):
+            enrolments.site(site)
+            del enrolments.sites[site]
+
+
+def _invite(federation: Federation, sites: Sequence[str]) -> None:
+    with Enrolments.editing(federation) as enrolments:
+        for site in sites:
+            federation.site(site).mkdir(0o700, parents=True, exist_ok=True)
+            _write(federation.site(site) / INVITATION, enrolments.invite(site), _PRIVATE)
 
 
 def renew(
     federation: Federation, hosts: Sequence[str], new_authority: bool, link_host: str | None = None
 ) -> datetime:
-    """Write a new server certificate, and return when it expires. The sites' keys stay."""
+    """Write a new server certificate, and return when it expires. The sites' keys stay.
+
+    Keys that an earlier release made for the sites do not, so those sites are invited anew.
+    """
     hosts, link_host = hosts or federation.hosts, link_host or federation.link_host
     federation = replace(federation, hosts=hosts, link_host=link_host)
     if new_authority:
@@ -70,7 +94,11 @@ def renew(
     else:
         authority = keys.read_authority(federation.authority_key, federation.server / "ca.crt")
     until = _write_server(federation, authority)
-    for site in federation.sites:
+    made_here = sorted(key.stem for key in (federation.server / "keys").glob("*.pub"))
+    _invite(federation, [site for site in made_here if site not in Enrolments.of(federation).sites])
+    shutil.rmtree(federation.server / "keys", ignore_errors=True)
+    (federation.server / "register-sites").unlink(missing_ok=True)
+    for site in Enrolments.of(federation).sites:
         if federation.site(site).is_dir():
             _write_site_connection(federation, site)
     federation.save()
@@ -86,19 +114,15 @@ def _write_server(federation: Federation, authority: keys.Credential) -> datetim
     _write(server / "server.key", credential.key_text, _PRIVATE)
     _write(server / "server.crt", credential.certificate_text)
     _write(server / "nginx.conf", scripts.nginx_config(federation))
-    _write(server / "start-superlink", scripts.start_superlink(federation), _SCRIPT)
+    _write(server / "start-superlink", scripts.start_superlink(), _SCRIPT)
     _write(server / "start-front", scripts.start_front(), _SCRIPT)
-    _write(server / "register-sites", scripts.register_sites(), _SCRIPT)
+    if not federation.token_file.exists():
+        _write(federation.token_file, secrets.token_urlsafe(), _PRIVATE)
+    login = credentials(federation.link_address, federation.token_file.read_text().strip())
+    _write(federation.connection / "credentials.yaml", json.dumps(login), _PRIVATE)
     _write(federation.connection / "config.toml", scripts.connection(federation))
     _write(federation.connection / "env", scripts.environment(federation))
     return credential.certificate.not_valid_after_utc
-
-
-def _unused_port(federation: Federation) -> str:
-    """Return a loopback port that no other part has, so that all can share a machine."""
-    taken = {file.read_text().strip() for file in federation.path.glob("sites/*/port")}
-    taken |= {str(federation.port), str(federation.link_port)}
-    return next(port for port in map(str, itertools.count(_FIRST_SITE_PORT)) if port not in taken)
 
 
 def _write_site_connection(federation: Federation, site: str) -> None:

@@ -11,7 +11,6 @@ import tomli_w
 from fu_flower.deploy.federation import LINK_NAME, LOOPBACK, Federation, as_ip
 from fu_flower.runtime.environment import QUIET
 
-DATABASE = "state/superlink.db"
 FLEET_CALLS = (
     "activate-node",
     "deactivate-node",
@@ -30,7 +29,7 @@ FLEET_CALLS = (
 def connection(federation: Federation) -> str:
     """Return Flower's config.toml, by which `fu` finds the SuperLink."""
     link = {
-        "address": f"{federation.link_host}:{federation.link_port}",
+        "address": federation.link_address,
         "root-certificates": str(federation.server / "ca.crt"),
     }
     return tomli_w.dumps({"superlink": {"default": LINK_NAME, LINK_NAME: link}})
@@ -45,19 +44,14 @@ export FLWR_HOME={shlex.quote(str(federation.connection))}
 """
 
 
-def start_superlink(federation: Federation) -> str:
-    """Return the script that runs the SuperLink, on loopback unless it has a `link_host`."""
-    host = LOOPBACK if federation.link_host == LOOPBACK else "0.0.0.0"
+def start_superlink() -> str:
+    """Return the script that runs the SuperLink."""
     return f"""\
 {_head("Runs the SuperLink. Sites reach it through start-front.")}
 {_server_path()}
 mkdir -p -m 700 state
 {_flower_home("state/flwr")}
-export FLWR_SUPEREXEC_TASK_POLL_INTERVAL=0.5
-exec flower-superlink --host {host} --port {federation.link_port} \\
-  --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key \\
-  --enable-supernode-auth --database {DATABASE} \\
-  --disable-runtime-dependency-installation "$@"
+exec fu-superlink "$PWD/.." "$@"
 """
 
 
@@ -76,41 +70,19 @@ exec nginx -e stderr -p "$PWD/" -c nginx.conf "$@"
 """
 
 
-def register_sites() -> str:
-    """Return the script that registers each public key under its site's id, and notes its node."""
-    return f"""\
-{_head("Tells the running SuperLink each site's key and name. It is safe to repeat.")}
-{_server_path()}
-export FLWR_HOME="$PWD/../connection"
-for key in keys/*.pub; do
-  site=${{key#keys/}}
-  site=${{site%.pub}}
-  reply=$(flwr supernode register "$key" {LINK_NAME} --name="$site" --format json 2>&1) || true
-  case $reply in
-    *'"success": true'*)
-       printf '%s\\n' "${{reply##*node-id}}" | tr -cd 0-9 >"keys/$site.node"
-       printf '%s: registered\\n' "$site" ;;
-    *'already in use'*) printf '%s: known already\\n' "$site" ;;
-    *) printf '%s: not registered. Does start-superlink run?\\n%s\\n' "$site" "$reply" >&2
-       exit 1 ;;
-  esac
-done
-"""
-
-
 def start_site(federation: Federation) -> str:
-    """Return the script that runs a SuperNode. Its own loopback port is in the file `port`."""
+    """Return the script that runs a SuperNode."""
     return f"""\
 {_head("Runs the SuperNode that node.toml describes. It takes flower-supernode's arguments.")}
 command -v fu-supernode >/dev/null ||
   {{ echo "Activate the Python environment that has fu-flower first." >&2; exit 1; }}
 {_flower_home("flwr")}
 exec fu-supernode --superlink {shlex.quote(federation.address)} --root-certificates ca.crt \\
-  --auth-supernode-private-key site.key --node-config node.toml --port "$(cat port)" "$@"
+  --auth-supernode-private-key site.key --node-config node.toml "$@"
 """
 
 
-def node_config(site: str, shares_moments: bool = False) -> str:
+def node_config(site: str) -> str:
     """Return a site's node config, for the site to edit."""
     return f"""\
 # This site's settings. Paths are relative to this folder. After a change, restart ./start.
@@ -126,42 +98,53 @@ state = "./state"
 # "auto", "cpu" or "cuda".
 device = "auto"
 
-# The policy: what may leave this site besides its updates. No setting of the server widens it.
-# Each reply is logged in state/sent.jsonl.
+# The policy. No setting of the server widens it. Each reply is logged in state/sent.jsonl.
 
-# May the server have the number of samples in each class? ZeroFU needs them. If not, then the
-# scores, moments and ridge statistics below stay here too, since they hold these counts.
-share-label-counts = true
+# Mask this site's part of every sum, so that the server learns only totals over sites.
+secure-sums = true
 
-# In an audit, may label counts and the scores and features of single samples go to the server?
-# If not, only counts of correct answers, means and variances do.
-share-scores = false
+# The fewest other sites in such a sum. Default: half of the approved peers, from 1 to 3.
+# min-peers = 2
+
+# The modules, between commas, that the server may name for a network or a method. With "*" the
+# site runs any code that the server sends, and nothing in this file binds.
+modules = ""
+
+# May the server have this site's own update? FedEraser, KNOT and others need it, and so does
+# training with no other site.
+share-updates = false
+
+# May it have this site's own accuracy? An audit needs that of a leaver, to measure forgetting.
+share-figures = false
+
+# The next three may leave in a "total", or also as this site's own (true), or never (false).
+
+# The number of samples in each class. ZeroFU needs the site's own.
+share-label-counts = "total"
+
+# Sums of features by class, for closed-form training. A server that kept the totals from before
+# and after a request could subtract them.
+share-ridge = "total"
+
+# For tables and text, a rough centre and spread of each column.
+share-scales = "total"
 
 # May the server keep the mean and spread of each class's images, for classes of five or more?
 # ZeroFU's default recipe needs them, but they show what a typical image of a class looks like.
-share-moments = {str(shares_moments).lower()}
+share-moments = false
 
-# May the server have sums of this site's features by class? Closed-form training and the method
-# ridge need them. A server that kept the sums from before and after a request could subtract them.
-share-ridge = false
-
-# For tables and text, may the server keep a rough centre and spread of each column?
-# If not, this site's numbers are scaled as the other sites' are.
-share-scales = true
+# In an audit, may label counts and the scores and features of single samples go to the server?
+share-scores = false
 
 # May the server have a few mean styles of this site's images? FedSycle needs them.
-share-styles = true
-
-# With this key, the site runs no app that the server sends, and imports only fu-flower and the
-# modules that are listed here, between commas. Only then does the policy bind the operator.
-# modules = ""
+share-styles = false
 """
 
 
 def nginx_config(federation: Federation) -> str:
     """Return a whole nginx.conf, whose paths are relative to the server's folder."""
     listen = "\n        ".join(f"listen {address} ssl;" for address in _bindings(federation))
-    link = f"{federation.link_host}:{federation.link_port}"
+    link = federation.link_address
     if federation.link_host == LOOPBACK:
         upstream, target = f"upstream superlink {{ server {link}; keepalive 16; }}", "superlink"
     else:  # With a variable, nginx looks the name up again, as a container's address can change.
@@ -172,18 +155,27 @@ def nginx_config(federation: Federation) -> str:
         for path in (*(f"/v1/fleet/{call}" for call in FLEET_CALLS), "/health")
     )
     return f"""\
-# Flower's control API has no login and shares the SuperLink's port. Only this front is public.
+# Flower's control API shares the SuperLink's port. Only this front is public.
 daemon off;
 pid state/nginx/nginx.pid;
 error_log stderr warn;
-events {{}}
+events {{ worker_connections 4096; }}
 
 http {{
     access_log off;
     server_tokens off;
 
+    # Flower sends a model of any size in parts of 5 MB, two at a time. A site that is over a limit
+    # gets the status 503, and tries again.
+    client_max_body_size 128m;
+    client_body_timeout 60s;
+    limit_req_zone $binary_remote_addr zone=calls:1m rate=1000r/s;
+    limit_req_zone $binary_remote_addr zone=enrolments:1m rate=20r/s;
+    limit_conn_zone $binary_remote_addr zone=connections:1m;
+    limit_req zone=calls burst=1000 nodelay;
+    limit_conn connections 256;
+
     # Models and updates stream through, so none is written to disk here.
-    client_max_body_size 0;
     proxy_http_version 1.1;
     proxy_request_buffering off;
     proxy_buffering off;
@@ -210,6 +202,11 @@ http {{
 
         # Each path is matched whole and sent on as it is written here, however a site spelt it.
         {calls}
+        location = /enrol {{
+            client_max_body_size 4k;
+            limit_req zone=enrolments burst=50 nodelay;
+            proxy_pass https://{target}/enrol;
+        }}
         location = /version {{ include state/nginx/version.conf; }}
         location / {{ return 403; }}
 

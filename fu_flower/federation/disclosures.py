@@ -1,4 +1,4 @@
-"""What a site may refuse to send, beyond the updates that training needs."""
+"""What a site keeps to itself unless its policy says otherwise."""
 
 from enum import StrEnum
 
@@ -6,12 +6,14 @@ from enum import StrEnum
 class Disclosure(StrEnum):
     """A kind of data that leaves a site only if its policy allows. The value is its key there."""
 
+    FIGURES = "share-figures"
     LABEL_COUNTS = "share-label-counts"
     MOMENTS = "share-moments"
     RIDGE = "share-ridge"
     SCALES = "share-scales"
     SCORES = "share-scores"
     STYLES = "share-styles"
+    UPDATES = "share-updates"
 
     @property
     def words(self) -> str:
@@ -20,10 +22,12 @@ class Disclosure(StrEnum):
 
 
 _WORDS = {
+    Disclosure.FIGURES: "a site's own figures",
     Disclosure.LABEL_COUNTS: "label counts",
     Disclosure.MOMENTS: "class moments",
     Disclosure.RIDGE: "ridge statistics",
     Disclosure.SCALES: "columns' scales",
     Disclosure.SCORES: "scores of single samples",
     Disclosure.STYLES: "styles",
+    Disclosure.UPDATES: "single updates",
 }

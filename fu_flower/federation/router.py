@@ -2,20 +2,27 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import Generic, Self
+from typing import Self
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.engine.sums import Sum
+from fu_flower.federation.cohorts import Cohorts, MaskedSum
 from fu_flower.federation.directory import Directory
+from fu_flower.federation.disclosures import Disclosure
+from fu_flower.federation.dispatch import Dispatch, Outcome
+from fu_flower.federation.masks import Layout, with_cohort
 from fu_flower.federation.protocol import (
+    KEYS,
     TRAIN,
+    Instruction,
     InstructionT,
     MessageSpec,
+    Reply,
     ReplyT,
     Train,
 )
@@ -36,74 +43,14 @@ from fu_flower.store.keys import KeyMissing, key_of, run_key
 from fu_flower.store.lineage import Lineage
 from fu_flower.store.records import now
 from fu_flower.store.tickets import holds
-from fu_flower.utils.errors import BadInput, RunFailed
-from fu_flower.utils.names import sort_names
+from fu_flower.utils.errors import RunFailed
 
 _BASE_ATTEMPTS = 16
 """How often a node is sent a base that it lacks. On Ray each may reach another machine."""
-
-
-@dataclass
-class Outcome(Generic[ReplyT]):
-    """The replies to one instruction, each with the clients that it is for.
-
-    `failures` says why each other client has no reply. `total` is the sum of the replies' `sums`.
-    """
-
-    replies: list[tuple[list[str], ReplyT]] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
-    bad_input: bool = False
-    total: Sum = field(default_factory=Sum)
-
-    @property
-    def by_client(self) -> dict[str, ReplyT]:
-        """The reply for each client that has one."""
-        return {client: reply for clients, reply in self.replies for client in clients}
-
-    def explain(self) -> str:
-        """Return a sentence that names the clients that failed, grouped by cause."""
-        by_cause: dict[str, list[str]] = {}
-        for client in sort_names(self.failures):
-            by_cause.setdefault(self.failures[client], []).append(client)
-        return "; ".join(
-            f"client{'s' * (len(clients) > 1)} {', '.join(clients)}: {cause.rstrip('.')}"
-            for cause, clients in by_cause.items()
-        )
-
-    def require_all(self) -> list[tuple[list[str], ReplyT]]:
-        """Return the replies, or raise if any client has none."""
-        if self.failures:
-            raise (BadInput if self.bad_input else RunFailed)(f"No answer from {self.explain()}.")
-        return self.replies
-
-
-@dataclass(frozen=True)
-class Dispatch(Generic[InstructionT, ReplyT]):
-    """The messages that carry one instruction to `clients`.
-
-    Attributes:
-        recipients: Each message's node, and the clients there that it is for.
-        bases: The frozen tensors that the messages only name.
-        settings: Those of the instruction.
-    """
-
-    grid: Grid
-    spec: MessageSpec[InstructionT, ReplyT]
-    clients: list[str]
-    recipients: list[tuple[int, list[str]]]
-    messages: list[Message]
-    bases: SharedBases
-    settings: Settings
-
-    def match(
-        self, replies: Iterable[Message], awaited: Iterable[int]
-    ) -> Iterator[tuple[int, Message | None]]:
-        """Yield each reply with its message's position, and then None for each that got none."""
-        positions = {(self.recipients[n][0], str(n)): n for n in awaited}
-        for reply in replies:
-            if (key := (reply.metadata.src_node_id, reply.metadata.group_id)) in positions:
-                yield positions.pop(key), reply
-        yield from ((number, None) for number in positions.values())
+_MASK_ATTEMPTS = 4
+"""How often a sum is asked for with new keys, as sites have restarted."""
+_OFFLINE = "its node is not connected"
+_GIVEN_UP = "its part is of no use without theirs, under masks"
 
 
 class ClientRouter:
@@ -131,7 +78,7 @@ class ClientRouter:
         needed = run.id_key_id if run else None
         self._key_id, self._key = run_key(folder, needed) if folder else ("", None)
         self._allowed: Collection[str] | None = None
-        self._lineage = Lineage()
+        self._lineage, self._cohorts = Lineage(), Cohorts()
 
     @property
     def exclusions(self) -> Exclusions | None:
@@ -148,6 +95,15 @@ class ClientRouter:
     def key_id(self) -> str | None:
         """The name of the run's key for ids, if it has one."""
         return self._key_id or None
+
+    @property
+    def masks(self) -> bool:
+        """Whether sums are masked, wherever two sites or more of one would."""
+        return self._settings.is_remote or self._settings.sites.simulate_masks
+
+    def withholding(self, kind: Disclosure, sites: Iterable[str]) -> list[str]:
+        """Return those of `sites` that have said that they withhold `kind`."""
+        return [site for site in sites if kind in self.withheld.get(site, ())]
 
     def for_run(self, run: RunFolder) -> Self:
         """Return a router to the same nodes, for another state of the run."""
@@ -180,9 +136,21 @@ class ClientRouter:
         zeros: Mapping[str, Tensor],
         check: Callable[[list[str], ReplyT], bool] | None = None,
         at_most: int | None = None,
+        names: Iterable[str] = (),
+        needs_all: bool = False,
     ) -> Outcome[ReplyT]:
-        """Do as `map`, and add the replies' `sums` to `zeros`. See `dispatch` and `collect`."""
-        dispatch = self.dispatch(grid, spec, instruction, work, at_most)
+        """Do as `map`, and add the replies' `sums` to `zeros`. See `dispatch` and `collect`.
+
+        Masks need the `names` of all terms that may come of each family in `zeros`. If the caller
+        `needs_all` clients, no site is asked while one is missing, since it would then refuse the
+        same sum with all.
+        """
+        named = [*(name for name in zeros if not name.endswith("/")), *names]
+        layout = {name: tuple(Sum(zeros)[name].shape) for name in named} if zeros else None
+        dispatch = self.dispatch(grid, spec, instruction, work, at_most, layout)
+        if needs_all and dispatch.cohort and dispatch.left_out:
+            return Outcome(failures=dispatch.left_out, total=Sum(zeros))
+        dispatch = replace(dispatch, needs_all=needs_all)
         replies = self.send(grid, dispatch.messages, dispatch.settings)
         return self.collect(dispatch, replies, zeros, check)
 
@@ -193,11 +161,13 @@ class ClientRouter:
         instruction: InstructionT | Callable[[list[str]], InstructionT],
         work: Mapping[str, float],
         at_most: int | None = None,
+        layout: Layout | None = None,
     ) -> Dispatch[InstructionT, ReplyT]:
         """Build one message for each node, or one for each `at_most` of its clients.
 
         `instruction` may be a function of a message's clients. `work` maps each client to its
-        cost: the costliest goes first, to its least busy host.
+        cost: the costliest goes first, to its least busy host. With a `layout`, be it empty, the
+        replies' sums are masked, unless the instructions differ or are for leavers alone.
         """
         if self._allowed is not None and (others := [c for c in work if c not in self._allowed]):
             raise RunFailed(
@@ -205,6 +175,9 @@ class ClientRouter:
             )
         versions = self._versions(work)
         self._lineage.sources.update(versions.values())
+        members = self._run.members if self._run and self.masks and layout is not None else ()
+        is_masked = any(client in members for client in work)
+        at_most = 1 if is_masked and not self._settings.is_remote else at_most
         size, by_node = at_most or max(1, len(work)), self._balance(grid, work, versions)
         recipients = [
             (node, clients[first : first + size])
@@ -227,7 +200,46 @@ class ClientRouter:
             addressed.append((sent, node))
         settings = addressed[0][0].settings if addressed else self._settings
         messages = build_messages(spec, addressed, settings.train.deadline)
-        return Dispatch(grid, spec, list(work), recipients, messages, bases, settings)
+        reached = {client for _, clients in recipients for client in clients}
+        left_out = {client: _OFFLINE for client in work if client not in reached}
+        plain = Dispatch(grid, spec, list(work), recipients, messages, bases, settings, left_out)
+        if is_masked and _are_alike([sent for sent, _ in addressed]):
+            return self._with_cohort(plain, layout or {})
+        return plain
+
+    def _with_cohort(
+        self,
+        dispatch: Dispatch[InstructionT, ReplyT],
+        layout: Layout,
+        causes: Mapping[str, str] | None = None,
+    ) -> Dispatch[InstructionT, ReplyT]:
+        """Return `dispatch` with a new cohort, less the sites that have or get `causes`."""
+        sent = [(self._party(dispatch, message), message) for message in dispatch.messages]
+        cohorts, causes = self._cohorts, dict(causes or {})
+        sites = [site for site, _ in sent if site not in causes]
+        if not self._settings.is_remote:
+            cohorts.simulate(sites)
+        elif keyless := {site: 1 for site in sites if site not in cohorts.keys}:
+            answers = self.map(
+                dispatch.grid, KEYS, Instruction(settings=dispatch.settings), keyless
+            )
+            cohorts.keys |= answers.by_client
+            causes |= answers.failures
+        causes |= cohorts.left_out([site for site in sites if site not in causes])
+        cohort = cohorts.form([site for site in sites if site not in causes], layout)
+        messages, left_out = [], dict(dispatch.left_out)
+        for site, message in sent:
+            if site in causes:
+                left_out |= dict.fromkeys(dispatch.clients_of(message), causes[site])
+            else:
+                own = cohort if cohort and site in cohort.keys else None
+                messages.append(copy_of(message, with_cohort(message.content, own)))
+        return replace(dispatch, messages=messages, left_out=left_out, cohort=cohort)
+
+    def _party(self, dispatch: Dispatch[InstructionT, ReplyT], message: Message) -> str:
+        """Return who masks the reply to a message: a real site, or a simulated client."""
+        client = dispatch.clients_of(message)[0]
+        return self._versions([client])[client].client if self._settings.is_remote else client
 
     def send(
         self,
@@ -263,8 +275,57 @@ class ClientRouter:
             check: Returns whether a reply fits. One that does not is a failure, and is not added.
             on_reply: Gets each reply that was added. Its tensors are then dropped, to save memory.
         """
+        for _ in range(_MASK_ATTEMPTS):
+            masked, refusals = MaskedSum(zeros), dict[str, ReplyT]()
+            outcome = self._gather(dispatch, messages, zeros, check, on_reply, masked, refusals)
+            if (cohort := dispatch.cohort) is None:
+                return outcome
+            parties = {self._party(dispatch, m): dispatch.clients_of(m) for m in dispatch.messages}
+            missing = {
+                site: outcome.failures[client]
+                for site in cohort.keys
+                for client in parties[site]
+                if client in outcome.failures
+            }
+            faults = {site: cause for site, cause in missing.items() if site not in refusals}
+            if faults or not missing:
+                self._cohorts.note(cohort, faults)
+            if not missing:
+                outcome.total.add(masked.unmasked())
+                return outcome
+            for site in (site for site, reply in refusals.items() if reply.is_stale):
+                del self._cohorts.keys[site]
+            if faults or (causes := _left_out_to_repeat(dispatch, refusals.values())) is None:
+                break
+            dispatch = self._with_cohort(dispatch, cohort.layout, causes)
+            if (
+                dispatch.cohort is None
+                or dispatch.cohort.keys.keys() != cohort.keys.keys() - causes
+            ):
+                break
+            messages = self.send(dispatch.grid, dispatch.messages, dispatch.settings)
+        refused = {client for site in refusals for client in parties[site]}
+        blamed = {c: cause for c, cause in outcome.failures.items() if c not in refused}
+        return Outcome(
+            failures=dict.fromkeys(dispatch.clients, _GIVEN_UP) | outcome.failures,
+            bad_input=outcome.bad_input,
+            total=Sum(zeros),
+            faults=Outcome(failures=blamed | dispatch.left_out),
+        )
+
+    def _gather(
+        self,
+        dispatch: Dispatch[InstructionT, ReplyT],
+        messages: Iterable[Message],
+        zeros: Mapping[str, Tensor],
+        check: Callable[[list[str], ReplyT], bool] | None,
+        on_reply: Callable[[list[str], ReplyT], None] | None,
+        masked: MaskedSum,
+        refusals: dict[str, ReplyT],
+    ) -> Outcome[ReplyT]:
+        """Do as `collect`, once. A cohort's sums go to `masked`, and its `refusals` by site."""
         outcome: Outcome[ReplyT] = Outcome(total=Sum(zeros))
-        causes = dict.fromkeys(dispatch.clients, "its node is not connected")
+        causes = dict.fromkeys(dispatch.clients, _OFFLINE) | dispatch.left_out
         sites = {name: version.client for name, version in self._versions(causes).items()}
         replies: dict[int, tuple[list[str], ReplyT]] = {}
         heard: Contacts = {site: {} for site in sites.values()}
@@ -282,9 +343,16 @@ class ClientRouter:
                 len(clients) * _size(reply.sums) + _size(reply.tensors) + _size(reply.extras)
             )
             outcome.bad_input |= reply.bad_input
+            party = site if self._settings.is_remote else clients[0]
+            is_masked = dispatch.cohort is not None and party in dispatch.cohort.keys
+            if is_masked and (reply.is_stale or reply.answered_for):
+                refusals[party] = reply
+                causes |= dict.fromkeys(clients, _refusal(reply))
+                continue
             if not (succeeded := [client for client in clients if client not in reply.failures]):
                 continue
-            if (check and not check(succeeded, reply)) or not outcome.total.add(reply.sums):
+            total = masked if is_masked else outcome.total
+            if (check and not check(succeeded, reply)) or not total.add(reply.sums):
                 causes |= dict.fromkeys(succeeded, "its reply does not fit this model")
                 continue
             replies[number], reply.sums = (succeeded, reply), {}
@@ -307,7 +375,8 @@ class ClientRouter:
 
         A node that lacks a base or the key for ids is sent that, and then its message again.
         """
-        awaited: Collection[int] = range(len(dispatch.messages))
+        by_number = {int(message.metadata.group_id): message for message in dispatch.messages}
+        awaited: Collection[int] = by_number
         for _ in range(_BASE_ATTEMPTS):
             lacking, again = dict[tuple[str, int], Message](), {}
             for number, message in dispatch.match(messages, awaited):
@@ -317,7 +386,7 @@ class ClientRouter:
                     continue
                 if self._key_id in reply.lacks and not self._key:
                     raise KeyMissing
-                again[number] = sent = copy_of(dispatch.messages[number])
+                again[number] = sent = copy_of(by_number[number])
                 lacking |= {(base, sent.metadata.dst_node_id): sent for base in reply.lacks}
             if not (awaited := again):
                 return
@@ -363,6 +432,36 @@ class ClientRouter:
                 load[node] = load.get(node, 0.0) + work[client]
                 by_node.setdefault(node, []).append(client)
         return by_node
+
+
+def _are_alike(instructions: list[InstructionT]) -> bool:
+    """Return whether instructions differ only in their clients, so that masks can cancel."""
+    is_shared = all(other.has_tensors_of(instructions[0]) for other in instructions)
+    return is_shared and len({other.in_common() for other in instructions}) == 1
+
+
+def _left_out_to_repeat(
+    dispatch: Dispatch[InstructionT, ReplyT], refusals: Iterable[Reply]
+) -> dict[str, str] | None:
+    """Return the sites without which the others would answer a sum, or None if there is no way."""
+    assert dispatch.cohort
+    sites, earlier = dispatch.cohort.keys.keys(), {tuple(r.answered_for) for r in refusals} - {()}
+    if not earlier:
+        return {}
+    if len(earlier) > 1 or dispatch.needs_all or dispatch.spec is TRAIN:
+        return None
+    cause = "the other sites have answered this for the same model without it"
+    before = set(earlier.pop())
+    return dict.fromkeys(sites - before, cause) if before < sites else None
+
+
+def _refusal(reply: Reply) -> str:
+    if reply.is_stale:
+        return "it keeps losing its key for masks"
+    return (
+        f"it has answered this among {', '.join(reply.answered_for)}, and a total of other sites "
+        "would show the difference. Connect those, or ask again once the model has changed"
+    )
 
 
 def _size(tensors: Mapping[str, Tensor]) -> int:

@@ -1,7 +1,7 @@
 """Building Flower's messages without frozen tensors, sending them, and reading the replies."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from flwr.app import Error, Message, RecordDict
@@ -22,8 +22,9 @@ from fu_flower.utils.errors import RunFailed, describe
 from fu_flower.utils.progress import log
 
 POLL_SECONDS = 0.02
-NODE_UNAVAILABLE = 5
-"""Flower's error code, which has no public name."""
+NODE_UNAVAILABLE, _LOST = 5, (3, 4)
+"""Flower's error codes, which have no public names."""
+_MOST_LOSSES = 3
 _IN_FLIGHT = 2
 _AT_ONCE = 8
 
@@ -68,11 +69,12 @@ def stream_replies(
 
     Replies are fetched a few at a time, and more messages go out only as they come in. A node
     that goes offline has `patience` seconds to return, and then gets its message once more.
+    So does one whose message or reply the SuperLink has lost.
     """
     began, unsent = time.monotonic(), deque(messages)
     window = _IN_FLIGHT * len({message.metadata.dst_node_id for message in unsent})
     waiting: dict[str, Message] = {}
-    repeated: set[int] = set()
+    repeated, losses = set[int](), Counter[int]()
     while unsent or waiting:
         if outgoing := [unsent.popleft() for _ in range(min(len(unsent), window - len(waiting)))]:
             ids = grid.push_messages(outgoing)
@@ -89,6 +91,9 @@ def stream_replies(
                 if may_return and _returns(grid, node, patience):
                     repeated.add(node)
                     began = time.monotonic()
+                    unsent.append(copy_of(sent))
+                elif _is_lost(reply) and losses[node] < _MOST_LOSSES:
+                    losses[node] += 1
                     unsent.append(copy_of(sent))
                 else:
                     yield reply
@@ -111,10 +116,18 @@ def _awaited(
         elif sent and _is_offline(reply):
             # The SuperLink answers for a node that is gone, but in its own name.
             yield sent, Message(Error(NODE_UNAVAILABLE, "it went offline"), reply_to=sent)
+        elif (
+            sent and _is_lost(reply) and time.time() < sent.metadata.created_at + sent.metadata.ttl
+        ):
+            yield sent, Message(Error(_LOST[0], "its messages keep getting lost"), reply_to=sent)
 
 
 def _is_offline(reply: Message) -> bool:
     return reply.has_error() and reply.error.code == NODE_UNAVAILABLE
+
+
+def _is_lost(reply: Message) -> bool:
+    return reply.has_error() and reply.error.code in _LOST
 
 
 def _returns(grid: Grid, node: int, patience: float) -> bool:

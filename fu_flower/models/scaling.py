@@ -2,11 +2,13 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
 from fu_flower.engine import Weights
+from fu_flower.engine.sums import FixedPoint
 
 LEAST_VALUES = 5
 """A client gives no scale for a column in which it has fewer numbers."""
@@ -20,6 +22,8 @@ _TAIL = 0.1
 _LEAST_SPREAD = 1e-6
 """A column counts as constant if its spread is below this share of its centre."""
 _LOGARITHMIC = -1.0
+_TERMS = FixedPoint(15)
+"""It holds the square of any float32."""
 
 
 class Scaling(nn.Module):
@@ -69,17 +73,29 @@ def coarse_scales(numbers: Tensor) -> Tensor:
     return torch.where(counts >= LEAST_VALUES, torch.stack(scales), 0)
 
 
-def fitted(scales: Tensor) -> Weights:
-    """Return the layer's weights, named as in a network, for the clients' stacked scales.
+def scale_terms(scales: Iterable[Tensor], width: int) -> Tensor:
+    """Return the whole numbers whose sum over clients gives the layer, for some clients' scales.
+
+    They are each column's weight and first two moments, for numbers and for flags.
+    """
+    total = _TERMS.zeros(2, 3, width)
+    for weight, centre, spread in scales:
+        moments = torch.stack(
+            [weight, weight * centre, weight * (spread.square() + centre.square())]
+        )
+        total += _TERMS.encode(torch.stack([moments * (spread >= 0), moments * (spread < 0)]))
+    return total
+
+
+def fitted(terms: Tensor) -> Weights:
+    """Return the layer's weights, named as in a network, for the sum of the clients' terms.
 
     A client that has only 0 and 1 in a column does not count there if another has other numbers.
     """
-    weights, centres, spreads = scales.unbind(1)
-    has_numbers = ((weights > 0) & (spreads >= 0)).any(0)
-    weights = weights.where((spreads >= 0) | ~has_numbers, 0)
-    shares = weights / weights.sum(0).clamp(min=1)
-    mean = (shares * centres).sum(0)
-    variance = (shares * (spreads.square() + (centres - mean).square())).sum(0)
+    numbers, flags = _TERMS.decode(terms)
+    weight, first, second = torch.where(numbers[0] > 0, numbers, flags)
+    mean = first / weight.clamp(min=1)
+    variance = (second / weight.clamp(min=1) - mean.square()).clamp(min=0)
     centre, spread = _rounded(mean, variance.sqrt())
     factor = torch.where(spread > 0, 1 / spread, _LOGARITHMIC)
     buffers = {"mean": centre, "factor": factor, "is_fitted": torch.ones(1)}

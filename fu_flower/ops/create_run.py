@@ -48,7 +48,7 @@ def create_run(
         account = " ".join(profile.account)
         log.info("%s holds %d samples for training. %s", client, profile.examples, account)
     if settings.is_closed_form:
-        check_policies(Ridge, router, hosts)
+        check_policies(Ridge, federation, hosts)
     with_labels = is_personalised(run.record.architecture)
     profiles = ask_profiles(federation.router, grid, settings, hosts, with_labels).require_all()
     if with_labels:

@@ -118,5 +118,10 @@ def as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]
         log.info(
             "This model is personalised. Without --client, all classes count as equally likely."
         )
+    if client is not None and client not in run.label_counts():
+        raise BadInput(
+            f"The run has no label counts of {client}, whose policy withholds them. Leave out "
+            "--client, or ask it for `share-label-counts = true` and repeat `fu train`."
+        )
     counts = [1] * model.architecture.classes if client is None else run.label_counts()[client]
     return model, [count / sum(counts) for count in counts]

@@ -1,7 +1,6 @@
 """Holding back a result that serves the retained clients clearly worse than the current model."""
 
 import math
-from collections.abc import Collection
 
 from fu_flower.audits.evaluation import evaluate_model
 from fu_flower.federation import Federation
@@ -25,11 +24,10 @@ def check_harmless(federation: Federation, request: Request, result: Model, meth
     except FuError as error:
         log.info("The result is not compared with the current model. %s", error)
         return
-    scored = before.per_client.keys() & after.per_client.keys()
-    if not (count := sum(after.per_client[client].examples for client in scored)):
+    if not (count := after.examples):
         log.info("The result is not compared with the current model, for lack of validation data.")
         return
-    old, new = (_correct(evaluation, scored) / count for evaluation in (before, after))
+    old, new = before.accuracy or 0, after.accuracy or 0
     figures = f"{new:.1%} of {count:,} validation samples, and the model before it on {old:.1%}"
     if is_clearly_worse(old, new, count, federation.settings.audit.margin):
         raise BadInput(
@@ -55,9 +53,9 @@ def _evaluations(
         raise FuError("They differ in their classes or inputs.")
     clients = [client for client in run.members if client not in request.away]
     before = evaluate_model(federation, current, clients, "validation")
-    return before, evaluate_model(federation, result, list(before.per_client), "validation")
-
-
-def _correct(evaluation: Evaluation, clients: Collection[str]) -> int:
-    figures = (evaluation.per_client[client] for client in clients)
-    return sum(round((at.accuracy or 0) * at.examples) for at in figures)
+    after = evaluate_model(federation, result, list(before.per_client), "validation")
+    if after.per_client and after.absent:
+        before = evaluate_model(federation, current, list(after.per_client), "validation")
+    if before.per_client.keys() != after.per_client.keys():
+        raise FuError("A site dropped out meanwhile.")
+    return before, after

@@ -22,6 +22,7 @@ from fu_flower.audits.server_metrics import record_distance
 from fu_flower.audits.summary import record_metrics
 from fu_flower.audits.verdict import RULE
 from fu_flower.federation import Federation
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.workers import Work
 from fu_flower.ops.originals import Original, train_as
 from fu_flower.ops.references import Reference, References
@@ -169,7 +170,10 @@ class Judge:
 
     def _measure(self, model_set: ModelSet) -> Findings:
         run, settings, request = self._run, self._settings, self._request
-        is_scored = bool(self._federation.wait_for(()).keys() & request.holders)
+        holders = self._federation.wait_for(()).keys() & request.holders
+        is_scored = len(holders) > len(
+            self._federation.router.withholding(Disclosure.FIGURES, holders)
+        )
         if settings.audit.relearning_rounds and is_scored:
             self._relearn(model_set.models)
         record_canaries(run, settings, model_set, request.leavers)

@@ -1,5 +1,6 @@
 """`fu purge`: erasing what derives from an applied request's data, and leaving a receipt."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from fu_flower.ops.job import Job, Step
 from fu_flower.requests.request import Request
+from fu_flower.runtime.environment import IN_MEMORY
 from fu_flower.store.artifacts import Artifact
 from fu_flower.store.audit_schema import Verdict
 from fu_flower.store.checkpoints import Checkpoints, is_intact
 from fu_flower.store.erasure import count_derived, derived_from, erase
+from fu_flower.store.exports import results_of
 from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
 from fu_flower.store.keys import SealedKey
 from fu_flower.store.receipts import read_receipt, write_receipts
@@ -42,12 +45,11 @@ class Purge:
 
     def unfinished(self) -> list[str]:
         """Return the ids of those of its requests for which there is anything left to do."""
-        derived, is_remote = count_derived(self.run), self.run.settings.is_remote
+        derived = count_derived(self.run)
 
         def is_done(request: Request) -> bool:
             receipt = read_receipt(self.run, request)
             steps = [receipt["purged"], receipt["cache_emptied"], *receipt["sites"].values()]
-            steps += [receipt["database_scrubbed"]] * is_remote
             return request.state == "purged" and all(steps) and not derived[request.id]
 
         return [request.id for request in self.requests if not is_done(request)]
@@ -168,12 +170,6 @@ def _name(run: Run, path: Path) -> str:
     return str(shown).encode(errors="backslashreplace").decode()
 
 
-def note_scrubbed(purge: Purge) -> None:
-    """Add to the receipts that the SuperLink's database was scrubbed."""
-    receipts = (read_receipt(purge.run, request) for request in purge.requests)
-    write_receipts(purge.run, [receipt | {"database_scrubbed": now()} for receipt in receipts])
-
-
 class EraseAtSites(Step):
     """Asks each site that has not confirmed a purge to erase its copies, and notes who confirms."""
 
@@ -190,6 +186,12 @@ class EraseAtSites(Step):
         for silent, requests in by_sites.items():
             if silent:
                 _erase_at(federation, silent, requests)
+        if os.environ.get(IN_MEMORY) and federation.settings.is_remote:
+            purged = (
+                read_receipt(run, request) for group in by_sites.values() for request in group
+            )
+            unnoted = [receipt for receipt in purged if not receipt["database_scrubbed"]]
+            write_receipts(run, [receipt | {"database_scrubbed": now()} for receipt in unnoted])
         note_vacant_classes(federation)
         if not federation.settings.is_remote:  # Simulated clients may have read their data for it.
             _empty_cache(run, [r for r in run.record.requests if r.state == "purged"])
@@ -209,6 +211,7 @@ def _erase_at(federation: "Federation", sites: Collection[str], requests: list[R
         erased=run.record.erased_by(*requests),
         leavers=[client for request in requests for client in request.leavers],
         current_hash=run.card().hash,
+        erasures=results_of(requests),
     )
     outcome = federation.router.map(federation.grid, ERASE, instruction, asked)
     for request in requests:
@@ -216,9 +219,12 @@ def _erase_at(federation: "Federation", sites: Collection[str], requests: list[R
         if files := {name for reply in replies for name in reply.files}:
             request.files = sorted(files.union(request.files))
             run.save()
-    confirmed = {
-        client: {"confirmed": now(), "erased": reply.erased.get(client, 0)}
-        for client, reply in outcome.by_client.items()
-    }
+    confirmed: dict[str, dict[str, object]] = {}
+    for client, reply in outcome.by_client.items():
+        if (signed := reply.confirmation) and not signed.holds_for(instruction.erasures):
+            log.warning("The signature on the confirmation of %s does not hold.", client)
+            continue
+        confirmed[client] = {"confirmed": now(), "erased": reply.erased.get(client, 0)}
+        confirmed[client] |= {"signed": signed.model_dump()} if signed else {}
     receipts = (read_receipt(run, request) for request in requests)
     write_receipts(run, [receipt | {"sites": receipt["sites"] | confirmed} for receipt in receipts])

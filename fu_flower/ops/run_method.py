@@ -68,7 +68,7 @@ def run_method(
     )
     if (result := folder / MODEL_FILE).exists():
         return result
-    check_policies(method, federation.router, run.members)
+    check_policies(method, federation, run.members)
     blank = retraining and Model(run.record.architecture, {}, rounds=retraining.rounds)
     before, erased = blank or Model.load(original.path), run.record.erased_by(request)
     context, allowed = _context(federation, original, request, folder, before.architecture)
@@ -142,16 +142,16 @@ def _set_up(context: StrategyContext, retraining: Retraining) -> StrategyContext
     return replace(context, stage=retraining.stage or context.stage)
 
 
-def check_policies(method: type[Method], router: ClientRouter, sites: Collection[str]) -> None:
+def check_policies(method: type[Method], federation: Federation, sites: Collection[str]) -> None:
     """Raise BadInput if one of `sites` has said that it withholds what `method` needs."""
-    if refusal := withheld(method.disclosures, router, sites):
+    if refusal := withheld(method.requires(federation.settings), federation.router, sites):
         raise BadInput(f"{method.name} needs {refusal}, or choose another method.")
 
 
 def withheld(kinds: Collection[Disclosure], router: ClientRouter, sites: Collection[str]) -> str:
     """Return which of `kinds` some of `sites` withhold, and the remedy. It is empty if none do."""
     for kind in sorted(kinds):
-        if refusing := [site for site in sites if kind in router.withheld.get(site, ())]:
+        if refusing := router.withholding(kind, sites):
             return (
                 f"{kind.words}, which the policy of {', '.join(refusing)} withholds. Ask for "
                 f"`{kind} = true` in the node config there"
@@ -176,6 +176,8 @@ def check_data_to_forget(federation: Federation, method: type[Method], request: 
             f"{method.name} needs the leaver online ({answers.outcome.explain()}). Start its site, "
             f"or {other}"
         )
+    if refusal := withheld([Disclosure.UPDATES], federation.router, request.holders):
+        raise BadInput(f"{method.name} needs the leaver's {refusal}, or {other}")
     profiles = answers.profiles.values()
     gone = sum(profile.ledger.trained - profile.examples for profile in profiles if profile.ledger)
     if (gone and request.parts) or not all(profile.examples for profile in profiles):

@@ -38,8 +38,12 @@ def ask_profiles(
     with_labels: bool,
     digests: dict[str, str] | None = None,
 ) -> Answers:
-    """Ask `clients` what they hold. The last two arguments are fields of `Describe`."""
+    """Ask `clients` what they hold. The last two arguments are fields of `Describe`.
+
+    A closed-form model adapts at each site, so the server can do without its label counts.
+    """
     instruction = Describe(settings=settings, with_labels=with_labels, digests=digests or {})
+    instruction.wished_for = settings.is_closed_form
     outcome = router.map(grid, protocol.DESCRIBE, instruction, dict.fromkeys(clients, 1))
     answers = ((c, reply.profiles.get(c)) for c, reply in outcome.by_client.items())
     return Answers({client: profile for client, profile in answers if profile}, outcome)

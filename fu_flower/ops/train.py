@@ -81,6 +81,7 @@ class Train(Step):
             log.info("The model has %d rounds already. Raise train.rounds to go on.", done)
         else:
             _report_cost(run, settings, prepared)
+            _report_capped(federation)
             federation = federation.using(settings := _with_restart(run, settings))
             run.record.settings = as_flat(settings) | job.targets.as_flat()
             run.record.trained_examples = _examples(run)
@@ -119,7 +120,7 @@ def _examples(run: Run) -> int:
 def _solve(federation: Federation, job: Job) -> None:
     """Bring a closed-form model up to date with the data. Each change counts as a round."""
     run, settings, number = federation.run, federation.settings, federation.run.rounds + 1
-    check_policies(Ridge, federation.router, run.members)
+    check_policies(Ridge, federation, run.members)
     trainer = make_trainer(_context(federation))
     model = run.model() if run.model_path() else trainer.fresh(run.record.architecture)
     result = trainer.round(federation.grid, model, number)
@@ -149,9 +150,17 @@ def _can_prepare(federation: Federation, method: type[Method]) -> bool:
         log.warning("%s will not be possible: %s.", method.name, reason)
         return False
     if method.name == settings.forget.method:
-        check_policies(method, *sites)
-    elif refusal := withheld(method.disclosures, *sites):
+        check_policies(method, federation, federation.run.members)
+    elif refusal := withheld(method.requires(settings), *sites):
         log.warning("%s will need %s.", method.name, refusal)
+        if method.stores() or Need.OWN_TRAINING in method.needs:
+            return False
+    if Need.LEAVER_ONLINE in method.uses(settings) and (
+        refusal := withheld([Disclosure.UPDATES], *sites)
+    ):
+        log.warning("%s will need a leaver's %s.", method.name, refusal)
+    if not method.is_fresh_start(settings) and (refusal := withheld([Disclosure.FIGURES], *sites)):
+        log.warning("To measure what %s forgets, an audit needs %s.", method.name, refusal)
     has_moments = task_of(federation.run.record.architecture).name == "image"
     useful = [
         kind for kind in method.prefers(settings) if has_moments or kind != Disclosure.MOMENTS
@@ -187,6 +196,18 @@ def _train_model(federation: Federation, kinds: set[HistoryKind]) -> None:
     trainer.train(
         federation.grid, model, settings.train.rounds, lambda *_: history.prune(), stored_round
     )
+
+
+def _report_capped(federation: Federation) -> None:
+    if not federation.settings.is_remote:
+        return
+    trainer = make_trainer(_context(federation))
+    for name, site in trainer.context.members.items():
+        if (weight := trainer.client_weight(name)) < site.examples:
+            log.warning(
+                "%s declares %d samples, and counts as %d. If it has them, raise sites.weight-cap.",
+                *(name, site.examples, weight),
+            )
 
 
 def _report_cost(run: Run, settings: Settings, prepared: list[type[Method]]) -> None:

@@ -38,6 +38,7 @@ def verify(path: Path, key_path: Path | None, model: Path | None) -> dict[str, A
     trusted = f"It was signed with the key in {key_path}. That shows who made it only if you know "
     trusted += "whose key that is."
     findings = [*failures_in(facts), trusted if known else _SIGNER_UNKNOWN]
+    findings += _check_confirmations(facts)
     findings.append(_check_pages(path, signed.page_hash))
     if model:
         try:
@@ -50,6 +51,24 @@ def verify(path: Path, key_path: Path | None, model: Path | None) -> dict[str, A
         "key_checked": bool(known),
         "findings": findings,
     }
+
+
+def _check_confirmations(facts: Certificate) -> list[str]:
+    """Return a sentence on the sites' signatures, or raise RunFailed if one does not hold."""
+    if not (signed := facts.purge.confirmations if facts.purge else []):
+        return []
+    signers = {confirmation.signer for confirmation in signed}
+    own = {name: result for name, result in facts.erasures.items() if result == facts.hash_after}
+    if len(signers) < len(signed) or not all(
+        any(confirmation.holds_for({name: result}) for name, result in own.items())
+        for confirmation in signed
+    ):
+        raise RunFailed("A site's confirmation of the purge is not signed for this erasure.")
+    keys = "; ".join(sorted(map(signing.signer_fingerprint, signers)))
+    return [
+        f"The purge bears the signatures of {len(signers)} site{'s' * (len(signers) > 1)}. "
+        f"Compare their fingerprints with the federation's roster: {keys}."
+    ]
 
 
 def _check_pages(path: Path, page_hash: str) -> str:

@@ -110,6 +110,8 @@ def _purge_facts(purge: PurgeFacts) -> Facts:
     server += " Its cache of working copies was emptied." * purge.cache_emptied
     sites = f"{purge.confirmed:,} of {purge.sites:,} have confirmed that they deleted the working "
     sites += "copies that fu-flower made of this data."
+    if signed := len(purge.confirmations):
+        sites += f" {signed:,} signed that, with a key that only the site has."
     sites += " The sites were simulated on the server." * (purge.database_scrubbed is None)
     items = [
         ("Deleted", moment(purge.finished)),
@@ -117,7 +119,7 @@ def _purge_facts(purge: PurgeFacts) -> Facts:
         ("At the sites", sites),
     ]
     if purge.database_scrubbed:
-        items.append(("In transit", "The server's store of old messages was scrubbed."))
+        items.append(("In transit", "The server keeps no message on its disk."))
     return Facts(title, items)
 
 
@@ -162,6 +164,6 @@ def _purge_warnings(purge: PurgeFacts) -> Iterator[str]:
     if silent := purge.sites - purge.confirmed:
         yield f"Not confirmed by {counted(silent, 'site')}, where copies may remain."
     if purge.database_scrubbed is False:
-        yield "The server's store of old messages, which holds earlier models, is not scrubbed."
+        yield "The server may have a store of old messages, which would hold earlier models."
     if purge.unsearched:
         yield f"The purge could not judge {counted(purge.unsearched, 'file')} of the operator's."

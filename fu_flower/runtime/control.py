@@ -59,21 +59,17 @@ def live_status(run: Run) -> dict[str, Any]:
 def stage_app(parent: Path, config: Mapping[str, str]) -> Path:
     """Write an app whose run config is `config` below `parent`, and return its folder.
 
-    It is built from the installed package, which has no pyproject.toml.
+    It holds no code but an import, since the server and every site run what they have installed.
     """
-    from fu_flower import clients, strategies  # Late, as `fu status` needs neither.
-
     app = parent / "fu-flower"
     app.mkdir()
-    for package in (fu_flower, clients, strategies):
-        source = Path(package.__path__[0])
-        for file in source.rglob("*.py"):
-            target = app.joinpath(*package.__name__.split("."), file.relative_to(source))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(file.read_bytes())
+    for kind, reference in APPS.items():
+        code = f"import pkgutil\n\napp = pkgutil.resolve_name({reference!r})\n"
+        (app / f"installed_{kind}.py").write_text(code, encoding="utf-8")
+    components = {kind: f"installed_{kind}:app" for kind in APPS}
     project = {"name": app.name, "version": fu_flower.__version__}
     project |= {"description": str(fu_flower.__doc__), "license": "Apache-2.0"}
-    flower = {"app": {"publisher": app.name, "components": APPS, "config": dict(config)}}
+    flower = {"app": {"publisher": app.name, "components": components, "config": dict(config)}}
     text = tomli_w.dumps({"project": project, "tool": {"flwr": flower}})
     (app / "pyproject.toml").write_text(text, encoding="utf-8")
     return app

@@ -16,6 +16,10 @@ QUIET = {
     LOOPBACK_SWITCH: "0",  # Loopback only, on Linux too.
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+IN_MEMORY = "FU_SUPERLINK_IN_MEMORY"
+"""Set for a ServerApp whose SuperLink writes no message to disk."""
+FLOWERS_OWN_SUPERNODE = ("--isolation", "--ssl-", "--appio-ssl-", "--superexec-auth", "--trusted-")
+"""With any of these arguments, `fu-supernode` is Flower's own, which runs the server's code."""
 _RAY_MARKER = "ray_bootstrap_config.yaml"
 
 

@@ -4,6 +4,7 @@ What only a simulation or a site's check needs is imported late, since it brings
 """
 
 import pkgutil
+from base64 import b64encode
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from threading import Event
@@ -13,6 +14,7 @@ from typing import Any, cast
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.supercore.inflatable import inflatable_utils
 from flwr.supercore.task_identity import TaskIdentity
@@ -34,10 +36,27 @@ def set_message_id(message: Message, message_id: str) -> Message:
     return message
 
 
+def mod_names(app: ClientApp) -> list[str]:
+    """Return the names of the mods through which all of an app's messages pass."""
+    return [getattr(mod, "__name__", "") for mod in app._mods]
+
+
 def shorten_backoff() -> None:
     """Ask again after 0.1 s, and not after a second, for an array that is still being uploaded."""
     for pull in (inflatable_utils.pull_objects, inflatable_utils.pull_and_inflate_object_from_tree):
         pull.__kwdefaults__ = (pull.__kwdefaults__ or {}) | {"initial_backoff": 0.1}
+
+
+def credentials(address: str, token: str) -> dict[str, str]:
+    """Return a `credentials.yaml` with which `flwr` sends `token` to the SuperLink at `address`."""
+    from flwr.cli import constant
+
+    values = {
+        constant.AUTHN_TYPE_STORE_KEY: "oidc",
+        constant.ACCESS_TOKEN_STORE_KEY: token,
+        constant.REFRESH_TOKEN_STORE_KEY: "none",
+    }
+    return {key % address: b64encode(value.encode()).decode() for key, value in values.items()}
 
 
 def is_registered(address: str, authority: Path, key: ec.EllipticCurvePrivateKey) -> bool | None:

@@ -372,6 +372,14 @@ class SitesSettings(Options):
     classes: Names = Field(
         default=(), description="The class names. Default: all that the first sites have."
     )
+    weight_cap: float = Field(
+        default=10,
+        ge=1,
+        description="A site counts as at most so many times the other sites' median size.",
+    )
+    simulate_masks: bool = Field(
+        default=False, description="Have simulated clients mask their sums as real sites do."
+    )
 
 
 class EngineSettings(Options):

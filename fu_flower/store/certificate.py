@@ -9,6 +9,7 @@ from fu_flower.requests.request import Request, Scope
 from fu_flower.requests.ticket import Ticket
 from fu_flower.store.audit_schema import Audit, Basis, Verdict
 from fu_flower.store.checkpoints import is_intact, read_card
+from fu_flower.store.confirmations import Confirmation
 from fu_flower.store.erasure import derived_from
 from fu_flower.store.exports import results_of, run_id
 from fu_flower.store.failed_audits import failed_audits
@@ -41,7 +42,8 @@ class PurgeFacts(BaseModel):
         left: How many files in the run folder derive from the data now.
         sites: How many sites had to erase their copies, and `confirmed` how many did.
         cache_emptied: Whether the cache of the user who purged was emptied.
-        database_scrubbed: Whether the SuperLink's messages were. None for a simulation.
+        confirmations: The signed word of each of those sites that has a key.
+        database_scrubbed: Whether the SuperLink has no message on disk. None for a simulation.
         trackers: How many experiment trackers outside the run folder hold figures of its rounds.
         unsearched: How many of the user's own files and links in the run it could not judge.
     """
@@ -51,6 +53,7 @@ class PurgeFacts(BaseModel):
     left: int
     sites: int
     confirmed: int
+    confirmations: list[Confirmation] = []
     cache_emptied: bool = False
     database_scrubbed: bool | None
     trackers: int
@@ -233,12 +236,15 @@ def _unchecked_for(
 
 def _purge_facts(run: Run, request: Request) -> PurgeFacts:
     receipt = read_receipt(run, request)
+    sites = filter(None, receipt["sites"].values())
+    signed = [Confirmation(**site["signed"]) for site in sites if "signed" in site]
     return PurgeFacts(
         finished=receipt["purged"] if request.state == "purged" else None,
         erased=receipt["erased"],
         left=len(derived_from(run, request)),
         sites=len(receipt["sites"]),
         confirmed=sum(map(bool, receipt["sites"].values())),
+        confirmations=sorted(signed, key=lambda confirmation: confirmation.signer),
         cache_emptied=bool(receipt["cache_emptied"]),
         database_scrubbed=bool(receipt["database_scrubbed"]) if run.settings.is_remote else None,
         trackers=len(trackers_outside(run)[request.id]),

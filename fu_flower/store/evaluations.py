@@ -82,6 +82,11 @@ class Evaluation(Figures, JsonFile):
 
     REMEDY: ClassVar[str] = "Repeat `fu evaluate`, or restore it"
 
+    @property
+    def has_clients_figures(self) -> bool:
+        """Whether any client has given more than its number of samples."""
+        return any(figures.accuracy is not None for figures in self.per_client.values())
+
 
 def save_evaluation(run: RunFolder, purpose: Purpose, evaluation: Evaluation) -> None:
     """Store an evaluation, in a folder that names the clients whose figures it holds."""

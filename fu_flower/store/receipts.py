@@ -103,8 +103,8 @@ class _Remains:
             )
         if self._is_remote and not receipt["database_scrubbed"]:
             yield (
-                "Messages in the SuperLink's database. "
-                "Stop it, and repeat `fu purge` with --database FILE."
+                "Messages in the SuperLink's database, if it keeps one. The SuperLink of "
+                "`fu deploy` keeps none: repeat `fu purge` while that runs."
             )
         if trackers := self._trackers[request.id]:
             yield (

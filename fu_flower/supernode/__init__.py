@@ -1,30 +1,36 @@
-"""The command `fu-supernode`: Flower's SuperNode, with a worker that stays alive between messages.
+"""The command `fu-supernode`: a SuperNode that opens no port, and keeps its worker loaded.
 
-It takes the arguments of `flower-supernode`. The SuperNode runs in Flower's process isolation, in
-which another program fetches the messages from it. That program is the executor of this package.
+It takes the arguments of `flower-supernode`.
 """
 
 import os
+import signal
 import sys
-import threading
 
-from fu_flower.runtime.environment import QUIET, flower_home
-
-_FOR_FLOWERS_EXECUTOR = ("--isolation", "--ssl-", "--appio-ssl-", "--superexec-auth")
-"""With any of these arguments, the SuperNode is Flower's own, unchanged."""
+from fu_flower.runtime.environment import FLOWERS_OWN_SUPERNODE, QUIET, flower_home
+from fu_flower.utils.errors import FuError
 
 
 def main() -> None:
     """Run a SuperNode until it is stopped."""
     os.environ.update(QUIET)
     from fu_flower.supernode import flower_private as flower
-    from fu_flower.supernode.worker import Executor, Polling
+    from fu_flower.supernode.worker import Executor
 
-    if not any(word.startswith(_FOR_FLOWERS_EXECUTOR) for word in sys.argv):
-        sys.argv += ["--isolation", "process"]
-        polling = Polling(flower_home() / "alive")
-        executor = Executor(flower.runtime_address(), polling)
-        flower.replace_sleeps(polling.after_empty_poll, polling.while_awaiting_reply)
-        flower.add_exit_handler(executor.worker.stop)
-        threading.Thread(target=executor.serve, daemon=True).start()
-    flower.flower_supernode()
+    if any(word.startswith(FLOWERS_OWN_SUPERNODE) for word in sys.argv):
+        return flower.flower_supernode()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit())
+    (alive := flower_home() / "alive").parent.mkdir(parents=True, exist_ok=True)
+    alive.unlink(missing_ok=True)
+    executor = Executor()
+    try:
+        fleet = flower.Fleet(on_contact=alive.touch)
+        executor.worker.preload()
+        with fleet.connected():
+            executor.serve(fleet)
+    except FuError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    finally:
+        executor.worker.stop()

@@ -2,56 +2,24 @@
 
 import logging
 import multiprocessing
-import os
 import signal
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from pathlib import Path
-from threading import Event
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fu_flower.supernode.flower_private import Task, Tasks
+from fu_flower.store.sent_log import log_reply
+from fu_flower.supernode.flower_private import Fleet, Task
 from fu_flower.utils.errors import BadInput, describe
+from fu_flower.utils.importing import ANY_MODULE
 
 _PRELOADED = [__name__, "fu_flower.client_app", "torch._dynamo"]
-_HEARTBEAT_SECONDS = 10
 IDLE_SECONDS = 120
 _ERASE = "query.erase"
-
-
-class Polling:
-    """Polls soon after a reply, as the next round is near, and less often as time passes.
-
-    The file `alive` is touched whenever the SuperNode has reached the SuperLink, or is at work.
-    """
-
-    def __init__(self, alive: Path) -> None:
-        self.is_connected, self.has_task, self.has_reply = Event(), Event(), Event()
-        self._alive, self._last_task = alive, 0.0
-        alive.parent.mkdir(parents=True, exist_ok=True)
-        alive.unlink(missing_ok=True)
-
-    def after_empty_poll(self) -> None:
-        """Wait for a fifth of the time since the last task, within limits."""
-        self._note_life()
-        time.sleep(min(max(_SHORTEST, (time.monotonic() - self._last_task) / 5), _LONGEST))
-
-    def while_awaiting_reply(self) -> None:
-        """Wake the executor, and wait until it has replied, or for a short while."""
-        self._note_life()
-        self.has_task.set()
-        self.has_reply.wait(_LONGEST)
-        self.has_reply.clear()
-        self._last_task = time.monotonic()
-
-    def _note_life(self) -> None:
-        self.is_connected.set()
-        self._alive.touch()
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 1.0
 
 
 class Worker:
@@ -70,13 +38,11 @@ class Worker:
         self._start()
         self.stop()
 
-    def answer(self, task: Task, while_waiting: Callable[[], None]) -> tuple[Message, Context]:
+    def answer(self, task: Task) -> tuple[Message, Context]:
         """Return the reply to a task, and the context after it. A crash gives an error reply."""
         process = self._process if self._process and self._process.is_alive() else self._start()
         try:
             self._pipe.send(task)
-            while not self._pipe.poll(_HEARTBEAT_SECONDS):
-                while_waiting()
             answer: tuple[Message, Context] = self._pipe.recv()
         except (EOFError, OSError):
             self.stop()
@@ -108,41 +74,43 @@ class Executor:
     purge's message, and after `IDLE_SECONDS` without a task.
     """
 
-    def __init__(self, address: str, polling: Polling) -> None:
+    def __init__(self) -> None:
         self.worker = Worker()
-        self._address, self._polling = address, polling
         self._run, self._last_task = 0, 0.0
+        self._last: tuple[Message, Context] | None = None
 
-    def serve(self) -> None:
-        """Serve tasks for ever. If that fails, stop the SuperNode, so that it is restarted."""
-        try:
-            self._polling.is_connected.wait()
-            self.worker.preload()
-            tasks = Tasks(self._address)
-            while True:
-                if self._polling.has_task.wait(1):
-                    self._polling.has_task.clear()
-                    if task := tasks.take():
-                        self._carry_out(task, tasks)
-                self.stop_if_idle()
-        except Exception:
-            logging.getLogger("flwr").exception("The executor failed")
-            os.kill(os.getpid(), signal.SIGTERM)
+    def serve(self, fleet: Fleet) -> None:
+        """Serve tasks for ever."""
+        while True:
+            asked = time.monotonic()
+            if task := fleet.take():
+                fleet.finish(*self.answer(task))
+                continue
+            self.stop_if_idle()
+            # Flower's own SuperLink answers at once. The next round is near after a reply.
+            pause = min(max(_SHORTEST_PAUSE, (asked - self._last_task) / 5), _LONGEST_PAUSE)
+            time.sleep(max(0, asked + pause - time.monotonic()))
 
     def stop_if_idle(self) -> None:
         """End the worker if its last task was over `IDLE_SECONDS` ago."""
         if time.monotonic() - self._last_task > IDLE_SECONDS:
             self.worker.stop()
+            self._last = None
 
-    def _carry_out(self, task: Task, tasks: Tasks) -> None:
+    def answer(self, task: Task) -> tuple[Message, Context]:
+        """Return a task's reply and context. One that comes again gets the same."""
+        about = task.message.metadata
+        if self._last and self._last[0].metadata.reply_to_message_id == about.message_id:
+            return self._last
         if task.context.run_id != self._run:
             self.worker.stop()
-        reply, context = self.worker.answer(task, while_waiting=tasks.keep)
-        if task.message.metadata.message_type == _ERASE:
+        self._last = reply, _ = self.worker.answer(task)
+        if reply.has_error():
+            log_reply(task.context.node_config, reply)
+        if about.message_type == _ERASE:
             self.worker.stop()  # Before the reply, which confirms that the site has erased.
-        tasks.finish(reply, context)
-        self._polling.has_reply.set()
         self._run, self._last_task = task.context.run_id, time.monotonic()
+        return self._last
 
 
 def _serve(pipe: Connection) -> None:
@@ -168,11 +136,9 @@ def _app_for(task: Task) -> ClientApp:
 
     if task.app_id.endswith("/fu-flower"):
         return app
-    if "modules" in task.context.node_config:
+    if task.context.node_config.get("modules") != ANY_MODULE:
         raise BadInput(
-            f"its node config has `modules`, so it runs only installed code, and not {task.app_id}"
+            f'it runs only installed code, and not {task.app_id}. `modules = "{ANY_MODULE}"` in '
+            "its node config allows any"
         )
     return task.load_app()
-
-
-_SHORTEST, _LONGEST = 0.15, 1.0

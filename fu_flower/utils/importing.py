@@ -13,6 +13,8 @@ from typing import Any
 
 from fu_flower.utils.errors import BadInput, describe
 
+ANY_MODULE = "*"
+"""The value of `modules` with which a site runs whatever the server names or sends."""
 _REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _GIVEN = "object:"
 _given: dict[str, Any] = {}

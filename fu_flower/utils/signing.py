@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -23,11 +24,16 @@ def default_key_path() -> Path:
     return user_config_path("fu-flower") / "certificate.key"
 
 
-def private_key(path: Path) -> Ed25519PrivateKey:
-    """Return the key in `path`. If that is absent or empty, make one that only its owner reads."""
+def private_key(path: Path, tells: bool = True) -> Ed25519PrivateKey:
+    """Return the key in `path`. If that is absent or empty, make one that only its owner reads.
+
+    If it `tells`, the user is asked to back a new key up.
+    """
     try:
         if _holds_nothing(path):
             _make_key(path)
+            if tells:
+                log.info("Made the private key %s. Keep it secret, and back it up.", path)
         key = serialization.load_pem_private_key(path.read_bytes(), None)
     except _UNREADABLE as error:
         if is_disk_full(error):
@@ -53,7 +59,6 @@ def _make_key(path: Path) -> None:
             write_bytes(
                 path.resolve(), Ed25519PrivateKey.generate().private_bytes(_PEM, form, plain)
             )
-            log.info("Made the private key %s. Keep it secret, and back it up.", path)
 
 
 def public_key(path: Path) -> Ed25519PublicKey:
@@ -74,7 +79,21 @@ def as_pem(key: Ed25519PublicKey) -> bytes:
 
 def key_fingerprint(key: Ed25519PublicKey) -> str:
     """Return the first half of the SHA-256 of a key, in groups that can be read aloud."""
-    return hashlib.sha256(key.public_bytes_raw()).digest()[:16].hex(" ", 2)
+    return _aloud(key.public_bytes_raw())
+
+
+def signer_fingerprint(signer: str) -> str:
+    """Return the same for a public key in hex digits."""
+    return _aloud(bytes.fromhex(signer))
+
+
+def roster_fingerprint(signers: Mapping[str, str]) -> str:
+    """Return the same for the names and public keys of all sites."""
+    return _aloud(_canonical(dict(signers)))
+
+
+def _aloud(content: bytes) -> str:
+    return hashlib.sha256(content).digest()[:16].hex(" ", 2)
 
 
 def sign(key: Ed25519PrivateKey, value: object) -> str:
@@ -89,6 +108,16 @@ def is_signed(key: Ed25519PublicKey, value: object, signature: str) -> bool:
     except (InvalidSignature, ValueError):
         return False
     return True
+
+
+def is_signed_by(signer: str, value: object, signature: str) -> bool:
+    """Return the same for a public key in hex digits. What is no key has signed nothing."""
+    try:
+        return is_signed(
+            Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer)), value, signature
+        )
+    except ValueError:
+        return False
 
 
 def _canonical(value: object) -> bytes:

@@ -5,6 +5,7 @@ from flwr.serverapp import Grid
 from torch import Tensor
 
 from fu_flower.clients.baselines import fedosd
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models.vectors import rescaled
 from fu_flower.settings.options import Options, count, positive, recovery
 from fu_flower.store.model import Model
@@ -29,6 +30,7 @@ class FedOSD(Method):
 
     name = "fedosd"
     needs = frozenset({Need.LEAVER_ONLINE, Need.RETAINED_DATA})
+    disclosures = frozenset({Disclosure.UPDATES})
     scopes = EVERY_SCOPE
     citation = (
         "Pan et al., Federated Unlearning with Gradient Descent and Conflict Mitigation, AAAI 2025"

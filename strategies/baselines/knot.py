@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from flwr.serverapp import Grid
 
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models.architecture import Architecture
 from fu_flower.settings.options import Options, count
 from fu_flower.stats.estimate import Floats
@@ -34,6 +35,7 @@ class Knot(Method):
 
     name = "knot"
     needs = frozenset({Need.OWN_TRAINING, Need.RETAINED_DATA})
+    disclosures = frozenset({Disclosure.UPDATES})
     scopes = EVERY_SCOPE
     starts_afresh = True
     citation = "Su and Li, Asynchronous Federated Unlearning, INFOCOM 2023"

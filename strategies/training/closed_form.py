@@ -16,7 +16,6 @@ from fu_flower.federation.protocol import QueryReply
 from fu_flower.models.extension import is_personalised
 from fu_flower.ridge import calibration
 from fu_flower.ridge.options import ridge_options
-from fu_flower.ridge.sealing import OneTimeKey
 from fu_flower.ridge.sums import zeros
 from fu_flower.store.checkpoints import is_intact, read_card
 from fu_flower.store.layout import HAS_HEAD
@@ -106,14 +105,8 @@ class ClosedForm(FedAvg):
 
     def _total(self, grid: Grid, model: Model) -> Weights:
         """Return the members' total. It is never stored, as its change gives the erased data."""
-        key, start = OneTimeKey(), zeros(*model.weights["head.weight"].T.shape)
-        outcome = self._ask(grid, ridge.sums, model, start, {"key": key.public})
-        for clients, reply in outcome.replies:
-            try:
-                key.add_pad(outcome.total.totals, str(reply.values.get("key")), -1)
-            except ValueError as error:
-                raise RunFailed(f"The sums of {', '.join(clients)} lack their key.") from error
-        return outcome.total.totals
+        start = zeros(*model.weights["head.weight"].T.shape)
+        return self._ask(grid, ridge.sums, model, start, {}).total.totals
 
     def _ask(
         self, grid: Grid, handler: Handler, model: Model, start: Weights, values: dict[str, Any]

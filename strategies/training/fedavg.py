@@ -1,8 +1,10 @@
 """One round of federated averaging: sampling, deadlines, failures and aggregation."""
 
 import math
+import statistics
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -33,6 +35,13 @@ from fu_flower.utils.progress import log
 _NO_COUNTS = torch.zeros(2, dtype=torch.int64)
 _WEIGHTS_A_REPLY = 8_000_000
 """Single clients' weights come back in replies of this size, to bound the server's memory."""
+
+
+_MOST_ATTEMPTS = 32
+
+
+class _GivenUp(RunFailed):
+    """Raised when a round's masks cannot cancel, as a site has dropped out."""
 
 
 class RoundHooks(Protocol):
@@ -86,6 +95,7 @@ class FedAvg(RoundLoop):
         self.client_config = client_config or ClientConfig()
         self.hooks: RoundHooks = self
         self.state = RoundState()
+        self._attempt = 0
 
     def sample(self, server_round: int) -> list[str]:
         """Return the clients that train in a round: a seeded `train.fraction` of the members."""
@@ -97,8 +107,16 @@ class FedAvg(RoundLoop):
         return [client for client in self.context.members if client in drawn]
 
     def client_weight(self, client: str) -> float:
-        """Return a client's weight in the average: its number of training samples."""
-        return self.context.members[client].examples
+        """Return a client's weight in the average: its number of training samples.
+
+        A real site could declare any, so `sites.weight-cap` limits that.
+        """
+        members = self.context.members
+        if not self.settings.is_remote:
+            return members[client].examples
+        others = [other.examples for name, other in members.items() if name != client]
+        cap = self.settings.sites.weight_cap * statistics.median(others or [math.inf])
+        return min(members[client].examples, cap or math.inf)
 
     def decay(self, server_round: int) -> float:
         """Return the factor on the learning rate in a round."""
@@ -156,12 +174,9 @@ class FedAvg(RoundLoop):
         if lacks_scaling(model.weights):
             model = with_members_scaling(self.context, grid, model)
         self.architecture, router = model.architecture, self.context.router
-        traffic, arrays = router.traffic, ArrayRecord(model.weights)
-        messages = self.configure_train(server_round, arrays, self.train_config, grid)
-        began, state = time.perf_counter(), self.state
-        server_step = partial(self.hooks.server_step, server_round, state.start)
-        replies = router.send(grid, messages, self.settings, server_step)
-        arrays, metrics = self.aggregate_train(server_round, replies)
+        traffic, began = router.traffic, time.perf_counter()
+        arrays, metrics = self._exchange(grid, ArrayRecord(model.weights), server_round)
+        state = self.state
         seconds = metrics["seconds"] = time.perf_counter() - began
         metrics["bytes"] = router.traffic - traffic
         sources = self.context.run.record.sources(state.client_weights)
@@ -176,6 +191,25 @@ class FedAvg(RoundLoop):
         if lineage and self._is_unmodified():
             lineage.known[trained.hash] = lineage.ancestry_of(model.hash).union(sources)
         return RoundResult(trained, metrics, state.client_weights, state.client_models)
+
+    def _exchange(
+        self, grid: Grid, arrays: ArrayRecord, server_round: int
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        """Return a round's result. If a site drops out under masks, the others train it anew.
+
+        They get another seed for that, since a site answers each sum for one set of sites only.
+        """
+        for self._attempt in range(_MOST_ATTEMPTS):
+            messages = self.configure_train(server_round, arrays, self.train_config, grid)
+            step = partial(self.hooks.server_step, server_round, self.state.start)
+            first_step = None if self._attempt else step
+            with suppress(_GivenUp):
+                replies = self.context.router.send(grid, messages, self.settings, first_step)
+                return self.aggregate_train(server_round, replies)
+        raise RunFailed(
+            f"Round {server_round} was given up {_MOST_ATTEMPTS} times, as sites kept dropping "
+            "out. Repeat the command when they are steady."
+        )
 
     def score(self, grid: Grid, model: Model) -> MetricRecord:
         """Return the accuracy of `model` on the members' validation splits, as `val_acc`.
@@ -194,7 +228,7 @@ class FedAvg(RoundLoop):
     ) -> Iterable[Message]:
         """Return the messages of a round. The clients find `config` in `instruction.config`."""
         sampled = self.hooks.sample(server_round)
-        local, train = self.client_config, self.settings.train
+        local, train, router = self.client_config, self.settings.train, self.context.router
         weights = {client: self.hooks.client_weight(client) for client in sampled}
         start, total = arrays.to_torch_state_dict(), math.fsum(weights.values())
         weights = {client: weight / total for client, weight in weights.items()}
@@ -205,10 +239,10 @@ class FedAvg(RoundLoop):
                 architecture=self.architecture,
                 tensors=start,
                 extras=local.extra_tensors,
-                seed=self.seed(server_round),
+                seed=self.seed(server_round, *[self._attempt] * bool(self._attempt)),
                 lr=(local.lr or train.lr) * self.decay(server_round),
                 epochs=local.epochs or train.epochs,
-                client_weights={client: weights[client] for client in clients},
+                client_weights=weights if router.masks else {c: weights[c] for c in clients},
                 return_models=local.return_models,
                 handler=handler_name(local.handler) if local.handler else None,
                 config=dict(config) | local.values,
@@ -216,7 +250,10 @@ class FedAvg(RoundLoop):
 
         steps = {c: math.ceil(self.context.members[c].examples / train.batch_size) for c in sampled}
         at_most = max(1, _WEIGHTS_A_REPLY // self.vectors.length) if local.return_models else None
-        dispatch = self.context.router.dispatch(grid, protocol.TRAIN, instruction, steps, at_most)
+        layout = None if local.return_models else dict[str, tuple[int, ...]]()
+        dispatch = router.dispatch(grid, protocol.TRAIN, instruction, steps, at_most, layout)
+        if dispatch.cohort:  # Once sites have answered, they would not with another set.
+            self._check_quorum(server_round, Outcome(failures=dispatch.left_out), len(sampled))
         self.state = RoundState(start, weights, training=dispatch)
         return dispatch.messages
 
@@ -237,7 +274,14 @@ class FedAvg(RoundLoop):
         router = self.context.router
         outcome = router.collect(state.training, replies, zeros, self._has_models, keep_models)
         served = outcome.by_client
-        self._check_quorum(server_round, outcome, len(served), len(planned))
+        self._check_quorum(server_round, outcome.faults or outcome, len(planned))
+        where = f"{self.context.stage.title}, round {server_round}"
+        if outcome.faults:
+            if causes := outcome.faults.explain():
+                log.warning("%s is trained anew without %s.", where, causes)
+            raise _GivenUp
+        if outcome.failures:
+            log.warning("%s goes on without %s.", where, outcome.explain())
         delivered = math.fsum(planned[client] for client in served)
         state.client_weights = {c: planned[c] / delivered for c in planned if c in served}
         models.arrange(state.clients)
@@ -255,7 +299,9 @@ class FedAvg(RoundLoop):
             settings=self.settings, architecture=self.architecture, tensors=weights
         )
         work = {client.id: client.examples for client in self.context.members.values()}
-        self.state.scoring = self.context.router.dispatch(grid, protocol.SCORE, instruction, work)
+        self.state.scoring = self.context.router.dispatch(
+            grid, protocol.SCORE, instruction, work, layout={}
+        )
         return self.state.scoring.messages
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
@@ -282,10 +328,9 @@ class FedAvg(RoundLoop):
         vectors = (reply.extras.get(f"of {client}", torch.empty(0)) for client in asked)
         return all(v.shape == (self.vectors.length,) and bool(v.isfinite().all()) for v in vectors)
 
-    def _check_quorum(
-        self, server_round: int, outcome: Outcome[Update], delivered: int, sampled: int
-    ) -> None:
+    def _check_quorum(self, server_round: int, outcome: Outcome[Update], sampled: int) -> None:
         where = f"{self.context.stage.title}, round {server_round}"
+        delivered = sampled - len(outcome.failures)
         if self.client_config.require_all and delivered < sampled:
             raise RunFailed(f"{where} cannot go on without {outcome.explain()}.")
         if delivered < self.settings.train.quorum * sampled:
@@ -293,8 +338,6 @@ class FedAvg(RoundLoop):
                 f"{where}: {delivered} of {sampled} clients delivered, which is below train.quorum "
                 f"({outcome.explain()}). Earlier rounds are kept, and the command resumes there."
             )
-        if outcome.failures:
-            log.warning("%s goes on without %s.", where, outcome.explain())
 
 
 def _accuracy(name: str, total: Sum) -> MetricRecord:

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from fu_flower.clients import scaling
 from fu_flower.engine.weights import ungroup
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.models.rescaling import rescaled
-from fu_flower.models.scaling import LEAST_VALUES, fitted, lacks_scaling
+from fu_flower.models.scaling import LEAST_VALUES, fitted, lacks_scaling, scale_terms
 from fu_flower.store.model import Model
 from fu_flower.store.records import Client
 from fu_flower.store.statistics import column_scales
@@ -25,23 +26,22 @@ def with_members_scaling(context: StrategyContext, grid: Grid, model: Model) -> 
     if not any("scaling.mean" in weights for weights in model.networks.values()):
         return model
     width = task_of(context.run.record.architecture).scaled_width
-    scales, failures = _members_scales(context, grid, width)
+    terms, failures = _members_terms(context, grid, width, bool(model.architecture.features))
     if failures and not any(map(lacks_scaling, model.networks.values())):
         log.warning("The model keeps its scales, as there are none from %s.", failures)
         return model
-    if failures and not scales:
+    if failures and not terms.any():
         raise RunFailed(f"No client gave its columns' scales ({failures}). Repeat the command.")
     if failures:
         log.warning("The numbers are scaled without %s.", failures)
-    stacked = torch.stack([torch.zeros(3, width, dtype=torch.float64), *scales])
-    if not stacked.any():
+    if not terms.any():
         log.warning(
             "The numbers get a logarithmic scale, which may cost accuracy. A client gives scales "
-            "if it has %d training rows, and its node config does not say `share-scales = false`.",
+            "if it has %d training rows, and `share-scales` in its node config allows that.",
             LEAST_VALUES,
         )
     networks = {
-        client: rescaled(model.architecture, weights, fitted(stacked))
+        client: rescaled(model.architecture, weights, fitted(terms))
         for client, weights in model.networks.items()
     }
     sources = context.run.record.sources(context.members)
@@ -52,6 +52,26 @@ def with_members_scaling(context: StrategyContext, grid: Grid, model: Model) -> 
         lineage.note(sources)
         lineage.known[scaled.hash] = lineage.ancestry_of(model.hash).union(sources)
     return scaled
+
+
+def _members_terms(
+    context: StrategyContext, grid: Grid, width: int, needs_all: bool
+) -> tuple[Tensor, str]:
+    """Return the sum of the members' terms, and who failed to answer, and why.
+
+    It is one under masks if any site keeps its own scales.
+    """
+    members = {name: c for name, c in context.members.items() if isinstance(c, Client)}
+    router, zeros = context.router, {"scales": scale_terms([], width)}
+    if not router.withholding(Disclosure.SCALES, members):
+        scales, failures = _members_scales(context, grid, width)
+        if not router.withholding(Disclosure.SCALES, members):  # Their replies have told.
+            return scale_terms(scales, width), failures
+    blank = Model(context.run.record.architecture, {})
+    outcome = context.query(
+        grid, scaling.summed_scales, members, blank, 0, lambda _: {}, zeros, needs_all
+    )
+    return outcome.total["scales"], outcome.explain()
 
 
 def _members_scales(context: StrategyContext, grid: Grid, width: int) -> tuple[list[Tensor], str]:

@@ -14,10 +14,11 @@ from support.federation import SHARED, Deployment, needs_nginx
 from support.files import some_digits, write_folders
 from support.internals import sweep_cells, train_on
 from support.runs import LIGHT, contents, model_hash, pairs
+from support.sites import SiteGrid
 from support.videos import write_moving_digits
 
 import fu_flower
-from fu_flower import ClientConfig, Method, Need, client_app
+from fu_flower import ClientConfig, Method, Need
 from fu_flower.audits.canaries import record_canaries
 from fu_flower.audits.model_set import AuditedModel, ModelSet
 from fu_flower.clients import training as planting
@@ -194,7 +195,7 @@ def test_a_site_of_images_that_joins_sites_of_clips_plants_its_own(key_file, tmp
         return {"client": name, "data": str(data), "state": str(tmp_path / name)}
 
     def train_with(sites, values):
-        return train_on(InlineGrid(client_app.app, sites), tmp_path / "run", values)
+        return train_on(SiteGrid(sites), tmp_path / "run", values)
 
     clips = write_moving_digits(tmp_path / "clips", 30)
     sites = [site("a", clips), site("b", clips)]

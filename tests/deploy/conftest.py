@@ -3,18 +3,17 @@ import pytest
 from support.federation import SHARED
 from support.files import some_digits, write_folders
 from support.internals import train_on
+from support.sites import OWN, SiteGrid
 
 import fu_flower
 from fu_flower import client_app
-from fu_flower.runtime.inline import InlineGrid
 
 
-class Recording(InlineGrid):
+class Recording(SiteGrid):
     """Notes the kinds of message that each site gets."""
 
     def __init__(self, configs):
-        super().__init__(client_app.app, configs)
-        self.configs = dict(zip(self.get_node_ids(), configs, strict=True))
+        super().__init__(configs)
         self.kinds = {config.get("client"): set() for config in configs}
 
     def push_messages(self, messages):
@@ -25,15 +24,18 @@ class Recording(InlineGrid):
 
 
 @pytest.fixture
-def site(tmp_path):
-    """Write a site's data, and return its node config."""
+def site(tmp_path, request):
+    """Write a site's data, and return its node config. It is `OWN`, or marked `default_policy`."""
+    policy = (
+        {} if request.node.get_closest_marker("default_policy") else OWN | {"share-styles": True}
+    )
 
     def make(name, classes=range(10), colour=False):
         pixels, labels = some_digits(80)
         rows = np.isin(labels, classes)
         images = np.stack([pixels, pixels // 2, pixels], axis=-1) if colour else pixels
         data = write_folders(tmp_path / name / "data", images[rows], labels[rows])
-        return {"client": name, "data": str(data), "state": str(tmp_path / name / "state")}
+        return {"client": name, "data": str(data), "state": str(tmp_path / name / "state")} | policy
 
     return make
 

@@ -1,8 +1,6 @@
 """An erasure request from start to end, through a SuperLink, its front and real sites."""
 
 import json
-import sqlite3
-from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from support.federation import Deployment, needs_nginx
@@ -16,6 +14,8 @@ from fu_flower import Run
 pytestmark = needs_nginx
 
 LEAVER, TICKET = "brick", "ticket 4711 of Zoë"
+SITES = [LEAVER, "chalk", "paper"]
+POLICY = dict.fromkeys(["share-label-counts", "share-moments", "share-styles"], True)
 METHODS = {
     "zerofu": {"forget.method": "zerofu", "train.rounds": 1},
     "fedsycle": {
@@ -31,17 +31,8 @@ METHODS = {
 }
 
 
-@contextmanager
-def nothing_overwritten(database):
-    """While a reader is open, SQLite reuses none of its log, so no byte is lost by chance."""
-    with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as reader:
-        reader.execute("BEGIN")
-        reader.execute("SELECT count(*) FROM node").fetchall()
-        yield
-
-
 def found_in(folder, secrets):
-    """Return which secrets have a piece in any file. SQLite may cut one piece, at a page's end."""
+    """Return which secrets have a piece in any file."""
     held = b"".join(path.read_bytes() for path in contents(folder))
     return [name for name, pieces in secrets.items() if any(piece in held for piece in pieces)]
 
@@ -69,18 +60,12 @@ def train_forget_and_audit(deployment, run, values):
     return {"the old model": [head[:48], head[48:96]], "the hash": [digest[:12], digest[4:]]}
 
 
-def purge_and_scrub(deployment, run, secrets, reader):
-    server = deployment.federation.server
+def purge(deployment, run, secrets):
     assert found_in(run, secrets) == list(secrets)
     deployment.fu("purge", run, "--yes")
-    scrub = ("purge", run, "--yes", "--database", deployment.database)
-    deployment.parts["link"].stop()
-    reader.close()
-    assert found_in(server, secrets) == list(secrets)
-    assert found_in(deployment.federation.path, {"the ticket": [b"ticket 4711"]}) == []
-
-    deployment.fu(*scrub)
-    assert found_in(run, secrets) == found_in(server, secrets) == []
+    secrets = secrets | {"the ticket": [b"ticket 4711"]}
+    assert found_in(run, secrets) == ["the ticket"]
+    assert found_in(deployment.federation.server, secrets) == []
     receipt = json.loads((run / "requests" / "1" / "receipt.json").read_text())
     confirmed = [site for site, confirmation in receipt["sites"].items() if confirmation]
     assert (confirmed, bool(receipt["database_scrubbed"])) == (deployment.sites[1:], True)
@@ -95,17 +80,23 @@ def assert_same_weights(run, twin):
     assert model_hash(run) == model_hash(twin) != ours.hash_after
 
 
-def test_two_sites_on_loopback(tmp_path):
+def test_three_sites_on_loopback(tmp_path):
     run, values = tmp_path / "our run", METHODS["zerofu"]
-    with Deployment(tmp_path, [LEAVER, "chalk"]) as deployment, ExitStack() as reader:
+    with Deployment(tmp_path, SITES, policy=POLICY) as deployment:
+        old = deployment.federation.server / "state" / "superlink.db-wal"
+        old.parent.mkdir()
+        old.write_bytes(b"an earlier release's messages")
+        (tmp_path / "blocks").hardlink_to(old)
         deployment.start_server()
+        assert (old.exists(), set((tmp_path / "blocks").read_bytes())) == (False, {0})
         deployment.start_sites()
-        reader.enter_context(nothing_overwritten(deployment.database))
-        secrets = train_forget_and_audit(deployment, run, values)
-        purge_and_scrub(deployment, run, secrets, reader)
-        deployment.start_link()
+        purge(deployment, run, train_forget_and_audit(deployment, run, values))
+        deployment.start_link()  # The sites outlast its restart.
         deployment.fu("train", "train.rounds=2", "--out", run)
-    assert [line["clients"] for line in rounds_of(run, "train")] == [["chalk"]]
+    assert [line["clients"] for line in rounds_of(run, "train")] == [SITES[1:]]
+    sent = (deployment.federation.site("chalk") / "state" / "sent.jsonl").read_text().splitlines()
+    rounds = [line for line in map(json.loads, sent) if line["message"] == "train.round"]
+    assert [line["masked_with"] for line in rounds] == [[LEAVER, "paper"], ["paper"]]
     settings = deployment.twin_settings | values | {"runtime": "inline"}
     twin = fu_flower.forget(fu_flower.train(tmp_path / "twin", settings), LEAVER)
     assert_same_weights(run, twin)
@@ -115,20 +106,15 @@ def test_two_sites_on_loopback(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_three_sites_in_network_namespaces(tmp_path, method):
-    run, values, sites = tmp_path / "run", METHODS[method], [LEAVER, "chalk", "paper"]
-    with (
-        Namespaces(sites) as network,
-        Deployment(tmp_path, sites, network) as deployment,
-        ExitStack() as reader,
-    ):
+    run, values = tmp_path / "run", METHODS[method]
+    with Namespaces(SITES) as network, Deployment(tmp_path, SITES, network, POLICY) as deployment:
         start = deployment.federation.site("paper") / "start"  # One site runs Flower's own.
         start.write_text(start.read_text().replace("fu-supernode", "flower-supernode"))
         deployment.start_server()
         deployment.start_sites()
-        reader.enter_context(nothing_overwritten(deployment.database))
         secrets = train_forget_and_audit(deployment, run, values)
         deployment.fu("train", "train.rounds=2", "--out", run)
-        purge_and_scrub(deployment, run, secrets, reader)
+        purge(deployment, run, secrets)
     settings = deployment.twin_settings | values | {"forget.client": LEAVER, "audit.retrainings": 0}
     status, _, err = Command("run", *pairs(settings), "--out", tmp_path / "twin").finish()
     assert status == 0, err

@@ -6,6 +6,7 @@ import os
 import pytest
 from support.federation import Deployment, needs_nginx
 from support.runs import ROOT, model_hash, pairs
+from support.sites import OWN
 
 import fu_flower
 
@@ -20,7 +21,9 @@ def test_real_sites_give_the_weights_of_inline_and_an_absent_leaver_is_named(tmp
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "examples"), prepend=os.pathsep)
     monkeypatch.syspath_prepend(ROOT / "examples")
     run = tmp_path / "run"
-    with Deployment(tmp_path, ["brick", "chalk"]) as deployment:
+    with Deployment(
+        tmp_path, ["brick", "chalk"], policy=OWN | {"modules": "random_labels"}
+    ) as deployment:
         deployment.start_server()
         deployment.start_sites()
         deployment.fu("train", *pairs(deployment.settings | VALUES), "--out", run)

@@ -42,8 +42,6 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
                 table.write_text("\n".join(["path,label,patient", *lines]))
 
         write_tables()
-        for site in sites:
-            deployment.configure(site, "share-ridge = false", "share-ridge = true")
         deployment.start_server()
         deployment.start_sites()
         deployment.fu("train", *pairs(deployment.settings | values), "--out", run)
@@ -74,7 +72,7 @@ def test_a_patient_whose_files_are_deleted_is_forgotten_and_certified(tmp_path):
 def test_closed_form_sites_forget_a_patient_as_if_they_had_never_come(tmp_path):
     run, clinic = tmp_path / "run", Clinic(tmp_path / "clinic", patients=90)
     values = {"train.algorithm": "ridge", "ridge.noise": 0, "forget.method": "auto"}
-    sites = {"brick": "east", "chalk": "west"}
+    sites = {"brick": "east", "chalk": "west", "paper": "north"}
     for row in clinic.rows:
         row[2] = {hospital: site for site, hospital in sites.items()}.get(row[2])
     clinic.rows = [row for row in clinic.rows if row[2]]
@@ -84,7 +82,6 @@ def test_closed_form_sites_forget_a_patient_as_if_they_had_never_come(tmp_path):
             lines = [f"{clinic.folder / r[0]},{r[1]},{r[3]}" for r in clinic.rows if r[2] == site]
             table = deployment.federation.site(site) / "data/scans.csv"
             table.write_text("\n".join(["path,label,patient", *lines]))
-            deployment.configure(site, "share-ridge = false", "share-ridge = true")
         deployment.start_server()
         deployment.start_sites()
         given = deployment.settings | values | {"data.columns": "group:patient"}

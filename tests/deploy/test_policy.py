@@ -5,14 +5,21 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
+from flwr.client.mod import secaggplus_mod
+from flwr.clientapp import ClientApp
 from support import internals
+from support.federation import SHARED
 from support.runs import rounds_of
+from torch.utils.data import TensorDataset
 
 import fu_flower
 from fu_flower import BadInput
 from fu_flower.clients.node import Node
 from fu_flower.clients.policy import Policy
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Reply
+from fu_flower.runtime.inline import InlineGrid
 from fu_flower.settings import validate
 from fu_flower.utils.importing import load, loading_only
 
@@ -30,15 +37,19 @@ def disclosed(config):
 
 
 @pytest.mark.parametrize(
-    ("config", "withheld"),
+    ("config", "given"),
     [
-        ({}, "moments ridge scores"),
-        ({"share-moments": True, "share-styles": "False", "share-ridge": True}, "scores styles"),
-        (NO_COUNTS | {"share-scores": True}, "label-counts moments ridge scores"),
+        ({}, "ridge"),
+        ({"share-moments": True, "share-ridge": "False", "share-updates": True}, "moments updates"),
+        (NO_COUNTS | {"share-scores": True, "share-ridge": True}, ""),
+        ({"secure-sums": False}, "figures label-counts scales updates"),
     ],
 )
-def test_the_keys_say_what_is_withheld(config, withheld):
-    assert Policy.of_site(config).withheld == [f"share-{kind}" for kind in withheld.split()]
+def test_the_keys_say_what_is_given(config, given):
+    withheld = Policy.of_site(config).withheld
+    assert [kind for kind in Disclosure if kind not in withheld] == [
+        f"share-{k}" for k in given.split()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -46,6 +57,8 @@ def test_the_keys_say_what_is_withheld(config, withheld):
     [
         ({"share-label-count": False}, "Did you mean 'share-label-counts'"),
         ({"share_styles": False}, "Did you mean 'share-styles'"),
+        ({"secure-sum": True}, "Did you mean 'secure-sums'"),
+        ({"min-peers": 0}, "1 or more"),
         ({"share-ridge": "no"}, "true or false"),
     ],
 )
@@ -64,8 +77,10 @@ def test_label_counts_stay_although_the_server_asks_for_them(site, do, evaluate,
     assert not rounds_of(tmp_path / "run", "train")
 
     do("train", [north, south], PLAIN)
-    assert "north" in " ".join(evaluate([north, south | {"share-scores": True}])["limits"])
-    assert (disclosed(north), disclosed(south)) == (set(), {"share-label-counts"})
+    assert "label counts: north" in " ".join(evaluate([north, south])["limits"])
+    summed = [{kind for line in sent(s) for kind in line["summed"]} for s in (north, south)]
+    assert summed[1] - summed[0] == {"share-label-counts"}
+    assert "share-label-counts" not in disclosed(north)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +118,7 @@ def test_zerofu_says_before_training_that_moments_are_withheld(site, do, caplog)
     assert disclosed(south) - disclosed(north) == {"share-moments"}
 
 
+@pytest.mark.default_policy
 def test_the_log_has_each_reply_as_it_was_sent(site, do, monkeypatch):
     packed, pack = [], Reply.pack
     monkeypatch.setattr(Reply, "pack", lambda self: packed.append(pack(self)) or packed[-1])
@@ -110,24 +126,30 @@ def test_the_log_has_each_reply_as_it_was_sent(site, do, monkeypatch):
     kinds = do("train", [north, site("south")], PLAIN)
     assert {line["message"] for line in sent(north)} == kinds["north"]
     (line,) = (line for line in sent(north) if line["message"] == "train.round")
+    assert (line["disclosed"], line["summed"]) == ([], ["share-updates"])
+    assert (line["masked_with"], line["in_clear"]) == (["south"], ["version", "withholds"])
+    assert (
+        "profiles" in next(x for x in sent(north) if x["message"] == "query.describe")["in_clear"]
+    )
     updates = [c["fu"]["json"].encode() + c["sums"]["flat"].data for c in packed if "sums" in c]
     assert (line["bytes"], line["sha256"]) in [
         (len(update), hashlib.sha256(update).hexdigest()) for update in updates
     ]
 
 
-def test_a_site_with_modules_imports_no_other_code(site, do):
+def test_a_site_imports_only_the_modules_that_it_lists(site, do):
     north, values = site("north"), PLAIN | {"model.name": "support.faulty:Watched"}
+    south = site("south") | {"modules": "*"}
     with pytest.raises(fu_flower.RunFailed, match=r"add support\.faulty to `modules`"):
-        do("train", [north | {"modules": ""}, site("south")], values | {"train.quorum": 1})
-    do("train", [north | {"modules": "mine, support"}, site("south")], values)
+        do("train", [north, south], values | {"train.quorum": 1})
+    do("train", [north | {"modules": "mine, support"}, south], values)
 
 
 @pytest.mark.parametrize("name", ["os:getcwd", "fu_flower.utils.files:os.getcwd", "fu_flowers:x"])
 def test_other_code_is_not_reached_through_an_allowed_module(name):
-    config = {"client": "a", "data": "own.data:make(a)", "state": "s", "modules": ""}
+    config = {"client": "a", "data": "own.data:make(a)", "state": "s"}
     modules = Node(config, validate({}), None).policy.modules
-    assert modules == ("fu_flower", "own.data")
+    assert modules == ("own.data",)
     with loading_only(modules), pytest.raises(BadInput, match="policy does not allow"):
         load(name)
 
@@ -147,13 +169,32 @@ def test_status_has_each_sites_last_reply_and_error(site, do, fu, tmp_path):
     assert "source connection/env" in " ".join(fu("status", tmp_path / "run")[1].split())
 
 
-def test_closed_form_training_needs_each_site_to_opt_in(site, do, tmp_path):
-    north, south = site("north"), site("south") | {"share-ridge": True}
+@pytest.mark.default_policy
+def test_closed_form_sums_leave_only_under_masks_unless_a_site_says_otherwise(site, do):
+    north, south = site("north", range(3)), site("south")
     values = {"train.algorithm": "ridge", "ridge.width": 72, "forget.method": "auto"}
-    with pytest.raises(BadInput, match=r"policy of north withholds.*share-ridge = true"):
-        do("train", [north, south], values)
-    assert disclosed(north) == disclosed(south) == set()
-    do("train", [north | {"share-ridge": True}, south], values)
-    assert disclosed(south) == {"share-label-counts", "share-ridge"}
-    with pytest.raises(fu_flower.RunFailed, match=r"takes every member.* north"):
-        do("train", [south], values)
+    for policy in ({"share-ridge": False}, {"secure-sums": False}):
+        with pytest.raises(BadInput, match=r"policy of north withholds.*share-ridge = true"):
+            do("train", [north | policy, south], values)
+    with pytest.raises(BadInput, match="south: it has a class of fewer than 5"):
+        do(
+            "train",
+            [s | {"share-ridge": True, "secure-sums": False} for s in (north, south)],
+            values,
+        )
+    Path(south["state"], "sent.jsonl").unlink()
+    do("train", [north, south], values)
+    assert disclosed(south) == set()
+
+
+@pytest.mark.default_policy
+def test_an_own_app_that_wants_flowers_masks_gets_ours_or_nothing(tmp_path):
+    app = ClientApp(mods=[secaggplus_mod])
+    fu_flower.add_forgetting(app, own_partition)
+    grid = InlineGrid(app, [{"partition-id": n, "state": str(tmp_path / str(n))} for n in (0, 1)])
+    with pytest.raises(fu_flower.RunFailed, match="approved no peers to mask its sums with"):
+        fu_flower.train(tmp_path / "run", SHARED | PLAIN | {"runtime": "link"}, grid=grid)
+
+
+def own_partition(client):
+    return TensorDataset(torch.rand(40, 1, 16, 16), torch.arange(40) % 2)

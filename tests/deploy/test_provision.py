@@ -10,6 +10,8 @@ from cryptography import x509
 from support.runs import contents
 
 from fu_flower import Run
+from fu_flower.clients.policy import Policy
+from fu_flower.deploy.enrolments import Enrolments
 from fu_flower.deploy.federation import Federation
 from fu_flower.runtime.supervisor import free_port
 
@@ -33,7 +35,7 @@ def names(folder):
 
 def assert_trusted_by_the_sites(folder):
     server = certificate(folder / "server" / "server.crt")
-    for site in Federation.open(folder).sites:
+    for site in Enrolments.of(Federation.open(folder)).sites:
         server.verify_directly_issued_by(certificate(folder / "sites" / site / "ca.crt"))
 
 
@@ -51,7 +53,8 @@ def test_private_keys_are_for_their_owner_alone_whatever_the_umask(fu, tmp_path)
     finally:
         os.umask(umask)
     keys = [path for path in contents(tmp_path) if b"PRIVATE KEY" in path.read_bytes()]
-    assert sorted(key.name for key in keys) == ["ca.key", "server.key", *["site.key"] * 3]
+    assert sorted(key.name for key in keys) == ["ca.key", "server.key"]
+    keys += [*tmp_path.rglob("invitation"), *tmp_path.rglob("*.token"), *tmp_path.rglob("*.yaml")]
     assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o600}
     assert len({key.read_bytes() for key in keys}) == len(keys)
 
@@ -63,13 +66,18 @@ def test_a_sites_folder_stands_alone(folder):
         "data": "./data",
         "state": "./state",
         "device": "auto",
-        "share-label-counts": True,
+        "secure-sums": True,
+        "modules": "",
+        "share-updates": False,
+        "share-figures": False,
+        "share-label-counts": "total",
         "share-scores": False,
         "share-moments": False,
-        "share-ridge": False,
-        "share-scales": True,
-        "share-styles": True,
+        "share-ridge": "total",
+        "share-scales": "total",
+        "share-styles": False,
     }
+    assert Policy.of_site(tomllib.loads((site / "node.toml").read_text())) == Policy.of_site({})
     assert "fl.example.org:8443" in (site / "start").read_text()
     assert not any(folder.name.encode() in path.read_bytes() for path in contents(site))
     assert names(folder) == ["fl.example.org", "192.0.2.7", "localhost", "127.0.0.1"]
@@ -82,12 +90,11 @@ def test_the_connection_is_found_whatever_the_folder_is_called(folder):
     assert link == {"address": "127.0.0.1:8444", "root-certificates": f"{folder}/server/ca.crt"}
 
 
-def test_adding_a_site_changes_no_other_file(fu, folder):
+def test_adding_a_site_changes_no_other_sites_file(fu, folder):
     before, name = contents(folder), 'St. "Mary" $HOME'
     assert fu("deploy", "add-site", folder, "--site", name)[0] == 0
-    assert all(name in path for path in changed(folder, before))
+    assert all(name in path for path in changed(folder, before) - {"server/sites.json"})
     assert tomllib.loads((folder / "sites" / name / "node.toml").read_text())["client"] == name
-    assert len({port.read_text() for port in folder.glob("sites/*/port")}) == 4
     assert_trusted_by_the_sites(folder)
 
 
@@ -137,6 +144,8 @@ def test_keys_are_never_overwritten(fu, folder):
         (("init", folder), "is not empty"),
         (("init", folder / "federation.json"), "not a folder"),
         (("add-site", folder, "--site", "new", "--site", "site-1"), "already"),
+        (("rekey-site", folder, "--site", "site-1", "--site", "site1"), "Did you mean 'site-1'"),
+        (("remove-site", folder, "--site", "site-1", "--site", "x"), "no site 'x'"),
         (("renew", folder / "server"), "has no federation.json"),
     ):
         status, _, err = fu("deploy", *command)
@@ -161,10 +170,15 @@ def test_a_request_holds_even_if_the_superlink_is_down(fu, trained, tmp_path, mo
     assert (Run.open(trained).pending.leavers, "1" in Run.open(trained).members) == (["1"], False)
 
 
-@pytest.mark.parametrize("content", [None, b"", b"not a database, but long enough to be read"])
-def test_only_a_superlinks_database_is_scrubbed(fu, trained, tmp_path, content):
-    if content is not None:
-        (tmp_path / "other.db").write_bytes(content)
-    before = contents(tmp_path)
-    status, _, err = fu("purge", trained, "--yes", "--database", tmp_path / "other.db")
-    assert (status, "as --database" in err, contents(tmp_path)) == (2, True, before), err
+def test_sites_that_an_earlier_release_gave_keys_are_invited_anew(fu, folder):
+    for name in ("sites.json", "control.token"):
+        (folder / "server" / name).unlink()
+    (folder / "server" / "keys").mkdir()
+    (folder / "server" / "keys" / "site-1.pub").write_text("the server made this")
+    (config := folder / "sites" / "site-1" / "node.toml").write_text("edited")
+    status, _, err = fu("deploy", "admit", folder)
+    assert (status, "fu deploy renew" in err) == (2, True)
+
+    assert "make their own keys" in fu("deploy", "renew", folder)[1]
+    assert Enrolments.of(Federation.open(folder)).roster.awaited == ["site-1"]
+    assert ((folder / "server" / "keys").exists(), config.read_text()) == (False, "edited")

@@ -5,17 +5,17 @@ from flwr.app import Error, Message
 from support.federation import SHARED
 from support.internals import train_on
 from support.runs import model_hash
+from support.sites import SiteGrid
 
-from fu_flower import RunFailed, client_app
+from fu_flower import RunFailed
 from fu_flower.federation.transport import NODE_UNAVAILABLE
-from fu_flower.runtime.inline import InlineGrid
 
 
-class Dropping(InlineGrid):
+class Dropping(SiteGrid):
     """Loses its last site's first `drops` rounds, and omits it from one list after each reply."""
 
     def __init__(self, configs, drops):
-        super().__init__(client_app.app, configs)
+        super().__init__(configs)
         self.node, self.drops, self.is_hidden = super().get_node_ids()[-1], drops, False
 
     def get_node_ids(self):

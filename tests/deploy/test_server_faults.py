@@ -59,7 +59,7 @@ def test_forgetting_outlives_ctrl_c_a_killed_serverapp_and_a_full_disk(rig, tmp_
     rig.plan("chalk", "none hold hold hold")
 
     def serverapps():
-        return rig.parts["link"].descendants("flwr-serverapp")
+        return rig.parts["link"].server_apps()
 
     def broken_by(fault):
         command = rig.begin(*forget)
@@ -94,7 +94,7 @@ def test_a_serverapp_that_waits_when_the_superlink_dies_lets_go_of_the_run(rig, 
     command = rig.begin("forget", run, "--client", "brick", "--method", "support.stuck:Stuck")
     wait_for(lambda: (run / "logs" / "stuck").exists() or not command.is_running())
     assert command.is_running(), command.log.read_text()
-    (serverapp,) = rig.parts["link"].descendants("flwr-serverapp")
+    (serverapp,) = rig.parts["link"].server_apps()
     rig.parts["link"].kill()
     try:
         wait_for(lambda: not is_locked(run), seconds=60)

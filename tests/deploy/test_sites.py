@@ -108,8 +108,10 @@ def test_an_evaluation_goes_on_without_a_site_that_is_offline(site, do, evaluate
         evaluate([])
 
 
-def test_a_plain_models_sites_keep_their_label_counts_unless_they_share(site, do, evaluate):
-    north, south = site("north", [1, 2]), site("south", [2, 7])
+def test_without_masks_a_plain_models_sites_keep_their_counts_by_class(site, do, evaluate):
+    north, south = (
+        s | {"secure-sums": False} for s in (site("north", [1, 2]), site("south", [2, 7]))
+    )
     do("train", [north, south], {"model.conditioned": False, "data.test": 0.5})
     figures = evaluate([north, south])
     assert [figures[key] for key in ("per_class", "auroc", "general_majority_rate")] == [
@@ -144,7 +146,7 @@ def test_sites_tables_differ_in_order_spelling_and_kinds(do, tmp_path, caplog):
             tmp_path / f"{name}.csv", table, [*map(str.upper, header)] if table is other else header
         )
         configs.append({"client": name, "data": str(data), "state": str(tmp_path / name)})
-    configs = [config | {"share-ridge": True} for config in configs]
+    configs = [config | {"share-ridge": True, "secure-sums": False} for config in configs]
     values = {"model.name": "linear", "forget.method": "ridge", "data.columns": "group:patient"}
     do("train", configs, values)
     run = Run.open(tmp_path / "run")

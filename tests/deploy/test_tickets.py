@@ -32,4 +32,5 @@ def test_one_command_closes_the_tickets(tmp_path):
     facts = json.loads(out)["certificate"]
     assert (facts["method"], facts["verdict"]) == ("retrain", "forgotten")
     assert (facts["purge"]["confirmed"], facts["purge"]["left"]) == (2, 0)
+    assert (len(facts["purge"]["confirmations"]), facts["purge"]["database_scrubbed"]) == (2, True)
     assert [ticket["state"] for ticket in listed] == ["not-held", "closed"]

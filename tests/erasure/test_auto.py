@@ -6,13 +6,13 @@ import shutil
 import pytest
 from support.internals import train_on
 from support.runs import LIGHT, ROOT, contents, model_hash, rounds_of
+from support.sites import SiteGrid
 from support.tables import HEADER, SETTINGS, save_csv
 from support.tables import patients as rows_of_patients
 
 import fu_flower
 from fu_flower import BadInput, Run, RunFailed, client_app
 from fu_flower.ops.harm import is_clearly_worse
-from fu_flower.runtime.inline import InlineGrid
 
 DEFAULTS = {key: value for key, value in LIGHT.items() if key != "forget.method"}
 SITES = ("east", "north", "south", "west")
@@ -47,7 +47,7 @@ def online(tmp_path):
             if not data.exists():
                 save_csv(data, rows[SITES.index(name) * 100 :][:100], HEADER[1:])
             configs.append({"client": name, "data": str(data), "state": str(tmp_path / name)})
-        return InlineGrid(client_app.app, configs)
+        return SiteGrid(configs)
 
     yield grid
     client_app.release()

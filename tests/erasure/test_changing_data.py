@@ -8,11 +8,10 @@ import pytest
 from support.files import some_digits
 from support.internals import node_of, public_samples
 from support.runs import FAST, everything_below, model_hash, places
+from support.sites import SiteGrid
 
 import fu_flower
 from fu_flower import BadInput, Run
-from fu_flower.client_app import app
-from fu_flower.runtime.inline import InlineGrid
 
 
 @pytest.mark.parametrize("partition", ["natural", "dirichlet"])
@@ -104,9 +103,7 @@ def test_real_sites_keep_their_ledgers_and_are_purged_through_a_grid(clinic, tmp
                 "\n".join(["path,label,client,group", *lines])
             )
         sites = ((s, clinic.folder / f"{s}.csv", tmp_path / s) for s in ("east", "west"))
-        return InlineGrid(
-            app, [{"client": s, "data": str(d), "state": str(t)} for s, d, t in sites]
-        )
+        return SiteGrid([{"client": s, "data": str(d), "state": str(t)} for s, d, t in sites])
 
     def splits():
         (path,) = (tmp_path / "east").glob("ledgers/*.json")

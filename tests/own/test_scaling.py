@@ -7,7 +7,7 @@ from sklearn.datasets import load_breast_cancer
 from fu_flower.models import initial_weights, restore
 from fu_flower.models.architecture import Architecture
 from fu_flower.models.rescaling import rescaled
-from fu_flower.models.scaling import Scaling, coarse_scales, fitted
+from fu_flower.models.scaling import Scaling, coarse_scales, fitted, scale_terms
 
 NOISE = torch.randn(200, 1, generator=torch.Generator().manual_seed(0))
 CANCER = torch.tensor(load_breast_cancer().data).float()
@@ -17,7 +17,7 @@ WIDE = torch.randn(600, 300, generator=torch.Generator().manual_seed(1)) * torch
 def layer_for(*clients):
     layer, weights = (
         Scaling(clients[0].shape[1]),
-        fitted(torch.stack([*map(coarse_scales, clients)])),
+        fitted(scale_terms(map(coarse_scales, clients), clients[0].shape[1])),
     )
     layer.load_state_dict({name.removeprefix("scaling."): v for name, v in weights.items()})
     return layer
@@ -85,7 +85,7 @@ def test_a_trained_network_answers_the_same_with_new_scales(backbone, conditione
     architecture = Architecture(backbone=backbone, conditioned=conditioned, **shape)
     numbers = NOISE.view(100, 2).clamp(-1.5, 1.5)
     scales = torch.tensor([[5.0, 0, 1], [5, 4, 4]]).double()[:, None, :, None].expand(2, 1, 3, 2)
-    old, new = map(fitted, scales)
+    old, new = (fitted(scale_terms(each, each.shape[2])) for each in scales)
     before = initial_weights(architecture, 0) | old
     after = rescaled(architecture, before, new)
     assert all(after[name].equal(new[name]) for name in new)

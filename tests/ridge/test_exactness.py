@@ -12,12 +12,12 @@ from support.closed_form import RIDGE, pooled
 from support.internals import train_on
 from support.kills import killed_at
 from support.runs import everything_below, model_hash, places
+from support.sites import SiteGrid
 
 import fu_flower
-from fu_flower import Run, client_app
+from fu_flower import Run
 from fu_flower.clients import ridge as at_clients
 from fu_flower.ridge.sums import rounded
-from fu_flower.runtime.inline import InlineGrid
 
 EXACT = RIDGE | {"ridge.noise": 0}
 
@@ -55,7 +55,7 @@ class Hospitals:
         files = ((site, folder / f"{site}.csv", folder / site) for site in self.sites)
         configs = [{"client": c, "data": str(d), "state": str(s)} for c, d, s in files]
         configs = [config | {"share-ridge": True} for config in configs]
-        return InlineGrid(client_app.app, configs) if self.is_real else None
+        return SiteGrid(configs) if self.is_real else None
 
     def train(self, folder, rows):
         values = EXACT | {"ridge.width": 48, "data.columns": "client:site,group:patient"}

@@ -5,16 +5,17 @@ import shutil
 import signal
 import subprocess
 import sysconfig
+import tomllib
 from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
+import tomli_w
 
 from fu_flower.data.styled_digits import styled_digits
 from fu_flower.deploy.federation import LINK_NAME, Federation
 from fu_flower.deploy.provision import create
-from fu_flower.deploy.scripts import DATABASE
 from fu_flower.runtime.supervisor import free_port
 from support.files import write_folders
 from support.runs import FAST, FU, wait_for
@@ -65,6 +66,10 @@ class Daemon:
                 matching += [process] * any(name in word for word in process.cmdline())
         return matching
 
+    def server_apps(self):
+        """Return the ServerApps of a SuperLink, which are the forks of its fork server."""
+        return [fork for server in self.descendants("forkserver") for fork in server.children()]
+
     def finish(self):
         """Return the exit status and the output, and see that the group is empty."""
         status, output = self.process.wait(900), self.log.read_text()
@@ -100,13 +105,12 @@ class Deployment:
     `pool` holds a copy of all their data, for a simulated twin.
     """
 
-    def __init__(self, folder, sites, network=None):
+    def __init__(self, folder, sites, network=None, policy=None):
         self.network, self.sites, self.parts = network or Loopback(), sites, {}
         self.folder, self.pool = folder, folder / "pool"
         path = folder / "it's $ours"
         self.federation = Federation(path, [self.network.host], free_port(), free_port())
         create(self.federation, sites)
-        self.database = self.federation.server / DATABASE
         self.env = {"FLWR_HOME": str(self.federation.connection)}
         self.settings = SHARED | {"runtime": LINK_NAME, "sites.expected": len(sites)}
         self.twin_settings = SHARED | {"data.source": self.pool, "data.partition": "domain"}
@@ -115,8 +119,7 @@ class Deployment:
             rows = np.flatnonzero(np.array(domains) == site)[: 60 + 10 * position]
             write_folders(self.pool / site, images[rows], labels[rows])
             shutil.copytree(self.pool / site, self.federation.site(site) / "data")
-            self.configure(site, 'device = "auto"', 'device = "cpu"')
-            self.configure(site, "share-moments = false", "share-moments = true")
+            self.configure(site, {"device": "cpu"} | (policy or {}))
 
     def __enter__(self):
         return self
@@ -128,16 +131,32 @@ class Deployment:
     def start_server(self):
         self.start_link()
         self._start("front", "server", self.federation.server / "start-front")
-        registered = self.run("server", self.federation.server / "register-sites")
-        assert registered.returncode == 0, registered.stderr
+        self.enrol(*self.sites)
+
+    def enrol(self, *sites):
+        """Have `sites` make their keys and approve the roster, and the operator admit them."""
+        command = [FU, "deploy", "enrol", "--yes"]
+        waiting = [self._start(f"enrol {s}", s, *command, self.federation.site(s)) for s in sites]
+        self.fu("deploy", "admit", self.federation.path, "--wait", "--yes")
+        for status, output in map(Daemon.finish, waiting):
+            assert status == 0, output
 
     def start_link(self):
         link = self._start("link", "server", self.federation.server / "start-superlink")
         wait_for(lambda: link.says("Uvicorn running") or not link.is_running())
         assert link.is_running(), link.log.read_text()
 
+    def restart(self, part):
+        """Kill a part, and start it again."""
+        self.parts[part].kill()
+        if part == "link":
+            self.start_link()
+        elif part == "front":
+            self._start("front", "server", self.federation.server / "start-front")
+        else:
+            self.start_sites(part)
+
     def launch_site(self, site):
-        (self.federation.site(site) / "port").write_text(str(free_port()))
         return self._start(site, site, self.federation.site(site) / "start")
 
     def start_sites(self, *sites):
@@ -151,10 +170,9 @@ class Deployment:
         wanted = sites or self.sites
         wait_for(lambda: sum(map(is_connected, wanted)) == len(wanted))
 
-    def configure(self, site, old, new):
+    def configure(self, site, values):
         config = self.federation.site(site) / "node.toml"
-        assert old in config.read_text()
-        config.write_text(config.read_text().replace(old, new))
+        config.write_text(tomli_w.dumps(tomllib.loads(config.read_text()) | values))
 
     def run(self, machine, *command, env=None):
         return subprocess.run(

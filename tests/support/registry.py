@@ -7,9 +7,9 @@ import random
 from PIL import Image
 
 import fu_flower
-from fu_flower import Run, client_app
-from fu_flower.runtime.inline import InlineGrid
+from fu_flower import Run
 from support.internals import node_of, site_node, train_on
+from support.sites import SiteGrid
 
 SITES = ("east", "north", "west")
 SETTINGS = {
@@ -70,14 +70,14 @@ class Registry:
             values = {"train.rounds": Run.open(self.run).rounds + 1}
         if self.is_real:
             values |= {"runtime": "link", "sites.patience": 0}
-            return train_on(InlineGrid(client_app.app, self.configs), self.run, values)
+            return train_on(SiteGrid(self.configs), self.run, values)
         values |= {"runtime": "inline", "data.source": str(self.folder / "all.csv")}
         return fu_flower.train(self.run, values, progress=False)
 
     def do(self, command, *arguments, **options):
         self.save()
         if self.is_real:
-            options["grid"] = InlineGrid(client_app.app, self.configs)
+            options["grid"] = SiteGrid(self.configs)
         return getattr(fu_flower, command)(self.run, *arguments, progress=False, **options)
 
     def nodes(self):

@@ -8,9 +8,13 @@ from fu_flower.deploy.federation import LINK_NAME
 from support.faulty import FAULTS, HELD, SEEN
 from support.federation import Deployment
 from support.runs import wait_for
+from support.sites import OWN
 
 
 class Rig(Deployment):
+    def __init__(self, folder, sites):
+        super().__init__(folder, sites, policy=OWN | {"modules": "support"})
+
     def new_run(self, folder, rounds):
         """Return a run of these sites and its inline twin. Both were trained inline, for speed."""
         values = {"runtime": "inline", "model.name": "support.faulty:Watched"}

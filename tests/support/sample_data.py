@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from fu_flower import client_app
-from fu_flower.runtime.inline import InlineGrid
+from support.sites import SiteGrid
 
 HOSPITALS = ("east", "north", "west")
 
@@ -50,4 +49,4 @@ def sites(tables, states):
         {"client": name, "data": str(tables / f"{name}.csv"), "state": str(states / name)}
         for name in HOSPITALS
     ]
-    return InlineGrid(client_app.app, configs)
+    return SiteGrid(configs)

@@ -5,9 +5,8 @@ import json
 import random
 
 import fu_flower
-from fu_flower import client_app
-from fu_flower.runtime.inline import InlineGrid
 from fu_flower.store.keys import SealedKey
+from support.sites import SiteGrid
 
 SITES = ("east", "north", "west")
 SETTINGS = {"device": "cpu", "train.rounds": 2, "train.epochs": 1, "model.name": "linear"}
@@ -46,10 +45,9 @@ class Ward:
     def grid(self):
         places = {s: (str(self.folder / f"{s}.csv"), str(self.folder / s)) for s in self.online}
         configs = [
-            {"client": s, "data": data, "state": state, "share-ridge": True}
-            for s, (data, state) in places.items()
+            {"client": s, "data": data, "state": state} for s, (data, state) in places.items()
         ]
-        return InlineGrid(client_app.app, configs) if self.is_real else None
+        return SiteGrid(configs) if self.is_real else None
 
     def train(self, values=None):
         return fu_flower.train(self.run, values, grid=self.grid(), progress=False)

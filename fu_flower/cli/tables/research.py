@@ -79,7 +79,7 @@ def evaluation(content: Json) -> RenderableType:
     parts = [_overall(result)]
     if result.per_class:
         parts.append(_breakdown("Class", result.per_class, result.personalised))
-    if len(clients) > 1:
+    if len(clients) > 1 and result.has_clients_figures:
         parts.append(_breakdown("Client", clients, result.personalised))
     return Group(title, *parts, *map(printable, result.limits), *map(warning, result.warnings))
 

@@ -20,6 +20,9 @@ class Count(ModelInstruction):
 
     split: Split
 
+    def subject(self) -> object:
+        return self.split
+
 
 class ViewCounts(BaseModel):
     """How one view of a model did at a client."""
@@ -44,11 +47,14 @@ class ClientCounts(BaseModel):
 class Counts(Reply):
     """Each client's counts, and whether the node `discloses` classes.
 
-    If it does, `sums` has two terms for each view. `classes` counts each class's samples, the
-    correctly classified ones and its predictions, in three rows. `scores` is a histogram.
+    A site that keeps its own figures gives only its number of `examples`, and `has_figures` is
+    False. If it discloses classes, `sums` has two terms for each view. `classes` counts each
+    class's samples, the correctly classified ones and its predictions, in three rows. `scores` is
+    a histogram.
     """
 
     by_client: dict[str, ClientCounts] = Field(default={})
+    has_figures: bool = True
     discloses: bool = False
 
 

@@ -13,12 +13,14 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from torch import Tensor
 
+from fu_flower.federation.masks import MaskKey
 from fu_flower.models.architecture import Architecture, InputSpec
 from fu_flower.requests.request import Exclusions
 from fu_flower.requests.targets import Targets
 from fu_flower.requests.versions import ErasedData
 from fu_flower.settings import Settings
 from fu_flower.stats.estimate import Estimate
+from fu_flower.store.confirmations import Confirmation
 from fu_flower.tasks import InputShape
 from fu_flower.utils.errors import RunFailed
 
@@ -97,6 +99,14 @@ class Instruction(Payload):
         """Return where whole state dicts may lie: the group, the names' prefix, and the network."""
         return []
 
+    def in_common(self) -> str:
+        """Return what must be the same for all sites of a masked sum, beside the tensors."""
+        return self.model_dump_json(exclude={"clients", "exclusions", "tracked"})
+
+    def subject(self) -> object:
+        """Return the JSON values that tell one sum over a model from another of its type."""
+        return None
+
 
 class Reply(Payload):
     """A node's reply. `failures` says why a client has no part in it.
@@ -104,6 +114,8 @@ class Reply(Payload):
     `sums` are its clients' terms of a sum, in whole numbers, which the server only adds up. A node
     that `lacks` a base, or the key for ids, names that and does nothing. A site adds its
     `version` of fu-flower, and the keys of the disclosures that it `withholds`.
+
+    A site gives no masked sum if its key for that `is_stale`, or if it has `answered_for` others.
     """
 
     sums: dict[str, Tensor] = Field(default={}, exclude=True)
@@ -113,6 +125,15 @@ class Reply(Payload):
     warnings: list[str] = []
     version: str | None = None
     withholds: list[str] = []
+    is_stale: bool = False
+    answered_for: list[str] = []
+
+
+class Keys(Reply):
+    """A site's `key` for masks, unless it uses none, and its approved `peers`' signing keys."""
+
+    key: MaskKey | None = None
+    peers: dict[str, str] = {}
 
 
 class Roster(Reply):
@@ -133,10 +154,12 @@ class Describe(Instruction):
     A node without a ledger begins one. A simulated node does so only if its clients' training
     splits still have the `digests` that the run recorded. `afresh` asks only for the classes and
     the shape that a first reading of the remaining data gives. Data that is dealt out has none.
-    `classes_only` asks only for the classes of which a client has a sample, in any split.
+    `classes_only` asks only for the classes of which a client has a sample, in any split. A site
+    that withholds its label counts refuses `with_labels`, unless they are only `wished_for`.
     """
 
     with_labels: bool
+    wished_for: bool = False
     afresh: bool = False
     classes_only: bool = False
     digests: dict[str, str] = {}
@@ -260,7 +283,7 @@ class Train(ModelInstruction):
         seed: The round's seed. Derive a client's own from it and the client's id.
         lr: The learning rate of this round.
         epochs: The number of local epochs.
-        client_weights: Each client's weight in the round's average.
+        client_weights: Each client's weight in the round's average. Under masks, every site's.
         return_models: Whether each client's own trained weights are wanted beside their sum.
         handler: The `module:function` that trains. By default clients train as usual.
         config: Values for the handler. Its tensors are in `extras`.
@@ -275,6 +298,9 @@ class Train(ModelInstruction):
     handler: str | None = None
     config: dict[str, Any] = {}
     canary_subkeys: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
+
+    def subject(self) -> object:
+        return self.handler, self.seed
 
     @classmethod
     def with_subkeys(cls, content: RecordDict, subkey: Callable[[str], bytes]) -> RecordDict:
@@ -306,6 +332,9 @@ class Query(ModelInstruction):
     handler: str
     seed: int
     config: dict[str, Any] = {}
+
+    def subject(self) -> object:
+        return self.handler
 
 
 class QueryReply(Reply):
@@ -381,9 +410,10 @@ class MetricsReply(Reply):
 class Erase(Instruction):
     """Asks clients to erase what they keep of the `erased` data, apart from the current model.
 
-    `leavers` have left with all their data.
+    `leavers` have left with all their data. A real site signs that it has done so for `erasures`.
     """
 
+    erasures: dict[str, str] = {}
     erased: ErasedData
     leavers: list[str]
     current_hash: str
@@ -397,6 +427,7 @@ class Erased(Reply):
 
     erased: dict[str, int] = {}
     files: list[str] = []
+    confirmation: Confirmation | None = None
 
 
 class RemoteTask(Instruction):

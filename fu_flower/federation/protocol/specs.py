@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol.evaluation import Count, Counts
 from fu_flower.federation.protocol.payloads import (
     Describe,
@@ -10,6 +11,7 @@ from fu_flower.federation.protocol.payloads import (
     Erased,
     Evaluate,
     Instruction,
+    Keys,
     MetricsReply,
     ModelInstruction,
     Profiles,
@@ -30,12 +32,16 @@ ReplyT = TypeVar("ReplyT", bound=Reply)
 
 @dataclass(frozen=True)
 class MessageSpec(Generic[InstructionT, ReplyT]):
-    """A type of message: Flower's name for it, its two payloads, and what it discloses."""
+    """A type of message: Flower's name for it, its two payloads, and what it discloses.
+
+    `sums` is what its sums disclose if they are not masked, where the type alone tells that.
+    """
 
     name: str
     instruction: type[InstructionT]
     reply: type[ReplyT]
     discloses: str
+    sums: Disclosure | None = None
 
 
 ROSTER = MessageSpec(
@@ -43,6 +49,13 @@ ROSTER = MessageSpec(
     Instruction,
     Roster,
     "To the server: the node's client ids, and whether it has a GPU.",
+)
+KEYS = MessageSpec(
+    "query.keys",
+    Instruction,
+    Keys,
+    "To the server, which hands it to the other sites: a signed public key for this command's "
+    "masks. To the server alone: the keys of the peers that the site has approved.",
 )
 DESCRIBE = MessageSpec(
     "query.describe",
@@ -68,6 +81,7 @@ TRAIN = MessageSpec(
     "To a client that trains as usual: the subkey of its canaries, if the run has any. "
     "To the server: the sums of the node's updates, losses and validation counts. "
     "A method's own handler sends what that method declares.",
+    Disclosure.UPDATES,
 )
 BASE = MessageSpec(
     "query.base",
@@ -77,15 +91,20 @@ BASE = MessageSpec(
 )
 QUERY = MessageSpec("query.method", Query, QueryReply, "What the method declares.")
 SCORE = MessageSpec(
-    "evaluate.score", ModelInstruction, Reply, "To the server: validation accuracy."
+    "evaluate.score",
+    ModelInstruction,
+    Reply,
+    "To the server: validation accuracy.",
+    Disclosure.FIGURES,
 )
 COUNT = MessageSpec(
     "evaluate.count",
     Count,
     Counts,
-    "To the server: a split's size, accuracy, balanced accuracy and majority rate, and the test "
-    "split's AUROC. In a conditioned run or with `share-scores`, also its counts by class, and for "
-    "the test split a histogram of each class's scores.",
+    "To the server: a split's size, and sums of its counts, also by class, and for the test split "
+    "of a histogram of each class's scores. With `share-figures`, also its own accuracy, balanced "
+    "accuracy, majority rate and AUROC.",
+    Disclosure.FIGURES,
 )
 _SHARED = "With `share-scores`, also its label counts, and the features and labels of some samples."
 EVALUATE_MEMBER = MessageSpec(
@@ -95,6 +114,7 @@ EVALUATE_MEMBER = MessageSpec(
     "To a retained client: the audited models, and some generated images. To the server: means and "
     "covariances of its scores, by domain, and for each model a last layer that it fitted to its "
     f"training data, which discloses as much as that layer's part of an update. {_SHARED}",
+    Disclosure.FIGURES,
 )
 EVALUATE_LEAVER = MessageSpec(
     "evaluate.leaver",
@@ -103,12 +123,13 @@ EVALUATE_LEAVER = MessageSpec(
     "To the leaver: the audited models and, if they are conditioned, the retained clients' label "
     "distributions without ids. To the server: means and covariances of its scores, the distances "
     f"between the models' scores, and ROC curves. {_SHARED}",
+    Disclosure.FIGURES,
 )
 ERASE = MessageSpec(
     "query.erase",
     Erase,
     Erased,
-    "To every site: whose data is erased. To the server: a count of files.",
+    "To every site: whose data is erased. To the server: a count of files, and its signature.",
 )
 REMOTE_TASK = MessageSpec(
     "train.remote_task",

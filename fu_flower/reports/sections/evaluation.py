@@ -53,7 +53,8 @@ def sections(evaluation: Evaluation | None) -> list[Section]:
         remedy = "Run `fu evaluate`, and then `fu report`."
         reason = f"The current model has not been evaluated. {remedy}"
         return [absent("evaluation", "Evaluation", reason)]
-    kinds: dict[str, Breakdown] = {"class": evaluation.per_class, "client": evaluation.per_client}
+    kinds: dict[str, Breakdown] = {"class": evaluation.per_class}
+    kinds["client"] = evaluation.per_client if evaluation.has_clients_figures else {}
     parts = (
         _breakdown(kind, rows, evaluation.personalised) for kind, rows in kinds.items() if rows
     )

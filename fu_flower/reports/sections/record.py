@@ -83,7 +83,7 @@ def _receipt(receipt: Json) -> list[Block]:
         "Erased": ", ".join(tally(receipt["erased"])),
         "Sites that confirmed": listing(confirmed) or "none",
         "Sites that have not": listing([site for site in sites if not sites[site]]),
-        "SuperLink's database scrubbed": receipt["database_scrubbed"],
+        "No message on the SuperLink's disk": receipt["database_scrubbed"],
     }
     remains = Note("What remains after the purge", points=receipt.get("remains", ()))
     return [_facts("receipt", "The purge's receipt", facts), remains]
