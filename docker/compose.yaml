@@ -1,5 +1,5 @@
-# Three sites train. One site and one person are forgotten, and the volume `results` gets the
-# reports and certificates. In this folder: docker compose up
+# Three sites enrol and train. One site and one person are forgotten, and the volume `results` gets
+# a report and the certificates. In this folder: docker compose up
 name: fu-flower
 
 x-part: &part
@@ -21,22 +21,25 @@ x-probe: &probe
 
 x-site: &site
   <<: *daemon
-  command: [sh, -c, 'exec "$$SITE/start"']
+  # People would compare the fingerprints here, and leave out --yes.
+  command:
+    - sh
+    - -c
+    - '[ -e "$$SITE/identity/peers.json" ] || fu deploy enrol "$$SITE" --yes && exec "$$SITE/start"'
   depends_on:
     front: {condition: service_healthy}
-    register: {condition: service_completed_successfully}
-  # The SuperNode touches this file whenever it has reached the SuperLink, or is at work.
+  # The SuperNode touches this file whenever it has reached the SuperLink.
   healthcheck:
     <<: *probe
     test: [CMD-SHELL, 'find "$$SITE/flwr/alive" -newermt "-30 seconds" | grep -q .']
 
-# The SuperLink's control API has no login, so no site is on its network.
+# No site is on the SuperLink's network.
 x-server: &server
   networks: [control]
   volumes: [federation:/srv/fu/federation, results:/srv/fu/results]
 
 services:
-  # Writes the federation once, and hands each site its folder.
+  # Writes the federation once, and hands each site its folder. Each makes its own keys.
   setup:
     <<: *part
     pull_policy: build
@@ -82,11 +85,11 @@ services:
         - curl -fsS --noproxy '*' --cacert federation/server/ca.crt
           https://127.0.0.1:${FU_PORT:-8443}/health
 
-  register:
+  admit:
     <<: [*part, *server]
-    command: [federation/server/register-sites]
+    command: [fu, deploy, admit, federation, --wait, --yes]
     depends_on:
-      superlink: {condition: service_healthy}
+      setup: {condition: service_completed_successfully}
 
   site-1:
     <<: *site

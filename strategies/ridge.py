@@ -28,9 +28,9 @@ class Ridge(Method):
         "ICML 2024"
     )
     discloses = (
-        "To the server, in a request and in closed-form training: each client's sums of the "
-        "products of its samples' features and labels. They give **its label counts and each "
-        "class's mean features**. The server adds them up, and stores neither them nor their total."
+        "To the server, in a request and in closed-form training: the total of the clients' "
+        "products of features and labels. It gives **the label counts and each class's mean "
+        "features**. The server does not store it."
     )
     disclosures = frozenset({Disclosure.RIDGE})
     options: RidgeOptions

@@ -4,6 +4,7 @@
 
 Without a part, all run that suit the device. Settings go to every part that is run.
 In the parts with rivals, `against=plain` or `against=pfl` leaves the other out.
+`baseline=COMMIT` names the earlier commit in the parts that have one.
 """
 
 import os
@@ -47,6 +48,7 @@ PARTS = {
     "tickets": tickets.batch,
     "ridge": sums.closed_form,
     "sites": sites.sites,
+    "masks": sites.masks,
     "profile": shares.profile,
 }
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from fu_flower.data.styled_digits import styled_digits
@@ -141,10 +142,13 @@ def _write(path: Path, text: str, mode: int = _PLAIN) -> None:
 def _write_samples(folders: Sequence[Path]) -> None:
     """Write one domain of `styled-digits` into each folder, as `<class>/<number>.png`.
 
+    The first gets every 8 and 9 in place of that, so that an audit can tell if a model knows it.
     Beside the folder, `people.csv` lists the same images and gives each to a made-up person.
     """
-    images, labels, domains = styled_digits()
-    for domain, folder in zip(sorted(set(domains)), folders, strict=False):
+    images, labels, styles = styled_digits()
+    first, *others = sorted(set(styles))
+    domains = np.where(labels >= 8, first, np.where(np.isin(styles, others), styles, ""))
+    for domain, folder in zip([first, *others], folders, strict=False):
         lines = ["path,label,person"]
         for place, row in enumerate(row for row, style in enumerate(domains) if style == domain):
             name = f"{labels[row]}/{row:04d}.png"

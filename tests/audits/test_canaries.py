@@ -192,7 +192,7 @@ def test_a_retraining_does_not_depend_on_the_leavers_canaries(keyed, tmp_path, m
 
 def test_a_site_of_images_that_joins_sites_of_clips_plants_its_own(key_file, tmp_path):
     def site(name, data):
-        return {"client": name, "data": str(data), "state": str(tmp_path / name)}
+        return {"client": name, "data": str(data), "state": str(tmp_path / name), "modules": "*"}
 
     def train_with(sites, values):
         return train_on(SiteGrid(sites), tmp_path / "run", values)

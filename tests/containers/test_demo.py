@@ -18,7 +18,6 @@ IN_TRAINING = {"front": "kill", "site-1": "kill", "superlink": "kill", "site-2":
 IN_TRAINING |= {"fu": "kill", "site-3": "restart"}
 IN_A_REQUEST = {"front": "restart", "site-1": "restart", "site-2": "kill", "superlink": "restart"}
 IN_A_REQUEST |= {"site-3": "kill", "fu": "restart"}
-CONFIRMED = {"site": 3, "person": 2}
 SIMULATION = """
 import json, pathlib, fu_flower as fu
 rows = ["path,label,person,site"]
@@ -28,9 +27,11 @@ for table in sorted(pathlib.Path("/srv/fu").glob("site-*/people.csv")):
 pathlib.Path("/tmp/all.csv").write_text("\\n".join(rows))
 values = {"data.source": "/tmp/all.csv", "data.partition": "natural", "runtime": "inline"}
 values |= {"data.columns": "group:person,client:site", "train.epochs": 4}
-run = fu.train("/tmp/run", values | {"train.augment": "shift:0.06,rotate:10"})
-fu.forget(run, "site-1")
-fu.forget(run, groups="chalk-7", method="retrain")
+values |= {"train.augment": "shift:0.06,rotate:10", "train.prepare-for": "zerofu"}
+run = fu.train("/tmp/run", values)
+fu.add_ticket(run, "REQ-1", "site-1")
+fu.add_ticket(run, "REQ-2", groups="chalk-7")
+fu.erase(run, "/tmp/certificates")
 print(json.dumps(fu.status(run)))
 """
 
@@ -107,7 +108,7 @@ def demo(engine):
     with Project(engine) as project:
         project.compose("up", "--detach")
         project.disturb(IN_TRAINING, '"stage": "train"')
-        project.disturb(IN_A_REQUEST, '"folder": "requests/2/retrain')
+        project.disturb(IN_A_REQUEST, '"folder": "requests/1/retrain')
         while not project.has_ended():
             time.sleep(2)
         assert project.state("fu")["ExitCode"] == 0
@@ -125,15 +126,31 @@ def test_the_model_learns(results):
     assert json.loads((results / "evaluation.json").read_text())["general_accuracy"] >= 0.9
 
 
-def test_each_request_ends_with_a_report_and_a_certificate_on_the_host(results):
-    for name, ticket in (("site", "REQ-1"), ("person", "REQ-2")):
-        assert ticket in (results / f"{name}-certificate.html").read_text()
-        assert (results / f"{name}-report.html").is_file()
-        signed = results / f"{name}-certificate"
-        facts = fu_flower.verify(f"{signed}.json", key=f"{signed}.pub")["certificate"]
-        assert (facts["verdict"], facts["purge"]["confirmed"]) == ("forgotten", CONFIRMED[name])
-    rows = json.loads((results / "site-audit.json").read_text())["rows"]
-    assert rows[0]["verdict"] == "not-forgotten", "the audit can tell the original from retraining"
+def test_each_ticket_ends_with_a_certificate_that_every_site_has_signed(results):
+    for ticket in ("REQ-1", "REQ-2"):
+        signed = results / "certificates" / ticket
+        facts = fu_flower.verify(f"{signed}.json", key=f"{signed}.pub", model=results / "model")[
+            "certificate"
+        ]
+        assert (facts["verdict"], len(facts["purge"]["confirmations"])) == ("forgotten", 3)
+        assert facts["purge"]["database_scrubbed"]
+
+
+def test_zerofu_is_shown_on_a_leaver_whom_the_audit_catches(results):
+    rows = json.loads((results / "comparison.json").read_text())["rows"]
+    assert (rows[0]["verdict"], rows[-1]["method"]) == ("not-forgotten", "zerofu")
+    assert (results / "report.html").is_file()
+
+
+def test_no_sites_private_key_is_on_the_server_and_every_update_was_masked(demo):
+    found = demo.inside("superlink", "grep", "-rl", "PRIVATE KEY", "federation").stdout.split()
+    assert {path.rpartition("/")[2] for path in found} == {
+        "ca.key",
+        "server.key",
+        "certificates.key",
+    }
+    lines = demo.inside("site-2", "cat", "site-2/state/sent.jsonl").stdout.splitlines()
+    assert not any("share-updates" in json.loads(line)["disclosed"] for line in lines)
 
 
 def test_after_all_the_faults_the_weights_are_those_of_a_simulation(demo, results):
@@ -189,12 +206,13 @@ def test_a_change_of_code_keeps_the_layers_of_dependencies(engine, tmp_path):
 
 
 def test_the_volumes_of_the_release_are_upgraded_and_keep_their_run(engine, tmp_path):
-    archive = subprocess.check_output(["git", "archive", "66fba90"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", "fda0565"], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
     tmp_path.chmod(0o755)
     old = {"volumes": [f"{tmp_path}:/release:ro"], "environment": {"PYTHONPATH": "/release"}}
     services = dict.fromkeys(["setup", "superlink", "fu", *SITES], old)
     services["setup"] = old | {"pull_policy": "never"}
+    services["register"] = old
     brief = "train.rounds=1 train.epochs=1 zerofu.rounds=1 zerofu.steps=1"
     services["fu"] = old | {"environment": old["environment"] | {"FU_SETTINGS": brief}}
     (tmp_path / "old.yaml").write_text(json.dumps({"services": services}))
@@ -207,6 +225,10 @@ def test_the_volumes_of_the_release_are_upgraded_and_keep_their_run(engine, tmp_
         project.compose("up", "--detach")
         wait_for(project.has_ended)
         assert "from an earlier release" in project.compose("logs", "fu").stdout
+        assert project.inside("superlink", "ls", "federation/server/state").stdout.split() == [
+            "flwr",
+            "nginx",
+        ]
         project.fu("train", "train.rounds=2", "--out", "results/run")
         status = json.loads(project.fu("status", "results/run", "--json"))
     assert status["rounds"] == 2

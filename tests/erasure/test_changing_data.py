@@ -103,7 +103,9 @@ def test_real_sites_keep_their_ledgers_and_are_purged_through_a_grid(clinic, tmp
                 "\n".join(["path,label,client,group", *lines])
             )
         sites = ((s, clinic.folder / f"{s}.csv", tmp_path / s) for s in ("east", "west"))
-        return SiteGrid([{"client": s, "data": str(d), "state": str(t)} for s, d, t in sites])
+        return SiteGrid(
+            [{"client": s, "data": str(d), "state": str(t), "modules": "*"} for s, d, t in sites]
+        )
 
     def splits():
         (path,) = (tmp_path / "east").glob("ledgers/*.json")

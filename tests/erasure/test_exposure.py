@@ -13,15 +13,15 @@ from safetensors.torch import load_file
 from support.internals import node_of, train_on
 from support.runs import LIGHT, ROOT, places
 from support.sample_data import HOSPITALS, write_scans, write_tables
+from support.sites import SiteGrid
 
 import fu_flower
-from fu_flower import Run, client_app
+from fu_flower import Run
 from fu_flower.clients.noisy_counts import noisy_counts
 from fu_flower.data.client_dataset import ClientDataset
 from fu_flower.data.source import Column
 from fu_flower.federation import protocol
 from fu_flower.federation.protocol import MetricsReply, Profiles, QueryReply
-from fu_flower.runtime.inline import InlineGrid
 from fu_flower.store.layout import OPTIMISER_STATE
 from fu_flower.zerofu.moments import AllFeatures, measure
 
@@ -34,11 +34,11 @@ SCANS = LIGHT | {"data.columns": "client:hospital,group:patient", "data.partitio
 SCANS |= {"forget.method": "zerofu", "train.rounds": 1}
 
 
-class Overheard(InlineGrid):
+class Overheard(SiteGrid):
     """Keeps the tensors of each reply to a query, and the label counts in any reply."""
 
     def __init__(self, configs):
-        super().__init__(client_app.app, configs)
+        super().__init__(configs)
         self.tensors, self.labels = [], []
 
     def pull_messages(self, message_ids):
@@ -138,7 +138,7 @@ def erase_one_row(folder, dose, values):
             writer.writeheader()
             writer.writerows(rows)
     grid, run = (
-        Overheard(site_configs(tables, folder / "states", **{"share-ridge": True})),
+        Overheard(site_configs(tables, folder / "states", **{"share-scales": True})),
         folder / "run",
     )
     train_on(grid, run, values)

@@ -60,7 +60,10 @@ class Registry:
     @property
     def configs(self):
         places = ((site, self.folder / f"{site}.csv", self.folder / site) for site in SITES)
-        return [{"client": c, "data": str(data), "state": str(state)} for c, data, state in places]
+        listed = {"modules": "fu_flower.testing"}
+        return [
+            {"client": c, "data": str(d), "state": str(state)} | listed for c, d, state in places
+        ]
 
     def train(self, **more):
         """Begin the run, or train one more round on the rows as they are now."""

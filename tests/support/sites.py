@@ -5,6 +5,7 @@ from pathlib import Path
 from fu_flower import client_app
 from fu_flower.clients.identity import Identity
 from fu_flower.runtime.inline import InlineGrid
+from fu_flower.utils.files import private_folder
 
 OWN = {"share-updates": True, "share-figures": True, "share-label-counts": True}
 """The policy of a site that may be alone in a sum, and that takes part in ZeroFU."""
@@ -18,7 +19,7 @@ def enrolled(configs):
     state = Path(sites[0]["state"])
     folder = (state.parent.parent if state.name == "state" else state.parent) / "identities"
     for config in sites:
-        Identity(folder / str(config["client"])).key()
+        Identity(private_folder(folder) / str(config["client"])).key()
     signers = {path.name: Identity(path).signer for path in folder.iterdir()}
     for name in signers:
         Identity(folder / name).approve(
