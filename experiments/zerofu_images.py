@@ -16,7 +16,7 @@ from fu_flower.data.simulated import simulate
 from fu_flower.settings import Flat, gather, validate
 
 NAME = "zerofu-images"
-FIRST_SEED = 300
+FIRST_SEED = 310
 BACKDOOR, WHOLE = "Fashion-MNIST 0.1, backdoor", "Fashion-MNIST 0.1, all images"
 _CIFAR: Flat = {"data.source": "cifar10"}
 CASES: dict[str, tuple[Flat, int]] = {

@@ -20,6 +20,7 @@ from fu_flower.strategies import ZeroFU, make_trainer
 from fu_flower.strategies.training.stand_ins import StandIns, rehearse
 from fu_flower.tasks.pixels import to_input
 from fu_flower.zerofu.distillation import pool
+from fu_flower.zerofu.distillation.kept_layers import confine, low_layers
 from fu_flower.zerofu.distillation.moment_generator import MomentGenerator
 from fu_flower.zerofu.distillation.pool import herd
 from fu_flower.zerofu.distillation.rehearsal import Rehearsal
@@ -118,9 +119,33 @@ def test_each_loss_takes_part(change):
 def test_the_student_keeps_only_convolutions_that_see_little_of_an_image(size, count, layers):
     shape = SHAPE.model_copy(update={"image_size": size})
     student, teacher = student_of(shape, kept_layers=count), initial_weights(shape, 0)
-    drawn = [name for name in student if name.startswith("backbone") and name.endswith("weight")]
+    drawn = [name for name in student if name.startswith("backbone") and name.endswith("bias")]
     same = [name for name in drawn if student[name].equal(teacher[name])]
-    assert same == [f"backbone.{layer}.weight" for layer in layers]
+    assert same == [f"backbone.{layer}.bias" for layer in layers]
+
+
+def test_a_kept_convolution_loses_what_it_learnt_of_patterns_that_the_images_lack():
+    shape = SHAPE.model_copy(update={"image_size": 28})
+    first, trained = initial_weights(shape, 1), initial_weights(shape, 0)
+    kept, plain = low_layers(shape, trained, 2), torch.full((4, 1, 28, 28), 0.7)
+    pattern = (torch.arange(28.0)[:, None] + torch.arange(28.0)).remainder(2).expand(1, 1, -1, -1)
+
+    def centre(own, inputs):
+        network = build(shape)
+        network.load_state_dict(trained | own)
+        return network.backbone[:4](inputs)[0, :, 6, 6].detach()
+
+    network = build(shape)
+    network.load_state_dict(trained)
+    confined = confine(network, kept, first, plain)
+    assert confined["backbone.0.weight"].equal(trained["backbone.0.weight"])
+    torch.testing.assert_close(centre(confined, plain), centre(kept, plain), atol=1e-4, rtol=0)
+    undone = kept | {"backbone.3.weight": first["backbone.3.weight"]}
+    learnt, left = (
+        (centre(own, 3 - 6 * pattern) - centre(undone, 3 - 6 * pattern)).norm()
+        for own in (kept, confined)
+    )
+    assert left < 0.8 * learnt
 
 
 def test_a_pool_that_is_too_large_to_cache_gives_the_same_samples(monkeypatch):

@@ -26,7 +26,7 @@ from fu_flower.engine.resampling import resize
 from fu_flower.models import build
 from fu_flower.utils.hashing import derive_seed
 from fu_flower.zerofu.distillation.generator import Sampler
-from fu_flower.zerofu.distillation.kept_layers import cut, low_layers
+from fu_flower.zerofu.distillation.kept_layers import confine, cut, low_layers
 from fu_flower.zerofu.distillation.losses import Objective, class_damping
 from fu_flower.zerofu.distillation.moment_generator import (
     MomentGenerator,
@@ -45,6 +45,7 @@ _LOGIT_DRIFT, _FEATURE_DRIFT = 3.0, 200.0
 """The weights that hold the student to the rehearsal on the leavers' classes."""
 _FEATURE_WEIGHT = 0.2
 """At its full weight FLoss passes on features from which a refitted head restores the leaver."""
+_CONFINING_IMAGES = 500
 _PLENTY = 2000
 """With so many retained samples of a class, retraining knows it far better than a rehearsal can."""
 
@@ -104,30 +105,35 @@ class Rehearsal:
         self._pace = _ON_FEATURES if has_backbones else _ON_KEPT_LAYERS if self.kept else _ON_PIXELS
         self.mixing = self._pace.mixing
         self._can_teach = all(value.equal(teacher[name]) for name, value in self.kept.items())
-        stem = cut(original.teacher, self.kept)
         with seeded(derive_seed(seed, "generator")):
             self._pool, self.slots = (
-                self._of_features(moments) if has_backbones else self._of_images(moments, stem)
+                self._of_features(moments) if has_backbones else self._of_images(moments, first)
             )
 
     def _of_images(
-        self, moments: Sequence[Moments | None], stem: nn.Module
+        self, moments: Sequence[Moments | None], first: Weights
     ) -> tuple[Pool, list[Tensor]]:
         """Return a pool of both kinds of image. The stand-ins get only the generator's."""
         original, shape = self._original, self._original.architecture
         generator = MomentGenerator(shape, self._overall, self._options, original.hardware)
         learnt = generator.learnt_images(derive_seed(self._seed, "moments"))
 
-        def prepared(images: Tensor) -> Tensor:
-            return stem(original.teacher.task.normalise(resize(images, shape.image_size)))
+        def inputs(images: Tensor) -> Tensor:
+            return original.teacher.task.normalise(resize(images, shape.image_size))
 
-        pool = Pool(torch.cat([learnt, generator.gaussian_images()], dim=1), prepared)
+        if self.kept:
+            some = learnt.flatten(0, 1)[:: max(1, learnt.shape[:2].numel() // _CONFINING_IMAGES)]
+            self.kept = confine(original.teacher, self.kept, first, inputs(some))
+        stem = cut(original.teacher, self.kept)
+        images = torch.cat([learnt, generator.gaussian_images()], dim=1)
+        pool = Pool(images, lambda batch: stem(inputs(batch)))
         counts = original.retained_counts
         return pool, choose_slots(lambda n: generator.features(learnt[n]), counts, moments)
 
     def _of_features(self, moments: Sequence[Moments | None]) -> tuple[Pool, list[Tensor]]:
         """Return a pool of the published backbone's features."""
         original, slots = self._original, slots_for(self._options)
+        cut(original.teacher, self.kept)
         drawn = gaussian_features(self._overall, original.architecture.classes, slots)
         pool = Pool(drawn.to(original.hardware.device), nn.Identity())
         return pool, choose_slots(lambda n: [drawn[n]], original.retained_counts, moments)
