@@ -151,5 +151,6 @@ def profile(client_data: ClientDataset, with_labels: bool) -> Profile:
         else [],
         labels=Counter(Column(codes, labels.names).values()) if with_labels else None,
         account=dataset.account.lines(is_named=False),
+        kinds=dict(dataset.account.kinds),
         normalisation=dataset.account.normalisation,
     )

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         train,
         verify,
         withdraw_ticket,
+        write_predictions,
     )
     from fu_flower.store.run import Run
     from fu_flower.strategies import ClientConfig, FedAvg, Method, Need
@@ -82,6 +83,7 @@ __all__ = [
     "train",
     "verify",
     "withdraw_ticket",
+    "write_predictions",
 ]
 
 # OpenMP reads this as PyTorch loads. Its threads then sleep soon after an operation, where they

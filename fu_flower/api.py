@@ -928,32 +928,71 @@ def export(
 
 
 def predict(
-    run: Location, images: Files, client: str | int | None = None, *, csv: str | Path | None = None
+    run: Location,
+    images: Files,
+    client: str | int | None = None,
+    *,
+    csv: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """Classify files with the current model.
 
     Args:
         run: The run folder, or an open `Run`.
-        images: One or more image or video files, or folders. A folder stands for the files at any
-            depth below it. Those that cannot be read are skipped, and each is named in a warning.
-            A model of rows or texts takes tables, and one of texts also `.txt` files of one a line.
+        images: One or more files of any kind that training reads, or folders. A folder stands for
+            the files at any depth below it. Those that cannot be read are skipped, and each is
+            named in a warning. A model of texts also takes `.txt` files of one text a line.
         client: The client whose condition a conditioned model is given. Without one, all classes
             count as equally likely.
         csv: A file whose name ends in `.csv`, to which the predictions are also written.
+        settings: Keys of `data.*` that say how these files are read, such as `data.decimal`.
 
     Returns:
-        An entry for each file, in order, with its path as `image`, the likeliest class as `label`,
-        and that class's `probability`. A row or a text has its id as `sample`, in place of `image`.
+        An entry for each sample, in order, with its path as `image`, the likeliest class as
+        `label`, its `probability`, the `probabilities` of all, and the `ids` in its row of a table.
+        A row or a text has its id as `sample`, in place of `image`.
 
     Raises:
         BadInput: The run has no model, `client` is not one of its members, a file that is named
-            cannot be read, no file can be read, or `csv` cannot be written.
+            cannot be read or is unclear, no file can be read, or `csv` cannot be written.
     """
     opened = Run.open(run)
-    from fu_flower.ops.predict import predict
+    from fu_flower.ops.predict import predict, write_csv
 
     to = None if csv is None else Path(csv).expanduser()
-    return predict(opened, _paths(images), _text(client), to)
+    found = list(predict(opened, _paths(images), _text(client), gather(None, settings), to))
+    if to:
+        write_csv(to, found)
+    return found
+
+
+def write_predictions(
+    run: Location,
+    images: Files,
+    csv: str | Path,
+    client: str | int | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+) -> int:
+    """Write what `predict` returns to a CSV file as it comes, without keeping it in memory.
+
+    Args:
+        run: The run folder, or an open `Run`.
+        images: As for `predict`.
+        csv: The file to write.
+        client: As for `predict`.
+        settings: As for `predict`.
+
+    Returns:
+        The number of samples.
+
+    Raises:
+        BadInput: As for `predict`.
+    """
+    opened, to = Run.open(run), Path(csv).expanduser()
+    from fu_flower.ops.predict import predict, write_csv
+
+    return write_csv(to, predict(opened, _paths(images), _text(client), gather(None, settings), to))
 
 
 def methods(run: Location | None = None) -> list[dict[str, Any]]:

@@ -181,6 +181,7 @@ def _handle(
         node.begin(node.context, None)
         failures = dict.fromkeys(instruction.clients or [""], describe(error))
         reply = kind(failures=failures, bad_input=isinstance(error, BadInput))
+        reply.has_crashed = not isinstance(error, FuError | OSError)
         if isinstance(error, KeyMissing) and instruction.exclusions:
             reply = kind(lacks=[instruction.exclusions.key_id])
     reply.warnings = list({event.text: 0 for event in events if event.level >= logging.WARNING})

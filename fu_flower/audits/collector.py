@@ -27,6 +27,7 @@ from fu_flower.stats.estimate import Estimate, Floats
 from fu_flower.stats.membership import FPR_GRID
 from fu_flower.store.audit_metrics import LEAVER, METRICS
 from fu_flower.tasks import task_of
+from fu_flower.utils.errors import RunFailed
 from fu_flower.utils.names import sort_names
 
 _FITS = 0.8
@@ -210,6 +211,10 @@ def _group_metrics(outcome: Outcome[MetricsReply], models: int) -> GroupMetrics:
         totals = outcome.total.named(family)
         return {name: FIGURES.decode(totals[name]).numpy() for name in sort_names(totals)}
 
+    if outcome.has_crashed:
+        raise RunFailed(
+            f"The audit lost figures to a crash at {outcome.explain()}. Mend that, and repeat it."
+        )
     replies = outcome.by_client
     group = GroupMetrics(
         by_client={client: replies[client].by_client[client] for client in sort_names(replies)},

@@ -289,7 +289,7 @@ def predict(
     folder: RunFolder,
     images: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Images, videos, tables or texts, or folders."),
+        typer.Argument(metavar="FILE...", help="Files, folders, and `data.*` settings for them."),
     ],
     client: AsClient = None,
     csv: Annotated[
@@ -298,9 +298,13 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify images, videos, rows or texts with the current model."""
-    with display.showing_progress():
-        predictions = api.predict(folder, images, client, csv=csv)
+    words = [str(path) for path in images if str(path).startswith("data.") and "=" in str(path)]
+    files, given = [path for path in images if str(path) not in words], pairs(words)
     if csv and not as_json:
-        print(f"Wrote {csv}, with a line for each file: {len(predictions):,} in all")
+        with display.showing_progress():
+            count = api.write_predictions(folder, files, csv, client, settings=given)
+        print(f"Wrote {csv}, with a line for each sample: {count:,} in all")
     else:
+        with display.showing_progress():
+            predictions = api.predict(folder, files, client, csv=csv, settings=given)
         show(predictions, tables.predictions, as_json)

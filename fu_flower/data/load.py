@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fu_flower.data import named
 from fu_flower.data.cache import cached
 from fu_flower.data.lots import content_order
-from fu_flower.data.readers.columns import respelt
+from fu_flower.data.readers.cells import respelt
 from fu_flower.data.readers.detect import Located, locate_files
 from fu_flower.data.readers.factory import read_factory
 from fu_flower.data.readers.images import allocate
@@ -23,10 +23,14 @@ from fu_flower.tasks import task_of
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, unknown
 from fu_flower.utils.files import HUB
-from fu_flower.utils.names import class_key, in_class_order, sort_names, standard_spelling
+from fu_flower.utils.names import (
+    class_key,
+    in_class_order,
+    look_alike,
+    sort_names,
+    standard_spelling,
+)
 from fu_flower.utils.progress import log
-
-MAX_NAMES = 100_000
 
 
 def load(wanted: Selection, cache: Path | None = None, located: Located | None = None) -> Dataset:
@@ -63,7 +67,6 @@ def draw(wanted: Selection, located: Located) -> Dataset:
 def read_source(wanted: Selection, located: Located) -> Source:
     """Return all of a source, undecoded, with the names of its classes."""
     source = _with_known_classes(located.read(), wanted.source)
-    _check_counts(source, wanted.source)
     order = in_class_order(source.labels.names, wanted.choices.class_order)
     source = replace(source, labels=source.labels.renamed(order))
     return _with_standard_owners(source) if wanted.is_by_name(source) else source
@@ -146,7 +149,7 @@ def as_spelt_by(deciding: Index, source: Source, choices: Choices) -> Column:
     labels, is_listed = source.labels, choices.class_order not in ((), ("alphabetical",))
     if source.spellings is None or is_listed:
         return labels
-    if (names := respelt(labels, source.spellings, deciding)) == labels.names:
+    if (names := respelt(labels, source.spellings, deciding, choices)) == labels.names:
         return labels
     return Column(labels.codes, names).renamed(
         in_class_order(sort_names(names), choices.class_order)
@@ -156,7 +159,7 @@ def as_spelt_by(deciding: Index, source: Source, choices: Choices) -> Column:
 def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     """Bring data that was read on its own to a federation's classes and form of sample."""
     inputs, task = task_of(input_spec).conform(dataset.inputs, dataset.task, dataset.location)
-    spelt = spelt_as(dataset.labels, input_spec.classes)
+    spelt = spelt_as(dataset.labels, input_spec.classes, dataset.choices)
     names, labels = spelt.names, spelt.renamed(input_spec.classes)
     fitted = replace(dataset, task=task, inputs=inputs, labels=labels)
     if not (strange := [name for name in names if name not in input_spec.classes]):
@@ -172,14 +175,15 @@ def conform(dataset: Dataset, input_spec: InputSpec) -> Dataset:
     return fitted.take(np.flatnonzero(labels.codes >= 0))
 
 
-def spelt_as(labels: Column, classes: Sequence[str]) -> Column:
+def spelt_as(labels: Column, classes: Sequence[str], choices: Choices) -> Column:
     """Return `labels` with each name that means one of `classes` spelt as that is."""
     by_spelling = {standard_spelling(name): name for name in classes}
-    by_key, known = {class_key(name): name for name in classes}, set(classes)
+    key = look_alike if choices.alike == "merge" else class_key
+    by_key, known = {key(name): name for name in classes}, set(classes)
     names = [
         name
         if name in known
-        else by_spelling.get(standard_spelling(name)) or by_key.get(class_key(name), name)
+        else by_spelling.get(standard_spelling(name)) or by_key.get(key(name), name)
         for name in labels.names
     ]
     return Column(labels.codes, names)
@@ -209,13 +213,3 @@ def _with_standard_owners(source: Source) -> Source:
 
     metadata = {role: standard(c) if role == "client" else c for role, c in source.metadata.items()}
     return replace(source, domains=source.domains and standard(source.domains), metadata=metadata)
-
-
-def _check_counts(source: Source, location: str) -> None:
-    columns = source.labels, source.domains, source.metadata.get("client")
-    for what, column in zip(("classes", "domains", "clients"), columns, strict=True):
-        if column and len(column.names) > MAX_NAMES:
-            raise BadInput(
-                f"{location} has {len(column.names):,} {what}, and the limit is {MAX_NAMES:,}. "
-                "Check that data.columns names the right column."
-            )

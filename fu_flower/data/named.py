@@ -1,6 +1,8 @@
 """The data sets that are known by name, and where they are fetched from."""
 
+import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -118,8 +120,19 @@ def fetch(name: str) -> Path:
         raise BadInput(
             f"{name} has no Parquet files. Check its folder, or download it and name the copy."
         )
+    for file in folder.rglob("*.parquet"):
+        _check_download(file)
     write_bytes(receipt, str(folder).encode())
     return folder
+
+
+def _check_download(file: Path) -> None:
+    """Delete and refuse a file that lacks the SHA-256 which the Hub gives as its blob's name."""
+    with (blob := file.resolve()).open("rb") as content:
+        actual = hashlib.file_digest(content, "sha256").hexdigest()
+    if re.fullmatch("[0-9a-f]{64}", blob.name) and blob.name != actual:
+        blob.unlink()
+        raise BadInput(f"The download of {file.name} has a wrong checksum. Repeat the command.")
 
 
 def _on_the_hub(name: str) -> Published:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fu_flower.data.doubts import settle
 from fu_flower.data.load import conform, load
 from fu_flower.data.reading import Choices
 from fu_flower.data.selection import Selection
@@ -37,6 +38,7 @@ def load_public(
             raise BadInput("None of the samples of data.public is left. Give some in server.data.")
     else:
         dataset = load(replace(wanted, size=size, frames=settings.data.frames))
+        settle(dataset.account.questions, dataset.choices, wanted.source)
     if input_spec:
         dataset = conform(dataset, input_spec)
     if dataset.domains:

@@ -8,9 +8,10 @@ from pydantic import BaseModel
 
 from fu_flower.settings import Settings
 from fu_flower.settings.schema import DataSettings, ModelSettings
-from fu_flower.tasks.pixels import Depth
+from fu_flower.tasks.depth import Depth
 
 Kind = Literal["file", "row", "column", "sample"]
+ColumnKind = Literal["numbers", "categories", "ids"]
 _MOST_KEPT, _MOST_SHOWN, _MOST_COLUMNS = 1000, 3, 20
 _ALWAYS_STATED = ("label", "client", "group")
 _ROLES = (*_ALWAYS_STATED, "domain", "split", "id")
@@ -32,13 +33,26 @@ class LeftOut(BaseModel):
         return f"Left out, {self.reason}: {counted}{names}."
 
 
+class Question(BaseModel):
+    """A doubt about a source. `answers` says what each of some settings of `data.*` would mean.
+
+    `data.accept` with its `topic` keeps the reader's guess.
+    """
+
+    topic: str
+    text: str
+    answers: dict[str, str]
+
+
 class Account(BaseModel):
     """What a reader did with a source.
 
     Attributes:
         origins: Where the values of each role come from, such as "the column `dx`".
         notes: Sentences on how the samples are read.
-        warnings: Sentences on what may be misread, each with the setting that chooses.
+        warnings: Sentences on fallbacks that are sound, but may surprise.
+        questions: What could be read in several ways.
+        kinds: The kind of each column of features that is not empty.
         normalisation: The mean and std that a PyTorch data set had applied, which were undone.
     """
 
@@ -46,6 +60,8 @@ class Account(BaseModel):
     notes: list[str] = []
     left_out: list[LeftOut] = []
     warnings: list[str] = []
+    questions: list[Question] = []
+    kinds: dict[str, ColumnKind] = {}
     normalisation: tuple[float, float] | None = None
 
     def leave_out(
@@ -61,11 +77,16 @@ class Account(BaseModel):
 
     def note(self, text: str) -> None:
         """Record a sentence on how the samples are read."""
-        self.notes = list(dict.fromkeys([*self.notes, _as_text(text)]))
+        self.notes += [_as_text(text)] * (_as_text(text) not in self.notes)
 
     def warn(self, text: str) -> None:
         """Record a warning."""
         self.warnings = list(dict.fromkeys([*self.warnings, _as_text(text)]))
+
+    def ask(self, topic: str, text: str, answers: dict[str, str]) -> None:
+        """Record a question."""
+        answers = {_as_text(setting): meaning for setting, meaning in answers.items()}
+        self.questions.append(Question(topic=topic, text=_as_text(text), answers=answers))
 
     def __add__(self, other: "Account") -> "Account":
         return Account(
@@ -73,6 +94,8 @@ class Account(BaseModel):
             notes=self.notes + other.notes,
             left_out=self.left_out + other.left_out,
             warnings=self.warnings + other.warnings,
+            questions=self.questions + other.questions,
+            kinds=self.kinds | other.kinds,
             normalisation=self.normalisation or other.normalisation,
         )
 
@@ -105,6 +128,12 @@ class Choices:
     pixel_range: tuple[float, ...] = ()
     deep_range: tuple[float, ...] = ()
     masks: str = "skip"
+    ids: str = "find"
+    alike: str = "ask"
+    zeros: str = "keep"
+    hidden: str = "skip"
+    prefix: str = "auto"
+    accept: tuple[str, ...] = ()
     class_order: tuple[str, ...] = ()
     model: ModelSettings = field(default_factory=ModelSettings)
     is_lenient: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fu_flower.data.client_dataset import ClientDataset
+from fu_flower.data.doubts import settle
 from fu_flower.data.load import load
 from fu_flower.data.partition import partition
 from fu_flower.data.reading import list_some
@@ -22,7 +23,9 @@ from fu_flower.utils.progress import log
 
 def simulate(settings: Settings) -> dict[str, ClientDataset]:
     """Load and partition `data.source`, and return each client's data by the client's id."""
-    return divide(load(Selection.of(settings)), settings)
+    dataset = load(Selection.of(settings))
+    settle(dataset.account.questions, dataset.choices, settings.data.source)
+    return divide(dataset, settings)
 
 
 def divide(dataset: Dataset, settings: Settings) -> dict[str, ClientDataset]:

@@ -128,7 +128,8 @@ def check_groups(dataset: Dataset, settings: Settings) -> None:
         if len(parted := pairs[1:][pairs[1:] == pairs[:-1]]):
             raise BadInput(
                 f"The group {groups.names[parted[0]]} lies in two splits of {dataset.location}. "
-                "Move it into one, or remove the column `split`."
+                "Move it into one, or leave out the splits with data.columns=ignore:split. If one "
+                "id stands for two people, give them different ones."
             )
 
 

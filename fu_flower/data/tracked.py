@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fu_flower import __version__
+from fu_flower.data.agreement import other_kinds
 from fu_flower.data.cache import cached, decoded_folder, keep_reusable, reusable
 from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
+from fu_flower.data.doubts import settle, warn_of
 from fu_flower.data.holdings import Holdings
 from fu_flower.data.ledger import (
     PUBLIC,
@@ -49,7 +51,7 @@ from fu_flower.settings import Settings
 from fu_flower.store.artifacts import Store
 from fu_flower.store.keys import IdKey, KeyMissing
 from fu_flower.store.layout import KEPT, LEDGER_FILE
-from fu_flower.tasks import InputShape
+from fu_flower.tasks import InputShape, task_of
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import cache_folder, private_folder
@@ -151,8 +153,12 @@ class TrackedSource:
         )
 
     def drawn(self) -> dict[str, ClientDataset]:
-        """Return each client's data as a new run would place it."""
+        """Return each client's data as a new run would place it, if its reading is clear."""
         dataset = self._as_site(lambda: self._selection)
+        questions = dataset.account.questions
+        if self._input_spec:
+            questions = questions + other_kinds(dataset.account, task_of(self._input_spec))
+        settle(questions, dataset.choices, self._wanted.source)
         if site := self._site:
             return {site.client: divide_site(site.client, dataset, self._settings)}
         return divide(dataset, self._settings)
@@ -210,7 +216,7 @@ class TrackedSource:
     def source(self) -> Source:
         """All that the files hold, undecoded, with the run's spelling of its classes."""
         source, classes = read_source(self._wanted, self._located), self._spec.classes
-        labels = spelt_as(source.labels, classes)
+        labels = spelt_as(source.labels, classes, self._wanted.choices)
         return replace(source, labels=labels.renamed(classes) if self._wanted.classes else labels)
 
     @property
@@ -407,7 +413,9 @@ class TrackedSource:
             return replace(dataset, labels=Column.of(dataset.labels.values()), metadata=metadata)
 
         key: list[object] = [hash_array(rows).hex(), hash_array(deciding).hex(), self._spec.classes]
-        return self._conformed(cached(wanted, self._cache, self._located, key, make))
+        dataset = cached(wanted, self._cache, self._located, key, make)
+        warn_of(dataset.account.questions, wanted.choices)
+        return self._conformed(dataset)
 
 
 def _rows(

@@ -38,9 +38,7 @@ class Cohorts:
     def left_out(self, sites: Collection[str]) -> dict[str, str]:
         """Return why any of `sites` cannot be in the next sum. A fault costs a site one sum."""
         causes = {site: cause for site, cause in self._resting.items() if site in sites}
-        for site in causes:
-            if self._faults[site] < _MOST_FAULTS:
-                del self._resting[site]
+        self._resting = {s: c for s, c in self._resting.items() if self._faults[s] >= _MOST_FAULTS}
         masking = [site for site in sites if site not in causes and self.keys[site].key]
         while conflicts := self._conflicts(masking):
             # It goes that has the most conflicts, and of those the one that the others refuse.

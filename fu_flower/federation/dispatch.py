@@ -22,11 +22,14 @@ class Outcome(Generic[ReplyT]):
 
     `failures` says why each other client has no reply. `total` is the sum of the replies' `sums`.
     If a masked sum was given up, every client has failed, and `faults` names those to blame.
+    `has_crashed` says whether some client met an error that is neither a refusal nor a fault of
+    its files.
     """
 
     replies: list[tuple[list[str], ReplyT]] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     bad_input: bool = False
+    has_crashed: bool = False
     total: Sum = field(default_factory=Sum)
     faults: "Outcome[ReplyT] | None" = None
 

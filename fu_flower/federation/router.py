@@ -309,6 +309,7 @@ class ClientRouter:
         return Outcome(
             failures=dict.fromkeys(dispatch.clients, _GIVEN_UP) | outcome.failures,
             bad_input=outcome.bad_input,
+            has_crashed=outcome.has_crashed,
             total=Sum(zeros),
             faults=Outcome(failures=blamed | dispatch.left_out),
         )
@@ -343,6 +344,7 @@ class ClientRouter:
                 len(clients) * _size(reply.sums) + _size(reply.tensors) + _size(reply.extras)
             )
             outcome.bad_input |= reply.bad_input
+            outcome.has_crashed |= reply.has_crashed
             party = site if self._settings.is_remote else clients[0]
             is_masked = dispatch.cohort is not None and party in dispatch.cohort.keys
             if is_masked and (reply.is_stale or reply.answered_for):
@@ -457,7 +459,7 @@ def _left_out_to_repeat(
 
 def _refusal(reply: Reply) -> str:
     if reply.is_stale:
-        return "it keeps losing its key for masks"
+        return "it had lost its key for masks, as after a restart"
     return (
         f"it has answered this among {', '.join(reply.answered_for)}, and a total of other sites "
         "would show the difference. Connect those, or ask again once the model has changed"

@@ -253,7 +253,8 @@ def _backbone(architecture: Architecture) -> _Backbone:
         shape = ", ".join(map(str, ("N", *example.shape[1:])))
         raise BadInput(
             f"model.name={name} does not turn {task.key}s of shape ({shape}) into scores or "
-            f"features of shape (N, width): {describe(error)}. {task.backbone_advice()}"
+            f"features of shape (N, width): {describe(error)}. It was given 2, and must take any "
+            f"number. {task.backbone_advice()}"
         ) from error
     module, width, head_fits = task.wrap_backbone(inner, width, architecture.backbone, arguments)
     return _Backbone(module.train(), width, inner, head if head_fits else None, names)

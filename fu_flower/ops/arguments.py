@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from fu_flower.ops.methods import check_training
 from fu_flower.settings import AUTO, Flat, Settings, training_values, validate
+from fu_flower.settings.inputs import SOURCE_NAMES
 from fu_flower.store.keys import HASHED, IdKey, KeyMissing
 from fu_flower.store.run import Run
 from fu_flower.strategies import registry
@@ -22,6 +23,7 @@ _HASHED_KEYS: dict[str, Literal["group", "sample"]] = {
     "forget.group": "group",
     "forget.sample": "sample",
 }
+_DEALING = ("data.partition", "data.clients", "data.concentration")
 _PRETRAINED_SIZE = 224
 _FINE_TUNING: Flat = {"train.optimiser": "adamw", "train.lr": 1e-4, "train.algorithm": "fedavg"}
 _FINE_TUNING |= {"train.rounds": 5, "train.epochs": 1}
@@ -95,21 +97,29 @@ def naming(names: Mapping[str, str]) -> Iterator[None]:
 def with_defaults_for_data(settings: Settings, given: Flat) -> Settings:
     """Return `settings` with the values that the data calls for, where none is `given`."""
     source = settings.data.source
-    if settings.is_remote or not (os.path.exists(source) or source.startswith(HUB)):
+    is_own = source not in SOURCE_NAMES and (os.path.exists(source) or source.startswith(HUB))
+    if settings.is_remote or not is_own:
         return settings
     from fu_flower.data.load import locate  # Late, as it brings in NumPy.
     from fu_flower.data.reading import Choices
 
-    layout = None
+    layout, has_clients = None, False
     with suppress(BadInput):  # It is raised again when the job reads the data.
-        layout = locate(source, Choices.of(settings)).layout
-    if layout is None:
-        return settings
-    is_natural = layout.has_clients and "data.clients" not in given
-    values: Flat = {"data.partition": "natural" if is_natural else "iid"}
-    if "data.concentration" in given:
+        located = locate(source, Choices.of(settings))
+        layout = located.layout
+        if given.keys().isdisjoint(_DEALING):
+            data = located.read()
+            owners = data.metadata.get("client") or (data.domains if layout else None)
+            has_clients = owners is not None and len(owners.names) > 1
+    values: Flat = {"data.partition": "natural" if has_clients else "iid"}
+    if "data.concentration" in given or not (layout or has_clients):
         values = {}
-    if layout.text and settings.model.name.startswith(HUB) and not settings.is_closed_form:
+    if (
+        layout
+        and layout.text
+        and settings.model.name.startswith(HUB)
+        and not settings.is_closed_form
+    ):
         values |= _FINE_TUNING
     return validate({key: value for key, value in values.items() if key not in given}, settings)
 

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from flwr.serverapp import Grid
 
 from fu_flower import __version__
+from fu_flower.data.agreement import agreed_classes
 from fu_flower.federation import ClientRouter, Federation
 from fu_flower.federation.protocol import Profile
 from fu_flower.models import build, initial_weights
 from fu_flower.models.architecture import CENTRED, Architecture
 from fu_flower.models.extension import is_personalised
 from fu_flower.models.losses import named_class_weights
+from fu_flower.models.trial import try_batches
 from fu_flower.ops.job import Job
 from fu_flower.ops.run_method import check_policies
 from fu_flower.ops.sites import admit, ask_profiles
@@ -23,7 +25,7 @@ from fu_flower.strategies.ridge import Ridge
 from fu_flower.tasks import merged_task, task_of
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput, RunFailed
-from fu_flower.utils.names import in_class_order, sort_names, standard_spelling
+from fu_flower.utils.names import in_class_order, sort_names
 from fu_flower.utils.progress import log
 
 _LARGE_MEGABYTES = 100
@@ -64,9 +66,8 @@ def create_run(
 def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     """Return a new run's record, without clients yet, or refuse a job that these cannot do."""
     settings = job.settings
-    lists = {tuple(profile.classes) for profile in profiles.values()}
-    spelt = {standard_spelling(n): n for names in sorted(lists, reverse=True) for n in names}
-    classes = list(lists.pop()) if len(lists) == 1 else sort_names(spelt.values())
+    kinds = {client: profile.kinds for client, profile in profiles.items()}
+    classes = agreed_classes([p.classes for p in profiles.values()], kinds, settings)
     classes = in_class_order(classes, settings.data.class_order)
     if settings.is_remote and settings.sites.classes:
         classes = list(dict.fromkeys(settings.sites.classes))
@@ -87,6 +88,8 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     if settings.is_closed_form:
         architecture = closed_form(architecture, settings, is_adapted=True)
     initial_weights(architecture, 0)
+    if not settings.is_closed_form:
+        try_batches(architecture, settings.train.batch_size)
     named_class_weights(settings.train.class_weights, classes)
     if settings.train.augment:
         task_of(architecture).augmentation(settings.train.augment)

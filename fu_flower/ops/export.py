@@ -8,7 +8,7 @@ from fu_flower.models import to_classifier
 from fu_flower.models.extension import extension_of
 from fu_flower.models.program import program
 from fu_flower.ops.certify import Signer
-from fu_flower.ops.checks import check_member
+from fu_flower.ops.served import UNAPPLIED, as_used_by, class_names
 from fu_flower.requests.versions import dump_versions
 from fu_flower.store.exports import ExportFacts, record_export
 from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
@@ -28,8 +28,6 @@ from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.files import SHARED, write_bytes, write_json
 from fu_flower.utils.progress import log
 
-_UNAPPLIED = "Request {} is not applied yet, so this model still holds {}."
-
 
 def export(run: Run, to: Path, client: str | None, key_path: Path | None) -> Path:
     """Write the weights, a program for plain PyTorch, and the class names and preprocessing.
@@ -40,7 +38,7 @@ def export(run: Run, to: Path, client: str | None, key_path: Path | None) -> Pat
     architecture, extension = model.architecture, extension_of(model.architecture)
     failed = failed_audits(run)
     failures = [failure_sentence(name, verdict) for name, verdict in failed.items()]
-    unapplied = [_UNAPPLIED.format(run.pending.id, "its data")] if run.pending else []
+    unapplied = [UNAPPLIED.format(run.pending.id, "its data")] if run.pending else []
     description = {
         "format": FORMAT,
         "architecture": architecture.model_dump(mode="json"),
@@ -79,14 +77,6 @@ def export(run: Run, to: Path, client: str | None, key_path: Path | None) -> Pat
     return to / "model.safetensors"
 
 
-def class_names(run: Run) -> list[str]:
-    """Return a name for each logit. An erased class that still has one is known by its place."""
-    pending = run.pending.named("class") if run.pending else []
-    erased = set(run.record.erased_classes).difference(pending).union(run.record.vacant_classes)
-    classes = enumerate(run.record.classes)
-    return [f"(erased class {place})" if name in erased else name for place, name in classes]
-
-
 def _program(model: Model, label_distribution: list[float] | None) -> bytes | None:
     try:
         return program(model.architecture, model.weights, label_distribution)
@@ -102,26 +92,3 @@ def _replace(path: Path, content: bytes | None) -> None:
         write_bytes(path, content, SHARED)
     else:
         path.unlink(missing_ok=True)
-
-
-def as_used_by(run: Run, client: str | None) -> tuple[Model, list[float] | None]:
-    """Return the model that `client` uses and, if that is personalised, the label distribution."""
-    if client is not None:
-        check_member(run, client)
-    model = run.model().used_by(client)
-    if pending := run.pending:
-        log.warning("%s", _UNAPPLIED.format(pending.id, pending.subject))
-    extension = extension_of(model.architecture)
-    if not extension.is_personalised or (client is None and not extension.needs_distribution):
-        return model, None
-    if client is None:
-        log.info(
-            "This model is personalised. Without --client, all classes count as equally likely."
-        )
-    if client is not None and client not in run.label_counts():
-        raise BadInput(
-            f"The run has no label counts of {client}, whose policy withholds them. Leave out "
-            "--client, or ask it for `share-label-counts = true` and repeat `fu train`."
-        )
-    counts = [1] * model.architecture.classes if client is None else run.label_counts()[client]
-    return model, [count / sum(counts) for count in counts]

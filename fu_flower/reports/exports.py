@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from fu_flower.reports.blocks import Cell, Number, Table
 from fu_flower.reports.text import printable
@@ -33,9 +35,13 @@ def as_csv(table: Table) -> str:
 
     Text that a spreadsheet would run as a formula gets a `'` in front.
     """
-    file = io.StringIO()
-    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([_csv_cell(cell) for cell in row] for row in (table.columns, *table.rows))
+    return "".join(map(csv_line, (table.columns, *table.rows)))
+
+
+def csv_line(cells: Iterable[Any]) -> str:
+    """Return one row as a line of CSV."""
+    row = [cell if isinstance(cell, float) else _csv_cell(cell) for cell in cells]
+    csv.writer(file := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerow(row)
     return file.getvalue()
 
 

@@ -1,5 +1,6 @@
 """Running a job on a SuperLink that is already running, and attaching to a job that goes on."""
 
+import json
 import os
 import threading
 import uuid
@@ -53,7 +54,7 @@ def attach(run: Path, job: str, link: str | None) -> bool:
     On the SuperLink `link`, Ctrl-C stops the job. A simulation stops only with its own `fu`.
     """
     active = _active_job(run)
-    if not (active and active.job == fingerprint(job) and is_locked(run)):
+    if not (active and active.job == _identity(job) and is_locked(run)):
         return False
     try:
         reader = active.job_folder.events.open("rb")
@@ -77,7 +78,7 @@ def record_active_job(run: Path, job: str, job_folder: JobFolder, run_id: int) -
     """
     if earlier := _active_job(run):
         JobFolder(run / "logs" / earlier.job_folder.path.name).remove()
-    content = {"job": fingerprint(job), "handover": str(job_folder.path), "run_id": str(run_id)}
+    content = {"job": _identity(job), "handover": str(job_folder.path), "run_id": str(run_id)}
     write_json(run / _ACTIVE_FILE, {"format": FORMAT} | content)
 
 
@@ -102,6 +103,14 @@ def exit_with_parent(grace: float = 15.0) -> Iterator[None]:
         yield
     finally:
         done.set()
+
+
+def _identity(job: str) -> str:
+    """Return a hash of a job, without the restarts of the schedule, which it records itself."""
+    content = json.loads(job)
+    for key in ("restarts", "restart-rates"):
+        del content["settings"]["train"][key]
+    return fingerprint(content)
 
 
 def _active_job(run: Path) -> _ActiveJob | None:

@@ -16,6 +16,9 @@ Preset = str | Path | Mapping[str, Any]
 _PATH_KEYS = ("data.source", "server.data", "weights", "audit.canary-key")
 """The endings of keys whose value may be a path. It is made absolute, as Flower runs elsewhere."""
 
+_ADDING_UP = ("data.columns", "data.missing", "data.accept")
+"""A command line may repeat these lists, as the answers to a reader's questions do."""
+
 SOURCE_NAMES = (
     *("digits", "styled-digits", "styled-digits-public"),
     *("mnist", "fashion-mnist", "svhn", "cifar10", "pacs", "domainnet", "ucf50"),
@@ -31,12 +34,15 @@ _AXES = {"seeds": "seed", "leavers": "forget.client", "methods": "forget.method"
 
 def split_arguments(arguments: Iterable[str]) -> tuple[Path | None, Flat]:
     """Return the preset and the `KEY=VALUE` pairs of a command line."""
-    preset, values = None, {}
+    preset, values = None, Flat()
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if equals and not (argument.lower().endswith(".toml") and os.path.isfile(argument)):
             quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-            values[key] = value[1:-1] if quoted else value
+            value = value[1:-1] if quoted else value
+            if key in _ADDING_UP and key in values:
+                value = ",".join(dict.fromkeys(f"{values[key]},{value}".split(",")))
+            values[key] = value
         elif preset is None and (argument.lower().endswith(".toml") or os.path.isfile(argument)):
             preset = Path(argument)
         else:
@@ -119,6 +125,8 @@ def _read_toml(path: Path) -> Flat:
         return flatten(tomllib.loads(decode_text(raw)))
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"The preset {path} is not valid TOML: {error}. Mend that line.") from None
+    except RecursionError:
+        raise BadInput(f"The preset {path} is nested too deeply. Write plain keys.") from None
 
 
 def _anchor(flat: Flat, folder: Path) -> Flat:

@@ -1,6 +1,7 @@
 """The settings as flat `section.key` pairs: the form of arguments and of Flower's run config."""
 
 import json
+import operator
 from collections.abc import Collection, Mapping
 from functools import cache
 from types import NoneType
@@ -103,7 +104,8 @@ def validate(values: Mapping[str, Any], base: Settings | None = None) -> Setting
     if settings.data.validation + settings.data.test >= 1:
         raise BadInput("data.validation and data.test leave nothing to train on. Lower one.")
     for key, ends in (("pixel", settings.data.pixel_range), ("deep", settings.data.deep_range)):
-        if ends and not (len(ends) == 2 and ends[0] < ends[1]):
+        are_pairs = len(ends) % 2 == 0 and (key == "deep" or len(ends) <= 2)
+        if not (are_pairs and all(map(operator.lt, ends[::2], ends[1::2]))):
             raise BadInput(f"data.{key}-range takes the values of black and white, such as 0,2047.")
     if settings.is_remote and (settings.audit.backdoor or settings.data.public):
         raise BadInput(

@@ -42,7 +42,25 @@ class DataSettings(Options):
         description="What each level of folders is, such as `label,group`. `ignore` skips one.",
     )
     missing: Names = Field(
-        default=(), description="The cells that mean no value. Default: `NA`, `?` and the like."
+        default=(),
+        description="The cells that mean no value. Default: `usual`, for `NA`, `?` and the like.",
+    )
+    ids: Literal["find", "named"] = Field(
+        default="find",
+        description="Whether columns such as `patient` and `hospital`, and DICOM's `PatientID`, "
+        "give the groups and clients unasked.",
+    )
+    alike: Literal["ask", "merge", "apart"] = Field(
+        default="ask", description="Whether names such as `north` and `North.` are one."
+    )
+    zeros: Literal["keep", "drop"] = Field(
+        default="keep", description="Whether the codes `0213` and `213` differ."
+    )
+    hidden: Literal["skip", "use"] = Field(
+        default="skip", description="Whether a workbook's hidden sheets are read."
+    )
+    accept: Names = Field(
+        default=(), description="The questions on which the reader's guess stands, or `all`."
     )
     encoding: str | None = Field(
         default=None, description="A table's encoding, such as `cp1251`. Default: detected."
@@ -53,14 +71,17 @@ class DataSettings(Options):
     tokens: int = Field(
         default=128, ge=8, le=8192, description="For text: the most tokens that are read of one."
     )
+    prefix: str = Field(
+        default="auto", description="What is put before each text. `auto`: as its encoder wants."
+    )
     pixel_range: Numbers = Field(
         default=(),
         description="Black and white in images of more than 8 bits, such as `0,2047`.",
     )
     deep_range: Numbers = Field(
         default=(),
-        description="The same, but not for floats from 0 to 1, -1 to 1 or 0 to 255. Default: the "
-        "first usual range that holds an image's values.",
+        description="Pairs of black and white for grey images of over 8 bits. Each image takes "
+        "the first that holds it. Default: its format's range.",
     )
     masks: Literal["skip", "use"] = Field(
         default="skip", description="Whether what looks like another image's mask is a sample."
@@ -74,9 +95,8 @@ class DataSettings(Options):
         "iid", "dirichlet", "pathological", "disjoint", "domain", "domain-shards", "natural"
     ] = Field(
         default="dirichlet",
-        description="How the samples are divided among the clients. For tables and text the "
-        "default is "
-        "`natural` if the data names its clients, and else `iid`.",
+        description="How the samples are divided among the clients. The default is `natural` if "
+        "your data names its clients, and else `iid` for tables and text.",
     )
     clients: int = Field(
         default=10,

@@ -69,6 +69,16 @@ _UNRECORDED: Json = {
     "audit.canaries": 0,
 }
 """The settings that release 0.1.0 did not record, with the values that it worked by."""
+_READING: Json = {
+    "data.ids": "named",
+    "data.alike": "apart",
+    "data.zeros": "drop",
+    "data.hidden": "use",
+    "data.prefix": "",
+    "data.accept": ["all"],
+}
+"""The settings under which data is read as releases up to 0.2.0 read it."""
+_DEEP_RANGES = {1: [0, 65535], 2: [0, 4095, 0, 65535, -1024, 3071, -32768, 32767]}
 _STAND_IN_SAMPLES = 4000
 _UNSEALED_KEY = "ids.key"
 _FOLDERS = {"checkpoints", "requests", "references", "history", "comparisons", "originals"}
@@ -178,8 +188,8 @@ def _record(run: Path, record: Json) -> Json:
             request["settings"].setdefault("zerofu.stand-in-samples", _STAND_IN_SAMPLES)
     for client in record["clients"]:
         client["tag"] = tags.get(client["id"], "")
-    settings = _UNRECORDED | record["settings"]
-    settings["data.deep-range"] = [0.0, 65535.0] if settings.pop("data.reader", 1) == 1 else []
+    settings = _UNRECORDED | _READING | record["settings"]
+    settings["data.deep-range"] = _DEEP_RANGES[settings.pop("data.reader", 1)]
     if settings.get("forget.method") == "zerofu":  # It was the default, and so was no choice.
         settings["forget.method"] = "auto"
     is_imported = record.get("imported") or _lacks_first_round(run, record)

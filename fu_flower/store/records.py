@@ -35,7 +35,7 @@ def read_json(path: Path, **fields: type) -> dict[str, Any]:
         return migrate.upgraded(path, content)
     except BadInput:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(f"{path} is missing or damaged. Restore it from a backup.") from error
 
 

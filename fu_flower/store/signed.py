@@ -35,7 +35,7 @@ class _Signed(BaseModel, extra="forbid"):
         try:
             content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
             signed = cls.model_validate(content, strict=True)
-        except (OSError, ValueError):
+        except (OSError, ValueError, RecursionError):
             raise BadInput(
                 f"{path} is missing, or is no signed certificate. Name the JSON file that was "
                 "written beside the page."

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fu_flower.tasks.base import HasShape, InputShape, Task
+from fu_flower.tasks.depth import Depth
 from fu_flower.tasks.pixels import (
     UNREADABLE,
-    Depth,
     Pixels,
     in_form,
     is_video,

@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from fu_flower.tasks.base import GENERATED_SPREAD, InputShape, Task, VectorTask
 from fu_flower.utils.errors import BadInput
@@ -33,13 +34,15 @@ class TableTask(VectorTask):
     """Stores a row as float32 (columns, 2): a cell's number or NaN, and its category's code or 0.
 
     The network gets each number, a flag for each that is missing, and the bits of the code in each
-    of `categories`. So there is no list of categories, which would carry a leaver's.
+    of `categories`. So there is no list of categories, which would carry a leaver's. The `unused`
+    columns only tell rows apart, and reach the network as missing.
     """
 
     name: ClassVar[str] = "table"
 
     columns: tuple[str, ...]
     categories: tuple[str, ...] = ()
+    unused: Annotated[tuple[str, ...], Field(exclude_if=lambda names: not names)] = ()
 
     @property
     def features(self) -> int:
@@ -53,11 +56,20 @@ class TableTask(VectorTask):
         return np.zeros((count, len(self.columns), 2), dtype=np.float32)
 
     def merge(self, other: Task) -> InputShape:
-        """Return the same columns, with the categories of both."""
-        both = (*self.categories, *self._alike(other, "another client").categories)
-        coded = set(map(plain_name, both))
-        categories = tuple(name for name in self.columns if plain_name(name) in coded)
-        return replace(self, categories=categories).shape
+        """Return the same columns, with the categories and the unused columns of both."""
+        tasks = self, self._alike(other, "another client")
+        coded = {plain_name(name) for task in tasks for name in task.categories}
+        ids = {plain_name(name) for task in tasks for name in task.unused} - coded
+        categories, unused = (
+            tuple(name for name in self.columns if plain_name(name) in chosen)
+            for chosen in (coded, ids)
+        )
+        return replace(self, categories=categories, unused=unused).shape
+
+    def kind_of(self, column: str) -> str:
+        """Return whether the model takes a column as `numbers`, as `categories`, or as `ids`."""
+        kinds = dict.fromkeys(self.unused, "ids") | dict.fromkeys(self.categories, "categories")
+        return {plain_name(n): kind for n, kind in kinds.items()}.get(plain_name(column), "numbers")
 
     def conform(self, inputs: NDArray[Any], held: Task, where: str) -> tuple[NDArray[Any], Task]:
         self._alike(held, where)
@@ -67,6 +79,10 @@ class TableTask(VectorTask):
         import torch
 
         numbers, codes = batch[self.key].unbind(-1)
+        if self.unused:
+            numbers = numbers.clone()
+            for name in self.unused:
+                numbers[:, self.columns.index(name)].fill_(torch.nan)
         parts, places = [numbers, numbers.isnan().float()], torch.arange(_BITS, device=codes.device)
         for name in self.categories:
             code = codes[:, self.columns.index(name), None].long()

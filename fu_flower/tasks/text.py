@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from fu_flower.tasks.base import GENERATED_SPREAD, Task, VectorTask
 from fu_flower.utils.errors import BadInput
@@ -20,6 +22,14 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 DEFAULT_ENCODER = "hf://intfloat/e5-small-v2"
+MULTILINGUAL_ENCODER = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_PREFIXES = {
+    r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?": "query: ",
+    r"nomic-embed-text-.*|modernbert-embed-.*": "classification: ",
+    r"embeddinggemma-.*": "task: classification | query: ",
+}
+"""What the makers of some encoders want before a text that is to be classified."""
+_LAST_LATIN = "\u024f"
 _BATCH, _STEP = 8, 4
 """Texts are embedded in full batches, padded to a multiple of `_STEP` tokens. So no embedding's
 rounding depends on the other texts."""
@@ -29,8 +39,37 @@ _CANARY_TOKENS = 16
 Tokens = Sequence[Sequence[int]]
 
 
-def tokenise(texts: Sequence[str], encoder: str, most: int) -> Tokens:
-    """Return the first `most` tokens of each text."""
+Prefix = Annotated[str, Field(exclude_if=lambda prefix: not prefix)]
+
+
+def prefix_of(encoder: str) -> str:
+    """Return what an encoder's makers want before each text."""
+    name = encoder.rstrip("/").rpartition("/")[2].lower()
+    return next((text for known, text in _PREFIXES.items() if re.fullmatch(known, name)), "")
+
+
+def unreadable_share(texts: Sequence[str], tokens: Tokens, encoder: str) -> float:
+    """Return the share of texts of which an encoder knows few words.
+
+    It gives those its unknown token, or spells them out, as it has no words in their script.
+    """
+    from fu_flower.tasks.transformer import tokeniser_of
+
+    tokeniser = tokeniser_of(encoder)
+    words = [word for word in tokeniser.get_vocab() if len(word) > 3 and word.isalpha()]
+    is_latin = 100 * sum(max(word) > _LAST_LATIN for word in words) < len(words)
+
+    def is_unreadable(text: str, own: Sequence[int]) -> bool:
+        letters = [letter for letter in text if letter.isalpha()]
+        foreign = sum(letter > _LAST_LATIN and not "Ḁ" <= letter <= "ỿ" for letter in letters)
+        is_unknown = 4 * own.count(tokeniser.unk_token_id) > len(own) - 2
+        return bool(letters) and (is_unknown or (is_latin and 2 * foreign > len(letters)))
+
+    return sum(map(is_unreadable, texts, tokens)) / len(texts)
+
+
+def tokenise(texts: Sequence[str], encoder: str, most: int, prefix: str) -> Tokens:
+    """Return the first `most` tokens of each text, with `prefix` before it."""
     from fu_flower.tasks.transformer import config_of, tokeniser_of
 
     tokeniser = tokeniser_of(encoder)
@@ -38,7 +77,7 @@ def tokenise(texts: Sequence[str], encoder: str, most: int) -> Tokens:
     limit = min(tokeniser.model_max_length, positions)
     if most > limit:
         raise BadInput(f"{encoder} takes {limit} tokens at most. Lower data.tokens.")
-    cut = [" ".join(text[: 100 * most].split()) for text in texts]
+    cut = [prefix + " ".join(text[: 100 * most].split()) for text in texts]
     tokens: Tokens = tokeniser(cut, truncation=True, max_length=most)["input_ids"]
     return tokens
 
@@ -59,13 +98,14 @@ class TextTask(VectorTask):
     encoder: str
     tokens: int
     width: int
+    prefix: Prefix = ""
 
     @classmethod
-    def of(cls, encoder: str, tokens: int) -> TextTask:
+    def of(cls, encoder: str, tokens: int, prefix: str) -> TextTask:
         """Return the task for an encoder."""
         from fu_flower.tasks.transformer import config_of
 
-        return cls(encoder, tokens, config_of(encoder).hidden_size)
+        return cls(encoder, tokens, config_of(encoder).hidden_size, prefix)
 
     @property
     def features(self) -> int:
@@ -143,6 +183,7 @@ class TokenTask(Task):
 
     encoder: str
     tokens: int
+    prefix: Prefix = ""
 
     def store(self, tokens: Tokens) -> NDArray[np.int32]:
         """Return the stored form of tokenised texts."""

@@ -2,12 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from fu_flower.utils.errors import BadInput
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_SEPARATORS = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d])")
+_ACCENTS_AND_ZEROS = re.compile(r"[\u0300-\u036f]|(?<![\d.,])0+(?=\d)")
 
 
 def sort_names(names: Iterable[str]) -> list[str]:
@@ -41,12 +45,35 @@ def class_key(name: str) -> str:
     return text.casefold() if len(text) > 1 else text
 
 
+def category_key(name: str) -> str:
+    """Return what all spellings of a category share: no case, no final stop, and no separators."""
+    text = standard_spelling(name).casefold()
+    return _SEPARATORS.sub("", text).rstrip(".,;: ") or text
+
+
+def look_alike(name: str) -> str:
+    """Return what names share that differ as categories may, or by accents or leading zeros."""
+    if len(text := standard_spelling(name)) <= 1:
+        return text
+    text = unicodedata.normalize("NFD", category_key(text))
+    return _ACCENTS_AND_ZEROS.sub("", text)
+
+
+def sharing(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    """Return the names that share a key with another, by that key."""
+    by_key = defaultdict(list)
+    for name in sorted(names):
+        by_key[key(name)].append(name)
+    return {shared: spellings for shared, spellings in by_key.items() if len(spellings) > 1}
+
+
 def loose_spelling(name: str) -> str:
     """Return what ids have in common that differ in case, separators or leading zeros."""
     pieces = re.findall(r"\d+|[^\W\d_]+", standard_spelling(name).casefold())
     return " ".join(piece.lstrip("0") or "0" for piece in pieces) or name
 
 
+@lru_cache(maxsize=2**15)
 def plain_name(name: str) -> str:
     """Return a column's name without case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", standard_spelling(name)).casefold()

@@ -27,7 +27,8 @@ def read(path, *columns, **choices):
 
 
 def account_of(dataset):
-    return " ".join([*dataset.account.warnings, *dataset.account.lines()])
+    answers = [f"data.{answer}" for q in dataset.account.questions for answer in q.answers]
+    return " ".join([*dataset.account.warnings, *dataset.account.lines(), *answers])
 
 
 def save(folder, name_of_image, pixels=PIXELS):
@@ -104,12 +105,7 @@ def test_training_begins_with_the_account(listed, fu, tmp_path):
     given = "runtime=inline", "train.rounds=1", "data.clients=2", "forget.method=retrain"
     status, _, said = fu("train", "--out", tmp_path / "run", f"data.source={path}", *given)
     assert status == 0
-    for text in (
-        "Labels: the column `label`",
-        "simulated by",
-        "2 columns (hospital, patient)",
-        "client:hospital",
-    ):
+    for text in ("Labels: the column `label`", "simulated by", "Groups: the column `patient`"):
         assert text in said
 
 
@@ -196,10 +192,8 @@ def test_nested_folders_and_masks(tmp_path):
 
 def test_deep_images(tmp_path):
     save(tmp_path, lambda n: f"{LABELS[n]}/{n:02d}.tif", PIXELS.astype(np.uint16) * 8)
-    assert (read(tmp_path).inputs.max(), "from 0 to 4095" in account_of(read(tmp_path))) == (
-        127,
-        True,
-    )
+    assert "data.pixel-range=0,2047" in account_of(read(tmp_path))
+    assert read(tmp_path, deep_range=(0, 4095, 0, 65535)).inputs.max() == 127
     assert read(tmp_path, pixel_range=(0, 2040)).inputs.max() == 255
     items = [(torch.tensor(image).long() * 16 + 16, n % 2) for n, image in enumerate(PIXELS)]
     assert read(name_of(items), pixel_range=(16, 4096)).inputs[..., 0].tolist() == PIXELS.tolist()
@@ -282,4 +276,4 @@ def test_declared_classes_stay_apart(tmp_path):
 def test_a_damaged_table_beside_folders_is_named(tmp_path):
     write_folders(tmp_path, PIXELS, LABELS)
     (tmp_path / "old.xlsx").write_bytes(b"?")
-    assert (len(read(tmp_path)), "old.xlsx is not used" in account_of(read(tmp_path))) == (24, True)
+    assert (len(read(tmp_path)), "1 file (old.xlsx)" in account_of(read(tmp_path))) == (24, True)

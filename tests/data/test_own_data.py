@@ -13,8 +13,7 @@ from support.runs import FAST
 
 import fu_flower
 from fu_flower import BadInput
-from fu_flower.data import load as loading
-from fu_flower.data.readers import tree
+from fu_flower.data.readers import cells, tree
 from fu_flower.data.simulated import simulate
 from fu_flower.settings import validate
 
@@ -91,7 +90,7 @@ def test_manifests_as_spreadsheets_save_them(separator, encoding, above, rows, t
 
 @pytest.mark.parametrize(
     "pixels",
-    [PIXELS, PIXELS[:, None] / 255, PIXELS[..., None] / 127.5 - 1, PIXELS.astype(np.uint16) * 257],
+    [PIXELS, PIXELS[:, None] / 255, PIXELS[..., None].astype(int), PIXELS.astype(np.uint16) * 257],
 )
 def test_numpy_files(pixels, tmp_path):
     np.savez(tmp_path / "a.npz", X=pixels, y=np.eye(10)[LABELS], client=CLIENTS)
@@ -160,11 +159,12 @@ def test_given_splits_are_kept(rows, tmp_path):
     assert [len(data.rows["test"]) for data in held(tmp_path / "f").values()] == [3, 3]
 
 
-def test_names_that_differ_in_case_are_one(tmp_path, caplog):
+def test_names_that_differ_in_case_are_one(tmp_path):
     write_folders(tmp_path / "a", PIXELS[:5], ["cat", "cat", "dog", "b", "B"])
     write_folders(tmp_path / "b", PIXELS[:2], ["Cat", "dog"])
-    assert held(tmp_path, split="stratified")["a"].dataset.labels.names == ["B", "b", "cat", "dog"]
-    assert "'Cat' is read as 'cat'" in caplog.text
+    dataset = held(tmp_path, split="stratified", levels="client,label")["a"].dataset
+    assert dataset.labels.names == ["B", "b", "cat", "dog"]
+    assert "'Cat', 'cat' are read as one class." in dataset.account.notes
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_limits(folders, tmp_path, monkeypatch):
     Image.new("1", (14_000, 14_000)).save(folders / "Köln" / "0" / "vast.png")
     (skipped,) = held(folders)["Köln"].dataset.skipped
     assert "exceeds limit" in skipped
-    monkeypatch.setattr(loading, "MAX_NAMES", 9)
+    monkeypatch.setattr(cells, "MAX_NAMES", 9)
     with pytest.raises(BadInput, match="has 10 classes"):
         held(archive)
     monkeypatch.setattr(tree, "MAX_UNPACKED", 1000)

@@ -18,7 +18,7 @@ import fu_flower
 from fu_flower import BadInput
 from fu_flower.data.load import load, locate
 from fu_flower.data.readers import sheets
-from fu_flower.data.readers.features import as_number
+from fu_flower.data.readers.numbers import as_number
 from fu_flower.data.reading import Choices
 from fu_flower.data.selection import Selection
 
@@ -126,32 +126,13 @@ def test_numbers(cell, decimal, value):
 def test_the_obvious_needs_no_key(tmp_path, fu):
     path = save_csv(tmp_path / "t.csv", ROWS)
     status, text, warnings = fu("data", f"data.source={path}")
-    assert (status, "60 rows" in text, "simulated by data.partition=iid" in text) == (0, True, True)
-    assert "data.columns=client:hospital" in warnings
-    assert "data.columns=group:patient" in warnings
+    assert (status, "60 rows" in text, "Clients: the column `hospital`" in text) == (0, True, True)
+    assert ("Groups: the column `patient`" in text, "Warning" in warnings) == (True, False)
     summary = fu_flower.inspect_data({"data.source": in_files(tmp_path, "{}.csv")})
     assert [client["id"] for client in summary["clients"]] == list(HOSPITALS)
-    assert [group["names"] for group in summary["account"]["left_out"]] == [["patient"]]
+    assert summary["account"]["left_out"] == []
     texts = save_csv(tmp_path / "r.csv", reviews(), ["client", "what they said", "label"])
     assert locate(str(texts), Choices()).layout.text == "what they said"
-
-
-@pytest.mark.parametrize(
-    ("header", "cell", "warning"),
-    [
-        ("outcome", lambda n, row: row[-1] == "ill", "repeats the labels"),
-        ("serial", lambda n, row: n, "counts the rows"),
-        ("level", lambda n, row: "<5" if n == 3 else n % 9, "1 cells of `level` are no numbers"),
-        ("level", lambda n, row: "unknown" if n % 3 else n % 9, "list them in data.missing"),
-        ("level", lambda n, row: f"{n % 7 + 1},250", "data.decimal chooses"),
-        ("class", lambda n, row: n % 4, "`class` could hold them too"),
-        ("notes", lambda n, row: f"seen on day {n} again", "set data.task=text"),
-    ],
-)
-def test_a_doubtful_column_is_named_with_its_key(header, cell, warning, tmp_path):
-    rows = [[row[2], n % 5, row[5], cell(n, row), row[-1]] for n, row in enumerate(ROWS)]
-    path = save_csv(tmp_path / "t.csv", rows, ["age", "visits", "smoker", header, "label"])
-    assert [warning in text for text in read(path, ()).account.warnings] == [True]
 
 
 @pytest.mark.parametrize(

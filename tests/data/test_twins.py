@@ -63,7 +63,7 @@ def without(column, rows):
 
 
 def settings_for(path, **values):
-    values = {"source": str(path), "partition": "natural"} | values
+    values = {"source": str(path), "partition": "natural", "accept": "decimal"} | values
     return validate({f"data.{key}": value for key, value in values.items()})
 
 
@@ -290,7 +290,12 @@ def test_a_client_that_draws_no_training_sample_is_named(tmp_path, caplog):
 def test_a_run_whose_samples_all_draw_the_train_split_goes_through(tmp_path):
     path = save(tmp_path / "a.csv", people(12))
     values = {"data.source": str(path), "data.validation": 1e-6, "data.test": 1e-6}
-    values |= {"runtime": "inline", "train.rounds": 1, "train.keep": "best"}
+    values |= {
+        "runtime": "inline",
+        "train.rounds": 1,
+        "train.keep": "best",
+        "data.decimal": "comma",
+    }
     run = fu_flower.train(tmp_path / "run", values | {"forget.method": "retrain"}, progress=False)
     assert fu_flower.forget(run, groups="400", progress=False).model().is_finite()
 

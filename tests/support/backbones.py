@@ -21,14 +21,14 @@ def small(channels, size):
 
 class Raises(nn.Flatten):
     def forward(self, images):
-        if self.training:
+        if self.training and images.std() > 0:
             raise ValueError("not in training mode, please")
         return super().forward(images)
 
 
 class Dies(nn.Flatten):
     def forward(self, images):
-        if self.training:
+        if self.training and images.std() > 0:
             os._exit(9)
         return super().forward(images)
 

@@ -3,19 +3,15 @@
 import gzip
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.readers.columns import (
-    SPLITS,
-    account_for_others,
-    ids_in,
-    parse_columns,
-    require_roles,
-)
+from fu_flower.data.readers.cells import SPLITS, ids_in, parse_columns
+from fu_flower.data.readers.columns import account_for_others, find_roles, require_roles
 from fu_flower.data.readers.images import ImageArray
 from fu_flower.data.reading import Reading
 from fu_flower.data.source import Column, Source, as_id, path_id, row_ids, unique_ids
@@ -86,20 +82,9 @@ def read_idx(root: Path, files: list[Path]) -> Source:
 
 def read_mat(root: Path, files: list[Path], reading: Reading) -> Source:
     """Pool files that hold `X` (H, W, C, N) and `y`. SVHN writes the digit 0 as 10."""
-    from scipy.io import loadmat
-
-    images, labels, ids = [], [], []
-    for file in files:
-        try:
-            content = loadmat(file)
-            images.append(content["X"].transpose(3, 0, 1, 2).astype(np.uint8, casting="safe"))
-            labels.append(content["y"].reshape(len(images[-1])).astype(np.int64))
-        except Exception as error:
-            raise BadInput(
-                f"{file} does not hold uint8 images `X` (H, W, C, N) and labels `y` ({error!r}). "
-                "For SVHN, use the cropped digits: train_32x32.mat and test_32x32.mat."
-            ) from error
-        ids += row_ids(path_id(root, file), len(images[-1]))
+    images, labels = zip(*(_mat(file, True) for file in files), strict=True)
+    pairs = zip(files, images, strict=True)
+    ids = [name for file, own in pairs for name in row_ids(path_id(root, file), len(own))]
     pooled = np.concatenate(labels)
     is_svhn = all(_SVHN.search(str(file)) for file in files)
     if is_svhn and pooled.min() >= 1 and pooled.max() == 10:
@@ -109,6 +94,37 @@ def read_mat(root: Path, files: list[Path], reading: Reading) -> Source:
     return Source.of(
         {"label": Column.of(pooled)}, ImageArray([np.concatenate(images)]), ids, reading
     )
+
+
+def unlabelled_images(file: Path, reading: Reading) -> Iterator[tuple[list[str], ImageArray]]:
+    """Yield the ids and the images of each array of images in a file."""
+    if IDX_IMAGES.search(file.name):
+        arrays = {"x": _idx_array(file)}
+    else:
+        arrays = {"x": _mat(file, False)[0]} if file.suffix.lower() == ".mat" else _arrays(file)
+    names = [n for n in arrays if "image" in find_roles([_PART.sub("", n)], reading.choices)]
+    if not (names := names or list(arrays) * (len(arrays) == 1)):
+        raise BadInput(f"{file} has no array `x`. Name its images with data.columns=image:NAME.")
+    for name in names:
+        images = channels_last(arrays[name], file)
+        prefix = file.name + f"/{name}" * (file.suffix.lower() == ".npz")
+        yield row_ids(prefix, len(images)), ImageArray([images], reading, [file])
+
+
+def _mat(file: Path, has_labels: bool) -> tuple[Array, Array]:
+    """Return the images in a .mat file, and its labels or else zeros."""
+    from scipy.io import loadmat
+
+    try:
+        content = loadmat(file)
+        images = content["X"].transpose(3, 0, 1, 2).astype(np.uint8, casting="safe")
+        labels = content["y"].reshape(len(images)) if has_labels else np.zeros(len(images))
+        return images, labels.astype(np.int64)
+    except Exception as error:
+        raise BadInput(
+            f"{file} does not hold uint8 images `X` (H, W, C, N) and labels `y` ({error!r}). "
+            "For SVHN, use the cropped digits: train_32x32.mat and test_32x32.mat."
+        ) from error
 
 
 def channels_last(images: Array, where: object) -> Array:
@@ -166,6 +182,10 @@ def _arrays(file: Path) -> dict[str, Array]:
     try:
         content = np.load(file, mmap_mode="r", allow_pickle=False)
         return {file.stem: content} if isinstance(content, np.ndarray) else dict(content)
+    except MemoryError as error:
+        raise BadInput(
+            f"{file} does not fit in memory ({error}). Save each array as a .npy file."
+        ) from error
     except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
         raise BadInput(
             f"Cannot read {file} ({error}). Save plain arrays of numbers or text with np.savez."

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from fu_flower.data.readers import manifest, sheets, tables
 from fu_flower.data.readers.arrays import IDX_IMAGES, IDX_LABELS, read_idx, read_mat, read_numpy
-from fu_flower.data.readers.columns import SPLITS, require_roles
-from fu_flower.data.readers.folders import are_no_classes, read_folders
+from fu_flower.data.readers.cells import SPLITS
+from fu_flower.data.readers.columns import as_role, declared_columns, find_roles, require_roles
+from fu_flower.data.readers.features import feature_columns
+from fu_flower.data.readers.folders import are_no_classes, read_folders, without_class
 from fu_flower.data.readers.images import find_masks, is_image
 from fu_flower.data.readers.parquet import holds_images, read_parquet
 from fu_flower.data.readers.sheets import Sheet, read_sheets
@@ -96,27 +98,39 @@ class _Folder:
         images, choices = self._media, self._choices
         names = [image.parent.name for image in images]
         has_classes = len({image.parent for image in images}) > 1
-        for sheet, image in () if choices.levels else self._listing[:1]:
+        owners, used = {}, []
+        for peek, image in self._listing[:1]:
             are_splits = {name.lower() for name in names} <= SPLITS.keys()
-            if not has_classes or choices.columns or are_splits or are_no_classes(names):
+            lacks_classes = not has_classes or are_splits or are_no_classes(names)
+            if not choices.levels and (lacks_classes or declared_columns(choices, "label")):
                 # This raises, and says which column the table lacks.
-                manifest.read_manifest(self.tree, [(sheet, image)], self._reading)
-            self._reading.account.warn(
-                f"The classes are the folders ({list_some(sorted(set(names)), 3)}), though "
-                f"{sheet.name} lists the images with the columns {list_some(sheet.header, 20)}. "
-                "Set data.columns=label:NAME to use one of those, or data.levels=label for the "
-                "folders."
-            )
+                manifest.read_manifest(self.tree, [(peek, image)], self._reading)
+            taken = {image, *find_roles(peek.header, choices).values()}
+            if not choices.levels and (free := feature_columns(peek.header, taken, choices)):
+                self._reading.account.ask(
+                    "labels",
+                    f"The classes could be the folders ({list_some(sorted(set(names)), 3)}), or "
+                    f"be in {peek.name}.",
+                    {"accept=labels": "they are the folders"}
+                    | {as_role("label", name): f"they are in `{name}`" for name in free[:10]},
+                )
+            (sheet,) = self._whole([peek.file], {peek.name}, self._reading.anew())
+            owners = manifest.owners_in(self.tree, sheet, image, self._reading)
+            used = [sheet.file] * bool(owners)
         if not images or (not has_classes and self._labelled_tables()):
             return None
-        if self._tables and not (self._listing or choices.levels):
-            self._reading.account.warn(
-                f"The classes are the folders, and {path_id(self.root, self._tables[0])} is not "
-                "used. If it lists the images, name its columns with "
-                "data.columns=image:NAME,label:NAME. If its rows are the samples, set "
-                "data.task=table. data.levels=label ends this warning."
-            )
-        return self._locate(images, partial(read_folders, self.tree, images))
+        if choices.task == "auto" and not (self._listing or choices.levels):
+            with suppress(BadInput):  # A damaged table does not spoil the folders beside it.
+                for sheet in self._labelled_tables()[:1]:
+                    self._reading.account.ask(
+                        "task",
+                        f"The samples could be the files in folders, or the rows of {sheet.name}.",
+                        {
+                            f"task={'video' if is_video(images[0]) else 'image'}": "the files",
+                            "task=table": "the rows",
+                        },
+                    )
+        return self._locate([*images, *used], partial(read_folders, self.tree, images, owners))
 
     def as_tables(self) -> Located | None:
         """Find tables whose rows are the samples."""
@@ -126,8 +140,8 @@ class _Folder:
         first = peeks[0]
         if len(first.people(self._choices)) < min(_FEW_PEOPLE, len(first.rows)):
             (first,) = self._whole([first.file], {first.name}, self._reading.anew())
-        layout = tables.layout_of([first, *peeks[1:]], self._reading)
-        self._reasons |= dict.fromkeys(self._tables, "with no column of labels")
+        layout = tables.Layout(tables.text_column(first, self._reading))
+        self._reasons |= dict.fromkeys(self._tables, "with no labels or no features")
 
         def read(reading: Reading) -> Source:
             return tables.read_tables(self._whole(files, names, reading), layout, reading)
@@ -151,7 +165,7 @@ class _Folder:
                 return BadInput(f"{file} lists no sample. Give it a header, and a row for each.")
             if self._choices.task in ("image", "video"):
                 require_roles(whole.header, self._reading, file)
-            tables.read_tables([whole], tables.Layout(None, False), self._reading)
+            tables.read_tables([whole], tables.Layout(None), self._reading)
         if isinstance(self.tree, Archive):
             return BadInput(
                 f"{self.root} holds no folders of images and no table. Unpack other kinds of data."
@@ -161,7 +175,7 @@ class _Folder:
         return BadInput(
             f"There is no labelled data in {self.root}{only}. Point data.source at a folder or zip "
             "file with a folder of images or videos for each class, or at CSV, Excel, Parquet, "
-            "NumPy, idx or .mat files."
+            "JSON Lines, NumPy, idx or .mat files."
         )
 
     def _locate(
@@ -210,8 +224,8 @@ class _Folder:
         return [sheet for sheet in whole if sheet.name in names]
 
     def _labelled_tables(self) -> list[Sheet]:
-        peeks = (sheet for file in self._tables for sheet in self._peek(file))
-        return [sheet for sheet in peeks if tables.is_labelled(sheet, self._choices)]
+        peeks = [sheet for file in self._tables for sheet in self._peek(file)]
+        return tables.labelled(peeks, self._choices)
 
     @cached_property
     def _listing(self) -> list[tuple[Sheet, str]]:
@@ -236,9 +250,10 @@ class _Folder:
         wants_video = task == "video" or (task != "image" and len(videos) > len(images))
         chosen, others = (videos, images) if wants_video else (images, videos)
         masks = find_masks(chosen) if self._choices.masks == "skip" else set()
+        unlabelled = set(without_class(self.tree, [file for file in chosen if file not in masks]))
         self._reasons |= {
-            **dict.fromkeys(loose, "as they lie in no class's folder"),
+            **dict.fromkeys(loose | unlabelled, "as they lie in no class's folder"),
             **dict.fromkeys(others, "as there are both images and videos (data.task chooses)"),
             **dict.fromkeys(masks, "as masks of other images (data.masks=use keeps them)"),
         }
-        return [file for file in chosen if file not in masks]
+        return [file for file in chosen if file not in masks and file not in unlabelled]

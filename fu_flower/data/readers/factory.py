@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fu_flower.data.readers.arrays import as_names, channels_last
-from fu_flower.data.readers.columns import account_for_others, ids_in, parse_columns, require_roles
+from fu_flower.data.readers.cells import ids_in, parse_columns
+from fu_flower.data.readers.columns import account_for_others, require_roles
 from fu_flower.data.readers.images import account_for_depth, decode_images
 from fu_flower.data.reading import Reading
 from fu_flower.data.source import (
@@ -27,7 +28,8 @@ from fu_flower.data.source import (
     row_ids,
     unique_ids,
 )
-from fu_flower.tasks.pixels import Depth, Range, open_image, upright_8_bit
+from fu_flower.tasks.depth import Depth, Range, to_8_bits
+from fu_flower.tasks.pixels import open_image, upright_8_bit
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 
@@ -216,5 +218,5 @@ def _from_array(array: NDArray[Any], ends: list[Range], reference: str) -> Image
     if pixels.dtype != np.uint8:
         ends = ends or [depth.range_of(float(pixels.min()), float(pixels.max()))]
         channels = zip(np.moveaxis(pixels, -1, 0), cycle(ends))
-        pixels = np.stack([depth.to_8_bits(*channel) for channel in channels], axis=-1)
+        pixels = np.stack([to_8_bits(*channel) for channel in channels], axis=-1)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

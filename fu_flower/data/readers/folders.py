@@ -2,11 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fu_flower.data.readers.columns import SPLITS, parse_column, spellings_of
-from fu_flower.data.readers.images import IMAGE_FOLDERS, file_samples
+from fu_flower.data.readers.cells import (
+    SPLITS,
+    ask_about_groups,
+    parse_column,
+    parse_columns,
+    spellings_of,
+)
+from fu_flower.data.readers.images import IMAGE_FOLDERS, file_samples, patients_of
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Reading, list_some
 from fu_flower.data.source import FOLDER_SPLIT, SPELLING, Source, path_id
@@ -25,11 +31,14 @@ Level = tuple[str, ...]
 """The name of each file's folder at one depth."""
 
 
-def read_folders(tree: Tree, files: list[Path], reading: Reading) -> Source:
+def read_folders(
+    tree: Tree, files: list[Path], owners: Mapping[str, Mapping[Path, str]], reading: Reading
+) -> Source:
     """Read `[<client>/][<domain>/]<class>/`, or the levels that `data.levels` names.
 
     Folders that wrap it all are ignored. One level above the class stands for both client and
-    domain. Folders of splits may lie anywhere.
+    domain. Folders of splits may lie anywhere. `owners` has the groups and clients that a table
+    gives to the files.
     """
     folders = _without_image_folders([file.parent.relative_to(tree.root).parts for file in files])
     # The last folder is a class, even if it is called train, unless all are named for splits.
@@ -48,19 +57,39 @@ def read_folders(tree: Tree, files: list[Path], reading: Reading) -> Source:
         columns |= {SPELLING: spellings_of(levels[depth])} if role == "label" else {}
         names = "" if role == "group" else f" ({list_some(columns[role].names, 3)})"
         reading.account.origins[role] = f"the folders of level {depth + 1}{names}"
+    ask_about_groups(columns, reading)
     splits = [[part for part in path if part.lower() in SPLITS] for path in above]
     if all(splits):
         columns[FOLDER_SPLIT] = parse_column(
             "split", (path[-1] for path in splits), reading, tree.root
         )
         reading.account.origins["split"] = "the folders' names, for the data's own clients only"
+    cells = {role: [by_file.get(f, "") for f in files] for role, by_file in owners.items()}
+    has_groups = "group" in columns or "group" in cells
+    if not has_groups and (patients := patients_of(tree, files, reading)):
+        cells["group"] = patients
+    ids = [path_id(tree.root, file) for file in files]
+    if cells := {role: values for role, values in cells.items() if role not in columns}:
+        listed = parse_columns(
+            cells | {"label": "x" * len(ids)}, reading, tree.root, ids.__getitem__
+        )
+        columns["label"].codes[listed["label"].codes < 0] = -1
+        columns = listed | columns
     # Clips of one scene must not lie on both sides of a split that is drawn.
     may_group = is_video(files[0]) and not columns.keys() & {FOLDER_SPLIT, "group"}
     if may_group and (groups := _scenes(files)):
         columns["group"] = parse_column("group", groups, reading, tree.root)
         reading.account.origins["group"] = "the scenes in the clips' names"
-    ids = [path_id(tree.root, file) for file in files]
     return Source.of(columns, file_samples(tree, files, reading), ids, reading)
+
+
+def without_class(tree: Tree, files: Sequence[Path]) -> list[Path]:
+    """Return the files that lie straight in a split's folder, where other splits have classes."""
+    folders = _without_image_folders([file.parent.relative_to(tree.root).parts for file in files])
+    splits = [[part.lower() in SPLITS for part in parts] for parts in folders]
+    if not any(any(are[:-1]) for are in splits):
+        return []
+    return [f for f, are in zip(files, splits, strict=True) if are[-1] and not any(are[:-1])]
 
 
 def are_no_classes(names: Sequence[str]) -> bool:
@@ -103,12 +132,17 @@ def _level_roles(levels: list[Level], tree: Tree, reading: Reading) -> dict[str,
     varied = [depth for depth, level in enumerate(levels[:-1]) if len(set(level)) > 1]
     inner, outer = levels[-1], levels[varied[-1]] if varied else ()
     if len(set(inner)) > 1 and (are_no_classes(inner) or (outer and _is_nested(outer, inner))):
-        names = list_some(sorted(set(outer)), 3)
-        upper = f", or those of level {varied[-1] + 1} ({names})" if varied else ""
-        reading.account.warn(
-            f"The innermost folders are read as the classes, but their names suggest otherwise. A "
-            f"table may hold the classes{upper}. data.levels says what each level is, such as "
-            "label,group or client,label."
+        ignored = ["ignore"] * (len(levels) - 2 - varied[-1]) if varied else []
+        above = ["client"] * (bool(varied) and varied[-1] - 1 in varied)
+        answers = {
+            f"levels={','.join([*above, 'label', *ignored, 'group'])}": (
+                f"they are people, and the classes are {list_some(sorted(set(outer)), 3)}"
+            )
+        }
+        reading.account.ask(
+            "levels",
+            "The innermost folders could be the classes, but are named as people or parts are.",
+            (answers if varied else {}) | {"accept=levels": "they are the classes"},
         )
     owners = {"client": varied[0], "domain": varied[-1]} if varied else {}
     return {"label": len(levels) - 1} | owners

@@ -19,15 +19,12 @@ from PIL import Image
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Reading
 from fu_flower.data.source import Decoded, Index, Reusable, Samples, hash_array
+from fu_flower.tasks.depth import Depth, Range
+from fu_flower.tasks.dicom import DICOM_HEAD, DICOM_SUFFIXES, is_dicom, patient_of
 from fu_flower.tasks.image import ImageTask
 from fu_flower.tasks.pixels import (
-    DICOM_HEAD,
-    DICOM_SUFFIXES,
     UNREADABLE,
-    Depth,
     Pixels,
-    Range,
-    is_dicom,
     is_video,
     open_image,
     to_pixels,
@@ -105,7 +102,7 @@ class ImageArray(Samples):
             images = array[places[numbers == number]]
             if array.dtype != np.uint8:
                 values = array[deciding_places[deciding_numbers == number]]
-                images = depth.to_8_bits(np.nan_to_num(images), self._range(number, values, images))
+                images = depth.of_array(np.nan_to_num(images), self._range(number, values, images))
             pixels[numbers == number] = images
         account_for_depth(depth, reading)
         return pixels
@@ -256,6 +253,20 @@ def is_media(file: Path, tree: Tree) -> bool:
     return is_video(file) or is_image(file, tree)
 
 
+def patients_of(tree: Tree, files: Sequence[Path], reading: Reading) -> list[str] | None:
+    """Return each file's DICOM `PatientID`, and enter that in the account, if there are several."""
+
+    def patient(file: Path) -> str:
+        may_be = file.suffix.lower() not in image_suffixes() and not is_video(file)
+        return patient_of(tree.read(file)) if may_be and tree.has(file) else ""
+
+    patients = list(map(patient, files)) if reading.choices.ids == "find" else []
+    if len(set(patients) - {""}) < 2:
+        return None
+    reading.account.origins["group"] = "DICOM's `PatientID`"
+    return patients
+
+
 def find_masks(files: Sequence[Path]) -> set[Path]:
     """Return the segmentation masks: files such as `IMAGE_mask`, or in `masks` beside `images`."""
     stems = {(file.parent, file.stem) for file in files}
@@ -273,24 +284,35 @@ def find_masks(files: Sequence[Path]) -> set[Path]:
 
 
 def account_for_depth(depth: Depth, reading: Reading) -> None:
-    """State the ranges by which images were scaled, and warn if they may not suit them."""
-    if not depth.peaks:
+    """State the ranges by which images were scaled, and ask about any that may not suit them."""
+    if depth.stacks:
+        reading.account.ask(
+            "stacks",
+            f"{depth.stacks:,} TIFF files have several pages, and a sample is one image.",
+            {"accept=stacks": "only the first page counts"},
+        )
+    if not depth.met:
         return
-    ranges = " and ".join(f"from {low:g} to {high:g}" for low, high in sorted(depth.peaks))
+    ranges = " and ".join(f"from {low:g} to {high:g}" for low, high in sorted(depth.met))
     reading.account.note(f"Pixels of other than 8 bits are scaled {ranges}.")
-    if depth.given:
+    flat = [met for (low, high), met in depth.met.items() if 8 * np.ptp(met) < high - low]
+    if depth.given or not (flat or depth.has_guessed):
         return
-    is_dark = all(8 * (peak - low) < high - low for (low, high), peak in depth.peaks.items())
-    if is_dark:
-        reading.account.warn(
-            f"Scaled {ranges}, the images are nearly black. Give the values of black and white in "
-            "data.pixel-range."
-        )
-    elif len(depth.peaks) > 1:
-        reading.account.warn(
-            f"Each image is scaled by the first range that holds it, here {ranges}. Give one range "
-            "for all in data.pixel-range."
-        )
+    values = np.array(list(depth.met) if depth.has_guessed else flat)
+    low, high = values.min(), values.max()
+    low, high = (low, high) if depth.has_guessed else _round_range(low, high)
+    answers = {f"pixel-range={low:g},{high:g}": "these are black and white, or give others"}
+    if depth.has_guessed:
+        reading.account.ask("scale", "The images' format gives no scale for their values.", answers)
+    else:
+        text = f"Scaled {ranges}, as their format has it, the images have almost no contrast."
+        reading.account.ask("contrast", text, answers | {"accept=contrast": "that is right"})
+
+
+def _round_range(least: float, most: float) -> Range:
+    """Return a range of a whole number of bits that holds these values."""
+    low = -(2 ** math.ceil(math.log2(max(-least, 1)))) if least < 0 else 0
+    return low, max(1, low + 2 ** math.ceil(math.log2(max(most - low, 1) + 1)) - 1)
 
 
 def _decode_each(

@@ -9,16 +9,17 @@ from pathlib import PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from fu_flower.data.readers.columns import SPLITS, declared_columns, require_roles
+from fu_flower.data.readers.cells import SPLITS
+from fu_flower.data.readers.columns import OWNERS, ask_about_owner, declared_columns, require_roles
 from fu_flower.data.readers.sheets import SUFFIXES, Sheet
 from fu_flower.data.reading import Choices, Reading, list_some
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.names import standard_spelling
+from fu_flower.utils.names import plain_name, standard_spelling
 
 _SHARD = re.compile(r"-\d+-of-\d+.*|^part[-_]\d+.*")
 
 _BITS = {"0": 0, "1": 1, "false": 0, "true": 1, "": 0}
-_FEW_PEOPLE = 3
+_FEW_PEOPLE, _MANY_SITES = 3, 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Listing:
     sheet: Sheet
     cells: dict[str, list[str]]
     used: set[str]
+    client: str | None = None
 
     @classmethod
     def of(
@@ -40,7 +42,16 @@ class Listing:
         if one_hot:
             cells["label"] = _one_hot_labels(sheet, one_hot)
             reading.account.origins["label"] = f"the one-hot columns {list_some(one_hot, 10)}"
-        return cls(sheet, cells, {*by_role.values(), *one_hot})
+        listing = cls(sheet, cells, {*by_role.values(), *one_hot}, by_role.get("client"))
+        if len(set(cells.get("client", ()))) > max(_MANY_SITES, len(sheet.rows) / 2):
+            listing.ask_about_client("has another value in most rows", reading)
+        return listing
+
+    def ask_about_client(self, doubt: str, reading: Reading) -> None:
+        """Ask about the column of clients, if that is only named as a site is, such as `site`."""
+        name, is_declared = self.client or "", declared_columns(reading.choices, "client")
+        if OWNERS["client"].fullmatch(plain_name(name)) and not is_declared:
+            ask_about_owner("client", name, f"is named as sites are, but {doubt}", reading)
 
 
 def roles_in_names(names: Sequence[str]) -> dict[str, list[str]]:

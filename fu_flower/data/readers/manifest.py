@@ -3,17 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+from fu_flower.data.readers.cells import SPLITS, ids_in, is_missing, parse_columns
 from fu_flower.data.readers.columns import (
-    SPLITS,
     account_for_others,
     declared_columns,
     find_roles,
     has_coordinates,
-    ids_in,
-    is_missing,
-    parse_columns,
 )
-from fu_flower.data.readers.images import file_samples, find_masks, is_media
+from fu_flower.data.readers.images import file_samples, find_masks, is_media, patients_of
 from fu_flower.data.readers.listing import Listing, one_hot_columns
 from fu_flower.data.readers.sheets import Sheet
 from fu_flower.data.readers.tree import Tree
@@ -35,7 +32,7 @@ def image_column(tree: Tree, sheet: Sheet, choices: Choices) -> str | None:
         cells = [cell for cell in sheet.column(name)[:_TRIED] if cell]
         # Labels and measures can equal a file's name by chance, but they repeat.
         is_distinct = name == known or len(set(sheet.column(name))) > 0.9 * len(sheet.rows)
-        files = (_find(tree, sheet, cell) for cell in cells if is_distinct)
+        files = (_fitting(tree, sheet, cell)[0] for cell in cells if is_distinct)
         return sum(is_media(file, tree) for file in files) > len(cells) / 2
 
     candidates = sorted(sheet.header, key=lambda name: name != known)
@@ -51,6 +48,17 @@ def is_labelled(sheet: Sheet, image: str, choices: Choices) -> bool:
     by_role = find_roles(sheet.header, choices) | {"image": image}
     is_clear = "label" in by_role and not has_coordinates(sheet.header, by_role, choices)
     return is_clear or bool(one_hot_columns(sheet, choices, may_find=True))
+
+
+def owners_in(tree: Tree, sheet: Sheet, image: str, reading: Reading) -> dict[str, dict[Path, str]]:
+    """Return the group and the client of each file, as far as a table without labels has them."""
+    by_role = find_roles(sheet.header, reading.choices) if reading.choices.ids == "find" else {}
+    owners: dict[str, dict[Path, str]] = {}
+    for role in (role for role in ("client", "group") if role in by_role):
+        files = (find_file(tree, sheet, written) for written in sheet.column(image))
+        owners[role] = dict(zip(files, sheet.column(by_role[role]), strict=True))
+        reading.account.origins[role] = f"the column `{by_role[role]}` of {sheet.name}"
+    return owners
 
 
 def read_manifest(
@@ -79,7 +87,7 @@ def read_manifest(
             if is_missing(written := row.pop("image"), choices):
                 blank.append(place)
                 continue
-            image, given_id = _find(tree, sheet, written), row.pop("id", "")
+            image, given_id = find_file(tree, sheet, written), row.pop("id", "")
             repeated += [place] * (image in rows)
             if rows.setdefault(image, row) != row:
                 raise BadInput(f"{place} lists {image} again, but differently. Keep one.")
@@ -94,6 +102,8 @@ def read_manifest(
     images = sorted(rows)
     given_ids, paths, places = zip(*(origins[image] for image in images), strict=True)
     by_role = {role: [rows[image][role] for image in images] for role in rows[images[0]]}
+    if "group" not in by_role and (patients := patients_of(tree, images, reading)):
+        by_role["group"] = patients
     columns = parse_columns(by_role, reading, first, places.__getitem__)
     samples = file_samples(tree, images, reading)
     ids = unique_ids(given_ids, paths)
@@ -129,17 +139,22 @@ def _cells(sheet: Sheet, image: str, reading: Reading) -> dict[str, list[str]]:
     }
 
 
-def _find(tree: Tree, sheet: Sheet, written: str) -> Path:
-    file = tree.find(sheet.file.parent, written)
-    if tree.has(file):
-        return file
-    fitting = [path for path in tree.ending_in(sheet.file.parent, written) if is_media(path, tree)]
-    if len(fitting := sorted(set(fitting) - find_masks(fitting))) > 1:
+def find_file(tree: Tree, sheet: Sheet, written: str) -> Path:
+    """Return the file that a cell names, or raise BadInput if it could be one of several."""
+    first, *others = _fitting(tree, sheet, written)
+    if others:
         raise BadInput(
-            f"{written!r} in {sheet.name} could be {fitting[0]} or {fitting[1]}. Write more of its "
-            "path."
+            f"{written!r} in {sheet.name} could be {first} or {others[0]}. Write more of its path."
         )
-    return fitting[0] if fitting else file
+    return first
+
+
+def _fitting(tree: Tree, sheet: Sheet, written: str) -> list[Path]:
+    """Return the files that a cell may name, or else the path that it gives."""
+    if tree.has(file := tree.find(sheet.file.parent, written)):
+        return [file]
+    fitting = [path for path in tree.ending_in(sheet.file.parent, written) if is_media(path, tree)]
+    return sorted(set(fitting) - find_masks(fitting)) or [file]
 
 
 def _stem(sheet: Sheet) -> str:

@@ -9,42 +9,37 @@ from typing import Any
 import numpy as np
 
 from fu_flower.data.readers.arrays import as_names
-from fu_flower.data.readers.columns import (
-    SPLITS,
-    account_for_others,
-    find_roles,
-    ids_in,
-    parse_column,
-    parse_columns,
-    require_roles,
-)
+from fu_flower.data.readers.cells import SPLITS, ids_in, parse_column, parse_columns
+from fu_flower.data.readers.columns import account_for_others, find_roles, require_roles
 from fu_flower.data.readers.images import ImageFiles, image_suffixes
 from fu_flower.data.reading import Choices, Reading
 from fu_flower.data.source import FOLDER_SPLIT, Column, Source, as_id, path_id, row_ids, unique_ids
+from fu_flower.tasks.pixels import UNREADABLE, open_image
 from fu_flower.utils.errors import BadInput
 
 
 def holds_images(file: Path, choices: Choices) -> bool:
-    """Return whether a Parquet file has a column of bytes, or one of paths to images."""
-    import pyarrow as pa
-
+    """Return whether a Parquet file has a column of encoded images, or one of paths to images."""
     stored = _open(file)
-    kinds = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
-    if any(is_kind(field.type) for field in stored.schema_arrow for is_kind in kinds):
-        return True
     name = find_roles(stored.schema_arrow.names, choices).get("image")
-    first = next(stored.iter_batches(1, columns=[name]), None) if name else None
-    return first is not None and Path(str(first[0][0])).suffix.lower() in image_suffixes()
+    first = next(stored.iter_batches(1), None)
+    for column in first.schema.names if first else ():
+        cell = values_of(first, column)[0]
+        if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
+            return True
+        if isinstance(cell, bytes) and (column == name or _is_image(cell)):
+            return True
+        if column == name and Path(str(cell)).suffix.lower() in image_suffixes():
+            return True
+    return False
 
 
 def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
-    """Pool files with a column of images or their paths, and one of labels.
-
-    The other columns are read at once, and the images one row group at a time.
-    """
+    """Pool files with a column of images or their paths, and one of labels."""
     import pyarrow as pa
 
     shards = [_open(file) for file in files]
+    files, shards = _labelled(root, files, shards, reading)
     header = list(dict.fromkeys(name for shard in shards for name in shard.schema_arrow.names))
     names = require_roles(header, reading, files[0])
     account_for_others(header, names.values(), reading)
@@ -58,21 +53,6 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
         return [
             value for shard in shards for value in values_of(shard.read([name]), name, as_numbers)
         ]
-
-    groups = [(shard, n) for shard in shards for n in range(shard.num_row_groups)]
-    starts = np.array([0, *accumulate(shard.metadata.row_group(n).num_rows for shard, n in groups)])
-
-    @lru_cache(maxsize=1)
-    def images_of(group: int) -> Any:
-        shard, number = groups[group]
-        return shard.read_row_group(number, [image])[image]
-
-    def read(row: int) -> bytes:
-        group = int(starts.searchsorted(row, side="right")) - 1
-        cell = images_of(group)[row - starts[group]].as_py()
-        if isinstance(cell, dict):
-            cell = cell.get("bytes") or cell.get("path")
-        return (files[0].parent / cell).read_bytes() if isinstance(cell, str) else cell or b""
 
     counts = [shard.metadata.num_rows for shard in shards]
     ids = list(chain(*map(row_ids, [path_id(root, file) for file in files], counts)))
@@ -95,7 +75,37 @@ def read_parquet(root: Path, files: list[Path], reading: Reading) -> Source:
         ids = unique_ids(written := [as_id(value) for value in pooled(id_name)], ids)
         pairs = zip(ids_in(written, reading.choices), given_ids, strict=True)
         given_ids = [name or path for name, path in pairs]
-    return Source.of(columns, ImageFiles(read, reading, "row {}".format), ids, reading, given_ids)
+    return Source.of(columns, images_in(files, image, reading), ids, reading, given_ids)
+
+
+def unlabelled_columns(file: Path, choices: Choices) -> tuple[str, int, dict[str, list[str]]]:
+    """Return a file's column of images, its number of rows, and its ids of samples and groups."""
+    stored = _open(file)
+    if "image" not in (by_role := find_roles(stored.schema_arrow.names, choices)):
+        raise BadInput(f"Say which column of {file} has the images, with data.columns=image:NAME.")
+    names = [by_role[role] for role in ("id", "group") if role in by_role]
+    ids = {name: list(map(as_id, values_of(stored.read([name]), name))) for name in names}
+    return by_role["image"], stored.metadata.num_rows, ids
+
+
+def images_in(files: list[Path], column: str, reading: Reading) -> ImageFiles:
+    """Return the images in a column of Parquet files, which are read one row group at a time."""
+    groups = [(shard, n) for shard in map(_open, files) for n in range(shard.num_row_groups)]
+    starts = np.array([0, *accumulate(shard.metadata.row_group(n).num_rows for shard, n in groups)])
+
+    @lru_cache(maxsize=1)
+    def images_of(group: int) -> Any:
+        shard, number = groups[group]
+        return shard.read_row_group(number, [column])[column]
+
+    def read(row: int) -> bytes:
+        group = int(starts.searchsorted(row, side="right")) - 1
+        cell = images_of(group)[row - starts[group]].as_py()
+        if isinstance(cell, dict):
+            cell = cell.get("bytes") or cell.get("path")
+        return (files[0].parent / cell).read_bytes() if isinstance(cell, str) else cell or b""
+
+    return ImageFiles(read, reading, "row {}".format)
 
 
 def values_of(table: Any, name: str, as_numbers: bool = False) -> list[Any]:
@@ -103,10 +113,39 @@ def values_of(table: Any, name: str, as_numbers: bool = False) -> list[Any]:
 
     A number without a name becomes None. With `as_numbers`, the others stay numbers.
     """
-    values = table[name].to_pylist()
+    import pyarrow as pa
+
+    kind = table.schema.field(name).type
+    is_time = pa.types.is_temporal(kind) and getattr(kind, "unit", "") == "ns"
+    values = (table[name].cast(pa.string()) if is_time else table[name]).to_pylist()
     if names := dict(enumerate(_class_names(table.schema, name))):
         return [value if as_numbers and value in names else names.get(value) for value in values]
     return values
+
+
+def _labelled(
+    root: Path, files: list[Path], shards: list[Any], reading: Reading
+) -> tuple[list[Path], list[Any]]:
+    """Return the files that have labels, and their contents. A test file may have -1, or none."""
+
+    def has_labels(shard: Any) -> bool:
+        name = find_roles(shard.schema_arrow.names, reading.choices).get("label")
+        return bool(name) and any(v not in (None, -1) for v in shard.read([name])[name].to_pylist())
+
+    is_test = [file.name.lower().startswith("test") for file in files]
+    kept = [n for n, shard in enumerate(shards) if not is_test[n] or has_labels(shard)]
+    if not kept:
+        return files, shards
+    others = [path_id(root, file) for n, file in enumerate(files) if n not in kept]
+    reading.account.leave_out("file", "with no labels", others, warns=True)
+    return [files[n] for n in kept], [shards[n] for n in kept]
+
+
+def _is_image(content: bytes) -> bool:
+    try:
+        return bool(open_image(content))
+    except UNREADABLE:
+        return False
 
 
 def _open(file: Path) -> Any:

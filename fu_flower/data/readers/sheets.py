@@ -1,17 +1,24 @@
-"""Reading a table's cells as text, from delimited text, a workbook or Parquet."""
+"""Reading a table's cells as text, from delimited text, a workbook, Parquet or JSON Lines."""
 
 import csv
 import io
+import json
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fu_flower.data.readers.columns import find_roles, is_missing
+from fu_flower.data.readers.cells import is_missing
+from fu_flower.data.readers.columns import as_role, declared_columns, find_roles
+from fu_flower.data.readers.numbers import as_number
 from fu_flower.data.readers.parquet import values_of
 from fu_flower.data.readers.tree import Tree
+from fu_flower.data.readers.workbooks import read_grids
 from fu_flower.data.reading import Choices, Reading, list_some
 from fu_flower.data.source import path_id
 from fu_flower.utils.errors import BadInput, describe
@@ -20,9 +27,12 @@ from fu_flower.utils.names import standard_spelling
 
 _SEPARATORS = ",;\t|"
 _SAMPLE = 200
+_TOTAL = re.compile(r"((grand |sub ?-?)?totals?|sum|summe|gesamt|totale|average|mean):?", re.I)
+_MOST_FOOTERS = 3
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-SUFFIXES = (".csv", ".tsv", *WORKBOOKS, ".parquet")
+_JSON_LINES = (".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", *WORKBOOKS, ".parquet", *_JSON_LINES)
 MOST_BYTES, MOST_CELLS, MOST_COLUMNS = 10**9, 10**8, 10_000
 _HEAD_ROWS, _LINES_TO_THE_HEADER = 200, 50
 
@@ -100,6 +110,8 @@ def read_sheets(tree: Tree, file: Path, reading: Reading, is_peek: bool = False)
         raw = tree.read(file)
         if suffix == ".parquet":
             return [_parquet(raw, file, name, is_peek)]
+        if suffix in _JSON_LINES:
+            return [_json_lines(raw, file, name, is_peek)]
         if suffix in WORKBOOKS or raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return list(_workbook(raw, file, name, reading, is_peek))
     except BadInput:
@@ -152,6 +164,10 @@ def _delimited(lines: list[str], file: Path, name: str, reading: Reading, is_pee
     if is_peek:
         rows = [row for row in _plain_records(lines, separator) if row.line > first]
     else:
+        whole = sum(
+            line.count(separator) >= len(header.cells) - 1 for line in lines[first:] if line
+        )
+        _check_size(file, whole, len(header.cells))
         try:
             rows = _strict_records(lines, separator, first, len(header.cells))
         except ValueError as error:
@@ -162,17 +178,28 @@ def _delimited(lines: list[str], file: Path, name: str, reading: Reading, is_pee
 def _workbook(
     raw: bytes, file: Path, name: str, reading: Reading, is_peek: bool
 ) -> Iterator[Sheet]:
-    from python_calamine import CalamineWorkbook
-
-    book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-    for title in book.sheet_names:
-        sheet = book.get_sheet_by_name(title)
-        _check_size(file, sheet.height, sheet.width)
-        cells = sheet.to_python(skip_empty_area=False, nrows=_HEAD_ROWS if is_peek else None)
-        rows = [Record(line, list(map(_as_cell, row))) for line, row in enumerate(cells, start=1)]
-        header = _header(rows[:_HEAD_ROWS], reading)
-        full_name = f"{name}/{title}" if len(book.sheet_names) > 1 else name
-        yield _sheet(file, full_name, header, rows[header.line :], None, reading, is_peek)
+    most = _HEAD_ROWS if is_peek else None
+    for grid in read_grids(raw, name, reading, most, partial(_check_size, file)):
+        rows = [Record(n, list(map(_as_cell, row))) for n, row in enumerate(grid.rows, start=1)]
+        first = _header(rows[:_HEAD_ROWS], reading).line - 1
+        for top, bottom, left, right in grid.merged:  # Each merged cell has the value of them all.
+            for _, cells in rows[top : bottom + 1] if top >= first else ():
+                for column in range(left, min(len(cells), (right if top > first else left) + 1)):
+                    cells[column] = rows[top].cells[left]
+        last = max([first, *(bottom for top, bottom, *_ in grid.merged if top == first)])
+        header = rows[last] if 0 <= last < len(rows) else Record(0, [])
+        full_name = f"{name}/{grid.title}".removesuffix("/")
+        sheet = _sheet(file, full_name, header, rows[header.line :], None, reading, is_peek)
+        for title in (" ".join(header.cells[n].split()) for n in sorted(grid.uncomputed)):
+            is_ignored = declared_columns(reading.choices, "ignore", [title])
+            if title in sheet.header and not (is_ignored or any(sheet.column(title))):
+                reading.account.ask(
+                    "formulas",
+                    f"The formulas in the column `{title}` of {full_name} have no stored values. "
+                    "A spreadsheet stores them when it saves the file.",
+                    {as_role("ignore", title): "leave the column out"},
+                )
+        yield sheet
 
 
 def _parquet(raw: bytes, file: Path, name: str, is_peek: bool) -> Sheet:
@@ -186,11 +213,56 @@ def _parquet(raw: bytes, file: Path, name: str, is_peek: bool) -> Sheet:
     return Sheet(file, name, header, rows, range(1, len(rows) + 1))
 
 
+def _json_lines(raw: bytes, file: Path, name: str, is_peek: bool) -> Sheet:
+    lines = list(enumerate(decode_text(raw).split("\n"), start=1))[
+        : _HEAD_ROWS if is_peek else None
+    ]
+    objects = {}
+    for line, text in (pair for pair in lines if pair[1].strip()):
+        try:
+            objects[line] = {key: _as_cell(value) for key, value in json.loads(text).items()}
+        except (ValueError, AttributeError, RecursionError):
+            raise BadInput(f"{file}, line {line}, is no JSON object. Mend that line.") from None
+    header = list(dict.fromkeys(key for cells in objects.values() for key in cells))
+    _check_size(file, len(objects), len(header))
+    rows = [[cells.get(key, "") for key in header] for cells in objects.values()]
+    return Sheet(file, name, header, rows, list(objects))
+
+
+def _totals(rows: list[list[str]]) -> list[int]:
+    """Return the places of the rows that begin with a word such as `Total`, if all are totals.
+
+    A total has only numbers. One of them is a sum of the rows above, or it is a footer with gaps.
+    """
+    places = [n for n, row in enumerate(rows) if _TOTAL.fullmatch(next(filter(None, row)))]
+    others = [rows[n] for n in sorted(set(range(len(rows))).difference(places))] if places else []
+    for rank, (before, place) in enumerate(pairwise([-1, *places])):
+        numbers = {n: as_number(cell, ".") for n, cell in enumerate(rows[place]) if cell}
+        del numbers[min(numbers)]
+        is_footer = len(places) - rank == len(rows) - place <= _MOST_FOOTERS and bool(others)
+        summed = [rows[before + 1 : place], others][: 1 + is_footer]
+        is_sum = any(_is_sum(x, [r[n] for r in s]) for s in summed for n, x in numbers.items())
+        if None in numbers.values() or not (is_sum or (is_footer and not all(rows[place]))):
+            return []
+    return places
+
+
+def _is_sum(total: float | None, cells: list[str]) -> bool:
+    terms = [number for cell in cells if (number := as_number(cell, "."))]
+    return len(terms) > 2 and math.isclose(total or 0, sum(terms), rel_tol=1e-4)
+
+
 def _as_cell(value: object) -> str:
     """Return a typed cell as the text that a CSV file would hold."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
-    return "" if value is None else str(value).strip()
+    return (
+        f"0x{value.hex()}"
+        if isinstance(value, bytes)
+        else ""
+        if value is None
+        else str(value).strip()
+    )
 
 
 def _header(head: list[Record], reading: Reading) -> Record:
@@ -215,7 +287,7 @@ def _sheet(
     is_peek: bool,
 ) -> Sheet:
     names, width = [" ".join(cell.split()) for cell in header.cells], len(header.cells)
-    _check_size(file, len(records), width)
+    _check_size(file, sum(any(cells) for _, cells in records), width)
     rows, lines, short = [], [], []
     for line, cells in records:
         row = [cell.strip() for cell in cells]
@@ -228,10 +300,16 @@ def _sheet(
             rows.append(row[:width] + [""] * (width - len(row)))
             lines.append(line)
             short += [line] * (len(row) < width)
+    totals = {lines[place] for place in _totals(rows)}
+    reading.account.leave_out("row", "as totals", [f"{name} line {n}" for n in sorted(totals)])
+    rows = [row for row, line in zip(rows, lines, strict=True) if line not in totals]
+    lines, short = ([line for line in some if line not in totals] for some in (lines, short))
     if short:
-        reading.account.warn(
+        reading.account.ask(
+            "short-rows",
             f"{len(short):,} rows of {name} have fewer cells than its header, such as line "
-            f"{short[0]}. Their last cells count as empty."
+            f"{short[0]}. Any of their cells could be the one that is missing.",
+            {"accept=short-rows": "their last cells are empty"},
         )
     if header.line > 1:
         reading.account.note(

@@ -10,23 +10,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fu_flower.data.readers.columns import (
-    account_for_others,
-    declared_columns,
-    find_roles,
-    ids_in,
-    is_missing,
-    parse_columns,
-)
+from fu_flower.data.readers.cells import ids_in, is_missing, parse_columns
+from fu_flower.data.readers.columns import account_for_others, as_role, declared_columns, find_roles
 from fu_flower.data.readers.features import (
-    as_number,
-    encode_features,
     feature_columns,
     read_features,
 )
 from fu_flower.data.readers.listing import Listing, one_hot_columns, roles_in_names
-from fu_flower.data.readers.sheets import Sheet, decode_file, longest, read_sheets
-from fu_flower.data.readers.tree import Tree
+from fu_flower.data.readers.numbers import as_number
+from fu_flower.data.readers.sheets import Sheet
 from fu_flower.data.reading import Account, Choices, Reading, list_some
 from fu_flower.data.source import (
     Column,
@@ -40,7 +32,16 @@ from fu_flower.data.source import (
     unique_ids,
 )
 from fu_flower.tasks.table import TableTask
-from fu_flower.tasks.text import DEFAULT_ENCODER, TextTask, TokenTask, tokenise
+from fu_flower.tasks.text import (
+    DEFAULT_ENCODER,
+    MULTILINGUAL_ENCODER,
+    TextTask,
+    Tokens,
+    TokenTask,
+    prefix_of,
+    tokenise,
+    unreadable_share,
+)
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.files import HUB
 from fu_flower.utils.names import plain_name, standard_spelling
@@ -48,6 +49,7 @@ from fu_flower.utils.names import plain_name, standard_spelling
 _TEXT_NAME = re.compile(r"(.*text|sentence|review|comment|message|tweet|content|body|document)s?")
 _LEAST_WORDS, _LEAST_LETTERS = 3, 6
 _MANY_FEATURES = 3
+_MOST_UNREADABLE = 0.2
 _VOTERS = 200
 """Whether a column holds sentences is decided by one cell from each of this many people."""
 _MOST_NUMERIC_CLASSES = 100
@@ -57,10 +59,9 @@ RowTask = TableTask | TextTask | TokenTask
 
 @dataclass(frozen=True)
 class Layout:
-    """The tables' column of texts if they have one, and whether they name clients."""
+    """The tables' column of texts, if they have one."""
 
     text: str | None
-    has_clients: bool
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Texts(Samples):
 
     def task_for(self, rows: Index, size: int | None, frames: int) -> TextTask | TokenTask:
         (encoder, is_tuned), most = encoder_of(self.reading.choices), self.reading.choices.tokens
-        return TokenTask(encoder, most) if is_tuned else TextTask.of(encoder, most)
+        prefix = self.reading.choices.prefix
+        prefix = prefix_of(encoder) if prefix == "auto" else prefix
+        return TokenTask(encoder, most, prefix) if is_tuned else TextTask.of(encoder, most, prefix)
 
     def reusing(self, earlier: Reusable) -> "Texts":
         _, is_tuned = encoder_of(self.reading.choices)
@@ -87,9 +90,11 @@ class Texts(Samples):
 
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         (encoder, is_tuned), most = encoder_of(self.reading.choices), self.reading.choices.tokens
-        tokens = tokenise([self.texts[row] for row in rows.tolist()], encoder, most)
-        task = self.task_for(rows, size, frames)
-        account = Account()
+        texts, task = [self.texts[row] for row in rows.tolist()], self.task_for(rows, size, frames)
+        tokens, account = tokenise(texts, encoder, most, task.prefix), Account()
+        ask_about_language(texts, tokens, task, account)
+        if task.prefix:
+            account.note(f"Each text gets the prefix {task.prefix!r}.")
         account.note(f"The encoder is {encoder}, and is {'fine-tuned' if is_tuned else 'frozen'}.")
         if cut := sum(len(text) >= most for text in tokens):
             account.note(f"{cut:,} texts reach data.tokens={most}, and are cut there.")
@@ -99,26 +104,49 @@ class Texts(Samples):
         return Decoded(task, stored, rows, [], account)
 
 
-def layout_of(sheets: Sequence[Sheet], reading: Reading) -> Layout:
-    """Return the layout of tables, from the first one's first people."""
-    in_names = roles_in_names([sheet.name for sheet in sheets])
-    in_columns = _roles(sheets[0], reading.choices).keys() & {"client", "domain"}
-    return Layout(text_column(sheets[0], reading), "client" in in_names or bool(in_columns))
+def ask_about_language(
+    texts: Sequence[str], tokens: Tokens, task: TextTask | TokenTask, account: Account
+) -> None:
+    """Ask for another encoder if this one cannot read many of the texts."""
+    if (share := unreadable_share(texts, tokens, task.encoder)) > _MOST_UNREADABLE:
+        key = "model.name" if isinstance(task, TokenTask) else "model.weights"
+        account.ask(
+            "language",
+            f"{task.encoder} cannot read the language of {share:.0%} of the texts.",
+            {
+                f"{key}={MULTILINGUAL_ENCODER}": "a multilingual encoder",
+                "accept=language": "keep it",
+            },
+        )
 
 
-def is_labelled(sheet: Sheet, choices: Choices) -> bool:
-    """Return whether a table has a column of labels, another column, and a row."""
-    return (
-        "label" in find_roles(sheet.header, choices) and len(sheet.header) > 1 and bool(sheet.rows)
-    )
+def labelled(sheets: Sequence[Sheet], choices: Choices) -> list[Sheet]:
+    """Return the tables that have labels and a row, but no mere list of ids and labels."""
+    roles = [_roles(sheet, choices) for sheet in sheets]
+    found = [
+        (sheet, by_role)
+        for sheet, by_role in zip(sheets, roles, strict=True)
+        if "label" in by_role and len(sheet.header) > 1 and sheet.rows
+    ]
+    full = [
+        sheet
+        for sheet, by_role in found
+        if "text" in by_role or feature_columns(sheet.header, by_role.values(), choices)
+    ]
+    return full or [sheet for sheet, _ in found]
 
 
 def read_tables(sheets: Sequence[Sheet], layout: Layout, reading: Reading) -> Source:
     """Pool the rows of tables. Where there are several, their names may give clients and splits."""
     listings = [_listing(sheet, layout, reading) for sheet in sheets]
+    for listing in listings if len(listings) > 1 else ():
+        if "test" in listing.sheet.name.lower() and set(listing.cells["label"]) == {"-1"}:
+            listing.cells["label"] = [""] * len(listing.sheet.rows)
     for role, values in roles_in_names([sheet.name for sheet in sheets]).items():
         origin = f"the tables' names ({list_some(sorted(set(values)), 3)})"
         for listing, value in zip(listings, values, strict=True):
+            if role == "client" and len(set(listing.cells.get(role, ()))) > 1:
+                listing.ask_about_client("differs within a table that is named for one", reading)
             if role not in listing.cells:
                 listing.cells[role] = [value] * len(listing.sheet.rows)
                 reading.account.origins[role] = origin
@@ -167,35 +195,6 @@ def read_tables(sheets: Sequence[Sheet], layout: Layout, reading: Reading) -> So
     return replace(source, is_read_alike=is_read_alike)
 
 
-def read_rows(file: Path, task: RowTask, reading: Reading) -> tuple[list[str], NDArray[Any]]:
-    """Return the id and the stored form of each row to classify, or of each line of a `.txt`.
-
-    Raises:
-        BadInput: The file cannot be read, has no row, or lacks a column that the model takes.
-    """
-    if not file.is_file():
-        raise BadInput(f"There is no file {file}. Check the path.")
-    if file.suffix.lower() == ".txt" and not isinstance(task, TableTask):
-        lines = decode_file(file.read_bytes(), file.name, reading).removesuffix("\n").split("\n")
-        sheets = [Sheet(file, file.name, ["text"], [[line] for line in lines], range(len(lines)))]
-    else:
-        sheets = read_sheets(Tree(file), file, reading)
-    if not (sheet := longest(sheets)).rows:
-        raise BadInput(
-            f"{file} has no row to classify. Give it a header, and a row for each sample."
-        )
-    if sum(bool(other.rows) for other in sheets) > 1:
-        reading.account.warn(f"Only the longest sheet, {sheet.name}, is classified.")
-    ids = row_ids(sheet.name, len(sheet.rows))
-    if id_name := find_roles(sheet.header, reading.choices).get("id"):
-        ids = unique_ids(sheet.column(id_name), ids)
-    if isinstance(task, TableTask):
-        return ids, encode_features(sheet, task.columns, reading)
-    name = sheet.header[0] if len(sheet.header) == 1 else text_column(sheet, reading)
-    written = sheet.column(_text_column_named(sheet, name or "text"))
-    return ids, task.store(tokenise(written, task.encoder, task.tokens))
-
-
 def encoder_of(choices: Choices) -> tuple[str, bool]:
     """Return the encoder's name, and whether it is fine-tuned."""
     model = choices.model
@@ -209,30 +208,30 @@ def text_column(sheet: Sheet, reading: Reading) -> str | None:
     if choices.task == "table" or declared_columns(choices, "text"):
         return None if choices.task == "table" else declared_columns(choices, "text")[-1]
     free = feature_columns(sheet.header, by_role.values(), choices)
-    free = [name for name in free if name not in declared_columns(choices, "categorical", free)]
+    coded = {*declared_columns(choices, "categorical", free)}
+    free = [name for name in free if name not in coded]
     people = sheet.people(choices)[:_VOTERS]
     worded = [name for name in free if _holds_sentences(sheet.column(name), people)]
     called = [name for name in free if _TEXT_NAME.fullmatch(plain_name(name))]
     fitting = [name for name in worded if name in called] or worded
     if not fitting and (choices.task == "text" or len(free) == 1):
         fitting = called
-    if choices.task == "auto" and fitting and len(free) - len(worded) >= _MANY_FEATURES:
-        reading.account.warn(
-            f"{sheet.name} is read as numbers and categories. To classify the texts in "
-            f"`{fitting[0]}` instead, set data.task=text. data.task=table ends this warning."
-        )
+    if not fitting and choices.task == "auto":
         return None
-    if len(fitting) > 1 or (choices.task == "text" and not fitting):
+    answers = {as_role("text", name): f"classify the texts in `{name}`" for name in fitting}
+    answers["task=table"] = "classify by the other columns"
+    is_called, is_wide = bool({*fitting} & {*called}), len(free) - len(worded) >= _MANY_FEATURES
+    if not fitting:
         raise BadInput(
-            f"The texts of {sheet.file} could be in {list_some(fitting or free, 10)}. Say which "
-            "with data.columns=text:NAME, or set data.task=table."
+            f"The texts of {sheet.file} could be in {list_some(free, 10)}. Say which with "
+            "data.columns=text:NAME, or set data.task=table."
         )
-    if fitting and choices.task == "auto" and len(free) > 1:
-        reading.account.warn(
-            f"{sheet.name} is read as the texts in `{fitting[0]}`. To use its other columns "
-            "instead, set data.task=table. data.task=text ends this warning."
-        )
-    return fitting[0] if fitting else None
+    is_table = is_wide and choices.task == "auto"
+    is_unclear = choices.task == "auto" and len(free) > 1 and is_called == is_wide
+    if is_unclear or (len(fitting) > 1 and not is_table):
+        question = f"{sheet.name} has texts in {list_some(fitting, 10)}, beside other columns."
+        reading.account.ask("task", question, answers)
+    return None if is_table else fitting[0]
 
 
 def _roles(sheet: Sheet, choices: Choices) -> dict[str, str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from pathlib import Path
 
-from fu_flower.data.readers.columns import ids_in
+from fu_flower.data.readers.cells import ids_in
 from fu_flower.data.readers.sheets import Sheet, read_sheets
 from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Choices, Reading

@@ -122,6 +122,7 @@ class Reply(Payload):
     lacks: list[str] = []
     failures: dict[str, str] = {}
     bad_input: bool = False
+    has_crashed: bool = False
     warnings: list[str] = []
     version: str | None = None
     withholds: list[str] = []
@@ -185,6 +186,7 @@ class Profile(InputShape):
 
     Attributes:
         account: Sentences on what it uses and leaves out, which name no file and no row.
+        kinds: Whether each column of a table holds `numbers`, `categories` or `ids`.
         normalisation: The mean and std under which the network gets what its data set gives.
     """
 
@@ -195,6 +197,7 @@ class Profile(InputShape):
     labels: dict[str, int] | None = None
     ledger: LedgerCounts | None = None
     account: list[str] = Field(default=[])
+    kinds: dict[str, str] = Field(default={})
     normalisation: tuple[float, float] | None = None
 
 
