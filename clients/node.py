@@ -18,10 +18,12 @@ from fu_flower.data.tracked import Site, TrackedSource
 from fu_flower.engine import Batch, Hardware, LocalTrainer, Weights
 from fu_flower.engine.configuration import hardware_for
 from fu_flower.engine.gpus import warn_if_gpu_is_unused
+from fu_flower.engine.weights import hash_of
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.masks import Cohort
 from fu_flower.federation.protocol import Instruction
 from fu_flower.models.architecture import InputSpec
+from fu_flower.models.networks import published_base
 from fu_flower.requests.request import Exclusions
 from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
@@ -233,10 +235,17 @@ class Node:
         save_base(self._bases, base)
 
     def restore_bases(self, instruction: Instruction) -> list[str]:
-        """Put the frozen tensors that `instruction` names back into it. Return those it lacks."""
+        """Put the frozen tensors that `instruction` names back into it. Return those it lacks.
+
+        It loads a published base itself, and takes that if it has the hash.
+        """
         hashes = sorted({base.hash for base in instruction.bases})
-        if lacking := [name for name in hashes if not has_base(self._bases, name)]:
-            return lacking
+        lacking = {name for name in hashes if not has_base(self._bases, name)}
+        for architecture in {each for _, _, each in instruction.networks()} if lacking else ():
+            if hash_of(published := published_base(architecture)) in lacking:
+                lacking.remove(save_base(self._bases, published))
+        if lacking:
+            return sorted(lacking)
         for base in instruction.bases:
             read = partial(load_file, base_path(self._bases.root, base.hash))
             tensors = self.cached(("base", base.hash), read).items()

@@ -901,12 +901,17 @@ def status(run: Location) -> dict[str, Any]:
 
 
 def export(
-    run: Location, to: str | Path, client: str | int | None = None, *, key: str | Path | None = None
+    run: Location,
+    to: str | Path,
+    client: str | int | None = None,
+    *,
+    key: str | Path | None = None,
+    format: str = "torch",
 ) -> Path:
     """Write the current model for use without fu-flower.
 
-    The export holds the weights, a program that plain PyTorch can load, and `model.json` with the
-    classes and the preprocessing. Their hashes are signed, with the erasures that it follows.
+    The export holds the model, `model.json` with the classes and the preprocessing, a model card,
+    and an example that has been tried. Their hashes are signed, with the erasures that it follows.
 
     Args:
         run: The run folder, or an open `Run`.
@@ -914,17 +919,19 @@ def export(
         client: The client whose condition a conditioned model is given. Without one, all classes
             count as equally likely.
         key: The private key with which the certificates are signed, as in `certify`.
+        format: `torch`, `onnx` or `transformers`.
 
     Returns:
         The path of the weights file.
 
     Raises:
-        BadInput: The run has no model, or `client` is not one of its members.
+        BadInput: The run has no model, `client` is not one of its members, the model cannot take
+            the format, or the export would replace a file that is not from an earlier one.
     """
     opened = Run.open(run)
     from fu_flower.ops.export import export
 
-    return export(opened, Path(to).expanduser(), _text(client), _path(key))
+    return export(opened, Path(to).expanduser(), _text(client), _path(key), format)
 
 
 def predict(

@@ -277,11 +277,14 @@ def export(
     to: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
     client: AsClient = None,
     key: PrivateKey = None,
+    form: Annotated[
+        str, typer.Option("--format", metavar="NAME", help="`torch`, `onnx` or `transformers`.")
+    ] = "torch",
 ) -> None:
     """Write the model with its classes and preprocessing, and sign it."""
     with display.showing_progress():
-        path = api.export(folder, to, client, key=key)
-    print(f"Wrote {path}, with its classes and preprocessing in model.json")
+        path = api.export(folder, to, client, key=key, format=form)
+    print(f"Wrote {path}. The README.md beside it says how to use it.")
 
 
 @app.command()

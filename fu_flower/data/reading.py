@@ -127,6 +127,7 @@ class Choices:
     tokens: int = 128
     pixel_range: tuple[float, ...] = ()
     deep_range: tuple[float, ...] = ()
+    resample: str = "bilinear"
     masks: str = "skip"
     ids: str = "find"
     alike: str = "ask"

@@ -11,6 +11,8 @@ EncoderKind = Literal["fixed", "dinov2", "deadiff", "ip-adapter"]
 FeatureKind = Literal["patches", "stages", "fourier", "last"]
 CENTRED = (0.5,)
 """As the mean and the std, it lets pixels run from -1 to 1."""
+FIXED = "requires_grad=False"
+"""As a pattern of frozen layers, it matches the parameters that need no gradient."""
 
 
 class InputSpec(InputShape):
@@ -68,7 +70,10 @@ class Architecture(BaseModel):
         features: The fixed features, if the head is solved for in closed form.
         pretrained: The weights from which the backbone's training starts.
         init: The value of `model.init`.
-        freeze: The value of `model.freeze`.
+        freeze: The value of `model.freeze`, and `FIXED` if the backbone fixes parameters itself.
+        lora: The rank of the adapters that `model.lora` adds, or 0.
+        pooling: Whether a text encoder has the classifier that transformers gives it, or else the
+            mean of its last states.
         mean: What is subtracted from a pixel, which `task_of` reads. Only images have it.
         std: What it is then divided by, likewise.
     """
@@ -87,6 +92,8 @@ class Architecture(BaseModel):
     frames: int | None = Field(default=None, exclude_if=lambda frames: frames is None)
     task: TaskSpec | None = Field(default=None, exclude_if=lambda task: task is None)
     freeze: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    lora: int = Field(default=0, exclude_if=lambda rank: not rank)
+    pooling: Literal["mean", "own"] = Field(default="mean", exclude_if=lambda way: way == "mean")
     mean: tuple[float, ...] = Field(default=(), exclude_if=lambda values: not values)
     std: tuple[float, ...] = Field(default=(), exclude_if=lambda values: not values)
 

@@ -136,12 +136,12 @@ BACKBONES: dict[str, Factory] = {
 }
 
 
-def find(name: str) -> Factory:
-    """Return the factory that `model.name` stands for."""
+def find(name: str, has_own_pooling: bool = False) -> Factory:
+    """Return the factory that `model.name` stands for. The flag is `Architecture.pooling`."""
     if name in BACKBONES:
         return BACKBONES[name]
     if hub.is_named(name):
-        return hub.factory_of(name)
+        return hub.factory_of(name, has_own_pooling)
     if importing.is_reference(name) and not name.startswith(hub.TORCHVISION):
         factory: Factory = importing.load(name)
         return partial(_fresh_copy, factory) if isinstance(factory, nn.Module) else factory

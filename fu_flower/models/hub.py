@@ -1,9 +1,10 @@
 """Making torchvision, timm and transformers networks by name, and fetching their weights."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +18,16 @@ from fu_flower.utils.files import HUB
 TORCHVISION = "torchvision.models:"
 TIMM = "timm:"
 TIMM_ON_THE_HUB = f"{HUB}timm/"
-Triple = tuple[float, ...]
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_STRETCH, _USUAL_SIZE, _BICUBIC = "interpolate_pos_encoding", 224, 3
+
+
+class Preprocessing(NamedTuple):
+    """The mean and std of pixels from 0 to 1, the pixels a side, and how they were resized."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    size: int
+    is_bicubic: bool
 
 
 def is_named(name: str) -> bool:
@@ -26,20 +35,22 @@ def is_named(name: str) -> bool:
     return name.startswith((HUB, TIMM))
 
 
-def factory_of(name: str) -> Callable[..., nn.Module]:
-    """Return the factory of a classifier of images, or of an encoder of tokens."""
+def factory_of(name: str, has_own_pooling: bool) -> Callable[..., nn.Module]:
+    """Return the factory of a classifier of images or tokens, or of an encoder of tokens."""
 
-    def make(classes: int, channels: int = 3, tokens: int = 0) -> nn.Module:
-        if tokens:
+    def make(classes: int, channels: int = 3, size: int = 0, tokens: int = 0) -> nn.Module:
+        if tokens and not has_own_pooling:
             return MeanOfTokens(name)
         if name.startswith((TIMM, TIMM_ON_THE_HUB)):
-            network = _timm(name.removeprefix(TIMM).removeprefix(TIMM_ON_THE_HUB), classes)
+            network = _timm(name.removeprefix(TIMM).removeprefix(TIMM_ON_THE_HUB), classes, size)
         else:
             config = copy.deepcopy(config_of(name))
             config.num_labels = classes
             with loading(name) as library:
-                kind = library.AutoModelForImageClassification
-                network = kind.from_config(config, dtype=torch.float32)
+                network = _auto(library, bool(tokens)).from_config(config, dtype=torch.float32)
+            may_stretch = _STRETCH in inspect.signature(network.forward).parameters
+            if may_stretch and size != getattr(config, "image_size", size):
+                network.register_forward_pre_hook(_stretched, with_kwargs=True)
         if channels == 1:
             network.register_forward_pre_hook(_in_colour)
         return network
@@ -47,43 +58,80 @@ def factory_of(name: str) -> Callable[..., nn.Module]:
     return make
 
 
-def transformers_weights(name: str, is_text: bool) -> Weights:
-    """Return a transformers model's weights under its network's names, which its file may lack."""
-    if is_text:
+def has_text_classifier(name: str) -> bool:
+    """Return whether transformers has a classifier of padded texts for this encoder."""
+    config = config_of(name)
+    with loading(name) as library:
+        is_known = type(config) in library.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+    return is_known and config.pad_token_id is not None and not config.is_encoder_decoder
+
+
+def transformers_weights(name: str, pooling: str) -> Weights:
+    """Return a transformers model's weights under its network's names, which its file may lack.
+
+    Only a model of text has a `pooling`.
+    """
+    if pooling == "mean":
         return dict(MeanOfTokens(name, is_pretrained=True).state_dict())
     with loading(name) as library, seeded(0):
-        kind = library.AutoModelForImageClassification
+        kind = _auto(library, bool(pooling))
         return dict(kind.from_pretrained(name.removeprefix(HUB), dtype=torch.float32).state_dict())
 
 
-def normalisation(name: str, weights: str | None) -> tuple[Triple, Triple] | None:
-    """Return the mean and std of pixels with which pretrained weights were published, if known."""
+def preprocessing(name: str, weights: str | None) -> Preprocessing | None:
+    """Return how the images were prepared on which pretrained weights have learnt, if known."""
     if not weights:
         return None
     if weights.startswith(TIMM_ON_THE_HUB):
         import timm
 
-        tag = weights.removeprefix(TIMM_ON_THE_HUB)
         with suppress(RuntimeError):  # This release of timm does not know those weights.
-            if published := timm.get_pretrained_cfg(tag):
-                return tuple(published.mean), tuple(published.std)
+            if known := timm.get_pretrained_cfg(weights.removeprefix(TIMM_ON_THE_HUB)):
+                is_bicubic = known.interpolation == "bicubic"
+                return Preprocessing(known.mean, known.std, known.input_size[-1], is_bicubic)
     elif weights.startswith(HUB) and name.startswith(HUB):
         with suppress(BadInput), loading(weights) as library:  # It may have no such file.
             file, _ = library.ImageProcessingMixin.get_image_processor_dict(weights[len(HUB) :])
-            if file.get("do_normalize", True):
-                return tuple(file["image_mean"]), tuple(file["image_std"])
-            return (0, 0, 0), (1, 1, 1)
+            size = file.get("crop_size") or file.get("size") or _USUAL_SIZE
+            size = min(filter(None, size.values())) if isinstance(size, dict) else size
+            is_normalised = file.get("do_normalize", True)
+            mean, std = (file["image_mean"], file["image_std"]) if is_normalised else ([0], [1])
+            return Preprocessing(tuple(mean), tuple(std), size, file.get("resample") == _BICUBIC)
+    if not is_torchvision(name):
+        return None
+    from torchvision import models
+
+    sets = models.get_model_weights(name := _torchvision_spelling(name)).__members__
+    if (chosen := sets.get(weights.upper())) is None:  # A file may hold any weights.
+        return None
+    steps = chosen.transforms()
     # These two are built without the layer that turns ImageNet's values into a range of -1 to 1.
-    is_centred = _torchvision_spelling(name) in ("googlenet", "inception_v3")
-    return _IMAGENET if is_torchvision(name) and not is_centred else None
+    mean, std = ([0.5], [0.5]) if name in ("googlenet", "inception_v3") else (steps.mean, steps.std)
+    is_bicubic = steps.interpolation.value == "bicubic"
+    return Preprocessing(tuple(mean), tuple(std), steps.crop_size[0], is_bicubic)
 
 
-def _timm(name: str, classes: int) -> nn.Module:
+def _auto(library: Any, is_text: bool) -> Any:
+    return getattr(library, f"AutoModelFor{'Sequence' if is_text else 'Image'}Classification")
+
+
+def _stretched(network: nn.Module, inputs: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    return inputs, options | {_STRETCH: True}
+
+
+def _timm(name: str, classes: int, size: int) -> nn.Module:
     import timm
 
     if not timm.is_model(name):
         raise unknown("timm model", name, timm.list_models(), 5)
-    network: nn.Module = timm.create_model(name, num_classes=classes)
+    network: Any = timm.create_model(name, num_classes=classes)
+    known = network.pretrained_cfg
+    if known.get("fixed_input_size") and size != known["input_size"][-1]:
+        dynamic = {"dynamic_img_size": True, "dynamic_img_pad": True}
+        has_positions = hasattr(network, "dynamic_img_size") and hasattr(network, "pos_embed")
+        options = dynamic if has_positions else {"img_size": size}
+        network = timm.create_model(name, num_classes=classes, **options)
+    assert isinstance(network, nn.Module)
     return network
 
 
@@ -119,7 +167,7 @@ def torchvision_backbone(name: str, size: int) -> nn.Module:
     return network
 
 
-def torchvision_weights(name: str, weights: str) -> Weights:
+def torchvision_weights(name: str, weights: str, size: int) -> Weights:
     """Return weights that torchvision names, such as `DEFAULT`. It downloads them once."""
     from torchvision import models
 
@@ -132,12 +180,16 @@ def torchvision_weights(name: str, weights: str) -> Weights:
     if weights.upper() not in known:
         raise unknown("file or set of weights", weights, known)
     try:
-        return dict(models.get_model(name, weights=weights.upper(), progress=False).state_dict())
+        network = models.get_model(name, weights=weights.upper(), progress=False)
     except (OSError, RuntimeError) as error:
         raise BadInput(
             f"Cannot download {known[weights.upper()].url} ({describe(error)}). Fetch it "
             "elsewhere, and give its path in model.weights."
         ) from error
+    if name.startswith("vit_"):
+        stretch = models.vision_transformer.interpolate_embeddings
+        return dict(stretch(size, network.patch_size, network.state_dict()))
+    return dict(network.state_dict())
 
 
 def _torchvision_spelling(name: str) -> str:

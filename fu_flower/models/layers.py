@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fu_flower.engine.hardware import CONTIGUOUS_ONLY
+from fu_flower.models.architecture import FIXED
 from fu_flower.models.classifier import Classifier
 from fu_flower.utils.errors import BadInput, unknown
 
@@ -155,6 +156,8 @@ def freeze(network: Classifier, inner: nn.Module, patterns: Sequence[str]) -> No
 
 def _matches(inner: nn.Module, pattern: str) -> list[nn.Module | nn.Parameter]:
     """Return what `pattern` names in `inner`, or else below `backbone`, as in a run's files."""
+    if pattern == FIXED:
+        return _fixed(inner)
     for prefix in ("", _WHOLE):
         named: list[tuple[str, nn.Module | nn.Parameter]] = [
             *inner.named_modules(prefix=prefix, remove_duplicate=False),
@@ -166,6 +169,15 @@ def _matches(inner: nn.Module, pattern: str) -> list[nn.Module | nn.Parameter]:
             return matches
     error = unknown("layer", pattern, _offered(inner, near=pattern), _MOST_OFFERED)
     raise BadInput(f"model.freeze: {error} The last layer is the head, which always trains.")
+
+
+def _fixed(inner: nn.Module) -> list[nn.Module | nn.Parameter]:
+    """Return the parameters that need no gradient, and beside adapters their layers too."""
+    fixed = [parameter for parameter in inner.parameters() if not parameter.requires_grad]
+    if not any(hasattr(layer, "base_layer") for layer in inner.modules()):
+        return [*fixed]
+    layers = (m for m in inner.modules() if not any(p.requires_grad for p in m.parameters()))
+    return [*fixed, *layers]
 
 
 def _offered(inner: nn.Module, near: str = "") -> list[str]:

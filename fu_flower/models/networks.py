@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from torch import nn
 from fu_flower.engine import Weights, seeded, snapshot
 from fu_flower.engine.weights import strip_prefix
 from fu_flower.models import backbones, hub
-from fu_flower.models.architecture import Architecture
+from fu_flower.models.adapters import add_adapters, merge_adapters, published_names
+from fu_flower.models.architecture import FIXED, Architecture
 from fu_flower.models.checkpoint_io import (
     download_weights,
     missing_key,
@@ -25,7 +27,6 @@ from fu_flower.models.classifier import Classifier
 from fu_flower.models.extension import extension_of, is_plain
 from fu_flower.models.layers import allow_for_layout, freeze, return_features
 from fu_flower.tasks import task_of
-from fu_flower.tasks.transformer import MeanOfTokens
 from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, FuError, describe
 from fu_flower.utils.files import HUB
@@ -79,17 +80,17 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
     (network, backbone), named = _build(architecture, seed), architecture.pretrained
     if named and architecture.backbone:
         inner = backbones.unwrapped(backbone.inner)
-        tensors = _pretrained(
-            named, task_of(architecture).factory_name(architecture.backbone), inner
-        )
-        tensors = _fitted(tensors, inner.state_dict(), architecture)
-        if cause := missing_key(tensors, inner.state_dict()):
+        state = inner.state_dict()
+        names = published_names(inner) if architecture.lora else {name: name for name in state}
+        wanted = {name: state[own] for name, own in names.items()}
+        tensors = _fitted(_pretrained(named, architecture), wanted, architecture)
+        if cause := missing_key(tensors, wanted):
             fitting = f", or set model.name={named}, which fits them" * named.startswith(HUB)
             raise BadInput(
                 f"model.weights={named} does not fit {architecture.backbone}: {cause}. Give the "
                 f"state_dict of that network{fitting}."
             )
-        inner.load_state_dict({name: tensors[name] for name in inner.state_dict()})
+        inner.load_state_dict(state | {own: tensors[name] for name, own in names.items()})
     elif network.frozen:
         return snapshot(network) | frozen_part(architecture, snapshot(build(architecture)))
     return snapshot(network)
@@ -98,6 +99,15 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
 def frozen_part(architecture: Architecture, weights: Weights) -> Weights:
     """Return those of a network's `weights` that `model.freeze` holds fixed."""
     return {name: weights[name] for name in frozen_names(architecture) if name in weights}
+
+
+def published_base(architecture: Architecture) -> Weights:
+    """Return the frozen tensors, if the Hub or the user's factory gives them. No file is opened."""
+    named = architecture.pretrained
+    if named.startswith(HUB) if named else FIXED in architecture.freeze:
+        with suppress(BadInput):
+            return frozen_part(architecture, initial_weights(architecture, 0))
+    return {}
 
 
 @cache
@@ -182,9 +192,27 @@ def to_classifier(architecture: Architecture, weights: Weights) -> Weights | Non
     """
     if not is_plain(architecture) or not (backbone := _backbone(architecture)).head:
         return None
+    if architecture.lora:
+        merge_adapters(network := restore(architecture, weights))
+        weights = snapshot(network)
     return strip_prefix(weights, backbone.prefix) | {
         f"{backbone.head}.{k}": v for k, v in strip_prefix(weights, "head.").items()
     }
+
+
+def as_made(architecture: Architecture, weights: Weights) -> nn.Module | None:
+    """Return the classifier as its factory made it, with `weights`, or None if they are more."""
+    network, backbone = _build(architecture, 0)
+    if not (is_plain(architecture) and backbone.head and backbone.module is backbone.inner):
+        return None
+    network.load_state_dict(weights)
+    (classifier := backbones.unwrapped(backbone.inner)).set_submodule(backbone.head, network.head)
+    return classifier.eval()
+
+
+def has_fixed_parameters(architecture: Architecture) -> bool:
+    """Return whether some of a backbone's parameters need no gradient, as beside adapters."""
+    return not all(weight.requires_grad for weight in _backbone(architecture).inner.parameters())
 
 
 def restore(architecture: Architecture, weights: Weights) -> Classifier:
@@ -209,17 +237,21 @@ def _build(architecture: Architecture, seed: int) -> tuple[Classifier, _Backbone
     return network, backbone
 
 
-def _pretrained(named: str, backbone: str, network: nn.Module) -> Weights:
+def _pretrained(named: str, architecture: Architecture) -> Weights:
+    task = task_of(architecture)
+    backbone = task.factory_name(architecture.backbone or "")
     if (
         named.startswith(HUB)
         and backbone.startswith(HUB)
         and not named.startswith(hub.TIMM_ON_THE_HUB)
     ):
-        return hub.transformers_weights(named, isinstance(network, MeanOfTokens))
+        return hub.transformers_weights(named, architecture.pooling if task.name == "token" else "")
     if named.startswith(HUB):
         return read_weights(download_weights(named))
     is_file = os.path.isfile(named) or Path(named).name != named or Path(named).suffix
-    return read_weights(Path(named)) if is_file else hub.torchvision_weights(backbone, named)
+    if is_file:
+        return read_weights(Path(named))
+    return hub.torchvision_weights(backbone, named, architecture.image_size)
 
 
 def _backbone(architecture: Architecture) -> _Backbone:
@@ -228,13 +260,14 @@ def _backbone(architecture: Architecture) -> _Backbone:
         return _Backbone(identity := nn.Identity(), 0, identity)
     task = task_of(architecture)
     name = task.factory_name(architecture.backbone)
-    factory, example, head = backbones.find(name), task.example_input({}), None
+    factory = backbones.find(name, architecture.pooling == "own")
+    example, head = task.example_input({}), None
     try:
         wanted = inspect.signature(factory).parameters
         offered = task.factory_arguments() | {"classes": architecture.classes}
         arguments = {key: value for key, value in offered.items() if key in wanted}
         example = task.example_input(arguments)
-        inner = factory(**arguments)
+        task.feed(inner := factory(**arguments))
         if architecture.init == "he" and factory is backbones.cnn:
             backbones.initialise_he(inner)
         names = tuple(inner.eval().state_dict())
@@ -245,8 +278,10 @@ def _backbone(architecture: Architecture) -> _Backbone:
             head = return_features(inner, example, classes)
             if example.ndim > 3:
                 allow_for_layout(inner, example)
+        if architecture.lora:
+            add_adapters(inner, example, architecture.lora)
         with torch.no_grad():
-            _, width = inner(example).shape
+            _, width = inner.eval()(example).shape
     except FuError:
         raise
     except Exception as error:

@@ -27,6 +27,7 @@ _DEALING = ("data.partition", "data.clients", "data.concentration")
 _PRETRAINED_SIZE = 224
 _FINE_TUNING: Flat = {"train.optimiser": "adamw", "train.lr": 1e-4, "train.algorithm": "fedavg"}
 _FINE_TUNING |= {"train.rounds": 5, "train.epochs": 1}
+_ADAPTING: Flat = _FINE_TUNING | {"train.lr": 1e-3}
 
 
 def with_names(given: Flat, others: Iterable[str] = ()) -> Flat:
@@ -114,12 +115,8 @@ def with_defaults_for_data(settings: Settings, given: Flat) -> Settings:
     values: Flat = {"data.partition": "natural" if has_clients else "iid"}
     if "data.concentration" in given or not (layout or has_clients):
         values = {}
-    if (
-        layout
-        and layout.text
-        and settings.model.name.startswith(HUB)
-        and not settings.is_closed_form
-    ):
+    is_tuned = settings.model.name.startswith(HUB) or settings.model.tokeniser
+    if layout and layout.text and is_tuned and not settings.is_closed_form:
         values |= _FINE_TUNING
     return validate({key: value for key, value in values.items() if key not in given}, settings)
 
@@ -127,6 +124,9 @@ def with_defaults_for_data(settings: Settings, given: Flat) -> Settings:
 def for_new_run(settings: Settings, given: Flat, checks: bool = True) -> Settings:
     """Return the settings that a new run records. If it `checks`, refuse any that cannot train."""
     settings = with_defaults_for_data(settings, given)
+    if not settings.is_closed_form and settings.model.lora:
+        settings = validate({k: v for k, v in _ADAPTING.items() if k not in given}, settings)
+    settings = _as_published(settings, given)
     if settings.is_closed_form:
         settings = validate(_closed_form_defaults(settings), settings)
     if settings.forget.method == AUTO and not settings.train.prepare_for:
@@ -145,6 +145,20 @@ def for_new_run(settings: Settings, given: Flat, checks: bool = True) -> Setting
     return prepared(settings)
 
 
+def _as_published(settings: Settings, given: Flat) -> Settings:
+    """Return `settings` with the size and the resizing of any pretrained weights, unless given."""
+    name = settings.model.name.removesuffix("-lstm")
+    if not (weights := settings.model.weights or name * name.startswith(HUB)):
+        return settings
+    from fu_flower.models.hub import preprocessing  # Late, as it brings in torch.
+
+    if (published := preprocessing(name, weights)) is None:
+        return settings
+    values: Flat = {"data.image-size": published.size}
+    values["data.resample"] = "bicubic" if published.is_bicubic else "bilinear"
+    return validate({key: value for key, value in values.items() if key not in given}, settings)
+
+
 def _closed_form_defaults(settings: Settings) -> Flat:
     """Return one round, and for a pretrained network the size of image that most have learnt on."""
     is_pretrained = settings.model.weights or settings.model.name.startswith(HUB)
@@ -154,7 +168,7 @@ def _closed_form_defaults(settings: Settings) -> Flat:
 
 def _suits_zerofu(settings: Settings) -> bool:
     """Return whether the model is to be conditioned, or is a simulation's on images of nobody."""
-    if settings.is_closed_form:
+    if settings.is_closed_form or (settings.model.lora and settings.model.conditioned is not True):
         return False
     if settings.model.conditioned != "auto" or settings.is_remote:
         return settings.model.conditioned is True

@@ -8,10 +8,11 @@ from fu_flower import __version__
 from fu_flower.data.agreement import agreed_classes
 from fu_flower.federation import ClientRouter, Federation
 from fu_flower.federation.protocol import Profile
-from fu_flower.models import build, initial_weights
-from fu_flower.models.architecture import CENTRED, Architecture
+from fu_flower.models import build, hub, initial_weights
+from fu_flower.models.architecture import CENTRED, FIXED, Architecture
 from fu_flower.models.extension import is_personalised
 from fu_flower.models.losses import named_class_weights
+from fu_flower.models.networks import has_fixed_parameters
 from fu_flower.models.trial import try_batches
 from fu_flower.ops.job import Job
 from fu_flower.ops.run_method import check_policies
@@ -24,6 +25,7 @@ from fu_flower.store.run import Run
 from fu_flower.strategies.ridge import Ridge
 from fu_flower.tasks import merged_task, task_of
 from fu_flower.tasks.base import shape_fields
+from fu_flower.utils import importing
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.names import in_class_order, sort_names
 from fu_flower.utils.progress import log
@@ -74,6 +76,12 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
     task, (mean, std) = merged_task(profiles.values()), _normalisation(settings, profiles)
     backbone, pretrained = task.network_for(settings.model.name, settings.model.weights)
     unless_given = CENTRED if task.shape.channels else ()
+    factory = task.factory_name(backbone)
+    if unless_given and not (mean or std) and (known := hub.preprocessing(factory, pretrained)):
+        mean, std = known.mean, known.std
+    has_pooling = (
+        task.name == "token" and hub.is_named(factory) and hub.has_text_classifier(factory)
+    )
     architecture = Architecture(
         backbone=backbone,
         **shape_fields(task.shape),
@@ -82,9 +90,19 @@ def first_record(job: Job, profiles: Mapping[str, Profile]) -> RunRecord:
         pretrained=pretrained,
         init=settings.model.init,
         freeze=settings.model.freeze,
+        lora=settings.model.lora,
+        pooling="own" if has_pooling else "mean",
         mean=mean or unless_given,
         std=std or unless_given,
     )
+    if architecture.lora and not (pretrained or importing.is_reference(factory)):
+        raise BadInput(
+            f"model.lora adapts pretrained weights, and {backbone} has none. Give model.weights, "
+            "or a model.name such as hf://facebook/dinov2-small."
+        )
+    may_fix = architecture.lora or importing.is_reference(factory)
+    if may_fix and has_fixed_parameters(architecture):
+        architecture = architecture.model_copy(update={"freeze": (*architecture.freeze, FIXED)})
     if settings.is_closed_form:
         architecture = closed_form(architecture, settings, is_adapted=True)
     initial_weights(architecture, 0)

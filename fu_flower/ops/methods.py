@@ -20,7 +20,7 @@ _EVERY_ROUND = {HistoryKind.UPDATES, HistoryKind.FIRST_ROUND}
 """The methods that store these replay training, round by round."""
 _OF_CLOSED_FORM = ("retrain", "ridge")
 _NOT_CLOSED_FORM = "it needs a model that trains in rounds, and this one is solved in closed form"
-_ONLY_IN_ROUNDS = ("model.conditioned", "audit.canaries", "train.class-weights")
+_ONLY_IN_ROUNDS = ("model.conditioned", "model.lora", "audit.canaries", "train.class-weights")
 
 
 def training_conflict(method: "type[Method]", settings: Settings) -> str | None:

@@ -53,9 +53,9 @@ def predict(
     model, label_distribution = as_used_by(run, client)
     task, classes = task_of(model.architecture), class_names(run)
     reading = Reading(Choices.of(validate(given, run.settings)))
-    inputs = list(_inputs(paths, task, reading, csv))
+    inputs = list(inputs_at(paths, task, reading, csv))
     device = choose_device("cpu" if run.settings.device == "cpu" else "auto")
-    classify = _classifier(model, label_distribution, device)
+    classify = classifier(model, label_distribution, device)
     key, size = "sample" if isinstance(task, RowTask) else "image", _CHUNK // task.sample_cost or 1
     total, tried, done = sum(len(part.names) for part in inputs), 0, 0
     for part in inputs:
@@ -104,9 +104,10 @@ def write_csv(path: Path, predictions: Iterable[Prediction]) -> int:
     return count
 
 
-def _inputs(
+def inputs_at(
     paths: Sequence[Path], task: Task, reading: Reading, csv: Path | None
 ) -> Iterator[Unlabelled]:
+    """Yield the samples in files and folders, but for those in `csv`."""
     files, named = [file for path in paths for file in _files_at(path, csv)], set(paths)
     if isinstance(task, RowTask):
         choices = replace(reading.choices, task="table" if task.name == "table" else "text")
@@ -147,7 +148,8 @@ def _single_files(files: list[Path], named: set[Path], reading: Reading) -> Unla
 
     def read(rows: Index, task: Task) -> tuple[NDArray[Any], Index]:
         depth, samples = reading.choices.depth(), {}
-        task = replace(task, depth=depth) if isinstance(task, ImageTask) else task
+        if isinstance(task, ImageTask):
+            task = replace(task, depth=depth, resample=reading.choices.resample)
         for row in rows.tolist():
             try:
                 samples[row] = task.read_file(files[row])
@@ -164,7 +166,7 @@ def _single_files(files: list[Path], named: set[Path], reading: Reading) -> Unla
     return Unlabelled(list(map(str, files)), {}, read)
 
 
-def _classifier(
+def classifier(
     model: Model, label_distribution: list[float] | None, device: torch.device
 ) -> Callable[[Unlabelled, Index, NDArray[Any]], Tensor]:
     """Return a function from some rows of an input, and their stored samples, to logits."""

@@ -19,7 +19,7 @@ from fu_flower.utils.importing import is_reference
 
 _MAY_READ_TEST_DATA = {Need.LEAVER_ONLINE, Need.SERVER_DATA}
 _MAY_READ_HELD_OUT = {*_MAY_READ_TEST_DATA, Need.OWN_TRAINING}
-_CHOSEN_BY_METHODS = ("backbone", "conditioned", "encoder", "freeze")
+_CHOSEN_BY_METHODS = ("backbone", "conditioned", "encoder", "freeze", "lora", "pooling")
 _UNUSED = "This data has influenced no weight and no choice."
 
 

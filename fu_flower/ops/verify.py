@@ -122,7 +122,7 @@ def _intact_export(folder: Path, signer: str) -> ExportFacts | None:
         raise RunFailed(f"was changed: its {EXPORTED_SIGNATURE} cannot be read") from None
     if not signed.holds():
         raise RunFailed(f"was changed: its {EXPORTED_SIGNATURE} is not as it was signed")
-    for name in EXPORTED_FILES:
+    for name in sorted({*EXPORTED_FILES, *(Path(name).name for name in export.files)}):
         if export.files.get(name) != (
             file_hash(folder / name) if (folder / name).is_file() else None
         ):

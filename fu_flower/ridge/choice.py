@@ -31,7 +31,8 @@ def closed_form(network: Architecture, settings: Settings, is_adapted: bool) -> 
     """
     options, task = ridge_options(settings), task_of(network)
     name = task.factory_name(network.backbone or "")
-    network = network.model_copy(update={"backbone": name, "conditioned": False, "freeze": ()})
+    plain = {"conditioned": False, "freeze": (), "lora": 0, "pooling": "mean"}
+    network = network.model_copy(update=plain | {"backbone": name})
     kinds, is_pretrained = _KINDS.get(task.name, ("last",)), _is_pretrained(network)
     kind = (
         kinds[is_pretrained and len(kinds) > 1] if options.features == "auto" else options.features
@@ -75,8 +76,11 @@ def _is_pretrained(network: Architecture) -> bool:
 def _published_normalisation(network: Architecture, settings: Settings) -> dict[str, object]:
     """Return the mean and std of the pretrained weights, unless the run has others."""
     is_given = settings.model.mean or settings.model.std or network.mean != CENTRED
-    published = None if is_given else hub.normalisation(network.backbone or "", network.pretrained)
-    return _normalised(network, *published) if published else {}
+    name, weights = network.backbone or "", network.pretrained
+    if is_given or not (weights and network.channels):
+        return {}
+    published = hub.preprocessing(name, weights) or hub.preprocessing(name, "DEFAULT")
+    return _normalised(network, published.mean, published.std) if published else {}
 
 
 def _normalised(

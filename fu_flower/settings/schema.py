@@ -125,8 +125,11 @@ class DataSettings(Options):
         default=None,
         ge=16,
         le=1024,
-        description="Pixels a side. Default: the source's, within 16 to 64. In closed form on a "
-        "pretrained network: 224.",
+        description="Pixels a side. Default: the source's, within 16 to 64, or as pretrained "
+        "weights were published.",
+    )
+    resample: Literal["bilinear", "bicubic"] = Field(
+        default="bilinear", description="How images are resized. Pretrained weights bring theirs."
     )
     frames: int = Field(default=16, ge=1, le=1024, description="For videos: frames a clip.")
     split: Literal["auto", "by-name", "stratified"] = Field(
@@ -168,6 +171,13 @@ class ModelSettings(Options):
         description="Pretrained weights: a file, `hf://OWNER/NAME`, or torchvision's `DEFAULT`. "
         "For text under `mlp` or `linear`: the frozen encoder.",
     )
+    lora: int = Field(
+        default=0, ge=0, le=1024, description="The rank of LoRA's adapters. 0: all weights train."
+    )
+    tokeniser: str | None = Field(
+        default=None,
+        description="For your own classifier of text: its model, as `hf://OWNER/NAME`.",
+    )
     conditioned: Literal["auto"] | bool = Field(
         default="auto",
         description="Add ZeroFU's condition module. `auto`: if a prepared method needs it.",
@@ -184,9 +194,9 @@ class ModelSettings(Options):
     mean: Means = Field(
         default=(),
         description="What is subtracted from pixels from 0 to 1: one value, or three for red, "
-        "green and blue. Default: 0.5.",
+        "green and blue. Default: as pretrained weights were published, or else 0.5.",
     )
-    std: Deviations = Field(default=(), description="What they are then divided by. Default: 0.5.")
+    std: Deviations = Field(default=(), description="What they are then divided by. Likewise.")
 
 
 class TrainSettings(Options):

@@ -14,16 +14,14 @@ from functools import cached_property
 from pathlib import Path
 
 from fu_flower.requests.versions import DataVersion, ErasedData, HasSources, load_versions
-from fu_flower.store.checkpoints import read_card
+from fu_flower.store.checkpoints import files_of_export, read_card
 from fu_flower.store.layout import (
     AUDIT_FILE,
     CLAIMS,
     COST_FILE,
-    EXPORTED_CLASSIFIER,
     EXPORTED_DESCRIPTION,
-    EXPORTED_PROGRAM,
-    EXPORTED_SIGNATURE,
     LINEAGE_FILE,
+    MODEL_FILE,
     ORIGIN_FILE,
     RECEIPT_FILE,
 )
@@ -229,8 +227,12 @@ def _exported(description: Path) -> Iterator[Artifact]:
     with suppress(BadInput, ValueError):  # It is a user's own file.
         content = read_json(description, model_hash=str)
         sources = load_versions("ancestry", content)
-        for name in (EXPORTED_PROGRAM, EXPORTED_CLASSIFIER, EXPORTED_SIGNATURE, description.name):
-            if (path := description.with_name(name)).exists():
+        has_card = content.get("export_format", "torch") == "torch"
+        for name in files_of_export(description.parent):
+            if (path := description.with_name(name)).exists() and (name, has_card) != (
+                MODEL_FILE,
+                True,
+            ):
                 yield Artifact("exported files", path, False, sources, content["model_hash"])
 
 

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from fu_flower.requests.versions import DataVersion, load_versions
 from fu_flower.store import migrate
-from fu_flower.store.layout import EXPORTED_CLASSIFIER, EXPORTED_DESCRIPTION, FORMAT
+from fu_flower.store.layout import (
+    EXPORTED_CLASSIFIER,
+    EXPORTED_DESCRIPTION,
+    EXPORTED_FILES,
+    EXPORTED_SIGNATURE,
+    FORMAT,
+    MODEL_FILE,
+)
 from fu_flower.store.records import ModelCard, read_json
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
@@ -38,13 +45,24 @@ def read_card(path: Path, whole: bool = True) -> ModelCard:
 
 
 def ancestry_of_file(path: Path) -> frozenset[DataVersion]:
-    """Return the ancestry of a file of weights. It is empty unless fu-flower wrote the file."""
+    """Return the ancestry of a file or a folder of weights. It is empty unless they are ours."""
     with suppress(BadInput, ValueError):
-        if path.name == EXPORTED_CLASSIFIER:
-            description = read_json(path.with_name(EXPORTED_DESCRIPTION))
+        folder = path if path.is_dir() else path.parent
+        is_exported = path.is_dir() or path.name in (EXPORTED_CLASSIFIER, MODEL_FILE)
+        if is_exported and (folder / EXPORTED_DESCRIPTION).exists():
+            description = read_json(folder / EXPORTED_DESCRIPTION)
             return frozenset(load_versions("ancestry", description))
         return frozenset(read_card(path).ancestry)
     return frozenset()
+
+
+def files_of_export(folder: Path) -> list[str]:
+    """Return the names that an export in `folder` has. The one that names its sources is last."""
+    listed: list[str] = []
+    with suppress(BadInput):
+        listed = read_json(folder / EXPORTED_DESCRIPTION, files=list)["files"]
+    names = {*EXPORTED_FILES, EXPORTED_SIGNATURE, *(Path(str(name)).name for name in listed)}
+    return sorted(names - {"", ".."}, key=lambda name: (name == EXPORTED_DESCRIPTION, name))
 
 
 def tensors_hash(path: Path) -> str:

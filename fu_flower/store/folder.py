@@ -32,7 +32,7 @@ from fu_flower.store.reach import Reach
 from fu_flower.store.records import Client, JsonFile, ModelCard, RunRecord, read_json
 from fu_flower.store.tickets import holds, tickets_key_id
 from fu_flower.utils.errors import BadInput, unknown
-from fu_flower.utils.files import private_folder
+from fu_flower.utils.files import HUB, private_folder
 
 if TYPE_CHECKING:
     from fu_flower.settings import Settings
@@ -149,7 +149,8 @@ class RunFolder:
         """The data that even a model from fresh weights derives from, or may."""
         record = self.record
         dealt = (DataVersion(client.id) for client in record.clients if record.redealt)
-        return ancestry_of_file(Path(record.architecture.pretrained or "")).union(dealt)
+        weights = (record.architecture.pretrained or "").removeprefix(HUB)
+        return frozenset(dealt).union(ancestry_of_file(Path(weights)) if weights else ())
 
     def training_folder(self, before: Request | None = None) -> Path:
         """Return where training saves now, or where it saved before a request."""

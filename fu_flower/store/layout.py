@@ -48,9 +48,17 @@ HISTORY = "history"
 SENT_ROUNDS = "trackers/sent"
 
 EXPORTED_PROGRAM = "model.pt2"
+EXPORTED_ONNX = "model.onnx"
 EXPORTED_CLASSIFIER = "classifier.safetensors"
 EXPORTED_DESCRIPTION = "model.json"
-EXPORTED_FILES = (MODEL_FILE, EXPORTED_PROGRAM, EXPORTED_CLASSIFIER, EXPORTED_DESCRIPTION)
+EXPORTED_FILES = (
+    MODEL_FILE,
+    EXPORTED_PROGRAM,
+    EXPORTED_ONNX,
+    EXPORTED_CLASSIFIER,
+    EXPORTED_DESCRIPTION,
+)
+"""The files that only an export can have. Its description lists any others."""
 EXPORTED_SIGNATURE = "signature.json"
 HAS_HEAD = ".has-head"
 """Marks a run that has had a closed-form head, so that every later one gets noise."""

@@ -224,6 +224,9 @@ class Task(ABC):
         """Return the keyword arguments, besides `classes`, that a backbone's factory may take."""
         return {}
 
+    def feed(self, network: nn.Module) -> None:  # noqa: B027
+        """Have a factory's network take the result of `preprocess`, if it wants another form."""
+
     def wrap_backbone(
         self, network: nn.Module, width: int, model_name: str, arguments: Mapping[str, int]
     ) -> tuple[nn.Module, int, bool]:

@@ -90,4 +90,5 @@ class Depth:
 
     def of_colour(self, values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
         """Return the 8-bit form of one file's colours, which have so many `bits`."""
-        return self.scaled(values, self.range_of(0, 0) if self.given else (0, 2**bits - 1))
+        pixels = self.scaled(values, self.range_of(0, 0) if self.given else (0, 2**bits - 1))
+        return pixels if self.given else (values >> (bits - 8)).astype(np.uint8)  # As Pillow does.

@@ -48,7 +48,7 @@ class ImageTask(Task):
 
     A pixel from 0 to 1 becomes (pixel - mean) / std, which by default runs from -1 to 1. `mean` and
     `std` are equally long. With three values in each, a grey image becomes three channels. `depth`
-    scales the deep images that `read_file` reads.
+    and `resample` say how `read_file` scales and resizes.
     """
 
     name: ClassVar[str] = "image"
@@ -59,6 +59,7 @@ class ImageTask(Task):
     mean: tuple[float, ...] = field(default=_HALF, kw_only=True, repr=False)
     std: tuple[float, ...] = field(default=_HALF, kw_only=True, repr=False)
     depth: Depth | None = field(default=None, kw_only=True, repr=False, compare=False)
+    resample: str = field(default="bilinear", kw_only=True, repr=False, compare=False)
 
     @classmethod
     def from_shape(cls, shape: HasShape) -> Self:
@@ -79,7 +80,7 @@ class ImageTask(Task):
     def _decode(self, file: Path) -> Pixels:
         if is_video(file):
             raise ValueError("it is a video, and the model takes images")
-        return to_pixels(open_image(file, self.depth), self.size, self.channels)
+        return to_pixels(open_image(file, self.depth), self.size, self.channels, self.resample)
 
     def blank_samples(self, count: int) -> Pixels:
         return np.zeros((count, self.size, self.size, self.channels), dtype=np.uint8)
@@ -194,11 +195,11 @@ class ImageTask(Task):
                 "mode": "L" if self.channels == 1 else "RGB",
                 "size": [self.size] * 2,
                 "frames": self.shape.frames,
-                "resample": "bilinear",
+                "resample": "bilinear" if self.shape.frames else self.resample,
                 "mean": list(_repeated(self.mean, self.input_channels)),
                 "std": list(_repeated(self.std, self.input_channels)),
             },
-            "input_sizes": [task.shape.image_size for task in (self, *extra_inputs)],
+            "input_sizes": [max(task.shape.image_size for task in (self, *extra_inputs))],
         }
 
 

@@ -94,10 +94,10 @@ def upright_8_bit(stored: Image.Image, depth: Depth) -> Image.Image:
     return image.convert(mode)
 
 
-def to_pixels(image: Image.Image, size: int, channels: int) -> Pixels:
+def to_pixels(image: Image.Image, size: int, channels: int, resample: str = "bilinear") -> Pixels:
     """Resize a decoded image to (size, size, channels), without cropping it."""
     image = image.convert("L" if channels == 1 else "RGB")
-    return np.atleast_3d(np.array(image.resize((size, size), Image.Resampling.BILINEAR)))
+    return np.atleast_3d(np.array(image.resize((size, size), Image.Resampling[resample.upper()])))
 
 
 def with_channels(pixels: Pixels, channels: int) -> Pixels:

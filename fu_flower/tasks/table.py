@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -86,7 +86,7 @@ class TableTask(VectorTask):
         parts, places = [numbers, numbers.isnan().float()], torch.arange(_BITS, device=codes.device)
         for name in self.categories:
             code = codes[:, self.columns.index(name), None].long()
-            parts.append(((code >> places) % 2 * 2 - 1) * (code > 0) * _BIT_VALUE)
+            parts.append((code // 2**places % 2 * 2 - 1) * (code > 0) * _BIT_VALUE)
         return torch.cat(parts, dim=1)
 
     def normalise(self, inputs: Tensor) -> Tensor:
@@ -101,14 +101,6 @@ class TableTask(VectorTask):
         random = np.frombuffer(hashlib.shake_256(seed).digest(8 * len(self.columns)), "<u4")
         numbers = np.array([-_FAR, _FAR, np.nan])[random[::2] % 3]
         return np.column_stack([numbers, random[1::2] % 2**_BITS]).astype(np.float32)
-
-    def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
-        form = (
-            "float32 (rows, columns, 2). A number is (value, 0), a missing cell (NaN, 0), and a "
-            "category (NaN, code): the first three bytes of the SHA-256 of its case-folded UTF-8 "
-            "text, as a big-endian integer."
-        )
-        return {"preprocessing": super().describe(extra_inputs)["preprocessing"] | {"input": form}}
 
     def _alike(self, other: Task, where: str) -> TableTask:
         if not isinstance(other, TableTask):

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -19,7 +20,7 @@ from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import track
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
 DEFAULT_ENCODER = "hf://intfloat/e5-small-v2"
 MULTILINGUAL_ENCODER = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -162,17 +163,13 @@ class TextTask(VectorTask):
     def network_for(self, name: str, weights: str | None) -> tuple[str, str | None]:
         return super().network_for(name, None)
 
+    def backbone_advice(self) -> str:
+        return f"{super().backbone_advice()} For a classifier of tokens, give model.tokeniser."
+
     def canary(self, seed: bytes) -> NDArray[np.float32]:
         """Return an embedding of random signs."""
         random = np.frombuffer(hashlib.shake_256(seed).digest(self.width + _DIGEST), np.uint8)
         return (np.where(random % 2, 1, -1) / self.width**0.5).astype(np.float32)
-
-    def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
-        form = (
-            f"float32 (texts, {self.width + _DIGEST}): the mean of the encoder's last states over "
-            f"a text's tokens, at unit length, and then {_DIGEST} zeros."
-        )
-        return {"preprocessing": super().describe(extra_inputs)["preprocessing"] | {"input": form}}
 
 
 @dataclass(frozen=True)
@@ -196,7 +193,24 @@ class TokenTask(Task):
         return _padded([[0, 1]] * count, self.tokens)
 
     def preprocess(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return batch[self.key].long()
+        """Return the tokens. The CPU drops the padding that all have, as a GPU's graph cannot."""
+        import torch
+
+        tokens = batch[self.key].long()
+        if tokens.is_cuda or torch.compiler.is_exporting():
+            return tokens
+        return tokens[:, : int((tokens >= 0).any(dim=0).sum())]
+
+    def feed(self, network: nn.Module) -> None:
+        """Give a classifier `input_ids` and an `attention_mask`, as transformers' take them."""
+        from fu_flower.tasks.transformer import MeanOfTokens, as_encoded, config_of
+
+        if not isinstance(network, MeanOfTokens):
+            padding = config_of(self.encoder).pad_token_id or 0
+            network.register_forward_pre_hook(partial(as_encoded, padding), with_kwargs=True)
+
+    def backbone_advice(self) -> str:
+        return "Its `forward` gets `input_ids` and `attention_mask`. A factory may take `classes`."
 
     def example_input(self, arguments: Mapping[str, int]) -> Tensor:
         import torch
@@ -213,7 +227,3 @@ class TokenTask(Task):
         random = np.frombuffer(hashlib.shake_256(seed).digest(4 * _CANARY_TOKENS), "<u4")
         tokens = random % config_of(self.encoder).vocab_size
         return self.store([tokens.tolist()[: self.tokens]])[0]
-
-    def describe(self, extra_inputs: Sequence[Task]) -> dict[str, Any]:
-        form = f"int32 (texts, {self.tokens}): the encoder's tokens, padded with -1."
-        return {"preprocessing": super().describe(extra_inputs)["preprocessing"] | {"input": form}}

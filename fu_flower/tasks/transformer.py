@@ -45,6 +45,14 @@ def tokeniser_of(name: str) -> Any:
         )
 
 
+def as_encoded(
+    padding: int, network: nn.Module, inputs: tuple[Tensor], options: dict[str, Any]
+) -> tuple[tuple[()], dict[str, Any]]:
+    """Return a network's arguments for tokens that are padded with -1. This is a forward hook."""
+    mask = inputs[0] >= 0
+    return (), {"input_ids": inputs[0].where(mask, padding), "attention_mask": mask.long()}
+
+
 class MeanOfTokens(nn.Module):
     """Turns tokens (N, length), padded with -1, into the mean of an encoder's last states."""
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from fu_flower.utils.errors import BadInput, describe
@@ -85,6 +86,12 @@ def name_of(given: Any) -> str:
 def is_local(reference: str) -> bool:
     """Return whether only this process can load `reference`."""
     return reference.startswith((_GIVEN, "__main__:"))
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raise BadInput with the command that installs an extra, if it lacks one of `modules`."""
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise BadInput(f"{purpose} needs {missing[0]}. Run `pip install 'fu-flower[{extra}]'`.")
 
 
 def lazy_exports(

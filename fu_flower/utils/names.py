@@ -10,7 +10,10 @@ from fu_flower.utils.errors import BadInput
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
-_SEPARATORS = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d])")
+NO_PART_OF_A_CATEGORY = re.compile(
+    r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d])|(?<=[^.,;: ])[.,;: ]+$"
+)
+"""Separators beside a letter, and a final stop."""
 _ACCENTS_AND_ZEROS = re.compile(r"[\u0300-\u036f]|(?<![\d.,])0+(?=\d)")
 
 
@@ -47,8 +50,7 @@ def class_key(name: str) -> str:
 
 def category_key(name: str) -> str:
     """Return what all spellings of a category share: no case, no final stop, and no separators."""
-    text = standard_spelling(name).casefold()
-    return _SEPARATORS.sub("", text).rstrip(".,;: ") or text
+    return NO_PART_OF_A_CATEGORY.sub("", standard_spelling(name).casefold())
 
 
 def look_alike(name: str) -> str:

@@ -14,7 +14,7 @@ from fu_flower.fedsycle.pretrained import Pretrained
 from fu_flower.fedsycle.spec import encoder_spec
 from fu_flower.models import initial_weights, restore
 from fu_flower.models.architecture import Architecture, EncoderSpec
-from fu_flower.models.program import program
+from fu_flower.serving.program import program
 from fu_flower.utils.errors import BadInput
 
 

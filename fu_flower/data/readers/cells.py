@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -22,16 +23,24 @@ ALIKE = {"alike=merge": "they are one", "alike=apart": "they are different"}
 MAY_BE_MISSING = re.compile(
     r"none|unknown|unlabell?ed|missing|undefined|n\.a\.?|tbd|-+|[\u2013\u2014]|\.|-9+", re.I
 )
-_MISSING = re.compile(r"|\?|n/?a|-?nan|nat|null|<na>|\\n|#n/a|#nv|#[\w/]+[!?]|err:\d+")
+_MISSING = r"\?|n/?a|-?nan|nat|null|<na>|\\n|#n/a|#nv|#[\w/]+[!?]|err:\d+"
 _USUAL = "usual"
 
 
 def is_missing(cell: str, choices: Choices) -> bool:
     """Return whether a cell means that there is no value."""
-    text = standard_spelling(cell).casefold()
-    markers = [standard_spelling(marker).casefold() for marker in choices.missing or [_USUAL]]
-    is_usual = _USUAL in markers and _MISSING.fullmatch(text) is not None
-    return is_usual or not text or (text in markers and text != _USUAL)
+    return _missing(choices.missing).fullmatch(standard_spelling(cell).casefold()) is not None
+
+
+def missing_pattern(choices: Choices) -> str:
+    """Return the pattern of the case-folded cells that mean that there is no value."""
+    return _missing(choices.missing).pattern
+
+
+@cache
+def _missing(markers: tuple[str, ...]) -> re.Pattern[str]:
+    spelt = (standard_spelling(marker).casefold() for marker in markers or [_USUAL])
+    return re.compile("|".join(["", *(_MISSING if m == _USUAL else re.escape(m) for m in spelt)]))
 
 
 def parse_columns(

@@ -156,7 +156,7 @@ class _Images(Samples):
                 return image
             return _from_array(image, ends, self.reference)
 
-        decoded = decode_images(open_row, "image {}".format, rows, size)
+        decoded = decode_images(open_row, "image {}".format, rows, size, reading.choices.resample)
         account_for_depth(depth, reading)
         return decoded._replace(account=reading.account)
 

@@ -81,7 +81,8 @@ class ImageArray(Samples):
         if height == width == task.size:
             return Decoded(task, pixels, rows, [], reading.account)
         arrays = pixels[..., 0] if channels == 1 else pixels
-        resized = [to_pixels(Image.fromarray(array), task.size, channels) for array in arrays]
+        way = reading.choices.resample
+        resized = [to_pixels(Image.fromarray(a), task.size, channels, way) for a in arrays]
         return Decoded(task, np.stack(resized), rows, [], reading.account)
 
     def _places(self, rows: Index) -> tuple[Index, Index]:
@@ -178,7 +179,12 @@ class ImageFiles(_Files):
     def decode(self, rows: Index, size: int | None, frames: int) -> Decoded:
         reading, depth = self.reading.anew(), self.reading.choices.depth()
         decoded = decode_images(
-            lambda row: open_image(self._content(row), depth), self.name_of, rows, size, self._known
+            lambda row: open_image(self._content(row), depth),
+            self.name_of,
+            rows,
+            size,
+            reading.choices.resample,
+            self._known,
         )
         account_for_depth(depth, reading)
         return decoded._replace(account=reading.account)
@@ -205,6 +211,7 @@ def decode_images(
     name_of: Callable[[int], str],
     rows: Index,
     size: int | None,
+    resample: str,
     known: Callable[[int], Pixels | None] = lambda row: None,
 ) -> Decoded:
     """Decode the images that `open_row` returns, unless their pixels are `known`.
@@ -217,7 +224,7 @@ def decode_images(
         if (pixels := known(row)) is not None:
             return pixels
         image = open_row(row)
-        return to_pixels(image, task.size, len(image.getbands()))
+        return to_pixels(image, task.size, len(image.getbands()), resample)
 
     return _decode_each(read, name_of, rows, task)
 

@@ -198,6 +198,8 @@ def read_tables(sheets: Sequence[Sheet], layout: Layout, reading: Reading) -> So
 def encoder_of(choices: Choices) -> tuple[str, bool]:
     """Return the encoder's name, and whether it is fine-tuned."""
     model = choices.model
+    if model.tokeniser:
+        return model.tokeniser, True
     is_tuned = model.name.startswith(HUB)
     return (model.name if is_tuned else model.weights or DEFAULT_ENCODER), is_tuned
 
