@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,8 @@ def main(grid: Grid, context: Context) -> None:
                 record_active_job(job.out, text, job_folder, context.run_id)
                 job.execute(grid)
         else:
+            # Flower imports that in another thread, and two that import one package can fail.
+            import_module("fu_flower.client_app")
             job = _main_job(config)
             held.enter_context(locked(job.out))
             with naming(job.id_names):

@@ -46,6 +46,10 @@ def test_the_commands_from_start_to_end(fu, tmp_path):
         "image": str(image),
         "label": described["classes"][logits.argmax()],
         "probability": pytest.approx(logits.softmax(dim=1).max().item(), rel=1e-4),
+        "probabilities": pytest.approx(
+            dict(zip(described["classes"], logits.softmax(dim=1)[0].tolist(), strict=True)), 1e-4
+        ),
+        "ids": {},
     }
 
 

@@ -156,7 +156,7 @@ class TrackedSource:
         """Return each client's data as a new run would place it, if its reading is clear."""
         dataset = self._as_site(lambda: self._selection)
         questions = dataset.account.questions
-        if self._input_spec:
+        if self._input_spec and self._site:
             questions = questions + other_kinds(dataset.account, task_of(self._input_spec))
         settle(questions, dataset.choices, self._wanted.source)
         if site := self._site:

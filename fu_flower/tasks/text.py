@@ -49,7 +49,7 @@ def prefix_of(encoder: str) -> str:
     return next((text for known, text in _PREFIXES.items() if re.fullmatch(known, name)), "")
 
 
-def unreadable_share(texts: Sequence[str], tokens: Tokens, encoder: str) -> float:
+def unreadable_share(texts: Sequence[str], tokens: Tokens, encoder: str, prefix: str) -> float:
     """Return the share of texts of which an encoder knows few words.
 
     It gives those its unknown token, or spells them out, as it has no words in their script.
@@ -57,13 +57,14 @@ def unreadable_share(texts: Sequence[str], tokens: Tokens, encoder: str) -> floa
     from fu_flower.tasks.transformer import tokeniser_of
 
     tokeniser = tokeniser_of(encoder)
+    unknown, frame = tokeniser.unk_token_id, tokeniser(prefix)["input_ids"]
     words = [word for word in tokeniser.get_vocab() if len(word) > 3 and word.isalpha()]
     is_latin = 100 * sum(max(word) > _LAST_LATIN for word in words) < len(words)
 
     def is_unreadable(text: str, own: Sequence[int]) -> bool:
         letters = [letter for letter in text if letter.isalpha()]
         foreign = sum(letter > _LAST_LATIN and not "Ḁ" <= letter <= "ỿ" for letter in letters)
-        is_unknown = 4 * own.count(tokeniser.unk_token_id) > len(own) - 2
+        is_unknown = 2 * (own.count(unknown) - frame.count(unknown)) > len(own) - len(frame)
         return bool(letters) and (is_unknown or (is_latin and 2 * foreign > len(letters)))
 
     return sum(map(is_unreadable, texts, tokens)) / len(texts)

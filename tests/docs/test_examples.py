@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -100,6 +102,13 @@ def hospitals():
         )
 
 
+def notes():
+    rows = [[f"P{n // 3}", *row] for n, row in enumerate(tables.reviews(60))]
+    rows = [[row[0], f"site{n // 3 % 3}", *row[2:]] for n, row in enumerate(rows)]
+    tables.save_csv(Path("notes.csv"), rows, ["patient", "hospital", "text", "label"])
+    Path("new.txt").write_text("A fine film.\nThe meal was poor, and it came late.\n")
+
+
 QUICK_PAGES = {
     "docs/tutorial/first-request.md": None,
     "docs/how-to/use-your-own-data.md": manifest,
@@ -110,6 +119,7 @@ QUICK_PAGES = {
 }
 SLOW_PAGES = {
     "README.md": None,
+    "docs/how-to/adapt-and-serve.md": notes,
     "docs/how-to/audit-a-model.md": forgotten,
     "docs/how-to/choose-a-method.md": None,
     "docs/how-to/compare-methods.md": None,
@@ -157,6 +167,11 @@ def test_a_page_runs(page, prepare, fu, tmp_path, monkeypatch):
             status, _, error = fu(*words)
             assert status == 0 or "The verdict must be" in error, (words, error)
             ran += 1
+        for words in map(
+            str.split, re.findall(r"^python (\S+/example\.py .*)", text, re.MULTILINE)
+        ):
+            said = subprocess.check_output([sys.executable, *words], text=True).splitlines()
+            assert sum(json.loads(said[-1]).values()) == pytest.approx(1)
     assert ran
 
 

@@ -86,7 +86,9 @@ def test_an_id_at_several_sites_or_in_another_spelling_is_put_to_the_operator(re
 
 def test_two_spellings_at_one_site_may_be_two_people(registry, caplog):
     other, third = registry.admit("north", "0407"), registry.admit("north", "00407")
-    registry.train()
+    with pytest.raises(BadInput, match="ids of groups differ from another only"):
+        registry.train()
+    registry.train(**{"data.alike": "apart"})
     with pytest.raises(BadInput, match=r"no id '407\.0', but several .* as the site spells it"):
         registry.do("forget", "north", groups="407.0")
     erased = registry.of("407")

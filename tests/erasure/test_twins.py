@@ -42,7 +42,7 @@ def test_tables(is_real, split, tmp_path):
     for row in odd.admit("north", patient, visits=30):
         row |= {"dose": "not measured", "marker": "1,5e9", "label": "rare-disease"}
     odd.rows.reverse()
-    before = odd.train().record
+    before = odd.train(**{"data.accept": "kinds,texts"}).record
     assert "rare-disease" in before.classes
     assert before.architecture.task.values["categories"]
     results = []
@@ -180,7 +180,8 @@ def test_a_person_at_a_client_with_no_training_sample_is_named(tmp_path):
         for row in twin.rows:
             row["dose"] = f"1,{row['marker']:03d}"
     odd.of(patient)[0]["dose"] = "2,5"
-    assert list(plain.train().members) == list(odd.train().members) == list(SITES)
+    doubt = {"data.accept": "decimal", "data.columns": "client:site,group:patient,feature:dose"}
+    assert list(plain.train(**doubt).members) == list(odd.train(**doubt).members) == list(SITES)
     assert_end_alike([plain, odd], patient)
     study = fu_flower.run(tmp_path / "study", plain.train().record.settings, progress=False)
     assert study.record.requests[-1].leavers == ["east"]
@@ -190,7 +191,7 @@ def test_a_person_who_tipped_the_reading_is_left_unchecked(tmp_path):
     registry = Registry(tmp_path, is_real=False)
     for row in registry.rows:
         row["note"] = f"seen on day {row['marker']}" if int(row["patient"]) <= 422 else "fine"
-    registry.train(**{"model.weights": save_encoder(tmp_path / "encoder")})
+    registry.train(**{"model.weights": save_encoder(tmp_path / "encoder"), "data.accept": "all"})
     registry.do("forget", groups="400")
     assert "choices" in unchecked(registry)
 
@@ -227,7 +228,7 @@ def test_an_array_whose_range_the_person_decided(tmp_path):
         np.savez(source := tmp_path / f"{peak}.npz", images=images, **columns)
         values = SETTINGS | {
             "data.source": source,
-            "data.partition": "natural",
+            "data.accept": "scale",
             "runtime": "inline",
         }
         run = fu_flower.train(
@@ -250,7 +251,7 @@ def test_texts(tmp_path):
         if name == "odd":
             odd = {"site": "north", "patient": "401", "label": "rare", "text": "a very rare day"}
             registry.rows = [odd] * 3 + [row for row in registry.rows if row["patient"] != "401"]
-        registry.train(**SETTINGS | {"model.weights": encoder})
+        registry.train(**SETTINGS | {"model.weights": encoder, "data.accept": "language"})
         registry.do("forget", groups="401")
         registry.do("purge")
         results.append(exported(registry.run, tmp_path / name / "export"))

@@ -27,7 +27,10 @@ def test_a_folder_gives_what_its_files_give_and_names_the_unreadable(fu, trained
     status, out, error = fu("predict", trained_once, folder, "--client", 0, "--json")
     files, answers = sorted(folder.glob("deep/*/*")), json.loads(out)
     singly = [fu_flower.predict(trained_once, file, 0)[0] for file in files]
-    close = [row | {"probability": pytest.approx(row["probability"], rel=1e-4)} for row in singly]
+    close = [
+        row | {key: pytest.approx(row[key], rel=1e-4) for key in ("probability", "probabilities")}
+        for row in singly
+    ]
     assert (status, answers) == (0, close)
     assert all(text in error for text in ("broken.png", "notes.txt", "Skipped 2 of 11"))
     assert ".DS_Store" not in error
@@ -41,7 +44,11 @@ def test_the_csv_holds_the_predictions_as_text(fu, trained_once, folder):
     assert (status, "9 in all" in out, "out.csv" in error) == (0, True, False)
     with to.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
-    assert rows == [row | {"image": f"'{row['image']}"} for row in answers]
+    assert rows == [
+        {"image": f"'{row['image']}", "label": row["label"], "probability": row["probability"]}
+        | {f"p({name})": share for name, share in row["probabilities"].items()}
+        for row in answers
+    ]
 
 
 def test_odd_names_stay_text(fu, trained_once, folder):

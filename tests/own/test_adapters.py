@@ -58,7 +58,7 @@ def test_a_retraining_has_fresh_adapters_and_the_audit_and_the_purge_follow(text
     encoder, values = text
     run = fu_flower.train(tmp_path / "run", values | {"model.name": encoder, "model.lora": 2})
     before = run.model()
-    after = fu_flower.forget(run, groups="P0-0").model()
+    after = fu_flower.forget(run, "site0").model()
     assert all(value.equal(after.base[name]) for name, value in before.base.items())
     assert (after.hash != before.hash, after.rounds) == (True, 2)
     assert fu_flower.audit(run, {"audit.retrainings": 0})["rows"][-1]["verdict"] == "forgotten"

@@ -57,7 +57,8 @@ def _tells_rows_apart(numbers: NDArray[np.float32], texts: Sequence[str]) -> boo
     """Return whether a column holds dates, counts the rows, or gives most of them a name."""
     if 2 * sum(_DATE.fullmatch(text) is not None for text in texts) > len(texts) + len(numbers):
         return True
-    if len(numbers) >= 2 * _LEAST_DISTINCT and (np.diff(numbers) == 1).mean() > 0.97:
+    steps = np.diff(np.sort(numbers))
+    if len(numbers) >= 2 * _LEAST_DISTINCT and steps.all() and (steps == 1).mean() > 0.8:
         return True
     are_serial = not (numbers % 1).any() and 2 * len(np.unique(numbers)) >= len(numbers)
     is_mostly_text = len(texts) > _TEXT_SHARE * (len(texts) + len(numbers))

@@ -108,7 +108,7 @@ def ask_about_language(
     texts: Sequence[str], tokens: Tokens, task: TextTask | TokenTask, account: Account
 ) -> None:
     """Ask for another encoder if this one cannot read many of the texts."""
-    if (share := unreadable_share(texts, tokens, task.encoder)) > _MOST_UNREADABLE:
+    if (share := unreadable_share(texts, tokens, task.encoder, task.prefix)) > _MOST_UNREADABLE:
         key = "model.name" if isinstance(task, TokenTask) else "model.weights"
         account.ask(
             "language",
