@@ -68,24 +68,18 @@ def test_a_retraining_has_fresh_adapters_and_the_audit_and_the_purge_follow(text
 
 
 @pytest.mark.slow
-def test_each_method_keeps_the_base_or_is_refused_beforehand(vit, tmp_path):
+def test_each_method_keeps_the_base(vit, tmp_path):
     values = {"model.name": vit, "model.lora": 2, "train.prepare-for": "all", "data.public": 40}
     run = fu_flower.train(tmp_path / "run", FAST | values | {"train.rounds": 2})
     base, quick = run.model().base, {"audit.retrainings": 0}
-    listed = {row["name"]: row for row in fu_flower.methods(run)}
-    for name in (name for name, row in listed.items() if row["possible"]):
-        copy = shutil.copytree(run.path, tmp_path / name)
-        try:
-            model = fu_flower.forget(copy, "1", name, quick, force=True).model()
-        except Exception as error:
-            print(name, repr(error)[:300])
-            continue
-        for weights in model.networks.values() if model.architecture.lora else ():
-            print(
-                name,
-                all(weights[key].equal(value) for key, value in base.items()),
-                model.is_finite(),
-            )
+    for row in fu_flower.methods(run):
+        assert row["possible"], row
+        copy, name = shutil.copytree(run.path, tmp_path / row["name"]), row["name"]
+        target = {"clients": "1"} if "all" in row["scopes"] else {"classes": "1"}
+        model = fu_flower.forget(copy, method=name, settings=quick, force=True, **target).model()
+        assert (model.is_finite(), bool(model.architecture.lora)) == (True, name != "ridge")
+        for weights in model.networks.values() if name != "ridge" else ():
+            assert all(weights[key].equal(value) for key, value in base.items()), name
 
 
 @pytest.mark.parametrize("factory", ["with_peft", "BagOfWords"])

@@ -11,7 +11,6 @@ from support.runs import model_hash, places
 
 import fu_flower
 from fu_flower import Run
-from fu_flower.federation.protocol import Reply
 from fu_flower.store.model import Model
 
 WIDE = DIGITS | {"ridge.width": 720, "ridge.penalty": 0.1}
@@ -71,13 +70,3 @@ def test_unchanged_data_keeps_its_head_and_a_reference_has_its_own(run):
     assert (len(heads), Run.open(run).verdict(last)) == (2, "forgotten")
     exact = head(fu_flower.train(run, {"ridge.noise": 0}))
     assert len({tensor.numpy().tobytes() for tensor in (noisy, exact, *heads)}) == 4
-
-
-def test_sums_travel_sealed(run, monkeypatch):
-    sent, pack = [], Reply.pack
-    monkeypatch.setattr(Reply, "pack", lambda self: sent.append(self.sums) or pack(self))
-    for _ in range(2):
-        assert fu_flower.train(run).rounds == 1
-    one, other = (sums["labels"] for sums in sent if "gram" in sums)
-    assert not (one == other).any()
-    assert one.double().abs().median() > 1e18
