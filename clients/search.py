@@ -159,6 +159,13 @@ def _has_any(entry: Entry, names: set[str]) -> bool:
 
 def _check_one_sample(name: str, entries: list[Entry]) -> None:
     if any(entry.contents.keys().isdisjoint(entries[0].contents) for entry in entries[1:]):
+        if len({entry.ids.get(exact(name)) for entry in entries}) == 1 and all(
+            entry.row >= 0 and entry.id != exact(name) for entry in entries
+        ):
+            raise BadInput(
+                f"several of its samples have the id {name}. Name each by its path, or by its file "
+                "and row from 0, such as north.csv:17"
+            )
         raise BadInput(
             f"the id {name} meant one sample in training and means another now, as rows or files "
             "have moved. Delete the sample, and use --missing"

@@ -34,7 +34,8 @@ class Sample(NamedTuple):
 
     A hash whose name begins with `like` is shared by what only looks the same: another spelling of
     an id, or other bytes with the same pixels. A sample whose id is its row's number has no
-    `like_id`, and `client` is empty if the samples are dealt out at random.
+    `like_id`, and `client` is empty if the samples are dealt out at random. `aliases` are the
+    hashes of an id that the data gives to other samples too.
     """
 
     row: int
@@ -46,6 +47,7 @@ class Sample(NamedTuple):
     label: str
     client: str
     like_content: str = ""
+    aliases: tuple[str, str] = ("", "")
 
 
 class Entry(NamedTuple):
@@ -105,8 +107,9 @@ class Entry(NamedTuple):
         labels = {name: since for name, since in self.labels.items() if name != sample.label}
         labels[sample.label] = self.labels.get(sample.label, now)
         looked_so = self.contents.get(sample.like_content, now)
+        ids = added(self.ids, sample.id, sample.like_id) if sample.like_id else self.ids
         return self._replace(
-            ids=added(self.ids, sample.id, sample.like_id) if sample.like_id else self.ids,
+            ids=added(ids, *sample.aliases),
             groups=added(self.groups, sample.group, sample.like_group),
             contents=added(self.contents, sample.content, sample.like_content, looked_so),
             labels={} if self.split == ERASED else labels,
@@ -218,6 +221,7 @@ def samples_of(
     names = groups.take(rows).values() if groups else [""] * len(rows)
     hashed = {name: key.spellings("group", name) if name else ("", "") for name in set(names)}
     origins = data.origins[rows] if isinstance(data, Dataset) else rows
+    given = data.given_ids[rows] if isinstance(data, Dataset) else data.ids_as_given(rows)
 
     def ids(name: str) -> tuple[str, str]:
         return (
@@ -234,9 +238,10 @@ def samples_of(
             key.digest(content) if content else "",
             label,
             owners[row] if owners else "",
+            aliases=ids(alias) if alias and alias != data.ids[row] else ("", ""),
         )
-        for row, origin, group, content, label in zip(
-            rows.tolist(), origins.tolist(), names, contents, labels, strict=True
+        for row, origin, group, content, label, alias in zip(
+            rows.tolist(), origins.tolist(), names, contents, labels, given, strict=True
         )
     ]
 

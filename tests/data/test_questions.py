@@ -109,6 +109,7 @@ def test_all_questions_come_at_once_and_their_answers_add_up(tmp_path, fu):
         ("patient_nbr", lambda n, r: n * 7919 % 1000),
         ("serial", lambda n, r: n),
         ("seen", lambda n, r: f"2026-01-0{n % 3 + 1}"),
+        ("seen", lambda n, r: ["13 March 2026", "Mar 14, 2026", "15-Mar-26"][n % 3]),
         ("name", lambda n, r: f"Person{n}x" * (n % 2)),
         ("ticket", lambda n, r: n * 7919 % 1000 if n % 4 else f"XK {n}"),
     ],
@@ -322,3 +323,18 @@ def test_one_federation_in_many_forms(seed, tmp_path):
     except BadInput:
         dataset = read(path, *(answers[0] for answers in questions(path)))
     assert content(dataset) == expected
+
+
+def test_an_id_that_repeats_between_sites_can_be_named(tmp_path):
+    for site, rows in (("north", ROWS[:40]), ("south", ROWS[40:])):
+        numbered = [[max(n, 1), *row[2:]] for n, row in enumerate(rows)]
+        save_csv(tmp_path / "sites" / f"{site}.csv", numbered, ["id", *HEADER[2:]])
+    values = {"data.source": tmp_path / "sites"} | QUICK
+    run = fu_flower.train(tmp_path / "run", values, progress=False)
+    with pytest.raises(BadInput, match=r"north.*south.*--client"):
+        fu_flower.forget(run, samples="17", progress=False)
+    with pytest.raises(BadInput, match="its file and row"):
+        fu_flower.forget(run, "north", samples="1", progress=False)
+    (part,) = fu_flower.forget(run, "north", samples="17").record.requests[-1].parts
+    assert (part.version.client, part.samples) == ("north", 1)
+    assert len(fu_flower.forget(run, "south", samples="17").record.requests) == 2

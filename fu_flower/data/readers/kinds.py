@@ -12,7 +12,12 @@ from fu_flower.data.reading import ColumnKind, Reading
 from fu_flower.data.source import Column
 
 ZERO_PADDED = re.compile(r"0\d+([.,]\d+)?")
-_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4}))([T ].*)?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4})"
+    rf"|(\d\d?\.?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -](\d\d|\d{{4}}))([T ].*)?",
+    re.IGNORECASE,
+)
 _TEXT_SHARE = 0.1
 """A column has categories if more than this share of its values are not numbers."""
 _LEAST_DISTINCT = 10

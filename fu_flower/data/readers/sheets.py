@@ -296,7 +296,7 @@ def _sheet(
                 f"{file}, line {line}, has more cells than the header ({list_some(names, 10)}). "
                 f"Put a value that holds {separator!r} in double quotes."
             )
-        if any(row) and row != names:
+        if any(row) and row != names and row != ["```"]:
             rows.append(row[:width] + [""] * (width - len(row)))
             lines.append(line)
             short += [line] * (len(row) < width)
