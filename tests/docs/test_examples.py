@@ -189,5 +189,7 @@ def test_the_trial_of_a_deployment_runs_in_a_shell(tmp_path):
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
     receipt = json.loads((tmp_path / "run/requests/1/receipt.json").read_text())
-    assert all([receipt["verdict"], receipt["database_scrubbed"], *receipt["sites"].values()])
+    assert all([receipt["database_scrubbed"], *receipt["sites"].values()])
+    signed = json.loads((tmp_path / "certificates/REQ-17.json").read_text())["certificate"]
+    assert (signed["verdict"], len(signed["purge"]["confirmations"])) == ("forgotten", 3)
     assert fu_flower.status(tmp_path / "run")["rounds"] == 11

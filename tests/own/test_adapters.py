@@ -72,11 +72,11 @@ def test_each_method_keeps_the_base(vit, tmp_path):
     values = {"model.name": vit, "model.lora": 2, "train.prepare-for": "all", "data.public": 40}
     run = fu_flower.train(tmp_path / "run", FAST | values | {"train.rounds": 2})
     base, quick = run.model().base, {"audit.retrainings": 0}
-    for row in fu_flower.methods(run):
-        assert row["possible"], row
-        copy, name = shutil.copytree(run.path, tmp_path / row["name"]), row["name"]
-        target = {"clients": "1"} if "all" in row["scopes"] else {"classes": "1"}
-        model = fu_flower.forget(copy, method=name, settings=quick, force=True, **target).model()
+    with pytest.raises(BadInput, match="needs a network with convolutions that train"):
+        fu_flower.forget(shutil.copytree(run.path, tmp_path / "prune"), method="prune", classes="1")
+    for name in (row["name"] for row in fu_flower.methods(run) if "all" in row["scopes"]):
+        copy = shutil.copytree(run.path, tmp_path / name)
+        model = fu_flower.forget(copy, "1", name, quick, force=True).model()
         assert (model.is_finite(), bool(model.architecture.lora)) == (True, name != "ridge")
         for weights in model.networks.values() if name != "ridge" else ():
             assert all(weights[key].equal(value) for key, value in base.items()), name
