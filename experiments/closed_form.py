@@ -38,7 +38,12 @@ NAME = "closed-form"
 SEEDS = (0, 1, 2)
 PICTURE = HERE.parent / "docs" / "closed-form.png"
 _SKEWED: Flat = {"data.concentration": 0.1}
-_PACS: Flat = {"data.source": "pacs", "data.partition": "domain", "data.limit": 5000}
+_PACS: Flat = {
+    "data.resample": "bilinear",
+    "data.source": "pacs",
+    "data.partition": "domain",
+    "data.limit": 5000,
+}
 CASES: dict[str, tuple[str, Flat]] = {
     "fashion": (
         "Fashion-MNIST, 10,000",
@@ -55,7 +60,7 @@ CASES: dict[str, tuple[str, Flat]] = {
         _PACS | {"model.name": "hf://facebook/dinov2-small", "data.limit": 2000},
     ),
     "heart": ("Heart disease", {"data.source": "heart"}),
-    "sentences": ("Sentences", {"data.source": "sentences"}),
+    "sentences": ("Sentences", {"data.source": "sentences", "data.prefix": ""}),
     "xor": ("XOR", {"data.source": "xor"}),
 }
 WAYS = {"ridge": "closed form", "sgd": "SGD"}
