@@ -338,3 +338,13 @@ def test_an_id_that_repeats_between_sites_can_be_named(tmp_path):
     (part,) = fu_flower.forget(run, "north", samples="17").record.requests[-1].parts
     assert (part.version.client, part.samples) == ("north", 1)
     assert len(fu_flower.forget(run, "south", samples="17").record.requests) == 2
+
+
+def test_numbers_that_name_images_by_chance_make_no_manifest_unasked(tmp_path):
+    path = with_column(tmp_path, "bed", lambda n, row: n * 7 % 80)
+    Image.fromarray(PIXELS[0]).save(tmp_path / "0.png")
+    assert read(path).task.name == "table"
+    for n in range(80):
+        Image.fromarray(PIXELS[n % 24]).save(tmp_path / f"{n}.png")
+    (answers,) = questions(path)
+    assert [read(path, answer).task.name for answer in answers] == ["image", "table"]

@@ -85,6 +85,7 @@ class _Folder:
         labelled = [pair for pair in self._listing if manifest.is_labelled(*pair, self._choices)]
         if not labelled or self._choices.levels:
             return None
+        manifest.ask_about_numbers(*labelled[0], self._reading)
         reading, columns = self._reading.anew(), {sheet.name: image for sheet, image in labelled}
         files = list(dict.fromkeys(sheet.file for sheet, _ in labelled))
         whole = [(s, columns[s.name]) for s in self._whole(files, set(columns), reading)]

@@ -6,10 +6,12 @@ from pathlib import Path
 from fu_flower.data.readers.cells import SPLITS, ids_in, is_missing, parse_columns
 from fu_flower.data.readers.columns import (
     account_for_others,
+    as_role,
     declared_columns,
     find_roles,
     has_coordinates,
 )
+from fu_flower.data.readers.features import feature_columns
 from fu_flower.data.readers.images import file_samples, find_masks, is_media, patients_of
 from fu_flower.data.readers.listing import Listing, one_hot_columns
 from fu_flower.data.readers.sheets import Sheet
@@ -41,6 +43,23 @@ def image_column(tree: Tree, sheet: Sheet, choices: Choices) -> str | None:
     is_plain = name.startswith(("im", "video")) or (name != "x" and len(sheet.header) == 2)
     fallback = known if is_plain or choices.task != "auto" else None
     return next(filter(names_files, candidates), fallback)
+
+
+def ask_about_numbers(sheet: Sheet, image: str, reading: Reading) -> None:
+    """Ask whether a table with features lists images, if only its numbers name any."""
+    choices, by_role = reading.choices, find_roles(sheet.header, reading.choices)
+    is_open = choices.task == "auto" and by_role.get("image") != image
+    are_numbers = all(cell.isdecimal() for cell in sheet.column(image) if cell)
+    if (
+        is_open
+        and are_numbers
+        and feature_columns(sheet.header, [image, *by_role.values()], choices)
+    ):
+        reading.account.ask(
+            "task",
+            f"The numbers in `{image}` are the names of images near {sheet.name}.",
+            {as_role("image", image): "classify those images", "task=table": "classify the rows"},
+        )
 
 
 def is_labelled(sheet: Sheet, image: str, choices: Choices) -> bool:
