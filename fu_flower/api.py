@@ -149,7 +149,7 @@ def evaluate(
             or there is no test data.
         RunFailed: No client answered.
     """
-    with _drafting(run, gather(None, settings), progress) as draft:
+    with _drafting(run, gather(None, settings), progress, trains=False) as draft:
         from fu_flower.ops.evaluate import Evaluate
 
         done = _launch(draft.with_steps(Evaluate(client=_text(client))), grid)
@@ -198,7 +198,10 @@ def import_model(
     given |= {} if grid is None else {"runtime": "own-app", "sites.patience": 5}
     ids = tuple(dict.fromkeys(c.strip() for text in _ids(clients) for c in text.split(",")))
     given |= gather(preset, settings)
-    with _drafting(out, given, progress, is_new=True) as draft, TemporaryDirectory() as folder:
+    with (
+        _drafting(out, given, progress, is_new=True, trains=False) as draft,
+        TemporaryDirectory() as folder,
+    ):
         from safetensors.torch import save_file
 
         from fu_flower.ops.import_model import Import
@@ -521,7 +524,7 @@ def readmit(
         RunFailed: The client did not answer.
     """
     given = _with_targets(None, [client], groups, samples, None, False, False)
-    with _drafting(run, given, progress) as draft:
+    with _drafting(run, given, progress, trains=False) as draft:
         from fu_flower.ops.readmit import Readmit
 
         return _launch(draft.with_steps(Readmit()), grid)
@@ -1094,14 +1097,19 @@ def _shown(progress: bool) -> AbstractContextManager[object]:
 
 @contextmanager
 def _drafting(
-    out: Location, given: Flat, progress: bool, is_new: bool = False, methods: Sequence[str] = ()
+    out: Location,
+    given: Flat,
+    progress: bool,
+    is_new: bool = False,
+    methods: Sequence[str] = (),
+    trains: bool = True,
 ) -> Iterator[Job]:
     """Yield `Job.draft`. Import steps only in the block, so bad input is refused without torch."""
     run = Run.started(out)
     values = (run.record.settings if run else {}) | given
-    is_local = values.get("runtime", "simulation") == "simulation" and not values.get(
-        "engine.ray-address"
-    )
+    trains &= is_new or values.get("train.algorithm") != "ridge"
+    on_ray = ("simulation", "auto") if trains else ("simulation",)
+    is_local = values.get("runtime", "auto") in on_ray and not values.get("engine.ray-address")
     is_cold = "torch" not in sys.modules  # Then Flower can load while this process does.
     with starting_early() if is_cold and is_local else nullcontext(), _shown(progress):
         yield Job.draft(out, given, is_new, methods)

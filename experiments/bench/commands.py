@@ -1,11 +1,14 @@
 """What a command costs before and after its work."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
+from baseline import RELEASE, checked_out
 from study import print_table
 from timing import spread
 
@@ -18,10 +21,16 @@ TRAINED = {"data.source": "fashion-mnist", "data.limit": 4000, "data.concentrati
 TRAINED |= {"train.rounds": 4}
 
 
-def seconds(*arguments: object, status: int = 0) -> float:
-    """Return how long `fu` takes to end with `status`."""
+def seconds(*arguments: object, status: int = 0, variables: dict[str, str] | None = None) -> float:
+    """Return how long `fu` takes to end with `status`, with more `variables` in its environment."""
     began, command = time.perf_counter(), [sys.executable, "-m", "fu_flower", *map(str, arguments)]
-    ended = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent)
+    ended = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parent,
+        env=os.environ | (variables or {}),
+    )
     if ended.returncode != status:
         raise RunFailed(ended.stderr)
     return time.perf_counter() - began
@@ -43,6 +52,32 @@ def verdict(values: dict[str, object], folder: Path) -> None:
     row = ["fu-flower", f"{forget:.0f}", f"{audit:.0f}", f"{forget + audit:.0f}", *accuracies]
     columns = ["`fu forget`", "`fu audit`", "Both", "A reference's accuracy", "ZeroFU's"]
     print_table(["Seconds", *columns], [row])
+
+
+def light(values: dict[str, object], folder: Path) -> None:
+    """Time the commands that train nothing, beside an earlier commit's or importing torch."""
+    values = dict(values)
+    earlier = checked_out(commit := values.pop("baseline", RELEASE), folder)
+    times: dict[str, list[float]] = {"evaluate": [], "purge": []}
+    for name, variables in (("ours", None), ("earlier", earlier)):
+        fu, run = partial(seconds, variables=variables), folder / name
+        fu("train", "--out", run, *words(values))
+        times["evaluate"].append(fu("evaluate", run))
+        fu("forget", run, "--client=0", "--method=continue", *["--force"] * (not variables))
+        times["purge"].append(fu("purge", run, "--yes"))
+    rows = [[f"`fu {c}`", str(commit), *pair] for c, pair in times.items()]
+    closed = TRAINED | {"data.limit": 10_000, "train.algorithm": "ridge"}
+    seconds("train", "--out", run := folder / "closed", *words(closed))
+    erase = seconds("erase", run, "--ticket=T", "--client=0", "--yes", "--to", folder / "pages")
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    rows.append(
+        ["`fu erase` in closed form", "importing torch", erase, time.perf_counter() - began]
+    )
+    print_table(
+        ["Command", "Beside", "Seconds", "Its seconds", "Ratio"],
+        ([a, b, f"{own:.1f}", f"{its:.1f}", f"{own / its:.2f}"] for a, b, own, its in rows),
+    )
 
 
 def busy(values: dict[str, object], folder: Path) -> None:

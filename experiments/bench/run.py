@@ -44,6 +44,7 @@ PARTS = {
     "commands": commands.commands,
     "verdict": commands.verdict,
     "busy": commands.busy,
+    "light": commands.light,
     "growth": growth.growth,
     "tickets": tickets.batch,
     "ridge": sums.closed_form,

@@ -49,12 +49,13 @@ def with_names(given: Flat, others: Iterable[str] = ()) -> Flat:
         for name in (*named.values(), *others)
         if isinstance(name, str) and importing.is_local(name)
     ]
-    if local and given.get("runtime", "inline") not in ("inline", "own-app"):
+    if local and given.get("runtime", "inline") not in ("auto", "inline", "own-app"):
         raise BadInput(
             f"{local[0].partition(':')[2]} exists only in this process. Use runtime=inline, or "
             "move it into a module."
         )
-    return ({"runtime": "inline"} if local else {}) | given | named
+    is_open = local and given.get("runtime", "auto") == "auto"
+    return given | named | ({"runtime": "inline"} if is_open else {})
 
 
 def _name(value: object) -> object:

@@ -58,6 +58,10 @@ class Step(_Subclassed):
     runs_methods: ClassVar[bool] = False
     admits_sites: ClassVar[bool] = False
 
+    def trains(self, settings: Settings) -> bool:
+        """Return whether it may train. In closed form, only the first training counts."""
+        return self.has_rounds and (self.admits_sites or not settings.is_closed_form)
+
     def check(self, job: "Job", run: Run | None) -> None:
         """Raise BadInput for what can be refused without the clients. A new `run` is None."""
 
@@ -133,6 +137,15 @@ class Job(_Subclassed):
             given=given,
             id_names=id_names,
         )
+
+    @property
+    def runtime(self) -> str:
+        """The runtime that does the job. Ray takes seconds to start, which only training repays."""
+        settings = self.settings
+        if settings.runtime != "auto":
+            return settings.runtime
+        is_light = self.steps and not any(step.trains(settings) for step in self.steps)
+        return "inline" if is_light and not settings.engine.ray_address else "simulation"
 
     def with_steps(self, *steps: Step) -> Self:
         """Return the job with its steps and its final settings, once each step has checked it."""

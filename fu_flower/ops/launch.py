@@ -46,7 +46,7 @@ def start(job: Job, clients: int) -> None:
     text, settings = job.model_dump_json(), job.settings
     if settings.is_remote:
         submit(text, settings.runtime, job.out)
-    elif settings.runtime == "simulation":
+    elif job.runtime == "simulation":
         simulate(text, settings, clients, flower_log(job.out))
     else:
         from fu_flower.client_app import inline_grid  # Late, as only this runtime needs it here.
@@ -71,7 +71,7 @@ def preflight(job: Job, has_grid: bool = False) -> int:
         if not has_grid:
             check_connection(settings.runtime)
         return 0
-    if settings.engine.ray_address and settings.runtime == "simulation":
+    if settings.engine.ray_address and job.runtime == "simulation":
         check_address(settings.engine.ray_address)
     else:
         choose_device(settings.device)

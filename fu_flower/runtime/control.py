@@ -36,7 +36,7 @@ def check_connection(name: str) -> None:
         links = {}
     names = [known for known, link in links.items() if isinstance(link, dict)]
     if name not in names:
-        error = unknown("runtime", name, ["simulation", "inline", *names])
+        error = unknown("runtime", name, ["auto", "simulation", "inline", *names])
         raise BadInput(
             f"{error} SuperLinks are named in {config}. For one from `fu deploy init DIR`, "
             "first run `. DIR/connection/env`."

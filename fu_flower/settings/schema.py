@@ -23,6 +23,9 @@ AUTO = "auto"
 """The `forget.method` that takes the cheapest exact way."""
 
 
+LOCAL_RUNTIMES = ("auto", "simulation", "inline")
+
+
 class DataSettings(Options):
     """Where the samples come from, and how simulated clients share them."""
 
@@ -448,9 +451,10 @@ class Settings(Options):
         default="auto", description="`auto` prefers a GPU."
     )
     runtime: str = Field(
-        default="simulation",
+        default="auto",
         min_length=1,
-        description="`simulation` (Flower on Ray), `inline` (one process), or a SuperLink's name.",
+        description="`simulation` (Flower on Ray), `inline` (one process), or a SuperLink's name. "
+        "`auto` is `simulation` for a command that trains, and else `inline`.",
     )
     extra: str | None = Field(
         default=None, description="The settings of other packages' methods, as a JSON object."
@@ -480,7 +484,7 @@ class Settings(Options):
     @property
     def is_remote(self) -> bool:
         """Whether the clients are real sites, which name their own data."""
-        return self.runtime not in ("simulation", "inline")
+        return self.runtime not in LOCAL_RUNTIMES
 
     @property
     def is_closed_form(self) -> bool:

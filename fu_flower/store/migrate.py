@@ -192,6 +192,8 @@ def _record(run: Path, record: Json) -> Json:
     settings["data.deep-range"] = _DEEP_RANGES[settings.pop("data.reader", 1)]
     if settings.get("forget.method") == "zerofu":  # It was the default, and so was no choice.
         settings["forget.method"] = "auto"
+    if settings.get("runtime") == "simulation":  # Likewise.
+        settings["runtime"] = "auto"
     is_imported = record.get("imported") or _lacks_first_round(run, record)
     return record | {"settings": settings, "imported": bool(is_imported)}
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fu_flower.settings.schema import LOCAL_RUNTIMES
 from fu_flower.store.contacts import read_contacts
 from fu_flower.store.erasure import count_derived
 from fu_flower.store.exports import listed_exports
@@ -51,7 +52,7 @@ class Run(RunFolder):
 
     def _sites(self) -> list[dict[str, Any]]:
         """Return what was last heard from each real site. The run does not know who is `online`."""
-        if self.record.settings["runtime"] in ("simulation", "inline"):
+        if self.record.settings["runtime"] in LOCAL_RUNTIMES:
             return []
         fields = "online", "node", "last_seen", "version", "withholds", "error", "error_time"
         contacts = read_contacts(self.path)
