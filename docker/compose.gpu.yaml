@@ -16,7 +16,7 @@ services:
     build:
       args: {FLAVOUR: cuda}
   front: *cuda
-  register: *cuda
+  admit: *cuda
   fu: *cuda
   superlink: *gpu
   site-1: *gpu

@@ -96,7 +96,7 @@ def test_a_retained_site_erases_its_old_copy_and_keeps_the_current_one(trained):
     stale, current = list(old.parent.iterdir()), contents(new.parent)
     (receipt,) = fu_flower.purge(trained)
     assert not any(path.exists() for path in stale)
-    assert receipt["sites"]["2"]["erased"] == len(stale) == 4
+    assert receipt["sites"]["2"]["erased"] == len(stale) == 6
     assert contents(new.parent) == current
     shutil.rmtree(state)
 

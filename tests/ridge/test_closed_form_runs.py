@@ -16,6 +16,7 @@ import fu_flower
 from fu_flower import BadInput, Run
 from fu_flower.models import backbones, build, hub
 from fu_flower.models.architecture import Architecture, FeatureSpec
+from fu_flower.serving.program import inputs_of
 from fu_flower.tasks import task_of
 from fu_flower.tasks.transformer import MeanOfTokens
 
@@ -112,9 +113,9 @@ def test_each_task_learns_forgets_and_exports(make, kind, more, tmp_path):
     least = {xor: 0.9, clips: 0.4}.get(make, 0.75)
     assert fu_flower.evaluate(run)["general_accuracy"] > least
     exported = fu_flower.export(run, tmp_path / "export")
-    blank = torch.from_numpy(task_of(run.architecture()).blank_samples(3))
-    logits = torch.export.load(exported.with_name("model.pt2")).module()(blank)
-    assert logits.shape == (3, len(run.record.classes))
+    inputs = (example for example, _ in inputs_of(task_of(run.architecture())).values())
+    logits = torch.export.load(exported.with_name("model.pt2")).module()(*inputs)
+    assert logits.shape == (2, len(run.record.classes))
     if make is pretrained:
         described = json.loads(exported.with_name("model.json").read_text())
         assert described["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
@@ -144,12 +145,14 @@ def test_stages_are_found_in_convolutional_networks_and_in_transformers(name, si
 
 
 def test_pretrained_weights_get_their_published_mean_and_spread(tmp_path):
-    assert hub.normalisation("timm:vit", "hf://timm/vit_tiny_patch16_224.augreg_in21k")[0][0] == 0.5
-    assert hub.normalisation("resnet18", "hf://timm/resnet18.a1_in1k")[1] == (0.229, 0.224, 0.225)
+    assert (
+        hub.preprocessing("timm:vit", "hf://timm/vit_tiny_patch16_224.augreg_in21k").mean[0] == 0.5
+    )
+    assert hub.preprocessing("resnet18", "hf://timm/resnet18.a1_in1k").std == (0.229, 0.224, 0.225)
     published = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(published))
-    assert hub.normalisation(*[f"hf://{tmp_path}"] * 2) == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
-    assert hub.normalisation("googlenet", "DEFAULT") is None
+    assert hub.preprocessing(*[f"hf://{tmp_path}"] * 2)[:2] == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
+    assert hub.preprocessing("googlenet", "DEFAULT").mean == (0.5,)
 
 
 def test_a_class_with_no_samples_left_is_never_given(tmp_path):

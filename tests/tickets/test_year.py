@@ -27,7 +27,7 @@ def test_every_ticket_ends_and_every_certificate_stays_true(
         played = year.Year(tmp_path, patients, year.WAYS[way])
     else:
         monkeypatch.setattr(year, "MONTHLY_ROUNDS", 1)
-        monkeypatch.setattr("fu_flower.ops.export.program", lambda *_: None)
+        monkeypatch.setattr("fu_flower.serving.formats.program", lambda *_: None)
         played = year.Year(tmp_path, made_up(), year.WAYS[way] | {"train.rounds": 1})
     played.play()
 
