@@ -3,22 +3,19 @@
 import csv
 import io
 import json
-import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fu_flower.data.readers.cells import is_missing
 from fu_flower.data.readers.columns import as_role, declared_columns, find_roles
-from fu_flower.data.readers.numbers import as_number
 from fu_flower.data.readers.parquet import values_of
+from fu_flower.data.readers.totals import find_totals
 from fu_flower.data.readers.tree import Tree
-from fu_flower.data.readers.workbooks import read_grids
+from fu_flower.data.readers.workbooks import read_worksheets
 from fu_flower.data.reading import Choices, Reading, list_some
 from fu_flower.data.source import path_id
 from fu_flower.utils.errors import BadInput, describe
@@ -27,8 +24,6 @@ from fu_flower.utils.names import standard_spelling
 
 _SEPARATORS = ",;\t|"
 _SAMPLE = 200
-_TOTAL = re.compile(r"((grand |sub ?-?)?totals?|sum|summe|gesamt|totale|average|mean):?", re.I)
-_MOST_FOOTERS = 3
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -179,18 +174,25 @@ def _workbook(
     raw: bytes, file: Path, name: str, reading: Reading, is_peek: bool
 ) -> Iterator[Sheet]:
     most = _HEAD_ROWS if is_peek else None
-    for grid in read_grids(raw, name, reading, most, partial(_check_size, file)):
-        rows = [Record(n, list(map(_as_cell, row))) for n, row in enumerate(grid.rows, start=1)]
+    for worksheet in read_worksheets(raw, name, reading, most, partial(_check_size, file)):
+        rows = [
+            Record(n, list(map(_as_cell, row))) for n, row in enumerate(worksheet.rows, start=1)
+        ]
         first = _header(rows[:_HEAD_ROWS], reading).line - 1
-        for top, bottom, left, right in grid.merged:  # Each merged cell has the value of them all.
+        for (
+            top,
+            bottom,
+            left,
+            right,
+        ) in worksheet.merged:  # Each merged cell has the value of them all.
             for _, cells in rows[top : bottom + 1] if top >= first else ():
                 for column in range(left, min(len(cells), (right if top > first else left) + 1)):
                     cells[column] = rows[top].cells[left]
-        last = max([first, *(bottom for top, bottom, *_ in grid.merged if top == first)])
+        last = max([first, *(bottom for top, bottom, *_ in worksheet.merged if top == first)])
         header = rows[last] if 0 <= last < len(rows) else Record(0, [])
-        full_name = f"{name}/{grid.title}".removesuffix("/")
+        full_name = f"{name}/{worksheet.title}".removesuffix("/")
         sheet = _sheet(file, full_name, header, rows[header.line :], None, reading, is_peek)
-        for title in (" ".join(header.cells[n].split()) for n in sorted(grid.uncomputed)):
+        for title in (" ".join(header.cells[n].split()) for n in sorted(worksheet.uncomputed)):
             is_ignored = declared_columns(reading.choices, "ignore", [title])
             if title in sheet.header and not (is_ignored or any(sheet.column(title))):
                 reading.account.ask(
@@ -227,29 +229,6 @@ def _json_lines(raw: bytes, file: Path, name: str, is_peek: bool) -> Sheet:
     _check_size(file, len(objects), len(header))
     rows = [[cells.get(key, "") for key in header] for cells in objects.values()]
     return Sheet(file, name, header, rows, list(objects))
-
-
-def _totals(rows: list[list[str]]) -> list[int]:
-    """Return the places of the rows that begin with a word such as `Total`, if all are totals.
-
-    A total has only numbers. One of them is a sum of the rows above, or it is a footer with gaps.
-    """
-    places = [n for n, row in enumerate(rows) if _TOTAL.fullmatch(next(filter(None, row)))]
-    others = [rows[n] for n in sorted(set(range(len(rows))).difference(places))] if places else []
-    for rank, (before, place) in enumerate(pairwise([-1, *places])):
-        numbers = {n: as_number(cell, ".") for n, cell in enumerate(rows[place]) if cell}
-        del numbers[min(numbers)]
-        is_footer = len(places) - rank == len(rows) - place <= _MOST_FOOTERS and bool(others)
-        summed = [rows[before + 1 : place], others][: 1 + is_footer]
-        is_sum = any(_is_sum(x, [r[n] for r in s]) for s in summed for n, x in numbers.items())
-        if None in numbers.values() or not (is_sum or (is_footer and not all(rows[place]))):
-            return []
-    return places
-
-
-def _is_sum(total: float | None, cells: list[str]) -> bool:
-    terms = [number for cell in cells if (number := as_number(cell, "."))]
-    return len(terms) > 2 and math.isclose(total or 0, sum(terms), rel_tol=1e-4)
 
 
 def _as_cell(value: object) -> str:
@@ -300,7 +279,7 @@ def _sheet(
             rows.append(row[:width] + [""] * (width - len(row)))
             lines.append(line)
             short += [line] * (len(row) < width)
-    totals = {lines[place] for place in _totals(rows)}
+    totals = {lines[place] for place in find_totals(rows)}
     reading.account.leave_out("row", "as totals", [f"{name} line {n}" for n in sorted(totals)])
     rows = [row for row, line in zip(rows, lines, strict=True) if line not in totals]
     lines, short = ([line for line in some if line not in totals] for some in (lines, short))

@@ -13,7 +13,7 @@ _LOOKED_AT = 200
 _PADDED = re.compile(r"00+")
 
 
-class Grid(NamedTuple):
+class Worksheet(NamedTuple):
     """One sheet's values, by row and column.
 
     Attributes:
@@ -28,9 +28,9 @@ class Grid(NamedTuple):
     uncomputed: set[int]
 
 
-def read_grids(
+def read_worksheets(
     raw: bytes, name: str, reading: Reading, most: int | None, check: Callable[[int, int], None]
-) -> Iterator[Grid]:
+) -> Iterator[Worksheet]:
     """Yield the `most` first rows of each sheet. `check` gets its numbers of rows and columns."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
@@ -53,7 +53,7 @@ def read_grids(
         formulas = [cell for cell in head if cell.data_type == "f"]
         computed = {c.column - 1 for c in formulas if rows[c.row - 1][c.column - 1] != ""}
         uncomputed = {cell.column - 1 for cell in formulas if cell.row > 1} - computed
-        yield Grid(about.name * (len(book.sheet_names) > 1), rows, merged, uncomputed)
+        yield Worksheet(about.name * (len(book.sheet_names) > 1), rows, merged, uncomputed)
 
 
 def _first_cells(raw: bytes) -> dict[str, list[Any]]:
