@@ -35,8 +35,8 @@ reference: $(READY)
 bench: $(READY)
 	$(BIN)/python experiments/bench/run.py $(ARGS)
 
-bench-gpu: $(READY)
-	$(BIN)/python experiments/bench/gpu.py bench-gpu.md $(ARGS)
+bench-gpu:
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) experiments/bench/gpu.py bench-gpu.md $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] in ((3, 11), (3, 12)) else \

@@ -179,13 +179,17 @@ class Node:
         """The classes that a request has removed from all clients."""
         return self._exclusions.classes if self._exclusions else []
 
+    @property
+    def device(self) -> str:
+        """The setting `device`, unless the node's config has its own."""
+        return str(self.config.get("device") or self.settings.device)
+
     @cached_property
     def hardware(self) -> Hardware:
         """The device, and how many clients train on it at once."""
-        device = str(self.config.get("device", ""))
         if "client" in self.config:
-            warn_if_gpu_is_unused(device or self.settings.device)
-        return hardware_for(self.settings, device)
+            warn_if_gpu_is_unused(self.device)
+        return hardware_for(self.settings, self.device)
 
     def client_data(self, client: str) -> ClientDataset:
         """Return one client's data, or a part of it that a request names.

@@ -89,6 +89,8 @@ __all__ = [
 # OpenMP reads this as PyTorch loads. Its threads then sleep soon after an operation, where they
 # would otherwise spin, and keep each other off a core that another process also wants.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+# CUDA reads this as it starts. With its default of 8 queues, further streams wait for each other.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
 # In a checkout, `strategies` and `clients` are links to the top-level folders. Flower's app bundle
 # drops links, so there the two packages are found one level up.

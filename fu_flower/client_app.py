@@ -19,7 +19,7 @@ from fu_flower.clients.audit import leaver, member
 from fu_flower.clients.known_erasures import check_up_to_date
 from fu_flower.clients.node import Node
 from fu_flower.data.ledger import release_ledger
-from fu_flower.engine import deterministic, threads
+from fu_flower.engine import computing, threads
 from fu_flower.federation import protocol
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.masks import Cohort
@@ -172,8 +172,8 @@ def _handle(
     about: dict[str, Any] = {"version": __version__}
     try:
         about["withholds"] = list(map(str, node.policy.withheld))
-        exact = deterministic(instruction.settings.engine.deterministic)
-        with listening(events.append), threads(1), exact, loading_only(node.policy.modules):
+        mode = computing(node.device, instruction.settings.engine.deterministic)
+        with listening(events.append), threads(1), mode, loading_only(node.policy.modules):
             reply = answer()
     except Exception as error:
         if not isinstance(error, FuError):

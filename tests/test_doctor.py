@@ -32,8 +32,8 @@ def examined(fu, monkeypatch):
 def driver(tmp_path, monkeypatch):
     """Install an `nvidia-smi` that lists a GPU, which PyTorch does not see."""
 
-    def install(version):
-        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'Tesla T4, {version}, 15360 MiB'")
+    def install(version, mode="Default"):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'Tesla T4, {version}, {mode}'")
         (tmp_path / "nvidia-smi").chmod(0o755)
 
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
@@ -61,6 +61,20 @@ def test_graphs_that_do_nothing_fail_the_test_of_the_engine(examined, pretend_gp
         False,
         True,
     )
+
+
+def test_a_gpu_for_one_process_is_named_with_the_remedy(examined, driver):
+    driver("580.65.06", "Exclusive_Process")
+    status, findings = examined()
+    assert (status, "runtime=inline" in findings["GPU"][1]) == (1, True)
+
+
+def test_a_checkout_that_is_not_installed_is_examined(examined, monkeypatch):
+    def requires(name):
+        raise metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(metadata, "requires", requires)
+    assert examined()[1]["Flower"][0]
 
 
 def test_another_flower_is_named_with_the_remedy(examined, monkeypatch):

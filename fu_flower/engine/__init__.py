@@ -6,9 +6,10 @@ step as a CUDA graph, so a loss must keep its shapes fixed, and must not read a 
 Python (`.item()`, `if tensor`).
 """
 
+from fu_flower.engine.arithmetic import computing, current_device, deterministic
 from fu_flower.engine.batches import Augmentation, Batch, infer
 from fu_flower.engine.graphs import State, repeat
-from fu_flower.engine.hardware import Hardware, choose_device, deterministic, seeded, threads
+from fu_flower.engine.hardware import Hardware, choose_device, seeded, threads
 from fu_flower.engine.losses import Loss, distillation_loss
 from fu_flower.engine.optimiser import Optimiser
 from fu_flower.engine.replica import Schedule, Workload
@@ -30,6 +31,8 @@ __all__ = [
     "Weights",
     "Workload",
     "choose_device",
+    "computing",
+    "current_device",
     "deterministic",
     "distillation_loss",
     "infer",

@@ -89,7 +89,8 @@ class HostLoader:
         def copy_then_step() -> None:
             rows, self._order = self._order[:size], self._order[size:]
             for name, buffer in self._buffers.items():
-                buffer[:size].copy_(self._samples[name][rows])
+                # From pinned memory, the copy is queued. Otherwise the host waits for the stream.
+                buffer[:size].copy_(self._samples[name][rows].pin_memory(), non_blocking=True)
             step()
 
         return copy_then_step

@@ -22,12 +22,12 @@ class Card(NamedTuple):
 
     name: str
     driver: str
-    memory: str
+    compute_mode: str
 
 
 def cards() -> list[Card]:
     """Return the GPUs that `nvidia-smi` lists. Without it or a driver there are none."""
-    query = ["--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
+    query = ["--query-gpu=name,driver_version,compute_mode", "--format=csv,noheader"]
     try:
         listed = subprocess.check_output(["nvidia-smi", *query], text=True, timeout=20)
     except (OSError, subprocess.SubprocessError):

@@ -24,6 +24,8 @@ _TOLERANCE = 0.1
 
 Some kernels add in no fixed order, and Adam magnifies the differences.
 """
+_COMPARED = 1 << 20
+"""Of a larger tensor, about this many evenly spread values are compared."""
 Values = list[list[Tensor]]
 
 
@@ -71,11 +73,11 @@ class _CheckedGraph:
         self.checks_left -= 1
         before, random_state = _copy(self.live), self.stream.random_state()
         self.replay()
-        replayed = _copy(self.live)
+        replayed = _copy(_thinned(self.live))
         _restore(self.live, before)
         self.stream.set_random_state(random_state)
         self.eager()
-        if not all(map(_agree, before, replayed, self.live)):
+        if not all(map(_agree, _thinned(before), replayed, _thinned(self.live))):
             self.replay, self.checks_left = self.eager, 0
             log.warning(
                 "A CUDA graph does not compute what its step does, so the step runs eagerly, which "
@@ -90,6 +92,10 @@ def _agree(before: list[Tensor], replayed: list[Tensor], eager: list[Tensor]) ->
         return math.sqrt(sum(gap.square().sum() for gap in gaps))
 
     return distance(replayed, eager) <= _TOLERANCE * distance(before, eager)
+
+
+def _thinned(values: Values) -> Values:
+    return [[t.flatten()[:: t.numel() // _COMPARED | 1] for t in part] for part in values]
 
 
 def _copy(live: Values) -> Values:

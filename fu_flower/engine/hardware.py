@@ -1,14 +1,12 @@
-"""The device, threads, determinism and random state under which the engine works."""
+"""The device, threads and random state under which the engine works."""
 
 import ctypes
-import os
 import platform
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -18,14 +16,12 @@ from fu_flower.engine.streams import CudaStream, Stream
 from fu_flower.engine.winograd import use_winograd
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.machine import free_memory
-from fu_flower.utils.progress import log
 
 CONTIGUOUS_ONLY = "is_contiguous_only"
 """The attribute of a module whose weights must keep the ordinary memory layout."""
 M = TypeVar("M", bound=nn.Module)
 CPU = torch.device("cpu")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_NO_KERNEL = " does not have a deterministic implementation"
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -125,34 +121,3 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-@contextmanager
-def deterministic(wanted: bool) -> Iterator[None]:
-    """If `wanted`, make a GPU use deterministic kernels within the block. A CPU's always are.
-
-    An operation that has no such kernel is named in a warning.
-    """
-    if not (wanted and torch.cuda.is_available()) or torch.are_deterministic_algorithms_enabled():
-        yield
-        return
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    show = warnings.showwarning
-
-    def show_in_log(message: Warning | str, *rest: Any, **named: Any) -> None:
-        if _NO_KERNEL not in str(message):
-            return show(message, *rest, **named)
-        log.warning(
-            "%s has no deterministic GPU kernel, so this run will not repeat exactly. Change the "
-            "model, or use device=cpu.",
-            str(message).partition(_NO_KERNEL)[0],
-        )
-
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("default", f".*{_NO_KERNEL}")
-            warnings.showwarning = show_in_log
-            yield
-    finally:
-        torch.use_deterministic_algorithms(False)

@@ -82,10 +82,13 @@ class CudaStream(Stream):
             # Destroying an old graph aborts a capture, so the collector pauses.
             with without_collection(), _private_workspaces(), capturing:
                 step()
-        except RuntimeError:
+        except RuntimeError as error:
             # A capture that breaks off leaves its random state unusable outside a graph.
             self._random = spare
             self._shared.graphsafe_set_state(spare)
+            # Ending it fails too, with no more than "a previous error".
+            if error.__context__ and "previous error" in str(error):
+                raise error.__context__ from None
             raise
         return graph.replay
 

@@ -175,8 +175,10 @@ def _suits_zerofu(settings: Settings) -> bool:
         return settings.model.conditioned is True
     from fu_flower.data.load import load  # Late, as it brings in NumPy.
     from fu_flower.data.selection import Selection
+    from fu_flower.engine import computing
 
-    dataset = load(Selection.of(settings))
+    with computing(settings.device):
+        dataset = load(Selection.of(settings))
     return dataset.task.name == "image" and "group" not in dataset.metadata
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import metadata
@@ -12,7 +13,7 @@ import torch
 from joblib import cpu_count
 from packaging.requirements import Requirement
 
-from fu_flower.engine import Hardware, LocalTrainer, Schedule, Workload, seeded, snapshot
+from fu_flower.engine import Hardware, LocalTrainer, Schedule, Workload, computing, seeded, snapshot
 from fu_flower.engine.gpus import cards, has_usable_gpu, why_no_gpu
 from fu_flower.models import build, cross_entropy
 from fu_flower.models.architecture import Architecture
@@ -41,8 +42,17 @@ def examine() -> list[Finding]:
     return checks
 
 
+def _requirements() -> list[str]:
+    """Return those of the installed package, or else those of the checkout that is running."""
+    try:
+        return metadata.requires("fu-flower") or []
+    except metadata.PackageNotFoundError:
+        project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+        return list(project["project"]["dependencies"])
+
+
 def _version(name: str, package: str) -> Finding:
-    required = map(Requirement, metadata.requires("fu-flower") or ())
+    required = map(Requirement, _requirements())
     wanted, version = (
         next(requirement for requirement in required if requirement.name == package),
         metadata.version(package),
@@ -65,7 +75,14 @@ def _gpus() -> Iterator[Finding]:
     yield Finding("wheel", True, f"Built for CUDA {cuda}." if cuda else "Built for the CPU alone.")
     driver = f"NVIDIA {listed[0].driver}." if listed else "`nvidia-smi` lists no GPU."
     yield Finding("driver", True if listed else None, driver)
-    if cause := why_no_gpu():
+    if exclusive := [card for card in listed if card.compute_mode.startswith("Exclusive")]:
+        yield Finding(
+            "GPU",
+            False,
+            f"The {exclusive[0].name} admits one process at a time, and a simulation has two. Use "
+            "runtime=inline, or have its compute mode set to Default.",
+        )
+    elif cause := why_no_gpu():
         yield Finding("GPU", False, cause)
     elif not has_usable_gpu():
         hidden = "CUDA_VISIBLE_DEVICES hides it. " * bool(listed)
@@ -105,7 +122,7 @@ def _engine() -> tuple[bool, str]:
     hardware = replace(hardware, device=torch.device("cuda")) if has_usable_gpu() else hardware
     remedy = "Try engine.graphs=false, or device=cpu." if has_usable_gpu() else "Reinstall PyTorch."
     try:
-        with listening(events.append):
+        with listening(events.append), computing(hardware.device.type):
             fast, plain = changes(hardware), changes(Hardware())
     except Exception as error:
         return False, f"Training fails ({describe(error).splitlines()[0]}). {remedy}"

@@ -164,13 +164,13 @@ class Job(_Subclassed):
 
     def execute(self, grid: "Grid") -> None:
         """Run the steps. The caller holds the run's lock."""
-        from fu_flower.engine import deterministic  # Late, as these bring in torch.
+        from fu_flower.engine import computing  # Late, as these bring in torch.
         from fu_flower.trackers.delivery import send_missing_rounds
 
         has_rounds = any(step.has_rounds for step in self.steps)
         for tracker in find_trackers(self.settings).values() if has_rounds else ():
             tracker.check()
-        with deterministic(self.settings.engine.deterministic):
+        with computing(self.settings.device, self.settings.engine.deterministic):
             federation = self._federation(grid)
             for step in self.steps:
                 step.run(federation, self)

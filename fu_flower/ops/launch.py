@@ -9,7 +9,7 @@ from fu_flower.data.public import load_public
 from fu_flower.data.simulated import account_lines
 from fu_flower.data.simulated import simulate as simulate_clients
 from fu_flower.data.tracked import TrackedSource
-from fu_flower.engine import choose_device
+from fu_flower.engine import choose_device, computing
 from fu_flower.engine.gpus import warn_if_gpu_is_unused
 from fu_flower.ops.arguments import naming
 from fu_flower.ops.create_run import first_record
@@ -33,7 +33,8 @@ def launch(job: Job, grid: Grid | None = None) -> None:
             return
         if link is None:
             warn_if_gpu_is_unused(job.settings.device)
-        clients = preflight(job, has_grid=grid is not None)
+        with computing(job.settings.device):
+            clients = preflight(job, has_grid=grid is not None)
         job.steps[0].begin(job)
         if grid is None:
             return start(job, clients)

@@ -18,7 +18,7 @@ from fu_flower.data.readers.tree import Tree
 from fu_flower.data.reading import Choices, Reading
 from fu_flower.data.source import Index
 from fu_flower.data.unlabelled import Unlabelled, holds_many, images_in, rows_in
-from fu_flower.engine import Hardware, choose_device, infer
+from fu_flower.engine import Hardware, choose_device, computing, infer
 from fu_flower.models import restore
 from fu_flower.models.extension import SampleSet, extension_of
 from fu_flower.ops.served import as_used_by, class_names
@@ -61,8 +61,9 @@ def predict(
     for part in inputs:
         for first in range(0, len(part.names), size):
             chunk = np.arange(first, min(first + size, len(part.names)))
-            stored, rows = part.read(chunk, task)
-            shares = classify(part, rows, stored).softmax(dim=1).tolist() if len(rows) else []
+            with computing(device.type):
+                stored, rows = part.read(chunk, task)
+                shares = classify(part, rows, stored).softmax(1).tolist() if len(rows) else []
             for row, own in zip(rows.tolist(), shares, strict=True):
                 yield {
                     key: part.names[row],

@@ -11,9 +11,8 @@ from fu_flower.settings import Settings
 from fu_flower.utils import cluster
 from fu_flower.utils.errors import BadInput
 from fu_flower.utils.machine import free_memory
+from fu_flower.utils.progress import log
 
-_MAX_ACTORS = 32
-"""The most Ray actors that Flower serves at once."""
 _BYTES_PER_ACTOR = 1 << 30
 _SECONDS_TO_JOIN = 60
 
@@ -33,11 +32,13 @@ def federation_config(settings: Settings, clients: int) -> str:
         nodes = torch.cuda.device_count()
         share, gpus = max(1, cores // nodes), 1
     else:
-        most = max(1, min(_MAX_ACTORS, free_memory() // _BYTES_PER_ACTOR))
+        most = max(1, min(cluster.most_actors(), free_memory() // _BYTES_PER_ACTOR))
         share, gpus = math.ceil(cores / most), 0
         nodes = cores // share
         nodes = nodes if settings.engine.side_by_side is True else min(nodes, clients)
-    return f"{_config_text(nodes, share, gpus)} init-args-num-cpus={nodes * share}"
+    # Ray would count the GPUs through NVML, which may see others than CUDA does.
+    own = f"init-args-num-cpus={nodes * share} init-args-num-gpus={nodes * gpus}"
+    return f"{_config_text(nodes, share, gpus)} {own}"
 
 
 def cluster_config(settings: Settings, environment: Mapping[str, str]) -> str:
@@ -46,12 +47,19 @@ def cluster_config(settings: Settings, environment: Mapping[str, str]) -> str:
     machines = _machines(address, environment)
     has_gpus = any(machine.get("GPU") for machine in machines)
     gpus = int(settings.device == "cuda" or (settings.device == "auto" and has_gpus))
-    cores = sum(machine.get("CPU", 0) for machine in machines)
-    share = 1 if gpus else max(1, math.ceil(cores / _MAX_ACTORS))
+    cores, most = [int(machine.get("CPU", 0)) for machine in machines], cluster.most_actors()
+    share = 1 if gpus else max(1, min(math.ceil(sum(cores) / most), max(cores)))
     if not (nodes := cluster.actors(machines, {"CPU": share, "GPU": gpus})):
         raise BadInput(
             f"The Ray cluster at {address} has no machine with {'a GPU' if gpus else 'a CPU'} to "
             "give. Add one with `ray start --address`, or change `device`."
+        )
+    if nodes > most:
+        log.warning(
+            "Flower serves %d of the cluster's %d workers at once: four more than this machine has "
+            "cores, and 32 at most.",
+            most,
+            nodes,
         )
     return _config_text(nodes, share, gpus)
 

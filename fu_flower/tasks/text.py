@@ -31,7 +31,7 @@ _PREFIXES = {
 }
 """What the makers of some encoders want before a text that is to be classified."""
 _LAST_LATIN = "\u024f"
-_BATCH, _STEP = 8, 4
+_BATCH, _STEP = {"cpu": 8, "cuda": 64}, 4
 """Texts are embedded in full batches, padded to a multiple of `_STEP` tokens. So no embedding's
 rounding depends on the other texts."""
 _DIGEST = 8
@@ -121,7 +121,7 @@ class TextTask(VectorTask):
         """Return the stored form of tokenised texts. Any in `earlier` are not encoded again."""
         import torch
 
-        from fu_flower.engine import threads
+        from fu_flower.engine import current_device, threads
         from fu_flower.tasks.transformer import MeanOfTokens
 
         stored, by_length = self.blank_samples(len(tokens)), defaultdict(list)
@@ -135,17 +135,18 @@ class TextTask(VectorTask):
                 by_length[min(self.tokens, len(text) + -len(text) % _STEP)].append(row)
         if not by_length:
             return stored
+        size = _BATCH[(device := current_device()).type]
         batches = [
-            (n, rows[at : at + _BATCH])
+            (n, rows[at : at + size])
             for n, rows in by_length.items()
-            for at in range(0, len(rows), _BATCH)
+            for at in range(0, len(rows), size)
         ]
-        network = MeanOfTokens(self.encoder, is_pretrained=True).eval()
+        network = MeanOfTokens(self.encoder, is_pretrained=True).to(device).eval()
         with torch.no_grad(), threads(1):
             for length, rows in track("Encoding texts", batches):
-                full = _padded([tokens[row] for row in (rows * _BATCH)[:_BATCH]], length)
-                embedded = torch.nn.functional.normalize(network(torch.from_numpy(full).long()))
-                stored[rows, : self.width] = embedded[: len(rows)].numpy()
+                full = _padded([tokens[row] for row in (rows * size)[:size]], length)
+                means = network(torch.from_numpy(full).to(device, torch.int64))[: len(rows)]
+                stored[rows, : self.width] = torch.nn.functional.normalize(means).cpu().numpy()
         return stored
 
     def content(self, inputs: NDArray[Any]) -> NDArray[Any]:

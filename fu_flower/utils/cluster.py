@@ -5,10 +5,16 @@ Run as a program with the address of the cluster's head, it prints them as JSON.
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Mapping, Sequence
 
 Resources = Mapping[str, float]
+
+
+def most_actors() -> int:
+    """Return how many actors Flower serves at once from here: a thread pool's default size."""
+    return min(32, (os.cpu_count() or 1) + 4)
 
 
 def actors(machines: Sequence[Resources], needs: Resources) -> int:

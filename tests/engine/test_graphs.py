@@ -89,13 +89,15 @@ def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so(gpu, request, c
     expected, _ = plain_loop(model, snapshot(model), workload, schedule, 0.1, gpu)
     assert_same(result.weights, expected, atol=1e-3, rtol=0)
     assert "cannot be captured" in caplog.text
+    assert "previous error" not in caplog.text
     if "pretend_gpu" in request.fixturenames:
         request.getfixturevalue("pretend_gpu").faults.clear()
 
 
 @pytest.mark.parametrize("counts_in_python", [False, True])
-def test_a_graph_that_differs_from_its_step_is_dropped(gpu, caplog, counts_in_python):
-    total, signs = torch.zeros(8, device=gpu), itertools.cycle([1, -1])
+@pytest.mark.parametrize("size", [8, 3 << 20])
+def test_a_graph_that_differs_from_its_step_is_dropped(gpu, caplog, counts_in_python, size):
+    total, signs = torch.zeros(size, device=gpu), itertools.cycle([1, -1])
 
     def step():
         total.add_(torch.rand_like(total) + 1, alpha=next(signs) if counts_in_python else 1)

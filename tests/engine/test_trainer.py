@@ -7,7 +7,7 @@ import torch
 from support.plain import assert_same, clients, loss, network, plain_loop, workloads_of
 from torch import nn
 
-from fu_flower.engine import Hardware, LocalTrainer, Schedule, deterministic, snapshot
+from fu_flower.engine import Hardware, LocalTrainer, Schedule, computing, deterministic, snapshot
 from fu_flower.engine.batches import batch_sizes
 from fu_flower.engine.resampling import resize, sample_grid
 
@@ -23,6 +23,7 @@ HARDWARE = [
     pytest.param("cpu", Hardware(workers=2, compiled=True), id="compiled", marks=pytest.mark.slow),
     pytest.param("real", Hardware(CUDA, 4), id="cuda", marks=REAL),
     pytest.param("real", Hardware(CUDA, 1), id="cuda-in-waves", marks=REAL),
+    pytest.param("real-full", Hardware(CUDA, 4), id="cuda-streamed", marks=REAL),
     pytest.param("real", Hardware(CUDA, 2, False), id="cuda-eager", marks=REAL),
     pytest.param("real", Hardware(CUDA, 4, bfloat16=True), id="cuda-bfloat16", marks=REAL),
     pytest.param("real", Hardware(CUDA, 4, compiled=True), id="cuda-compiled", marks=REAL),
@@ -30,11 +31,14 @@ HARDWARE = [
 
 
 @pytest.fixture
-def machine(request):
+def machine(request, monkeypatch):
     """Return the device of the plain loop. A `full` GPU is a pretend one without free memory."""
     if request.param in ("pretend", "full"):
         request.getfixturevalue("pretend_gpu").free *= request.param != "full"
-    return "cuda" if request.param == "real" else "cpu"
+    if request.param == "real-full":
+        monkeypatch.setattr(Hardware, "free_bytes", lambda _: 0)
+    with computing(device := "cuda" if "real" in request.param else "cpu"):
+        yield device
 
 
 def loss_in_bfloat16(model, batch):
@@ -63,10 +67,9 @@ def peeking(model, batch):
     ],
     ids=["sgd", "batch-norm", "dropout"],
 )
-def test_two_rounds_equal_a_plain_loop(machine, hardware, middle, schedule, monkeypatch, caplog):
+def test_two_rounds_equal_a_plain_loop(machine, hardware, middle, schedule, caplog):
     if hardware.compiled:
         torch.compiler.reset()
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, data = network(*middle), clients()
     step_loss = loss_in_bfloat16 if hardware.bfloat16 else loss
     trainer, weights = LocalTrainer(model, step_loss, schedule, hardware), snapshot(model)
@@ -122,6 +125,27 @@ def test_the_deterministic_mode_holds_for_its_block_alone(monkeypatch, caplog):
         warnings.warn("pool_cuda does not have a deterministic implementation, but", stacklevel=1)
     assert not torch.are_deterministic_algorithms_enabled()
     assert "pool_cuda has no deterministic GPU kernel" in caplog.text
+
+
+def test_the_deterministic_mode_repeats_attention(gpu):
+    values = torch.randn(2, 4, 512, 32).to(gpu).requires_grad_()
+
+    def gradient():
+        attended = nn.functional.scaled_dot_product_attention(values, values, values)
+        assert "ScaledDotProduct" not in attended.grad_fn.name()
+        return torch.autograd.grad(attended.square().sum(), values)[0]
+
+    with deterministic(True):
+        assert gradient().equal(gradient())
+
+
+@REAL
+def test_a_gpus_convolutions_keep_every_bit_of_float32():
+    images, kernels = torch.randn(32, 64, 16, 16), torch.randn(64, 64, 3, 3)
+    exact = nn.functional.conv2d(images.double(), kernels.double())
+    with computing("cuda"):
+        got = nn.functional.conv2d(images.cuda(), kernels.cuda()).cpu()
+    assert (got - exact).norm() < 1e-5 * exact.norm()
 
 
 @pytest.mark.parametrize(

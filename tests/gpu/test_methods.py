@@ -49,6 +49,7 @@ def test_a_method_gives_the_weights_that_it_gives_on_a_cpu(method, prepared, gpu
         *({"train.algorithm": name} for name in ("fedavg", "fedprox", "fedadam", "fedyogi")),
         {"train.optimiser": "adamw", "train.lr": 1e-4, "train.class-weights": "balanced"},
         {"train.augment": "crop,rotate,flip,colour,erase", "audit.canaries": 4},
+        {"sites.simulate-masks": True},
     ],
     ids=lambda values: next(iter(values.values())),
 )

@@ -1,13 +1,18 @@
 """Where work runs. GPUs are declared to Ray, which hands out their ids as it would real ones."""
 
+import inspect
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
 
 import pytest
+import torch
+from flwr.server.superlink.fleet.vce import vce_api
 from support.backbones import PLACES
 from support.runs import FAST, ROOT, model_hash, pairs
 
@@ -16,7 +21,7 @@ from fu_flower.runtime import placement, simulation
 from fu_flower.runtime.environment import flower_environment
 from fu_flower.runtime.supervisor import is_listening
 from fu_flower.settings import validate
-from fu_flower.utils.cluster import actors
+from fu_flower.utils.cluster import actors, most_actors
 from fu_flower.utils.progress import listening
 
 PLACED = FAST | {"model.name": "support.backbones:Placed", "forget.method": "continue"}
@@ -32,7 +37,7 @@ def layout_of(values, clients=100):
 
 def test_each_gpu_gets_one_node(pretend_gpu):
     pretend_gpu.count = 4
-    assert layout_of({"engine.cores": 16}, clients=2) == [4, 4, 1, 16]
+    assert layout_of({"engine.cores": 16}, clients=2) == [4, 4, 1, 16, 4]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +46,32 @@ def test_each_gpu_gets_one_node(pretend_gpu):
 )
 def test_cores_are_shared_by_as_many_actors_as_fit(cores, gigabytes, expected, monkeypatch):
     monkeypatch.setattr(placement, "free_memory", lambda: gigabytes << 30)
-    assert layout_of({"engine.cores": cores, "device": "cpu"}) == expected
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    assert layout_of({"engine.cores": cores, "device": "cpu"}) == [*expected, 0]
+
+
+def test_as_many_actors_are_planned_as_flower_has_threads_for():
+    assert "with ThreadPoolExecutor() as executor" in inspect.getsource(vce_api.run_api)
+    assert most_actors() == ThreadPoolExecutor()._max_workers
+
+
+@pytest.mark.parametrize(
+    ("machines", "expected", "is_short"),
+    [
+        ([{"CPU": 64}] * 2, [4, 22, 0], False),
+        ([{"CPU": 4}] * 16, [16, 4, 0], True),
+        ([{"CPU": 8, "GPU": 4}], [4, 1, 1], False),
+        ([{"CPU": 8, "GPU": 4}] * 2, [8, 1, 1], True),
+    ],
+)
+def test_a_small_driver_gives_each_actor_more_cores(
+    machines, expected, is_short, monkeypatch, caplog
+):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(placement, "_machines", lambda *_: machines)
+    layout = placement.cluster_config(validate({}), {})
+    assert [float(pair.split("=")[1]) for pair in layout.split()] == expected
+    assert ("Flower serves 6 of" in caplog.text) == is_short
 
 
 def test_actors_are_counted_machine_by_machine():
@@ -79,6 +109,17 @@ def test_clients_and_references_are_spread_over_declared_gpus(tmp_path, monkeypa
     assert ("2 workers share the references" in said, "reference 1" in said) == (True, False)
     assert len(references(run)) == 2
     assert (model_hash(run), references(run)) == (model_hash(inline), references(inline))
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are no two GPUs")
+def test_two_real_gpus_give_the_weights_of_one(tmp_path, monkeypatch):
+    values = PLACED | {"device": "cuda", "engine.deterministic": True}
+    one = fu_flower.run(tmp_path / "one", values)
+    monkeypatch.setenv(PLACES, str(tmp_path / PLACES))
+    several = fu_flower.run(tmp_path / "several", values | {"runtime": "simulation"})
+    assert len(next(places(tmp_path))) > 1
+    assert (model_hash(several), references(several)) == (model_hash(one), references(one))
 
 
 @pytest.fixture

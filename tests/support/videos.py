@@ -1,13 +1,14 @@
 """Small video files."""
 
-import av
 import numpy as np
+import pytest
 
 from support.files import some_digits
 
 
 def write_video(path, frames, codec="ffv1", rotation=0):
     """Write grey frames (T, H, W). The default codec loses nothing."""
+    av = pytest.importorskip("av")
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as box:
         stream = box.add_stream(codec, rate=10)

@@ -117,6 +117,8 @@ class Calls(TorchFunctionMode):
             return (place_of(arguments[0]) is None) == (attribute is Tensor.is_cpu)
         if function is torch._C._nn._parse_to or function is torch.device:
             return function(*arguments, **named)
+        if function is Tensor.pin_memory:
+            return arguments[0]
         if function in (Tensor.to, Tensor.cpu, Tensor.cuda):
             return self._move(function, *arguments, **named)
         places = map(place_of, _tensors(arguments))
