@@ -5,9 +5,9 @@ from contextlib import suppress
 from fu_flower.clients.node import Node
 from fu_flower.data.cache import erase_cached_copies
 from fu_flower.federation.protocol import Erase, Erased
-from fu_flower.store import migrate
-from fu_flower.store.artifacts import Inventory, Store, remove
+from fu_flower.store.artifacts import remove
 from fu_flower.store.confirmations import Confirmation
+from fu_flower.store.erasure import erase_at_client
 from fu_flower.store.keys import IdKey
 from fu_flower.utils.errors import BadInput
 
@@ -20,12 +20,8 @@ def erase(node: Node, instruction: Erase) -> Erased:
         with suppress(BadInput, OSError):  # That would only have saved time.
             node.source.keep_remaining()
     for client in instruction.clients:
-        store = Store(node.state(client))
-        migrate.convert_site(store.root, client)
-        derived = Inventory(store).derived(erased, instruction.current_hash)
-        for artifact in derived:
-            store.erase(artifact.path)
-        reply.erased[client] = len(derived)
+        state = node.state(client)
+        reply.erased[client] = erase_at_client(state, client, erased, instruction.current_hash)
         if node.site in erased.clients:  # `fu data` caches outside the site's state.
             reply.erased[client] += erase_cached_copies(str(node.config["data"]))
         if node.site in instruction.leavers and node.source.ledger_path and instruction.exclusions:

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from fu_flower.clients.identity import Identity
 from fu_flower.clients.policy import Policy
-from fu_flower.data.cache import decoded_folder
+from fu_flower.data.cache import decoded_folder, simulated_state
 from fu_flower.data.client_dataset import ClientDataset, mapped_inputs
 from fu_flower.data.holdings import Holdings
 from fu_flower.data.tracked import Site, TrackedSource
@@ -32,7 +32,6 @@ from fu_flower.store.layout import ORIGIN_FILE
 from fu_flower.store.model import has_base, save_base
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import cache_folder, private_folder
-from fu_flower.utils.hashing import fingerprint
 from fu_flower.utils.machine import fits_in_memory
 from fu_flower.utils.tensor_files import base_path
 
@@ -215,9 +214,7 @@ class Node:
         """
         if self.site is not None:
             return private_folder(Path(str(self.config["state"])).expanduser())
-        return private_folder(cache_folder() / "clients") / fingerprint(
-            source or self.settings.data.source, self.version(client).client
-        )
+        return simulated_state(source or self.settings.data.source, self.version(client).client)
 
     def caches(self, client: str, source: str | None = None) -> list[Path]:
         """Return the folders with copies of a client's data. Simulated clients share the last."""

@@ -2,9 +2,11 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from torch import Tensor
 from fu_flower.clients.node import Node
 from fu_flower.clients.score import received_network
 from fu_flower.data.source import Index
-from fu_flower.engine import infer
+from fu_flower.engine import Hardware, infer
 from fu_flower.engine.sums import Sum
 from fu_flower.federation.disclosures import Disclosure
 from fu_flower.federation.protocol import Query, QueryReply
@@ -25,10 +27,11 @@ from fu_flower.ridge.network import ClosedFormClassifier
 from fu_flower.ridge.sums import LEVELS, FeatureSums, rounded, zeros
 from fu_flower.store.artifacts import Store, remove
 from fu_flower.store.layout import KEPT, LOCK_FILE, ORIGIN_FILE
+from fu_flower.tasks import Task
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import private_file
 
-_BATCH = 32
+_BATCH = {"cpu": 32, "cuda": 128}
 _LEAST_CLASS = 5
 _KIND = "features and their sums"
 
@@ -100,14 +103,13 @@ def _kept(
 
     def encode(positions: list[int]) -> Tensor:
         chosen = replace(data, rows={split: rows[positions]})
-        network, size = _network(node, instruction), max(1, _BATCH // task.sample_cost)
-        return torch.cat(
-            [
-                _encoded(network, batch, size, node.hardware.device)
-                for chunk in chosen.chunks(split)
-                for batch in torch.from_numpy(chunk.inputs).split(size)
-            ]
+        network, size = _network(node, instruction), batch_size(task, node.hardware)
+        batches = (
+            batch
+            for chunk in chosen.chunks(split)
+            for batch in torch.from_numpy(chunk.inputs).split(size)
         )
+        return features_of(network, batches, size, node.hardware)
 
     with FileLock(private_file(store.root / LOCK_FILE)):  # Workers train references side by side.
         width = instruction.tensors["head.weight"].shape[1]
@@ -140,6 +142,24 @@ def _network(node: Node, instruction: Query) -> ClosedFormClassifier:
     network = received_network(node, instruction)
     assert isinstance(network, ClosedFormClassifier)
     return network
+
+
+def batch_size(task: Task, hardware: Hardware) -> int:
+    """Return how many samples' features are computed at once."""
+    return max(1, _BATCH[hardware.device.type] // task.sample_cost)
+
+
+def features_of(
+    network: ClosedFormClassifier, batches: Iterable[Tensor], size: int, hardware: Hardware
+) -> Tensor:
+    """Return the rounded features of batches of at most `size`. On a CPU, each has one core."""
+    encode = partial(_encoded, network, size=size, device=hardware.device)
+    if hardware.has_streams or hardware.workers == 1:
+        return torch.cat(list(map(encode, batches)))
+    with ThreadPoolExecutor(
+        hardware.workers, initializer=torch.set_num_threads, initargs=(1,)
+    ) as pool:
+        return torch.cat(list(pool.map(encode, batches)))
 
 
 def _encoded(

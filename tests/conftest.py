@@ -113,7 +113,7 @@ def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if item.path.parent.name != "reports" and not item.get_closest_marker("charts"):
             patch.setattr("fu_flower.reports.write.as_pdf", lambda chart: b"")
-            patch.setattr("fu_flower.reports.page.as_svg", lambda chart: "")
+            patch.setattr("fu_flower.reports.drawing.as_svg", lambda chart: "")
         if not item.get_closest_marker("holds_back"):
             patch.setattr("fu_flower.ops.apply_request.check_harmless", check_only_retraining)
         return (yield)

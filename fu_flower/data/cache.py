@@ -58,7 +58,8 @@ def cached(
         dataset = _read_cache(folder, wanted)
     except (OSError, ValueError, EOFError, KeyError):
         _write_cache(folder, made := make())
-        private_file(folder / _form(wanted, made.task.shape.image_size))
+        if made.are_reusable:
+            private_file(folder / _form(wanted, made.task.shape.image_size))
         dataset = _read_cache(folder, wanted)
     dataset = replace(dataset, account=located.account + dataset.account)
     for text in dict.fromkeys(dataset.account.warnings):
@@ -95,6 +96,11 @@ def _form(wanted: Selection, size: int) -> str:
 def decoded_folder(source: str, cache: Path | None = None) -> Path:
     """Return the folder that holds every decoded copy of a source."""
     return private_folder((cache or cache_folder()) / "decoded") / fingerprint(source)
+
+
+def simulated_state(source: str, *client: str) -> Path:
+    """Return the folder of a simulated client's own files, or without one, of those of all."""
+    return private_folder(cache_folder() / "clients") / fingerprint(source, *client)
 
 
 def cached_copies(source: str) -> list[Path]:

@@ -109,6 +109,7 @@ def decode(
         contents=np.array(contents, dtype="V32")[order],
         are_unique=source.samples.are_unique,
         are_independent=source.samples.are_independent,
+        are_reusable=source.samples.are_reusable,
         skipped=skipped,
         metadata={role: column.take(rows) for role, column in source.metadata.items()},
         choices=wanted.choices,

@@ -112,8 +112,13 @@ class Samples(ABC):
         """Return the task that `decode` gives for readable `rows`. It may need no decoding."""
         return self.decode(rows, size, frames).task
 
+    @property
+    def are_reusable(self) -> bool:
+        """Whether decoding is so slow that `reusing` takes earlier results."""
+        return False
+
     def reusing(self, earlier: Reusable) -> "Samples":
-        """Return the same samples, which take `earlier` results if that saves slow work."""
+        """Return the same samples, which take `earlier` results if they `are_reusable`."""
         return self
 
     def contents(self, rows: Index) -> list[bytes]:
@@ -198,6 +203,7 @@ class Dataset:
         contents: Each sample's hash from `Samples.contents`, as 32 bytes.
         are_unique: Whether equal contents mean the same sample.
         are_independent: Whether no sample has a part in how another is decoded.
+        are_reusable: Whether a later reading would take these samples, and not decode them.
         skipped: Why each unreadable sample was left out.
         metadata: What else is known of the samples, by role: their client, group or split. The
             group "" is none.
@@ -215,6 +221,7 @@ class Dataset:
     contents: NDArray[np.void]
     are_unique: bool
     are_independent: bool = False
+    are_reusable: bool = False
     skipped: list[str] = field(default_factory=list)
     metadata: dict[str, Column] = field(default_factory=dict)
     choices: Choices = field(default_factory=Choices)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fu_flower import __version__
 from fu_flower.data.agreement import other_kinds
-from fu_flower.data.cache import cached, decoded_folder, keep_reusable, reusable
+from fu_flower.data.cache import cached, decoded_folder, keep_reusable, reusable, simulated_state
 from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
 from fu_flower.data.doubts import settle, warn_of
 from fu_flower.data.holdings import Holdings
@@ -54,7 +54,6 @@ from fu_flower.store.layout import KEPT, LEDGER_FILE
 from fu_flower.tasks import InputShape, task_of
 from fu_flower.tasks.base import shape_fields
 from fu_flower.utils.errors import BadInput
-from fu_flower.utils.files import cache_folder, private_folder
 from fu_flower.utils.hashing import derive_seed, fingerprint
 from fu_flower.utils.names import class_key
 
@@ -368,8 +367,6 @@ class TrackedSource:
         ledger, (store, folder) = self.read_ledger(), self._kept
         if not (ledger and ledger.are_independent and (earlier := self._reusable())):
             return
-        if self.source.samples.reusing(earlier) is self.source.samples:
-            return
         standing, key = Standing(ledger, self._exclusions), self.key
         stays = compress(ledger.entries, standing.is_used & ~standing.is_withdrawn)
         known = {content for entry in stays if entry.row >= 0 for content in entry.contents}
@@ -384,9 +381,7 @@ class TrackedSource:
     @property
     def _kept(self) -> tuple[Store, Path]:
         """The store and the folder that `keep_remaining` writes to."""
-        root = self._cache or private_folder(cache_folder() / "clients") / fingerprint(
-            self._wanted.source
-        )
+        root = self._cache or simulated_state(self._wanted.source)
         return Store(root), root / KEPT / f"{self._exclusions.key_id}-decoded"
 
     def _reusable(self) -> Reusable | None:

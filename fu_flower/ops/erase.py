@@ -5,13 +5,13 @@ from typing import ClassVar
 
 from fu_flower.federation import Federation
 from fu_flower.ops.apply_request import apply_request
-from fu_flower.ops.audit import Audit
 from fu_flower.ops.checks import check_not_purged, check_one_model
 from fu_flower.ops.erase_plan import Plan, plan_of
 from fu_flower.ops.forget import receive
 from fu_flower.ops.job import Job, Step
 from fu_flower.ops.methods import obstacle, refusal
-from fu_flower.ops.purge import EraseAtSites, carry_out, plan_purge
+from fu_flower.ops.purge import carry_out, plan_purge
+from fu_flower.ops.purge_sites import EraseAtSites
 from fu_flower.ops.repeats import RETRAINING, request_to_redo
 from fu_flower.ops.resolve import ask, with_parts
 from fu_flower.ops.sites import refresh
@@ -177,6 +177,8 @@ class Erase(Step):
                 references = {"audit.retrainings": 2, "audit.max-retrainings": 4}
                 given = {} if job.settings.max_retrainings else references
                 audited = job.model_copy(update={"settings": validate(given, job.settings)})
+                from fu_flower.ops.audit import Audit  # Late, as an exact removal needs none.
+
                 Audit(request=f"#{request.id}").run(federation.using(audited.settings), audited)
         if left := _not_in_force(run):
             raise RunFailed(_why_not_in_force(run, left[-1]))

@@ -1,21 +1,16 @@
 """`fu purge`: erasing what derives from an applied request's data, and leaving a receipt."""
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fu_flower.ops.job import Job, Step
 from fu_flower.requests.request import Request
-from fu_flower.runtime.environment import IN_MEMORY
 from fu_flower.store.artifacts import Artifact
 from fu_flower.store.audit_schema import Verdict
 from fu_flower.store.checkpoints import Checkpoints, is_intact
 from fu_flower.store.erasure import count_derived, derived_from, erase
-from fu_flower.store.exports import results_of
 from fu_flower.store.failed_audits import REMEDY, failed_audits, failure_sentence
 from fu_flower.store.keys import SealedKey
 from fu_flower.store.receipts import read_receipt, write_receipts
@@ -26,7 +21,7 @@ from fu_flower.utils.files import cache_folder
 from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
-    from fu_flower.federation import Federation
+    from fu_flower.data.tracked import TrackedSource
 
 
 @dataclass(frozen=True)
@@ -128,7 +123,7 @@ def carry_out(purge: Purge) -> None:
         receipt["pending"] = derived[receipt["request"]] | Counter(receipt.get("pending"))
         receipt.pop("unfinished", None)
     write_receipts(run, receipts)
-    failures = erase(run, purge.requests, derived_from(run, *purge.requests)) | _empty_cache(
+    failures = erase(run, purge.requests, derived_from(run, *purge.requests)) | empty_cache(
         run, purge.requests
     )
     left = count_derived(run) if failures else {}
@@ -147,16 +142,14 @@ def carry_out(purge: Purge) -> None:
     run.save()
 
 
-def _empty_cache(run: Run, requests: list[Request]) -> dict[Path, str]:
+def empty_cache(run: Run, requests: list[Request]) -> dict[Path, str]:
     """Delete what this user's cache may hold of the run's data. Return why that failed, if so."""
     from fu_flower.data.cache import clean_kept, erase_cached_copies  # Late, for torch.
-    from fu_flower.data.tracked import TrackedSource
 
     record, key = run.record, SealedKey.of(run.path)
-    if key and (opened := key.opened()) and not run.settings.is_remote:
-        exclusions = record.exclusions(key.key_id, opened.secret, str(run.path))
+    if key and key.opened() and not run.settings.is_remote:
         with suppress(BadInput, OSError):  # That would only have saved time.
-            TrackedSource(run.settings, record.input_spec, exclusions).keep_remaining()
+            simulated_source(run).keep_remaining()
     try:
         spared = clean_kept(key.key_id, record.erased_by(*requests)) if key else ()
         erase_cached_copies(record.settings["data.source"], spared)
@@ -165,66 +158,16 @@ def _empty_cache(run: Run, requests: list[Request]) -> dict[Path, str]:
     return {}
 
 
+def simulated_source(run: Run) -> "TrackedSource":
+    """Return the simulated clients' data under the run's requests, even if its key is lost."""
+    from fu_flower.data.tracked import TrackedSource  # Late, as it brings in NumPy.
+
+    record, key = run.record, SealedKey.of(run.path)
+    opened, key_id = key and key.opened(), key.key_id if key else record.id_key_id or ""
+    exclusions = record.exclusions(key_id, opened.secret if opened else "", str(run.path))
+    return TrackedSource(run.settings, record.input_spec, exclusions)
+
+
 def _name(run: Run, path: Path) -> str:
     shown = path.relative_to(run.path) if path.is_relative_to(run.path) else path
     return str(shown).encode(errors="backslashreplace").decode()
-
-
-class EraseAtSites(Step):
-    """Asks each site that has not confirmed a purge to erase its copies, and notes who confirms."""
-
-    def reads(self, job: Job, run: Run) -> Collection[str]:
-        return ()
-
-    def run(self, federation: "Federation", job: Job) -> None:
-        from fu_flower.ops.vacant_classes import note_vacant_classes  # Late, as it brings in torch.
-
-        run, by_sites = federation.run, defaultdict(list)
-        for request in (request for request in run.record.requests if request.state == "purged"):
-            sites = read_receipt(run, request)["sites"]
-            by_sites[tuple(site for site in sites if not sites[site])].append(request)
-        for silent, requests in by_sites.items():
-            if silent:
-                _erase_at(federation, silent, requests)
-        if os.environ.get(IN_MEMORY) and federation.settings.is_remote:
-            purged = (
-                read_receipt(run, request) for group in by_sites.values() for request in group
-            )
-            unnoted = [receipt for receipt in purged if not receipt["database_scrubbed"]]
-            write_receipts(run, [receipt | {"database_scrubbed": now()} for receipt in unnoted])
-        note_vacant_classes(federation)
-        if not federation.settings.is_remote:  # Simulated clients may have read their data for it.
-            _empty_cache(run, [r for r in run.record.requests if r.state == "purged"])
-
-
-def _erase_at(federation: "Federation", sites: Collection[str], requests: list[Request]) -> None:
-    """Ask `sites` in one message to erase their copies for all of `requests`."""
-    from fu_flower.federation.protocol import ERASE, Erase  # Late, as it brings in torch.
-
-    run, settings = federation.run, federation.settings
-    # An imported model may have clients that were never there.
-    absent = {c.id for c in run.record.clients if not c.examples and c.samples is None}
-    asked = {client: 1 for client in sites if settings.is_remote or client not in absent}
-    federation.wait_for([client for client in asked if client in run.members])
-    instruction = Erase(
-        settings=settings,
-        erased=run.record.erased_by(*requests),
-        leavers=[client for request in requests for client in request.leavers],
-        current_hash=run.card().hash,
-        erasures=results_of(requests),
-    )
-    outcome = federation.router.map(federation.grid, ERASE, instruction, asked)
-    for request in requests:
-        replies = (reply for site, reply in outcome.by_client.items() if site in request.leavers)
-        if files := {name for reply in replies for name in reply.files}:
-            request.files = sorted(files.union(request.files))
-            run.save()
-    confirmed: dict[str, dict[str, object]] = {}
-    for client, reply in outcome.by_client.items():
-        if (signed := reply.confirmation) and not signed.holds_for(instruction.erasures):
-            log.warning("The signature on the confirmation of %s does not hold.", client)
-            continue
-        confirmed[client] = {"confirmed": now(), "erased": reply.erased.get(client, 0)}
-        confirmed[client] |= {"signed": signed.model_dump()} if signed else {}
-    receipts = (read_receipt(run, request) for request in requests)
-    write_receipts(run, [receipt | {"sites": receipt["sites"] | confirmed} for receipt in receipts])

@@ -1,22 +1,44 @@
 """Finding the classes that a model still has, though only erased data had them."""
 
-from fu_flower.federation import Federation, protocol
-from fu_flower.federation.protocol import Describe
+from typing import TYPE_CHECKING
+
+from fu_flower.settings import Settings
+from fu_flower.store.run import Run
 from fu_flower.utils.progress import log
 
+if TYPE_CHECKING:
+    from fu_flower.federation import Federation
 
-def note_vacant_classes(federation: Federation) -> None:
-    """Record the classes of which no member has a sample, unless the user has chosen them."""
-    run, settings = federation.run, federation.settings
-    is_settled = run.record.requests[-1].is_decided_again and not run.record.vacant_classes
-    if is_settled or run.record.imported or settings.has_chosen_classes:
-        return
+
+def may_have_vacant_classes(run: Run) -> bool:
+    """Return whether `note_vacant_classes` has anything to ask or to record."""
+    is_all_held = _known_classes(run)[1].issuperset(run.record.classes)
+    return not (_is_settled(run, run.settings) or (is_all_held and not run.record.vacant_classes))
+
+
+def _is_settled(run: Run, settings: Settings) -> bool:
+    is_decided = run.record.requests[-1].is_decided_again and not run.record.vacant_classes
+    return bool(is_decided or run.record.imported or settings.has_chosen_classes)
+
+
+def _known_classes(run: Run) -> tuple[set[str], set[str]]:
+    """Return the members whose stored counts are exact, and the classes that those have."""
     classes, stored = run.record.classes, run.label_counts()
     # Once a client has lost people, its counts are noisy.
     exact = {c.id for c in run.members.values() if c.id in stored and not (c.tag or c.missing)}
-    held = {name for c in exact for name, count in zip(classes, stored[c], strict=True) if count}
+    return exact, {name for c in exact for name, n in zip(classes, stored[c], strict=True) if n}
+
+
+def note_vacant_classes(federation: "Federation") -> None:
+    """Record the classes of which no member has a sample, unless the user has chosen them."""
+    from fu_flower.federation import protocol  # Late, as it brings in torch.
+
+    run, settings = federation.run, federation.settings
+    if _is_settled(run, settings):
+        return
+    classes, (exact, held) = run.record.classes, _known_classes(run)
     if not held.issuperset(classes):
-        instruction = Describe(settings=settings, with_labels=False, classes_only=True)
+        instruction = protocol.Describe(settings=settings, with_labels=False, classes_only=True)
         asked = dict.fromkeys(run.members, 1)
         outcome = federation.router.map(federation.grid, protocol.DESCRIBE, instruction, asked)
         profiles = (profile for _, reply in outcome.replies for profile in reply.profiles.values())

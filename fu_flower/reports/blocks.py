@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-
-from matplotlib.axes import Axes
+from typing import TYPE_CHECKING
 
 from fu_flower.reports.marks import Mark
 from fu_flower.reports.text import amount
 from fu_flower.store.audit_schema import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 NameFormatter = Callable[[str], str]
 """A function that turns a user's name into text that the figure's format can show."""
@@ -61,7 +63,7 @@ class Chart:
 
     name: str
     title: str
-    draw: Callable[[Axes, NameFormatter], None]
+    draw: Callable[["Axes", NameFormatter], None]
     size: tuple[float, float] = (4.2, 3.2)
 
 

@@ -11,8 +11,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from fu_flower import __version__
-from fu_flower.reports.blocks import Section
-from fu_flower.reports.drawing import as_svg
+from fu_flower.reports.blocks import Chart, Section
 from fu_flower.reports.marks import ORIGINAL_MARK, REFERENCE_MARK, Mark
 from fu_flower.reports.stylesheet import STYLESHEET
 from fu_flower.reports.text import printable
@@ -47,12 +46,18 @@ def _template() -> Template:
     )
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
-        "svg": lambda chart: Markup(as_svg(chart)),
+        "svg": _svg,
         "base64": lambda content: base64.b64encode(content).decode(),
         "prose": _prose,
         "corners": _corners,
     }
     return environment.from_string(_TEMPLATE)
+
+
+def _svg(chart: Chart) -> Markup:
+    from fu_flower.reports.drawing import as_svg  # Late, as a certificate has no chart.
+
+    return Markup(as_svg(chart))
 
 
 def _prose(text: str) -> Markup:

@@ -43,24 +43,32 @@ class PatchFeatures(nn.Module):
     def __init__(self, channels: int, size: int, width: int) -> None:
         super().__init__()
         self.size, self.width, grid = min(size, _LARGEST_IMAGE), width, _GRIDS[channels]
-        self.register_buffer("filters", _filters(math.ceil(width / (2 * grid**2)), channels))
+        filters = _filters(math.ceil(width / (2 * grid**2)), channels)
+        both_signs = torch.stack([filters, -filters], dim=1)
+        self.register_buffer("filters", both_signs.view(-1, channels, _PATCH, _PATCH))
         places = (torch.arange(self.size + 1) + 0.5) * grid / (self.size + 1)
         windows = torch.exp(
             -(((places - torch.arange(grid)[:, None] - 0.5) / _CELL_SPREAD) ** 2) / 2
         )
-        windows = windows / windows.sum(1, keepdim=True)
-        self.register_buffer("pooling", torch.kron(windows, windows))
+        self.register_buffer("pooling", windows / windows.sum(1, keepdim=True))
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-1] != self.size:
             images = F.adaptive_avg_pool2d(images, self.size)
         padded = F.pad(images, [_PATCH // 2] * 4, mode="replicate")
-        patches = F.unfold(padded, _PATCH)
-        variances = patches.square().mean(1, True) - patches.mean(1, True).square()
-        responses = self.filters @ (patches * (variances + _FLAT).rsqrt())
-        rectified = (responses - _THRESHOLD).relu_(), (-_THRESHOLD - responses).relu_()
-        pooled = torch.cat([part @ self.pooling.T for part in rectified], dim=2)
+        means, squares = (_patch_means(values.mean(1)) for values in (padded, padded.square()))
+        gains = (squares - means.square() + _FLAT).rsqrt()
+        filters = self.filters.to(memory_format=torch.channels_last)
+        responses = F.conv2d(padded, filters).permute(0, 2, 3, 1)
+        rectified = responses.mul_(gains[..., None]).sub_(_THRESHOLD).relu_()
+        bands = (self.pooling @ rectified.flatten(2)).unflatten(2, (self.size + 1, -1))
+        pooled = (self.pooling @ bands).permute(0, 3, 1, 2)
         return pooled.flatten(1)[:, : self.width].sqrt() - 1
+
+
+def _patch_means(maps: Tensor) -> Tensor:
+    """Return the mean of each patch of maps (N, H, W)."""
+    return maps.unfold(1, _PATCH, 1).mean(3).unfold(2, _PATCH, 1).mean(3)
 
 
 def _filters(count: int, channels: int) -> Tensor:

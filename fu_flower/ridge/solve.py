@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, special
+from torch import Tensor
 
 from fu_flower.engine import Weights
 from fu_flower.ridge.sums import LEVELS, strips
@@ -29,14 +30,14 @@ class Moments:
     Attributes:
         mean: That of each feature.
         shares: That of each label.
-        covariance: That of the features. Only its upper triangle is meant.
+        gram: The features' sums of products, from which their covariance follows.
         cross: That of each feature with each label.
     """
 
     count: int
     mean: Floats
     shares: Floats
-    covariance: Floats
+    gram: Tensor
     cross: Floats
 
     @classmethod
@@ -44,18 +45,25 @@ class Moments:
         """Return the moments for sums whose last feature is the constant 1."""
         labels = sums["labels"].numpy() / LEVELS
         count, width = round(labels[-1].sum()), len(labels)
-        products = np.zeros((width, width))
-        for down, across, strip in strips(sums["gram"], width):
-            np.divide(strip.numpy(), count * LEVELS**2, out=products[down, across])
-        mean, shares = products[:, -1].copy(), labels[-1] / count
-        for down, across, _ in strips(sums["gram"], width):
-            products[down, across] -= np.outer(mean[down], mean[across])
-        cross = labels[:-1] / count - np.outer(mean[:-1], shares)
-        return cls(count, mean[:-1], shares, products[:-1, :-1], cross)
+        last = np.concatenate([strip.numpy()[:, -1] for *_, strip in strips(sums["gram"], width)])
+        mean, shares = last[:-1] / (count * LEVELS**2), labels[-1] / count
+        return cls(count, mean, shares, sums["gram"], labels[:-1] / count - np.outer(mean, shares))
+
+    def covariance(self, out: Floats | None = None) -> Floats:
+        """Return the features' covariance, of which only the upper triangle is written."""
+        mean = self.mean
+        matrix = np.zeros((len(mean), len(mean))) if out is None else out
+        for down, across, strip in strips(self.gram, len(mean) + 1):
+            block = matrix[down, across]
+            np.divide(strip.numpy()[: len(block), :-1], self.count * LEVELS**2, out=block)
+            block -= np.outer(mean[down], mean[across])
+        return matrix
 
 
 class Fit:
     """The ridge regression with one `penalty`, relative to the features' mean variance.
+
+    `spare` is a matrix that it may overwrite, as new memory costs as much as the factorisation.
 
     Attributes:
         weight: Its weights (features, classes).
@@ -64,9 +72,9 @@ class Fit:
         error: Its squared error in generalised cross-validation (Golub et al., 1979).
     """
 
-    def __init__(self, moments: Moments, penalty: float) -> None:
+    def __init__(self, moments: Moments, penalty: float, spare: Floats | None = None) -> None:
         self.moments, self.penalty = moments, penalty
-        matrix, width = moments.covariance.copy(), len(moments.mean)
+        matrix, width = moments.covariance(spare), len(moments.mean)
         # No feature is finer than its rounding, so constant ones have a sound penalty too.
         absolute = max(penalty, _LEAST_PENALTY) * max(matrix.trace() / width, LEVELS**-2)
         matrix.flat[:: width + 1] += absolute
@@ -124,13 +132,14 @@ def fit(moments: Moments, penalty: float | None) -> Fit:
         return Fit(moments, penalty)
     guess = round(2 * math.log10(0.1 * len(moments.mean) / moments.count))
     first = step = min(max(guess, _STEPS[0]), _STEPS[-1])
-    best = Fit(moments, 10 ** (step / 2))
+    best, spare = Fit(moments, 10 ** (step / 2)), None
     for direction in (1, -1):
         while step + direction in _STEPS and direction * (step - first) >= 0:
-            other = Fit(moments, 10 ** ((step + direction) / 2))
+            other = Fit(moments, 10 ** ((step + direction) / 2), spare)
             if other.error >= best.error and math.isfinite(best.error):
+                spare = other.root.T
                 break
-            step, best = step + direction, other
+            step, best, spare = step + direction, other, best.root.T
     return best
 
 

@@ -1,5 +1,6 @@
 """Features, from -1 to 1, that a frozen network gives: those of several stages, or of its last."""
 
+import threading
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from functools import partial
@@ -61,9 +62,11 @@ class StageFeatures(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         pooled: dict[tuple[str, Pool], Tensor] = {}
+        thread = threading.get_ident()
 
         def record(block: tuple[str, Pool], layer: nn.Module, _: object, output: Any) -> None:
-            pooled[block] = _pooled(_tensor_in(output), block[1])
+            if threading.get_ident() == thread:  # Others run their batches through the same layers.
+                pooled[block] = _pooled(_tensor_in(output), block[1])
 
         with ExitStack() as hooks:
             for block in self.blocks:

@@ -1,5 +1,7 @@
 """The sums of closed-form training, in whole numbers, so that a sample can be taken out exactly."""
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +13,7 @@ LEVELS = 127
 """A feature from -1 to 1 is rounded to a whole number from -LEVELS to LEVELS."""
 _ROWS = 2**24 // LEVELS**2
 """Float32 adds up this many products of such numbers exactly, in any order."""
+_CHUNK = 4 * _ROWS
 _STRIP = 256
 
 
@@ -49,9 +52,9 @@ class FeatureSums:
 
     def add(self, rows: Tensor, labels: Tensor, sign: int = 1) -> None:
         """Add `rows` with their `labels`, or with a `sign` of -1 subtract them."""
-        self._waiting.append((rows, labels, torch.full((len(rows), 1), float(sign))))
+        self._waiting.append((rows, labels, torch.full((len(rows), 1), sign, dtype=torch.int8)))
         self._count += len(rows)
-        if self._count >= _ROWS // 2:
+        if self._count >= _CHUNK // 2:
             self._multiply()
 
     def add_sums(self, sums: Weights) -> None:
@@ -66,12 +69,23 @@ class FeatureSums:
 
     def _multiply(self) -> None:
         width, classes = self._sums["labels"].shape
-        columns = (torch.cat(column).split(_ROWS) for column in zip(*self._waiting, strict=True))
+        columns = (torch.cat(column).split(_CHUNK) for column in zip(*self._waiting, strict=True))
         for rows, labels, signs in zip(*columns, strict=True) if self._count else ():
-            features = rows.to(self._device).float()
-            signed = (features * signs.to(self._device)).T
+            features, signed = rows.to(self._device), (rows * signs).to(self._device).T
             for down, across, strip in strips(self._sums["gram"], width):
-                strip += (signed[down] @ features[:, across]).long().cpu()
-            one_hot = F.one_hot(labels, classes).to(features)
-            self._sums["labels"] += (signed @ one_hot).long().cpu()
+                strip += _product(signed[down], features[:, across])
+            self._sums["labels"] += _product(signed, F.one_hot(labels, classes).to(features))
         self._waiting, self._count = [], 0
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """Return the exact product of two int8 matrices, as int32 on the CPU."""
+    if left.is_cpu and has_integer_products():
+        return torch._int_mm(left.contiguous(), right.contiguous())
+    pairs = zip(left.split(_ROWS, dim=1), right.split(_ROWS), strict=True)
+    return reduce(torch.add, ((a.float() @ b.float()).int() for a, b in pairs)).cpu()
+
+
+def has_integer_products() -> bool:
+    """Return whether this CPU has the vector instructions on which PyTorch multiplies int8."""
+    return bool(torch.cpu.get_capabilities().get("avx512_vnni"))

@@ -15,7 +15,7 @@ def test_a_holder_empties_the_cache_of_its_own_machine(cache, tmp_path, monkeypa
     run = fu_flower.import_model(weights, HOSPITALS, tmp_path / "run", settings, grid=grid)
     fu_flower.forget(run, "east", grid=grid)
     assert everything_below(cache / "decoded")
-    monkeypatch.setattr("fu_flower.ops.purge._empty_cache", lambda *_: {})  # Only sites act.
+    monkeypatch.setattr("fu_flower.ops.purge.empty_cache", lambda *_: {})  # Only sites act.
     fu_flower.purge(run, grid=grid)
     assert not everything_below(cache / "decoded")
 

@@ -26,7 +26,7 @@ def hostile(tmp_path_factory):
 def no_charts(monkeypatch):
     """Reports are written without drawing their figures, which takes most of their time."""
     monkeypatch.setattr("fu_flower.reports.write.as_pdf", lambda chart: b"")
-    monkeypatch.setattr("fu_flower.reports.page.as_svg", lambda chart: "")
+    monkeypatch.setattr("fu_flower.reports.drawing.as_svg", lambda chart: "")
 
 
 @pytest.fixture(scope="session")

@@ -133,7 +133,7 @@ class _Files(Samples):
     earlier: Mapping[bytes, Pixels] = field(default_factory=dict)
     _hashes: dict[int, bytes] = field(default_factory=dict, init=False)
 
-    are_unique = are_independent = True
+    are_unique = are_independent = are_reusable = True
 
     def reusing(self, earlier: Reusable) -> Self:
         pairs = zip(earlier.contents.tolist(), earlier.inputs, strict=True)

@@ -80,9 +80,13 @@ class Texts(Samples):
         prefix = prefix_of(encoder) if prefix == "auto" else prefix
         return TokenTask(encoder, most, prefix) if is_tuned else TextTask.of(encoder, most, prefix)
 
-    def reusing(self, earlier: Reusable) -> "Texts":
+    @property
+    def are_reusable(self) -> bool:
         _, is_tuned = encoder_of(self.reading.choices)
-        return self if is_tuned else replace(self, earlier=earlier.inputs)
+        return not is_tuned
+
+    def reusing(self, earlier: Reusable) -> "Texts":
+        return replace(self, earlier=earlier.inputs)
 
     def contents(self, rows: Index) -> list[bytes]:
         texts = (standard_spelling(self.texts[row]) for row in rows.tolist())
