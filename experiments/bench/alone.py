@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from rivals import FEDAVG, ZEROFU, accuracy
+from rivals import FEDAVG, MANY, ZEROFU, accuracy
 from study import print_table
 from timing import ratios, spread, through_fu
 
@@ -60,6 +60,21 @@ def scaling(values: dict[str, object], folder: Path) -> None:
             base = base or seconds
             rows.append([name, f"{seconds:.1f}", f"{seconds / base:.1f}", memory])
     print_table(["Work", "Seconds", "Ratio", "The server's peak memory"], rows)
+
+
+def crowd(values: dict[str, object], folder: Path) -> None:
+    """Time 1,000 and 10,000 clients of six images each, of which a tenth train in a round."""
+    rows, first = [], None
+    for count in (1000, 10_000):
+        work = MANY | {"data.clients": count, "data.limit": 6 * count, "train.rounds": 4}
+        timing = through_fu(work | values, folder / str(count))
+        first = first or timing
+        times = spread(timing.rounds), spread(ratios(timing, first), 1), f"{timing.start_up:.0f} s"
+        rows.append([f"{count:,}", *times, f"{timing.server / 1e6:.0f} MB"])
+    print_table(
+        ["Clients", "Seconds a round", "Ratio", "To round 1's end", "The server's peak memory"],
+        rows,
+    )
 
 
 def request(values: dict[str, object], folder: Path) -> None:

@@ -7,6 +7,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from baseline import RELEASE, checked_out
 from study import print_table
@@ -17,8 +18,9 @@ from fu_flower import RunFailed
 NEXT_TO_NOTHING = {"data.source": "fashion-mnist", "data.limit": 40, "data.clients": 2}
 NEXT_TO_NOTHING |= {"data.partition": "iid", "train.rounds": 1, "train.epochs": 1}
 NEXT_TO_NOTHING |= {"zerofu.rounds": 1, "zerofu.steps": 1, "audit.retrainings": 1}
-TRAINED = {"data.source": "fashion-mnist", "data.limit": 4000, "data.concentration": 0.1}
-TRAINED |= {"train.rounds": 4}
+CLOSED = {"data.source": "fashion-mnist", "data.limit": 10_000, "data.concentration": 0.1}
+CLOSED |= {"train.algorithm": "ridge"}
+_REPEATS = 3
 
 
 def seconds(*arguments: object, status: int = 0, variables: dict[str, str] | None = None) -> float:
@@ -42,41 +44,63 @@ def words(values: dict[str, object]) -> list[str]:
 
 
 def verdict(values: dict[str, object], folder: Path) -> None:
-    """Time `fu forget` and `fu audit` on a trained run."""
-    run = folder / "run"
-    seconds("train", "--out", run, *words(TRAINED | values))
-    forget = seconds("forget", run, "--client=0", "--method=zerofu", "--force")
-    audit = seconds("audit", run, "audit.retrainings=3")
-    found = json.loads((run / "audit.json").read_text("utf-8"))["rows"]
-    accuracies = (f"{found[row]['metrics']['retained_acc']:.1%}" for row in (1, -1))
-    row = ["fu-flower", f"{forget:.0f}", f"{audit:.0f}", f"{forget + audit:.0f}", *accuracies]
-    columns = ["`fu forget`", "`fu audit`", "Both", "A reference's accuracy", "ZeroFU's"]
-    print_table(["Seconds", *columns], [row])
+    """Time the demo's `fu forget` and `fu audit`, beside an earlier commit's."""
+    values, rows, both = dict(values), [], []
+    earlier = checked_out(commit := values.pop("baseline", RELEASE), folder)
+    for name, variables in (("fu-flower", None), (str(commit), earlier)):
+        fu, run = partial(seconds, variables=variables), folder / f"run-{len(rows)}"
+        fu("train", "--out", run, *words(values))
+        forget, audit = fu("forget", run, "--client=0", "--method=zerofu"), fu("audit", run)
+        found = json.loads((run / "audit.json").read_text("utf-8"))["rows"]
+        both.append(forget + audit)
+        times = (f"{taken:.1f}" for taken in (forget, audit, both[-1]))
+        rows.append(
+            [name, *times, f"{both[0] / both[-1]:.2f}", len(found) - 2, found[-1]["verdict"]]
+        )
+    columns = ["`fu forget`", "`fu audit`", "Both", "Ours over it", "References", "Verdict"]
+    print_table(["Seconds", *columns], rows)
 
 
 def light(values: dict[str, object], folder: Path) -> None:
     """Time the commands that train nothing, beside an earlier commit's or importing torch."""
     values = dict(values)
     earlier = checked_out(commit := values.pop("baseline", RELEASE), folder)
-    times: dict[str, list[float]] = {"evaluate": [], "purge": []}
+    evaluate, purge = [], []
     for name, variables in (("ours", None), ("earlier", earlier)):
         fu, run = partial(seconds, variables=variables), folder / name
         fu("train", "--out", run, *words(values))
-        times["evaluate"].append(fu("evaluate", run))
-        fu("forget", run, "--client=0", "--method=continue", *["--force"] * (not variables))
-        times["purge"].append(fu("purge", run, "--yes"))
-    rows = [[f"`fu {c}`", str(commit), *pair] for c, pair in times.items()]
-    closed = TRAINED | {"data.limit": 10_000, "train.algorithm": "ridge"}
-    seconds("train", "--out", run := folder / "closed", *words(closed))
-    erase = seconds("erase", run, "--ticket=T", "--client=0", "--yes", "--to", folder / "pages")
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-c", "import torch"], check=True)
-    rows.append(
-        ["`fu erase` in closed form", "importing torch", erase, time.perf_counter() - began]
-    )
+        evaluate.append([fu("evaluate", run) for _ in range(_REPEATS)])
+        purge.append([])
+        for client in range(_REPEATS):
+            force = ["--force"] * (not variables)
+            fu(
+                "forget",
+                run,
+                f"--client={client}",
+                "--method=continue",
+                "continue.rounds=1",
+                *force,
+            )
+            purge[-1].append(fu("purge", run, "--yes"))
+    erase, imports = [], []
+    for repeat in range(_REPEATS):
+        seconds("train", "--out", run := folder / f"closed-{repeat}", *words(CLOSED))
+        erase.append(
+            seconds(
+                "erase", run, "--ticket=T", "--client=0", "--yes", "--to", folder / f"to-{repeat}"
+            )
+        )
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-c", "import torch"], check=True)
+        imports.append(time.perf_counter() - began)
+    rows = [["`fu evaluate`", commit, *evaluate], ["`fu purge`", commit, *purge]]
+    rows.append(["`fu erase` in closed form", "importing torch", erase, imports])
     print_table(
         ["Command", "Beside", "Seconds", "Its seconds", "Ratio"],
-        ([a, b, f"{own:.1f}", f"{its:.1f}", f"{own / its:.2f}"] for a, b, own, its in rows),
+        (
+            [a, b, spread(own), spread(its), f"{median(own) / median(its):.2f}"]
+            for a, b, own, its in rows
+        ),
     )
 
 

@@ -77,6 +77,7 @@ def parts(folder: Path, values: list[str]) -> list[tuple[str, int, list[object]]
         ("many", 3, bench("many", "against=plain")),
         ("mobilenet", 3, bench("mobilenet", colour, "data.partition=iid", "against=plain")),
         ("fedavg", 2, bench("fedavg", f"against={'pfl' if PFL_HOME.exists() else 'none'}")),
+        ("kernels", 1, bench("kernels")),
         ("options", 4, bench("options", "data.limit=20000")),
     ]
 

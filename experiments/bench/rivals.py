@@ -1,4 +1,4 @@
-"""The same SGD steps through fu-flower, a plain Flower app and pfl-research."""
+"""The same SGD steps through fu-flower, a plain Flower app, pfl-research and BlazeFL."""
 
 import json
 import os
@@ -7,11 +7,13 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import tomli_w
 import torch
+from baseline import checked_out
 from joblib import cpu_count
 from safetensors.torch import load_file, save_file
 from study import PAPER_TRAINING, print_table
@@ -31,6 +33,9 @@ from fu_flower.utils.files import cache_folder
 HERE = Path(__file__).parent
 PFL = "pfl==0.6.0"
 PFL_HOME = cache_folder() / "bench" / PFL
+BLAZE = "blazefl[contrib,reproducibility]==3.0.0"
+BLAZE_HOME = cache_folder() / "bench" / "blazefl"
+_FREE_THREADED = "python3.14t"
 ZEROFU: dict[str, object] = PAPER_TRAINING | {
     "data.source": "fashion-mnist",
     "data.concentration": 0.1,
@@ -50,11 +55,18 @@ _AGREEMENT = 0.05
 def race(work: dict[str, object], values: dict[str, object], folder: Path) -> None:
     """Run every contender from the same partitions and first weights, and print the table."""
     values = dict(values)
-    against = str(values.pop("against", "plain,pfl"))
+    against = str(values.pop("against", "plain,pfl,blazefl"))
+    commit = values.pop("baseline", None)
     ours = through_fu(work | values, folder / "run")
     run = Run.open(folder / "run")
     config = hand_over(run, folder)
     results = [("fu-flower", ours, accuracy(run, run.model().weights))]
+    if commit:
+        timing = through_fu(
+            work | values, folder / "earlier", os.environ | checked_out(commit, folder)
+        )
+        earlier = Run.open(folder / "earlier")
+        results.append((str(commit), timing, accuracy(earlier, earlier.model().weights)))
     for name, timing in rivals(run, config, folder, against):
         results.append((name, timing, accuracy(run, load_file(folder / "end.safetensors"))))
     print_table(
@@ -122,10 +134,18 @@ def rivals(
         layouts = {f"{n} core{'s' * (n > 1)} a client": (n, 0.0) for n in sorted({1, cores})}
     for name, (cpus, gpus) in layouts.items() if "plain" in against else ():
         yield f"plain Flower, {name}", through_plain_flower(config, folder, cpus, gpus)
-    if "pfl" in against and config["backbone"] == "cnn" and not config["conditioned"]:
+    if config["backbone"] != "cnn" or config["conditioned"]:
+        return
+    if "pfl" in against:
         for count in [1] if has_gpu else sorted({1, cores}):
             name = f"pfl-research, {count} process{'es' * (count > 1)}"
             yield name, through_pfl(config, folder, count, has_gpu)
+    if "blazefl" in against and not (BLAZE_HOME.exists() or shutil.which(_FREE_THREADED)):
+        print(f"BlazeFL is left out, as it needs {_FREE_THREADED} on the PATH.\n")
+    elif "blazefl" in against:
+        for count in sorted({1, cores}):
+            name = f"BlazeFL, {count} thread{'s' * (count > 1)}"
+            yield name, through_blazefl(config, folder, count, has_gpu)
 
 
 def plain_app(config: dict[str, object], parent: Path) -> Path:
@@ -166,6 +186,24 @@ def pfl_python() -> Path:
         Path(packages, "base.pth").write_text(sysconfig.get_path("purelib"))
         subprocess.run([python, "-m", "pip", "install", "--quiet", PFL], check=True)
     return python
+
+
+def through_blazefl(config: dict[str, object], folder: Path, threads: int, has_gpu: bool) -> Timing:
+    """Train with BlazeFL, on free-threaded Python with our PyTorch. Its threads share the cores."""
+    python = BLAZE_HOME / "bin" / "python"
+    if not any(BLAZE_HOME.glob("lib/*/site-packages/blazefl")):
+        same = (
+            f"{name}=={metadata.version(name).partition('+')[0]}"
+            for name in ("torch", "torchvision")
+        )
+        subprocess.run([_FREE_THREADED, "-m", "venv", BLAZE_HOME], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", BLAZE, "safetensors", *same], check=True
+        )
+    own = {"OMP_NUM_THREADS": str(cpu_count() // threads or 1), "PYTHON_GIL": "0"}
+    own |= {"PYTHONPATH": str(HERE / "plain-flower")}
+    config = config | {"threads": threads, "device": "cuda" if has_gpu else "cpu"}
+    return timed([python, HERE / "blaze_train.py", json.dumps(config)], folder, os.environ | own)
 
 
 def accuracy(run: Run, weights: Weights, split: str = "test") -> float:

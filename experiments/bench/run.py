@@ -3,8 +3,8 @@
     python experiments/bench/run.py [PART...] [KEY=VALUE...]
 
 Without a part, all run that suit the device. Settings go to every part that is run.
-In the parts with rivals, `against=plain` or `against=pfl` leaves the other out.
-`baseline=COMMIT` names the earlier commit in the parts that have one.
+In the parts with rivals, `against=plain,pfl,blazefl` chooses among them, and `baseline=COMMIT`
+adds an earlier commit. `light`, `verdict` and `sites` always have one, by default the last release.
 """
 
 import os
@@ -22,6 +22,8 @@ sys.path.append(str(Path(__file__).parents[1]))
 import alone
 import commands
 import growth
+import kernels
+import patches
 import rivals
 import shares
 import sites
@@ -40,6 +42,7 @@ PARTS = {
     "accuracy": rivals.to_accuracy,
     "options": alone.options,
     "scaling": alone.scaling,
+    "crowd": alone.crowd,
     "request": alone.request,
     "commands": commands.commands,
     "verdict": commands.verdict,
@@ -48,6 +51,8 @@ PARTS = {
     "growth": growth.growth,
     "tickets": tickets.batch,
     "ridge": sums.closed_form,
+    "kernels": kernels.kernels,
+    "patches": patches.patches,
     "sites": sites.sites,
     "masks": sites.masks,
     "profile": shares.profile,
