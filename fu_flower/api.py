@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from fu_flower.ops import tickets
 from fu_flower.ops.arguments import check_text, naming, with_defaults_for_data, with_names
+from fu_flower.ops.effort import Work, is_light
 from fu_flower.ops.job import Job, default_folder
 from fu_flower.ops.methods import listed
 from fu_flower.ops.purge import Purge, carry_out, plan_purge, to_purge
@@ -80,7 +81,9 @@ def run(
             `out` holds other files.
         RunFailed: A step could not finish. Repeat the call with the same `out` to resume.
     """
-    with _drafting(out or default_folder(), gather(preset, settings), progress, True) as draft:
+    with _drafting(
+        out or default_folder(), gather(preset, settings), progress, True, work="training"
+    ) as draft:
         from fu_flower.ops.main import main_job
 
         done = _launch(main_job(draft))
@@ -113,7 +116,7 @@ def train(
             has changed, or `out` holds other files.
         RunFailed: Training could not finish. Repeat the call to resume.
     """
-    with _drafting(out, gather(preset, settings), progress, is_new=True) as draft:
+    with _drafting(out, gather(preset, settings), progress, is_new=True, work="training") as draft:
         from fu_flower.ops.train import Train
 
         return _launch(draft.with_steps(Train()), grid)
@@ -151,7 +154,7 @@ def evaluate(
             or there is no test data.
         RunFailed: No client answered.
     """
-    with _drafting(run, gather(None, settings), progress, trains=False) as draft:
+    with _drafting(run, gather(None, settings), progress, work="none") as draft:
         from fu_flower.ops.evaluate import Evaluate
 
         done = _launch(draft.with_steps(Evaluate(client=_text(client))), grid)
@@ -201,7 +204,7 @@ def import_model(
     ids = tuple(dict.fromkeys(c.strip() for text in _ids(clients) for c in text.split(",")))
     given |= gather(preset, settings)
     with (
-        _drafting(out, given, progress, is_new=True, trains=False) as draft,
+        _drafting(out, given, progress, is_new=True, work="none") as draft,
         TemporaryDirectory() as folder,
     ):
         from safetensors.torch import save_file
@@ -426,7 +429,9 @@ def erase_plan(
     """
     opened = Run.open(run)
     more = [] if ticket is None else tickets.add_one(opened, _wish(ticket, **targets), saves=False)
-    with _drafting(run, _with_method(gather(None, settings), method), progress) as draft:
+    with _drafting(
+        run, _with_method(gather(None, settings), method), progress, work="none"
+    ) as draft:
         from fu_flower.ops.erase import Erase
 
         _launch(draft.with_steps(Erase(planned=more)), grid)
@@ -526,7 +531,7 @@ def readmit(
         RunFailed: The client did not answer.
     """
     given = _with_targets(None, [client], groups, samples, None, False, False)
-    with _drafting(run, given, progress, trains=False) as draft:
+    with _drafting(run, given, progress, work="none") as draft:
         from fu_flower.ops.readmit import Readmit
 
         return _launch(draft.with_steps(Readmit()), grid)
@@ -642,7 +647,7 @@ def compare(
     texts = map(name_of, [methods] if isinstance(methods, str | type) else methods)
     names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
     given = _with_targets(settings, clients, groups, samples, classes, missing, everywhere)
-    with _drafting(run, given, progress, methods=names) as draft:
+    with _drafting(run, given, progress, methods=names, work="training") as draft:
         from fu_flower.ops.compare import Compare
 
         done = _launch(draft.with_steps(Compare(methods=tuple(names))))
@@ -1106,17 +1111,17 @@ def _drafting(
     progress: bool,
     is_new: bool = False,
     methods: Sequence[str] = (),
-    trains: bool = True,
+    work: Work = "request",
 ) -> Iterator[Job]:
     """Yield `Job.draft`. Import steps only in the block, so bad input is refused without torch."""
     run = Run.started(out)
     values = (run.record.settings if run else {}) | given
-    trains &= is_new or values.get("train.algorithm") != "ridge"
-    on_ray = ("simulation", "auto") if trains else ("simulation",)
+    light = is_light(work, run, values)
+    on_ray = ("simulation",) if light else ("simulation", "auto")
     is_local = values.get("runtime", "auto") in on_ray and not values.get("engine.ray-address")
     is_cold = "torch" not in sys.modules  # Then Flower can load while this process does.
     with starting_early() if is_cold and is_local else nullcontext(), _shown(progress):
-        yield Job.draft(out, given, is_new, methods)
+        yield Job.draft(out, given, is_new, methods).model_copy(update={"is_light": light})
 
 
 def _launch(job: Job, grid: "Grid | None" = None) -> Run:

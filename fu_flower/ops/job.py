@@ -58,10 +58,6 @@ class Step(_Subclassed):
     runs_methods: ClassVar[bool] = False
     admits_sites: ClassVar[bool] = False
 
-    def trains(self, settings: Settings) -> bool:
-        """Return whether it may train. In closed form, only the first training counts."""
-        return self.has_rounds and (self.admits_sites or not settings.is_closed_form)
-
     def check(self, job: "Job", run: Run | None) -> None:
         """Raise BadInput for what can be refused without the clients. A new `run` is None."""
 
@@ -91,6 +87,7 @@ class Job(_Subclassed):
         targets: What the command asks to forget.
         sealed_key: The run's key for ids, unless that is lost.
         operator_key: The file of the key that opens it, since a ServerApp may have another home.
+        is_light: Whether its work is too little to repay the start of Ray.
         given: The settings that the user gave. They stay in the `fu` process.
         id_names: The id behind each hash, for errors. They stay there too.
     """
@@ -101,6 +98,7 @@ class Job(_Subclassed):
     steps: tuple[SerializeAsAny[Step], ...] = ()
     sealed_key: SealedKey | None = None
     operator_key: Path = Field(default_factory=operator_key_path)
+    is_light: bool = Field(default=False, exclude=True)
     given: Flat = Field(default={}, exclude=True, repr=False)
     id_names: dict[str, str] = Field(default={}, exclude=True, repr=False)
 
@@ -140,12 +138,10 @@ class Job(_Subclassed):
 
     @property
     def runtime(self) -> str:
-        """The runtime that does the job. Ray takes seconds to start, which only training repays."""
-        settings = self.settings
-        if settings.runtime != "auto":
-            return settings.runtime
-        is_light = self.steps and not any(step.trains(settings) for step in self.steps)
-        return "inline" if is_light and not settings.engine.ray_address else "simulation"
+        """The runtime that does the job."""
+        if self.settings.runtime != "auto":
+            return self.settings.runtime
+        return "inline" if self.is_light else "simulation"
 
     def with_steps(self, *steps: Step) -> Self:
         """Return the job with its steps and its final settings, once each step has checked it."""

@@ -454,7 +454,8 @@ class Settings(Options):
         default="auto",
         min_length=1,
         description="`simulation` (Flower on Ray), `inline` (one process), or a SuperLink's name. "
-        "`auto` is `simulation` for a command that trains, and else `inline`.",
+        "`auto` is `inline` for a command that trains nothing, and for a request or an audit on a "
+        "run in closed form, or on one that trained in under 10 s. It is else `simulation`.",
     )
     extra: str | None = Field(
         default=None, description="The settings of other packages' methods, as a JSON object."

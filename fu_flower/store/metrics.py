@@ -77,6 +77,12 @@ def read_all(path: Path) -> list[Line]:
     return list(filter(None, lines))
 
 
+def training_seconds(path: Path) -> float:
+    """Return how long the rounds of a run's own training took."""
+    lines = (line for line in _parse(path) if line and line["stage"] == "train")
+    return float(sum(line.get("seconds", 0) for line in lines))
+
+
 def has_damaged_line(path: Path) -> bool:
     """Return whether a metrics file has a line that cannot be read."""
     return None in _parse(path)

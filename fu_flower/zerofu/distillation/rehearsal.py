@@ -34,7 +34,11 @@ from fu_flower.zerofu.distillation.moment_generator import (
     slots_for,
 )
 from fu_flower.zerofu.distillation.pool import Pool, choose_slots
-from fu_flower.zerofu.distillation.teacher_student import DistillationBatch, TeacherStudent
+from fu_flower.zerofu.distillation.teacher_student import (
+    BackboneOutput,
+    DistillationBatch,
+    TeacherStudent,
+)
 from fu_flower.zerofu.moments import FixedFeatures, Moments, pooled
 from fu_flower.zerofu.network import Conditioned, PersonalisedLoss
 from fu_flower.zerofu.options import ZeroFUOptions
@@ -213,42 +217,46 @@ class _Distillation:
         """Take `options.steps` steps of the student."""
         decay = (1 + torch.cos(math.pi * self._done / self._options.rounds)) / 2
         self._optimiser.lr.copy_(self._lr * decay)
-        of_leavers = max(1, self._options.batch_size // 4)
-        of_retained = self._options.batch_size - of_leavers
         for _ in range(self._options.steps):
-            self._optimiser.step(self._imitation(of_retained) + self._drift(of_leavers))
+            self._optimiser.step(self._loss())
         self._done += 1
 
-    def _imitation(self, size: int) -> Tensor:
-        """Return Eq. 19 on mixed samples of the retained clients, and KLoss with no condition."""
-        original, rehearsed, options = self._original, self._rehearsed, self._options
-        clients, labels = self._draw_retained(size)
-        inputs = self._draw(labels, _MIXING)
-        teacher = original.run_prepared(original.teacher, inputs)
-        student = rehearsed.run_prepared(rehearsed.student, inputs)
-        rehearsal = rehearsed.run_prepared(rehearsed.teacher, inputs)
-        client, leaver = rehearsed.retained.rows(clients), original.draw_leavers(size)
-        as_client = teacher.logits(original.retained.rows(clients))
-        personal = self._target(as_client, rehearsal.logits(client))
-        general = self._target(
-            teacher.logits(original.general), rehearsal.logits(rehearsed.general)
+    def _loss(self) -> Tensor:
+        """Return the loss of mixed samples of the retained clients, and of the leavers' classes."""
+        original, rehearsed = self._original, self._rehearsed
+        of_leavers = max(1, self._options.batch_size // 4)
+        of_retained = self._options.batch_size - of_leavers
+        clients, labels = self._draw_retained(of_retained)
+        mixed, leaver = self._draw(labels, _MIXING), original.draw_leavers(of_retained)
+        leavers, labels = self._draw_leavers(of_leavers)
+        both = torch.cat([mixed, self._draw(labels, 0)])
+        (student, now), (rehearsal, before) = (
+            rehearsed.run_prepared(network, both).parted_at(of_retained)
+            for network in (rehearsed.student, rehearsed.teacher)
         )
-        unconditioned = student.logits(rehearsed.general)
-        batch = DistillationBatch(inputs, teacher, student, client, leaver)
+        teacher = original.run_prepared(original.teacher, mixed)
+        batch = DistillationBatch(mixed, teacher, student, rehearsed.retained.rows(clients), leaver)
+        drift = self._drift(before, now, leavers) * self._drift_weights[labels]
+        return self._imitation(batch, rehearsal, clients) + drift.mean()
+
+    def _imitation(
+        self, batch: DistillationBatch, rehearsal: BackboneOutput, clients: Tensor
+    ) -> Tensor:
+        """Return Eq. 19, and KLoss with no condition."""
+        original, teacher, options = self._original, batch.teacher, self._options
+        as_client = teacher.logits(original.retained.rows(clients))
+        personal = self._target(as_client, rehearsal.logits(batch.client))
+        general = self._target(teacher.logits(teacher.general), rehearsal.logits(rehearsal.general))
+        unconditioned = batch.student.logits(batch.student.general)
         loss = self._objective.student_loss(batch, personal)
         return loss + options.beta * distillation_loss(general, unconditioned, options.temperature)
 
-    def _drift(self, size: int) -> Tensor:
-        """Return how far the student has moved from the rehearsal on the leavers' classes."""
-        models = self._rehearsed
-        leavers, labels = self._draw_leavers(size)
-        inputs = self._draw(labels, 0)
-        before, now = (models.run_prepared(n, inputs) for n in (models.teacher, models.student))
-        conditions = models.leavers.rows(leavers), models.general
+    def _drift(self, before: BackboneOutput, now: BackboneOutput, leavers: Tensor) -> Tensor:
+        """Return how far the student has moved from the rehearsal on each sample."""
+        conditions = self._rehearsed.leavers.rows(leavers), self._rehearsed.general
         change = torch.stack([now.logits(rows) - before.logits(rows) for rows in conditions])
         turned = 1 - F.cosine_similarity(now.features, before.features)
-        drift = _LOGIT_DRIFT * change.var(dim=2, correction=0).mean(dim=0) + _FEATURE_DRIFT * turned
-        return (drift * self._drift_weights[labels]).mean()
+        return _LOGIT_DRIFT * change.var(dim=2, correction=0).mean(dim=0) + _FEATURE_DRIFT * turned
 
     def _target(self, original: Tensor, rehearsal: Tensor) -> Tensor:
         """Return logits that follow the rehearsal as far as each class was the leavers'."""

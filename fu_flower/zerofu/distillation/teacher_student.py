@@ -29,6 +29,13 @@ class BackboneOutput(NamedTuple):
         features = Features(condition(self.features), self.general(self.features))
         return self.network.classify(features)
 
+    def parted_at(self, row: int) -> list["BackboneOutput"]:
+        """Return the outputs for the samples before `row`, and for the rest."""
+        return [
+            self._replace(features=self.features[rows], maps=[m[rows] for m in self.maps])
+            for rows in (slice(row), slice(row, None))
+        ]
+
 
 class DistillationBatch(NamedTuple):
     """Generated images, both networks' outputs for them, and two conditions for each image.
