@@ -1,24 +1,21 @@
 """Where work runs. GPUs are declared to Ray, which hands out their ids as it would real ones."""
 
 import inspect
+import json
 import os
-import shutil
 import socket
-import subprocess
-import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from subprocess import PIPE
 
 import pytest
 import torch
 from flwr.server.superlink.fleet.vce import vce_api
 from support.backbones import PLACES
 from support.runs import FAST, ROOT, model_hash, pairs
+from support.two_nodes import two_nodes
 
 import fu_flower
 from fu_flower.runtime import placement, simulation
-from fu_flower.runtime.environment import flower_environment
 from fu_flower.runtime.supervisor import is_listening
 from fu_flower.settings import validate
 from fu_flower.utils.cluster import actors, most_actors
@@ -93,6 +90,11 @@ def references(run):
     }
 
 
+def verdicts(run):
+    rows = json.loads((run.path / "audit.json").read_text())["rows"]
+    return [(row["verdict"], row["metrics"]["retained_acc"]) for row in rows]
+
+
 @pytest.mark.slow
 def test_clients_and_references_are_spread_over_declared_gpus(tmp_path, monkeypatch):
     shipped = tomllib.loads((ROOT / "federations" / "gpu.toml").read_text())
@@ -122,30 +124,21 @@ def test_two_real_gpus_give_the_weights_of_one(tmp_path, monkeypatch):
     assert (model_hash(several), references(several)) == (model_hash(one), references(one))
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    """The address of a Ray cluster of two nodes."""
-    scratch = simulation.new_scratch()
-    variables = {"RAY_TMPDIR": str(scratch), PLACES: str(tmp_path / PLACES)}
-    command, environment = [sys.executable, "-m", "support.two_nodes"], flower_environment(scratch)
-    with subprocess.Popen(
-        command, env=environment | variables, stdin=PIPE, stdout=PIPE, text=True
-    ) as ray:
-        yield next(line.split()[1] for line in ray.stdout if line.startswith("head "))
-        ray.communicate()
-    shutil.rmtree(scratch, ignore_errors=True)
-
-
 @pytest.mark.slow
-def test_a_run_joins_a_cluster_of_two_nodes_and_leaves_it_running(tmp_path, cluster):
-    inline = fu_flower.train(tmp_path / "inline", PLACED)
-    joined = PLACED | {"runtime": "simulation", "engine.ray-address": cluster}
-    with pytest.raises(fu_flower.BadInput, match="no machine with a GPU"):
-        fu_flower.train(tmp_path / "run", joined | {"device": "cuda"})
-    run = fu_flower.train(tmp_path / "run", joined)
-    assert is_listening(int(cluster.rpartition(":")[2]))
-    assert [len(used) for used in places(tmp_path)] == [1, 2]
-    assert model_hash(run) == model_hash(inline)
+def test_the_main_job_on_two_nodes_without_a_common_folder(tmp_path, tmp_path_factory):
+    values = PLACED | {"forget.method": "zerofu", "engine.side-by-side": True}
+    inline, hidden = fu_flower.run(tmp_path / "inline", values), tmp_path_factory.getbasetemp()
+    with two_nodes(hidden, {PLACES: str(hidden / PLACES)}) as (address, disk):
+        joined = values | {"runtime": "auto", "engine.ray-address": address}
+        with pytest.raises(fu_flower.BadInput, match="no machine with a GPU"):
+            fu_flower.train(tmp_path / "run", joined | {"device": "cuda"})
+        run = fu_flower.run(tmp_path / "run", joined)
+        assert is_listening(int(address.rpartition(":")[2]))
+        (_, first), (_, second) = places(hidden), places(disk)
+        assert len(first | second) == 2
+        assert not (disk / run.path.relative_to(hidden)).exists()
+    assert (model_hash(run), references(run)) == (model_hash(inline), references(inline))
+    assert verdicts(run) == verdicts(inline)
 
 
 def test_an_address_without_a_cluster_is_refused(tmp_path, fu):
