@@ -31,7 +31,7 @@ from fu_flower.tasks import Task
 from fu_flower.utils.errors import BadInput, RunFailed
 from fu_flower.utils.files import private_file
 
-_BATCH = {"cpu": 32, "cuda": 128}
+_BATCH = {"cpu": 16, "cuda": 128}
 _LEAST_CLASS = 5
 _KIND = "features and their sums"
 

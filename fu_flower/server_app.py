@@ -14,7 +14,6 @@ from flwr.serverapp import Grid, ServerApp
 from fu_flower.cli import tables
 from fu_flower.ops.arguments import naming
 from fu_flower.ops.job import Job, default_folder
-from fu_flower.runtime.flower_private import shorten_backoff
 from fu_flower.runtime.job_folder import CONFIG_KEY, JobFolder, writing_events
 from fu_flower.runtime.remote import exit_with_parent, record_active_job
 from fu_flower.settings import gather
@@ -34,7 +33,6 @@ _flower_log = logging.getLogger("flwr")
 def main(grid: Grid, context: Context) -> None:
     """Run one job. An error is raised on, so that Flower marks the run as failed."""
     config = context.run_config
-    shorten_backoff()
     with exit_with_parent(), listening(_to_flower_log), ExitStack() as held:
         if CONFIG_KEY in config:
             job_folder = JobFolder(Path(str(config[CONFIG_KEY])))

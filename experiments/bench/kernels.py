@@ -52,7 +52,7 @@ def kernels(values: dict[str, object], folder: Path) -> None:
     hardware = Hardware(choose_device(str(values.get("device", "auto"))), cpu_count())
     shape = {"channels": images.shape[3], "image_size": images.shape[1], "classes": classes}
     spec = FeatureSpec(kind="patches", width=_WIDTH)
-    network = hardware.place(build(Architecture(backbone="", features=spec, **shape)))
+    network = hardware.place(build(Architecture(backbone=None, features=spec, **shape)))
     size = batch_size(network.task, hardware)
 
     def encode() -> torch.Tensor:

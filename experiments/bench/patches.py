@@ -1,49 +1,66 @@
-"""What each use of Flower's or Ray's private names gains, where it serves only speed."""
+"""What the two uses of Flower's and Ray's private names that serve only speed gain."""
 
 import os
 import shutil
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from commands import seconds, words
+from commands import NEXT_TO_NOTHING, seconds, words
 from study import print_table
+from timing import spread
 
 import fu_flower
 from fu_flower import RunFailed
+from fu_flower.runtime.control import stage_app
+from fu_flower.runtime.placement import federation_config
+from fu_flower.runtime.simulation import new_scratch, running
+from fu_flower.settings import validate
 
-PATCHES = {
-    "Forked processes": ("runtime/simulator.py", 'sys.platform == "linux"', "False"),
-    "Quicker polling": ("runtime/flower_private.py", "        _poll_more_often(vce_api)\n", ""),
-    "No spare workers": ("runtime/simulation.py", " | _QUICK_START", ""),
-}
-"""Each patch's file, and a text there with the one that takes the patch out."""
-_REPEATS = 3
-
-
-def without(file: str, text: str, other: str, folder: Path) -> dict[str, str]:
-    """Copy the package to `folder` with one text replaced, and return the variables that run it."""
-    path = Path(shutil.copytree(fu_flower.__path__[0], folder / "fu_flower"), file)
-    if (source := path.read_text()).count(text) != 1:
-        raise RunFailed(f"{file} no longer has {text!r}. Bring the benchmark up to date.")
-    path.write_text(source.replace(text, other))
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+_FORKS = 'sys.platform == "linux"'
 
 
 def patches(values: dict[str, object], folder: Path) -> None:
-    """Time the demo's `fu train` as it is, and without each patch in turn."""
-    variants = {"As it is": {}}
-    for number, (name, patch) in enumerate(PATCHES.items()):
-        variants[f"Without: {name.lower()}"] = without(*patch, folder / f"copy-{number}")
-    times: dict[str, list[float]] = {name: [] for name in variants}
-    for repeat in range(_REPEATS):
-        for number, (name, variables) in enumerate(variants.items()):
-            out = folder / f"run-{repeat}-{number}"
-            times[name].append(seconds("train", "--out", out, *words(values), variables=variables))
+    """Time the main job with next to no work as it is, without forks, and on a SuperLink."""
+    work = NEXT_TO_NOTHING | values
+    fu = partial(seconds, "run", *words(work), "--out")
+    ways: dict[str, Callable[[Path], float]] = {
+        "As it is": fu,
+        "Without forks": partial(fu, variables=without_forks(folder / "copy")),
+        "Also through a SuperLink": partial(through_flwr_run, work),
+    }
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for repeat in range(3):
+        for number, (name, way) in enumerate(ways.items()):
+            times[name].append(way(folder / f"run-{repeat}-{number}"))
     ours = median(times["As it is"])
-    print_table(
-        ["`fu train`", "Seconds", "Ratio"],
-        (
-            [name, f"{median(taken):.1f}", f"{median(taken) / ours:.2f}"]
-            for name, taken in times.items()
-        ),
+    rows = (
+        [name, spread(taken, 1), f"{median(taken) / ours:.2f}"] for name, taken in times.items()
     )
+    print_table(["Start", "Seconds", "Ratio"], rows)
+
+
+def without_forks(folder: Path) -> dict[str, str]:
+    """Copy the package to `folder` with its forks off, and return the variables that run it."""
+    path = Path(
+        shutil.copytree(fu_flower.__path__[0], folder / "fu_flower"), "runtime/simulator.py"
+    )
+    if (source := path.read_text()).count(_FORKS) != 1:
+        raise RunFailed(f"{path.name} no longer has {_FORKS}. Bring the benchmark up to date.")
+    path.write_text(source.replace(_FORKS, "False"))
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def through_flwr_run(work: dict[str, object], out: Path) -> float:
+    """Return the seconds to the report by Flower's public commands alone."""
+    layout, began = federation_config(validate(work), 2), time.perf_counter()
+    config = {key: str(value) for key, value in work.items()} | {"out": str(out)}
+    app = stage_app(scratch := new_scratch(), config)
+    with running(app, layout, scratch, log := out.with_suffix(".log")) as supervisor:
+        while not (out / "report.html").exists():
+            if supervisor.poll() is not None:
+                raise RunFailed(f"`flwr run` failed:\n{log.read_text()[-3000:]}")
+            time.sleep(0.05)
+        return time.perf_counter() - began

@@ -21,10 +21,6 @@ from fu_flower.utils.progress import log
 
 _LONGEST_TEMP_PATH = 24
 """The longest temporary folder that leaves room for Ray's socket paths, of at most 107 bytes."""
-_QUICK_START = {
-    "RAY_enable_worker_prestart": "0",  # Flower's actors cannot use Ray's spare workers.
-    "RAY_prestart_worker_first_driver": "0",
-}
 
 
 class _Simulator(NamedTuple):
@@ -125,5 +121,5 @@ def _stop(supervisor: subprocess.Popen[bytes]) -> None:
 def _environment(scratch: Path, ray_address: str | None) -> dict[str, str]:
     variables = flower_environment(scratch) | {"RAY_ADDRESS": ray_address or "local"}
     if not ray_address:
-        return variables | {"RAY_TMPDIR": str(scratch)} | _QUICK_START
+        return variables | {"RAY_TMPDIR": str(scratch)}
     return variables | {LOOPBACK_SWITCH: os.environ.get(LOOPBACK_SWITCH, "1")}
