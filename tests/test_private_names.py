@@ -20,7 +20,7 @@ UNIMPORTED = {
     "flwr.clientapp.client_app",  # Its mods.
     "flwr.server.superlink.fleet.vce.vce_api",  # Its number of threads.
     "ray._private.services",  # It starts the scripts that we fork.
-    "ray._private.worker",  # It reads an actor's job as it is imported.
+    "ray._private.process_watcher",  # It reads which process a worker must not outlive.
     "ray._private.workers.default_worker",
     "ray._private.workers.setup_worker",
 }
