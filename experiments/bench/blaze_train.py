@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from blazefl.contrib import FedAvgBaseServerHandler, FedAvgThreadPoolClientTrainer
 from plain_flower.task import Plain
-from safetensors.torch import load_file, save_file
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 
@@ -50,14 +49,14 @@ def main(config: dict) -> None:
     clients = FedAvgThreadPoolClientTrainer(
         epochs=config["epochs"], lr=config["lr"], num_parallels=config["threads"], **common
     )
-    server.model.load_state_dict(load_file(folder / "start.safetensors"))
+    server.model.load_state_dict(torch.load(folder / "start.pt"))
     while not server.is_stopped():
         longest_first = sorted(server.sample_clients(), key=lambda c: -len(task.held[c]))
         clients.local_process(server.downlink_package(), longest_first)
         for update in clients.uplink_package():
             server.load(update)
         ends.append(time.time())
-    save_file(server.model.state_dict(), folder / "end.safetensors")
+    torch.save(server.model.cpu().state_dict(), folder / "end.pt")
     (folder / "ends.json").write_text(json.dumps(ends))
 
 

@@ -197,13 +197,15 @@ def through_blazefl(config: dict[str, object], folder: Path, threads: int, has_g
             for name in ("torch", "torchvision")
         )
         subprocess.run([_FREE_THREADED, "-m", "venv", BLAZE_HOME], check=True)
-        subprocess.run(
-            [python, "-m", "pip", "install", "--quiet", BLAZE, "safetensors", *same], check=True
-        )
+        subprocess.run([python, "-m", "pip", "install", "--quiet", BLAZE, *same], check=True)
     own = {"OMP_NUM_THREADS": str(cpu_count() // threads or 1), "PYTHON_GIL": "0"}
     own |= {"PYTHONPATH": str(HERE / "plain-flower")}
     config = config | {"threads": threads, "device": "cuda" if has_gpu else "cpu"}
-    return timed([python, HERE / "blaze_train.py", json.dumps(config)], folder, os.environ | own)
+    # safetensors has no wheel for that Python.
+    torch.save(load_file(folder / "start.safetensors"), folder / "start.pt")
+    timing = timed([python, HERE / "blaze_train.py", json.dumps(config)], folder, os.environ | own)
+    save_file(torch.load(folder / "end.pt"), folder / "end.safetensors")
+    return timing
 
 
 def accuracy(run: Run, weights: Weights, split: str = "test") -> float:
