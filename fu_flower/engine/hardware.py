@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from fu_flower.engine.gpus import has_usable_gpu, why_no_gpu
+from fu_flower.engine.onednn import outruns_mkl, use_onednn
 from fu_flower.engine.streams import CudaStream, Stream
 from fu_flower.engine.winograd import use_winograd
 from fu_flower.utils.errors import BadInput
@@ -83,6 +84,8 @@ class Hardware:
         module.to(self.device)
         if self.device.type == "cpu":
             _keep_freed_memory()
+            if outruns_mkl():
+                use_onednn(module)
             if not any(hasattr(layer, CONTIGUOUS_ONLY) for layer in module.modules()):
                 use_winograd(module)
                 for kernel in (p for p in module.parameters() if p.ndim == 4):

@@ -7,7 +7,9 @@ from fu_flower.engine import Hardware, seeded, winograd
 
 @pytest.mark.parametrize(("side", "is_fast"), [(6, False), (12, True), (14, True), (29, True)])
 @pytest.mark.parametrize("bias", [True, False])
-def test_values_and_gradients_are_those_of_the_direct_convolution(side, is_fast, bias, monkeypatch):
+@pytest.mark.parametrize("form", ["convolve", "convolve_rows"])
+def test_it_equals_the_direct_convolution(side, is_fast, bias, form, monkeypatch):
+    monkeypatch.setattr(winograd, "outruns_mkl", lambda: form == "convolve_rows")
     with seeded(0):
         layer, images = nn.Conv2d(16, 7, 5, bias=bias), torch.randn(3, 16, side, side)
 
@@ -15,8 +17,8 @@ def test_values_and_gradients_are_those_of_the_direct_convolution(side, is_fast,
         values = layer(images.requires_grad_())
         return values, *torch.autograd.grad(values.sin().sum(), [images, *layer.parameters()])
 
-    expected, calls, convolve = values_and_gradients(), [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda *given: calls.append(1) or convolve(*given))
+    expected, calls, convolve = values_and_gradients(), [], getattr(winograd, form)
+    monkeypatch.setattr(winograd, form, lambda *given: calls.append(1) or convolve(*given))
     Hardware().place(layer)
     for actual, wanted in zip(values_and_gradients(), expected, strict=True):
         assert (actual - wanted).norm() < 2e-4 * wanted.norm()
