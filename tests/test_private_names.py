@@ -18,7 +18,6 @@ PUBLIC = {"flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strate
 UNIMPORTED = {
     "flwr.app.message.message",  # The id in its metadata.
     "flwr.clientapp.client_app",  # Its mods.
-    "flwr.server.superlink.fleet.vce.vce_api",  # Its number of threads.
     "ray._private.services",  # It starts the scripts that we fork.
     "ray._private.process_watcher",  # It reads which process a worker must not outlive.
     "ray._private.workers.default_worker",

@@ -1,4 +1,4 @@
-"""What the two uses of Flower's and Ray's private names that serve only speed gain."""
+"""What each use of Flower's or Ray's private names gains, where it serves only speed."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from statistics import median
 
 from commands import NEXT_TO_NOTHING, seconds, words
 from study import print_table
-from timing import spread
+from timing import ratios, spread, through_fu
 
 import fu_flower
 from fu_flower import RunFailed
@@ -19,16 +19,18 @@ from fu_flower.runtime.placement import federation_config
 from fu_flower.runtime.simulation import new_scratch, running
 from fu_flower.settings import validate
 
-_FORKS = 'sys.platform == "linux"'
+FORKS = "runtime/simulator.py", 'sys.platform == "linux"', "False"
+POLLING = "runtime/flower_private.py", "        _poll_more_often(vce_api)\n", ""
+"""A patch's file, a text there, and the text that takes the patch out."""
 
 
 def patches(values: dict[str, object], folder: Path) -> None:
-    """Time the main job with next to no work as it is, without forks, and on a SuperLink."""
+    """Time the main job with next to no work without each patch, and so the demo's rounds."""
     work = NEXT_TO_NOTHING | values
     fu = partial(seconds, "run", *words(work), "--out")
     ways: dict[str, Callable[[Path], float]] = {
         "As it is": fu,
-        "Without forks": partial(fu, variables=without_forks(folder / "copy")),
+        "Without forks": partial(fu, variables=without(*FORKS, folder / "unforked")),
         "Also through a SuperLink": partial(through_flwr_run, work),
     }
     times: dict[str, list[float]] = {name: [] for name in ways}
@@ -40,16 +42,23 @@ def patches(values: dict[str, object], folder: Path) -> None:
         [name, spread(taken, 1), f"{median(taken) / ours:.2f}"] for name, taken in times.items()
     )
     print_table(["Start", "Seconds", "Ratio"], rows)
-
-
-def without_forks(folder: Path) -> dict[str, str]:
-    """Copy the package to `folder` with its forks off, and return the variables that run it."""
-    path = Path(
-        shutil.copytree(fu_flower.__path__[0], folder / "fu_flower"), "runtime/simulator.py"
+    slower = os.environ | without(*POLLING, folder / "unhurried")
+    quick, slow = through_fu(values, folder / "quick"), through_fu(values, folder / "slow", slower)
+    print_table(
+        ["The demo's round", "Seconds", "Ratio"],
+        [
+            ["As it is", spread(quick.rounds), ""],
+            ["With Flower's own polling", spread(slow.rounds), spread(ratios(slow, quick))],
+        ],
     )
-    if (source := path.read_text()).count(_FORKS) != 1:
-        raise RunFailed(f"{path.name} no longer has {_FORKS}. Bring the benchmark up to date.")
-    path.write_text(source.replace(_FORKS, "False"))
+
+
+def without(file: str, text: str, other: str, folder: Path) -> dict[str, str]:
+    """Copy the package to `folder` with one text replaced, and return the variables that run it."""
+    path = Path(shutil.copytree(fu_flower.__path__[0], folder / "fu_flower"), file)
+    if (source := path.read_text()).count(text) != 1:
+        raise RunFailed(f"{file} no longer has {text!r}. Bring the benchmark up to date.")
+    path.write_text(source.replace(text, other))
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
 
 

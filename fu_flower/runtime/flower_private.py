@@ -7,6 +7,8 @@ import pkgutil
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
 from typing import Any, cast
 
 import httpx
@@ -17,6 +19,7 @@ from flwr.serverapp import ServerApp
 from flwr.supercore.task_identity import TaskIdentity
 
 SERVER_NODE = 1
+_POLL_SECONDS = 0.01
 
 
 def set_server_identity(run_id: int) -> None:
@@ -80,6 +83,7 @@ def load_simulation() -> Callable[[ServerApp, str, str, Mapping[str, str]], None
     That takes the ServerApp, the ClientApp's `module:name`, a `--federation-config` and the run
     config. `flwr run` reaches the same runtime through three more processes.
     """
+    from flwr.server.superlink.fleet.vce import vce_api
     from flwr.server.superlink.fleet.vce.backend import raybackend  # noqa: F401  For the forks.
     from flwr.simulation.run_simulation import _run_simulation
     from flwr.supercore.telemetry import EventType
@@ -90,6 +94,7 @@ def load_simulation() -> Callable[[ServerApp, str, str, Mapping[str, str]], None
         backend["init_args"] = _section(values, "init-args-")
         nodes, event = int(values["num-supernodes"]), EventType.PYTHON_API_RUN_SIMULATION_LEAVE
         context, app = Context(0, 0, {}, RecordDict(), dict(run_config)), cast(Any, _ByName(client))
+        _poll_more_often(vce_api)
         _run_simulation(
             nodes, event, app, server, backend_config=backend, server_app_context=context
         )
@@ -103,6 +108,17 @@ def _section(values: Mapping[str, float], prefix: str) -> dict[str, float]:
         for key, value in values.items()
         if key.startswith(prefix)
     }
+
+
+def _poll_more_often(runtime: Any) -> None:
+    """Have the simulation runtime look for new messages more often than every 0.1 s."""
+    dispatch = runtime.add_messages_to_queue
+
+    def with_short_waits(state: Any, queue: Any, nodes: Any, stop: Event) -> None:
+        hurried = SimpleNamespace(is_set=stop.is_set, wait=lambda _: stop.wait(_POLL_SECONDS))
+        dispatch(state, queue, nodes, hurried)
+
+    runtime.add_messages_to_queue = with_short_waits
 
 
 class _ByName:
