@@ -6,8 +6,8 @@ from fu_flower.clients.node import Node
 from fu_flower.data.cache import erase_cached_copies
 from fu_flower.federation.protocol import Erase, Erased
 from fu_flower.store.artifacts import remove
+from fu_flower.store.client_state import erase_at_client
 from fu_flower.store.confirmations import Confirmation
-from fu_flower.store.erasure import erase_at_client
 from fu_flower.store.keys import IdKey
 from fu_flower.utils.errors import BadInput
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from fu_flower.clients.identity import Identity
 from fu_flower.clients.policy import Policy
-from fu_flower.data.cache import decoded_folder, simulated_state
+from fu_flower.data.cache import decoded_folder
 from fu_flower.data.client_dataset import ClientDataset, mapped_inputs
 from fu_flower.data.holdings import Holdings
 from fu_flower.data.tracked import Site, TrackedSource
@@ -28,6 +28,7 @@ from fu_flower.requests.request import Exclusions
 from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
 from fu_flower.store.artifacts import Store
+from fu_flower.store.client_state import simulated_state
 from fu_flower.store.layout import ORIGIN_FILE
 from fu_flower.store.model import has_base, save_base
 from fu_flower.utils.errors import BadInput, RunFailed

@@ -98,11 +98,6 @@ def decoded_folder(source: str, cache: Path | None = None) -> Path:
     return private_folder((cache or cache_folder()) / "decoded") / fingerprint(source)
 
 
-def simulated_state(source: str, *client: str) -> Path:
-    """Return the folder of a simulated client's own files, or without one, of those of all."""
-    return private_folder(cache_folder() / "clients") / fingerprint(source, *client)
-
-
 def cached_copies(source: str) -> list[Path]:
     """Return the entries that may derive from the data in `source`, under any name."""
     root = cache_folder()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fu_flower import __version__
 from fu_flower.data.agreement import other_kinds
-from fu_flower.data.cache import cached, decoded_folder, keep_reusable, reusable, simulated_state
+from fu_flower.data.cache import cached, decoded_folder, keep_reusable, reusable
 from fu_flower.data.client_dataset import ClientDataset, as_site_data, divide_site, site_selection
 from fu_flower.data.doubts import settle, warn_of
 from fu_flower.data.holdings import Holdings
@@ -49,6 +49,7 @@ from fu_flower.requests.request import Exclusions
 from fu_flower.requests.versions import DataVersion
 from fu_flower.settings import Settings
 from fu_flower.store.artifacts import Store
+from fu_flower.store.client_state import simulated_state
 from fu_flower.store.keys import IdKey, KeyMissing
 from fu_flower.store.layout import KEPT, LEDGER_FILE
 from fu_flower.tasks import InputShape, task_of

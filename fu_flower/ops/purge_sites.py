@@ -11,7 +11,7 @@ from fu_flower.ops.purge import empty_cache, simulated_source
 from fu_flower.ops.vacant_classes import note_vacant_classes
 from fu_flower.requests.request import Request
 from fu_flower.runtime.environment import IN_MEMORY
-from fu_flower.store.erasure import erase_at_client
+from fu_flower.store.client_state import erase_at_client, simulated_state
 from fu_flower.store.exports import results_of
 from fu_flower.store.receipts import read_receipt, write_receipts
 from fu_flower.store.records import now
@@ -46,8 +46,6 @@ class EraseAtSites(Step):
 
 def erase_at_simulated_clients(run: Run) -> None:
     """Erase the clients' copies, which lie in this machine's cache, without Flower or PyTorch."""
-    from fu_flower.data.cache import simulated_state  # Late, as it brings in NumPy.
-
     # An imported model may have clients that were never there.
     absent = {c.id for c in run.record.clients if not c.examples and c.samples is None}
 

@@ -8,8 +8,7 @@ from typing import Any, assert_never
 
 from fu_flower.requests.request import Request
 from fu_flower.requests.versions import ErasedData
-from fu_flower.store import migrate
-from fu_flower.store.artifacts import Artifact, Inventory, Store
+from fu_flower.store.artifacts import Artifact, Inventory
 from fu_flower.store.audit_metrics import LEAVER, METRICS
 from fu_flower.store.audit_schema import ERASED, Audit, Redaction, Row
 from fu_flower.store.evaluations import EVALUATIONS
@@ -51,14 +50,6 @@ def count_derived(run: RunFolder) -> dict[str, Counter[str]]:
         request.id: +Counter({kind: t.count(reach.bits([request])) for kind, t in tallies.items()})
         for request in run.record.requests
     }
-
-
-def erase_at_client(state: Path, client: str, erased: ErasedData, current_hash: str) -> int:
-    """Erase what derives from `erased` in a client's own folder, and return how many files."""
-    migrate.convert_site((store := Store(state)).root, client)
-    for artifact in (derived := Inventory(store).derived(erased, current_hash)):
-        store.erase(artifact.path)
-    return len(derived)
 
 
 def _reached(run: RunFolder, reach: Reach) -> dict[Artifact, int]:
