@@ -38,7 +38,7 @@ def sample_set(node: Node, client: str, part: str) -> SampleSet:
         node.samples(client, part),
         lambda task: node.client_data(client).read_at(part, task.shape.image_size),
         node.hardware.device,
-        node.cache(client, "features"),
+        lambda: node.cache(client, "features"),
     )
 
 

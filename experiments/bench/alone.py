@@ -66,7 +66,7 @@ def crowd(values: dict[str, object], folder: Path) -> None:
     """Time 1,000 and 10,000 clients of six images each, of which a tenth train in a round."""
     rows, first = [], None
     for count in (1000, 10_000):
-        work = MANY | {"data.clients": count, "data.limit": 6 * count, "train.rounds": 4}
+        work = MANY | {"data.clients": count, "data.limit": 6 * count, "train.rounds": 8}
         timing = through_fu(work | values, folder / str(count))
         first = first or timing
         times = spread(timing.rounds), spread(ratios(timing, first), 1), f"{timing.start_up:.0f} s"

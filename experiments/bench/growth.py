@@ -1,14 +1,12 @@
 """How the bookkeeping grows with a run's requests and a table's rows, in CPU seconds."""
 
 import csv
-import os
 import random
 import shutil
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 from study import ONE_CORE, print_table
 
@@ -30,8 +28,7 @@ Table = list[dict[str, object]]
 
 def growth(values: dict[str, object], folder: Path) -> None:
     """Time each work at two sizes. `requests=N` and `rows=N` set the smaller ones."""
-    with patch.dict(os.environ, FU_CACHE=str(folder / "cache")):  # A purge empties the cache.
-        _measure(TRAINING | values, folder)
+    _measure(TRAINING | values, folder)
 
 
 def _measure(settings: dict[str, object], folder: Path) -> None:

@@ -68,7 +68,7 @@ def kernels(values: dict[str, object], folder: Path) -> None:
         rows, peak = encode(), peak_rate(hardware.device)
         total, patches = add(), network.backbone
         grid, side = patches.pooling.shape
-        pooling = len(patches.filters) * grid * side * (side + grid)
+        pooling = 2 * len(patches.filters) * grid * side * (side + grid)
         work = {
             "Features": (patches.filters.numel() * side**2 + pooling, least_seconds(encode)),
             "Sums": (total["gram"].numel() + total["labels"].numel(), least_seconds(add)),

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from joblib import cpu_count
@@ -71,7 +72,11 @@ def main(named: list[str], values: Flat) -> None:
         name for name in PARTS if name != ("profile" if has_gpu else "mobilenet")
     ]:
         print(f"## {name}\n", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
+        # A purge empties the cache, so no part gets the user's.
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            patch.dict(os.environ, FU_CACHE=f"{folder}/cache"),
+        ):
             PARTS[name](values, Path(folder))
         sys.stdout.flush()
 

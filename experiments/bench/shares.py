@@ -1,5 +1,6 @@
 """Where a round's time goes on one core, by PyTorch's profiler."""
 
+import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -13,10 +14,10 @@ from fu_flower.utils.progress import Event, listening
 
 KINDS = {
     "Convolutions": "conv",
-    "Matrix products": "mm",
+    "Matrix products": "mm|linear",
     "Pooling": "pool",
     "The optimiser": "sgd",
-    "Other kernels, copies and sums": "aten::",
+    "Other kernels, copies and sums": "",
 }
 
 
@@ -37,8 +38,8 @@ def shares_of(values: dict[str, object], out: Path) -> list[float]:
         fu_flower.train(out, values | one_core, progress=False)
     spent: Counter[str] = Counter()
     for event in profiler.key_averages():
-        kinds = (kind for kind, word in KINDS.items() if word in event.key)
-        if event.key.startswith("aten::"):
+        kinds = (kind for kind, word in KINDS.items() if re.search(word, event.key))
+        if event.key.startswith(("aten::", "mkldnn::")):
             spent[next(kinds)] += event.self_cpu_time_total / 1e6 / clock["seconds"]
     return [*(spent[kind] for kind in KINDS), 1 - spent.total()]
 

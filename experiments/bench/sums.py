@@ -1,9 +1,7 @@
 """Closed-form training, and a person's request, beside the default SGD on all of Fashion-MNIST."""
 
-import os
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from growth import cpu
@@ -21,25 +19,22 @@ _REQUESTS = 3
 def closed_form(values: Flat, folder: Path) -> None:
     """Time both ways of training in CPU seconds of this process, so that no start-up counts."""
     values = ONE_CORE | {"data.concentration": 0.1} | values
-    with patch.dict(os.environ, FU_CACHE=str(folder / "cache")):
-        images = load(Selection(str(values.pop("data.source", "fashion-mnist"))))
-        order = np.random.default_rng(0).permutation(len(images))
-        sources = {}
-        for share in (1, 10):
-            rows, sources[share] = order[: len(order) // share], folder / f"{share}.npz"
-            people = np.arange(len(rows)) // _IMAGES_A_PERSON
-            np.savez(
-                sources[share], x=images.inputs[rows], y=images.labels.codes[rows], group=people
-            )
-        ridge = values | {"train.algorithm": "ridge"}
-        tenth, whole, sgd = (
-            measure(folder / name, given | {"data.source": sources[share]}, requests)
-            for name, given, share, requests in (
-                ("tenth", ridge, 10, _REQUESTS),
-                ("whole", ridge, 1, _REQUESTS),
-                ("sgd", values, 1, 1),
-            )
+    images = load(Selection(str(values.pop("data.source", "fashion-mnist"))))
+    order = np.random.default_rng(0).permutation(len(images))
+    sources = {}
+    for share in (1, 10):
+        rows, sources[share] = order[: len(order) // share], folder / f"{share}.npz"
+        people = np.arange(len(rows)) // _IMAGES_A_PERSON
+        np.savez(sources[share], x=images.inputs[rows], y=images.labels.codes[rows], group=people)
+    ridge = values | {"train.algorithm": "ridge"}
+    tenth, whole, sgd = (
+        measure(folder / name, given | {"data.source": sources[share]}, requests)
+        for name, given, share, requests in (
+            ("tenth", ridge, 10, _REQUESTS),
+            ("whole", ridge, 1, _REQUESTS),
+            ("sgd", values, 1, 1),
         )
+    )
     measured = {"SGD": sgd, "Closed form": whole, "Closed form, a tenth of the data": tenth}
     print_table(
         ["Training", "CPU seconds to train", "CPU seconds a request"],

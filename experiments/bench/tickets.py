@@ -25,7 +25,7 @@ def batch(values: dict[str, object], folder: Path) -> None:
     for n, patient in enumerate(patients * 2):
         cells = [round(draw.gauss(0, 1), 3) for _ in range(8)]
         rows.append([f"site-{n % SITES}", patient, *cells, "ill" if sum(cells) > 0 else "well"])
-    own = {"FU_CACHE": str(folder / "cache"), "XDG_CONFIG_HOME": str(folder / "config")}
+    own = {"XDG_CONFIG_HOME": str(folder / "config")}
     with patch.dict(os.environ, own):
         given = settings | {"data.source": _written(folder / "patients.csv", rows)}
         run = fu_flower.train(folder / "run", given, progress=False)

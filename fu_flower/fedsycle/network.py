@@ -83,7 +83,7 @@ def encode_samples(samples: SampleSet, encoder: EncoderSpec, task: Task) -> Batc
     if samples.cache is None:
         return encode()
     key = fingerprint(encoder.id, task.shape.image_size, digest(samples.batch["image"]))
-    return load_or_compute(samples.cache / f"{key}.safetensors", encode)
+    return load_or_compute(samples.cache() / f"{key}.safetensors", encode)
 
 
 class _ExportedEncoder(nn.Module):

@@ -31,13 +31,13 @@ class SampleSet(NamedTuple):
         batch: All the samples, in their stored form.
         decode: Returns the same samples in chunks, read again in the form of another task.
         device: The device on which to compute.
-        cache: A folder that is private to the samples' owner, if results may be saved.
+        cache: Makes and returns a folder that is private to their owner, if results may be saved.
     """
 
     batch: Batch
     decode: Callable[[Task], Iterable[NDArray[Any]]]
     device: torch.device
-    cache: Path | None = None
+    cache: Callable[[], Path] | None = None
 
 
 class Extension:

@@ -44,8 +44,7 @@ class PatchFeatures(nn.Module):
         super().__init__()
         self.size, self.width, grid = min(size, _LARGEST_IMAGE), width, _GRIDS[channels]
         filters = _filters(math.ceil(width / (2 * grid**2)), channels)
-        both_signs = torch.stack([filters, -filters], dim=1)
-        self.register_buffer("filters", both_signs.view(-1, channels, _PATCH, _PATCH))
+        self.register_buffer("filters", filters.view(-1, channels, _PATCH, _PATCH))
         places = (torch.arange(self.size + 1) + 0.5) * grid / (self.size + 1)
         windows = torch.exp(
             -(((places - torch.arange(grid)[:, None] - 0.5) / _CELL_SPREAD) ** 2) / 2
@@ -59,11 +58,15 @@ class PatchFeatures(nn.Module):
         means, squares = (_patch_means(values.mean(1)) for values in (padded, padded.square()))
         gains = (squares - means.square() + _FLAT).rsqrt()
         filters = self.filters.to(memory_format=torch.channels_last)
-        responses = F.conv2d(padded, filters).permute(0, 2, 3, 1)
-        rectified = responses.mul_(gains[..., None]).sub_(_THRESHOLD).relu_()
-        bands = (self.pooling @ rectified.flatten(2)).unflatten(2, (self.size + 1, -1))
-        pooled = (self.pooling @ bands).permute(0, 3, 1, 2)
-        return pooled.flatten(1)[:, : self.width].sqrt() - 1
+        responses = F.conv2d(padded, filters).permute(0, 2, 3, 1).mul_(gains[..., None])
+        below = self._pooled((-_THRESHOLD - responses).relu_())
+        above = self._pooled(responses.sub_(_THRESHOLD).relu_())
+        return torch.cat([above, below], dim=2).flatten(1)[:, : self.width].sqrt() - 1
+
+    def _pooled(self, maps: Tensor) -> Tensor:
+        """Return (N, filters, cells) for maps (N, H, W, filters)."""
+        bands = (self.pooling @ maps.flatten(2)).unflatten(2, (self.size + 1, -1))
+        return (self.pooling @ bands).flatten(1, 2).mT
 
 
 def _patch_means(maps: Tensor) -> Tensor:

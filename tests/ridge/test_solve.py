@@ -8,6 +8,10 @@ from sklearn.linear_model import Ridge
 from support.closed_form import DIGITS, head, pooled
 
 import fu_flower
+from fu_flower.clients.ridge import features_of
+from fu_flower.engine import Hardware
+from fu_flower.models import build
+from fu_flower.models.architecture import Architecture, FeatureSpec
 from fu_flower.ridge import solve
 from fu_flower.ridge.calibration import Candidates
 from fu_flower.ridge.sums import LEVELS, FeatureSums, rounded, strips, zeros
@@ -87,3 +91,27 @@ def test_calibration_recovers_the_scale_and_uses_a_prior_only_if_it_helps():
     assert (found[0].scale, found[0].adaptation) == (pytest.approx(8, rel=0.2), 0)
     assert found[1].adaptation >= 0.9
     assert candidates.best(candidates.zeros()).accuracy is None
+
+
+@pytest.mark.parametrize("in_integers", [False, True])
+def test_sums_are_exact_at_the_largest_values(in_integers, monkeypatch):
+    monkeypatch.setattr("fu_flower.ridge.sums.has_integer_products", lambda: in_integers)
+    random = torch.Generator().manual_seed(0)
+    rows = (254 * (torch.rand(5000, 260, generator=random) < 0.9) - 127).to(torch.int8)
+    labels, sums = torch.arange(5000) % 3, FeatureSums(zeros(260, 3))
+    sums.add(rows, labels)
+    sums.add(rows[:7], labels[:7], -1)
+    total, kept = sums.total(), rows[7:].double()
+    for down, across, strip in strips(total["gram"], 260):
+        assert strip.equal((kept.T @ kept)[down, across].long())
+    assert total["labels"].equal((kept.T @ torch.eye(3).double()[labels[7:]]).long())
+
+
+@pytest.mark.parametrize("kind", ["patches", "stages"])
+def test_features_are_the_same_on_any_number_of_cores(kind):
+    spec = FeatureSpec(kind=kind, width=256)
+    shape = Architecture(backbone="cnn", channels=1, image_size=20, classes=3, features=spec)
+    network, images = build(shape).eval(), torch.randint(256, (300, 20, 20, 1), dtype=torch.uint8)
+    one, several = (features_of(network, images.split(8), 8, Hardware(workers=n)) for n in (1, 4))
+    assert one.equal(several)
+    assert len(one.unique(dim=0)) == 300
