@@ -20,8 +20,7 @@ from fu_flower.ops.effort import Work, is_light
 from fu_flower.ops.job import Job, default_folder
 from fu_flower.ops.methods import listed
 from fu_flower.ops.purge import Purge, carry_out, plan_purge, to_purge
-from fu_flower.ops.purge_sites import EraseAtSites, erase_at_simulated_clients
-from fu_flower.ops.vacant_classes import may_have_vacant_classes
+from fu_flower.ops.purge_sites import EraseAtSites, erase_without_flower
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.requests.ticket import Wish
 from fu_flower.runtime.control import live_status
@@ -805,9 +804,9 @@ def purge(
 def _erase_at_sites(run: Run, grid: "Grid | None") -> None:
     """Ask the sites to erase their copies, and warn if they cannot be reached."""
     try:
-        if not (run.settings.is_remote or may_have_vacant_classes(run)):
-            with locked(run.path):
-                return erase_at_simulated_clients(Run.open(run.path))
+        with locked(run.path):
+            if erase_without_flower(Run.open(run.path)):
+                return
         draft = Job.draft(run, {} if run.settings.is_remote else {"runtime": "inline"})
         _launch(draft.with_steps(EraseAtSites()), grid)
     except FuError as error:

@@ -49,11 +49,12 @@ def imported_by(*words):
 
 
 def test_a_light_command_imports_only_what_it_uses(tmp_path):
-    trained = fu_flower.train(tmp_path / "run", LIGHT | {"data.partition": "iid"}).path
+    trained = fu_flower.train(tmp_path / "run", LIGHT | {"data.partition": "disjoint"}).path
     heavy = {"ray", "sklearn", "matplotlib", "transformers", "torchvision"}
     assert imported_by("evaluate", trained, "runtime=auto") & (heavy | {"torch"}) == {"torch"}
-    fu_flower.forget(trained, "1", "retrain", force=True)
+    fu_flower.forget(trained, "1", "not", force=True)
     assert not imported_by("purge", trained, "--yes") & (heavy | {"torch", "flwr"})
+    assert fu_flower.Run.open(trained).record.vacant_classes
     values = LIGHT | {"train.algorithm": "ridge", "ridge.width": 64, "forget.method": "auto"}
     pixels, labels = some_digits(200)
     np.savez(source := tmp_path / "digits.npz", x=pixels, y=labels)

@@ -167,6 +167,15 @@ class TrackedSource:
         """Return the samples that are there now. Without a ledger, their places are drawn."""
         return self._as_site(self._open)
 
+    def held_classes(self, clients: Collection[str]) -> set[str] | None:
+        """Return the classes of the clients' samples by the ledger, unless that is out of date."""
+        if not (ledger := self.read_ledger()) or ledger.listing != self._listing:
+            return None
+        standing, columns = Standing(ledger, self._exclusions), ledger.columns
+        is_theirs = standing.is_used & columns.clients.isin(clients) & (columns.rows >= 0)
+        held = np.flatnonzero(is_theirs & standing.places.isin(PARTS))
+        return set(columns.labels.take(held).present())
+
     def public(self) -> Dataset | None:
         """Return the samples that `data.public` set aside and that no request excludes, if any."""
         ledger, _ = self._current()

@@ -3,12 +3,13 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from fu_flower.ops.job import Job, Step
 from fu_flower.ops.purge import empty_cache, simulated_source
-from fu_flower.ops.vacant_classes import note_vacant_classes
+from fu_flower.ops.vacant_classes import note_held_classes, note_vacant_classes
 from fu_flower.requests.request import Request
 from fu_flower.runtime.environment import IN_MEMORY
 from fu_flower.store.client_state import erase_at_client, simulated_state
@@ -16,6 +17,7 @@ from fu_flower.store.exports import results_of
 from fu_flower.store.receipts import read_receipt, write_receipts
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
+from fu_flower.utils.errors import BadInput
 from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class EraseAtSites(Step):
         run = federation.run
         if not federation.settings.is_remote:
             note_vacant_classes(federation)
-            return erase_at_simulated_clients(run)
+            return _erase_at_simulated_clients(run)
         _confirm(run, partial(_erase_at_sites, federation))
         if os.environ.get(IN_MEMORY):
             purged = (read_receipt(run, request) for request in _purged(run))
@@ -44,8 +46,19 @@ class EraseAtSites(Step):
         note_vacant_classes(federation)
 
 
-def erase_at_simulated_clients(run: Run) -> None:
-    """Erase the clients' copies, which lie in this machine's cache, without Flower or PyTorch."""
+def erase_without_flower(run: Run) -> bool:
+    """Do as `EraseAtSites` for a simulation whose ledger is up to date. Return whether it is."""
+    held = None
+    with suppress(BadInput, OSError):  # The clients then say what is wrong with their data.
+        held = None if run.settings.is_remote else simulated_source(run).held_classes(run.members)
+    if held is not None:
+        note_held_classes(run, held)
+        _erase_at_simulated_clients(run)
+    return held is not None
+
+
+def _erase_at_simulated_clients(run: Run) -> None:
+    """Erase the clients' copies, which lie in this machine's cache."""
     # An imported model may have clients that were never there.
     absent = {c.id for c in run.record.clients if not c.examples and c.samples is None}
 

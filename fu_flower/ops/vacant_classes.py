@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from fu_flower.federation import Federation
 
 
-def may_have_vacant_classes(run: Run) -> bool:
-    """Return whether `note_vacant_classes` has anything to ask or to record."""
-    is_all_held = _known_classes(run)[1].issuperset(run.record.classes)
-    return not (_is_settled(run, run.settings) or (is_all_held and not run.record.vacant_classes))
+def note_held_classes(run: Run, held: set[str]) -> None:
+    """Do as `note_vacant_classes`, given the classes that the members' samples have."""
+    if not _is_settled(run, run.settings):
+        _record(run, held | _known_classes(run)[1])
 
 
 def _is_settled(run: Run, settings: Settings) -> bool:
@@ -50,6 +50,11 @@ def note_vacant_classes(federation: "Federation") -> None:
                 outcome.explain(),
             )
             held.update(set(classes).difference(run.record.vacant_classes))
-    if (vacant := [name for name in classes if name not in held]) != run.record.vacant_classes:
+    _record(run, held)
+
+
+def _record(run: Run, held: set[str]) -> None:
+    vacant = [name for name in run.record.classes if name not in held]
+    if vacant != run.record.vacant_classes:
         run.record.vacant_classes = vacant
         run.save()
