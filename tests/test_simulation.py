@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,24 @@ def test_the_main_job_gives_the_weights_of_inline_and_leaves_no_process(tmp_path
     assert (status, "reference-1" in out, "INFO" in out + err) == (0, True, False), err
     assert "INFO" in (tmp_path / "ray" / "logs" / "flower.log").read_text()
     assert hashes(tmp_path / "ray") == hashes(fu_flower.run(tmp_path / "inline", FAST | values))
+
+
+DRAW_IN_FORKS = """
+import os, ray, fu_flower.server_app, fu_flower.client_app
+from fu_flower.runtime.flower_private import load_simulation
+
+load_simulation()
+for _ in range(2):
+    if not os.fork():
+        print(ray.ObjectRef.from_random().hex(), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+def test_forked_workers_draw_different_ids():
+    drawn = subprocess.check_output([sys.executable, "-c", DRAW_IN_FORKS], text=True).split()
+    assert len(set(drawn)) == 2
 
 
 def test_zerofu_needs_neither_the_data_nor_its_cache(tmp_path, monkeypatch):

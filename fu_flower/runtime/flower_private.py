@@ -82,9 +82,11 @@ def load_simulation() -> Callable[[ServerApp, str, str, Mapping[str, str]], None
 
     That takes the ServerApp, the ClientApp's `module:name`, a `--federation-config` and the run
     config. `flwr run` reaches the same runtime through three more processes.
+
+    Flower's Ray back end must not be imported here. That seeds Ray's generator of ids, and later
+    forks would all draw the same.
     """
     from flwr.server.superlink.fleet.vce import vce_api
-    from flwr.server.superlink.fleet.vce.backend import raybackend  # noqa: F401  For the forks.
     from flwr.simulation.run_simulation import _run_simulation
     from flwr.supercore.telemetry import EventType
 

@@ -21,6 +21,8 @@ from fu_flower.utils.progress import log
 
 _LONGEST_TEMP_PATH = 24
 """The longest temporary folder that leaves room for Ray's socket paths, of at most 107 bytes."""
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+"""Flower's actors cannot use them, and Ray waits for ever for one that dies as it starts."""
 
 
 class _Simulator(NamedTuple):
@@ -121,5 +123,5 @@ def _stop(supervisor: subprocess.Popen[bytes]) -> None:
 def _environment(scratch: Path, ray_address: str | None) -> dict[str, str]:
     variables = flower_environment(scratch) | {"RAY_ADDRESS": ray_address or "local"}
     if not ray_address:
-        return variables | {"RAY_TMPDIR": str(scratch)}
+        return variables | {"RAY_TMPDIR": str(scratch)} | _NO_SPARE_WORKERS
     return variables | {LOOPBACK_SWITCH: os.environ.get(LOOPBACK_SWITCH, "1")}
