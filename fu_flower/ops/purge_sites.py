@@ -17,7 +17,7 @@ from fu_flower.store.exports import results_of
 from fu_flower.store.receipts import read_receipt, write_receipts
 from fu_flower.store.records import now
 from fu_flower.store.run import Run
-from fu_flower.utils.errors import BadInput
+from fu_flower.utils.errors import BadInput, describe
 from fu_flower.utils.progress import log
 
 if TYPE_CHECKING:
@@ -63,17 +63,16 @@ def _erase_at_simulated_clients(run: Run) -> None:
     absent = {c.id for c in run.record.clients if not c.examples and c.samples is None}
 
     def erase(clients: Collection[str], requests: list[Request]) -> Confirmed:
-        erased, current, source = (
-            run.record.erased_by(*requests),
-            run.card().hash,
-            run.settings.data.source,
-        )
-        counts = {
-            client: erase_at_client(simulated_state(source, client), client, erased, current)
-            for client in clients
-            if client not in absent
-        }
-        return {client: {"confirmed": now(), "erased": n} for client, n in counts.items()}
+        erased, current = run.record.erased_by(*requests), run.card().hash
+        confirmed: Confirmed = {}
+        for client in (client for client in clients if client not in absent):
+            try:
+                state = simulated_state(run.settings.data.source, client)
+                count = erase_at_client(state, client, erased, current)
+                confirmed[client] = {"confirmed": now(), "erased": count}
+            except OSError as error:
+                log.warning("Client %s cannot erase its copies: %s", client, describe(error))
+        return confirmed
 
     simulated_source(run).read_ledger()  # That erases the purged samples' entries.
     _confirm(run, erase)

@@ -26,3 +26,18 @@ def test_the_question_names_a_failed_verdict(fu, run, monkeypatch):
     monkeypatch.setattr("typer.confirm", lambda question, abort: asked.append(question))
     fu("purge", run)
     assert "did not pass its audit (inconclusive)" in asked[0]
+
+
+def test_a_simulated_client_that_cannot_erase_stays_unconfirmed(run, monkeypatch, caplog):
+    def erase(state, client, *_):
+        if client == "east":
+            raise PermissionError(13, "Permission denied", str(state))
+        return 0
+
+    fu_flower.forget(run, "east")
+    with monkeypatch.context() as patch:
+        patch.setattr("fu_flower.ops.purge_sites.erase_at_client", erase)
+        (receipt,) = fu_flower.purge(run)
+    assert [site for site, confirmed in receipt["sites"].items() if not confirmed] == ["east"]
+    assert "east cannot erase its copies" in caplog.text
+    assert all(fu_flower.purge(run)[0]["sites"].values())
