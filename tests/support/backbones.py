@@ -5,6 +5,8 @@ from pathlib import Path
 
 from torch import nn
 
+from fu_flower.utils.cluster import workers
+
 PLACES = "TEST_PLACES"
 
 
@@ -37,7 +39,7 @@ class Placed(nn.Flatten):
     """Leaves a file named for its GPU and Ray node in the folder that `PLACES` names."""
 
     def forward(self, images):
-        if self.training and PLACES in os.environ:
+        if self.training and PLACES in os.environ and workers():  # Not in the first trial.
             import ray
 
             gpu, node = os.getenv("CUDA_VISIBLE_DEVICES"), ray.get_runtime_context().get_node_id()
