@@ -6,7 +6,7 @@ step as a CUDA graph, so a loss must keep its shapes fixed, and must not read a 
 Python (`.item()`, `if tensor`).
 """
 
-from fu_flower.engine.arithmetic import computing, current_device, deterministic
+from fu_flower.engine.arithmetic import computing, current_device
 from fu_flower.engine.batches import Augmentation, Batch, infer
 from fu_flower.engine.graphs import State, repeat
 from fu_flower.engine.hardware import Hardware, choose_device, seeded, threads
@@ -33,7 +33,6 @@ __all__ = [
     "choose_device",
     "computing",
     "current_device",
-    "deterministic",
     "distillation_loss",
     "infer",
     "repeat",

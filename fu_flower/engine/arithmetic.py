@@ -24,7 +24,7 @@ _wanted = ContextVar("device", default="cpu")
 
 @contextmanager
 def computing(device: str, is_deterministic: bool = False) -> Iterator[None]:
-    """Do the block's work under the settings `device` and `engine.deterministic`."""
+    """Turn TF32 off in the block, make `device` the current one, and perhaps be `deterministic`."""
     token = _wanted.set(device)
     try:
         with _without_tf32(), deterministic(is_deterministic):

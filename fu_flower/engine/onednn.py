@@ -18,7 +18,7 @@ def outruns_mkl() -> bool:
     return bool(is_wide and torch.backends.mkldnn.is_available())
 
 
-def is_plain(inputs: Tensor) -> bool:
+def is_eager_float32(inputs: Tensor) -> bool:
     """Return whether a layer runs eagerly on `inputs`, in float32 on a CPU."""
     is_transformed = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
     is_cast = inputs.dtype != torch.float32 or torch.is_autocast_enabled("cpu")
@@ -29,7 +29,7 @@ class OneDnnLinear(nn.Linear):
     """A linear layer whose products go to oneDNN."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (is_plain(input) and input.numel() and self.weight.is_contiguous()):
+        if not (is_eager_float32(input) and input.numel() and self.weight.is_contiguous()):
             return super().forward(input)
         rows = input.reshape(-1, input.shape[-1]).contiguous()
         return _linear(rows, self.weight, self.bias).view(*input.shape[:-1], -1)

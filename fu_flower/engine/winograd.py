@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fu_flower.engine.onednn import is_plain, outruns_mkl
+from fu_flower.engine.onednn import is_eager_float32, outruns_mkl
 
 _KERNEL, _OUTPUTS, _TILE = 5, 4, 8
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -25,7 +25,7 @@ class WinogradConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         fits = input.ndim == 4 and input.shape[2] == input.shape[3] and input.shape[2] in _SIDES
-        if not (fits and torch.is_grad_enabled() and is_plain(input)):
+        if not (fits and torch.is_grad_enabled() and is_eager_float32(input)):
             return super().forward(input)
         return (convolve_rows if outruns_mkl() else convolve)(input, self.weight, self.bias)
 

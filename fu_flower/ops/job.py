@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import BaseModel, Field, SerializeAsAny, computed_field, model_validator
 
 from fu_flower.ops import arguments
+from fu_flower.requests.request import Exclusions
 from fu_flower.requests.targets import NO_TARGETS, Targets
 from fu_flower.settings import Flat, Settings, validate
 from fu_flower.store.keys import IdKey, SealedKey, operator_key_path
@@ -198,6 +199,12 @@ def key_for(path: Path, run: Run | None) -> SealedKey | None:
     if needed:
         return sealed if sealed and sealed.key_id == needed else None
     return sealed if sealed and (run or sealed.opened()) else SealedKey.sealing(IdKey())
+
+
+def exclusions_of(run: Run, sealed: SealedKey | None) -> Exclusions:
+    """Return what a run's requests exclude, with the secret of its key if that can be opened."""
+    key, key_id = sealed and sealed.opened(), sealed.key_id if sealed else run.record.id_key_id
+    return run.record.exclusions(key_id or "", key.secret if key else "", str(run.path))
 
 
 def default_folder() -> Path:

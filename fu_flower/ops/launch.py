@@ -13,7 +13,7 @@ from fu_flower.engine import choose_device, computing
 from fu_flower.engine.gpus import warn_if_gpu_is_unused
 from fu_flower.ops.arguments import naming
 from fu_flower.ops.create_run import first_record
-from fu_flower.ops.job import Job
+from fu_flower.ops.job import Job, exclusions_of
 from fu_flower.ops.sites import changed_without_ledger
 from fu_flower.runtime.control import check_connection
 from fu_flower.runtime.placement import check_address
@@ -110,9 +110,7 @@ def _hashed_ids(data: ClientDataset, key: IdKey) -> list[str]:
 
 def _check_data(run: Run, job: Job, read: set[str]) -> None:
     """Refuse data that is not the run's. A run without a ledger cannot follow any change."""
-    key = job.sealed_key and job.sealed_key.opened()
-    key_id = job.sealed_key.key_id if job.sealed_key else run.record.id_key_id or ""
-    exclusions = run.record.exclusions(key_id, key.secret if key else "", str(run.path))
+    exclusions = exclusions_of(run, job.sealed_key)
     with locked(job.out):
         holdings = (source := TrackedSource(job.settings, run.record.input_spec, exclusions)).open()
     for client in () if holdings.is_recorded else run.record.clients:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fu_flower.ops.job import exclusions_of
 from fu_flower.requests.request import Request
 from fu_flower.store.artifacts import Artifact
 from fu_flower.store.audit_schema import Verdict
@@ -149,7 +150,7 @@ def empty_cache(run: Run, requests: list[Request]) -> dict[Path, str]:
     record, key = run.record, SealedKey.of(run.path)
     if key and key.opened() and not run.settings.is_remote:
         with suppress(BadInput, OSError):  # That would only have saved time.
-            simulated_source(run).keep_remaining()
+            tracked_source(run).keep_remaining()
     try:
         spared = clean_kept(key.key_id, record.erased_by(*requests)) if key else ()
         erase_cached_copies(record.settings["data.source"], spared)
@@ -158,14 +159,12 @@ def empty_cache(run: Run, requests: list[Request]) -> dict[Path, str]:
     return {}
 
 
-def simulated_source(run: Run) -> "TrackedSource":
+def tracked_source(run: Run) -> "TrackedSource":
     """Return the simulated clients' data under the run's requests, even if its key is lost."""
     from fu_flower.data.tracked import TrackedSource  # Late, as it brings in NumPy.
 
-    record, key = run.record, SealedKey.of(run.path)
-    opened, key_id = key and key.opened(), key.key_id if key else record.id_key_id or ""
-    exclusions = record.exclusions(key_id, opened.secret if opened else "", str(run.path))
-    return TrackedSource(run.settings, record.input_spec, exclusions)
+    exclusions = exclusions_of(run, SealedKey.of(run.path))
+    return TrackedSource(run.settings, run.record.input_spec, exclusions)
 
 
 def _name(run: Run, path: Path) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fu_flower.ops.job import Job, Step
-from fu_flower.ops.purge import empty_cache, simulated_source
+from fu_flower.ops.purge import empty_cache, tracked_source
 from fu_flower.ops.vacant_classes import note_held_classes, note_vacant_classes
 from fu_flower.requests.request import Request
 from fu_flower.runtime.environment import IN_MEMORY
@@ -50,7 +50,7 @@ def erase_without_flower(run: Run) -> bool:
     """Do as `EraseAtSites` for a simulation whose ledger is up to date. Return whether it is."""
     held = None
     with suppress(BadInput, OSError):  # The clients then say what is wrong with their data.
-        held = None if run.settings.is_remote else simulated_source(run).held_classes(run.members)
+        held = None if run.settings.is_remote else tracked_source(run).held_classes(run.members)
     if held is not None:
         note_held_classes(run, held)
         _erase_at_simulated_clients(run)
@@ -74,7 +74,7 @@ def _erase_at_simulated_clients(run: Run) -> None:
                 log.warning("Client %s cannot erase its copies: %s", client, describe(error))
         return confirmed
 
-    simulated_source(run).read_ledger()  # That erases the purged samples' entries.
+    tracked_source(run).read_ledger()  # That erases the purged samples' entries.
     _confirm(run, erase)
     empty_cache(run, _purged(run))  # The clients may have read their data meanwhile.
 

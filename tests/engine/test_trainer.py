@@ -7,7 +7,8 @@ import torch
 from support.plain import assert_same, clients, loss, network, plain_loop, workloads_of
 from torch import nn
 
-from fu_flower.engine import Hardware, LocalTrainer, Schedule, computing, deterministic, snapshot
+from fu_flower.engine import Hardware, LocalTrainer, Schedule, computing, snapshot
+from fu_flower.engine.arithmetic import deterministic
 from fu_flower.engine.batches import batch_sizes
 from fu_flower.engine.resampling import resize, sample_grid
 
